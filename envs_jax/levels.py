@@ -1,0 +1,89 @@
+"""Batches of levels. A level depends only on the config, the split and its seed."""
+
+from functools import lru_cache, partial
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Int, UInt32
+
+from vagen_jax.envs_jax.grid import MAX_TRIES, GridEnv, GridParams, State
+from vagen_jax.errors import InputError
+
+SPLITS = ("train", "val")
+
+_CHUNK = 64  # One batch size, and so one compilation, serves every caller.
+_PROBE_TRIES = 32
+_PROBE_SUCCESSES = 8  # A rate at which MAX_TRIES attempts all fail about once in 10^8 levels.
+
+
+def draw_levels(env: GridEnv, split: str, seeds: Int[np.ndarray, "level 2"]) -> State:
+    """One level for each pair of seed numbers, stacked in host memory."""
+    padded = np.resize(seeds, (-(-len(seeds) // _CHUNK) * _CHUNK, 2))
+    chunks = [_draw_chunk(env, split, chunk, MAX_TRIES) for chunk in padded.reshape(-1, _CHUNK, 2)]
+    levels, found = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(seeds)], *chunks)
+    if not found.all():
+        raise _too_rare(env, split, f"none was found in {MAX_TRIES} attempts")
+    return levels
+
+
+def distinct_levels(env: GridEnv, split: str, count: int) -> State:
+    """The split's first `count` different boards: the same for every run and seed."""
+    if env.fixed_level is not None:
+        return draw_levels(env, split, np.zeros((count, 2), int))
+    boards: dict[bytes, State] = {}
+    drawn = fruitless = 0
+    while len(boards) < count:
+        levels = draw_levels(env, split, _numbered(drawn))
+        drawn, known = drawn + _CHUNK, len(boards)
+        for index in range(_CHUNK):
+            level = jax.tree.map(lambda leaf, index=index: leaf[index], levels)
+            boards.setdefault(b"".join(leaf.tobytes() for leaf in jax.tree.leaves(level)), level)
+        fruitless = fruitless + 1 if len(boards) == known else 0
+        if fruitless == 20:
+            raise InputError(
+                f"{count} distinct {split} levels are wanted, but this config gives only about "
+                f"{len(boards)}; lower val.episodes, or allow more levels"
+            )
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *list(boards.values())[:count])
+
+
+@lru_cache(maxsize=128)
+def check_levels_exist(env: GridEnv, split: str) -> None:
+    """Compiled code cannot raise, so a filter that nothing meets is caught here."""
+    if env.fixed_level is not None:
+        return
+    _, found = _draw_chunk(env, split, _numbered(0), _PROBE_TRIES)
+    if found.sum() < _PROBE_SUCCESSES:
+        raise _too_rare(
+            env, split, f"{found.sum()} found in about {_CHUNK * _PROBE_TRIES} attempts"
+        )
+
+
+def _numbered(first: int) -> Int[np.ndarray, "level 2"]:
+    return np.stack([np.zeros(_CHUNK, int), first + np.arange(_CHUNK)], axis=1)
+
+
+def _draw_chunk(
+    env: GridEnv, split: str, seeds: Int[np.ndarray, "level 2"], max_tries: int
+) -> tuple[State, Bool[np.ndarray, " level"]]:
+    params = env.params_for(split).replace(max_tries=max_tries)
+    return jax.device_get(_generate(env, seeds.astype(np.uint32), params))
+
+
+@partial(jax.jit, static_argnums=0)
+def _generate(
+    env: GridEnv, seeds: UInt32[Array, "level 2"], params: GridParams
+) -> tuple[State, Bool[Array, " level"]]:
+    def generate(seed: UInt32[Array, "2"]) -> tuple[State, Bool[Array, ""]]:
+        return env.generate(jax.random.fold_in(jax.random.key(seed[0]), seed[1]), params)
+
+    return jax.vmap(generate)(seeds)
+
+
+def _too_rare(env: GridEnv, split: str, evidence: str) -> InputError:
+    rows, columns = env.shape
+    return InputError(
+        f"too few {rows}x{columns} {env.name} levels in the {split} split meet "
+        f"min_solution_steps={list(env.config.solution_range)} ({evidence}); "
+        "widen the range or change the board's settings"
+    )

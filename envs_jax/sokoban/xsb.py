@@ -1,0 +1,46 @@
+"""Boards in XSB, the usual Sokoban notation."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from vagen_jax.envs_jax.boards import read_rows
+from vagen_jax.envs_jax.sokoban.rules import SokobanState
+from vagen_jax.errors import InputError
+
+
+def read_board(board: str | Sequence[str]) -> SokobanState:
+    """Any well-formed position, whether or not it can still be won."""
+    rows = textwrap.dedent("\n".join(read_rows(board, "# .$*@+-_"))).split("\n")
+    width = max(map(len, rows))
+    grid = np.array([list(row.ljust(width)) for row in rows])
+    players, boxes, targets = (
+        np.flatnonzero(np.isin(grid, list(symbols))).astype(np.int32)
+        for symbols in ("@+", "$*", ".*+")
+    )
+    if len(players) != 1:
+        raise InputError(f"the board needs one player (@ or +), and has {len(players)}")
+    if len(boxes) != len(targets) or not len(boxes):
+        raise InputError(
+            f"the board needs as many boxes as targets, at least one; it has {len(boxes)} boxes "
+            f"and {len(targets)} targets"
+        )
+    rooms, _ = ndimage.label(grid != "#")
+    border = np.concatenate([rooms[0], rooms[-1], rooms[:, 0], rooms[:, -1]])
+    if np.isin(rooms.ravel()[np.concatenate([players, boxes, targets])], border).any():
+        raise InputError("the board's walls do not enclose the player, boxes and targets")
+    return SokobanState(
+        time=np.int32(0), walls=grid == "#", targets=targets, boxes=boxes, player=players[0]
+    )
+
+
+def write_board(state: SokobanState) -> str:
+    walls, targets = np.asarray(state.walls), np.asarray(state.targets).tolist()
+    cells = np.where(walls.ravel(), "#", " ")
+    cells[targets] = "."
+    for box in np.asarray(state.boxes).tolist():
+        cells[box] = "*" if box in targets else "$"
+    cells[int(state.player)] = "+" if int(state.player) in targets else "@"
+    return "\n".join("".join(row).rstrip() for row in cells.reshape(walls.shape))

@@ -1,0 +1,62 @@
+"""Paints sprites from simple shapes, and lays them out as a frame on the device."""
+
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, UInt8
+
+Colour = tuple[int, int, int]
+Shape = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""Says which points (x rightwards, y downwards, both from -1 to 1) lie inside."""
+Layers = Sequence[tuple[Shape, Colour]]
+
+_SUPERSAMPLING = 4
+
+
+def rectangle(x: float, y: float, half_width: float, half_height: float) -> Shape:
+    return lambda xs, ys: (abs(xs - x) <= half_width) & (abs(ys - y) <= half_height)
+
+
+def square(half_side: float) -> Shape:
+    return rectangle(0, 0, half_side, half_side)
+
+
+def disc(x: float, y: float, radius: float, hollow: float = 0.0) -> Shape:
+    return lambda xs, ys: (
+        (np.hypot(xs - x, ys - y) <= radius) & (np.hypot(xs - x, ys - y) >= hollow)
+    )
+
+
+def figure(colour: Colour) -> Layers:
+    """The player, in every game."""
+    return [
+        (rectangle(0, 0.3, 0.4, 0.45), colour),
+        (disc(0, -0.35, 0.42), (250, 220, 185)),
+        (disc(-0.17, -0.4, 0.09), (20, 20, 30)),
+        (disc(0.17, -0.4, 0.09), (20, 20, 30)),
+    ]
+
+
+def paint(sprites: Sequence[Layers], pixels: int) -> UInt8[np.ndarray, "tile pixels pixels 3"]:
+    fine = pixels * _SUPERSAMPLING
+    ys, xs = (np.mgrid[:fine, :fine] + 0.5) * 2 / fine - 1
+    sheet = np.zeros((len(sprites), fine, fine, 3))
+    for canvas, layers in zip(sheet, sprites, strict=True):
+        for shape, colour in layers:
+            canvas[shape(xs, ys)] = colour
+    blocks = sheet.reshape(len(sprites), pixels, _SUPERSAMPLING, pixels, _SUPERSAMPLING, 3)
+    return blocks.mean(axis=(2, 4)).round().astype(np.uint8)
+
+
+def lay_out(
+    sheet: UInt8[np.ndarray, "tile pixels pixels 3"], tiles: Int[Array, "rows columns"]
+) -> UInt8[Array, "height width 3"]:
+    rows, columns = tiles.shape
+    pixels = sheet.shape[1]
+    # Gathering whole sprite lines, already in frame order, avoids transposing the pixels.
+    lines = jnp.asarray(sheet.reshape(-1, pixels * 3))
+    wanted = tiles[:, None, :] * pixels + jnp.arange(pixels)[:, None]
+    return (
+        lines.at[wanted].get(mode="promise_in_bounds").reshape(rows * pixels, columns * pixels, 3)
+    )
