@@ -1,0 +1,1 @@
+"""Policies in Flax NNX. They know no environment."""

@@ -1,0 +1,18 @@
+"""A policy's arrays by dotted name, the form in which they are sharded, saved and converted."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+
+def map_named(function: Callable[[str, Any], Any], tree: Any) -> Any:
+    return jax.tree.map_with_path(lambda path, leaf: function(_name(path), leaf), tree)
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")
