@@ -1,0 +1,1 @@
+"""The translator between environments and models: prompts in, parsed moves out."""

@@ -1,0 +1,104 @@
+"""Parses replies on the device, by walking a table over the bytes of their tokens."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from vagen_jax.rollout.formats import DESCRIPTIONS, ActionGrammar, ReplyFormat
+from vagen_jax.rollout.reply_machine import NONE, Answer, MachineState, ReplyMachine
+
+
+class Parsed(NamedTuple):
+    valid: Bool[Array, "..."]
+    actions: Int[Array, "... action"]  # -1 after the last
+    spans: Int[Array, "... description 2"]  # Byte ranges; empty if absent or not valid.
+
+
+class _Progress(NamedTuple):
+    token: Int[Array, ""]
+    byte: Int[Array, ""]  # Within that token.
+    consumed: Int[Array, ""]
+    state: Int[Array, ""]
+    actions: Int[Array, " action"]
+    stretch_ends: Int[Array, " stretch"]  # Bytes consumed up to the end of each stretch's tag.
+
+
+class ReplyAutomaton:
+    def __init__(
+        self, reply_format: ReplyFormat, actions: ActionGrammar, token_bytes: Sequence[bytes]
+    ) -> None:
+        machine = ReplyMachine(reply_format, actions)
+        states, self._next = _explore(machine)
+        self._accepts = np.array([machine.accepts(state) for state in states])
+        self._answered = np.array([state.answer is Answer.CLOSED for state in states])
+        self._emits = np.array([state.emitted for state in states])
+        self._stretch = np.array([state.stretch for state in states])
+        self._stretches = machine.stretches
+        self._max_actions = actions.max_actions
+        self._bytes = np.frombuffer(b"".join(token_bytes), np.uint8)
+        self._token_sizes = np.array([len(piece) for piece in token_bytes])
+        self._token_starts = np.cumsum(self._token_sizes) - self._token_sizes
+
+    def parse(self, ids: Int[Array, " token"], length: Int[Array, ""]) -> Parsed:
+        """Read the first `length` tokens of one reply."""
+        starts, sizes = jnp.asarray(self._token_starts)[ids], jnp.asarray(self._token_sizes)[ids]
+
+        def advance(at: _Progress) -> _Progress:
+            has_byte = at.byte < sizes[at.token]
+            byte = jnp.asarray(self._bytes)[starts[at.token] + at.byte]
+            state = jnp.where(has_byte, jnp.asarray(self._next)[at.state, byte], at.state)
+            emitted = jnp.where(has_byte, jnp.asarray(self._emits)[state], NONE)
+            first_free = jnp.arange(self._max_actions) == (at.actions != NONE).sum()
+            was_in = jnp.arange(len(self._stretches)) == jnp.asarray(self._stretch)[at.state]
+            token_done = at.byte + 1 >= sizes[at.token]
+            return _Progress(
+                token=at.token + token_done,
+                byte=jnp.where(token_done, 0, at.byte + 1),
+                consumed=at.consumed + has_byte,
+                state=state,
+                actions=jnp.where(first_free, emitted, at.actions),
+                stretch_ends=jnp.where(was_in, at.consumed + has_byte, at.stretch_ends),
+            )
+
+        zero = jnp.int32(0)
+        no_actions, no_ends = (
+            jnp.full(self._max_actions, NONE),
+            jnp.zeros(len(self._stretches), int),
+        )
+        start = _Progress(zero, zero, zero, zero, no_actions, no_ends)
+        end = jax.lax.while_loop(lambda at: at.token < length, advance, start)
+        valid = jnp.asarray(self._accepts)[end.state]
+        return Parsed(
+            valid=valid,
+            actions=jnp.where(jnp.asarray(self._answered)[end.state], end.actions, NONE),
+            spans=valid * jnp.stack([self._span(name, end.stretch_ends) for name in DESCRIPTIONS]),
+        )
+
+    def _span(self, section: str, ends: Int[Array, " stretch"]) -> Int[Array, "2"]:
+        for index, stretch in enumerate(self._stretches):
+            if stretch.section == section:
+                return jnp.stack([ends[index - 1], ends[index] - len(stretch.tag)])
+        return jnp.zeros(2, int)
+
+
+def _explore(machine: ReplyMachine) -> tuple[list[MachineState], Int[np.ndarray, "state 256"]]:
+    """Number every reachable state, the start as 0, and tabulate the transitions."""
+    significant = sorted(machine.significant_bytes)
+    ordinary = 0xFF  # Never part of UTF-8, so never significant.
+    states = [MachineState()]
+    numbers = {states[0]: 0}
+    rows = []
+    for state in states:
+        row = np.empty(256, np.int32)
+        for byte in (ordinary, *significant):
+            following = machine.step(state, bytes([byte]))
+            if following not in numbers:
+                numbers[following] = len(states)
+                states.append(following)
+            row[slice(None) if byte == ordinary else byte] = numbers[following]
+        rows.append(row)
+    return states, np.stack(rows)

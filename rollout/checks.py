@@ -1,0 +1,24 @@
+"""Checks on a trajectory in host memory. Compiled code indexes past an error without a word."""
+
+import numpy as np
+
+from vagen_jax.errors import TrainingError
+from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.trajectory import Trajectory
+
+
+def check_trajectory(dialogue: Dialogue, trajectory: Trajectory) -> None:
+    reply = trajectory.reply
+    broken = ~(np.isfinite(reply.logprobs) & np.isfinite(reply.values)).all(axis=-1)
+    for episode, turn in np.argwhere(broken):
+        raise TrainingError(
+            f"the policy's logits or values are not finite in episode {episode}, turn {turn + 1}"
+        )
+
+    in_turn = trajectory.turn[..., None] == np.arange(dialogue.config.max_turns)
+    found = (in_turn & (trajectory.ids == dialogue.image_token_id)[..., None]).sum(axis=1)
+    for episode, turn in np.argwhere(found != trajectory.played * dialogue.frame_tokens):
+        raise TrainingError(
+            f"episode {episode}, turn {turn + 1} has {found[episode, turn]} image placeholders "
+            f"for a frame of {dialogue.frame_tokens} tokens"
+        )

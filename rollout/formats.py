@@ -1,0 +1,109 @@
+"""Reply formats, declared as data."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+from vagen_jax.errors import unknown_name
+
+DESCRIPTIONS = ("observation", "prediction")
+"""The sections that describe the state before a turn's moves, and after them."""
+
+
+class Content(Enum):
+    """What may stand between two tags. None of these may hold a tag of the format."""
+
+    BLANK = "only whitespace"
+    ANY = "any text, or none"
+    TEXT = "some text"
+    ACTIONS = "a list of actions"
+
+
+@dataclass(frozen=True)
+class Section:
+    tag: str
+    body: Content | tuple["Section", ...] = Content.TEXT
+    optional_opening: bool = False  # Some chat templates write the opening tag themselves.
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Content, and the tag that ends it. The reply's last stretch has no tag."""
+
+    content: Content
+    tag: str
+    section: str | None = None
+    optional_opening: str = ""
+
+
+@dataclass(frozen=True)
+class ReplyFormat:
+    """Sections in order. Only whitespace may surround them, except where `Content.ANY` stands."""
+
+    parts: tuple[Section | Content, ...]
+
+    def stretches(self) -> list[Stretch]:
+        stretches, gap = [], Content.BLANK
+        for part in self.parts:
+            if isinstance(part, Content):
+                gap = part
+            else:
+                stretches += _flatten(part, gap)
+                gap = Content.BLANK
+        return [*stretches, Stretch(gap, "")]
+
+    def has(self, section: str) -> bool:
+        return any(stretch.section == section for stretch in self.stretches())
+
+    def write(self, bodies: Mapping[str, str]) -> str:
+        """A reply with the given text in each section."""
+        return "".join(
+            stretch.optional_opening
+            + (bodies[stretch.section] if stretch.section else "")
+            + stretch.tag
+            for stretch in self.stretches()
+        )
+
+
+def _flatten(section: Section, gap: Content) -> Iterator[Stretch]:
+    opening, closing = f"<{section.tag}>", f"</{section.tag}>"
+    if not section.optional_opening:
+        yield Stretch(gap, opening)
+    if isinstance(section.body, Content):
+        yield Stretch(section.body, closing, section.tag, opening * section.optional_opening)
+    else:
+        for inner in section.body:
+            yield from _flatten(inner, Content.BLANK)
+        yield Stretch(Content.BLANK, closing)
+
+
+ANSWER = Section("answer", Content.ACTIONS)
+_OBSERVATION, _PREDICTION = map(Section, DESCRIPTIONS)
+_REASONING = Section("reasoning")
+
+FORMATS = {
+    "wm": ReplyFormat((_OBSERVATION, Section("think"), ANSWER, _PREDICTION)),
+    "free_wm": ReplyFormat((_OBSERVATION, Content.ANY, ANSWER, Content.ANY, _PREDICTION)),
+    "free_think": ReplyFormat((Section("think", optional_opening=True), ANSWER)),
+    "answer": ReplyFormat((Content.ANY, ANSWER)),
+    "no_think": ReplyFormat((ANSWER,)),
+    "eval_mode": ReplyFormat((Content.ANY, ANSWER, Content.ANY)),
+    "grounding": ReplyFormat((Section("think", (_OBSERVATION, _REASONING)), ANSWER)),
+    "worldmodeling": ReplyFormat((Section("think", (_REASONING, _PREDICTION)), ANSWER)),
+    "grounding_worldmodeling": ReplyFormat(
+        (Section("think", (_OBSERVATION, _REASONING, _PREDICTION)), ANSWER)
+    ),
+}
+
+
+def format_named(name: str) -> ReplyFormat:
+    if name not in FORMATS:
+        raise unknown_name("prompt_format", name, FORMATS)
+    return FORMATS[name]
+
+
+@dataclass(frozen=True)
+class ActionGrammar:
+    names: tuple[str, ...]
+    separator: str
+    max_actions: int

@@ -1,0 +1,116 @@
+"""Constrained decoding: which tokens keep a reply valid and let it end within its budget."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from vagen_jax.rollout.formats import ActionGrammar, Content, Stretch
+from vagen_jax.rollout.vocabulary import Vocabulary
+
+_NEVER = 2**20
+# Tokens of fixed text get a class each. All the others fall into these three.
+_ILLEGAL, _BLANK, _WORD = range(3)
+
+
+class TokenGrammar:
+    """An automaton over tokens that admits only valid replies. State 0 starts a reply.
+
+    Fixed text has one tokenisation, the tokenizer's own. Free text may not hold "<", so a token
+    that does can only begin the next tag.
+    """
+
+    def __init__(
+        self, stretches: Sequence[Stretch], actions: ActionGrammar, vocabulary: Vocabulary
+    ) -> None:
+        graph = _Graph(vocabulary)
+        state, fixed = graph.new_state(), ""
+        for stretch in stretches:
+            fixed += stretch.optional_opening
+            if stretch.content is not Content.BLANK:
+                state, fixed = graph.spell(state, fixed), ""
+            if stretch.content is Content.ACTIONS:
+                state = graph.action_list(state, actions)
+            elif stretch.content is not Content.BLANK:
+                state = graph.free_text(state, required=stretch.content is Content.TEXT)
+            fixed += stretch.tag
+        end = graph.new_state()
+        graph.edges[graph.spell(state, fixed)][vocabulary.stop_id] = end
+
+        self._class_of, self._next = graph.tabulate()
+        to_end = np.where(np.arange(len(self._next)) == end, 0, _NEVER)
+        for _ in self._next:
+            self._tokens_needed = np.where(self._next >= 0, 1 + to_end[self._next], _NEVER)
+            to_end = np.minimum(to_end, self._tokens_needed.min(axis=1))
+        self.shortest_reply = int(to_end[0])
+
+    def allowed(
+        self, state: Int[Array, "..."], tokens_left: Int[Array, "..."]
+    ) -> Bool[Array, "... vocab"]:
+        fits = jnp.asarray(self._tokens_needed)[state] <= tokens_left[..., None]
+        return fits[..., self._class_of]
+
+    def advance(self, state: Int[Array, "..."], token: Int[Array, "..."]) -> Int[Array, "..."]:
+        return jnp.asarray(self._next)[state, jnp.asarray(self._class_of)[token]]
+
+
+class _Graph:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.edges: list[dict[int, int]] = []
+        self.text_edges: dict[tuple[int, int], int] = {}
+        self._twins: dict[int, list[int]] = {}
+
+    def new_state(self) -> int:
+        self.edges.append({})
+        return len(self.edges) - 1
+
+    def spell(self, state: int, text: str, end: int | None = None) -> int:
+        """Add the tokens of `text`, sharing any that are there already."""
+        ids = self.vocabulary.encode(text)
+        for count, id_ in enumerate(ids, start=1):
+            if id_ not in self.edges[state]:
+                self.edges[state][id_] = end if end and count == len(ids) else self.new_state()
+            state = self.edges[state][id_]
+        return state
+
+    def free_text(self, state: int, required: bool) -> int:
+        written = self.new_state() if required else state
+        self.text_edges |= {(state, _BLANK): state, (state, _WORD): written}
+        self.text_edges |= {(written, _BLANK): written, (written, _WORD): written}
+        return written
+
+    def action_list(self, state: int, actions: ActionGrammar) -> int:
+        """Returns a state whose way out, added later, is open after every action."""
+        closing = self.new_state()
+        for place in range(1, actions.max_actions + 1):
+            named = self.new_state()
+            self._twins.setdefault(closing, []).append(named)
+            for name in actions.names:
+                self.spell(state, name, end=named)
+            if place < actions.max_actions:
+                state = self.spell(named, actions.separator)
+        return closing
+
+    def tabulate(self) -> tuple[Int[np.ndarray, " vocab"], Int[np.ndarray, "state class"]]:
+        for original, twins in self._twins.items():
+            for twin in twins:
+                self.edges[twin] |= self.edges[original]
+        kinds = np.array([_kind(piece) for piece in self.vocabulary.token_bytes])
+        fixed = sorted({id_ for edges in self.edges for id_ in edges})
+        class_of = kinds.copy()
+        class_of[fixed] = 3 + np.arange(len(fixed))
+        kind_of_class = np.concatenate([np.arange(3), kinds[fixed]])
+        table = np.full((len(self.edges), len(kind_of_class)), -1)
+        for (state, kind), following in self.text_edges.items():
+            table[state, kind_of_class == kind] = following
+        for state, edges in enumerate(self.edges):
+            table[state, class_of[list(edges)]] = list(edges.values())
+        return class_of, table
+
+
+def _kind(piece: bytes) -> int:
+    if not piece or b"<" in piece:
+        return _ILLEGAL
+    return _BLANK if piece.isspace() else _WORD

@@ -1,0 +1,36 @@
+"""Random keys derive from seed, phase, step, episode, turn and token; never from a batch slot."""
+
+from enum import IntEnum
+
+import jax
+import numpy as np
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
+
+
+class Phase(IntEnum):
+    COLD_START = 0
+    TRAINING = 1
+    EVALUATION = 2
+
+
+class Stream(IntEnum):
+    SAMPLING = 0
+    ENVIRONMENT = 1
+    SCRIPT = 2
+
+
+def episode_seeds(seed: int, phase: Phase, step: int, count: int) -> UInt32[np.ndarray, "count 2"]:
+    """A pair of numbers per episode, which decides both its level and its key."""
+    batch = np.random.SeedSequence([seed, phase, step]).generate_state(1)[0]
+    return np.stack([np.full(count, batch), np.arange(count)], axis=1).astype(np.uint32)
+
+
+def episode_key(seeds: UInt32[Array, "2"]) -> PRNGKeyArray:
+    # The level's key folds the same two numbers into another root, so the two are independent.
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(0), seeds[0]), seeds[1])
+
+
+def stream_key(
+    key: PRNGKeyArray, stream: Stream, turn: Int[ArrayLike, ""], place: Int[ArrayLike, ""]
+) -> PRNGKeyArray:
+    return jax.random.fold_in(jax.random.fold_in(key, turn * len(Stream) + int(stream)), place)

@@ -1,0 +1,47 @@
+"""Runs one turn's list of actions in one episode."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from vagen_jax.envs_jax.grid import GridEnv, State
+from vagen_jax.rollout.keys import Stream, stream_key
+from vagen_jax.rollout.trajectory import Stop
+
+
+class Outcome(NamedTuple):
+    state: State
+    actions: Int[Array, " action"]  # Those that ran, then -1.
+    reward: Float[Array, ""]
+    effective: Bool[Array, ""]  # Some move changed the state.
+
+
+def run_actions(
+    env: GridEnv,
+    state: State,
+    actions: Int[Array, " action"],
+    episode_key: PRNGKeyArray,
+    turn: Int[Array, ""],
+) -> Outcome:
+    """In order, until the list (padded with -1) or the episode ends."""
+
+    def step(state: State, inputs: tuple[Array, Array]) -> tuple[State, tuple[Array, Array, Array]]:
+        action, place = inputs
+        runs = (action >= 0) & (stop_reason(env, state) == Stop.RUNNING)
+        key = stream_key(episode_key, Stream.ENVIRONMENT, turn, place)
+        _, moved, reward, _, info = env.step_env(key, state, action, env.default_params)
+        state = jax.tree.map(lambda new, old: jnp.where(runs, new, old), moved, state)
+        return state, (jnp.where(runs, action, -1), runs * reward, runs & info["effective"])
+
+    state, (ran, rewards, effective) = jax.lax.scan(
+        step, state, (actions, jnp.arange(len(actions)))
+    )
+    return Outcome(state, ran, rewards.sum(), effective.any())
+
+
+def stop_reason(env: GridEnv, state: State) -> Int[Array, ""]:
+    reason = jnp.where(env.is_truncated(state, env.default_params), Stop.STEP_LIMIT, Stop.RUNNING)
+    reason = jnp.where(env.is_terminated(state), Stop.FAILURE, reason)
+    return jnp.where(env.is_won(state), Stop.SUCCESS, reason).astype(jnp.int32)

@@ -1,0 +1,40 @@
+"""The words that a policy reads. Each game adds its goal and its symbols."""
+
+from vagen_jax.envs_jax.grid import GridEnv
+from vagen_jax.envs_jax.template import Choice, Grid, Integer, Template
+from vagen_jax.rollout.formats import DESCRIPTIONS, ReplyFormat
+
+SECTION_HINTS = {
+    "observation": "now",
+    "think": "plan",
+    "reasoning": "plan",
+    "answer": "moves",
+    "prediction": "after",
+}
+
+
+def system_prompt(env: GridEnv, reply_format: ReplyFormat) -> str:
+    config = env.config
+    lines = [env.goal_text]
+    if config.render_mode == "text":
+        symbols = ", ".join(f"{symbol} {meaning}" for symbol, meaning in env.legend.items())
+        lines.append(f"Symbols: {symbols}.")
+    lines.append(
+        f"Moves: {', '.join(env.action_names)}. "
+        f'Give 1 to {config.max_actions_per_step}, split by "{config.action_sep}".'
+    )
+    if any(map(reply_format.has, DESCRIPTIONS)):
+        first, second = env.object_weights
+        lines.append(
+            f'Place each object from you, as in "{first} above left, {second} same row right".'
+        )
+    lines.append(f"Reply as:\n{reply_format.write(SECTION_HINTS)}")
+    return "\n".join(lines)
+
+
+def observation_template(env: GridEnv, max_turns: int) -> Template:
+    """Its slots: the turn's number, whether the last reply ran no move, and any text board."""
+    heading = ["Turn", Integer(max_turns), Choice((":\n", " again:\n"))]
+    if env.config.render_mode == "vision":
+        return heading
+    return [*heading, Grid(env.shape, tuple(env.legend))]

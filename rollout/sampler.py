@@ -1,0 +1,140 @@
+"""The policy as a speaker: prefill what is new, then decode, with a cache that outlives the turn."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
+
+from vagen_jax.envs_jax.grid import State
+from vagen_jax.models.attention import Cache
+from vagen_jax.models.policy import Policy
+from vagen_jax.models.qwen2_5_vl.positions import rope_positions
+from vagen_jax.models.sharding import batch_sharding, constrain_cache
+from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.distribution import keep_nucleus, pick_token
+from vagen_jax.rollout.driver import Prompt, play
+from vagen_jax.rollout.keys import Stream, stream_key
+from vagen_jax.rollout.scoring import prefix_cache
+from vagen_jax.rollout.trajectory import Reply, Trajectory
+
+
+class Decoding(NamedTuple):
+    """Passed as data, so that training and validation share one compiled program."""
+
+    greedy: Bool[ArrayLike, ""]
+    context_tokens: Int[ArrayLike, ""]
+
+
+class _Memory(NamedTuple):
+    cache: Cache
+    slot: Int[Array, " episode"]  # Where the next token goes in the cache,
+    position: Int[Array, " episode"]  # and its rotary position, which images make smaller.
+
+
+class _Decoder(NamedTuple):
+    memory: _Memory
+    hidden: Float[Array, "episode width"]
+    speaking: Bool[Array, " episode"]
+    grammar_state: Int[Array, " episode"]
+    reply: Reply
+    step: Int[Array, ""]
+
+
+@partial(jax.jit, static_argnames=("dialogue", "mesh", "top_p"))
+def rollout(
+    policy: Policy,
+    levels: State,
+    seeds: UInt32[Array, "episode 2"],
+    decoding: Decoding,
+    *,
+    dialogue: Dialogue,
+    mesh: Mesh,
+    top_p: float = 1.0,
+) -> Trajectory:
+    """Draw, encode, prefill, decode, parse and step, for every turn, in one compiled program."""
+    batch, prefix = len(seeds), len(dialogue.prefix)
+    # A prompt's padding is written too, and may reach past a context limit.
+    room = min(
+        dialogue.config.max_turns * dialogue.turn_tokens, dialogue.row_tokens + dialogue.turn_tokens
+    )
+    cache = tuple(layer.reserve(batch, room) for layer in prefix_cache(policy, dialogue, batch))
+    start = jnp.full(batch, prefix, jnp.int32)
+    memory = _Memory(constrain_cache(cache, policy.config, mesh), start, start)
+
+    def speak(memory: _Memory, prompt: Prompt) -> tuple[_Memory, Reply]:
+        images = None if prompt.frames is None else policy.visual(prompt.frames)
+        memory, hidden = _feed(policy, dialogue, memory, prompt.ids, prompt.length, images)
+        return _decode(policy, dialogue, memory, hidden, prompt, decoding.greedy, top_p)
+
+    trajectory = play(dialogue, speak, memory, levels, seeds, decoding.context_tokens)
+    return jax.lax.with_sharding_constraint(trajectory, batch_sharding(mesh))
+
+
+def _feed(
+    policy: Policy,
+    dialogue: Dialogue,
+    memory: _Memory,
+    ids: Int[Array, "episode time"],
+    length: Int[Array, " episode"],
+    images: Float[Array, "episode image_token width"] | None = None,
+) -> tuple[_Memory, Float[Array, "episode width"]]:
+    """Append each row's first `length` tokens, and return the hidden state after the last."""
+    grids = [] if images is None else dialogue.frame_grids
+    positions, following = rope_positions(ids == dialogue.image_token_id, grids, memory.position)
+    last = jnp.maximum(length - 1, 0)[:, None]
+    wanted = last if ids.shape[1] > 1 else None
+    hidden, cache = policy.decoder(
+        policy.embed(ids, images), positions, memory.cache, memory.slot, wanted
+    )
+    position = jnp.where(length > 0, jnp.take_along_axis(following, last, 1)[:, 0], memory.position)
+    return _Memory(cache, memory.slot + length, position), hidden[:, 0]
+
+
+def _decode(
+    policy: Policy,
+    dialogue: Dialogue,
+    memory: _Memory,
+    hidden: Float[Array, "episode width"],
+    prompt: Prompt,
+    greedy: Bool[ArrayLike, ""],
+    top_p: float,
+) -> tuple[_Memory, Reply]:
+    distribution, budget = dialogue.distribution, dialogue.config.max_reply_tokens
+
+    def draw(key: Array, place: Array) -> Array:
+        return jax.random.uniform(stream_key(key, Stream.SAMPLING, prompt.turn, place))
+
+    draws = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(prompt.keys, jnp.arange(budget))
+
+    def next_token(at: _Decoder) -> _Decoder:
+        allowed = distribution.allowed(at.grammar_state, budget - at.reply.length)
+        log_probs = distribution.log_probs(policy.logits(at.hidden), allowed)
+        offered = keep_nucleus(log_probs, top_p) if top_p < 1 else log_probs
+        token = pick_token(offered, draws[:, at.step], greedy)
+
+        def note(history: Array, value: Array) -> Array:
+            return history.at[:, at.step].set(jnp.where(at.speaking, value, jnp.zeros_like(value)))
+
+        reply = Reply(
+            ids=note(at.reply.ids, token),
+            length=at.reply.length + at.speaking,
+            logprobs=note(
+                at.reply.logprobs, jnp.take_along_axis(log_probs, token[:, None], 1)[:, 0]
+            ),
+            values=note(at.reply.values, policy.values(at.hidden)),
+            forced=note(at.reply.forced, allowed.sum(-1) == 1),
+            grammar_state=note(at.reply.grammar_state, at.grammar_state),
+        )
+        memory, hidden = _feed(policy, dialogue, at.memory, token[:, None], at.speaking.astype(int))
+        speaking = at.speaking & (token != dialogue.vocabulary.stop_id)
+        grammar_state = jnp.where(speaking, distribution.advance(at.grammar_state, token), 0)
+        return _Decoder(memory, hidden, speaking, grammar_state, reply, at.step + 1)
+
+    zeros = jnp.zeros_like(prompt.length)
+    empty = Reply.from_ids(jnp.zeros((len(zeros), budget), jnp.int32), zeros)
+    start = _Decoder(memory, hidden, prompt.length > 0, zeros, empty, jnp.int32(0))
+    end = jax.lax.while_loop(lambda at: at.speaking.any() & (at.step < budget), next_token, start)
+    return end.memory, end.reply

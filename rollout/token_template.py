@@ -1,0 +1,65 @@
+"""Text with slots, tokenised once into tables that the device indexes."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from vagen_jax.errors import InputError
+from vagen_jax.rollout.chat import Passage, encode
+from vagen_jax.rollout.vocabulary import Vocabulary
+
+_CHECKED_FILLINGS = 64
+
+
+class TokenTemplate:
+    """A sequence of pieces, each of which is one of several passages."""
+
+    def __init__(self, vocabulary: Vocabulary, pieces: Sequence[Sequence[Passage]]) -> None:
+        self._vocabulary, self._pieces = vocabulary, pieces
+        tokens_of = cache(lambda passage: encode(vocabulary, passage))
+        self._encoded = [[tokens_of(option) for option in piece] for piece in pieces]
+        widths = [max(map(len, piece)) for piece in self._encoded]
+        self.width = sum(widths)
+        # Each piece has a band of columns, and each of its options a row.
+        self._piece_of_column = np.repeat(np.arange(len(pieces)), widths)
+        self._table = np.full((max(map(len, pieces)), self.width), -1)
+        for piece, start in zip(self._encoded, np.cumsum([0, *widths]), strict=False):
+            for row, ids in enumerate(piece):
+                self._table[row, start : start + len(ids)] = ids
+
+    def fill(self, picks: Int[Array, " piece"]) -> tuple[Int[Array, " width"], Int[Array, ""]]:
+        """The ids for one option of each piece, padded on the right, and their number."""
+        ids = jnp.asarray(self._table)[picks[self._piece_of_column], jnp.arange(self.width)]
+        return pack(ids, ids >= 0, self.width), (ids >= 0).sum()
+
+    def check_joins(self, before: Passage, first_options: Sequence[int]) -> None:
+        """Refuse a tokenizer that would merge tokens across the places where we cut.
+
+        Args:
+            before: what precedes the template.
+            first_options: the options of the first piece that can follow `before`.
+        """
+        generator = np.random.default_rng(0)
+        lead_in = encode(self._vocabulary, before)
+        for _ in range(_CHECKED_FILLINGS):
+            picks = [generator.integers(len(piece)) for piece in self._pieces]
+            picks[0] = generator.choice(first_options)
+            whole, joined = list(before), list(lead_in)
+            for pick, passages, encoded in zip(picks, self._pieces, self._encoded, strict=True):
+                whole += passages[pick]
+                joined += encoded[pick]
+            if joined != encode(self._vocabulary, whole):
+                text = "".join(item for item in whole[len(before) :] if isinstance(item, str))
+                raise InputError(
+                    "the tokenizer merges tokens across an observation's slots, so the device "
+                    f"cannot build this prompt exactly: {text!r}"
+                )
+
+
+def pack(values: Int[Array, " n"], keep: Bool[Array, " n"], size: int, fill: int = 0) -> Array:
+    """The kept values, moved to the front in order."""
+    places = jnp.where(keep, jnp.cumsum(keep) - 1, size)
+    return jnp.full(size, fill, values.dtype).at[places].set(values, mode="drop")

@@ -1,0 +1,49 @@
+"""What a rollout needs to know about a tokenizer."""
+
+import json
+from collections.abc import Iterable
+
+import numpy as np
+from transformers import PreTrainedTokenizerFast
+
+from vagen_jax.errors import InputError
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: PreTrainedTokenizerFast, output_rows: int) -> None:
+        """`output_rows` is the size of the model's output layer, which may have spare rows."""
+        decoder = json.loads(tokenizer.backend_tokenizer.to_str())["decoder"]
+        if not decoder or decoder["type"] != "ByteLevel":
+            raise InputError("only byte-level BPE tokenizers are supported")
+        self.tokenizer = tokenizer
+        self.stop_id: int = tokenizer.eos_token_id
+        added = tokenizer.added_tokens_decoder
+        self.control_ids = {token.content: id_ for id_, token in added.items() if token.special}
+
+        byte_of = _byte_level_alphabet()
+        self.token_bytes = [b""] * output_rows
+        for piece, id_ in tokenizer.get_vocab().items():
+            if id_ not in added:
+                self.token_bytes[id_] = bytes(byte_of[character] for character in piece)
+            elif not added[id_].special:
+                self.token_bytes[id_] = piece.encode()
+
+        # Control tokens and spare rows have no bytes. Of those, a policy may write only the stop.
+        self.banned = np.array([not piece for piece in self.token_bytes])
+        self.banned[self.stop_id] = False
+
+    def encode(self, text: str) -> list[int]:
+        """Plain text: whatever it holds, no control token comes out."""
+        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+
+    def bytes_of(self, ids: Iterable[int]) -> bytes:
+        return b"".join(self.token_bytes[id_] for id_ in ids)
+
+
+def _byte_level_alphabet() -> dict[str, int]:
+    """Byte-level BPE writes visible Latin-1 as itself, and the other bytes from U+0100 upwards."""
+    visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    hidden = [byte for byte in range(0x100) if byte not in visible]
+    return {chr(byte): byte for byte in visible} | {
+        chr(0x100 + place): byte for place, byte in enumerate(hidden)
+    }
