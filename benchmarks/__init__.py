@@ -1,0 +1,1 @@
+"""Throughput measurements, beside the peers that are installed."""

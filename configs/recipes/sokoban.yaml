@@ -1,0 +1,20 @@
+# VAGEN's Sokoban task, with PPO, Bi-Level GAE and both world-model rewards.
+env:
+  name: sokoban
+  dim_room: [6, 6]
+  num_boxes: 1
+  min_solution_steps: [1, 5]
+  render_mode: vision
+  prompt_format: wm
+  max_actions_per_step: 3
+  success_reward: 1.0
+  format_reward: 0.015
+rollout:
+  max_turns: 3
+judge:
+  kind: exact
+  state_estimation_reward: 0.015
+  transition_modeling_reward: 0.015
+algorithm:
+  estimator: bi_level_gae
+  gamma_turn: 0.9

@@ -1,0 +1,17 @@
+"""Multi-turn RL for vision-language agents, in JAX."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from vagen_jax.chat_policy import ChatPolicy
+
+__all__ = ["load_policy"]
+
+
+def load_policy(name_or_dir: str | Path) -> "ChatPolicy":
+    """The latest policy of a run folder, or "nano" with random weights."""
+    # Imported late: the command line must set JAX's options before anything starts it.
+    from vagen_jax.chat_policy import ChatPolicy
+
+    return ChatPolicy.load(name_or_dir)

@@ -1,0 +1,3 @@
+from vagen_jax.cli import main
+
+raise SystemExit(main())

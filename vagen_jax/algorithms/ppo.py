@@ -1,0 +1,36 @@
+"""PPO's loss terms, token by token. The caller masks and averages them."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+_MAX_LOG_RATIO = 20.0  # Bounded before exp, so that one wild token cannot overflow the update.
+
+
+def clipped_policy_loss(
+    logprobs: Float[Array, "*shape"],
+    old_logprobs: Float[Array, "*shape"],
+    advantages: Float[Array, "*shape"],
+    clip: float,
+) -> tuple[Float[Array, "*shape"], Bool[Array, "*shape"]]:
+    """The loss, and where clipping removed its gradient."""
+    ratio = jnp.exp(jnp.clip(logprobs - old_logprobs, -_MAX_LOG_RATIO, _MAX_LOG_RATIO))
+    plain, bounded = -advantages * ratio, -advantages * jnp.clip(ratio, 1 - clip, 1 + clip)
+    return jnp.where(bounded > plain, bounded, plain), bounded > plain
+
+
+def clipped_value_loss(
+    values: Float[Array, "*shape"],
+    old_values: Float[Array, "*shape"],
+    returns: Float[Array, "*shape"],
+    clip: float,
+) -> Float[Array, "*shape"]:
+    bounded = jnp.clip(values, old_values - clip, old_values + clip)
+    return 0.5 * jnp.maximum((values - returns) ** 2, (bounded - returns) ** 2)
+
+
+def kl_to_reference(
+    logprobs: Float[Array, "*shape"], reference_logprobs: Float[Array, "*shape"]
+) -> Float[Array, "*shape"]:
+    """The non-negative estimate r - 1 - log r, where r is reference over policy."""
+    log_ratio = jnp.clip(reference_logprobs - logprobs, -_MAX_LOG_RATIO, _MAX_LOG_RATIO)
+    return jnp.expm1(log_ratio) - log_ratio

@@ -1,0 +1,75 @@
+"""Orbax checkpoints: written in the background, visible only once whole, restored onto any mesh."""
+
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import jax
+import orbax.checkpoint as ocp
+
+from vagen_jax.errors import InputError
+from vagen_jax.models.parameters import map_named, named_leaves
+
+CHECKPOINT_VERSION = 1
+
+
+class CheckpointStore:
+    """Each part of a checkpoint is a tree of arrays, stored flat under its dotted names."""
+
+    def __init__(self, folder: Path, keep: int | None = None) -> None:
+        """Without `keep` the store is read-only, and safe to open beside a running job."""
+        self._folder = folder.absolute()
+        if keep is None:
+            options = ocp.CheckpointManagerOptions(read_only=True, create=False)
+        else:
+            options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
+        self._manager = ocp.CheckpointManager(self._folder, options=options)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._manager.close()  # Waits for a save in progress.
+
+    def latest_step(self) -> int | None:
+        return self._manager.latest_step()
+
+    def save(self, step: int, parts: dict[str, Any]) -> None:
+        items = {name: ocp.args.StandardSave(named_leaves(tree)) for name, tree in parts.items()}
+        about = ocp.args.JsonSave({"version": CHECKPOINT_VERSION})
+        self._manager.save(step, args=ocp.args.Composite(about=about, **items), force=True)
+
+    def restore(self, step: int, like: dict[str, Any]) -> dict[str, Any]:
+        """The named parts, with the structure, shapes and shardings of those in `like`."""
+        version = self._read(step, about=ocp.args.JsonRestore())["about"]["version"]
+        if version != CHECKPOINT_VERSION:
+            raise InputError(
+                f"{self._folder / str(step)} has format version {version}; "
+                f"this release reads version {CHECKPOINT_VERSION}"
+            )
+        wanted = {
+            name: ocp.args.StandardRestore(jax.tree.map(_layout, named_leaves(tree)))
+            for name, tree in like.items()
+        }
+        stored = self._read(step, **wanted)
+        return {name: _refill(tree, stored[name]) for name, tree in like.items()}
+
+    def _read(self, step: int, **items: Any) -> Any:
+        try:
+            return self._manager.restore(step, args=ocp.args.Composite(**items))
+        except Exception as error:  # TensorStore reports damage under several classes.
+            cause = str(error).splitlines()[0][:200]
+            raise InputError(
+                f"cannot read the checkpoint {self._folder / str(step)} ({cause}); "
+                "move it aside to fall back on the one before"
+            ) from error
+
+
+def _layout(array: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=array.sharding)
+
+
+def _refill(tree: Any, arrays: dict[str, Any]) -> Any:
+    return map_named(lambda name, _: arrays[name], tree)

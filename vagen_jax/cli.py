@@ -1,0 +1,130 @@
+"""The `vagen-jax` command. Each verb imports what it needs, so that `--help` is quick."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from vagen_jax.errors import InputError, TrainingError
+
+_MAX_CPU_DEVICES = 4  # Beyond this a microbatch has too few rows to go round.
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit status: 0, 1 if a run failed, 2 for bad input, 130 after Ctrl-C."""
+    try:
+        options = _parse(sys.argv[1:] if arguments is None else arguments)
+        options.run(options)
+    except (InputError, TrainingError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _train(options: argparse.Namespace) -> None:
+    _one_cpu_device_per_core()
+    from vagen_jax.config.resolve import resolve
+
+    config, preset = resolve(options.config, options.preset, options.overrides)
+    print(preset, flush=True)
+    from vagen_jax.checkpoint.run_folder import default_run_folder
+    from vagen_jax.training.loop import train
+
+    train(config, options.run_dir or default_run_folder(config))
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    _one_cpu_device_per_core()
+    from vagen_jax.checkpoint.run_folder import RunFolder
+    from vagen_jax.config.resolve import resolve
+    from vagen_jax.evaluation.evaluate import evaluate
+
+    run_dir = options.run_dir
+    if options.model not in (None, "nano"):
+        run_dir = Path(options.model)
+        if not run_dir.is_dir():
+            raise InputError(f"--model takes 'nano' or a run folder, got '{options.model}'")
+    if run_dir is not None:
+        RunFolder(run_dir).read_config()
+    elif options.config is None:
+        raise InputError("--config is needed, unless a run folder supplies it")
+    source = options.config or str(RunFolder(run_dir).config_file)
+    config, preset = resolve(source, options.preset, options.overrides)
+    print(preset, flush=True)
+
+    summary = evaluate(config, options.out, run_dir, options.backend)
+    if not summary["unseen_levels"]:
+        print("note: the map is fixed, so every episode plays the same board")
+    groups = {f"solution of {n} moves": group for n, group in summary["by_solution_length"].items()}
+    for name, group in {summary["player"]: summary, **groups}.items():
+        low, high = group["success_interval"]
+        print(
+            f"{name}: success {group['success_rate']:.3f} "
+            f"(95% interval {low:.3f} to {high:.3f}, {group['n_episodes']} episodes)"
+        )
+
+
+def _benchmark(options: argparse.Namespace) -> None:
+    from vagen_jax.benchmarks.envs import measure_envs
+    from vagen_jax.benchmarks.results import report
+
+    report(measure_envs(options.batch_sizes, options.seconds), options.json)
+
+
+def _one_cpu_device_per_core() -> None:
+    """XLA spreads a small model's operations over cores poorly, and a batch over devices well."""
+    if "device_count" in os.environ.get("XLA_FLAGS", "") or "jax" in sys.modules:
+        return
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores or 1, _MAX_CPU_DEVICES)))
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(prog="vagen-jax", description="Multi-turn RL for vision-language agents.")
+    verbs = parser.add_subparsers(required=True, metavar="VERB")
+
+    train = verbs.add_parser("train", help="train a policy, or resume a run")
+    train.set_defaults(run=_train)
+    _add_config_arguments(train, required=True)
+    train.add_argument("--run-dir", type=Path, help="the same folder again resumes the run")
+
+    evaluate = verbs.add_parser("evaluate", help="score a player on unseen levels")
+    evaluate.set_defaults(run=_evaluate)
+    _add_config_arguments(evaluate, required=False)
+    player = evaluate.add_mutually_exclusive_group(required=True)
+    player.add_argument("--run-dir", type=Path, help="play this run's latest checkpoint")
+    player.add_argument("--model", help="'nano', untrained, or a run folder")
+    player.add_argument("--backend", choices=("solver", "random"), help="play with no model")
+    evaluate.add_argument("--out", type=Path, required=True, help="a folder for the results")
+
+    benchmark = verbs.add_parser("benchmark", help="measure throughput beside installed peers")
+    benchmark.set_defaults(run=_benchmark)
+    benchmark.add_argument("what", choices=("envs",))
+    benchmark.add_argument("--json", type=Path, help="also write the rows to this file")
+    benchmark.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 64, 1024, 4096])
+    benchmark.add_argument("--seconds", type=float, default=0.5, help="timing per measurement")
+
+    # argparse takes only one unbroken run of positionals; overrides may stand anywhere.
+    options, rest = parser.parse_known_args(arguments)
+    stray = [item for item in rest if item.startswith("-") or "overrides" not in options]
+    if stray:
+        parser.error(f"unrecognised argument {stray[0]}")
+    if rest:
+        options.overrides += rest
+    return options
+
+
+def _add_config_arguments(parser: argparse.ArgumentParser, required: bool) -> None:
+    parser.add_argument("--config", required=required, help="a recipe's name, or a YAML file")
+    parser.add_argument("--preset", default="auto", help="the hardware preset (default: auto)")
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as seed=1")

@@ -1,0 +1,1 @@
+"""A run's settings: the schema, and how recipes, presets and overrides fill it in."""

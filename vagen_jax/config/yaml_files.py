@@ -1,0 +1,129 @@
+"""Reads YAML as people save it, into flat dotted keys."""
+
+import re
+from collections.abc import Iterator, Mapping
+from importlib.resources.abc import Traversable
+from typing import Any
+
+import yaml
+
+from vagen_jax.errors import InputError
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 8
+MAX_VALUES = 10_000
+
+
+class _Loader(yaml.SafeLoader):
+    _depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise InputError(f"nested deeper than the limit of {MAX_DEPTH} levels")
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Aliases can make a small file huge or endless, so count what it expands to first."""
+        pending = [node]
+        for seen in pending:
+            if isinstance(seen, yaml.MappingNode):
+                _refuse_repeated_keys(seen)
+                pending += [part for pair in seen.value for part in pair]
+            elif isinstance(seen, yaml.SequenceNode):
+                pending += seen.value
+            if len(pending) > MAX_VALUES:
+                raise InputError(f"holds more than the limit of {MAX_VALUES} values")
+        return super().construct_document(node)
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+# YAML 1.1 reads 1e-6 and 1.0e6 as text.
+for _side in (_Loader, _Dumper):
+    _side.add_implicit_resolver(
+        "tag:yaml.org,2002:float",
+        re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"),
+        list("-+0123456789."),
+    )
+
+
+def read_keys(file: Traversable) -> dict[str, Any]:
+    """UTF-8 or UTF-16, with or without a BOM, with any line ends."""
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{file} is larger than the limit of {MAX_BYTES // 1024} KiB")
+    document = _load(content, str(file))
+    if not isinstance(document, dict):
+        raise InputError(f"{file} should hold keys and values, such as 'seed: 0'")
+    keys: dict[str, Any] = {}
+    for key, value in flatten(document):
+        if key in keys:
+            raise InputError(f"{file} sets '{key}' twice")
+        keys[key] = value
+    return keys
+
+
+def read_override(argument: str) -> dict[str, Any]:
+    """One `key=value`. A value that is no number, truth value, null, list or group is text."""
+    key, equals, text = argument.partition("=")
+    if not equals or not key:
+        raise InputError(f"expected key=value, got {argument!r}")
+    is_yaml = re.fullmatch(r"[\w.+-]*\w[\w.+-]*|[\[{\"'].+", text, re.DOTALL)
+    return dict(flatten({key: _load(text, argument) if is_yaml else text}))
+
+
+def write_yaml(values: Mapping[str, Any]) -> str:
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def nest(keys: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in keys.items():
+        if any(other.startswith(f"{key}.") for other in keys):
+            if value is None:  # A heading whose keys are all commented out.
+                continue
+            inner = next(other for other in keys if other.startswith(f"{key}."))
+            raise InputError(f"'{key}' and '{inner}' cannot both be set")
+        *groups, name = key.split(".")
+        place = nested
+        for group in groups:
+            place = place.setdefault(group, {})
+        place[name] = value
+    return nested
+
+
+def _load(content: str | bytes, source: str) -> Any:
+    try:
+        return yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{source}{line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        raise InputError(f"{source}: not UTF-8 or UTF-16 text") from None
+    except ValueError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in mapping.value:
+        if str(key.value) in seen:
+            raise InputError(f"line {key.start_mark.line + 1} repeats the key '{key.value}'")
+        seen.add(str(key.value))

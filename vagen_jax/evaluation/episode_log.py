@@ -1,0 +1,46 @@
+"""Episodes as JSON lines, for people and tools to read."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.trajectory import Stop
+from vagen_jax.training.rewards import Judged
+
+EPISODE_VERSION = 1
+
+
+def episode_lines(dialogue: Dialogue, judged: Judged) -> str:
+    records = (_episode(dialogue, judged, index) for index in range(len(judged.f1)))
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def _episode(dialogue: Dialogue, judged: Judged, episode: int) -> dict[str, Any]:
+    trajectory = judged.trajectory
+    turns = int(trajectory.played[episode].sum())
+    return {
+        "version": EPISODE_VERSION,
+        "episode": episode,
+        "success": bool(trajectory.success[episode]),
+        "stop": Stop(int(trajectory.stop[episode])).name.lower(),
+        "turns": [_turn(dialogue, judged, episode, turn) for turn in range(turns)],
+        "final_board": dialogue.env.to_text(trajectory.state_at(episode, turns)),
+    }
+
+
+def _turn(dialogue: Dialogue, judged: Judged, episode: int, turn: int) -> dict[str, Any]:
+    trajectory, env, at = judged.trajectory, dialogue.env, (episode, turn)
+    scores = [None if np.isnan(f1) else round(float(f1), 6) for f1 in judged.f1[at]]
+    rewards = trajectory.rewards._asdict()
+    return {
+        "board": env.to_text(trajectory.state_at(*at)),
+        "reply": dialogue.vocabulary.bytes_of(trajectory.reply_ids(*at)).decode(errors="replace"),
+        "format_valid": bool(trajectory.format_valid[at]),
+        "cut_off": bool(trajectory.cut_off[at]),
+        "actions": [env.action_names[action] for action in trajectory.actions[at] if action >= 0],
+        "state_estimation_f1": scores[0],
+        "transition_modeling_f1": scores[1],
+        "rewards": {name: round(float(component[at]), 6) for name, component in rewards.items()},
+    }

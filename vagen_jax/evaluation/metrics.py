@@ -1,0 +1,36 @@
+"""Figures that describe a batch of episodes."""
+
+import numpy as np
+
+from vagen_jax.rollout.trajectory import Stop
+from vagen_jax.training.rewards import Judged
+
+_Z_95 = 1.959964
+
+
+def episode_metrics(judged: Judged) -> dict[str, float]:
+    trajectory, played = judged.trajectory, judged.trajectory.played
+    metrics = {
+        "success": trajectory.success.mean(),
+        "format_rate": trajectory.format_valid[played].mean(),
+        "cut_off_rate": trajectory.cut_off[played].mean(),
+        "turns": played.sum(axis=1).mean(),
+        "reply_tokens": trajectory.reply.length[played].mean(),
+        "reward": trajectory.rewards.total.sum(axis=1).mean(),
+    }
+    for name, component in trajectory.rewards._asdict().items():
+        metrics[f"reward_{name}"] = component.sum(axis=1).mean()
+    for index, name in enumerate(("state_estimation", "transition_modeling")):
+        if not np.isnan(judged.f1[..., index]).all():
+            metrics[f"{name}_f1"] = np.nanmean(judged.f1[..., index])
+    for stop in (Stop.FAILURE, Stop.TURN_LIMIT, Stop.STEP_LIMIT, Stop.CONTEXT_LIMIT):
+        metrics[f"stop_{stop.name.lower()}"] = (trajectory.stop == stop).mean()
+    return {name: float(value) for name, value in metrics.items()}
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% score interval, which stays honest at rates near 0 and 1."""
+    centre = successes + _Z_95**2 / 2
+    spread = _Z_95 * (successes * (trials - successes) / trials + _Z_95**2 / 4) ** 0.5
+    low, high = ((centre + side * spread) / (trials + _Z_95**2) for side in (-1, 1))
+    return 0.0 if successes == 0 else low, 1.0 if successes == trials else high

@@ -1,0 +1,5 @@
+"""Scores what a policy says about the world against what is true."""
+
+from vagen_jax.judge.exact import exact_score
+
+__all__ = ["exact_score"]

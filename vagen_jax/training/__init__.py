@@ -1,0 +1,1 @@
+"""The cold start and the RL loop."""

@@ -1,0 +1,95 @@
+"""Supervised lessons before RL: the reply format, true descriptions, and how to finish a game.
+
+The demonstrator follows the solver only when a win is near, and moves at random otherwise. So
+RL is left the real problem, which is getting there.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from vagen_jax.envs_jax.levels import draw_levels
+from vagen_jax.errors import TrainingError
+from vagen_jax.models.policy import Policy
+from vagen_jax.rollout.distribution import Distribution
+from vagen_jax.rollout.keys import Phase, episode_seeds
+from vagen_jax.rollout.scoring import Scores
+from vagen_jax.rollout.scripted import check_script_fits, play_script
+from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.training.job import Job
+from vagen_jax.training.microbatches import Metrics, Microbatches, Passes
+from vagen_jax.training.optimiser import (
+    Learner,
+    StepSize,
+    apply_gradients,
+    new_learner,
+    scheduled_rate,
+)
+
+_STEPS_PER_DRAW = 8  # Demonstrations are cheaper in bulk.
+
+
+def cold_start(job: Job, policy: Policy, report: Callable[[int, float], None]) -> Policy:
+    """`report` receives each step's number and loss."""
+    config = job.config.cold_start
+    # Without the grammar, so that the format is learnt and not only enforced.
+    passes = dataclasses.replace(
+        job.passes, distribution=Distribution(job.dialogue.vocabulary.banned)
+    )
+    learner = new_learner(policy, config.optimiser, job.mesh)
+    for step in range(1, config.steps + 1):
+        draw, place = divmod(step - 1, _STEPS_PER_DRAW)
+        if place == 0:
+            lessons = demonstrations(job, draw)
+        episodes = place * config.batch_size + np.arange(config.batch_size)
+        early = step <= config.first_turn_share * config.steps
+        batches, _ = passes.split(
+            _first_turn(lessons) if early else lessons, None, episodes, config.batch_size
+        )
+        rate = scheduled_rate(config.learning_rate, step, config.steps // 20, config.steps)
+        learner, loss = _imitate(passes, learner, batches, StepSize.of(job.config.train, rate))
+        if jax.device_get(learner.skipped) >= job.config.train.max_skipped_updates:
+            raise TrainingError(
+                f"the cold start's gradients are not finite at step {step}; "
+                "lower cold_start.learning_rate"
+            )
+        report(step, float(loss))
+    return learner.policy
+
+
+def check_lessons_fit(job: Job) -> None:
+    if job.config.cold_start.steps:
+        check_script_fits(job.dialogue, job.longest_description)
+
+
+def demonstrations(job: Job, draw: int) -> Trajectory:
+    config = job.config.cold_start
+    count = _STEPS_PER_DRAW * config.batch_size
+    seeds = episode_seeds(job.config.seed, Phase.COLD_START, draw, count)
+    levels = draw_levels(job.dialogue.env, "train", seeds)
+    return jax.device_get(play_script(job.dialogue, job.script(config.solver_moves), levels, seeds))
+
+
+def _first_turn(lessons: Trajectory) -> Trajectory:
+    """Much the cheapest, and with no older frame to mistake for the current one."""
+    length = lessons.reply.length * (np.arange(lessons.reply.length.shape[1]) == 0)
+    return lessons.replace(reply=lessons.reply._replace(length=length))
+
+
+@partial(jax.jit, static_argnums=0)
+def _imitate(
+    passes: Passes, learner: Learner, batches: Microbatches, size: StepSize
+) -> tuple[Learner, Array]:
+    tokens = jnp.maximum(batches.trajectory.loss_mask.sum(), 1)
+
+    def loss(scores: Scores, trajectory: Trajectory, _: None) -> tuple[Array, Metrics]:
+        share = -scores.logprobs.sum() / tokens
+        return share, {"loss": share}
+
+    gradients, metrics = passes.gradients(learner.policy, batches, loss)
+    return apply_gradients(learner, gradients, size, passes.mesh)[0], metrics["loss"].sum()

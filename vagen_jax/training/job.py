@@ -1,0 +1,105 @@
+"""What a config turns into before any model runs: a dialogue, a mesh, and checks on both."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import UInt32
+
+from vagen_jax.config.schema import Config
+from vagen_jax.envs_jax import build
+from vagen_jax.envs_jax.grid import State
+from vagen_jax.errors import InputError
+from vagen_jax.judge.relations import describe, longest_description
+from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.nano import nano_spec
+from vagen_jax.models.policy import Policy
+from vagen_jax.models.sharding import batch_sharding, check_mesh_divides, make_mesh
+from vagen_jax.models.spec import ModelSpec
+from vagen_jax.rollout.checks import check_trajectory
+from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.sampler import Decoding, rollout
+from vagen_jax.rollout.scripted import Script
+from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.training.microbatches import Passes
+
+Player = Callable[[State, UInt32[np.ndarray, "episode 2"]], Trajectory]
+"""Plays a batch of levels, given their episode seeds."""
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    model: ModelSpec
+    dialogue: Dialogue
+    mesh: Mesh
+
+    @classmethod
+    def prepare(cls, config: Config, model: ModelSpec | None = None) -> "Job":
+        """`model` is that of an existing run; without it, the config's is built."""
+        model = model or nano_spec(
+            config.model.width, config.model.layers, config.model.vision_layers
+        )
+        mesh = _mesh_for(config, model.config)
+        dialogue = Dialogue(build(config.env), model, config.rollout, config.control.blank_frames)
+        return cls(config, model, dialogue, mesh)
+
+    @property
+    def model_config(self) -> ModelConfig:
+        settings = self.config.model
+        return dataclasses.replace(self.model.config, dtype=settings.dtype, remat=settings.remat)
+
+    @cached_property
+    def passes(self) -> Passes:
+        dialogue, train = self.dialogue, self.config.train
+        return Passes(
+            dialogue, dialogue.distribution, self.mesh, train.microbatch_size, train.length_buckets
+        )
+
+    @property
+    def longest_description(self) -> str:
+        return longest_description(self.dialogue.env, self.config.cold_start.objects_per_kind)
+
+    def script(self, solver_moves: int) -> Script:
+        per_kind = self.config.cold_start.objects_per_kind
+        return Script(solver_moves, partial(describe, per_kind=per_kind))
+
+    def validation_player(self, policy: Policy) -> Player:
+        return partial(
+            self.play, policy, greedy=self.config.val.greedy, top_p=self.config.val.top_p
+        )
+
+    def play(
+        self,
+        policy: Policy,
+        levels: State,
+        seeds: UInt32[np.ndarray, "episode 2"],
+        greedy: bool = False,
+        top_p: float = 1.0,
+    ) -> Trajectory:
+        """One batch of episodes, brought to host memory and checked."""
+        inputs = jax.device_put((levels, seeds), batch_sharding(self.mesh))
+        decoding = Decoding(greedy, self.dialogue.context_tokens)
+        trajectory = jax.device_get(
+            rollout(policy, *inputs, decoding, dialogue=self.dialogue, mesh=self.mesh, top_p=top_p)
+        )
+        check_trajectory(self.dialogue, trajectory)
+        return trajectory
+
+
+def _mesh_for(config: Config, model: ModelConfig) -> Mesh:
+    """Without `mesh.data`, that axis takes as many of the other devices as divide the batch."""
+    fsdp, tp, batch = config.mesh.fsdp, config.mesh.tp, config.train.batch_size
+    check_mesh_divides(model, fsdp, tp)
+    spare = max(jax.device_count() // (fsdp * tp), 1)
+    data = config.mesh.data or math.gcd(spare, batch // fsdp)
+    if batch % (data * fsdp):
+        raise InputError(
+            f"train.batch_size={batch} must be a multiple of mesh.data x mesh.fsdp = {data * fsdp}"
+        )
+    return make_mesh(data, fsdp, tp)

@@ -1,0 +1,99 @@
+"""Updates float32 weights, and leaves everything untouched if a gradient is not finite."""
+
+import re
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import struct
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int
+
+from vagen_jax.config.schema import TrainConfig
+from vagen_jax.models.parameters import map_named, named_leaves
+from vagen_jax.models.policy import Policy
+from vagen_jax.models.sharding import weight_shardings
+
+_FINAL_RATE = 0.1
+_HIDDEN_MATRIX = re.compile(r"(decoder|visual)\..*\.kernel")
+_ADAM_STEP_RMS = 0.2  # Muon's steps are scaled to this, so that one learning rate suits both.
+
+
+@struct.dataclass
+class Learner:
+    policy: Policy
+    moments: optax.OptState
+    skipped: Int[Array, ""]  # Updates skipped in a row.
+    optimiser: str = struct.field(pytree_node=False)
+
+
+class StepSize(NamedTuple):
+    """Passed as data, so that a schedule causes no compilation."""
+
+    learning_rate: float
+    value_head_scale: float
+    weight_decay: float
+    max_grad_norm: float
+
+    @classmethod
+    def of(cls, train: TrainConfig, learning_rate: float) -> "StepSize":
+        return cls(
+            learning_rate, train.value_head_lr_scale, train.weight_decay, train.max_grad_norm
+        )
+
+
+def scheduled_rate(peak: float, step: int, warmup_steps: int, decay_steps: int | None) -> float:
+    """Linear warm-up, times a cosine decay to a tenth of the peak. Steps count from 1."""
+    progress = 0.0 if decay_steps is None else min(step / decay_steps, 1.0)
+    decay = _FINAL_RATE + (1 - _FINAL_RATE) * (1 + np.cos(np.pi * progress)) / 2
+    return float(peak * min(step / max(warmup_steps, 1), 1.0) * decay)
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def new_learner(policy: Policy, optimiser: str, mesh: Mesh) -> Learner:
+    moments = _transform(optimiser).init(named_leaves(policy))
+    return _on_mesh(Learner(policy, moments, jnp.int32(0), optimiser), mesh)
+
+
+def apply_gradients(
+    learner: Learner, gradients: Policy, size: StepSize, mesh: Mesh
+) -> tuple[Learner, Float[Array, ""]]:
+    """The updated learner, and the gradient's norm before clipping."""
+    norm = optax.tree.norm(gradients)
+    shrink = size.max_grad_norm / jnp.maximum(norm, size.max_grad_norm)
+    clipped = optax.tree.scale(shrink, named_leaves(gradients))
+    directions, moments = _transform(learner.optimiser).update(clipped, learner.moments)
+
+    def move(name: str, weight: Array) -> Array:
+        boost = size.value_head_scale if name.startswith("value_head") else 1.0
+        decay = size.weight_decay * weight if weight.ndim > 1 else 0.0
+        return weight - size.learning_rate * boost * (directions[name] + decay)
+
+    updated = Learner(map_named(move, learner.policy), moments, jnp.int32(0), learner.optimiser)
+    kept = learner.replace(skipped=learner.skipped + 1)
+    return _on_mesh(optax.tree.where(jnp.isfinite(norm), updated, kept), mesh), norm
+
+
+def _transform(optimiser: str) -> optax.GradientTransformation:
+    adam = optax.scale_by_adam(b1=0.9, b2=0.99)
+    if optimiser == "adamw":
+        return adam
+    axes = partial(jax.tree.map, lambda _: optax.contrib.MuonDimensionNumbers())
+    muon = optax.chain(
+        optax.contrib.scale_by_muon(beta=0.9, weight_dimension_numbers=axes),
+        optax.stateless_with_tree_map(
+            lambda step, _: step * _ADAM_STEP_RMS * max(step.shape) ** 0.5
+        ),
+    )
+    return optax.partition(
+        {"muon": muon, "adam": adam},
+        lambda arrays: {name: "muon" if _HIDDEN_MATRIX.match(name) else "adam" for name in arrays},
+    )
+
+
+def _on_mesh(learner: Learner, mesh: Mesh) -> Learner:
+    shardings = weight_shardings(learner, learner.policy.config, mesh)
+    return jax.lax.with_sharding_constraint(learner, shardings)

@@ -1,0 +1,151 @@
+"""One PPO step: advantages for a batch, then an update for each minibatch."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from vagen_jax.algorithms import bi_level_gae, masked_gae, ppo
+from vagen_jax.algorithms.gae import whiten
+from vagen_jax.config.schema import AlgorithmConfig, Config
+from vagen_jax.models.policy import Policy
+from vagen_jax.rollout.scoring import Scores
+from vagen_jax.rollout.trajectory import Trajectory, join_turns
+from vagen_jax.training.microbatches import Metrics, Microbatches, Passes
+from vagen_jax.training.optimiser import Learner, StepSize, apply_gradients
+
+
+class Targets(NamedTuple):
+    old_logprobs: Float[Array, "episode turn token"]
+    old_values: Float[Array, "episode turn token"]
+    reference_logprobs: Float[Array, "episode turn token"]
+    advantages: Float[Array, "episode turn token"]
+    returns: Float[Array, "episode turn token"]
+
+
+class LossWeights(NamedTuple):
+    clip: float
+    value_clip: float
+    value: float
+    entropy: float
+    kl: float
+
+    @classmethod
+    def of(cls, config: AlgorithmConfig) -> "LossWeights":
+        kl = config.kl_coef if config.kl_in == "loss" else 0.0
+        return cls(config.clip, config.value_clip, config.value_coef, config.entropy_coef, kl)
+
+
+def make_targets(
+    config: Config, passes: Passes, policy: Policy, reference: Policy | None, trajectory: Trajectory
+) -> Targets:
+    """Everything that stays fixed during a step's updates, in host memory."""
+    logprobs, values = trajectory.reply.logprobs, trajectory.reply.values
+    recompute = config.train.recompute_logprobs
+    if config.model.dtype != "float32" if recompute is None else recompute:
+        logprobs, _, values = passes.scores(policy, trajectory)
+    anchor = logprobs if reference is None else passes.scores(reference, trajectory).logprobs
+    advantages, returns = _estimate(config.algorithm, trajectory, values, logprobs - anchor)
+    return jax.device_get(Targets(logprobs, values, anchor, advantages, returns))
+
+
+def ppo_step(
+    config: Config,
+    passes: Passes,
+    learner: Learner,
+    trajectory: Trajectory,
+    targets: Targets,
+    learning_rate: float,
+    generator: np.random.Generator,
+) -> tuple[Learner, dict[str, float]]:
+    train, episodes = config.train, len(trajectory.ids)
+    count = math.ceil(episodes / train.minibatch_size)
+    weights, size = LossWeights.of(config.algorithm), StepSize.of(train, learning_rate)
+    history = []
+    for _ in range(train.epochs):
+        for chosen in np.array_split(generator.permutation(episodes), count):
+            batches, _ = passes.split(trajectory, targets, chosen, math.ceil(episodes / count))
+            learner, metrics = _update(passes, learner, batches, weights, size)
+            history.append(jax.device_get(metrics))
+
+    summary = {name: float(np.mean([past[name] for past in history])) for name in history[0]}
+    # After the first update the weights have moved, and a gap is no longer a fault.
+    summary |= {name: float(history[0][name]) for name in ("logprob_gap", "logprob_gap_mean")}
+    summary["skipped_updates"] = sum(not np.isfinite(past["grad_norm"]) for past in history)
+    return learner, summary
+
+
+def ppo_gradients(
+    passes: Passes, policy: Policy, batches: Microbatches, weights: LossWeights
+) -> tuple[Policy, Metrics]:
+    """Every term is one mean over the minibatch's tokens, however they are split up."""
+    chosen_tokens = jnp.maximum(batches.trajectory.loss_mask.sum(), 1)
+    generated_tokens = jnp.maximum(batches.trajectory.advantage_mask.sum(), 1)
+
+    def loss(new: Scores, trajectory: Trajectory, targets: Targets) -> tuple[Array, Metrics]:
+        chosen, generated = trajectory.loss_mask, trajectory.advantage_mask
+        # Masking only the result would still let a NaN into the gradient.
+        old = Targets(*(jnp.where(generated, target, 0.0) for target in targets))
+
+        def share(per_token: Array) -> Array:
+            return jnp.where(chosen, per_token, 0.0).sum() / chosen_tokens
+
+        policy_loss, clipped = ppo.clipped_policy_loss(
+            new.logprobs, old.old_logprobs, old.advantages, weights.clip
+        )
+        errors = ppo.clipped_value_loss(new.values, old.old_values, old.returns, weights.value_clip)
+        gap = jnp.where(generated, abs(new.logprobs - trajectory.reply.logprobs), 0.0)
+        terms = {
+            "policy_loss": share(policy_loss),
+            "value_loss": jnp.where(generated, errors, 0.0).sum() / generated_tokens,
+            "entropy": share(new.entropy),
+            "kl": share(ppo.kl_to_reference(new.logprobs, old.reference_logprobs)),
+            "clip_fraction": share(clipped),
+            "logprob_gap_mean": share(gap),
+            "logprob_gap": gap.max(),
+        }
+        total = (
+            terms["policy_loss"]
+            + weights.value * terms["value_loss"]
+            - weights.entropy * terms["entropy"]
+            + weights.kl * terms["kl"]
+        )
+        return total, terms | {"loss": total}
+
+    gradients, parts = passes.gradients(policy, batches, loss)
+    metrics = {name: part.sum() for name, part in parts.items()}
+    return gradients, metrics | {"logprob_gap": parts["logprob_gap"].max()}
+
+
+@partial(jax.jit, static_argnums=0)
+def _update(
+    passes: Passes, learner: Learner, batches: Microbatches, weights: LossWeights, size: StepSize
+) -> tuple[Learner, Metrics]:
+    gradients, metrics = ppo_gradients(passes, learner.policy, batches, weights)
+    learner, norm = apply_gradients(learner, gradients, size, passes.mesh)
+    return learner, metrics | {"grad_norm": norm}
+
+
+@partial(jax.jit, static_argnums=0)
+def _estimate(
+    config: AlgorithmConfig,
+    trajectory: Trajectory,
+    values: Float[Array, "episode turn token"],
+    log_ratio_to_reference: Float[Array, "episode turn token"],
+) -> tuple[Float[Array, "episode turn token"], Float[Array, "episode turn token"]]:
+    """Whitened advantages, and returns."""
+    rewards = jnp.where(trajectory.turn_end, trajectory.rewards.total[..., None], 0.0)
+    if config.kl_in == "reward":
+        rewards -= config.kl_coef * log_ratio_to_reference
+    tokens = [join_turns(array) for array in (rewards, values, trajectory.advantage_mask)]
+    if config.estimator == "masked_gae":
+        estimate = masked_gae(*tokens, gamma=config.gamma, lam=config.lam)
+    else:
+        discounts = config.gamma, config.lam, config.gamma_turn, config.lam_turn
+        estimate = bi_level_gae(*tokens, join_turns(trajectory.turn_end), *discounts)
+    advantages, returns = (array.reshape(values.shape) for array in estimate)
+    return whiten(advantages, trajectory.loss_mask), returns
