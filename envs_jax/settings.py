@@ -13,17 +13,17 @@ MAX_SIDE = 32
 class GridConfig(Settings):
     name: str
     render_mode: Literal["vision", "text"] = "vision"
-    cell_pixels: int = Field(16, ge=4, le=128)
-    max_steps: int = Field(100, ge=1, le=1_000_000)
-    success_reward: float = Field(1.0, gt=0)
-    step_penalty: float = Field(0.0, ge=0)
+    cell_pixels: int = Field(default=16, ge=4, le=128)
+    max_steps: int = Field(default=100, ge=1, le=1_000_000)
+    success_reward: float = Field(default=1.0, gt=0)
+    step_penalty: float = Field(default=0.0, ge=0)
     min_solution_steps: tuple[int, int] | None = None
 
     # How a language model talks to the game. Read by the rollout, not by the rules.
     prompt_format: str = "wm"
     strict_format: bool = False
-    format_reward: float = Field(0.1, ge=0)
-    max_actions_per_step: int = Field(3, ge=1, le=16)
+    format_reward: float = Field(default=0.1, ge=0)
+    max_actions_per_step: int = Field(default=3, ge=1, le=16)
     action_sep: str = ","
 
     @field_validator("min_solution_steps")
@@ -31,7 +31,7 @@ class GridConfig(Settings):
     def _check_range(cls, steps: tuple[int, int] | None) -> tuple[int, int] | None:
         if steps is not None and not (0 <= steps[0] <= steps[1] and 1 <= steps[1] <= 10_000):
             raise ValueError(
-                f"should be [low, high] with low <= high and high from 1 to 10000, got {list(steps)}"
+                f"should be [low, high] with low <= high, and high 1 to 10000; got {list(steps)}"
             )
         return steps
 

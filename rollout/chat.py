@@ -28,7 +28,8 @@ def encode(vocabulary: Vocabulary, passage: Iterable[str | int]) -> list[int]:
     """Neighbouring texts are joined first, so that they merge as in the whole conversation."""
     ids: list[int] = []
     for is_text, run in itertools.groupby(passage, lambda item: isinstance(item, str)):
-        ids += vocabulary.encode("".join(map(str, run))) if is_text else map(int, run)
+        items = list(run)
+        ids += vocabulary.encode("".join(map(str, items))) if is_text else map(int, items)
     return ids
 
 

@@ -43,7 +43,8 @@ class ReplyFormat:
     parts: tuple[Section | Content, ...]
 
     def stretches(self) -> list[Stretch]:
-        stretches, gap = [], Content.BLANK
+        stretches: list[Stretch] = []
+        gap = Content.BLANK
         for part in self.parts:
             if isinstance(part, Content):
                 gap = part

@@ -27,18 +27,17 @@ def run_actions(
 ) -> Outcome:
     """In order, until the list (padded with -1) or the episode ends."""
 
-    def step(state: State, inputs: tuple[Array, Array]) -> tuple[State, tuple[Array, Array, Array]]:
-        action, place = inputs
+    def step(place: Array, so_far: Outcome) -> Outcome:
+        state, action = so_far.state, actions[place]
         runs = (action >= 0) & (stop_reason(env, state) == Stop.RUNNING)
         key = stream_key(episode_key, Stream.ENVIRONMENT, turn, place)
-        _, moved, reward, _, info = env.step_env(key, state, action, env.default_params)
-        state = jax.tree.map(lambda new, old: jnp.where(runs, new, old), moved, state)
-        return state, (jnp.where(runs, action, -1), runs * reward, runs & info["effective"])
+        _, state, reward, _, info = env.step_env(key, state, action, env.default_params)
+        ran = so_far.actions.at[place].set(action)
+        moved = Outcome(state, ran, so_far.reward + reward, so_far.effective | info["effective"])
+        return jax.tree.map(lambda new, old: jnp.where(runs, new, old), moved, so_far)
 
-    state, (ran, rewards, effective) = jax.lax.scan(
-        step, state, (actions, jnp.arange(len(actions)))
-    )
-    return Outcome(state, ran, rewards.sum(), effective.any())
+    idle = Outcome(state, jnp.full_like(actions, -1), jnp.float32(0), jnp.asarray(False))
+    return jax.lax.fori_loop(0, len(actions), step, idle)
 
 
 def stop_reason(env: GridEnv, state: State) -> Int[Array, ""]:

@@ -34,7 +34,7 @@ def system_prompt(env: GridEnv, reply_format: ReplyFormat) -> str:
 
 def observation_template(env: GridEnv, max_turns: int) -> Template:
     """Its slots: the turn's number, whether the last reply ran no move, and any text board."""
-    heading = ["Turn", Integer(max_turns), Choice((":\n", " again:\n"))]
+    heading: Template = ["Turn", Integer(max_turns), Choice((":\n", " again:\n"))]
     if env.config.render_mode == "vision":
         return heading
     return [*heading, Grid(env.shape, tuple(env.legend))]

@@ -1,4 +1,4 @@
-"""The policy as a speaker: prefill what is new, then decode, with a cache that outlives the turn."""
+"""The policy as a speaker: prefill what is new, then decode. The cache outlives the turn."""
 
 from functools import partial
 from typing import NamedTuple

@@ -14,16 +14,15 @@ from vagen_jax.errors import InputError
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.driver import Prompt, play
 from vagen_jax.rollout.keys import Stream, episode_key, stream_key
-from vagen_jax.rollout.moves import run_actions
+from vagen_jax.rollout.moves import Outcome, run_actions
 from vagen_jax.rollout.prompts import SECTION_HINTS
+from vagen_jax.rollout.strategies import Strategy
 from vagen_jax.rollout.trajectory import Reply, Trajectory
 
 
 @dataclass(frozen=True)
 class Script:
-    """Follow the solver when a win is at most `solver_moves` away; otherwise move at random."""
-
-    solver_moves: int
+    strategy: Strategy
     describe: Callable[[GridEnv, State], str]
 
 
@@ -31,11 +30,10 @@ def play_script(
     dialogue: Dialogue, script: Script, levels: State, seeds: UInt32[np.ndarray, "episode 2"]
 ) -> Trajectory:
     env, budget = dialogue.env, dialogue.config.max_reply_tokens
-    states, actions = jax.device_get(_plan(dialogue, script.solver_moves, levels, seeds))
-    leaves, structure = jax.tree.flatten(states)
+    states, actions = jax.device_get(_plan(dialogue, script.strategy, levels, seeds))
 
     def describe(episode: int, turn: int) -> str:
-        return script.describe(env, structure.unflatten(leaf[episode, turn] for leaf in leaves))
+        return script.describe(env, jax.tree.map(lambda leaf: leaf[episode, turn], states))
 
     ids = np.zeros((*actions.shape[:2], budget), np.int32)
     lengths = np.zeros(actions.shape[:2], np.int32)
@@ -90,30 +88,20 @@ def _encode_reply(dialogue: Dialogue, before: str, *actions: str, after: str) ->
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _plan(
-    dialogue: Dialogue, solver_moves: int, levels: State, seeds: UInt32[Array, "episode 2"]
+    dialogue: Dialogue, strategy: Strategy, levels: State, seeds: UInt32[Array, "episode 2"]
 ) -> tuple[State, Int[Array, "episode turn action"]]:
     """The states that each episode passes through, and its actions, by turn."""
     env = dialogue.env
 
     def plan_episode(level: State, key: PRNGKeyArray) -> tuple[State, Array]:
-        def take_turn(state: State, turn: Array) -> tuple[State, tuple[State, Array]]:
-            actions = _choose(env, solver_moves, state, stream_key(key, Stream.SCRIPT, turn, 0))
+        def take_turn(state: State, turn: Array) -> tuple[State, Outcome]:
+            actions = strategy(env, state, stream_key(key, Stream.SCRIPT, turn, 0))
             outcome = run_actions(env, state, actions, key, turn)
-            return outcome.state, (outcome.state, outcome.actions)
+            return outcome.state, outcome
 
-        _, (later, actions) = jax.lax.scan(take_turn, level, jnp.arange(dialogue.config.max_turns))
-        return jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), level, later), actions
+        _, turns = jax.lax.scan(take_turn, level, jnp.arange(dialogue.config.max_turns))
+        return jax.tree.map(
+            lambda a, b: jnp.concatenate([a[None], b]), level, turns.state
+        ), turns.actions
 
     return jax.vmap(plan_episode)(levels, jax.vmap(episode_key)(seeds))
-
-
-def _choose(env: GridEnv, solver_moves: int, state: State, key: PRNGKeyArray) -> Array:
-    most = env.config.max_actions_per_step
-    count_key, action_key = jax.random.split(key)
-    wanted = jnp.arange(most) <= jax.random.randint(count_key, (), 0, most)
-    random = jnp.where(wanted, jax.random.randint(action_key, (most,), 0, env.num_actions), -1)
-    if solver_moves == 0:
-        return random
-    solution = env.solve(state, solver_moves)
-    planned = jnp.pad(solution.moves, (0, most), constant_values=-1)[:most]
-    return jnp.where(solution.length > 0, planned, random)

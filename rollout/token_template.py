@@ -45,8 +45,8 @@ class TokenTemplate:
         generator = np.random.default_rng(0)
         lead_in = encode(self._vocabulary, before)
         for _ in range(_CHECKED_FILLINGS):
-            picks = [generator.integers(len(piece)) for piece in self._pieces]
-            picks[0] = generator.choice(first_options)
+            picks = [int(generator.integers(len(piece))) for piece in self._pieces]
+            picks[0] = int(generator.choice(first_options))
             whole, joined = list(before), list(lead_in)
             for pick, passages, encoded in zip(picks, self._pieces, self._encoded, strict=True):
                 whole += passages[pick]

@@ -1,15 +1,13 @@
 """The `vagen-jax` command. Each verb imports what it needs, so that `--help` is quick."""
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from vagen_jax.cpu_tuning import tune_for_cpu
 from vagen_jax.errors import InputError, TrainingError
-
-_MAX_CPU_DEVICES = 4  # Beyond this a microbatch has too few rows to go round.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _train(options: argparse.Namespace) -> None:
-    _one_cpu_device_per_core()
+    tune_for_cpu()
     from vagen_jax.config.resolve import resolve
 
     config, preset = resolve(options.config, options.preset, options.overrides)
@@ -39,7 +37,7 @@ def _train(options: argparse.Namespace) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> None:
-    _one_cpu_device_per_core()
+    tune_for_cpu()
     from vagen_jax.checkpoint.run_folder import RunFolder
     from vagen_jax.config.resolve import resolve
     from vagen_jax.evaluation.evaluate import evaluate
@@ -74,14 +72,6 @@ def _benchmark(options: argparse.Namespace) -> None:
     from vagen_jax.benchmarks.results import report
 
     report(measure_envs(options.batch_sizes, options.seconds), options.json)
-
-
-def _one_cpu_device_per_core() -> None:
-    """XLA spreads a small model's operations over cores poorly, and a batch over devices well."""
-    if "device_count" in os.environ.get("XLA_FLAGS", "") or "jax" in sys.modules:
-        return
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores or 1, _MAX_CPU_DEVICES)))
 
 
 class _Parser(argparse.ArgumentParser):

@@ -5,17 +5,24 @@ model:
 rollout:
   max_reply_tokens: 26
 cold_start:
-  steps: 800
+  steps: 1100
   batch_size: 16
-  learning_rate: 3e-3
+  optimiser: muon  # Learns to read the frame from far fewer examples than AdamW.
+  learning_rate: 6e-3
+  first_turn_share: 0.75
+  solver_moves: 1
 train:
   steps: 400
   batch_size: 64
   minibatch_size: 32
   microbatch_size: 8
-  learning_rate: 3e-4
+  optimiser: muon
+  learning_rate: 8e-4
+  value_head_lr_scale: 1
   warmup_steps: 10
+  decay_steps: 400
+  save_every: 50
 algorithm:
-  entropy_coef: 0.01
+  entropy_coef: 0.003
 val:
-  every: 40
+  every: 25

@@ -6,15 +6,16 @@ env:
   min_solution_steps: [1, 5]
   render_mode: vision
   prompt_format: wm
+  strict_format: true
   max_actions_per_step: 3
   success_reward: 1.0
-  format_reward: 0.015
+  format_reward: 0.03
 rollout:
   max_turns: 3
 judge:
   kind: exact
-  state_estimation_reward: 0.015
-  transition_modeling_reward: 0.015
+  state_estimation_reward: 0.03
+  transition_modeling_reward: 0.03
 algorithm:
   estimator: bi_level_gae
-  gamma_turn: 0.9
+  gamma_turn: 0.8

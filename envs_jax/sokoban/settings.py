@@ -12,10 +12,10 @@ Side = Annotated[int, Field(ge=3, le=MAX_SIDE)]
 class SokobanConfig(GridConfig):
     name: str = "sokoban"
     dim_room: tuple[Side, Side] = (6, 6)
-    num_boxes: int = Field(1, ge=1)
-    box_reward: float = Field(0.0, ge=0)
+    num_boxes: int = Field(default=1, ge=1)
+    box_reward: float = Field(default=0.0, ge=0)
     board: str | tuple[str, ...] | None = None
-    search_states: int = Field(4096, ge=MAX_SIDE**2, le=2**22)
+    search_states: int = Field(default=4096, ge=MAX_SIDE**2, le=2**22)
 
     @model_validator(mode="after")
     def _check_room(self) -> Self:

@@ -31,9 +31,8 @@ def read_board(board: str | Sequence[str]) -> SokobanState:
     border = np.concatenate([rooms[0], rooms[-1], rooms[:, 0], rooms[:, -1]])
     if np.isin(rooms.ravel()[np.concatenate([players, boxes, targets])], border).any():
         raise InputError("the board's walls do not enclose the player, boxes and targets")
-    return SokobanState(
-        time=np.int32(0), walls=grid == "#", targets=targets, boxes=boxes, player=players[0]
-    )
+    state = {"walls": grid == "#", "targets": targets, "boxes": boxes, "player": players[0]}
+    return SokobanState(time=np.int32(0), **state)
 
 
 def write_board(state: SokobanState) -> str:

@@ -1,4 +1,4 @@
-"""Builds a config. Later sources win: preset, recipe, the recipe's keys for that preset, overrides."""
+"""Builds a config. Later sources win: preset, recipe, its keys for that preset, overrides."""
 
 from collections.abc import Sequence
 from importlib.resources import files

@@ -19,9 +19,9 @@ Optimiser = Literal["adamw", "muon"]
 
 class ModelSettings(Settings):
     name: Literal["nano"] = "nano"
-    width: int = Field(64, ge=64, le=4096, multiple_of=64)
-    layers: int = Field(2, ge=1, le=128)
-    vision_layers: int = Field(2, ge=1, le=128)
+    width: int = Field(default=64, ge=64, le=4096, multiple_of=64)
+    layers: int = Field(default=2, ge=1, le=128)
+    vision_layers: int = Field(default=2, ge=1, le=128)
     dtype: Literal["float32", "bfloat16"] = "float32"
     remat: bool = False
 
@@ -32,67 +32,68 @@ class HarnessConfig(Settings):
 
 class JudgeConfig(Settings):
     kind: Literal["none", "exact"] = "exact"
-    state_estimation_reward: float = Field(0.015, ge=0)
-    transition_modeling_reward: float = Field(0.015, ge=0)
-    score_base: float = Field(0.334, ge=0, lt=1)
+    state_estimation_reward: float = Field(default=0.015, ge=0)
+    transition_modeling_reward: float = Field(default=0.015, ge=0)
+    score_base: float = Field(default=0.334, ge=0, lt=1)
 
 
 class AlgorithmConfig(Settings):
     estimator: Literal["masked_gae", "bi_level_gae"] = "bi_level_gae"
-    gamma: float = Field(1.0, ge=0, le=1)
-    lam: float = Field(1.0, ge=0, le=1)
-    gamma_turn: float = Field(0.95, ge=0, le=1)
-    lam_turn: float = Field(1.0, ge=0, le=1)
-    clip: float = Field(0.2, gt=0)
-    value_clip: float = Field(0.5, gt=0)
-    value_coef: float = Field(1.0, ge=0)
-    entropy_coef: float = Field(0.001, ge=0)
-    kl_coef: float = Field(0.0, ge=0)
+    gamma: float = Field(default=1.0, ge=0, le=1)
+    lam: float = Field(default=1.0, ge=0, le=1)
+    gamma_turn: float = Field(default=0.95, ge=0, le=1)
+    lam_turn: float = Field(default=1.0, ge=0, le=1)
+    clip: float = Field(default=0.2, gt=0)
+    value_clip: float = Field(default=0.5, gt=0)
+    value_coef: float = Field(default=1.0, ge=0)
+    entropy_coef: float = Field(default=0.001, ge=0)
+    kl_coef: float = Field(default=0.0, ge=0)
     kl_in: Literal["reward", "loss"] = "reward"
     pay_unplayed_turns: bool = True
 
 
 class ColdStartConfig(Settings):
-    steps: int = Field(0, ge=0)
-    batch_size: int = Field(16, ge=1, le=_MAX_EPISODES)
+    steps: int = Field(default=0, ge=0)
+    batch_size: int = Field(default=16, ge=1, le=_MAX_EPISODES)
     optimiser: Optimiser = "adamw"
-    learning_rate: float = Field(2e-3, ge=0)
-    first_turn_share: float = Field(0.0, ge=0, le=1)
-    solver_moves: int = Field(2, ge=0, le=1000)
-    objects_per_kind: int | None = Field(None, ge=1)
+    learning_rate: float = Field(default=2e-3, ge=0)
+    first_turn_share: float = Field(default=0.0, ge=0, le=1)
+    value_coef: float = Field(default=1.0, ge=0)
+    solver_moves: int = Field(default=2, ge=0, le=1000)
+    objects_per_kind: int | None = Field(default=None, ge=1)
 
 
 class TrainConfig(Settings):
-    steps: int = Field(300, ge=0)
-    batch_size: int = Field(128, ge=1, le=_MAX_EPISODES)
-    minibatch_size: int = Field(32, ge=1)
-    microbatch_size: int = Field(8, ge=1)
-    epochs: int = Field(1, ge=1)
+    steps: int = Field(default=300, ge=0)
+    batch_size: int = Field(default=128, ge=1, le=_MAX_EPISODES)
+    minibatch_size: int = Field(default=32, ge=1)
+    microbatch_size: int = Field(default=8, ge=1)
+    epochs: int = Field(default=1, ge=1)
     optimiser: Optimiser = "adamw"
-    learning_rate: float = Field(1e-6, ge=0)
-    value_head_lr_scale: float = Field(10.0, ge=0)
-    warmup_steps: int = Field(0, ge=0)
-    decay_steps: int | None = Field(None, ge=1)
-    weight_decay: float = Field(0.0, ge=0)
-    max_grad_norm: float = Field(1.0, gt=0)
-    max_skipped_updates: int = Field(5, ge=1)
-    length_buckets: int = Field(3, ge=1, le=16)
+    learning_rate: float = Field(default=1e-6, ge=0)
+    value_head_lr_scale: float = Field(default=10.0, ge=0)
+    warmup_steps: int = Field(default=0, ge=0)
+    decay_steps: int | None = Field(default=None, ge=1)
+    weight_decay: float = Field(default=0.0, ge=0)
+    max_grad_norm: float = Field(default=1.0, gt=0)
+    max_skipped_updates: int = Field(default=5, ge=1)
+    length_buckets: int = Field(default=3, ge=1, le=16)
     recompute_logprobs: bool | None = None
-    save_every: int = Field(20, ge=1)
-    keep_checkpoints: int = Field(3, ge=1)
+    save_every: int = Field(default=20, ge=1)
+    keep_checkpoints: int = Field(default=3, ge=1)
 
 
 class ValConfig(Settings):
-    episodes: int = Field(256, ge=1, le=_MAX_EPISODES)
-    every: int = Field(20, ge=1)
+    episodes: int = Field(default=256, ge=1, le=_MAX_EPISODES)
+    every: int = Field(default=20, ge=1)
     greedy: bool = True
-    top_p: float = Field(1.0, gt=0, le=1)
+    top_p: float = Field(default=1.0, gt=0, le=1)
 
 
 class MeshConfig(Settings):
-    data: int | None = Field(None, ge=1)
-    fsdp: int = Field(1, ge=1)
-    tp: int = Field(1, ge=1)
+    data: int | None = Field(default=None, ge=1)
+    fsdp: int = Field(default=1, ge=1)
+    tp: int = Field(default=1, ge=1)
 
 
 class WandbConfig(Settings):
@@ -109,8 +110,8 @@ class ControlConfig(Settings):
 class Config(Settings):
     version: int = CONFIG_VERSION
     preset: str = "cpu"
-    seed: int = Field(0, ge=0, lt=2**63)
-    env: SerializeAsAny[GridConfig] = Field({}, validate_default=True)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    env: SerializeAsAny[GridConfig] = Field(default={}, validate_default=True)
     model: ModelSettings = ModelSettings()
     rollout: RolloutConfig = RolloutConfig()
     harness: HarnessConfig = HarnessConfig()

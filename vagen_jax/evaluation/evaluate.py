@@ -15,6 +15,7 @@ from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.evaluation.validation import Validation
 from vagen_jax.models.initialise import random_policy
 from vagen_jax.rollout.scripted import check_script_fits, play_script
+from vagen_jax.rollout.strategies import SolveWithin, uniform
 from vagen_jax.training.job import Job, Player
 
 SUMMARY_VERSION = 1
@@ -34,7 +35,7 @@ def evaluate(
     if backend is not None:
         job = Job.prepare(config)
         check_script_fits(job.dialogue, job.longest_description)
-        script = job.script(config.env.max_steps if backend == "solver" else 0)
+        script = job.script(SolveWithin(config.env.max_steps) if backend == "solver" else uniform)
         player, name = partial(play_script, job.dialogue, script), backend
     elif run_dir is not None:
         run = RunFolder(run_dir)

@@ -1,11 +1,12 @@
 """Supervised lessons before RL: the reply format, true descriptions, and how to finish a game.
 
 The demonstrator follows the solver only when a win is near, and moves at random otherwise. So
-RL is left the real problem, which is getting there.
+RL is left the real problem, which is getting there. The critic learns the demonstrations' returns,
+so that RL starts with a baseline.
 """
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -20,6 +21,7 @@ from vagen_jax.rollout.distribution import Distribution
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.rollout.scoring import Scores
 from vagen_jax.rollout.scripted import check_script_fits, play_script
+from vagen_jax.rollout.strategies import SolveWithin
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.training.job import Job
 from vagen_jax.training.microbatches import Metrics, Microbatches, Passes
@@ -30,6 +32,8 @@ from vagen_jax.training.optimiser import (
     new_learner,
     scheduled_rate,
 )
+from vagen_jax.training.rewards import judge
+from vagen_jax.training.update import observed_returns
 
 _STEPS_PER_DRAW = 8  # Demonstrations are cheaper in bulk.
 
@@ -38,21 +42,21 @@ def cold_start(job: Job, policy: Policy, report: Callable[[int, float], None]) -
     """`report` receives each step's number and loss."""
     config = job.config.cold_start
     # Without the grammar, so that the format is learnt and not only enforced.
-    passes = dataclasses.replace(
-        job.passes, distribution=Distribution(job.dialogue.vocabulary.banned)
-    )
+    passes = replace(job.passes, distribution=Distribution(job.dialogue.vocabulary.banned))
     learner = new_learner(policy, config.optimiser, job.mesh)
     for step in range(1, config.steps + 1):
         draw, place = divmod(step - 1, _STEPS_PER_DRAW)
         if place == 0:
             lessons = demonstrations(job, draw)
+            returns = observed_returns(job.config.algorithm, lessons)
         episodes = place * config.batch_size + np.arange(config.batch_size)
         early = step <= config.first_turn_share * config.steps
         batches, _ = passes.split(
-            _first_turn(lessons) if early else lessons, None, episodes, config.batch_size
+            _first_turn(lessons) if early else lessons, returns, episodes, config.batch_size
         )
         rate = scheduled_rate(config.learning_rate, step, config.steps // 20, config.steps)
-        learner, loss = _imitate(passes, learner, batches, StepSize.of(job.config.train, rate))
+        size = StepSize.of(job.config.train, rate)._replace(value_head_scale=1.0)
+        learner, loss = _imitate(passes, learner, batches, config.value_coef, size)
         if jax.device_get(learner.skipped) >= job.config.train.max_skipped_updates:
             raise TrainingError(
                 f"the cold start's gradients are not finite at step {step}; "
@@ -72,23 +76,25 @@ def demonstrations(job: Job, draw: int) -> Trajectory:
     count = _STEPS_PER_DRAW * config.batch_size
     seeds = episode_seeds(job.config.seed, Phase.COLD_START, draw, count)
     levels = draw_levels(job.dialogue.env, "train", seeds)
-    return jax.device_get(play_script(job.dialogue, job.script(config.solver_moves), levels, seeds))
+    played = play_script(job.dialogue, job.script(SolveWithin(config.solver_moves)), levels, seeds)
+    return judge(job.config, job.dialogue, jax.device_get(played)).trajectory
 
 
 def _first_turn(lessons: Trajectory) -> Trajectory:
     """Much the cheapest, and with no older frame to mistake for the current one."""
     length = lessons.reply.length * (np.arange(lessons.reply.length.shape[1]) == 0)
-    return lessons.replace(reply=lessons.reply._replace(length=length))
+    return replace(lessons, reply=lessons.reply._replace(length=length))
 
 
 @partial(jax.jit, static_argnums=0)
 def _imitate(
-    passes: Passes, learner: Learner, batches: Microbatches, size: StepSize
+    passes: Passes, learner: Learner, batches: Microbatches, value_coef: float, size: StepSize
 ) -> tuple[Learner, Array]:
     tokens = jnp.maximum(batches.trajectory.loss_mask.sum(), 1)
 
-    def loss(scores: Scores, trajectory: Trajectory, _: None) -> tuple[Array, Metrics]:
-        share = -scores.logprobs.sum() / tokens
+    def loss(scores: Scores, trajectory: Trajectory, returns: Array) -> tuple[Array, Metrics]:
+        errors = jnp.where(trajectory.advantage_mask, scores.values - returns, 0.0)
+        share = (value_coef * 0.5 * errors**2 - scores.logprobs).sum() / tokens
         return share, {"loss": share}
 
     gradients, metrics = passes.gradients(learner.policy, batches, loss)

@@ -25,6 +25,7 @@ from vagen_jax.rollout.checks import check_trajectory
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.sampler import Decoding, rollout
 from vagen_jax.rollout.scripted import Script
+from vagen_jax.rollout.strategies import Strategy
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.training.microbatches import Passes
 
@@ -65,9 +66,9 @@ class Job:
     def longest_description(self) -> str:
         return longest_description(self.dialogue.env, self.config.cold_start.objects_per_kind)
 
-    def script(self, solver_moves: int) -> Script:
+    def script(self, strategy: Strategy) -> Script:
         per_kind = self.config.cold_start.objects_per_kind
-        return Script(solver_moves, partial(describe, per_kind=per_kind))
+        return Script(strategy, partial(describe, per_kind=per_kind))
 
     def validation_player(self, policy: Policy) -> Player:
         return partial(

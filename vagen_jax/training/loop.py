@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from vagen_jax.checkpoint.files import write_atomically
@@ -93,7 +94,7 @@ def _resume(job: Job, store: CheckpointStore, step: int) -> tuple[Learner, Polic
     parts = store.restore(
         step, _parts(blank, blank.policy if job.config.algorithm.kl_coef else None)
     )
-    return blank.replace(policy=parts["policy"], **parts["optimiser"]), parts.get("reference")
+    return replace(blank, policy=parts["policy"], **parts["optimiser"]), parts.get("reference")
 
 
 def _parts(learner: Learner, reference: Policy | None) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -53,7 +53,7 @@ class Passes:
         padded = np.pad(order, (0, math.ceil(size / rows) * rows - len(order)), mode="edge")
         trajectory, targets = jax.tree.map(lambda leaf: leaf[padded], (trajectory, targets))
         length = trajectory.reply.length * (np.arange(len(padded)) < len(order))[:, None]
-        trajectory = trajectory.replace(reply=trajectory.reply._replace(length=length))
+        trajectory = replace(trajectory, reply=trajectory.reply._replace(length=length))
         stacked = jax.tree.map(
             lambda leaf: leaf.reshape(-1, rows, *leaf.shape[1:]), Microbatches(trajectory, targets)
         )

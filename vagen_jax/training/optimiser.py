@@ -1,6 +1,7 @@
 """Updates float32 weights, and leaves everything untouched if a gradient is not finite."""
 
 import re
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -73,7 +74,7 @@ def apply_gradients(
         return weight - size.learning_rate * boost * (directions[name] + decay)
 
     updated = Learner(map_named(move, learner.policy), moments, jnp.int32(0), learner.optimiser)
-    kept = learner.replace(skipped=learner.skipped + 1)
+    kept = replace(learner, skipped=learner.skipped + 1)
     return _on_mesh(optax.tree.where(jnp.isfinite(norm), updated, kept), mesh), norm
 
 

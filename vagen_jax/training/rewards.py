@@ -1,7 +1,9 @@
 """Adds the world-model rewards to a rollout's own, and checks that shaping cannot beat winning."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -41,7 +43,7 @@ def judge(config: Config, dialogue: Dialogue, trajectory: Trajectory) -> Judged:
         transition_modeling=paid[..., 1],
         unplayed_turns=unplayed.astype(np.float32),
     )
-    return Judged(trajectory.replace(rewards=rewards), f1)
+    return Judged(replace(trajectory, rewards=rewards), f1)
 
 
 def shuffled(trajectory: Trajectory, generator: np.random.Generator) -> Trajectory:
@@ -57,7 +59,7 @@ def shuffled(trajectory: Trajectory, generator: np.random.Generator) -> Trajecto
         return dealt
 
     order = generator.permutation(played.sum())
-    return trajectory.replace(rewards=trajectory.rewards._make(map(deal, trajectory.rewards)))
+    return replace(trajectory, rewards=jax.tree.map(deal, trajectory.rewards))
 
 
 def shaping_warning(config: Config, max_progress_reward: float) -> str | None:

@@ -53,6 +53,15 @@ def make_targets(
     return jax.device_get(Targets(logprobs, values, anchor, advantages, returns))
 
 
+def observed_returns(
+    config: AlgorithmConfig, trajectory: Trajectory
+) -> Float[np.ndarray, "episode turn token"]:
+    """What a critic should learn from episodes that no critic has seen."""
+    monte_carlo = config.model_copy(update={"lam": 1.0, "lam_turn": 1.0})
+    nothing = np.zeros_like(trajectory.reply.values)
+    return np.asarray(_estimate(monte_carlo, trajectory, nothing, nothing)[1])
+
+
 def ppo_step(
     config: Config,
     passes: Passes,

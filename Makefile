@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+CONFIG ?= sokoban
+TORCH := torch==2.13.0
+
+.PHONY: train test test-full lint install install-dev
+
+train: install
+	$(BIN)/python scripts/train.py --config $(CONFIG) $(ARGS)
+
+test: install-dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not full" $(ARGS)
+
+test-full: test
+	$(BIN)/python -m pytest -m full $(ARGS)
+
+lint: install-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(VENV)/.installed
+install-dev: $(VENV)/.installed-dev
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
+		"Python 3.11 or later is needed; try make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --editable .
+	touch $@
+
+# PyTorch's default Linux build brings gigabytes of CUDA. If pip has no CPU build, uv finds one.
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(PIP) '$(TORCH)+cpu' 2>/dev/null || \
+		{ $(PIP) uv && $(BIN)/uv pip install --python $(BIN)/python --torch-backend cpu '$(TORCH)'; }
+	$(PIP) --editable '.[dev]'
+	touch $@

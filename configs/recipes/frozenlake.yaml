@@ -1,0 +1,28 @@
+# VAGEN's FrozenLake task, with PPO, Bi-Level GAE and both world-model rewards.
+env:
+  name: frozenlake
+  size: 4
+  p: 0.8
+  is_slippery: false
+  render_mode: vision
+  prompt_format: wm
+  strict_format: true
+  max_actions_per_step: 3
+  success_reward: 1.0
+  format_reward: 0.03
+rollout:
+  max_turns: 3
+judge:
+  kind: exact
+  state_estimation_reward: 0.03
+  transition_modeling_reward: 0.03
+algorithm:
+  estimator: bi_level_gae
+  gamma_turn: 0.8
+presets:
+  cpu:
+    env:
+      cell_pixels: 16  # One image token per cell.
+    cold_start:
+      objects_per_kind: 1  # Listing every hole would not fit nano's reply budget.
+      solver_moves: 1

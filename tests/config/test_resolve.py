@@ -1,0 +1,102 @@
+import re
+
+import pytest
+
+from tests.commands import ROOT
+from vagen_jax.config.resolve import resolve, shipped
+from vagen_jax.config.schema import Config
+from vagen_jax.config.yaml_files import write_yaml
+from vagen_jax.errors import InputError
+
+TEXT = "seed: 3\ntrain:\n  learning_rate: 1e-6  # slow\n  steps: 1e3\nenv:\n  name: Sokoban\n"
+
+
+def from_file(tmp_path, content, *overrides):
+    file = tmp_path / "mine.yaml"
+    file.write_bytes(content.encode() if isinstance(content, str) else content)
+    return resolve(str(file), "auto", overrides)[0]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT,
+        "\ufeff" + TEXT.replace("\n", "\r\n\r\n"),
+        TEXT.encode("utf-16"),
+        "---\n" + TEXT + "val:\n  # episodes: 8\n",
+        "seed: 3\ntrain.learning_rate: 1.0E-6\ntrain.steps: 1_000\n",
+    ],
+    ids=["plain", "BOM and CRLF", "UTF-16", "empty heading", "dotted keys"],
+)
+def test_files_as_people_save_them(tmp_path, content):
+    config = from_file(tmp_path, content)
+    assert (config.seed, config.train.learning_rate, config.train.steps) == (3, 1e-6, 1000)
+    assert config.env.name == "sokoban"
+
+
+def test_overrides_are_typed_like_yaml_and_other_text_stays_text():
+    overrides = [
+        "train.learning_rate=1e-6",
+        "env.dim_room=[7, 8]",
+        "env.action_sep=|",
+        "judge.kind=none",
+    ]
+    overrides += [
+        "env.min_solution_steps=null",
+        "rollout.constrained=true",
+        "wandb.project=a: b #c",
+    ]
+    config, _ = resolve("sokoban", "auto", overrides)
+    assert (config.train.learning_rate, config.env.dim_room, config.env.action_sep) == (
+        1e-6,
+        (7, 8),
+        "|",
+    )
+    assert (config.judge.kind, config.env.min_solution_steps) == ("none", None)
+    assert (config.rollout.constrained, config.wandb.project) == (True, "a: b #c")
+
+
+def test_later_sources_win(tmp_path):
+    text = "train: {steps: 1, epochs: 1, save_every: 1}\n"
+    text += "presets:\n  cpu:\n    train: {epochs: 2, save_every: 2}"
+    train = from_file(tmp_path, text, "train.save_every=3").train
+    assert (train.steps, train.epochs, train.save_every) == (1, 2, 3)
+    assert train.batch_size == resolve("sokoban")[0].train.batch_size != Config().train.batch_size
+
+
+@pytest.mark.parametrize("recipe", shipped("recipes"))
+def test_a_resolved_config_alone_gives_the_same_config(tmp_path, recipe):
+    config, _ = resolve(recipe, "auto", ["train.learning_rate=1e-7", "wandb.project='1e5'"])
+    assert from_file(tmp_path, write_yaml(config.model_dump(mode="json"))) == config
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("seed: 1\nseed: 2\n", "line 2 repeats the key 'seed'"),
+        ("train.steps: 1\ntrain: {steps: 2}\n", "sets 'train.steps' twice"),
+        ("train:\n\tsteps: 1\n", "line 2: not valid YAML"),
+        ("- 1\n", "should hold keys and values"),
+        ("", "should hold keys and values"),
+        (b"seed: \xff", "not UTF-8"),
+        ("seed: !!python/tuple [1]", "not valid YAML"),
+        ("version: 2", "reads config version 1"),
+        ("#" * 300_000, "limit of 256 KiB"),
+        ("a: " + "[" * 5000, "limit of 8 levels"),
+        ("a: &a [*a]", "limit of 10000 values"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_bad_files_name_their_fault(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        from_file(tmp_path, content)
+
+
+def test_the_manual_lists_every_key_and_no_other():
+    manual = (ROOT / "docs/configuration.md").read_text()
+    documented = {
+        key
+        for cell in re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE)
+        for key in re.findall("`(.*?)`", cell)
+    }
+    assert documented == set(Config.dotted_keys()) - {"env"}

@@ -1,0 +1,47 @@
+import os
+import shutil
+import tempfile
+
+# Set before JAX loads, and inherited by the commands that tests start. Nothing here may look for
+# a cluster, a hub or a tracking server.
+os.environ.update(
+    JAX_PLATFORMS="cpu",
+    JAX_NUM_CPU_DEVICES="8",
+    TPU_SKIP_MDS_QUERY="1",
+    HF_HUB_OFFLINE="1",
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    OMP_NUM_THREADS="1",
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.3",
+    # Most tests run a program once or twice, so compiling it quickly matters more.
+    XLA_FLAGS="--xla_backend_optimization_level=0",
+)
+
+import hypothesis  # noqa: E402
+import pytest  # noqa: E402
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """All workers and commands of one test run share what they compile."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="vagen-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture
+def compilations():
+    """The programs that JAX compiles, or fetches from its cache, while the test runs."""
+    from jax import monitoring
+
+    names = []
+
+    def note(event, _seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details.get("fun_name"))
+
+    monitoring.register_event_duration_secs_listener(note)
+    yield names
+    monitoring.unregister_event_duration_listener(note)

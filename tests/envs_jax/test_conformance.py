@@ -1,0 +1,138 @@
+"""What holds for every environment."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+from vagen_jax.envs_jax import make
+from vagen_jax.envs_jax.levels import distinct_levels, draw_levels
+
+CONFIGS = {"sokoban": {"min_solution_steps": (1, 5)}, "frozenlake": {}}
+
+
+@pytest.fixture(params=CONFIGS)
+def env(request):
+    return make(request.param, **CONFIGS[request.param])[0]
+
+
+def numbered(count, batch=7):
+    return np.stack([np.full(count, batch), np.arange(count)], axis=1)
+
+
+def each(levels):
+    return [jax.tree.map(lambda x, i=i: x[i], levels) for i in range(len(levels.player))]
+
+
+def test_gymnax_contract_under_jit_and_vmap(env):
+    params, keys = (
+        env.default_params.replace(max_steps_in_episode=2),
+        jax.random.split(jax.random.key(0), 8),
+    )
+    states = draw_levels(env, "train", numbered(8))
+    step = jax.jit(jax.vmap(env.step, in_axes=(0, 0, 0, None)))
+    actions = np.arange(8) % env.num_actions
+    _, states, _, ended, truncated, _ = step(keys, states, actions, params)
+    assert not truncated.any()
+    seen, states, reward, _, truncated, info = step(keys, jax.device_get(states), actions, params)
+
+    space = env.observation_space(params)
+    assert (seen.shape[1:], seen.dtype) == (space.shape, space.dtype)
+    assert info["final_observation"].shape == seen.shape
+    assert reward.dtype == np.float32
+    np.testing.assert_array_equal(truncated, ~ended)
+    assert not states.time[truncated].any(), "a truncated episode starts afresh"
+    assert not jax.vmap(env.is_terminated)(states).any()
+
+
+def test_the_solver_wins_every_level_and_a_won_level_stays_frozen(env):
+    def play(state):
+        solution = env.solve(state, 16)
+
+        def step(state, move):
+            _, state, reward, _, _ = env.step_env(
+                jax.random.key(0), state, move % 4, env.default_params
+            )
+            return state, reward
+
+        return solution.length, *jax.lax.scan(step, state, solution.moves)
+
+    lengths, final, rewards = jax.jit(jax.vmap(play))(distinct_levels(env, "val", 256))
+    assert jax.vmap(env.is_won)(final).all()
+    np.testing.assert_array_equal(final.time, lengths)
+    np.testing.assert_array_equal(rewards, np.arange(16) == lengths[:, None] - 1)
+
+
+def test_no_validation_layout_is_a_training_layout(env):
+    movable = str.maketrans({"@": " ", "$": " ", "+": ".", "*": ".", "S": "F"})
+    validation = [env.to_text(level) for level in each(distinct_levels(env, "val", 256))]
+    training = [env.to_text(level) for level in each(draw_levels(env, "train", numbered(4096)))]
+    assert len(set(validation)) == 256
+    layouts = [{board.translate(movable) for board in split} for split in (validation, training)]
+    assert len(layouts[1]) > 500
+    assert not layouts[0] & layouts[1]
+
+
+def test_a_level_depends_on_its_seed_and_not_on_its_batch(env):
+    seeds = numbered(100)
+    forwards, backwards = draw_levels(env, "train", seeds), draw_levels(env, "train", seeds[:30:-1])
+    jax.tree.map(lambda a, b: np.testing.assert_array_equal(a[:30:-1], b), forwards, backwards)
+
+
+def test_boards_survive_text_and_back(env):
+    for level in each(draw_levels(env, "train", numbered(32))):
+        jax.tree.map(np.testing.assert_array_equal, env.from_text(env.to_text(level)), level)
+
+
+def test_a_frame_shows_one_distinct_sprite_per_tile(env):
+    side, sprites = env.cell_pixels, {}
+    for level in each(draw_levels(env, "train", numbered(16))):
+        frame, symbols = np.asarray(env.draw(level)), env.render_text(level).splitlines()
+        for row, column in np.ndindex(env.shape):
+            cell = frame[row * side : (row + 1) * side, column * side : (column + 1) * side]
+            sprites.setdefault(symbols[row].split()[column], set()).add(cell.tobytes())
+    assert len(sprites) >= 4
+    assert all(len(looks) == 1 for looks in sprites.values())
+    assert len(set.union(*sprites.values())) == len(sprites)
+
+
+def test_levels_and_tokens_are_the_same_in_another_process():
+    program = """
+import hashlib, jax
+from vagen_jax.envs_jax import make
+from vagen_jax.envs_jax.levels import distinct_levels
+from vagen_jax.models.nano.tokenizer import build_tokenizer
+levels = distinct_levels(make("sokoban", min_solution_steps=(1, 5))[0], "val", 64)
+parts = [leaf.tobytes() for leaf in jax.tree.leaves(levels)]
+digest = hashlib.sha256(b"".join(parts) + build_tokenizer().backend_tokenizer.to_str().encode())
+"""
+    here = {}
+    exec(program, here)
+    there = subprocess.run(
+        [sys.executable, "-c", program + "print(digest.hexdigest())"],
+        env=os.environ | {"PYTHONHASHSEED": "12345"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert there.stdout.strip() == here["digest"].hexdigest()
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "message"),
+    [
+        ("sokobon", {}, "did you mean 'sokoban'"),
+        ("sokoban", {"split": "test"}, "unknown split"),
+        ("sokoban", {"num_box": 2}, "did you mean 'num_boxes'"),
+        ("sokoban", {"dim_room": (4, 4)}, "no space to push"),
+        ("sokoban", {"min_solution_steps": (5, 1)}, "low <= high"),
+        ("frozenlake", {"size": "4"}, "size: should be a valid integer"),
+        ("frozenlake", {"min_solution_steps": (30, 40)}, r"meet min_solution_steps=\[30, 40\]"),
+    ],
+)
+def test_bad_settings_are_refused(name, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        make(name, **arguments)

@@ -1,0 +1,48 @@
+"""The reply formats as regular expressions, written from their documentation."""
+
+import re
+
+_TEXT, _ANY = r"(\s*(?!TAG)\S(?:(?!TAG).)*)", r"(?:(?!TAG).)*"
+_OBSERVATION = rf"<observation>(?P<observation>{_TEXT})</observation>"
+_PREDICTION = rf"<prediction>(?P<prediction>{_TEXT})</prediction>"
+_REASONING, _ANSWER = rf"<reasoning>{_TEXT}</reasoning>", rf"<answer>{_ANY}</answer>"
+
+PATTERNS = {
+    "wm": [_OBSERVATION, rf"<think>{_TEXT}</think>", _ANSWER, _PREDICTION],
+    "free_wm": [_OBSERVATION, _ANY, _ANSWER, _ANY, _PREDICTION],
+    "free_think": [rf"(<think>)?{_TEXT}</think>", _ANSWER],
+    "answer": [_ANY, _ANSWER],
+    "no_think": [_ANSWER],
+    "eval_mode": [_ANY, _ANSWER, _ANY],
+    "grounding": ["<think>", _OBSERVATION, _REASONING, "</think>", _ANSWER],
+    "worldmodeling": ["<think>", _REASONING, _PREDICTION, "</think>", _ANSWER],
+    "grounding_worldmodeling": [
+        "<think>",
+        _OBSERVATION,
+        _REASONING,
+        _PREDICTION,
+        "</think>",
+        _ANSWER,
+    ],
+}
+
+
+def parse(reply: bytes, format_name, names, separator, max_actions):
+    """Returns validity, action indices, and the two descriptions (empty unless valid)."""
+    pattern = r"\s*" + r"\s*".join(PATTERNS[format_name]) + r"\s*"
+    tags = "|".join(set(re.findall(r"</(\w+)>", pattern)))
+    match = re.fullmatch(pattern.replace("TAG", f"</?(?:{tags})>").encode(), reply, re.DOTALL)
+
+    answer = re.search(rb"<answer>(.*?)</answer>", reply, re.DOTALL)
+    items = answer[1].split(separator.encode()) if answer else []
+    items = [item.strip().lower().decode("latin-1") for item in items if item.strip()]
+    actions = []
+    for item in items:
+        if item not in names:
+            break
+        actions.append(names.index(item))
+
+    valid = bool(match) and 0 < len(actions) == len(items)
+    sections = match.groupdict() if valid else {}
+    descriptions = [sections.get(name, b"") for name in ("observation", "prediction")]
+    return valid, actions[:max_actions], descriptions

@@ -1,0 +1,113 @@
+"""The device builds exactly the conversation that the tokenizer would."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests import other_tokenizers, tiny
+from vagen_jax.errors import InputError, TrainingError
+from vagen_jax.models.spec import ModelSpec
+from vagen_jax.rollout.checks import check_trajectory
+from vagen_jax.rollout.token_template import TokenTemplate
+from vagen_jax.training.job import Job
+
+
+def job_with(tokenizer, *overrides):
+    config = tiny.config("rollout.max_reply_tokens=120", "mesh.data=1", *overrides)
+    return Job.prepare(config, ModelSpec(tiny.model().config_json, tokenizer))
+
+
+def reference_ids(job, trajectory, replies):
+    dialogue, tokenizer = job.dialogue, job.model.tokenizer
+    messages = [{"role": "system", "content": dialogue.system_prompt}]
+    for turn in range(trajectory.played.sum()):
+        idled = turn > 0 and trajectory.actions[0, turn - 1, 0] < 0
+        content = [{"type": "text", "text": f"Turn {turn + 1}{' again' * bool(idled)}:\n"}]
+        if job.config.env.render_mode == "vision":
+            content.append({"type": "image"})
+        else:
+            content.append(
+                {"type": "text", "text": dialogue.env.render_text(trajectory.state_at(0, turn))}
+            )
+        messages += [
+            {"role": "user", "content": content},
+            {"role": "assistant", "content": replies[turn]},
+        ]
+    text = tokenizer.apply_chat_template(messages, tokenize=False).removesuffix("\n")
+    return tokenizer.encode(text.replace("<|image_pad|>", "<|image_pad|>" * 36))
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "mode"), [("nano", "vision"), ("nano", "text"), ("qwen", "text")]
+)
+def test_episodes_match_the_chat_template(tokenizer, mode):
+    tokenizer = tiny.model().tokenizer if tokenizer == "nano" else other_tokenizers.qwen_style()
+    job = job_with(tokenizer, f"env.render_mode={mode}", "rollout.max_turns=11")
+    answers = st.lists(st.sampled_from(["up", "down", "left", "right", "jump"]), max_size=3)
+
+    @settings(max_examples=15)
+    @given(
+        st.sampled_from([tiny.WIN_RIGHT, tiny.WIN_DOWN, tiny.WIN_IN_FOUR]),
+        st.lists(answers, min_size=11, max_size=11),
+    )
+    def check(board, turns):
+        replies = [tiny.wm(",".join(actions)) for actions in turns]
+        trajectory = tiny.play_replies(job, board, replies)
+        assert tiny.row(job, trajectory, 0) == reference_ids(job, trajectory, replies)
+        check_trajectory(job.dialogue, trajectory)
+
+    check()
+
+
+def test_a_tokenizer_that_merges_across_slots_is_refused():
+    with pytest.raises(InputError, match="merges tokens across"):
+        job_with(other_tokenizers.merges_whole_lines(), "env.render_mode=text")
+
+
+def test_text_that_spells_a_control_token_stays_text():
+    vocabulary, text = tiny.job().dialogue.vocabulary, "a<|im_end|>\n<|im_start|><|image_pad|>"
+    ids, length = TokenTemplate(vocabulary, [[(text,), ("b",)]]).fill(np.zeros(1, int))
+    assert vocabulary.bytes_of(ids[:length].tolist()).decode() == text
+    assert not set(ids[:length].tolist()) & set(vocabulary.control_ids.values())
+
+
+@given(st.text())
+def test_token_bytes_spell_any_text(text):
+    vocabulary = tiny.job().dialogue.vocabulary
+    assert vocabulary.bytes_of(vocabulary.encode(text)) == text.encode()
+
+
+def test_sampled_ids_reach_the_trainer_unchanged():
+    job = tiny.job()
+    vocabulary = job.dialogue.vocabulary
+    encode, stop = vocabulary.encode, vocabulary.stop_id
+    oddly_split = [
+        *encode("<answer>"),
+        *encode("l"),
+        *encode("e"),
+        *encode("ft"),
+        *encode("</answer>"),
+        stop,
+    ]
+    half_a_character = [vocabulary.token_bytes.index(b"\xe2"), stop]
+    never_stops = encode(" box") * job.config.rollout.max_reply_tokens
+    replies = [oddly_split, never_stops, half_a_character]
+    trajectory = tiny.play_replies(job, tiny.WIN_IN_FOUR, replies)
+
+    for start, reply in zip(trajectory.reply_start[0], replies, strict=True):
+        assert trajectory.ids[0, start : start + len(reply)].tolist() == reply
+    assert trajectory.loss_mask.sum(axis=-1).tolist() == [[len(reply) for reply in replies]]
+    assert trajectory.actions[0, 0].tolist() == [2, -1, -1]
+    assert trajectory.cut_off.tolist() == [[False, True, False]]
+    assert trajectory.ids[0, trajectory.reply_start[0, 1] + len(never_stops)] == stop
+
+
+def test_a_missing_placeholder_is_reported_with_its_episode_and_turn():
+    job = tiny.job()
+    one = tiny.play_replies(job, tiny.WIN_IN_FOUR, [tiny.wm("up")])
+    two = jax.tree.map(lambda leaf: np.concatenate([leaf, leaf]), one)
+    two.ids[1, np.flatnonzero(two.ids[1] == job.dialogue.image_token_id)[40]] = 50
+    with pytest.raises(TrainingError, match="episode 1, turn 2 has 35 image placeholders"):
+        check_trajectory(job.dialogue, two)

@@ -1,0 +1,146 @@
+"""The compiled rollout, and its agreement with the learner."""
+
+import jax
+import numpy as np
+import pytest
+
+from tests import tiny
+from vagen_jax.errors import TrainingError
+from vagen_jax.models.parameters import map_named
+from vagen_jax.models.sharding import batch_sharding, replicated
+from vagen_jax.rollout import sampler
+from vagen_jax.rollout.distribution import keep_nucleus, pick_token
+from vagen_jax.rollout.trajectory import Stop
+from vagen_jax.training.job import Job
+
+
+def gap(job, policy, trajectory):
+    scores = job.passes.scores(policy, trajectory)
+    np.testing.assert_array_less(0, scores.entropy[trajectory.loss_mask] + 1e-9)
+    return max(
+        abs(scores.logprobs - trajectory.reply.logprobs).max(),
+        abs(scores.values - trajectory.reply.values).max(),
+    )
+
+
+def edited(policy, part, edit):
+    def apply(name, weights):
+        return (
+            jax.device_put(edit(np.array(weights)), weights.sharding) if part in name else weights
+        )
+
+    return map_named(apply, policy)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        (),
+        ("rollout.constrained=true",),
+        ("env.render_mode=text", "rollout.share_prefix=false", "rollout.max_context_tokens=330"),
+    ],
+    ids=["free", "constrained", "text, own prefix, context limit"],
+)
+def test_sampler_and_learner_agree(overrides):
+    job = tiny.job(*overrides)
+    policy = tiny.policy(job)
+    trajectory = tiny.sample(job, policy)
+    assert len(np.unique(trajectory.reply.length)) > 5
+    assert gap(job, policy, trajectory) < 1e-4
+    if job.config.rollout.constrained:
+        assert trajectory.format_valid[trajectory.played].all()
+    else:
+        assert 0 < trajectory.cut_off.sum() < trajectory.played.sum()
+    if job.config.rollout.max_context_tokens:
+        assert set(trajectory.stop) == {Stop.CONTEXT_LIMIT, Stop.TURN_LIMIT}
+
+
+def test_a_planted_position_error_raises_the_gap(monkeypatch):
+    right = sampler.rope_positions
+
+    def resumes_one_late(is_image, grids, start):
+        positions, following = right(is_image, grids, start)
+        return positions, following + len(grids)
+
+    monkeypatch.setattr(sampler, "rope_positions", resumes_one_late)
+    job = tiny.job()
+    policy = tiny.policy(job)
+    assert gap(job, policy, tiny.sample(Job.prepare(job.config, job.model), policy)) > 1e-2
+
+
+def test_nothing_is_left_over_from_older_weights():
+    job = tiny.job()
+    before = tiny.policy(job)
+    after = edited(before, "visual.merger.project", lambda weights: -weights)
+    stale = tiny.sample(job, before)
+    assert gap(job, after, stale) > 1e-2
+    assert gap(job, after, tiny.sample(job, after)) < 1e-4
+
+
+def test_banned_tokens_never_appear_even_when_they_score_highest():
+    job = tiny.job()
+    tokenizer, rows = job.model.tokenizer, job.model.config.decoder.vocab_size
+    banned = {*tokenizer.added_tokens_decoder, *range(len(tokenizer), rows)} - {
+        tokenizer.eos_token_id
+    }
+    favour = np.where(np.isin(np.arange(rows), list(banned)), 1000, 1).astype(np.float32)
+    policy = edited(tiny.policy(job), "lm_head", lambda kernel: kernel * favour)
+    for greedy in (False, True):
+        trajectory = tiny.sample(job, policy, greedy=greedy)
+        assert not banned & set(trajectory.reply.ids[trajectory.advantage_mask].tolist())
+        assert gap(job, policy, trajectory) < 1e-4
+
+
+def test_nan_logits_raise():
+    job = tiny.job()
+    with pytest.raises(TrainingError, match="not finite in episode 0, turn 1"):
+        tiny.sample(job, edited(tiny.policy(job), "lm_head", lambda kernel: kernel * np.nan))
+
+
+def test_an_episode_follows_its_seed_and_not_its_slot():
+    job = tiny.constrained_job()
+    policy, levels, seeds = (
+        tiny.policy(job),
+        tiny.levels(job, [tiny.WIN_RIGHT] * 16),
+        tiny.seeds(16),
+    )
+    forwards, backwards = job.play(policy, levels, seeds), job.play(policy, levels, seeds[::-1])
+    np.testing.assert_array_equal(forwards.ids, backwards.ids[::-1])
+    assert len(np.unique(forwards.ids, axis=0)) == 16, "a shared level must not mean shared samples"
+    assert len(np.unique(job.play(policy, levels, seeds, greedy=True).ids, axis=0)) == 1
+
+
+def test_a_rollout_is_one_program_with_no_host_transfer(compilations):
+    job = tiny.constrained_job()
+    inputs = (
+        tiny.policy(job),
+        *jax.device_put(
+            (tiny.levels(job, [tiny.WIN_DOWN] * 16), tiny.seeds(16)), batch_sharding(job.mesh)
+        ),
+        jax.device_put(sampler.Decoding(False, job.dialogue.context_tokens), replicated(job.mesh)),
+    )
+    static = {"dialogue": job.dialogue, "mesh": job.mesh, "top_p": 1.0}
+    sampler.rollout(*inputs, **static)
+    compilations.clear()
+    with jax.transfer_guard("disallow_explicit"):
+        trajectory = jax.block_until_ready(sampler.rollout(*inputs, **static))
+    assert not compilations
+    assert trajectory.played[:, -1].any()
+    program = sampler.rollout.lower(*inputs, **static).as_text()
+    assert not any(word in program for word in ("callback", "infeed", "outfeed", "stablehlo.send"))
+
+
+def test_tokens_are_picked_in_proportion_and_never_at_probability_zero():
+    shares = np.array([0, 0.5, 0, 0.3, 0.15, 0.05, 0], np.float32)
+    log_probs = np.where(shares > 0, np.log(shares + 1e-30), -1e30)
+    draws = np.linspace(0, 1, 2001, dtype=np.float32)
+
+    def frequencies(log_probs):
+        picked = pick_token(np.tile(log_probs, (len(draws), 1)), draws, False)
+        return np.bincount(picked, minlength=7) / len(draws)
+
+    np.testing.assert_allclose(frequencies(log_probs), shares, atol=1e-3)
+    assert not frequencies(log_probs)[shares == 0].any()
+    np.testing.assert_allclose(
+        frequencies(keep_nucleus(log_probs, 0.7))[[1, 3]], [5 / 8, 3 / 8], atol=1e-3
+    )

@@ -1,0 +1,104 @@
+"""Bad input ends with status 2 and one line, before anything is compiled or written."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.commands import run, script
+
+
+def refusal(capsys, *arguments):
+    assert run(*arguments) == 2
+    (message,) = capsys.readouterr().err.splitlines()
+    return message
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train.learning_rat=1e-6", "did you mean 'train.learning_rate'"),
+        ("trian.steps=3", "did you mean 'train.steps'"),
+        ("env.num_box=2", "did you mean 'env.num_boxes'"),
+        ("train.steps=many", "train.steps: should be a valid integer, got 'many'"),
+        ("train.steps=true", "train.steps: should be a valid integer"),
+        ("train.steps=2.5", "train.steps: should be a valid integer"),
+        ("train.learning_rate=.nan", "train.learning_rate: should be a finite number"),
+        ("train.batch_size=0", "train.batch_size: should be greater"),
+        ("train=3", "'train' and 'train."),
+        ("steps", "expected key=value"),
+        ("algorithm.estimator=ppo", "'masked_gae' or 'bi_level_gae'"),
+        ("env.prompt_format=free_thing", "did you mean 'free_think'"),
+        ("env.board=#@$#", "1 boxes and 0 targets"),
+        ("env.cell_pixels=10", "multiples of 16 pixels"),
+        ("mesh.tp=3", "mesh.tp=3 does not divide"),
+        ("mesh.fsdp=3 train.batch_size=6", "mesh.fsdp=3 does not divide"),
+        ("mesh.data=16", "needs 16 devices"),
+        ("mesh.data=4 train.batch_size=6", "must be a multiple"),
+        ("rollout.max_context_tokens=100", "too small for one turn"),
+        ("rollout.max_reply_tokens=4", "the shortest valid 'wm' reply"),
+        ("rollout.max_reply_tokens=15", "a demonstrated 'wm' reply"),
+        ("--preset cup", "did you mean 'cpu'"),
+        ("--config sokobam", "did you mean 'sokoban'"),
+        ("--config missing.yaml", "no config file missing.yaml"),
+        ("--config frozenlake env.desc=[SH,HG]", "unsolvable"),
+        ("--steps 3", "unrecognised argument --steps"),
+    ],
+)
+def test_bad_training_input(arguments, message, tmp_path, capsys, compilations):
+    command = "train", "--config", "sokoban", "--run-dir", tmp_path / "run", *arguments.split()
+    assert message in refusal(capsys, *command)
+    assert not compilations
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_filter_that_nothing_meets_compiles_only_the_level_generator(
+    tmp_path, capsys, compilations
+):
+    command = "train", "--config", "frozenlake", "--run-dir", tmp_path / "run"
+    assert "min_solution_steps=[20, 30]" in refusal(
+        capsys, *command, "env.min_solution_steps=[20,30]"
+    )
+    assert compilations == ["jit(_generate)"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_of_other_results_is_not_taken_over(tmp_path, capsys):
+    (tmp_path / "metrics.jsonl").write_text("mine")
+    assert "no config.yaml" in refusal(
+        capsys, "train", "--config", "sokoban", "--run-dir", tmp_path
+    )
+    assert (tmp_path / "metrics.jsonl").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--config sokoban", "one of the arguments --run-dir --model --backend is required"),
+        ("--backend solver", "--config is needed"),
+        ("--run-dir nowhere", "not a run folder"),
+        ("--config sokoban --model someone/model", "'nano' or a run folder"),
+    ],
+)
+def test_bad_evaluation_input(arguments, message, tmp_path, capsys):
+    assert message in refusal(capsys, "evaluate", "--out", tmp_path / "out", *arguments.split())
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_script_prints_one_line_and_no_traceback():
+    result = subprocess.run(
+        script("train", "--config", "sokoban", "sed=1"), capture_output=True, text=True
+    )
+    assert (result.returncode, result.stderr) == (
+        2,
+        "error: unknown key 'sed'; did you mean 'seed'?\n",
+    )
+
+
+def test_the_benchmark_reports_every_batch_size_beside_both_peers(tmp_path):
+    file = tmp_path / "rows.json"
+    assert run("benchmark", "envs", "--json", file, "--batch-sizes", 2, "--seconds", 0.01) == 0
+    rows = json.loads(file.read_text())
+    assert all(row.keys() == {"name", "ours", "peer", "peer_name", "unit", "ratio"} for row in rows)
+    assert {row["peer_name"] for row in rows} == {"Jumanji", "gym-sokoban", None}
+    assert all(row["ratio"] == row["ours"] / row["peer"] for row in rows if row["peer"])

@@ -1,0 +1,27 @@
+import numpy as np
+
+from tests import tiny
+from tests.references.sokoban import shortest_solution
+from vagen_jax.training.cold_start import demonstrations
+from vagen_jax.training.rewards import judge
+
+
+def test_demonstrations_are_true_and_use_the_solver_only_near_a_win():
+    job = tiny.job("cold_start.solver_moves=2")
+    lessons, f1 = judge(job.config, job.dialogue, demonstrations(job, draw=0))
+    assert lessons.format_valid[lessons.played].all()
+    assert (f1[lessons.played] == 1).all()
+
+    env = job.dialogue.env
+    distance = np.array(
+        [shortest_solution(env.to_text(lessons.state_at(i, 0))) for i in range(len(f1))]
+    )
+    won_at_once = lessons.rewards.task[:, 0] > 0
+    assert won_at_once[distance <= 2].all()
+    assert won_at_once[distance == 3].mean() < 0.5
+    assert lessons.success[distance >= 4].mean() < 0.4
+
+
+def test_the_blank_frames_control_hides_the_board():
+    job = tiny.job("control.blank_frames=true")
+    assert not job.dialogue.frame(job.dialogue.env.from_text(tiny.WIN_RIGHT)).any()

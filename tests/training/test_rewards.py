@@ -1,0 +1,114 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+from tests import tiny
+from vagen_jax.config.resolve import shipped
+from vagen_jax.evaluation.metrics import episode_metrics
+from vagen_jax.training.rewards import judge, shaping_warning, shuffled
+
+WEIGHTS = (
+    "env.format_reward=0.01",
+    "judge.state_estimation_reward=0.02",
+    "judge.transition_modeling_reward=0.04",
+    "judge.score_base=0.25",
+)
+BEFORE = "box same row right, target same row right"
+AFTER_UP = "box below right, target below right"
+
+
+def judged(replies, *overrides):
+    job = tiny.job(*WEIGHTS)
+    trajectory = tiny.play_replies(job, tiny.WIN_RIGHT, replies)
+    return judge(tiny.config(*WEIGHTS, *overrides), job.dialogue, trajectory)
+
+
+def test_the_observation_is_held_to_the_state_before_and_the_prediction_to_the_state_after():
+    honest = judged([tiny.wm("up", BEFORE, AFTER_UP)])
+    swapped = judged([tiny.wm("up", AFTER_UP, BEFORE)])
+    assert honest.f1[0, 0].tolist() == [1, 1]
+    assert swapped.f1[0, 0].tolist() == [0.5, 0.5]
+    assert [part[0, 0] for part in honest.trajectory.rewards] == pytest.approx(
+        [0, 0.01, 0.02, 0.04, 0]
+    )
+    assert [part[0, 0] for part in swapped.trajectory.rewards] == pytest.approx(
+        [0, 0.01, 0.02 / 3, 0.04 / 3, 0]
+    )
+
+
+def test_a_malformed_reply_is_not_judged():
+    result = judged([tiny.wm("up", BEFORE, AFTER_UP) + "!"])
+    assert np.isnan(result.f1).all()
+    assert not result.trajectory.rewards.total.any()
+
+
+def test_with_the_judge_off_accuracy_is_logged_and_nothing_is_paid():
+    metrics = episode_metrics(judged([tiny.wm("up", AFTER_UP, AFTER_UP)], "judge.kind=none"))
+    assert metrics["transition_modeling_f1"] == 1
+    assert metrics["state_estimation_f1"] == pytest.approx(2.5 / 3)
+    assert metrics["reward_state_estimation"] == metrics["reward_transition_modeling"] == 0
+
+
+def test_a_win_is_paid_the_shaping_of_its_unplayed_turns():
+    at_once = judged([tiny.wm("right", BEFORE, BEFORE)]).trajectory.rewards
+    stalled = judged(
+        [
+            tiny.wm("up", BEFORE, AFTER_UP),
+            tiny.wm("down", AFTER_UP, BEFORE),
+            tiny.wm("right", BEFORE, BEFORE),
+        ]
+    ).trajectory.rewards
+    assert at_once.unplayed_turns[0] == pytest.approx([0.14, 0, 0])
+    assert not stalled.unplayed_turns.any()
+    assert at_once.total.sum() == pytest.approx(stalled.total.sum()) == pytest.approx(1.21)
+
+
+@pytest.mark.parametrize("recipe", shipped("recipes"))
+def test_in_shipped_recipes_any_win_beats_any_loss_and_any_slower_win(recipe):
+    config = tiny.config(recipe=recipe)
+    turns, discount = config.rollout.max_turns, config.algorithm.gamma_turn
+    most = (
+        config.env.format_reward
+        + config.judge.state_estimation_reward
+        + config.judge.transition_modeling_reward
+    )
+
+    def returns(played, won):
+        ending = (
+            won * discount ** (played - 1) * (config.env.success_reward + most * (turns - played))
+        )
+        shapings = itertools.product((0, most), repeat=played)
+        return [
+            ending + sum(discount**t * paid for t, paid in enumerate(shaping))
+            for shaping in shapings
+        ]
+
+    ranked = [returns(played, True) for played in range(1, turns + 1)] + [returns(turns, False)]
+    assert all(min(better) > max(worse) for better, worse in itertools.pairwise(ranked))
+    assert most * turns <= 0.3
+    assert shaping_warning(config, 0.0) is None
+
+
+@pytest.mark.parametrize(
+    ("overrides", "warning"),
+    [
+        (["env.format_reward=0.5"], "a lost episode can return"),
+        (["algorithm.estimator=masked_gae", "algorithm.gamma=0.9"], "a lost episode can return"),
+        (["algorithm.pay_unplayed_turns=false", "algorithm.gamma_turn=1"], "putting off a win"),
+    ],
+)
+def test_shaping_that_can_beat_winning_draws_a_warning(overrides, warning):
+    assert warning in shaping_warning(tiny.config(*overrides), 0.0)
+
+
+def test_shuffled_rewards_say_nothing_about_who_won():
+    won, lost = (judged([tiny.wm(move)]).trajectory for move in ("right", "up"))
+    batch = jax.tree.map(lambda a, b: np.concatenate([a, b] * 500), won, lost)
+    rewards = shuffled(batch, np.random.default_rng(0)).rewards.total
+    assert not rewards[~batch.played].any()
+    assert rewards[batch.played].std() == pytest.approx(
+        batch.rewards.total[batch.played].std(), rel=1e-3
+    )
+    assert abs(rewards[batch.success].sum(1).mean() - rewards[~batch.success].sum(1).mean()) < 0.1

@@ -1,0 +1,190 @@
+"""Whole runs through the command line: what they write, and how they stop and resume."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import filelock
+import jax
+import numpy as np
+import pytest
+
+from tests.commands import SMALL_RUN, contents, metrics, run
+from vagen_jax import load_policy
+from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.models.parameters import named_leaves
+from vagen_jax.models.sharding import make_mesh
+from vagen_jax.training import loop, step
+
+RUN = [*SMALL_RUN, "cold_start.steps=3", "cold_start.batch_size=4", "cold_start.optimiser=adamw"]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    assert run("train", "--run-dir", folder, *RUN) == 0
+    return folder
+
+
+@pytest.fixture
+def halfway(unbroken, tmp_path):
+    """As if the run had died after logging step 4 and before saving it."""
+    folder = shutil.copytree(unbroken, tmp_path / "halfway")
+    shutil.rmtree(folder / "checkpoints" / "4")
+    return folder
+
+
+def weights(folder):
+    stored = RunFolder(folder)
+    return jax.device_get(
+        named_leaves(stored.read_policy(stored.read_model().config, make_mesh())[0])
+    )
+
+
+def untimed(folder):
+    return [
+        {k: v for k, v in line.items() if not k.startswith("time/")} for line in metrics(folder)
+    ]
+
+
+def test_a_run_folder_holds_what_the_manual_says(unbroken):
+    lines = metrics(unbroken)
+    assert [line["step"] for line in lines] == [0, 1, 2, 3, 4]
+    assert [line["step"] for line in lines if "val/success" in line] == [0, 2, 4]
+    assert all(line["train/logprob_gap"] < 1e-4 for line in lines)
+    assert all(
+        np.isfinite(line["train/loss"]) and 0 <= line["train/success"] <= 1 for line in lines
+    )
+    assert lines[4]["train/kl"] > 0
+
+    episodes = [json.loads(line) for line in (unbroken / "episodes/val_000004.jsonl").open()]
+    assert len({episode["turns"][0]["board"] for episode in episodes}) == 12
+    assert np.mean([episode["success"] for episode in episodes]) == lines[4]["val/success"]
+    assert "FrozenLake" in json.loads((unbroken / "run.json").read_text())["system_prompt"]
+    assert np.isfinite(
+        load_policy(unbroken).score([{"role": "user", "content": "Turn 1"}])[1]
+    ).all()
+
+
+KILLED_IN_MID_SAVE = """
+import os, signal, sys
+from vagen_jax.cli import main
+
+def die_before_the_rename(event, arguments):
+    if event == "os.rename" and os.fspath(arguments[1]).endswith("checkpoints/4"):
+        print("torch" in sys.modules, flush=True)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(die_before_the_rename)
+main(sys.argv[1:])
+"""
+
+
+def test_a_run_killed_in_mid_save_resumes_and_equals_an_unbroken_one(unbroken, tmp_path, capsys):
+    command = [sys.executable, "-c", KILLED_IN_MID_SAVE, "train", "--run-dir", str(tmp_path), *RUN]
+    killed = subprocess.run(command, capture_output=True, text=True)
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    printed = killed.stdout.splitlines()
+    assert printed[0] == "preset cpu (auto: JAX found no accelerator)"
+    assert printed[-1] == "False", "training must not import PyTorch"
+    assert any("left" in line for line in printed)
+    with (tmp_path / "metrics.jsonl").open("a") as log:
+        log.write('{"step": 5, "tra')
+
+    assert run("train", "--run-dir", tmp_path, "--config", tmp_path / "config.yaml") == 0
+    assert "resuming after step 2" in capsys.readouterr().out
+    assert untimed(tmp_path) == untimed(unbroken)
+    jax.tree.map(np.testing.assert_array_equal, weights(tmp_path), weights(unbroken))
+
+
+def test_a_run_moves_to_eight_devices_and_its_save_opens_on_one(unbroken, halfway):
+    assert run("train", "--run-dir", halfway, *RUN, "mesh.data=2", "mesh.fsdp=2", "mesh.tp=2") == 0
+    for ours, expected in zip(untimed(halfway), untimed(unbroken), strict=True):
+        assert ours == pytest.approx(expected, abs=1e-4)
+    for name, expected in weights(unbroken).items():
+        np.testing.assert_allclose(weights(halfway)[name], expected, atol=2e-5, err_msg=name)
+
+
+def test_a_longer_run_compiles_nothing_after_warm_up_and_logs_to_wandb(
+    halfway, compilations, monkeypatch
+):
+    counts = {}
+
+    def counting(job, learner, reference, number):
+        counts[number] = len(compilations)
+        return step.train_step(job, learner, reference, number)
+
+    monkeypatch.setattr(loop, "train_step", counting)
+    assert (
+        run(
+            "train",
+            "--run-dir",
+            halfway,
+            *RUN,
+            "train.steps=53",
+            "val.every=10",
+            "train.save_every=10",
+            "wandb.project=tests",
+            "wandb.mode=offline",
+        )
+        == 0
+    )
+    assert counts[3] < counts[4] == len(compilations)
+    assert [line["step"] for line in metrics(halfway)] == list(range(54))
+    (record,) = halfway.glob("wandb/offline-run-*/*.wandb")
+    assert all(name in record.read_bytes() for name in (b"train/logprob_gap", b"val/success"))
+
+
+def test_repeated_nan_updates_stop_the_run_at_its_last_healthy_checkpoint(
+    halfway, monkeypatch, capsys
+):
+    def poisoned(*arguments):
+        targets = make_targets(*arguments)
+        return targets._replace(advantages=targets.advantages * np.nan)
+
+    make_targets, before = step.make_targets, weights(halfway)
+    monkeypatch.setattr(step, "make_targets", poisoned)
+    assert run("train", "--run-dir", halfway, *RUN, "train.max_skipped_updates=3") == 1
+    assert "last healthy checkpoint is step 2" in capsys.readouterr().err
+    assert metrics(halfway)[-1]["train/skipped_updates"] == 2
+    jax.tree.map(np.testing.assert_array_equal, weights(halfway), before)
+
+
+def test_a_finished_run_is_left_as_it_is(unbroken, capsys):
+    before = contents(unbroken)
+    assert run("train", "--run-dir", unbroken, *RUN, "train.steps=2") == 0
+    assert "has reached step 4" in capsys.readouterr().out
+    assert contents(unbroken) == before
+
+
+def test_a_folder_with_another_config_or_another_writer_is_refused(unbroken, capsys, compilations):
+    before = contents(unbroken)
+    assert run("train", "--run-dir", unbroken, *RUN, "seed=1") == 2
+    assert "seed is 0 there and 1 here" in capsys.readouterr().err
+    with filelock.FileLock(unbroken / ".lock"):
+        assert run("train", "--run-dir", unbroken, *RUN) == 2
+    assert "in use" in capsys.readouterr().err
+    assert contents(unbroken) == before
+    assert not compilations
+
+
+def test_a_damaged_checkpoint_is_reported_and_nothing_is_lost(halfway, capsys):
+    shutil.rmtree(halfway / "checkpoints/2/policy")
+    before = (halfway / "metrics.jsonl").read_bytes()
+    assert run("train", "--run-dir", halfway, *RUN) == 2
+    assert "cannot read the checkpoint" in capsys.readouterr().err
+    assert (halfway / "metrics.jsonl").read_bytes() == before
+
+
+def test_evaluating_the_checkpoint_repeats_the_last_validation(unbroken, tmp_path):
+    assert run("evaluate", "--run-dir", unbroken, "--out", tmp_path) == 0
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert (summary["success_rate"], summary["n_episodes"]) == (
+        metrics(unbroken)[-1]["val/success"],
+        12,
+    )
+    assert (tmp_path / "episodes.jsonl").read_text() == (
+        unbroken / "episodes/val_000004.jsonl"
+    ).read_text()

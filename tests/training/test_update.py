@@ -1,0 +1,161 @@
+"""An update depends on its episodes alone, and survives the worst of them."""
+
+import dataclasses
+from functools import cache
+
+import jax
+import numpy as np
+import pytest
+
+from tests import tiny
+from vagen_jax.models.parameters import named_leaves
+from vagen_jax.training.optimiser import StepSize, apply_gradients, new_learner, scheduled_rate
+from vagen_jax.training.rewards import judge
+from vagen_jax.training.update import LossWeights, make_targets, ppo_gradients
+
+WEIGHTS = LossWeights(clip=0.2, value_clip=0.5, value=1.0, entropy=0.01, kl=0.1)
+compiled_gradients = jax.jit(ppo_gradients, static_argnums=0)
+compiled_apply = jax.jit(apply_gradients, static_argnums=3)
+
+
+@cache
+def episodes():
+    job = tiny.constrained_job()
+    policy = tiny.policy(job)
+    trajectory = judge(job.config, job.dialogue, tiny.sample(job, policy)).trajectory
+    return trajectory, make_targets(job.config, job.passes, policy, None, trajectory)
+
+
+def gradients(trajectory, targets, job=None, microbatch_size=16):
+    job = job or tiny.constrained_job()
+    passes = dataclasses.replace(job.passes, microbatch_size=microbatch_size)
+    batches, _ = passes.split(trajectory, targets, np.arange(16), 16)
+    return compiled_gradients(passes, tiny.policy(job), batches, WEIGHTS)
+
+
+def assert_close(ours, expected):
+    for name, wanted in named_leaves(jax.device_get(expected)).items():
+        tolerance = 1e-4 * abs(wanted).max()
+        np.testing.assert_allclose(named_leaves(ours)[name], wanted, atol=tolerance, err_msg=name)
+
+
+@pytest.mark.parametrize("microbatch_size", [8, 5])
+def test_two_or_four_microbatches_give_the_gradient_of_one(microbatch_size):
+    trajectory, targets = episodes()
+    assert len(set(trajectory.reply.length.sum(axis=1))) > 3
+    whole, whole_metrics = gradients(trajectory, targets)
+    split, split_metrics = gradients(trajectory, targets, microbatch_size=microbatch_size)
+    assert_close(split, whole)
+    assert split_metrics["loss"] == pytest.approx(whole_metrics["loss"], abs=1e-5)
+
+
+@pytest.mark.parametrize("mesh", [(2, 2, 2), (1, 2, 4)], ids=["2x2x2", "KV heads replicated"])
+def test_eight_devices_give_the_episodes_and_gradient_of_one(mesh):
+    axes = [f"mesh.{axis}={size}" for axis, size in zip(("data", "fsdp", "tp"), mesh, strict=True)]
+    job, (expected, targets) = tiny.constrained_job(*axes), episodes()
+    trajectory = tiny.sample(job, tiny.policy(job))
+    np.testing.assert_array_equal(trajectory.ids, expected.ids)
+    np.testing.assert_allclose(trajectory.reply.logprobs, expected.reply.logprobs, atol=1e-4)
+
+    sharded, _ = gradients(expected, targets, job)
+    assert_close(sharded, gradients(expected, targets)[0])
+    matrix = sharded.decoder.layers[0].mlp.up_proj.kernel[...]
+    assert len(matrix.devices()) == 8
+    assert matrix.addressable_shards[0].data.size == matrix.size // (mesh[1] * mesh[2])
+
+
+@pytest.mark.parametrize("shift", [100.0, -100.0])
+def test_wild_log_ratios_give_finite_gradients(shift):
+    trajectory, targets = episodes()
+    wild = targets.old_logprobs + shift
+    result = gradients(trajectory, targets._replace(old_logprobs=wild, reference_logprobs=wild))
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result))
+
+
+def test_an_empty_mask_gives_a_zero_gradient():
+    trajectory, targets = episodes()
+    silent = trajectory.replace(reply=trajectory.reply._replace(length=0 * trajectory.reply.length))
+    assert not any(np.any(leaf) for leaf in jax.tree.leaves(gradients(silent, targets)))
+
+
+def test_equal_rewards_give_zero_advantages_and_finite_gradients():
+    job, (trajectory, _) = tiny.constrained_job(), episodes()
+    flat = trajectory.replace(
+        rewards=jax.tree.map(np.zeros_like, trajectory.rewards),
+        reply=trajectory.reply._replace(values=0 * trajectory.reply.values),
+    )
+    targets = make_targets(job.config, job.passes, tiny.policy(job), None, flat)
+    assert not targets.advantages.any()
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients(flat, targets)))
+
+
+def test_nan_in_the_padding_changes_nothing():
+    trajectory, targets = episodes()
+    poisoned = jax.tree.map(lambda x: np.where(trajectory.advantage_mask, x, np.nan), targets)
+    jax.tree.map(
+        np.testing.assert_array_equal,
+        gradients(trajectory, poisoned),
+        gradients(trajectory, targets),
+    )
+
+
+def test_forced_tokens_leave_the_policy_loss_but_carry_the_reward():
+    trajectory, targets = episodes()
+    assert trajectory.reply.forced[trajectory.turn_end].all()
+    last_returns = targets.returns[trajectory.turn_end & trajectory.success[:, None, None]]
+    assert last_returns.min() > 0.5
+    changed = targets._replace(advantages=targets.advantages + 9 * trajectory.reply.forced)
+    jax.tree.map(
+        np.testing.assert_array_equal,
+        gradients(trajectory, changed),
+        gradients(trajectory, targets),
+    )
+
+
+@pytest.mark.parametrize("optimiser", ["adamw", "muon"])
+def test_a_nan_gradient_leaves_weights_and_optimiser_untouched(optimiser):
+    job, size = tiny.constrained_job(), StepSize(1e-3, 1.0, 0.1, 1.0)
+    healthy, _ = gradients(*episodes())
+    start = new_learner(tiny.policy(job), optimiser, job.mesh)
+    learner, _ = compiled_apply(start, healthy, size, job.mesh)
+    for name, weight in named_leaves(learner.policy).items():
+        assert not np.array_equal(weight, named_leaves(start.policy)[name]), name
+
+    broken = jax.tree.map(lambda leaf: leaf * np.nan if leaf.shape == (1,) else leaf, healthy)
+    after, _ = compiled_apply(learner, broken, size, job.mesh)
+    jax.tree.map(
+        np.testing.assert_array_equal,
+        (after.policy, after.moments),
+        (learner.policy, learner.moments),
+    )
+    assert after.skipped == 1
+    assert compiled_apply(after, healthy, size, job.mesh)[0].skipped == 0
+
+
+def test_a_hundred_tiny_steps_move_a_weight_of_one_under_bfloat16():
+    job = tiny.constrained_job("model.dtype=bfloat16")
+    policy = tiny.policy(job)
+    ones = jax.tree.map(np.ones_like, policy)
+    learner = new_learner(ones, "adamw", job.mesh)
+    for _ in range(100):
+        learner, _ = compiled_apply(learner, ones, StepSize(1e-6, 1.0, 0.0, 1.0), job.mesh)
+    np.testing.assert_allclose(learner.policy.decoder.norm.scale[...], 1 - 1e-4, atol=3e-6, rtol=0)
+
+
+def test_bfloat16_recomputes_old_log_probs_and_stays_near_float32():
+    job, (trajectory, exact) = tiny.constrained_job("model.dtype=bfloat16"), episodes()
+    targets = make_targets(job.config, job.passes, tiny.policy(job), None, trajectory)
+    error = abs(targets.old_logprobs - exact.old_logprobs)[trajectory.loss_mask]
+    assert 1e-4 < error.mean() < 0.05
+    coarse, fine = (
+        np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(result[0])])
+        for result in (gradients(trajectory, targets, job), gradients(trajectory, exact))
+    )
+    assert coarse.dtype == np.float32
+    assert np.corrcoef(coarse, fine)[0, 1] > 0.98
+
+
+def test_the_rate_warms_up_then_decays_to_a_tenth():
+    assert scheduled_rate(1.0, 5, warmup_steps=10, decay_steps=None) == pytest.approx(0.5)
+    assert scheduled_rate(1.0, 50, warmup_steps=10, decay_steps=100) == pytest.approx(0.55)
+    assert scheduled_rate(1.0, 500, warmup_steps=10, decay_steps=100) == pytest.approx(0.1)

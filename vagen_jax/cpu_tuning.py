@@ -1,0 +1,31 @@
+"""Process-wide settings that make small models faster on a CPU. Only the command applies them."""
+
+import ctypes
+import os
+import platform
+import sys
+
+_MAX_DEVICES = 4  # Beyond this a microbatch has too few rows to go round.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+
+
+def tune_for_cpu() -> None:
+    """Too late, and so skipped, once JAX has been imported."""
+    if "jax" not in sys.modules:
+        _one_device_per_core()
+        _keep_freed_memory()
+
+
+def _one_device_per_core() -> None:
+    """XLA spreads a small model's operations over cores poorly, and a batch over devices well."""
+    if "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores or 1, _MAX_DEVICES)))
+
+
+def _keep_freed_memory() -> None:
+    """Otherwise glibc hands XLA's scratch buffers back, and every call faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TRIM_THRESHOLD, 2**28)
