@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt8
 from vagen_jax.envs_jax import sprites
 from vagen_jax.envs_jax.settings import GridConfig
 from vagen_jax.envs_jax.template import Grid, fill
+from vagen_jax.errors import InputError
 
 State = Any
 """A game's own frozen dataclass. All have `time`, and `player` as a row-major cell number."""
@@ -114,6 +115,30 @@ class GridEnv(environment.Environment, ABC):
     def reset_env(self, key: PRNGKeyArray, params: GridParams) -> tuple[Array, State]:
         state, _ = self.generate(key, params)
         return self.get_obs(state), state
+
+    @partial(jax.jit, static_argnames="self")
+    def step(
+        self,
+        key: PRNGKeyArray,
+        state: State,
+        action: Int[ArrayLike, ""],
+        params: GridParams | None = None,
+    ) -> tuple[Array, State, Float[Array, ""], Bool[Array, ""], Bool[Array, ""], dict[str, Array]]:
+        """gymnax's step with auto-reset, but the search for a level runs only when one is due."""
+        params = params or self.default_params
+        move_key, level_key = jax.random.split(key)
+        seen, state, reward, terminated, info = self.step_env(move_key, state, action, params)
+        truncated = self.is_truncated(state, params)
+        done = terminated | truncated
+        fresh, _ = self.generate(level_key, params.replace(max_tries=done * params.max_tries))
+        if jax.tree.map(jnp.shape, fresh) != jax.tree.map(jnp.shape, state):
+            raise InputError(
+                "this board's size or number of pieces differs from the environment's, so `step` "
+                "cannot reset it; use `step_env`, or `make` an environment that matches"
+            )
+        state = jax.tree.map(lambda new, old: jnp.where(done, new, old), fresh, state)
+        info |= {"terminated": terminated, "truncated": truncated, "final_observation": seen}
+        return self.get_obs(state), state, reward, terminated, truncated, info
 
     def step_env(
         self, key: PRNGKeyArray, state: State, action: Int[ArrayLike, ""], params: GridParams

@@ -18,7 +18,9 @@ class Vocabulary:
         self.tokenizer = tokenizer
         self.stop_id: int = tokenizer.eos_token_id
         added = tokenizer.added_tokens_decoder
-        self.control_ids: dict[str, int] = {token.content: id_ for id_, token in added.items() if token.special}
+        self.control_ids: dict[str, int] = {
+            token.content: id_ for id_, token in added.items() if token.special
+        }
 
         byte_of = _byte_level_alphabet()
         self.token_bytes = [b""] * output_rows

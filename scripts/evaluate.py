@@ -1,6 +1,9 @@
-"""The same as `vagen-jax evaluate`."""
+"""The same as `vagen-jax evaluate`, with the code of this checkout."""
 
 import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from vagen_jax.cli import main
 

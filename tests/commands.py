@@ -16,7 +16,7 @@ SMALL_RUN = [
         "model.layers=1",
         "model.vision_layers=1",
         "rollout.max_turns=2",
-        "rollout.max_reply_tokens=8",
+        "rollout.max_reply_tokens=10",
     ),
     *("rollout.constrained=true", "cold_start.steps=0", "algorithm.kl_coef=0.01", "mesh.data=1"),
     *("train.steps=4", "train.batch_size=8", "train.minibatch_size=4", "train.length_buckets=1"),

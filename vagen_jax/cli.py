@@ -51,8 +51,11 @@ def _evaluate(options: argparse.Namespace) -> None:
         RunFolder(run_dir).read_config()
     elif options.config is None:
         raise InputError("--config is needed, unless a run folder supplies it")
-    source = options.config or str(RunFolder(run_dir).config_file)
-    config, preset = resolve(source, options.preset, options.overrides)
+    source, overrides = options.config, options.overrides
+    if source is None:  # The run's own config, but not its mesh: this may be another machine.
+        source = str(RunFolder(run_dir).config_file)
+        overrides = ["mesh={data: null, fsdp: 1, tp: 1}", *overrides]
+    config, preset = resolve(source, options.preset, overrides)
     print(preset, flush=True)
 
     summary = evaluate(config, options.out, run_dir, options.backend)

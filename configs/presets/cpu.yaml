@@ -5,14 +5,15 @@ model:
 rollout:
   max_reply_tokens: 26
 cold_start:
-  steps: 1100
+  steps: 1000
   batch_size: 16
   optimiser: muon  # Learns to read the frame from far fewer examples than AdamW.
   learning_rate: 6e-3
   first_turn_share: 0.75
-  solver_moves: 1
+  solver_moves: 2
+  objects_per_kind: 1  # Listing every box or hole would not fit the reply budget.
 train:
-  steps: 400
+  steps: 450
   batch_size: 64
   minibatch_size: 32
   microbatch_size: 8
@@ -20,9 +21,9 @@ train:
   learning_rate: 8e-4
   value_head_lr_scale: 1
   warmup_steps: 10
-  decay_steps: 400
+  decay_steps: 450
   save_every: 50
 algorithm:
-  entropy_coef: 0.003
+  entropy_coef: 0.01
 val:
   every: 25

@@ -4,6 +4,7 @@ env:
   size: 4
   p: 0.8
   is_slippery: false
+  min_solution_steps: [1, 9]  # What three turns of three moves can reach.
   render_mode: vision
   prompt_format: wm
   strict_format: true
@@ -24,5 +25,8 @@ presets:
     env:
       cell_pixels: 16  # One image token per cell.
     cold_start:
-      objects_per_kind: 1  # Listing every hole would not fit nano's reply budget.
+      steps: 600
       solver_moves: 1
+    train:
+      steps: 200
+      decay_steps: 200

@@ -23,7 +23,7 @@ def try_level(
     eligible = (low <= distance) & (distance <= min(high, UNREACHABLE - 1))
     player = jax.random.choice(start_key, len(eligible), p=eligible.astype(jnp.float32))
     state = FrozenLakeState(time=jnp.int32(0), holes=holes, goal=goal, player=player)
-    return state, in_split & eligible.any()
+    return state, in_split & eligible[player]
 
 
 def _draw_lake(config: FrozenLakeConfig, key: PRNGKeyArray) -> Int[Array, "rows columns"]:

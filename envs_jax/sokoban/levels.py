@@ -39,12 +39,13 @@ def try_level(
     eligible &= placed == jnp.where(eligible, placed, config.num_boxes).min()
     # Many rooms hold only short levels. Favouring far starts makes up for them.
     weights = jnp.where(eligible, jnp.sqrt(reached.distance), 0.0)
-    start = reached.positions[jax.random.choice(start_key, len(weights), p=weights)]
+    chosen = jax.random.choice(start_key, len(weights), p=weights)
+    start = reached.positions[chosen]
 
     state = SokobanState(
         time=jnp.int32(0), walls=walls, targets=targets, boxes=start[1:], player=start[0]
     )
-    return state, in_split & eligible.any() & (is_target.sum() == config.num_boxes)
+    return state, in_split & eligible[chosen] & (is_target.sum() == config.num_boxes)
 
 
 def _draw_room(config: SokobanConfig, key: PRNGKeyArray) -> Int[Array, "rows columns"]:

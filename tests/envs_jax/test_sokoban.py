@@ -78,6 +78,14 @@ def test_text_mode_and_frame_size():
     assert env.draw(state).shape == (80, 96, 3)
 
 
+def test_a_board_of_another_size_can_be_played_but_not_reset():
+    env, params = make("sokoban", board="######\n#@$ .#\n######")
+    arguments = jax.random.key(0), env.from_text("#####\n#@$.#\n#####"), 3, params
+    assert env.step_env(*arguments)[4]["success"]
+    with pytest.raises(ValueError, match="use `step_env`"):
+        env.step(*arguments)
+
+
 def test_a_board_reads_the_same_however_it_was_saved():
     env, _ = make("sokoban", min_solution_steps=(1, 5))
     board = "  ####\n###  #\n#@$ .#\n######"

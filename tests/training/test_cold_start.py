@@ -1,8 +1,11 @@
 import numpy as np
+import pytest
 
 from tests import tiny
 from tests.references.sokoban import shortest_solution
-from vagen_jax.training.cold_start import demonstrations
+from vagen_jax.rollout.formats import FORMATS
+from vagen_jax.rollout.prompts import SECTION_HINTS
+from vagen_jax.training.cold_start import check_lessons_fit, demonstrations
 from vagen_jax.training.rewards import judge
 
 
@@ -20,6 +23,13 @@ def test_demonstrations_are_true_and_use_the_solver_only_near_a_win():
     assert won_at_once[distance <= 2].all()
     assert won_at_once[distance == 3].mean() < 0.5
     assert lessons.success[distance >= 4].mean() < 0.4
+
+
+@pytest.mark.parametrize("format_name", FORMATS)
+def test_every_format_can_be_demonstrated_within_the_presets_budget(format_name):
+    job = tiny.job(f"env.prompt_format={format_name}")
+    check_lessons_fit(job)
+    assert job.dialogue.format.write(SECTION_HINTS) in job.dialogue.system_prompt
 
 
 def test_the_blank_frames_control_hides_the_board():

@@ -41,7 +41,7 @@ SETUPS = {
 def nudged(policy, seed):
     generator = np.random.default_rng(seed)
     return jax.tree.map(
-        lambda w: np.asarray(w) + 0.004 * generator.standard_normal(w.shape, np.float32), policy
+        lambda w: np.asarray(w) + 0.01 * generator.standard_normal(w.shape, np.float32), policy
     )
 
 

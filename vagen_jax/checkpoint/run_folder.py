@@ -87,9 +87,10 @@ class RunFolder:
                 shutil.rmtree(self.path, ignore_errors=True)
             lock.release()
 
-    def record(self, config: Config, model: ModelSpec, system_prompt: str) -> None:
+    def start(self, config: Config, model: ModelSpec, system_prompt: str) -> None:
         """Save what it takes to rerun this run, and to open its checkpoints in later releases."""
-        write_atomically(self.config_file, write_yaml(config.model_dump(mode="json")))
+        if not self.config_file.exists():
+            self.write_config(config)
         self.episodes.mkdir(exist_ok=True)
         if self.model.exists():
             return
@@ -104,6 +105,9 @@ class RunFolder:
         partial = self.path / ".model.partial"
         model.save(partial)
         partial.rename(self.model)
+
+    def write_config(self, config: Config) -> None:
+        write_atomically(self.config_file, write_yaml(config.model_dump(mode="json")))
 
     def read_config(self) -> Config:
         if not self.config_file.is_file():

@@ -32,17 +32,19 @@ def train(config: Config, run_dir: Path) -> None:
         check_levels_exist(job.dialogue.env, "train")
         validation = Validation(job)
         _announce(job, run)
-        run.record(config, job.model, job.dialogue.system_prompt)
+        run.start(config, job.model, job.dialogue.system_prompt)
 
         with CheckpointStore(run.checkpoints, config.train.keep_checkpoints) as store:
             saved = store.latest_step()
             if saved is not None and saved >= config.train.steps:
                 say(f"this run has reached step {saved}; raise train.steps to go on")
                 return
+            # Nothing is rewritten until the checkpoint has proved readable.
+            resumed = None if saved is None else _resume(job, store, saved)
+            run.write_config(config)
             first_step = 0 if saved is None else saved + 1
             with metrics_log(config, run, first_step) as log:
-                learner, reference = _start(job) if saved is None else _resume(job, store, saved)
-                _learn(job, run, store, validation, log, learner, reference, first_step)
+                _learn(job, run, store, validation, log, *(resumed or _start(job)), first_step)
 
 
 def _learn(
