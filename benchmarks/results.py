@@ -1,6 +1,7 @@
 """Times a piece of work, and reports the figures."""
 
 import json
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable
@@ -42,8 +43,8 @@ def rate(work: Callable[[], object], items: int, seconds: float) -> float:
 
 
 def report(rows: Iterable[Row], json_file: Path | None) -> None:
-    if json_file is not None and (json_file.is_dir() or not json_file.parent.is_dir()):
-        raise InputError(f"--json {json_file} is not a file in an existing folder")
+    if json_file is not None and (json_file.is_dir() or not os.access(json_file.parent, os.W_OK)):
+        raise InputError(f"--json {json_file} is not a file in a writable folder")
     measured = list(rows)
     table = Table("work", "ours", "peer", "unit", "ratio")
     for row in measured:

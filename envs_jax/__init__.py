@@ -23,15 +23,20 @@ def make(name: str, split: str = "train", **config: Any) -> tuple[GridEnv, GridP
     """
     if split not in SPLITS:
         raise unknown_name("split", split, SPLITS)
-    env = build(config_class(name).parse(config | {"name": name.lower()}))
+    env = build(config_class(name).parse(config | {"name": name.lower()}), split)
     check_levels_exist(env, split)
-    return env, env.params_for(split)
+    return env, env.default_params
+
+
+def build(config: GridConfig, split: str = "train") -> GridEnv:
+    """An environment whose default parameters draw from `split`. Its filter is not probed."""
+    return _instance(config, split)
 
 
 @lru_cache(maxsize=64)
-def build(config: GridConfig) -> GridEnv:
-    """One instance per config: JAX compiles again for every new instance."""
-    return ENVIRONMENTS[config.name](config)
+def _instance(config: GridConfig, split: str) -> GridEnv:
+    """One instance per config and split: JAX compiles again for every new instance."""
+    return ENVIRONMENTS[config.name](config, split)
 
 
 def config_class(name: str) -> type[GridConfig]:

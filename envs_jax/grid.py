@@ -42,11 +42,12 @@ class GridEnv(environment.Environment, ABC):
     legend: ClassVar[Mapping[str, str]]
     """Text-mode symbol to meaning, in tile order."""
     tile_sprites: ClassVar[Sequence[sprites.Layers]]
+    rare_levels_advice: ClassVar[str] = "widen the range or change the board's settings"
     object_weights: ClassVar[Mapping[str, float]]
     """The kinds of object that a description places, with each kind's share of its score."""
 
-    def __init__(self, config: Any) -> None:
-        self.config = config
+    def __init__(self, config: Any, split: str) -> None:
+        self.config, self.split = config, split
         self.fixed_level: State | None = None
 
     @property
@@ -174,7 +175,7 @@ class GridEnv(environment.Environment, ABC):
 
     @property
     def default_params(self) -> GridParams:
-        return self.params_for("train")
+        return self.params_for(self.split)
 
     @property
     def name(self) -> str:

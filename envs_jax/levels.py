@@ -85,5 +85,5 @@ def _too_rare(env: GridEnv, split: str, evidence: str) -> InputError:
     return InputError(
         f"too few {rows}x{columns} {env.name} levels in the {split} split meet "
         f"min_solution_steps={list(env.config.solution_range)} ({evidence}); "
-        "widen the range or change the board's settings"
+        f"{env.rare_levels_advice}"
     )

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from transformers import PreTrainedTokenizerFast
 
+from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.qwen2_5_vl.config import read_config
 
@@ -26,5 +27,11 @@ class ModelSpec:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        tokenizer = PreTrainedTokenizerFast.from_pretrained(folder, local_files_only=True)
-        return cls(json.loads((folder / "config.json").read_text()), tokenizer)
+        try:
+            config_json = json.loads((folder / "config.json").read_text())
+            read_config(config_json)
+            tokenizer = PreTrainedTokenizerFast.from_pretrained(folder, local_files_only=True)
+        except (OSError, ValueError, KeyError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"cannot read the model in {folder}: {cause}") from None
+        return cls(config_json, tokenizer)

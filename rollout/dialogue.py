@@ -41,6 +41,8 @@ class Dialogue:
         self.vocabulary = Vocabulary(model.tokenizer, model.config.decoder.vocab_size)
         self.image_token_id = model.config.image_token_id
         self.frame_grids = _frame_grids(env, model)
+        if blank_frames and not self.frame_grids:
+            raise InputError("control.blank_frames hides nothing when env.render_mode is text")
         self.frame_tokens = sum(map(math.prod, self.frame_grids))
 
         self.format = format_named(env.config.prompt_format)

@@ -38,6 +38,8 @@ def refusal(capsys, *arguments):
         ("rollout.max_context_tokens=100", "too small for one turn"),
         ("rollout.max_reply_tokens=4", "the shortest valid 'wm' reply"),
         ("rollout.max_reply_tokens=15", "a demonstrated 'wm' reply"),
+        ("env.name=frozenlake", "start from --config frozenlake"),
+        ("env.render_mode=text control.blank_frames=true", "hides nothing"),
         ("--preset cup", "did you mean 'cpu'"),
         ("--config sokobam", "did you mean 'sokoban'"),
         ("--config missing.yaml", "no config file missing.yaml"),
@@ -63,12 +65,14 @@ def test_a_filter_that_nothing_meets_compiles_only_the_level_generator(
     assert not list(tmp_path.iterdir())
 
 
-def test_a_folder_of_other_results_is_not_taken_over(tmp_path, capsys):
-    (tmp_path / "metrics.jsonl").write_text("mine")
-    assert "no config.yaml" in refusal(
-        capsys, "train", "--config", "sokoban", "--run-dir", tmp_path
-    )
-    assert (tmp_path / "metrics.jsonl").read_text() == "mine"
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("metrics.jsonl", "no config.yaml"), ("config.yaml", "not written by a run")],
+)
+def test_a_folder_of_other_files_is_not_taken_over(name, message, tmp_path, capsys):
+    (tmp_path / name).write_text("seed: 1")
+    assert message in refusal(capsys, "train", "--config", "sokoban", "--run-dir", tmp_path)
+    assert (tmp_path / name).read_text() == "seed: 1"
 
 
 @pytest.mark.parametrize(

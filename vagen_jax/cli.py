@@ -59,6 +59,8 @@ def _evaluate(options: argparse.Namespace) -> None:
     print(preset, flush=True)
 
     summary = evaluate(config, options.out, run_dir, options.backend)
+    for warning in summary["warnings"]:
+        print(f"warning: {warning}")
     if not summary["unseen_levels"]:
         print("note: the map is fixed, so every episode plays the same board")
     groups = {f"solution of {n} moves": group for n, group in summary["by_solution_length"].items()}

@@ -22,8 +22,8 @@ class FrozenLake(GridEnv):
     tile_sprites = drawing.SPRITES
     object_weights = {"target": 0.7, "hole": 0.3}
 
-    def __init__(self, config: FrozenLakeConfig) -> None:
-        super().__init__(config)
+    def __init__(self, config: FrozenLakeConfig, split: str) -> None:
+        super().__init__(config, split)
         if config.desc is not None:
             self.fixed_level = self.from_text(config.desc)
             maps.check_solvable(self.fixed_level)

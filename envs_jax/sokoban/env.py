@@ -18,10 +18,11 @@ class Sokoban(GridEnv):
     goal_text = wording.GOAL
     legend = wording.LEGEND
     tile_sprites = drawing.SPRITES
+    rare_levels_advice = "widen the range or the room, or with several boxes raise search_states"
     object_weights = {"box": 0.5, "target": 0.5}
 
-    def __init__(self, config: SokobanConfig) -> None:
-        super().__init__(config)
+    def __init__(self, config: SokobanConfig, split: str) -> None:
+        super().__init__(config, split)
         if config.board is not None:
             self.fixed_level = self.from_text(config.board)
             self._check_solvable(self.fixed_level)

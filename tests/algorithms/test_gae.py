@@ -88,6 +88,10 @@ def test_a_reward_in_mid_turn_never_reaches_an_earlier_turn():
     np.testing.assert_allclose(advantages, [[0, 0, 2.5, 5, 0]])
 
 
+def test_plain_lists_are_accepted():
+    assert masked_gae([[0, 1]], [[0, 0]], [[1, 1]], gamma=0.5)[0].tolist() == [[0.5, 1]]
+
+
 def test_shapes_that_would_broadcast_are_refused():
     with pytest.raises(ValueError, match="one .batch, time. shape"):
         masked_gae(np.zeros((2, 4)), np.zeros((1, 4)), np.ones((2, 4)))

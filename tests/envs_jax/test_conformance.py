@@ -76,6 +76,11 @@ def test_no_validation_layout_is_a_training_layout(env):
     assert not layouts[0] & layouts[1]
 
 
+def test_a_validation_environment_stays_one_when_params_are_left_out():
+    env, params = make("frozenlake", split="val")
+    assert env.default_params == params != make("frozenlake")[1]
+
+
 def test_a_level_depends_on_its_seed_and_not_on_its_batch(env):
     seeds = numbered(100)
     forwards, backwards = draw_levels(env, "train", seeds), draw_levels(env, "train", seeds[:30:-1])

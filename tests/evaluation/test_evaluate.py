@@ -22,11 +22,19 @@ def test_the_solver_wins_harder_levels_through_the_real_parser(tmp_path):
 
 
 def test_a_random_player_mostly_loses_and_its_results_are_not_overwritten(tmp_path, capsys):
-    arguments = "--config", "frozenlake", "--backend", "random"
+    arguments = (
+        "--config",
+        "frozenlake",
+        "--backend",
+        "random",
+        "rollout.max_turns=1",
+        "env.max_actions_per_step=5",
+    )
     summary = evaluate(tmp_path, *arguments)
     low, high = summary["success_interval"]
     assert 0 < low < summary["success_rate"] < high < 0.5
     assert "95% interval" in capsys.readouterr().out
+    assert "need more than the 5 moves" in summary["warnings"][0]
 
     before = contents(tmp_path)
     assert run("evaluate", "--out", tmp_path, *arguments) == 2

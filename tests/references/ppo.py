@@ -1,6 +1,8 @@
 """PPO in naive PyTorch: an episode at a time, no cache, no shared prefix, all logits."""
 
-import jax.numpy as jnp
+from functools import cache, partial
+
+import jax
 import numpy as np
 import torch
 
@@ -33,7 +35,7 @@ class Model:
             reply = trajectory.reply_ids(episode, turn)
             assert ids[start : start + len(reply)] == reply
             before = slice(start - 1, start - 1 + len(reply))
-            allowed = torch.tensor(self._allowed(reply))
+            allowed = torch.tensor(allowed_tokens(dialogue, tuple(reply)))
             scaled = logits[before] / self.job.config.rollout.temperature
             choice = torch.distributions.Categorical(
                 logits=scaled.masked_fill(~allowed, -torch.inf)
@@ -42,19 +44,25 @@ class Model:
             read.append((logprobs, choice.entropy(), values[before], allowed.sum(-1) > 1))
         return read
 
-    def _allowed(self, reply):
-        tokenizer, grammar = self.job.model.tokenizer, self.job.dialogue.distribution.grammar
-        if grammar is None:
-            allowed = np.arange(self.job.model.config.decoder.vocab_size) < len(tokenizer)
-            allowed[list(tokenizer.added_tokens_decoder)] = False
-            allowed[tokenizer.eos_token_id] = True
-            return np.tile(allowed, (len(reply), 1))
-        masks, state = [], jnp.int32(0)
-        for place, token in enumerate(reply):
-            left = jnp.int32(self.job.config.rollout.max_reply_tokens - place)
-            masks.append(grammar.allowed(state, left))
-            state = grammar.advance(state, jnp.int32(token))
-        return np.stack(masks)
+
+@cache
+def allowed_tokens(dialogue, reply):
+    tokenizer, grammar = dialogue.vocabulary.tokenizer, dialogue.distribution.grammar
+    if grammar is None:
+        allowed = np.arange(len(dialogue.vocabulary.token_bytes)) < len(tokenizer)
+        allowed[list(tokenizer.added_tokens_decoder)] = False
+        allowed[tokenizer.eos_token_id] = True
+        return np.tile(allowed, (len(reply), 1))
+    masks, state = [], 0
+    for place, token in enumerate(reply):
+        mask, state = follow(grammar, state, token, dialogue.config.max_reply_tokens - place)
+        masks.append(mask)
+    return np.stack(masks)
+
+
+@partial(jax.jit, static_argnums=0)
+def follow(grammar, state, token, tokens_left):
+    return grammar.allowed(state, tokens_left), grammar.advance(state, token)
 
 
 def loss(job, model, old_model, reference_model, trajectory):

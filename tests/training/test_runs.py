@@ -17,6 +17,7 @@ from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.sharding import make_mesh
 from vagen_jax.training import loop, step
+from vagen_jax.training.job import Job
 
 RUN = [*SMALL_RUN, "cold_start.steps=3", "cold_start.batch_size=4", "cold_start.optimiser=adamw"]
 
@@ -152,6 +153,25 @@ def test_repeated_nan_updates_stop_the_run_at_its_last_healthy_checkpoint(
     jax.tree.map(np.testing.assert_array_equal, weights(halfway), before)
 
 
+def test_a_sampler_that_disagrees_with_the_learner_shows_in_the_metrics(halfway, monkeypatch):
+    def misplaced(*arguments, **options):
+        trajectory = play(*arguments, **options)
+        return trajectory.replace(positions=trajectory.positions + 1)
+
+    play = Job.play
+    monkeypatch.setattr(Job, "play", misplaced)
+    assert run("train", "--run-dir", halfway, *RUN, "train.steps=3") == 0
+    assert metrics(halfway)[3]["train/logprob_gap"] > 1e-3
+
+
+def test_a_log_whose_checkpoints_are_gone_is_not_wiped(halfway, capsys):
+    shutil.rmtree(halfway / "checkpoints")
+    before = contents(halfway)
+    assert run("train", "--run-dir", halfway, *RUN) == 2
+    assert "checkpoints are gone" in capsys.readouterr().err
+    assert contents(halfway) == before
+
+
 def test_a_finished_run_is_left_as_it_is(unbroken, capsys):
     before = contents(unbroken)
     assert run("train", "--run-dir", unbroken, *RUN, "train.steps=2") == 0
@@ -188,3 +208,11 @@ def test_evaluating_the_checkpoint_repeats_the_last_validation(unbroken, tmp_pat
     assert (tmp_path / "episodes.jsonl").read_text() == (
         unbroken / "episodes/val_000004.jsonl"
     ).read_text()
+
+
+def test_evaluating_under_another_prompt_draws_a_warning(unbroken, tmp_path, capsys):
+    assert (
+        run("evaluate", "--run-dir", unbroken, "--out", tmp_path, *RUN, "env.prompt_format=answer")
+        == 0
+    )
+    assert "was trained with env.prompt_format='no_think'" in capsys.readouterr().out

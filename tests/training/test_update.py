@@ -72,6 +72,20 @@ def test_wild_log_ratios_give_finite_gradients(shift):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result))
 
 
+@pytest.mark.parametrize("recompute", [False, True])
+def test_a_planted_position_error_raises_the_logged_gap(recompute):
+    job, (trajectory, _) = tiny.constrained_job(), episodes()
+    config = tiny.config(f"train.recompute_logprobs={recompute}")
+
+    def logged_gap(trajectory):
+        targets = make_targets(config, job.passes, tiny.policy(job), None, trajectory)
+        return gradients(trajectory, targets)[1]["logprob_gap"]
+
+    second_turn_one_late = trajectory.positions + (trajectory.turn > 0)[..., None]
+    assert logged_gap(trajectory) < 1e-4
+    assert logged_gap(trajectory.replace(positions=second_turn_one_late)) > 1e-3
+
+
 def test_an_empty_mask_gives_a_zero_gradient():
     trajectory, targets = episodes()
     silent = trajectory.replace(reply=trajectory.reply._replace(length=0 * trajectory.reply.length))

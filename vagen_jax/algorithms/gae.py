@@ -63,7 +63,7 @@ def whiten(
 def _prepare(rewards: ArrayLike, values: ArrayLike, mask: ArrayLike) -> tuple[Array, Array, Array]:
     _check_shapes(rewards=rewards, values=values, mask=mask)
     mask = jnp.asarray(mask).astype(bool)
-    dtype = jnp.result_type(rewards, values, jnp.float32)
+    dtype = jnp.result_type(jnp.asarray(rewards), jnp.asarray(values), jnp.float32)
     rewards, values = (jnp.where(mask, jnp.asarray(x, dtype), 0) for x in (rewards, values))
     return rewards, values, mask
 

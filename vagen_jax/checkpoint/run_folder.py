@@ -56,6 +56,10 @@ class RunFolder:
         return self.path / "metrics.jsonl"
 
     @property
+    def about_file(self) -> Path:
+        return self.path / "run.json"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
@@ -101,7 +105,7 @@ class RunFolder:
             "python": platform.python_version(),
             "libraries": {name: metadata.version(name) for name in _LIBRARIES},
         }
-        write_atomically(self.path / "run.json", json.dumps(about, indent=2) + "\n")
+        write_atomically(self.about_file, json.dumps(about, indent=2) + "\n")
         partial = self.path / ".model.partial"
         model.save(partial)
         partial.rename(self.model)
@@ -112,7 +116,16 @@ class RunFolder:
     def read_config(self) -> Config:
         if not self.config_file.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no config.yaml")
-        return Config.parse(nest(read_keys(self.config_file)))
+        keys = read_keys(self.config_file)
+        if not {"version", "preset", "env.name"} <= keys.keys():
+            raise InputError(
+                f"{self.config_file} was not written by a run; keep your own config outside the "
+                "run folder, or under another name"
+            )
+        try:
+            return Config.parse(nest(keys))
+        except InputError as error:
+            raise InputError(f"{self.config_file}: {error}") from None
 
     def read_model(self) -> ModelSpec | None:
         return ModelSpec.load(self.model) if self.model.exists() else None
@@ -133,7 +146,13 @@ class RunFolder:
 
     def _check_holds(self, config: Config) -> None:
         if not self.config_file.exists():
-            for ours in (self.metrics_file, self.checkpoints, self.episodes, self.model):
+            for ours in (
+                self.metrics_file,
+                self.checkpoints,
+                self.episodes,
+                self.model,
+                self.about_file,
+            ):
                 if ours.exists():
                     raise InputError(
                         f"{self.path} holds {ours.name} but no config.yaml; use another --run-dir"

@@ -137,6 +137,15 @@ class Config(Settings):
         if not isinstance(values, dict):
             raise InputError("env: should be a group of keys, such as env.name=sokoban")
         name = str(values.get("name", "sokoban")).lower()
+        for other, environment in ENVIRONMENTS.items():
+            theirs = (
+                environment.config_type.model_fields.keys() - config_class(name).model_fields.keys()
+            )
+            for key in sorted(theirs & values.keys()):
+                raise InputError(
+                    f"env.{key} is a key of {other}, and env.name is {name}; to play {name}, "
+                    f"start from --config {name}"
+                )
         return config_class(name).parse(values | {"name": name}, prefix="env.")
 
     @classmethod

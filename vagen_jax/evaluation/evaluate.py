@@ -1,6 +1,7 @@
 """Scores a checkpoint, an untrained model, the solver or a random player."""
 
 import json
+import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,18 +9,33 @@ from typing import Any
 from vagen_jax.checkpoint.files import write_atomically
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config
-from vagen_jax.config.yaml_files import write_yaml
+from vagen_jax.config.yaml_files import flatten, write_yaml
+from vagen_jax.envs_jax import build
 from vagen_jax.errors import InputError
 from vagen_jax.evaluation.episode_log import episode_lines
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.evaluation.validation import Validation
+from vagen_jax.judge.relations import longest_description
 from vagen_jax.models.initialise import random_policy
-from vagen_jax.rollout.scripted import check_script_fits, play_script
+from vagen_jax.rollout.formats import format_named
+from vagen_jax.rollout.prompts import SECTION_HINTS
+from vagen_jax.rollout.scripted import play_script
 from vagen_jax.rollout.strategies import SolveWithin, uniform
 from vagen_jax.training.job import Job, Player
 
 SUMMARY_VERSION = 1
 _FILES = ("summary.json", "episodes.jsonl", "config.yaml")
+_PROMPT_KEYS = (
+    "env.name",
+    "env.render_mode",
+    "env.cell_pixels",
+    "env.prompt_format",
+    "env.action_sep",
+    "env.max_actions_per_step",
+    "rollout.constrained",
+    "rollout.max_reply_tokens",
+    "control.blank_frames",
+)
 
 
 def evaluate(
@@ -32,14 +48,19 @@ def evaluate(
     """
     _check_free(out)
     player: Player
+    warnings = []
     if backend is not None:
+        config = _with_room_for_scripts(config)
         job = Job.prepare(config)
-        check_script_fits(job.dialogue, job.longest_description)
         script = job.script(SolveWithin(config.env.max_steps) if backend == "solver" else uniform)
         player, name = partial(play_script, job.dialogue, script), backend
     elif run_dir is not None:
         run = RunFolder(run_dir)
-        config = config.model_copy(update={"model": _model_of(run, config)})
+        trained = run.read_config()
+        warnings.append(_unfamiliar_prompt(trained, config))
+        # The run decides the model's size; the config only how it is computed.
+        model = trained.model.model_copy(update={"dtype": config.model.dtype})
+        config = config.model_copy(update={"model": model})
         job = Job.prepare(config, run.read_model())
         policy, step = run.read_policy(job.model_config, job.mesh)
         player, name = job.validation_player(policy), f"{run_dir} at step {step}"
@@ -54,6 +75,7 @@ def evaluate(
     summary = {
         "version": SUMMARY_VERSION,
         "player": name,
+        "warnings": list(filter(None, [*warnings, validation.reach_warning()])),
         "unseen_levels": job.dialogue.env.fixed_level is None,
         **validation.summary(judged),
         "metrics": episode_metrics(judged),
@@ -64,9 +86,26 @@ def evaluate(
     return summary
 
 
-def _model_of(run: RunFolder, config: Config) -> object:
-    """The run decides the model's size; the config only how it is computed."""
-    return run.read_config().model.model_copy(update={"dtype": config.model.dtype})
+def _unfamiliar_prompt(trained: Config, config: Config) -> str | None:
+    then, now = (dict(flatten(each.model_dump())) for each in (trained, config))
+    changed = [f"{key}={then[key]!r}" for key in _PROMPT_KEYS if then[key] != now[key]]
+    if not changed:
+        return None
+    return (
+        f"the checkpoint was trained with {', '.join(changed)}, and this config differs; "
+        "leave out --config to use the run's own"
+    )
+
+
+def _with_room_for_scripts(config: Config) -> Config:
+    """No model plays, so no token budget should get in the way. A token is at least a byte."""
+    env = build(config.env)
+    description = longest_description(env, config.cold_start.objects_per_kind)
+    action = max(map(len, env.action_names)) + len(config.env.action_sep)
+    tags = len(format_named(config.env.prompt_format).write(SECTION_HINTS))
+    budget = tags + 2 * len(description) + config.env.max_actions_per_step * action
+    limits = {"max_reply_tokens": budget, "max_context_tokens": None}
+    return config.model_copy(update={"rollout": config.rollout.model_copy(update=limits)})
 
 
 def _check_free(out: Path) -> None:
@@ -78,5 +117,6 @@ def _check_free(out: Path) -> None:
 def _make_folder(out: Path) -> None:
     try:
         out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror}") from None

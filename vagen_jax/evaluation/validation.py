@@ -22,6 +22,18 @@ class Validation:
         self._levels = distinct_levels(env, "val", job.config.val.episodes)
         self.solution_lengths = np.asarray(_solution_lengths(env, self._levels))
 
+    def reach_warning(self) -> str | None:
+        """Says so if the move budget caps success, however well a policy plays."""
+        env, turns = self._job.config.env, self._job.config.rollout.max_turns
+        moves = min(turns * env.max_actions_per_step, env.max_steps)
+        beyond = (self.solution_lengths > moves).sum()
+        if not beyond:
+            return None
+        return (
+            f"{beyond} of {len(self.solution_lengths)} validation levels need more than the {moves} "
+            "moves that rollout.max_turns, env.max_actions_per_step and env.max_steps allow"
+        )
+
     def play(self, player: Player) -> Judged:
         """In batches of the training size, so that training's compiled rollout serves."""
         config = self._job.config

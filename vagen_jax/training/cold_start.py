@@ -60,7 +60,7 @@ def cold_start(job: Job, policy: Policy, report: Callable[[int, float], None]) -
         if jax.device_get(learner.skipped) >= job.config.train.max_skipped_updates:
             raise TrainingError(
                 f"the cold start's gradients are not finite at step {step}; "
-                "lower cold_start.learning_rate"
+                "start a new run with a lower cold_start.learning_rate"
             )
         report(step, float(loss))
     return learner.policy

@@ -1,7 +1,6 @@
 """What a config turns into before any model runs: a dialogue, a mesh, and checks on both."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -98,7 +97,7 @@ def _mesh_for(config: Config, model: ModelConfig) -> Mesh:
     fsdp, tp, batch = config.mesh.fsdp, config.mesh.tp, config.train.batch_size
     check_mesh_divides(model, fsdp, tp)
     spare = max(jax.device_count() // (fsdp * tp), 1)
-    data = config.mesh.data or math.gcd(spare, batch // fsdp)
+    data = config.mesh.data or max(n for n in range(1, spare + 1) if batch // fsdp % n == 0)
     if batch % (data * fsdp):
         raise InputError(
             f"train.batch_size={batch} must be a multiple of mesh.data x mesh.fsdp = {data * fsdp}"

@@ -31,7 +31,7 @@ def train(config: Config, run_dir: Path) -> None:
         check_lessons_fit(job)
         check_levels_exist(job.dialogue.env, "train")
         validation = Validation(job)
-        _announce(job, run)
+        _announce(job, run, validation)
         run.start(config, job.model, job.dialogue.system_prompt)
 
         with CheckpointStore(run.checkpoints, config.train.keep_checkpoints) as store:
@@ -41,9 +41,9 @@ def train(config: Config, run_dir: Path) -> None:
                 return
             # Nothing is rewritten until the checkpoint has proved readable.
             resumed = None if saved is None else _resume(job, store, saved)
-            run.write_config(config)
             first_step = 0 if saved is None else saved + 1
             with metrics_log(config, run, first_step) as log:
+                run.write_config(config)
                 _learn(job, run, store, validation, log, *(resumed or _start(job)), first_step)
 
 
@@ -119,11 +119,15 @@ def _validate(
     return {f"val/{name}": value for name, value in metrics.items()}
 
 
-def _announce(job: Job, run: RunFolder) -> None:
+def _announce(job: Job, run: RunFolder, validation: Validation) -> None:
     env, mesh = job.dialogue.env, job.mesh
     axes = ", ".join(f"{axis} {size}" for axis, size in mesh.shape.items())
     say(f"{job.config.model.name} on {env.name}; mesh: {axes}; run folder: {run.path}")
     if env.fixed_level is not None:
         say("note: the map is fixed, so validation plays the very board that training does")
-    if warning := shaping_warning(job.config, env.max_progress_reward):
-        say(f"warning: {warning}")
+    for warning in (
+        shaping_warning(job.config, env.max_progress_reward),
+        validation.reach_warning(),
+    ):
+        if warning:
+            say(f"warning: {warning}")

@@ -22,8 +22,8 @@ def metrics_log(
     config: Config, run: RunFolder, first_step: int
 ) -> Iterator[Callable[[int, Mapping[str, float]], None]]:
     """Yields a function that logs one step. Lines from `first_step` on are about to be redone."""
-    tracker = _start_wandb(config, run) if config.wandb.project else None
     _keep_steps_before(run.metrics_file, first_step)
+    tracker = _start_wandb(config, run) if config.wandb.project else None
 
     def log(step: int, metrics: Mapping[str, float]) -> None:
         # JSON has no NaN.
@@ -49,11 +49,18 @@ def _keep_steps_before(file: Path, step: int) -> None:
         if not line.strip():
             continue
         try:
-            if json.loads(line)["step"] < step:
-                kept.append(line.rstrip("\n") + "\n")
+            logged = int(json.loads(line)["step"])
         except (ValueError, KeyError, TypeError):
             if line.endswith("\n"):  # A last line without its end was cut off by a kill.
                 raise InputError(f"{file}, line {number}: not a metrics record") from None
+            break
+        if step == 0 and logged > 0:
+            raise InputError(
+                f"{file} logs a run whose checkpoints are gone, so it cannot be resumed; "
+                "use another --run-dir"
+            )
+        if logged < step:
+            kept.append(line.rstrip("\n") + "\n")
     write_atomically(file, "".join(kept))
 
 
