@@ -5,15 +5,15 @@ model:
 rollout:
   max_reply_tokens: 26
 cold_start:
-  steps: 1000
+  steps: 2000
   batch_size: 16
   optimiser: muon  # Learns to read the frame from far fewer examples than AdamW.
   learning_rate: 6e-3
-  first_turn_share: 0.75
+  first_turn_share: 0.82
   solver_moves: 2
   objects_per_kind: 1  # Listing every box or hole would not fit the reply budget.
 train:
-  steps: 450
+  steps: 500
   batch_size: 64
   minibatch_size: 32
   microbatch_size: 8
@@ -21,7 +21,7 @@ train:
   learning_rate: 8e-4
   value_head_lr_scale: 1
   warmup_steps: 10
-  decay_steps: 450
+  decay_steps: 500
   save_every: 50
 algorithm:
   entropy_coef: 0.01

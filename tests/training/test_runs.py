@@ -100,6 +100,7 @@ def test_a_run_killed_in_mid_save_resumes_and_equals_an_unbroken_one(unbroken, t
     jax.tree.map(np.testing.assert_array_equal, weights(tmp_path), weights(unbroken))
 
 
+@pytest.mark.full
 def test_a_run_moves_to_eight_devices_and_its_save_opens_on_one(unbroken, halfway):
     assert run("train", "--run-dir", halfway, *RUN, "mesh.data=2", "mesh.fsdp=2", "mesh.tp=2") == 0
     for ours, expected in zip(untimed(halfway), untimed(unbroken), strict=True):

@@ -49,7 +49,9 @@ def test_two_or_four_microbatches_give_the_gradient_of_one(microbatch_size):
     assert split_metrics["loss"] == pytest.approx(whole_metrics["loss"], abs=1e-5)
 
 
-@pytest.mark.parametrize("mesh", [(2, 2, 2), (1, 2, 4)], ids=["2x2x2", "KV heads replicated"])
+@pytest.mark.parametrize(
+    "mesh", [(2, 2, 2), pytest.param((1, 2, 4), marks=pytest.mark.full, id="KV heads replicated")]
+)
 def test_eight_devices_give_the_episodes_and_gradient_of_one(mesh):
     axes = [f"mesh.{axis}={size}" for axis, size in zip(("data", "fsdp", "tp"), mesh, strict=True)]
     job, (expected, targets) = tiny.constrained_job(*axes), episodes()

@@ -30,8 +30,9 @@ class Validation:
         if not beyond:
             return None
         return (
-            f"{beyond} of {len(self.solution_lengths)} validation levels need more than the {moves} "
-            "moves that rollout.max_turns, env.max_actions_per_step and env.max_steps allow"
+            f"{beyond} of {len(self.solution_lengths)} validation levels need more than the "
+            f"{moves} moves that rollout.max_turns, env.max_actions_per_step and "
+            "env.max_steps allow"
         )
 
     def play(self, player: Player) -> Judged:

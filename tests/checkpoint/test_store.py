@@ -1,0 +1,35 @@
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from tests import tiny
+from vagen_jax.checkpoint.store import CheckpointStore
+from vagen_jax.errors import InputError
+from vagen_jax.models.initialise import random_policy
+from vagen_jax.models.sharding import make_mesh
+from vagen_jax.training.optimiser import new_learner
+
+
+def learner_on(mesh, seed):
+    return new_learner(random_policy(tiny.model().config, mesh, seed), "muon", mesh)
+
+
+def test_a_save_from_eight_devices_opens_on_one(tmp_path):
+    saved = learner_on(make_mesh(2, 2, 2), seed=1)
+    with CheckpointStore(tmp_path, keep=1) as store:
+        store.save(7, {"learner": saved})
+    with CheckpointStore(tmp_path) as store:
+        restored = store.restore(store.latest_step(), {"learner": learner_on(make_mesh(), seed=2)})
+    jax.tree.map(np.testing.assert_array_equal, restored["learner"], saved)
+    assert all(len(leaf.devices()) == 1 for leaf in jax.tree.leaves(restored))
+
+
+def test_a_checkpoint_of_a_later_format_is_refused(tmp_path):
+    parts = {"part": {"weight": jax.numpy.ones(2)}}
+    with CheckpointStore(tmp_path, keep=1) as store:
+        store.save(0, parts)
+    (tmp_path / "0/about/metadata").write_text(json.dumps({"version": 2}))
+    with CheckpointStore(tmp_path) as store, pytest.raises(InputError, match="format version 2"):
+        store.restore(0, parts)
