@@ -99,6 +99,7 @@ def test_the_script_prints_one_line_and_no_traceback():
     )
 
 
+@pytest.mark.full
 def test_the_benchmark_reports_every_batch_size_beside_both_peers(tmp_path):
     file = tmp_path / "rows.json"
     assert run("benchmark", "envs", "--json", file, "--batch-sizes", 2, "--seconds", 0.01) == 0

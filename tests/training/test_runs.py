@@ -69,6 +69,16 @@ def test_a_run_folder_holds_what_the_manual_says(unbroken):
     ).all()
 
 
+def test_rl_alone_teaches_random_weights_to_cross_a_bridge(tmp_path, capsys):
+    bridge = "env.desc=[HHH,SFG,HHH]", "train.steps=40", "train.learning_rate=1e-3"
+    quiet = "val.every=1000", "train.save_every=1000"
+    assert run("train", "--run-dir", tmp_path, *SMALL_RUN, *bridge, *quiet) == 0
+    assert "the map is fixed" in capsys.readouterr().out
+    rewards = [line["train/reward_task"] for line in metrics(tmp_path)]
+    assert np.mean(rewards[:5]) < 0.3
+    assert np.mean(rewards[-10:]) > 0.8
+
+
 KILLED_IN_MID_SAVE = """
 import os, signal, sys
 from vagen_jax.cli import main

@@ -46,7 +46,7 @@ def test_two_or_four_microbatches_give_the_gradient_of_one(microbatch_size):
     whole, whole_metrics = gradients(trajectory, targets)
     split, split_metrics = gradients(trajectory, targets, microbatch_size=microbatch_size)
     assert_close(split, whole)
-    assert split_metrics["loss"] == pytest.approx(whole_metrics["loss"], abs=1e-5)
+    assert float(split_metrics["loss"]) == pytest.approx(float(whole_metrics["loss"]), abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -158,6 +158,7 @@ def test_a_hundred_tiny_steps_move_a_weight_of_one_under_bfloat16():
     np.testing.assert_allclose(learner.policy.decoder.norm.scale[...], 1 - 1e-4, atol=3e-6, rtol=0)
 
 
+@pytest.mark.full
 def test_bfloat16_recomputes_old_log_probs_and_stays_near_float32():
     job, (trajectory, exact) = tiny.constrained_job("model.dtype=bfloat16"), episodes()
     targets = make_targets(job.config, job.passes, tiny.policy(job), None, trajectory)
