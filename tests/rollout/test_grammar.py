@@ -18,10 +18,11 @@ def random_replies(grammar, vocabulary, budget, count=64):
     generator, state = np.random.default_rng(0), np.zeros(count, np.int32)
     written = [[] for _ in range(count)]
     allowed_at, advance = jax.jit(grammar.allowed), jax.jit(grammar.advance)
-    punctuation = np.array([b"<" in piece or piece == b"," for piece in vocabulary.token_bytes])
+    opens_tag = np.array([b"<" in piece for piece in vocabulary.token_bytes])
     for place in range(budget):
         allowed = np.asarray(allowed_at(state, np.full(count, budget - place)))
-        lots = generator.gumbel(size=allowed.shape) + 5 * punctuation
+        in_free_text = allowed.sum(axis=1, keepdims=True) > 20
+        lots = generator.gumbel(size=allowed.shape) + 5 * opens_tag * in_free_text
         tokens = np.where(allowed, lots, -np.inf).argmax(axis=1)
         for episode, reply in enumerate(written):
             if vocabulary.stop_id not in reply:
