@@ -85,12 +85,13 @@ class _Graph:
         """Returns a state whose way out, added later, is open after every action."""
         closing = self.new_state()
         for place in range(1, actions.max_actions + 1):
-            named = self.new_state()
-            self._twins.setdefault(closing, []).append(named)
-            for name in actions.names:
-                self.spell(state, name, end=named)
+            # Each name ends in a state of its own, since one name may begin another.
+            named = [self.spell(state, name) for name in actions.names]
+            self._twins.setdefault(closing, []).extend(named)
             if place < actions.max_actions:
-                state = self.spell(named, actions.separator)
+                state = self.new_state()
+                for end_of_name in named:
+                    self.spell(end_of_name, actions.separator, end=state)
         return closing
 
     def tabulate(self) -> tuple[Int[np.ndarray, " vocab"], Int[np.ndarray, "state class"]]:
