@@ -52,7 +52,7 @@ def draw_episode(run: RunFolder) -> None:
         caption = "\n".join(lines)
         axis.set(xticks=[], yticks=[])
         axis.set_xlabel(caption, family="monospace", fontsize=8, loc="left", parse_math=False)
-    figure.savefig(IMAGES / "episode.png", dpi=100)
+    figure.savefig(IMAGES / "episode.png", dpi=100, bbox_inches="tight")
 
 
 if __name__ == "__main__":
