@@ -106,12 +106,8 @@ def test_a_run_killed_in_mid_save_resumes_and_equals_an_unbroken_one(unbroken, t
 
     assert run("train", "--run-dir", tmp_path, "--config", tmp_path / "config.yaml") == 0
     assert "resuming after step 2" in capsys.readouterr().out
-    # Not exact: on several cores, two processes have differed by 2e-4 in a gradient's norm.
-    for ours, expected in zip(untimed(tmp_path), untimed(unbroken), strict=True):
-        assert ours == pytest.approx(expected, rel=1e-3, abs=1e-5)
-    resumed = weights(tmp_path)
-    for name, expected in weights(unbroken).items():
-        np.testing.assert_allclose(resumed[name], expected, atol=2e-5, err_msg=name)
+    assert untimed(tmp_path) == untimed(unbroken)
+    jax.tree.map(np.testing.assert_array_equal, weights(tmp_path), weights(unbroken))
 
 
 @pytest.mark.full

@@ -63,7 +63,10 @@ def apply_gradients(
     learner: Learner, gradients: Policy, size: StepSize, mesh: Mesh
 ) -> tuple[Learner, Float[Array, ""]]:
     """The updated learner, and the gradient's norm before clipping."""
-    norm = optax.tree.norm(gradients)
+    # Without the barrier, jaxlib 0.10.2 on several CPU threads now and then returns a norm that
+    # is a few per cent too large for the very same gradients.
+    gradients = jax.lax.optimization_barrier(gradients)
+    norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradients)))
     shrink = size.max_grad_norm / jnp.maximum(norm, size.max_grad_norm)
     clipped = optax.tree.scale(shrink, named_leaves(gradients))
     directions, moments = _transform(learner.optimiser).update(clipped, learner.moments)
