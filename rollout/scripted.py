@@ -1,8 +1,8 @@
 """Players that need no model. Their replies go through the same prompts, parser and rules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from vagen_jax.envs_jax.grid import GridEnv, State
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.driver import Prompt, play
+from vagen_jax.rollout.formats import format_named
 from vagen_jax.rollout.keys import Stream, episode_key, stream_key
 from vagen_jax.rollout.moves import Outcome, run_actions
 from vagen_jax.rollout.prompts import SECTION_HINTS
@@ -32,6 +33,7 @@ def play_script(
     env, budget = dialogue.env, dialogue.config.max_reply_tokens
     states, actions = jax.device_get(_plan(dialogue, script.strategy, levels, seeds))
 
+    @cache  # One turn's prediction is the next one's observation.
     def describe(episode: int, turn: int) -> str:
         return script.describe(env, jax.tree.map(lambda leaf: leaf[episode, turn], states))
 
@@ -39,18 +41,19 @@ def play_script(
     lengths = np.zeros(actions.shape[:2], np.int32)
     for episode, turn in np.argwhere(actions[..., 0] >= 0):
         names = [env.action_names[action] for action in actions[episode, turn] if action >= 0]
-        reply = _encode_reply(
-            dialogue, describe(episode, turn), *names, after=describe(episode, turn + 1)
-        )
+        text = _write_reply(env, describe(episode, turn), names, describe(episode, turn + 1))
+        reply = encode_reply(dialogue, text)
         ids[episode, turn, : len(reply)], lengths[episode, turn] = reply, len(reply)
     return replay(dialogue, levels, seeds, ids, lengths, dialogue.context_tokens)
 
 
-def check_script_fits(dialogue: Dialogue, longest_description: str) -> None:
-    """Refuse at start-up a reply budget that some scripted reply would exceed."""
-    for name in dialogue.env.action_names:
-        actions = [name] * dialogue.env.config.max_actions_per_step
-        _encode_reply(dialogue, longest_description, *actions, after=longest_description)
+def longest_replies(env: GridEnv, longest_description: str) -> list[str]:
+    """No scripted reply is longer than the longest of these, in bytes or in tokens."""
+    most = env.config.max_actions_per_step
+    return [
+        _write_reply(env, longest_description, [name] * most, longest_description)
+        for name in env.action_names
+    ]
 
 
 @partial(jax.jit, static_argnums=0)
@@ -73,10 +76,7 @@ def replay(
 
 
 @lru_cache(maxsize=2**16)
-def _encode_reply(dialogue: Dialogue, before: str, *actions: str, after: str) -> list[int]:
-    answer = dialogue.env.config.action_sep.join(actions)
-    bodies = {"observation": before, "answer": answer, "prediction": after}
-    text = dialogue.format.write(SECTION_HINTS | bodies)
+def encode_reply(dialogue: Dialogue, text: str) -> list[int]:
     ids = [*dialogue.vocabulary.encode(text), dialogue.vocabulary.stop_id]
     if len(ids) > dialogue.config.max_reply_tokens:
         raise InputError(
@@ -84,6 +84,12 @@ def _encode_reply(dialogue: Dialogue, before: str, *actions: str, after: str) ->
             f"demonstrated '{dialogue.env.config.prompt_format}' reply can take {len(ids)} tokens"
         )
     return ids
+
+
+def _write_reply(env: GridEnv, before: str, actions: Iterable[str], after: str) -> str:
+    answer = env.config.action_sep.join(actions)
+    bodies = {"observation": before, "answer": answer, "prediction": after}
+    return format_named(env.config.prompt_format).write(SECTION_HINTS | bodies)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -22,7 +22,7 @@ def uniform(env: GridEnv, state: State, key: PRNGKeyArray) -> Int[Array, " actio
 
 
 def wander(env: GridEnv, state: State, key: PRNGKeyArray) -> Int[Array, " action"]:
-    """A full turn of random moves that neither bump nor turn straight back, if they can help it."""
+    """A full turn of random moves that avoid losing, bumping and turning back, in that order."""
 
     def step(carry: tuple[State, Array], key: PRNGKeyArray) -> tuple[tuple[State, Array], Array]:
         state, came_from = carry
@@ -30,7 +30,8 @@ def wander(env: GridEnv, state: State, key: PRNGKeyArray) -> Int[Array, " action
         options, _ = jax.vmap(env.move, (None, None, 0))(
             move_key, state, jnp.arange(env.num_actions)
         )
-        rank = 2 * (options.player != state.player) + (options.player != came_from)
+        safe = jax.vmap(env.is_won)(options) | ~jax.vmap(env.is_terminated)(options)
+        rank = 4 * safe + 2 * (options.player != state.player) + (options.player != came_from)
         action = (rank + jax.random.uniform(choice_key, rank.shape)).argmax()
         return (jax.tree.map(lambda leaf: leaf[action], options), state.player), action
 

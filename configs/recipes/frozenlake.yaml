@@ -25,7 +25,7 @@ presets:
     env:
       cell_pixels: 16  # One image token per cell.
     cold_start:
-      steps: 800
+      steps: 1400
       solver_moves: 1
     train:
       steps: 200

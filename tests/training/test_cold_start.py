@@ -5,7 +5,9 @@ from tests import tiny
 from tests.references.sokoban import shortest_solution
 from vagen_jax.rollout.formats import FORMATS
 from vagen_jax.rollout.prompts import SECTION_HINTS
+from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.training.cold_start import check_lessons_fit, demonstrations
+from vagen_jax.training.job import Job
 from vagen_jax.training.rewards import judge
 
 
@@ -23,6 +25,12 @@ def test_demonstrations_are_true_and_use_the_solver_only_near_a_win():
     assert won_at_once[distance <= 2].all()
     assert won_at_once[distance == 3].mean() < 0.5
     assert lessons.success[distance >= 4].mean() < 0.4
+
+
+def test_the_demonstrator_never_walks_into_a_hole():
+    job = Job.prepare(tiny.config("mesh.data=1", recipe="frozenlake"))
+    lessons = demonstrations(job, draw=0)
+    assert set(lessons.stop) == {Stop.SUCCESS, Stop.TURN_LIMIT}
 
 
 @pytest.mark.parametrize("format_name", FORMATS)

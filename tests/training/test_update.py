@@ -66,6 +66,21 @@ def test_eight_devices_give_the_episodes_and_gradient_of_one(mesh):
     assert matrix.addressable_shards[0].data.size == matrix.size // (mesh[1] * mesh[2])
 
 
+def test_the_same_inputs_give_the_same_bits_every_time():
+    """A race between XLA's CPU threads can show in as few as one call in twelve."""
+    job, size = tiny.constrained_job(), StepSize(1e-3, 1.0, 0.1, 1.0)
+    policy = tiny.policy(job)
+    learner = new_learner(policy, "adamw", job.mesh)
+
+    def step():
+        found, metrics = gradients(*episodes())
+        return tiny.sample(job, policy), metrics, compiled_apply(learner, found, size, job.mesh)
+
+    first = step()
+    for _ in range(40):
+        jax.tree.map(np.testing.assert_array_equal, step(), first)
+
+
 @pytest.mark.parametrize("shift", [100.0, -100.0])
 def test_wild_log_ratios_give_finite_gradients(shift):
     trajectory, targets = episodes()

@@ -17,9 +17,7 @@ from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.evaluation.validation import Validation
 from vagen_jax.judge.relations import longest_description
 from vagen_jax.models.initialise import random_policy
-from vagen_jax.rollout.formats import format_named
-from vagen_jax.rollout.prompts import SECTION_HINTS
-from vagen_jax.rollout.scripted import play_script
+from vagen_jax.rollout.scripted import longest_replies, play_script
 from vagen_jax.rollout.strategies import SolveWithin, uniform
 from vagen_jax.training.job import Job, Player
 
@@ -101,9 +99,7 @@ def _with_room_for_scripts(config: Config) -> Config:
     """No model plays, so no token budget should get in the way. A token is at least a byte."""
     env = build(config.env)
     description = longest_description(env, config.cold_start.objects_per_kind)
-    action = max(map(len, env.action_names)) + len(config.env.action_sep)
-    tags = len(format_named(config.env.prompt_format).write(SECTION_HINTS))
-    budget = tags + 2 * len(description) + config.env.max_actions_per_step * action
+    budget = 1 + max(len(reply.encode()) for reply in longest_replies(env, description))
     limits = {"max_reply_tokens": budget, "max_context_tokens": None}
     return config.model_copy(update={"rollout": config.rollout.model_copy(update=limits)})
 

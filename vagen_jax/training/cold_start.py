@@ -16,11 +16,12 @@ from jaxtyping import Array
 
 from vagen_jax.envs_jax.levels import draw_levels
 from vagen_jax.errors import TrainingError
+from vagen_jax.judge.relations import longest_description
 from vagen_jax.models.policy import Policy
 from vagen_jax.rollout.distribution import Distribution
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.rollout.scoring import Scores
-from vagen_jax.rollout.scripted import check_script_fits, play_script
+from vagen_jax.rollout.scripted import encode_reply, longest_replies, play_script
 from vagen_jax.rollout.strategies import SolveWithin
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.training.job import Job
@@ -67,8 +68,11 @@ def cold_start(job: Job, policy: Policy, report: Callable[[int, float], None]) -
 
 
 def check_lessons_fit(job: Job) -> None:
-    if job.config.cold_start.steps:
-        check_script_fits(job.dialogue, job.longest_description)
+    """Refuse at start-up a reply budget that some demonstration would exceed."""
+    env, config = job.dialogue.env, job.config.cold_start
+    if config.steps:
+        for reply in longest_replies(env, longest_description(env, config.objects_per_kind)):
+            encode_reply(job.dialogue, reply)
 
 
 def demonstrations(job: Job, draw: int) -> Trajectory:

@@ -14,7 +14,7 @@ from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.grid import State
 from vagen_jax.errors import InputError
-from vagen_jax.judge.relations import describe, longest_description
+from vagen_jax.judge.relations import describe
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.nano import nano_spec
 from vagen_jax.models.policy import Policy
@@ -60,10 +60,6 @@ class Job:
         return Passes(
             dialogue, dialogue.distribution, self.mesh, train.microbatch_size, train.length_buckets
         )
-
-    @property
-    def longest_description(self) -> str:
-        return longest_description(self.dialogue.env, self.config.cold_start.objects_per_kind)
 
     def script(self, strategy: Strategy) -> Script:
         per_kind = self.config.cold_start.objects_per_kind
