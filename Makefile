@@ -15,6 +15,9 @@ test: install-dev
 
 test-full: test
 	$(BIN)/python -m pytest -m full $(ARGS)
+	@# Gradients once more, compiled as they are for users.
+	XLA_FLAGS= $(BIN)/python -m pytest tests/training/test_gradients.py tests/training/test_update.py \
+		-k "gradient_match or matches_peft or same_bits"
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -38,8 +38,9 @@ class Grid:
         rows, columns = self.shape
         inner = tuple(f" {symbol}" for symbol in self.symbols)
         # Tokenizers merge punctuation with the line end after it, so the last cell owns it.
+        # The last row has none, since some chat templates would trim it.
         last = tuple(f"{cell}\n" for cell in inner)
-        return ([inner] * (columns - 1) + [last]) * rows
+        return ([inner] * (columns - 1) + [last]) * (rows - 1) + [inner] * columns
 
 
 Slot = Choice | Integer | Grid

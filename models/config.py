@@ -1,6 +1,12 @@
-"""A model's dimensions. A family's config reader fills them in from `config.json`."""
+"""A model's dimensions, which a family reads from `config.json`, and how it is trained."""
 
+import re
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+
+NO_IMAGE_TOKEN = -1
+LORA_TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
+_PROJECTOR = re.compile(r"visual\.\w*merger")
 
 
 @dataclass(frozen=True)
@@ -13,23 +19,37 @@ class DecoderConfig:
     kv_heads: int
     head_size: int
     norm_epsilon: float
-    rope_base: float
-    rope_sections: tuple[int, ...]  # How many frequencies follow time, row and column.
+    rope_frequencies: tuple[float, ...]
+    rope_axes: tuple[int, ...]  # What each frequency follows: time, row or column.
     tied_head: bool
+    qkv_bias: bool
+    output_bias: bool
+    mlp_bias: bool
+    qk_norm: bool
 
 
 @dataclass(frozen=True)
-class VisionConfig:
+class PixelConfig:
+    """Statistics are in 8-bit levels."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    resample: int  # One of Pillow's filters.
+
+
+@dataclass(frozen=True)
+class VisionConfig(ABC):
     width: int
     mlp_width: int
     layers: int
     heads: int
     patch_pixels: int
-    temporal_patch: int
     merge: int
-    window_pixels: int
-    full_attention_layers: tuple[int, ...]
-    rope_base: float
+    pixels: PixelConfig
+
+    @abstractmethod
+    def resizes(self, height: int, width: int) -> list[tuple[int, int]]:
+        """The sizes through which the family's processor takes a frame. The tower sees the last."""
 
     @property
     def token_pixels(self) -> int:
@@ -37,13 +57,40 @@ class VisionConfig:
         return self.patch_pixels * self.merge
 
     def token_grid(self, height: int, width: int) -> tuple[int, int]:
+        """Rows and columns of tokens for a frame of this size before resizing."""
+        height, width = self.resizes(height, width)[-1]
         return height // self.token_pixels, width // self.token_pixels
 
 
 @dataclass(frozen=True)
+class LoraConfig:
+    rank: int
+    alpha: float
+    targets: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class ModelConfig:
+    family: str
     decoder: DecoderConfig
-    vision: VisionConfig
-    image_token_id: int
-    dtype: str = "float32"  # Of the computation. Weights stay float32.
+    vision: VisionConfig | None = None
+    image_token_id: int = NO_IMAGE_TOKEN
+
+    dtype: str = "float32"  # Of the computation.
+    frozen_dtype: str = "float32"  # Of frozen weights. Trained ones are always float32.
     remat: bool = False
+    lora: LoraConfig | None = None
+    frozen_tower: bool = False
+    frozen_projector: bool = False
+
+    def trains(self, name: str) -> bool:
+        if _PROJECTOR.match(name):
+            return not self.frozen_projector
+        if name.startswith("visual."):
+            return not self.frozen_tower
+        return self.lora is None or is_added(name)
+
+
+def is_added(name: str) -> bool:
+    """Whether a parameter is one of ours, which no pretrained checkpoint holds."""
+    return name.startswith("value_head.") or name.endswith((".lora_a", ".lora_b"))

@@ -1,33 +1,53 @@
 """The causal decoder that every model family shares."""
 
-import jax
+from collections.abc import Sequence
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from vagen_jax.models.attention import Cache, LayerCache, attend
-from vagen_jax.models.config import DecoderConfig
-from vagen_jax.models.layers import GatedMLP, linear, rms_norm, rotate, rotation
+from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.layers import GatedMLP, rematerialised, rms_norm, rotate, rotation
+from vagen_jax.models.lora import adaptable_linear
 
 
 class SelfAttention(nnx.Module):
-    def __init__(self, config: DecoderConfig, dtype: str, rngs: nnx.Rngs) -> None:
-        queries, keys = config.heads * config.head_size, config.kv_heads * config.head_size
-        self.q_proj = linear(config.width, queries, bias=True, dtype=dtype, rngs=rngs)
-        self.k_proj = linear(config.width, keys, bias=True, dtype=dtype, rngs=rngs)
-        self.v_proj = linear(config.width, keys, bias=True, dtype=dtype, rngs=rngs)
-        self.o_proj = linear(queries, config.width, bias=False, dtype=dtype, rngs=rngs)
+    def __init__(self, model: ModelConfig, rngs: nnx.Rngs) -> None:
+        config, size = model.decoder, model.decoder.head_size
+        queries, keys = config.heads * size, config.kv_heads * size
+        layer = partial(adaptable_linear, lora=model.lora, dtype=model.dtype, rngs=rngs)
+        self.head_size = size
+        self.q_proj = layer("q_proj", config.width, queries, bias=config.qkv_bias)
+        self.k_proj = layer("k_proj", config.width, keys, bias=config.qkv_bias)
+        self.v_proj = layer("v_proj", config.width, keys, bias=config.qkv_bias)
+        self.o_proj = layer("o_proj", queries, config.width, bias=config.output_bias)
+        self.q_norm, self.k_norm = (
+            rms_norm(size, config.norm_epsilon, dtype=model.dtype, rngs=rngs)
+            if config.qk_norm
+            else None
+            for _ in range(2)
+        )
+
+    def heads(
+        self, flat: Float[Array, "batch time head*size"], norm: nnx.RMSNorm | None = None
+    ) -> Float[Array, "batch time head size"]:
+        split = flat.reshape(*flat.shape[:2], -1, self.head_size)
+        return split if norm is None else norm(split)
 
 
 class DecoderLayer(nnx.Module):
-    def __init__(self, config: DecoderConfig, dtype: str, rngs: nnx.Rngs) -> None:
+    def __init__(self, model: ModelConfig, rngs: nnx.Rngs) -> None:
+        config, dtype = model.decoder, model.dtype
         width, epsilon = config.width, config.norm_epsilon
-        self.head_size = config.head_size
         self.input_layernorm = rms_norm(width, epsilon, dtype=dtype, rngs=rngs)
-        self.self_attn = SelfAttention(config, dtype, rngs)
+        self.self_attn = SelfAttention(model, rngs)
         self.post_attention_layernorm = rms_norm(width, epsilon, dtype=dtype, rngs=rngs)
-        self.mlp = GatedMLP(width, config.mlp_width, bias=False, dtype=dtype, rngs=rngs)
+        self.mlp = GatedMLP(
+            width, config.mlp_width, bias=config.mlp_bias, dtype=dtype, rngs=rngs, lora=model.lora
+        )
 
     def __call__(
         self,
@@ -37,38 +57,33 @@ class DecoderLayer(nnx.Module):
         offset: Int[Array, " batch"] | None,
         wanted: Int[Array, "batch output"] | None,
     ) -> tuple[Float[Array, "batch output width"], LayerCache]:
-        def heads(flat: Array) -> Array:
-            return flat.reshape(*flat.shape[:2], -1, self.head_size)
-
         attention, normed = self.self_attn, self.input_layernorm(x)
-        keys = rotate(heads(attention.k_proj(normed)), turned_by)
-        memory = LayerCache.of(keys, heads(attention.v_proj(normed)))
+        keys = rotate(attention.heads(attention.k_proj(normed), attention.k_norm), turned_by)
+        memory = LayerCache.of(keys, attention.heads(attention.v_proj(normed)))
         if cache is not None:
             memory = cache.extend(memory) if offset is None else cache.write(memory, offset)
 
         first_slot = memory.slots - x.shape[1] if offset is None else offset[:, None]
         slots = first_slot + (jnp.arange(x.shape[1])[None] if wanted is None else wanted)
         if wanted is not None:
-            x, normed, turned_by = (
-                jnp.take_along_axis(array, wanted[..., None], axis=1, mode="clip")
-                for array in (x, normed, turned_by)
-            )
+            x, normed, turned_by = (_only(wanted, array) for array in (x, normed, turned_by))
         visible = jnp.arange(memory.slots) <= slots[..., None]
-        queries = rotate(heads(attention.q_proj(normed)), turned_by)
+        queries = rotate(attention.heads(attention.q_proj(normed), attention.q_norm), turned_by)
         x += attention.o_proj(attend(queries, memory, visible))
         return x + self.mlp(self.post_attention_layernorm(x)), memory
 
 
 class Decoder(nnx.Module):
-    def __init__(self, config: DecoderConfig, dtype: str, remat: bool, rngs: nnx.Rngs) -> None:
-        self.config, self.remat = config, remat
+    def __init__(self, model: ModelConfig, rngs: nnx.Rngs) -> None:
+        config, dtype = model.decoder, model.dtype
+        self.config, self.remat = config, model.remat
         self.embed_tokens = nnx.Embed(config.vocab_size, config.width, dtype=dtype, rngs=rngs)
-        self.layers = nnx.List([DecoderLayer(config, dtype, rngs) for _ in range(config.layers)])
+        self.layers = nnx.List([DecoderLayer(model, rngs) for _ in range(config.layers)])
         self.norm = rms_norm(config.width, config.norm_epsilon, dtype=dtype, rngs=rngs)
 
     def __call__(
         self,
-        x: Float[Array, "batch time width"],
+        levels: Sequence[Float[Array, "batch time width"]],
         positions: Int[Array, "batch time 3"],
         cache: Cache | None = None,
         offset: Int[Array, " batch"] | None = None,
@@ -79,20 +94,28 @@ class Decoder(nnx.Module):
         Padding belongs on the right, where causality hides it and later tokens overwrite it.
 
         Args:
+            levels: the embeddings, then anything to add after each of the first layers.
             cache: what came before, if anything.
             offset: where each row writes into `cache`. Without it the cache is extended.
             wanted: the tokens whose outputs are needed. The last layer skips the others.
         """
         turned_by = rotation(self._angles(positions))
-        run = jax.checkpoint(DecoderLayer.__call__) if self.remat else DecoderLayer.__call__
-        written = []
+        run = rematerialised(DecoderLayer.__call__, self.remat)
+        (x, *additions), written = levels, []
         for index, layer in enumerate(self.layers):
             outputs = wanted if index == len(self.layers) - 1 else None
             x, memory = run(layer, x, turned_by, cache[index] if cache else None, offset, outputs)
             written.append(memory)
+            if index < len(additions):
+                x += additions[index] if outputs is None else _only(outputs, additions[index])
         return self.norm(x), tuple(written)
 
     def _angles(self, positions: Int[Array, "batch time 3"]) -> Float[Array, "batch time half"]:
-        half, sections = self.config.head_size // 2, self.config.rope_sections
-        frequencies = (self.config.rope_base ** -(np.arange(half) / half)).astype(np.float32)
-        return positions[..., np.repeat(np.arange(len(sections)), sections)] * frequencies
+        frequencies = np.array(self.config.rope_frequencies, np.float32)
+        return positions[..., np.array(self.config.rope_axes)] * frequencies
+
+
+def _only(
+    wanted: Int[Array, "batch output"], array: Float[Array, "batch time channel"]
+) -> Float[Array, "batch output channel"]:
+    return jnp.take_along_axis(array, wanted[..., None], axis=1, mode="clip")

@@ -1,9 +1,16 @@
 """Building blocks that the decoder and the vision towers share."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
+
+from vagen_jax.models.config import LoraConfig
+from vagen_jax.models.lora import adaptable_linear
 
 
 def linear(inputs: int, outputs: int, *, bias: bool, dtype: str, rngs: nnx.Rngs) -> nnx.Linear:
@@ -14,11 +21,41 @@ def rms_norm(width: int, epsilon: float, *, dtype: str, rngs: nnx.Rngs) -> nnx.R
     return nnx.RMSNorm(width, epsilon=epsilon, dtype=dtype, rngs=rngs)
 
 
+def layer_norm(width: int, epsilon: float, *, dtype: str, rngs: nnx.Rngs) -> nnx.LayerNorm:
+    return nnx.LayerNorm(width, epsilon=epsilon, use_fast_variance=False, dtype=dtype, rngs=rngs)
+
+
+def rematerialised(function: Callable[..., Any], wanted: bool) -> Callable[..., Any]:
+    return jax.checkpoint(function) if wanted else function
+
+
+class GeluMLP(nnx.Module):
+    def __init__(
+        self, inputs: int, inner: int, outputs: int, *, tanh: bool, dtype: str, rngs: nnx.Rngs
+    ) -> None:
+        self.tanh = tanh
+        self.fc1 = linear(inputs, inner, bias=True, dtype=dtype, rngs=rngs)
+        self.fc2 = linear(inner, outputs, bias=True, dtype=dtype, rngs=rngs)
+
+    def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
+        return self.fc2(jax.nn.gelu(self.fc1(x), approximate=self.tanh))
+
+
 class GatedMLP(nnx.Module):
-    def __init__(self, width: int, inner: int, *, bias: bool, dtype: str, rngs: nnx.Rngs) -> None:
-        self.gate_proj = linear(width, inner, bias=bias, dtype=dtype, rngs=rngs)
-        self.up_proj = linear(width, inner, bias=bias, dtype=dtype, rngs=rngs)
-        self.down_proj = linear(inner, width, bias=bias, dtype=dtype, rngs=rngs)
+    def __init__(
+        self,
+        width: int,
+        inner: int,
+        *,
+        bias: bool,
+        dtype: str,
+        rngs: nnx.Rngs,
+        lora: LoraConfig | None = None,
+    ) -> None:
+        layer = partial(adaptable_linear, lora=lora, bias=bias, dtype=dtype, rngs=rngs)
+        self.gate_proj = layer("gate_proj", width, inner)
+        self.up_proj = layer("up_proj", width, inner)
+        self.down_proj = layer("down_proj", inner, width)
 
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
         return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))

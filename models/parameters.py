@@ -1,9 +1,11 @@
 """A policy's arrays by dotted name, the form in which they are sharded, saved and converted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+
+Weights = dict[str, jax.Array]
 
 
 def map_named(function: Callable[[str, Any], Any], tree: Any) -> Any:
@@ -12,6 +14,11 @@ def map_named(function: Callable[[str, Any], Any], tree: Any) -> Any:
 
 def named_leaves(tree: Any) -> dict[str, Any]:
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def with_weights(tree: Any, weights: Mapping[str, Any]) -> Any:
+    """`tree` with some arrays replaced. It shares the others, so they are never copied."""
+    return map_named(weights.get, tree)
 
 
 def _name(path: tuple[Any, ...]) -> str:

@@ -1,40 +1,55 @@
 """A vision tower, the decoder, and the two heads that read its output."""
 
+from functools import lru_cache
+
+import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, UInt8
 
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Decoder
+from vagen_jax.models.families import family_named
 from vagen_jax.models.layers import linear
-from vagen_jax.models.qwen2_5_vl.vision import VisionTower
+from vagen_jax.models.parameters import Weights, map_named, named_leaves
 
 
 class Policy(nnx.Module):
     def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
         text = config.decoder
         self.config = config
-        self.visual = VisionTower(config, rngs)
-        self.decoder = Decoder(text, config.dtype, config.remat, rngs)
+        if tower := family_named(config.family).tower:
+            self.visual = tower(config.vision, config, rngs)
+        self.decoder = Decoder(config, rngs)
         if not text.tied_head:
             self.lm_head = linear(
                 text.width, text.vocab_size, bias=False, dtype=config.dtype, rngs=rngs
             )
         self.value_head = nnx.Linear(text.width, 1, rngs=rngs)
 
+    def encode(
+        self, frames: UInt8[Array, "image height width 3"]
+    ) -> Float[Array, "image token feature"]:
+        """What `embed` takes. Under a frozen tower no trained weight goes into it."""
+        features = self.visual.encode(frames)
+        return self.visual.project(features) if self.config.frozen_projector else features
+
     def embed(
         self,
         ids: Int[Array, "batch time"],
-        image_tokens: Float[Array, "batch image_token width"] | None = None,
-    ) -> Float[Array, "batch time width"]:
-        """A row's n-th placeholder takes its n-th image token."""
-        words = self.decoder.embed_tokens(ids)
-        if image_tokens is None:
-            return words
-        is_image = ids == self.config.image_token_id
+        images: Float[Array, "batch image_token feature"] | None = None,
+    ) -> list[Float[Array, "batch time width"]]:
+        """The decoder's input levels. A row's n-th placeholder takes its n-th image token."""
+        # Cast after the lookup, or the gradients of a repeated id would add up in bfloat16.
+        words = jnp.take(self.decoder.embed_tokens.embedding[...], ids, 0).astype(self.config.dtype)
+        if images is None:
+            return [words]
+        tokens = images if self.config.frozen_projector else self.visual.project(images)
+        is_image = (ids == self.config.image_token_id)[..., None]
         nth = jnp.maximum(jnp.cumsum(is_image, axis=1) - 1, 0)
-        seen = jnp.take_along_axis(image_tokens, nth[..., None], axis=1, mode="clip")
-        return jnp.where(is_image[..., None], seen, words)
+        seen = jnp.take_along_axis(tokens, nth, axis=1, mode="clip")
+        first, *later = jnp.split(seen, seen.shape[-1] // words.shape[-1], axis=-1)
+        return [jnp.where(is_image, first, words), *(jnp.where(is_image, x, 0) for x in later)]
 
     def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
         tied = self.config.decoder.tied_head
@@ -43,3 +58,22 @@ class Policy(nnx.Module):
 
     def values(self, hidden: Float[Array, "... width"]) -> Float[Array, "..."]:
         return self.value_head(hidden.astype(jnp.float32))[..., 0]
+
+
+def trained_weights(policy: Policy, as_critic: bool = False) -> Weights:
+    return {
+        name: array
+        for name, array in named_leaves(policy).items()
+        if policy.config.trains(name) and not (as_critic and name.startswith("lm_head."))
+    }
+
+
+@lru_cache(maxsize=8)
+def abstract_policy(config: ModelConfig) -> Policy:
+    """Shapes and dtypes, with no memory behind them."""
+
+    def retype(name: str, array: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        dtype = "float32" if config.trains(name) else config.frozen_dtype
+        return jax.ShapeDtypeStruct(array.shape, jnp.dtype(dtype))
+
+    return map_named(retype, jax.eval_shape(lambda: Policy(config, nnx.Rngs(0))))

@@ -5,14 +5,13 @@ import re
 from typing import Any
 
 import jax
-from flax import nnx
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.attention import Cache
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.parameters import map_named, named_leaves
-from vagen_jax.models.policy import Policy
+from vagen_jax.models.policy import abstract_policy
 
 AXES = ("data", "fsdp", "tp")
 BATCH = ("data", "fsdp")
@@ -23,11 +22,11 @@ _TABLE: tuple[tuple[str, tuple[str | None, ...]], ...] = (
     (r"embed_tokens\.embedding", ("tp", "fsdp")),
     (r"(k|v)_proj\.kernel", ("fsdp", "kv")),
     (r"(k|v)_proj\.bias", ("kv",)),
-    (r"(q_proj|gate_proj|up_proj|lm_head|merger\.expand)\.kernel", ("fsdp", "tp")),
-    (r"(q_proj|gate_proj|up_proj|merger\.expand)\.bias", ("tp",)),
-    (r"(o_proj|down_proj|attn\.proj|merger\.project)\.kernel", ("tp", "fsdp")),
-    (r"attn\.qkv\.kernel", ("fsdp", None)),
-    (r"patch_embed", (None, None, None, None, "fsdp")),
+    (r"(q_proj|gate_proj|up_proj|fc1|lm_head|merger\.expand)\.kernel", ("fsdp", "tp")),
+    (r"(q_proj|gate_proj|up_proj|fc1|merger\.expand)\.bias", ("tp",)),
+    (r"(o_proj|out_proj|down_proj|fc2|attn\.proj|merger(\.project)?)\.kernel", ("tp", "fsdp")),
+    (r"attn\.qkv\.kernel|lora_a", ("fsdp", None)),
+    (r"lora_b", (None, "fsdp")),
 )
 
 
@@ -67,10 +66,6 @@ def weight_shardings(tree: Any, config: ModelConfig, mesh: Mesh) -> Any:
     return map_named(lambda name, _: NamedSharding(mesh, _spec(name, config, tp)), tree)
 
 
-def abstract_policy(config: ModelConfig) -> Policy:
-    return jax.eval_shape(lambda: Policy(config, nnx.Rngs(0)))
-
-
 def check_mesh_divides(config: ModelConfig, fsdp: int, tp: int) -> None:
     heads, kv_heads, sizes = config.decoder.heads, config.decoder.kv_heads, {"fsdp": fsdp, "tp": tp}
     if heads % tp or (kv_heads % tp and tp < kv_heads):
@@ -93,6 +88,6 @@ def _kv_axis(config: ModelConfig, tp: int) -> str | None:
 
 def _spec(name: str, config: ModelConfig, tp: int) -> PartitionSpec:
     for pattern, axes in _TABLE:
-        if re.search(pattern + "$", name):
+        if re.search(f"({pattern})$", name):
             return PartitionSpec(*(_kv_axis(config, tp) if a == "kv" else a for a in axes))
     return PartitionSpec()

@@ -15,6 +15,7 @@ from vagen_jax.rollout.automaton import ReplyAutomaton
 from vagen_jax.rollout.distribution import Distribution
 from vagen_jax.rollout.formats import ActionGrammar, format_named
 from vagen_jax.rollout.grammar import TokenGrammar
+from vagen_jax.rollout.reserved import check_format_is_writable
 from vagen_jax.rollout.settings import RolloutConfig
 from vagen_jax.rollout.token_template import TokenTemplate
 from vagen_jax.rollout.vocabulary import Vocabulary
@@ -39,24 +40,27 @@ class Dialogue:
     ) -> None:
         self.env, self.config, self._blank_frames = env, config, blank_frames
         self.vocabulary = Vocabulary(model.tokenizer, model.config.decoder.vocab_size)
-        self.image_token_id = model.config.image_token_id
+        self.model_config, self.image_token_id = model.config, model.config.image_token_id
         self.frame_grids = _frame_grids(env, model)
         if blank_frames and not self.frame_grids:
             raise InputError("control.blank_frames hides nothing when env.render_mode is text")
         self.frame_tokens = sum(map(math.prod, self.frame_grids))
 
         self.format = format_named(env.config.prompt_format)
+        check_format_is_writable(env.config.prompt_format, model.tokenizer)
+        segments = chat.cut_template(model, self.vocabulary)
+        self.reply_indent = segments.reply_indent
         actions = ActionGrammar(
             env.action_names, env.config.action_sep, env.config.max_actions_per_step
         )
         self.automaton = ReplyAutomaton(self.format, actions, self.vocabulary.token_bytes)
-        grammar = TokenGrammar(self.format.stretches(), actions, self.vocabulary)
+        grammar = TokenGrammar(self.format.stretches(), actions, self.vocabulary, self.reply_indent)
         self.distribution = Distribution(
             self.vocabulary.banned, config.temperature, grammar if config.constrained else None
         )
 
         self.system_prompt = prompts.system_prompt(env, self.format)
-        self.prefix, self._observation = self._tokenise_prompts()
+        self.prefix, self._observation = self._tokenise_prompts(model, segments)
         self.turn_tokens = self._observation.width + config.max_reply_tokens
         everything = len(self.prefix) + config.max_turns * self.turn_tokens
         self.context_tokens = min(config.max_context_tokens or everything, everything)
@@ -68,7 +72,7 @@ class Dialogue:
     ) -> tuple[Int[Array, " width"], Int[Array, ""]]:
         """The tokens from the end of one reply to the start of the next, and their number."""
         slots = iter([turn + 1, idled, self.env.tiles(state)])
-        template = prompts.observation_template(self.env, self.config.max_turns)
+        _, *template = prompts.observation_template(self.env, self.config.max_turns)
         picks = [0 if isinstance(part, str) else next(slots) for part in template]
         flat = [jnp.ravel(pick).astype(jnp.int32) for pick in (lead, *picks, 0)]
         return self._observation.fill(jnp.concatenate(flat))
@@ -77,17 +81,22 @@ class Dialogue:
         frame = self.env.draw(state)
         return jnp.zeros_like(frame) if self._blank_frames else frame
 
-    def _tokenise_prompts(self) -> tuple[Int[np.ndarray, " prefix"], TokenTemplate]:
-        segments = chat.cut_template(self.vocabulary)
-        prefix = (*segments.before_system, self.system_prompt, *segments.system_to_user)
-        pieces: list[list[chat.Passage]] = [
-            [(), segments.assistant_to_user[1:], segments.assistant_to_user]
-        ]
-        for part in prompts.observation_template(self.env, self.config.max_turns):
+    def _tokenise_prompts(
+        self, model: ModelSpec, segments: chat.ChatSegments
+    ) -> tuple[Int[np.ndarray, " prefix"], TokenTemplate]:
+        to_user, spaces = chat.split_trailing_spaces(segments.system_to_user)
+        prefix = (*segments.before_system, self.system_prompt, *to_user)
+        heading, *parts = prompts.observation_template(self.env, self.config.max_turns)
+        # The first word goes with each lead, since it merges with a space that ends one.
+        leads = (spaces,), segments.assistant_to_user[1:], segments.assistant_to_user
+        pieces: list[list[chat.Passage]] = [[(*lead, str(heading)) for lead in leads]]
+        for part in parts:
             alternatives = [(part,)] if isinstance(part, str) else part.alternatives()
             pieces += [[(text,) for text in texts] for texts in alternatives]
-        image = chat.expand_images(segments.image, self.image_token_id, [self.frame_tokens])
-        pieces.append([image * len(self.frame_grids) + segments.user_to_assistant])
+        images = segments.image * len(self.frame_grids)
+        counts = list(map(math.prod, self.frame_grids))
+        images = chat.expand_images(model, self.vocabulary, images, counts)
+        pieces.append([images + segments.user_to_assistant])
 
         template = TokenTemplate(self.vocabulary, pieces)
         template.check_joins(prefix, [Lead.SYSTEM_PROMPT])
@@ -114,10 +123,9 @@ def _frame_grids(env: GridEnv, model: ModelSpec) -> list[tuple[int, int]]:
     """Rows and columns of tokens of each image in an observation."""
     if env.config.render_mode == "text":
         return []
-    vision, (height, width) = model.config.vision, env.frame_shape
-    if height % vision.token_pixels or width % vision.token_pixels:
+    if model.config.vision is None:
         raise InputError(
-            f"the model needs frames whose sides are multiples of {vision.token_pixels} pixels, "
-            f"and these are {height}x{width}; change env.cell_pixels"
+            f"a {model.config.family} model reads only text, and env.render_mode is vision; set "
+            "env.render_mode=text, or name a vision-language model"
         )
-    return [vision.token_grid(height, width)]
+    return [model.config.vision.token_grid(*env.frame_shape)]

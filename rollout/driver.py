@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from vagen_jax.envs_jax.grid import State
-from vagen_jax.models.qwen2_5_vl.positions import rope_positions
+from vagen_jax.models.positions import rope_positions
 from vagen_jax.rollout.dialogue import Dialogue, Lead
 from vagen_jax.rollout.keys import episode_key
 from vagen_jax.rollout.moves import run_actions, stop_reason
@@ -27,8 +27,8 @@ class Prompt(NamedTuple):
     keys: PRNGKeyArray
 
 
-Speaker = Callable[[Any, Prompt], tuple[Any, Reply]]
-"""Takes its memory and a prompt; returns its new memory and its reply."""
+Speaker = Callable[[Any, Prompt], tuple[Any, Reply, Array | None]]
+"""Takes its memory and a prompt; returns its new memory, its reply and any encodings to keep."""
 
 
 class _Episodes(NamedTuple):
@@ -50,6 +50,7 @@ class _Turn(NamedTuple):
     task_reward: Float[Array, " episode"]
     format_reward: Float[Array, " episode"]
     state: State
+    images: Float[Array, "episode token feature"] | None = None
 
 
 def play(
@@ -73,8 +74,8 @@ def play(
         frames = jax.vmap(dialogue.frame)(episodes.state) if dialogue.frame_grids else None
         prompt = Prompt(ids, length * (stop == Stop.RUNNING), frames, turn, keys)
 
-        memory, reply = speak(memory, prompt)
-        record = _act(dialogue, episodes.state, prompt, reply)
+        memory, reply, images = speak(memory, prompt)
+        record = _act(dialogue, episodes.state, prompt, reply)._replace(images=images)
         reason = jax.vmap(partial(stop_reason, env))(record.state)
         episodes = _Episodes(
             state=record.state,
@@ -138,7 +139,7 @@ def _record(dialogue: Dialogue, levels: State, turns: _Turn, stop: Array) -> Tra
     # From the whole row, not the sampler's running count, so that a slip in either shows as a gap
     # between their log-probs.
     positions, _ = rope_positions(
-        ids == dialogue.image_token_id, dialogue.frame_grids * max_turns, len(dialogue.prefix)
+        dialogue.model_config, ids, dialogue.frame_grids * max_turns, len(dialogue.prefix)
     )
     unscored = jnp.zeros_like(turns.task_reward)
     return Trajectory(
@@ -156,4 +157,5 @@ def _record(dialogue: Dialogue, levels: State, turns: _Turn, stop: Array) -> Tra
             lambda first, rest: jnp.concatenate([first[:, None], rest], axis=1), levels, turns.state
         ),
         stop=stop,
+        images=turns.images,
     )

@@ -1,6 +1,6 @@
 """Reply formats, declared as data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
@@ -58,12 +58,17 @@ class ReplyFormat:
 
     def write(self, bodies: Mapping[str, str]) -> str:
         """A reply with the given text in each section."""
-        return "".join(
-            stretch.optional_opening
-            + (bodies[stretch.section] if stretch.section else "")
-            + stretch.tag
-            for stretch in self.stretches()
-        )
+        return "".join(self.pieces({section: [text] for section, text in bodies.items()}))
+
+    def pieces(self, bodies: Mapping[str, Sequence[str]]) -> list[str]:
+        """The same from pieces of text, with each run of tags as one more piece."""
+        pieces = [""]
+        for stretch in self.stretches():
+            pieces[-1] += stretch.optional_opening
+            if stretch.content is not Content.BLANK:
+                pieces += [*(bodies[stretch.section] if stretch.section else ()), ""]
+            pieces[-1] += stretch.tag
+        return pieces
 
 
 def _flatten(section: Section, gap: Content) -> Iterator[Stretch]:

@@ -22,10 +22,14 @@ class TokenGrammar:
     """
 
     def __init__(
-        self, stretches: Sequence[Stretch], actions: ActionGrammar, vocabulary: Vocabulary
+        self,
+        stretches: Sequence[Stretch],
+        actions: ActionGrammar,
+        vocabulary: Vocabulary,
+        indent: str = "",
     ) -> None:
         graph = _Graph(vocabulary)
-        state, fixed = graph.new_state(), ""
+        state, fixed = graph.new_state(), indent
         for stretch in stretches:
             fixed += stretch.optional_opening
             if stretch.content is not Content.BLANK:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 from vagen_jax.envs_jax.grid import State
 from vagen_jax.models.attention import Cache
 from vagen_jax.models.policy import Policy
-from vagen_jax.models.qwen2_5_vl.positions import rope_positions
+from vagen_jax.models.positions import rope_positions
 from vagen_jax.models.sharding import batch_sharding, constrain_cache
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.distribution import keep_nucleus, pick_token
@@ -64,10 +64,11 @@ def rollout(
     start = jnp.full(batch, prefix, jnp.int32)
     memory = _Memory(constrain_cache(cache, policy.config, mesh), start, start)
 
-    def speak(memory: _Memory, prompt: Prompt) -> tuple[_Memory, Reply]:
-        images = None if prompt.frames is None else policy.visual(prompt.frames)
+    def speak(memory: _Memory, prompt: Prompt) -> tuple[_Memory, Reply, Array | None]:
+        images = None if prompt.frames is None else policy.encode(prompt.frames)
         memory, hidden = _feed(policy, dialogue, memory, prompt.ids, prompt.length, images)
-        return _decode(policy, dialogue, memory, hidden, prompt, decoding.greedy, top_p)
+        memory, reply = _decode(policy, dialogue, memory, hidden, prompt, decoding.greedy, top_p)
+        return memory, reply, images if policy.config.frozen_tower else None
 
     trajectory = play(dialogue, speak, memory, levels, seeds, decoding.context_tokens)
     return jax.lax.with_sharding_constraint(trajectory, batch_sharding(mesh))
@@ -79,11 +80,11 @@ def _feed(
     memory: _Memory,
     ids: Int[Array, "episode time"],
     length: Int[Array, " episode"],
-    images: Float[Array, "episode image_token width"] | None = None,
+    images: Float[Array, "episode image_token feature"] | None = None,
 ) -> tuple[_Memory, Float[Array, "episode width"]]:
     """Append each row's first `length` tokens, and return the hidden state after the last."""
     grids = [] if images is None else dialogue.frame_grids
-    positions, following = rope_positions(ids == dialogue.image_token_id, grids, memory.position)
+    positions, following = rope_positions(policy.config, ids, grids, memory.position)
     last = jnp.maximum(length - 1, 0)[:, None]
     wanted = last if ids.shape[1] > 1 else None
     hidden, cache = policy.decoder(

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from vagen_jax.models.attention import Cache
 from vagen_jax.models.policy import Policy
-from vagen_jax.models.qwen2_5_vl.positions import rope_positions
+from vagen_jax.models.positions import rope_positions
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.distribution import Distribution
 from vagen_jax.rollout.trajectory import Trajectory, join_turns
@@ -27,7 +27,7 @@ class Scores(NamedTuple):
 def prefix_cache(policy: Policy, dialogue: Dialogue, batch: int) -> Cache:
     """The system prompt's keys and values: one row for the whole batch, unless sharing is off."""
     ids = jnp.tile(dialogue.prefix, (1 if dialogue.config.share_prefix else batch, 1))
-    positions, _ = rope_positions(jnp.zeros(ids.shape, bool), [], 0)
+    positions, _ = rope_positions(policy.config, ids, [], 0)
     return policy.decoder(policy.embed(ids), positions)[1]
 
 
@@ -41,13 +41,7 @@ def score_replies(
     """Score the generated tokens of episodes that all ended within `turns` turns."""
     batch, max_turns, budget = trajectory.reply.ids.shape
     slots = min(turns * dialogue.turn_tokens, dialogue.row_tokens)
-    images = None
-    if dialogue.frame_grids:
-        shown = jax.tree.map(
-            lambda leaf: jax.lax.collapse(leaf[:, :turns], 0, 2), trajectory.states
-        )
-        images = policy.visual(jax.vmap(dialogue.frame)(shown))
-        images = images.reshape(batch, -1, images.shape[-1])
+    images = _images(policy, dialogue, trajectory, turns) if dialogue.frame_grids else None
 
     # A token's log-prob and value both come from the hidden state one slot before it.
     before = trajectory.reply_start[:, :turns, None] - 1 + jnp.arange(budget)
@@ -71,6 +65,19 @@ def score_replies(
         return jnp.where(trajectory.advantage_mask, padded, 0.0)
 
     return Scores(by_turn(logprobs), by_turn(entropy), by_turn(policy.values(hidden)))
+
+
+def _images(
+    policy: Policy, dialogue: Dialogue, trajectory: Trajectory, turns: int
+) -> Float[Array, "episode image_token feature"]:
+    if policy.config.frozen_tower and trajectory.images is not None:
+        images = trajectory.images[:, :turns]
+    else:
+        shown = jax.tree.map(
+            lambda leaf: jax.lax.collapse(leaf[:, :turns], 0, 2), trajectory.states
+        )
+        images = policy.encode(jax.vmap(dialogue.frame)(shown))
+    return images.reshape(len(trajectory.ids), -1, images.shape[-1])
 
 
 def _score_tokens(

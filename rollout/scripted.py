@@ -41,13 +41,13 @@ def play_script(
     lengths = np.zeros(actions.shape[:2], np.int32)
     for episode, turn in np.argwhere(actions[..., 0] >= 0):
         names = [env.action_names[action] for action in actions[episode, turn] if action >= 0]
-        text = _write_reply(env, describe(episode, turn), names, describe(episode, turn + 1))
-        reply = encode_reply(dialogue, text)
+        pieces = _write_reply(env, describe(episode, turn), names, describe(episode, turn + 1))
+        reply = encode_reply(dialogue, pieces)
         ids[episode, turn, : len(reply)], lengths[episode, turn] = reply, len(reply)
     return replay(dialogue, levels, seeds, ids, lengths, dialogue.context_tokens)
 
 
-def longest_replies(env: GridEnv, longest_description: str) -> list[str]:
+def longest_replies(env: GridEnv, longest_description: str) -> list[tuple[str, ...]]:
     """No scripted reply is longer than the longest of these, in bytes or in tokens."""
     most = env.config.max_actions_per_step
     return [
@@ -67,17 +67,21 @@ def replay(
 ) -> Trajectory:
     """Play episodes whose replies are given."""
 
-    def speak(memory: None, prompt: Prompt) -> tuple[None, Reply]:
+    def speak(memory: None, prompt: Prompt) -> tuple[None, Reply, None]:
         asked = prompt.length > 0
         turn = prompt.turn
-        return None, Reply.from_ids(ids[:, turn] * asked[:, None], lengths[:, turn] * asked)
+        return None, Reply.from_ids(ids[:, turn] * asked[:, None], lengths[:, turn] * asked), None
 
     return play(dialogue, speak, None, levels, seeds, context_tokens)
 
 
 @lru_cache(maxsize=2**16)
-def encode_reply(dialogue: Dialogue, text: str) -> list[int]:
-    ids = [*dialogue.vocabulary.encode(text), dialogue.vocabulary.stop_id]
+def encode_reply(dialogue: Dialogue, pieces: tuple[str, ...]) -> list[int]:
+    """Under the grammar, in the only tokens that it allows. Otherwise as the tokenizer would."""
+    vocabulary, texts = dialogue.vocabulary, [dialogue.reply_indent + pieces[0], *pieces[1:]]
+    if not dialogue.config.constrained:
+        texts = ["".join(texts)]
+    ids = [*(id_ for text in texts for id_ in vocabulary.encode(text)), vocabulary.stop_id]
     if len(ids) > dialogue.config.max_reply_tokens:
         raise InputError(
             f"rollout.max_reply_tokens={dialogue.config.max_reply_tokens} is too small: a "
@@ -86,10 +90,11 @@ def encode_reply(dialogue: Dialogue, text: str) -> list[int]:
     return ids
 
 
-def _write_reply(env: GridEnv, before: str, actions: Iterable[str], after: str) -> str:
-    answer = env.config.action_sep.join(actions)
-    bodies = {"observation": before, "answer": answer, "prediction": after}
-    return format_named(env.config.prompt_format).write(SECTION_HINTS | bodies)
+def _write_reply(env: GridEnv, before: str, actions: Iterable[str], after: str) -> tuple[str, ...]:
+    answer = [piece for action in actions for piece in (env.config.action_sep, action)][1:]
+    bodies = {section: [hint] for section, hint in SECTION_HINTS.items()}
+    bodies |= {"observation": [before], "answer": answer, "prediction": [after]}
+    return tuple(format_named(env.config.prompt_format).pieces(bodies))
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -72,6 +72,8 @@ class Trajectory:
 
     states: State  # Leading axes: episode, turn + 1. Turn t leads from state t to state t + 1.
     stop: Int[Array, " episode"]
+    # Each turn's frame as a frozen tower encoded it. Otherwise frames are redrawn from the states.
+    images: Float[Array, "episode turn image_token feature"] | None = None
 
     @property
     def played(self) -> Bool[Array, "episode turn"]:

@@ -1,9 +1,12 @@
 """What a rollout needs to know about a tokenizer."""
 
 import json
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
+from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerFast
 
 from vagen_jax.errors import InputError
@@ -16,11 +19,13 @@ class Vocabulary:
         if not decoder or decoder["type"] != "ByteLevel":
             raise InputError("only byte-level BPE tokenizers are supported")
         self.tokenizer = tokenizer
-        self.stop_id: int = tokenizer.eos_token_id
         added = tokenizer.added_tokens_decoder
         self.control_ids: dict[str, int] = {
             token.content: id_ for id_, token in added.items() if token.special
         }
+        longest_first = sorted(self.control_ids, key=len, reverse=True)
+        self.control_pattern = "|".join(map(re.escape, longest_first)) or "(?!)"
+        self.stop_id = self._reply_end()
 
         byte_of = _byte_level_alphabet()
         self.token_bytes = [b""] * output_rows
@@ -40,6 +45,21 @@ class Vocabulary:
 
     def bytes_of(self, ids: Iterable[int]) -> bytes:
         return b"".join(self.token_bytes[id_] for id_ in ids)
+
+    def _reply_end(self) -> int:
+        """The control token after a reply, which is not always the tokenizer's end of sequence."""
+        said = "\ue000"
+        # Some templates take only a string, and some only a list of parts.
+        for content in (said, [{"type": "text", "text": said}]):
+            messages = [{"role": role, "content": content} for role in ("user", "assistant")]
+            with suppress(TemplateError, TypeError, AttributeError):
+                pieces = str(self.tokenizer.apply_chat_template(messages, tokenize=False)).split(
+                    said
+                )
+                found = re.match(self.control_pattern, pieces[-1])
+                if len(pieces) == 3 and found:
+                    return self.control_ids[found[0]]
+        return self.tokenizer.eos_token_id
 
 
 def _byte_level_alphabet() -> dict[str, int]:

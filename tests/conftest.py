@@ -11,11 +11,13 @@ os.environ.update(
     HF_HUB_OFFLINE="1",
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_PROGRESS_BARS="1",
     OMP_NUM_THREADS="1",
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.3",
-    # Most tests run a program once or twice, so compiling it quickly matters more.
-    XLA_FLAGS="--xla_backend_optimization_level=0",
 )
+# Most tests run a program once or twice, so compiling it quickly matters more.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 import hypothesis  # noqa: E402
 import pytest  # noqa: E402
@@ -29,6 +31,14 @@ def pytest_configure(config):
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="vagen-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    from tests import fake_hub
+
+    with fake_hub.serving(monkeypatch) as server:
+        yield server
 
 
 @pytest.fixture

@@ -25,12 +25,14 @@ def refusal(capsys, *arguments):
         ("train.steps=2.5", "train.steps: should be a valid integer"),
         ("train.learning_rate=.nan", "train.learning_rate: should be a finite number"),
         ("train.batch_size=0", "train.batch_size: should be greater"),
+        ("train.steps={}", "train.steps: should be a valid integer"),
+        ("bogus={}", "unknown key 'bogus'"),
         ("train=3", "'train' and 'train."),
         ("steps", "expected key=value"),
         ("algorithm.estimator=ppo", "'masked_gae' or 'bi_level_gae'"),
         ("env.prompt_format=free_thing", "did you mean 'free_think'"),
         ("env.board=#@$#", "1 boxes and 0 targets"),
-        ("env.cell_pixels=10", "multiples of 16 pixels"),
+        ("model.image_pixels=100", "a multiple of 16"),
         ("mesh.tp=3", "mesh.tp=3 does not divide"),
         ("mesh.fsdp=3 train.batch_size=6", "mesh.fsdp=3 does not divide"),
         ("mesh.data=16", "needs 16 devices"),
@@ -65,6 +67,14 @@ def test_a_filter_that_nothing_meets_compiles_only_the_level_generator(
     assert not list(tmp_path.iterdir())
 
 
+def test_an_unsolvable_board_compiles_only_the_solver(tmp_path, capsys, compilations):
+    board = "env.board=['#####', '#@ $#', '#.  #', '#####']"
+    command = "train", "--config", "sokoban", "--run-dir", tmp_path / "run", board
+    assert "unsolvable" in refusal(capsys, *command)
+    assert set(compilations) <= {"jit(search_for)", "jit(greater)"}
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [("metrics.jsonl", "no config.yaml"), ("config.yaml", "not written by a run")],
@@ -81,7 +91,7 @@ def test_a_folder_of_other_files_is_not_taken_over(name, message, tmp_path, caps
         ("--config sokoban", "one of the arguments --run-dir --model --backend is required"),
         ("--backend solver", "--config is needed"),
         ("--run-dir nowhere", "not a run folder"),
-        ("--config sokoban --model someone/model", "'nano' or a run folder"),
+        ("--config sokoban --model ./nowhere", "not 'nano', a folder, or a Hub name"),
     ],
 )
 def test_bad_evaluation_input(arguments, message, tmp_path, capsys):

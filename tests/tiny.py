@@ -33,7 +33,7 @@ def model():
         "intermediate_size": 48,
         "num_heads": 2,
     }
-    return ModelSpec(config, nano.tokenizer)
+    return ModelSpec(config, nano.tokenizer, nano.image_json)
 
 
 def config(*overrides, recipe="sokoban"):

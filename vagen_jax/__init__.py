@@ -10,7 +10,7 @@ __all__ = ["load_policy"]
 
 
 def load_policy(name_or_dir: str | Path) -> "ChatPolicy":
-    """The latest policy of a run folder, or "nano" with random weights."""
+    """A model by Hub name or folder, a run folder's latest policy, or "nano", untrained."""
     # Imported late: the command line must set JAX's options before anything starts it.
     from vagen_jax.chat_policy import ChatPolicy
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,34 +13,36 @@ from jaxtyping import Array, Float, Int, UInt8
 from PIL import Image
 
 from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.config.schema import ModelSettings
 from vagen_jax.errors import InputError
-from vagen_jax.models.initialise import random_policy
-from vagen_jax.models.nano import nano_spec
 from vagen_jax.models.policy import Policy
-from vagen_jax.models.qwen2_5_vl.positions import rope_positions
+from vagen_jax.models.positions import rope_positions
+from vagen_jax.models.settings import ModelSettings
 from vagen_jax.models.sharding import make_mesh
+from vagen_jax.models.source import initial_policy, open_model
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout import chat
+from vagen_jax.rollout.scoring import LOGITS_PER_CHUNK
 from vagen_jax.rollout.vocabulary import Vocabulary
+
+_MAX_SIDE = 16_384
+_LENGTH_STEP = 64  # Conversations of about one length then share a compiled program.
 
 
 class ChatPolicy:
     def __init__(self, policy: Policy, model: ModelSpec) -> None:
-        self._policy = policy
+        self._policy, self._model = policy, model
         self._vocabulary = Vocabulary(model.tokenizer, policy.config.decoder.vocab_size)
 
     @classmethod
     def load(cls, name_or_dir: str | Path) -> Self:
-        if name_or_dir == "nano":
-            size = ModelSettings()
-            nano = nano_spec(size.width, size.layers, size.vision_layers)
-            return cls(random_policy(nano.config, make_mesh(), seed=0), nano)
+        """In float32, whatever a run trained in."""
         run = RunFolder(Path(name_or_dir))
-        model = run.read_model()
-        if model is None:
-            raise InputError(f"'{name_or_dir}' is neither 'nano' nor a run folder")
-        return cls(run.read_policy(model.config, make_mesh())[0], model)
+        if not run.config_file.is_file():
+            model = open_model(ModelSettings(name=str(name_or_dir)))
+            return cls(initial_policy(model, model.config, make_mesh(), seed=0), model)
+        model, settings = run.require_model(), run.read_config().model
+        config = settings.model_copy(update={"dtype": "float32"}).configure(model)
+        return cls(run.read_policy(model, config, make_mesh())[0], model)
 
     def score(
         self, messages: Sequence[Mapping[str, Any]]
@@ -49,46 +52,64 @@ class ChatPolicy:
         Args:
             messages: transformers' chat messages, with PIL images.
         """
-        config = self._policy.config
         frames = [
             self._frame(part, number)
             for number, message in enumerate(messages, start=1)
-            if not isinstance(message["content"], str)
-            for part in message["content"]
+            for part in chat.parts_of(message)
             if part["type"] != "text"
         ]
-        counts = [math.prod(config.vision.token_grid(*frame.shape[:2])) for frame in frames]
-        passage = chat.render(self._vocabulary, messages)
-        passage = chat.expand_images(passage, config.image_token_id, counts)
+        counts = list(map(math.prod, _token_grids(self._policy, frames)))
+        passage = chat.render(self._model, self._vocabulary, messages)
+        passage = chat.expand_images(self._model, self._vocabulary, passage, counts)
         ids = np.array(chat.encode(self._vocabulary, passage))
-        return ids, np.asarray(_logprobs(self._policy, ids, frames))
+        padded = np.pad(
+            ids, (0, -len(ids) % _LENGTH_STEP), constant_values=self._vocabulary.stop_id
+        )
+        images = [_encode(self._policy, frame) for frame in frames]
+        logprobs = _logprobs(
+            self._policy, padded, images, tuple(_token_grids(self._policy, frames))
+        )
+        return ids, np.asarray(logprobs)[: len(ids) - 1]
 
     def _frame(self, part: Mapping[str, Any], message: int) -> UInt8[np.ndarray, "height width 3"]:
-        image, side = part.get("image"), self._policy.config.vision.token_pixels
+        image = part.get("image")
+        if self._policy.config.vision is None:
+            raise InputError(f"message {message} has an image, and this model reads only text")
         if not isinstance(image, Image.Image):
             raise InputError(f"message {message}: a part that is not text needs a PIL 'image'")
-        if image.width % side or image.height % side:
-            raise InputError(
-                f"message {message}: the image is {image.width}x{image.height}, and both sides "
-                f"must be multiples of {side}"
-            )
+        if not 0 < min(image.size) <= max(image.size) <= _MAX_SIDE:
+            raise InputError(f"message {message}: an image's sides must be 1 to {_MAX_SIDE} pixels")
+        if "A" in image.getbands() or "transparency" in image.info:  # As transformers does it.
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
         return np.asarray(image.convert("RGB"))
 
 
-def conversation_logits(
-    policy: Policy, ids: Int[Array, " token"], frames: Sequence[UInt8[Array, "_ _ 3"]]
-) -> Float[Array, "token vocab"]:
-    """One plain pass over a conversation whose images may differ in size."""
-    grids = [policy.config.vision.token_grid(*frame.shape[:2]) for frame in frames]
-    positions, _ = rope_positions(ids[None] == policy.config.image_token_id, grids, 0)
-    images = [policy.visual(frame[None]) for frame in frames]
-    embedded = policy.embed(ids[None], jnp.concatenate(images, axis=1) if images else None)
-    return policy.logits(policy.decoder(embedded, positions)[0][0])
+def _token_grids(policy: Policy, frames: Sequence[np.ndarray]) -> list[tuple[int, int]]:
+    vision = policy.config.vision
+    return [] if vision is None else [vision.token_grid(*frame.shape[:2]) for frame in frames]
 
 
 @jax.jit
+def _encode(
+    policy: Policy, frame: UInt8[Array, "height width 3"]
+) -> Float[Array, "1 token feature"]:
+    return policy.encode(frame[None])
+
+
+@partial(jax.jit, static_argnums=3)
 def _logprobs(
-    policy: Policy, ids: Int[Array, " token"], frames: Sequence[UInt8[Array, "_ _ 3"]]
+    policy: Policy,
+    ids: Int[Array, " token"],
+    images: Sequence[Float[Array, "1 _ feature"]],
+    grids: tuple[tuple[int, int], ...],
 ) -> Float[Array, " token-1"]:
-    log_probs = jax.nn.log_softmax(conversation_logits(policy, ids, frames)[:-1])
-    return jnp.take_along_axis(log_probs, ids[1:, None], axis=1)[:, 0]
+    positions, _ = rope_positions(policy.config, ids[None], grids, 0)
+    embedded = policy.embed(ids[None], jnp.concatenate(images, axis=1) if images else None)
+    hidden = policy.decoder(embedded, positions)[0][0]
+
+    def logprob(inputs: tuple[Array, Array]) -> Array:
+        return jax.nn.log_softmax(policy.logits(inputs[0]))[inputs[1]]
+
+    chunk = min(max(LOGITS_PER_CHUNK // policy.config.decoder.vocab_size, 1), len(ids) - 1)
+    return jax.lax.map(logprob, (hidden[:-1], ids[1:]), batch_size=chunk)

@@ -1,6 +1,8 @@
 """The `vagen-jax` command. Each verb imports what it needs, so that `--help` is quick."""
 
 import argparse
+import json
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,16 +44,15 @@ def _evaluate(options: argparse.Namespace) -> None:
     from vagen_jax.config.resolve import resolve
     from vagen_jax.evaluation.evaluate import evaluate
 
-    run_dir = options.run_dir
-    if options.model not in (None, "nano"):
+    run_dir, source, overrides = options.run_dir, options.config, options.overrides
+    if options.model is not None and RunFolder(Path(options.model)).config_file.is_file():
         run_dir = Path(options.model)
-        if not run_dir.is_dir():
-            raise InputError(f"--model takes 'nano' or a run folder, got '{options.model}'")
+    elif options.model is not None:
+        overrides = [*overrides, f"model.name={json.dumps(options.model, ensure_ascii=False)}"]
     if run_dir is not None:
         RunFolder(run_dir).read_config()
     elif options.config is None:
         raise InputError("--config is needed, unless a run folder supplies it")
-    source, overrides = options.config, options.overrides
     if source is None:  # The run's own config, but not its mesh: this may be another machine.
         source = str(RunFolder(run_dir).config_file)
         overrides = ["mesh={data: null, fsdp: 1, tp: 1}", *overrides]
@@ -70,6 +71,29 @@ def _evaluate(options: argparse.Namespace) -> None:
             f"{name}: success {group['success_rate']:.3f} "
             f"(95% interval {low:.3f} to {high:.3f}, {group['n_episodes']} episodes)"
         )
+
+
+def _export(options: argparse.Namespace) -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"  # Leaves an accelerator to the run that may be using it.
+    from vagen_jax.config.schema import HubConfig
+    from vagen_jax.export.folder import export
+    from vagen_jax.export.upload import open_repo, upload
+
+    if options.public and options.push is None:
+        raise InputError("--public needs --push")
+    HubConfig.parse({"repo": options.push}, prefix="--push ")
+
+    def reach_hub() -> None:
+        if options.push is not None:
+            open_repo(options.push, private=not options.public)
+
+    step = export(
+        options.run_dir, options.out, options.step, options.adapter, options.dtype, reach_hub
+    )
+    print(f"exported step {step} to {options.out}", flush=True)
+    if options.push is not None:
+        upload(options.out, options.push, step)
+        print(f"uploaded it to {options.push}")
 
 
 def _benchmark(options: argparse.Namespace) -> None:
@@ -98,9 +122,19 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     _add_config_arguments(evaluate, required=False)
     player = evaluate.add_mutually_exclusive_group(required=True)
     player.add_argument("--run-dir", type=Path, help="play this run's latest checkpoint")
-    player.add_argument("--model", help="'nano', untrained, or a run folder")
+    player.add_argument("--model", help="a Hub name, a model's or a run's folder, or 'nano'")
     player.add_argument("--backend", choices=("solver", "random"), help="play with no model")
     evaluate.add_argument("--out", type=Path, required=True, help="a folder for the results")
+
+    export = verbs.add_parser("export", help="write a checkpoint as a Hugging Face folder")
+    export.set_defaults(run=_export)
+    export.add_argument("--run-dir", type=Path, required=True)
+    export.add_argument("--out", type=Path, required=True, help="a new or empty folder")
+    export.add_argument("--step", type=int, help="which checkpoint (default: the latest)")
+    export.add_argument("--adapter", action="store_true", help="a PEFT adapter, not merged weights")
+    export.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
+    export.add_argument("--push", metavar="OWNER/NAME", help="also upload it to the Hub")
+    export.add_argument("--public", action="store_true", help="the repository may be public")
 
     benchmark = verbs.add_parser("benchmark", help="measure throughput beside installed peers")
     benchmark.set_defaults(run=_benchmark)

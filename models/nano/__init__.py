@@ -49,4 +49,10 @@ def nano_spec(width: int, layers: int, vision_layers: int) -> ModelSpec:
             "fullatt_block_indexes": [vision_layers - 1],
         },
     }
-    return ModelSpec(config_json, tokenizer)
+    # Any frame of whole tokens keeps its size.
+    image_json = {
+        "processor_class": "Qwen2_5_VLProcessor",
+        "min_pixels": 16**2,
+        "max_pixels": 2**24,
+    }
+    return ModelSpec(config_json, tokenizer, image_json)

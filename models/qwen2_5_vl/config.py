@@ -1,38 +1,55 @@
-"""Reads Qwen2.5-VL's `config.json`, in the form that transformers 5 saves."""
+"""Reads Qwen2.5-VL's `config.json`. Published files keep the text model's keys at the top."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from vagen_jax.models.config import DecoderConfig, ModelConfig, VisionConfig
+from vagen_jax.errors import InputError
+from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.decoder_config import read_decoder, require, rope_parameters
+from vagen_jax.models.family import Json
+from vagen_jax.models.qwen2_5_vl.frames import QwenVision, processor_for, shared_fields
+
+# transformers' defaults, which some published files rely on.
+_VISION_DEFAULTS = {
+    "depth": 32,
+    "hidden_size": 3584,
+    "intermediate_size": 3420,
+    "num_heads": 16,
+    "patch_size": 14,
+    "spatial_merge_size": 2,
+    "temporal_patch_size": 2,
+    "window_size": 112,
+    "fullatt_block_indexes": [7, 15, 23, 31],
+}
 
 
-def read_config(config: Mapping[str, Any]) -> ModelConfig:
-    text, vision = config["text_config"], config["vision_config"]
+@dataclass(frozen=True)
+class WindowedVision(QwenVision):
+    window_pixels: int
+    full_attention_layers: tuple[int, ...]
+
+
+def read_config(config: Json, image: Json) -> ModelConfig:
+    text = {"rms_norm_eps": 1e-5, "rope_theta": 1e6, **(config.get("text_config") or config)}
+    vision = _VISION_DEFAULTS | config["vision_config"]
+    require(vision, "hidden_act", "silu")
+    tied = any(section.get("tie_word_embeddings") for section in (config, text))
+    decoder = read_decoder("qwen2", text, tied)
+    bands = rope_parameters(text)["mrope_section"]
+    axes = tuple(axis % 3 for axis, count in enumerate(bands) for _ in range(count))
+    if len(axes) != len(decoder.rope_axes):
+        raise InputError(f"mrope_section={bands} does not add up to half a head")
     return ModelConfig(
-        decoder=DecoderConfig(
-            vocab_size=text["vocab_size"],
-            width=text["hidden_size"],
-            mlp_width=text["intermediate_size"],
-            layers=text["num_hidden_layers"],
-            heads=text["num_attention_heads"],
-            kv_heads=text["num_key_value_heads"],
-            head_size=text["hidden_size"] // text["num_attention_heads"],
-            norm_epsilon=text["rms_norm_eps"],
-            rope_base=text["rope_parameters"]["rope_theta"],
-            rope_sections=tuple(text["rope_parameters"]["mrope_section"]),
-            tied_head=config["tie_word_embeddings"],
-        ),
-        vision=VisionConfig(
-            width=vision["hidden_size"],
-            mlp_width=vision["intermediate_size"],
-            layers=vision["depth"],
-            heads=vision["num_heads"],
-            patch_pixels=vision["patch_size"],
-            temporal_patch=vision["temporal_patch_size"],
-            merge=vision["spatial_merge_size"],
+        family=config["model_type"],
+        decoder=replace(decoder, rope_axes=axes),
+        vision=WindowedVision(
+            **shared_fields(vision, image),
             window_pixels=vision["window_size"],
             full_attention_layers=tuple(vision["fullatt_block_indexes"]),
-            rope_base=(vision.get("rope_parameters") or {}).get("rope_theta", 10_000.0),
         ),
-        image_token_id=config["image_token_id"],
+        image_token_id=config.get("image_token_id", 151655),
     )
+
+
+def image_settings(config: Json, image: Json, side: int | None) -> dict[str, Any]:
+    return processor_for(_VISION_DEFAULTS | config["vision_config"], image, side)

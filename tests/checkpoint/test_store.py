@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import jax
@@ -13,7 +14,11 @@ from vagen_jax.training.optimiser import new_learner
 
 
 def learner_on(mesh, seed):
-    return new_learner(random_policy(tiny.model().config, mesh, seed), "muon", mesh)
+    learner = new_learner(random_policy(tiny.model().config, mesh, seed), "muon", mesh)
+    numbers = itertools.count(1000 * seed)
+    return jax.tree.map(
+        lambda x: jax.device_put(np.asarray(x) + next(numbers), x.sharding), learner
+    )
 
 
 def test_a_save_from_eight_devices_opens_on_one(tmp_path):

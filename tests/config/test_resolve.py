@@ -25,8 +25,9 @@ def from_file(tmp_path, content, *overrides):
         TEXT.encode("utf-16"),
         "---\n" + TEXT + "val:\n  # episodes: 8\n",
         "seed: 3\ntrain.learning_rate: 1.0E-6\ntrain.steps: 1_000\n",
+        "seed: 003\ntrain: {learning_rate: 1e-6, steps: 01000}\nval: {}\npresets:\n",
     ],
-    ids=["plain", "BOM and CRLF", "UTF-16", "empty heading", "dotted keys"],
+    ids=["plain", "BOM and CRLF", "UTF-16", "empty heading", "dotted keys", "padded numbers"],
 )
 def test_files_as_people_save_them(tmp_path, content):
     config = from_file(tmp_path, content)

@@ -73,7 +73,7 @@ def test_frames_are_64_pixels_a_cell_up_to_512():
 
 def test_text_mode():
     env, _ = make("frozenlake", desc="sfh\r\nffg\r\n", render_mode="text")
-    assert env.render_text(env.reset(jax.random.key(0))[1]) == " P _ O\n _ _ G\n"
+    assert env.render_text(env.reset(jax.random.key(0))[1]) == " P _ O\n _ _ G"
 
 
 @pytest.mark.parametrize(

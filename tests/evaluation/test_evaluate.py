@@ -1,10 +1,11 @@
 import json
 
+import numpy as np
 import pytest
 from scipy.stats import binomtest
 
 from tests.commands import contents, run
-from vagen_jax.evaluation.metrics import wilson_interval
+from vagen_jax.evaluation.metrics import paired_gain, wilson_interval
 
 
 def evaluate(out, *arguments):
@@ -45,3 +46,12 @@ def test_a_random_player_mostly_loses_and_its_results_are_not_overwritten(tmp_pa
 def test_the_interval_matches_scipy(wins, episodes):
     expected = binomtest(wins, episodes).proportion_ci(method="wilson")
     assert wilson_interval(wins, episodes) == pytest.approx(tuple(expected), abs=1e-6)
+
+
+@pytest.mark.parametrize("shares", [(0.5, 0.1, 0.05, 0.35), (0.2, 0.25, 0.25, 0.3)])
+def test_the_paired_interval_covers_the_true_gain_95_times_in_100(shares):
+    """`shares` are those of levels lost both times, won only after, only before, and both times."""
+    outcomes = np.random.default_rng(0).choice(4, (2000, 128), p=shares)
+    _, low, high = np.array([paired_gain(row >= 2, row % 2 == 1) for row in outcomes]).T
+    truth = shares[1] - shares[2]
+    assert ((low <= truth) & (truth <= high)).mean() == pytest.approx(0.95, abs=0.015)

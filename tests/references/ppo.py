@@ -1,32 +1,62 @@
 """PPO in naive PyTorch: an episode at a time, no cache, no shared prefix, all logits."""
 
+import re
 from functools import cache, partial
 
 import jax
 import numpy as np
+import peft
 import torch
 
 from tests import tiny
 from tests.references import estimators, qwen
-from vagen_jax.models.qwen2_5_vl.weights import to_state_dict
+from vagen_jax.models.parameters import named_leaves
 
 
 class Model:
-    def __init__(self, job, policy):
-        self.job = job
-        self.body = qwen.build(job.model.config_json, to_state_dict(policy))
-        self.value_kernel = torch.tensor(
-            np.array(policy.value_head.kernel[...]), requires_grad=True
-        )
-        self.value_bias = torch.tensor(np.array(policy.value_head.bias[...]), requires_grad=True)
+    def __init__(self, job, policy, critic=None):
+        self.job, self.critic = job, critic and Model(job, critic)
+        weights, lora = jax.device_get(named_leaves(policy)), policy.config.lora
+        self.body = qwen.build(job.model.config_json, qwen.state_dict(policy.config, weights))
+        self.originals = dict(self.body.named_parameters())
+        self.added = {
+            name: torch.tensor(weights[name], requires_grad=True)
+            for name in ("value_head.kernel", "value_head.bias")
+        }
+        if lora:
+            self._adapt(lora, weights)
+
+    def _adapt(self, lora, weights):
+        targets = rf".*language_model.*\.({'|'.join(lora.targets)})"
+        settings = peft.LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=targets)
+        peft.inject_adapter_in_model(settings, self.body).requires_grad_(True)
+        for name, weight in self.body.named_parameters():
+            if found := re.fullmatch(
+                r"model\.language_model\.(.*)\.lora_(A|B)\.default\.weight", name
+            ):
+                ours = f"decoder.{found[1]}.lora_{found[2].lower()}"
+                weight.data, self.added[ours] = torch.tensor(weights[ours].T.copy()), weight
+
+    def gradients(self):
+        """Of every parameter, frozen or not. Ours go by our names, and in our layout."""
+        added = {
+            n: w.grad.T if "lora" in n else w.grad
+            for n, w in self.added.items()
+            if w.grad is not None
+        }
+        return {name: weight.grad for name, weight in self.originals.items()} | added
+
+    def values(self, ids, frames):
+        hidden, _ = qwen.hidden_and_logits(self.body, ids, frames)
+        return (hidden @ self.added["value_head.kernel"] + self.added["value_head.bias"])[:, 0]
 
     def read(self, trajectory, episode):
         """Per turn: log-probs, entropies, values, and whether each token was a choice."""
         dialogue, ids = self.job.dialogue, tiny.row(self.job, trajectory, episode)
         turns = range(trajectory.played[episode].sum())
         frames = [dialogue.env.draw(trajectory.state_at(episode, turn)) for turn in turns]
-        hidden, logits = qwen.hidden_and_logits(self.body, ids, frames)
-        values = (hidden @ self.value_kernel + self.value_bias)[:, 0]
+        _, logits = qwen.hidden_and_logits(self.body, ids, frames)
+        values = (self.critic or self).values(ids, frames)
 
         header = dialogue.vocabulary.tokenizer.encode("<|im_start|>assistant\n")
         starts = [at for at in range(len(ids)) if ids[max(at - len(header), 0) : at] == header]

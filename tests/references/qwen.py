@@ -11,12 +11,22 @@ from transformers import (
     Qwen2VLImageProcessorPil,
 )
 
+from vagen_jax.models.weight_table import weight_table
 
-def build(config_json, tensors=None):
+
+def state_dict(config, weights):
+    """Our arrays under transformers' names, without adapters or the value head."""
+    return {
+        entry.in_module: np.asarray(weights[name]).transpose(entry.axes)
+        for name, entry in weight_table(config).items()
+        if name in weights
+    }
+
+
+def build(config_json, tensors):
     config = Qwen2_5_VLConfig(**copy.deepcopy(config_json), attn_implementation="eager")
     model = Qwen2_5_VLForConditionalGeneration(config).eval()
-    if tensors is not None:
-        model.load_state_dict({name: torch.tensor(array.copy()) for name, array in tensors.items()})
+    model.load_state_dict({name: torch.tensor(array.copy()) for name, array in tensors.items()})
     return model
 
 

@@ -62,7 +62,7 @@ def test_losing_and_running_out_of_turns_or_steps_are_told_apart():
     lake = tiny.Job.prepare(tiny.config("env.desc=[SH,FG]", recipe="frozenlake"), tiny.model())
     fell = tiny.play_replies(lake, ["SH", "FG"], [tiny.wm("right,down")])
     assert fell.stop == Stop.FAILURE
-    assert lake.dialogue.env.render_text(fell.state_at(0, 1)) == " _ X\n _ G\n"
+    assert lake.dialogue.env.render_text(fell.state_at(0, 1)) == " _ X\n _ G"
 
 
 def test_a_context_limit_anywhere_drops_only_whole_turns():

@@ -1,22 +1,27 @@
 """The device builds exactly the conversation that the tokenizer would."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
-from tests import other_tokenizers, tiny
+from tests import other_tokenizers, pretrained, tiny
+from tests.references import folders
+from vagen_jax.config.resolve import resolve
 from vagen_jax.errors import InputError, TrainingError
-from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout.checks import check_trajectory
 from vagen_jax.rollout.token_template import TokenTemplate
+from vagen_jax.training.cold_start import demonstrations
 from vagen_jax.training.job import Job
 
 
 def job_with(tokenizer, *overrides):
     config = tiny.config("rollout.max_reply_tokens=120", "mesh.data=1", *overrides)
-    return Job.prepare(config, ModelSpec(tiny.model().config_json, tokenizer))
+    return Job.prepare(config, replace(tiny.model(), tokenizer=tokenizer))
 
 
 def reference_ids(job, trajectory, replies):
@@ -59,6 +64,56 @@ def test_episodes_match_the_chat_template(tokenizer, mode):
         check_trajectory(job.dialogue, trajectory)
 
     check()
+
+
+@pytest.mark.parametrize("family", ["idefics3", "qwen3_vl", "llama"])
+def test_demonstrations_match_each_familys_template_and_processor(family):
+    keys = pretrained.keys(family, "rollout.constrained=false", "rollout.max_reply_tokens=30")
+    job = Job.prepare(resolve("frozenlake", overrides=keys)[0])
+    lessons, env = demonstrations(job, 0), job.dialogue.env
+    episode = lessons.played[:, 1].argmax()
+
+    def message(role, text, *images):
+        parts = [{"type": "text", "text": text}, *({"type": "image", "image": i} for i in images)]
+        return {"role": role, "content": text if family == "llama" else parts}
+
+    messages = [message("system", job.dialogue.system_prompt)]
+    for turn in range(2):
+        state, heading = lessons.state_at(episode, turn), f"Turn {turn + 1}:\n"
+        if family == "llama":
+            messages.append(message("user", heading + env.render_text(state)))
+        else:
+            messages.append(message("user", heading, Image.fromarray(np.asarray(env.draw(state)))))
+        moves = ",".join(env.action_names[a] for a in lessons.actions[episode, turn] if a >= 0)
+        messages.append(message("assistant", f"<answer>{moves}</answer>"))
+    inputs = folders.chat_inputs(
+        pretrained.folder(family),
+        messages,
+        {"date_string": "26 Jul 2024"},
+        do_image_splitting=False,
+    )
+    assert tiny.row(job, lessons, episode) == inputs["input_ids"][0, :-1].tolist()
+
+
+@pytest.mark.parametrize("family", ["idefics3", "qwen2"])
+def test_under_the_grammar_demonstrations_use_the_tokens_that_it_allows(family):
+    keys = pretrained.keys(family, "env.prompt_format=wm", "rollout.max_reply_tokens=200")
+    job = Job.prepare(resolve("frozenlake", overrides=keys)[0])
+    grammar, lessons = job.dialogue.distribution.grammar, demonstrations(job, 0)
+    advance = jax.jit(grammar.advance)
+    for episode in range(8):
+        state = 0
+        for token in lessons.reply_ids(episode, 0):
+            state = advance(state, token)
+            assert state >= 0
+
+
+def test_a_model_that_can_think_is_asked_not_to():
+    keys = pretrained.keys("qwen3", "rollout.max_reply_tokens=30")
+    job = Job.prepare(resolve("frozenlake", overrides=keys)[0])
+    lessons = demonstrations(job, 0)
+    text = job.model.tokenizer.decode(tiny.row(job, lessons, lessons.played[:, 1].argmax()))
+    assert text.count("assistant\n<think>\n\n</think>\n\n<answer>") == 2
 
 
 def test_a_tokenizer_that_merges_across_slots_is_refused():

@@ -1,5 +1,7 @@
 """The compiled rollout, and its agreement with the learner."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -7,11 +9,13 @@ import pytest
 from tests import tiny
 from vagen_jax.errors import TrainingError
 from vagen_jax.models.parameters import map_named
+from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import batch_sharding, replicated
-from vagen_jax.rollout import sampler
+from vagen_jax.rollout import sampler, scoring
 from vagen_jax.rollout.distribution import keep_nucleus, pick_token
 from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.training.job import Job
+from vagen_jax.training.update import LossWeights, Targets, ppo_gradients
 
 
 def gap(job, policy, trajectory):
@@ -58,8 +62,8 @@ def test_sampler_and_learner_agree(overrides):
 def test_a_planted_position_error_raises_the_gap(monkeypatch):
     right = sampler.rope_positions
 
-    def resumes_one_late(is_image, grids, start):
-        positions, following = right(is_image, grids, start)
+    def resumes_one_late(config, ids, grids, start):
+        positions, following = right(config, ids, grids, start)
         return positions, following + len(grids)
 
     monkeypatch.setattr(sampler, "rope_positions", resumes_one_late)
@@ -128,6 +132,23 @@ def test_a_rollout_is_one_program_with_no_host_transfer(compilations):
     assert trajectory.played[:, -1].any()
     program = sampler.rollout.lower(*inputs, **static).as_text()
     assert not any(word in program for word in ("callback", "infeed", "outfeed", "stablehlo.send"))
+
+
+def test_no_pass_holds_logits_for_a_whole_batch(monkeypatch):
+    nano = tiny.model()
+    config_json = nano.config_json | {
+        "text_config": nano.config_json["text_config"] | {"vocab_size": 2**16}
+    }
+    config = tiny.config("mesh.data=1", "train.microbatch_size=16", "train.length_buckets=1")
+    job = Job.prepare(config, replace(nano, config_json=config_json))
+    monkeypatch.setattr(scoring, "LOGITS_PER_CHUNK", 2**21)
+    trajectory = tiny.sample(tiny.job(), tiny.policy(tiny.job()))
+    targets = Targets(*[trajectory.reply.values] * 5)
+    batches, _ = job.passes.split(trajectory, targets, np.arange(16), 16)
+    arguments = job.passes, abstract_policy(job.model_config), batches, LossWeights(*[1.0] * 5)
+    compiled = jax.jit(ppo_gradients, static_argnums=0).lower(*arguments).compile()
+    all_logits = 4 * trajectory.reply.ids.size * 2**16
+    assert compiled.memory_analysis().temp_size_in_bytes < all_logits
 
 
 def test_tokens_are_picked_in_proportion_and_never_at_probability_zero():

@@ -1,15 +1,19 @@
 """The whole PPO loss, and its gradient for every parameter, against naive PyTorch."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
 
 from tests import tiny
 from tests.references import ppo as reference
-from vagen_jax.models.qwen2_5_vl.weights import to_state_dict
+from tests.references import qwen
+from tests.saved_runs import nudged
+from vagen_jax.models.config import is_added
 from vagen_jax.rollout import scoring
 from vagen_jax.training.rewards import judge
-from vagen_jax.training.update import LossWeights, make_targets, ppo_gradients
+from vagen_jax.training.update import LossWeights, critic_gradients, make_targets, ppo_gradients
 
 ALGORITHM = (
     "algorithm.gamma=0.97",
@@ -38,16 +42,8 @@ SETUPS = {
 }
 
 
-def nudged(policy, seed):
-    generator = np.random.default_rng(seed)
-    return jax.tree.map(
-        lambda w: np.asarray(w) + 0.01 * generator.standard_normal(w.shape, np.float32), policy
-    )
-
-
-def varied_episodes(job):
+def varied_episodes(job, sampler):
     """Two episodes of each length."""
-    sampler = tiny.constrained_job()
     batches = [tiny.sample(sampler, tiny.policy(sampler), step) for step in range(4)]
     trajectory = jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
     trajectory = judge(job.config, job.dialogue, trajectory).trajectory
@@ -61,16 +57,23 @@ def varied_episodes(job):
     return trajectory.replace(reply=unforced)
 
 
+def assert_gradients_match(job, ours, model, expected_names):
+    theirs = model.gradients()
+    ours = qwen.state_dict(job.model_config, ours) | {n: g for n, g in ours.items() if is_added(n)}
+    assert ours.keys() == set(filter(re.compile(expected_names).search, theirs))
+    for name, gradient in ours.items():
+        size = theirs[name].abs().max().item()
+        assert size > 1e-6, name
+        np.testing.assert_allclose(gradient, theirs[name], atol=2e-4 * size, rtol=0, err_msg=name)
+
+
 @pytest.mark.parametrize("setup", SETUPS)
 def test_loss_and_every_gradient_match_pytorch(setup, monkeypatch):
     job = tiny.job(*ALGORITHM, *SETUPS[setup])
     if "logit chunks" in setup:
         monkeypatch.setattr(scoring, "LOGITS_PER_CHUNK", 50_000)
-    trajectory, old = varied_episodes(job), tiny.policy(job)
-    policy, anchor = (
-        nudged(old, 1),
-        jax.device_put(nudged(old, 2), jax.tree.map(lambda w: w.sharding, old)),
-    )
+    trajectory, old = varied_episodes(job, tiny.constrained_job()), tiny.policy(job)
+    policy, anchor = nudged(old, 1), nudged(old, 2)
 
     count = len(trajectory.ids)
     targets = make_targets(job.config, job.passes, old, anchor, trajectory)
@@ -86,15 +89,37 @@ def test_loss_and_every_gradient_match_pytorch(setup, monkeypatch):
 
     assert 0.02 < metrics["clip_fraction"] < 0.9, "both sides of the clip must be exercised"
     assert float(metrics["loss"]) == pytest.approx(expected.item(), abs=2e-5)
-    theirs = {name: weight.grad for name, weight in models[0].body.named_parameters()}
-    theirs |= {"value kernel": models[0].value_kernel.grad, "value bias": models[0].value_bias.grad}
-    ours = to_state_dict(gradients)
-    ours |= {
-        "value kernel": gradients.value_head.kernel[...],
-        "value bias": gradients.value_head.bias[...],
-    }
-    assert ours.keys() == theirs.keys()
-    for name, gradient in theirs.items():
-        size = gradient.abs().max().item()
-        assert size > 1e-6, name
-        np.testing.assert_allclose(ours[name], gradient, atol=2e-4 * size, rtol=0, err_msg=name)
+    assert_gradients_match(job, gradients, models[0], expected_names=".")
+
+
+def test_lora_with_kept_frame_encodings_and_a_separate_critic_matches_peft():
+    job = tiny.constrained_job(
+        *ALGORITHM,
+        *("model.lora_rank=4", "model.lora_alpha=6", "model.freeze_projector=false"),
+        *("model.critic=separate", "train.microbatch_size=3"),
+    )
+    trajectory, old = varied_episodes(job, job), tiny.policy(job)
+    assert trajectory.images is not None
+    policy, anchor, old_critic = (nudged(old, seed) for seed in (1, 2, 3))
+    critic = nudged(old_critic, 4)
+
+    count, weights = len(trajectory.ids), LossWeights.of(job.config.algorithm)
+    targets = make_targets(job.config, job.passes, old, anchor, trajectory, old_critic)
+    batches, _ = job.passes.split(trajectory, targets, np.arange(count), count)
+    gradients, metrics = jax.jit(ppo_gradients, static_argnums=0)(
+        job.passes, policy, batches, weights._replace(value=0.0)
+    )
+    critics, theirs = jax.jit(critic_gradients, static_argnums=0)(
+        job.passes, critic, batches, weights
+    )
+
+    model = reference.Model(job, policy, critic)
+    then, anchored = reference.Model(job, old, old_critic), reference.Model(job, anchor)
+    expected = reference.loss(job, model, then, anchored, trajectory)
+    expected.backward()
+
+    total = metrics["loss"] + weights.value * theirs["value_loss"]
+    assert float(total) == pytest.approx(expected.item(), abs=2e-5)
+    assert not any(gradients.pop(f"value_head.{part}").any() for part in ("kernel", "bias"))
+    assert_gradients_match(job, gradients, model, expected_names="lora|merger")
+    assert_gradients_match(job, critics, model.critic, expected_names="lora|merger|value_head")

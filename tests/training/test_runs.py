@@ -11,12 +11,15 @@ import jax
 import numpy as np
 import pytest
 
+from tests import conversations
 from tests.commands import SMALL_RUN, contents, metrics, run
+from tests.references import folders
 from vagen_jax import load_policy
 from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.envs_jax.splits import is_validation
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.sharding import make_mesh
-from vagen_jax.training import loop, step
+from vagen_jax.training import cold_start, loop, step, update
 from vagen_jax.training.job import Job
 
 RUN = [*SMALL_RUN, "cold_start.steps=3", "cold_start.batch_size=4", "cold_start.optimiser=adamw"]
@@ -39,9 +42,8 @@ def halfway(unbroken, tmp_path):
 
 def weights(folder):
     stored = RunFolder(folder)
-    return jax.device_get(
-        named_leaves(stored.read_policy(stored.read_model().config, make_mesh())[0])
-    )
+    model = stored.read_model()
+    return jax.device_get(named_leaves(stored.read_policy(model, model.config, make_mesh())[0]))
 
 
 def untimed(folder):
@@ -67,6 +69,17 @@ def test_a_run_folder_holds_what_the_manual_says(unbroken):
     assert np.isfinite(
         load_policy(unbroken).score([{"role": "user", "content": "Turn 1"}])[1]
     ).all()
+
+
+def test_nano_exports(unbroken, tmp_path):
+    assert run("export", "--run-dir", unbroken, "--out", tmp_path) == 0
+    messages = conversations.with_images(conversations.pictures(2))
+    expected = folders.score(folders.load_model(tmp_path), folders.chat_inputs(tmp_path, messages))
+    ids, logprobs = load_policy(unbroken).score(messages)
+    assert ids.tolist() == expected[0].tolist()
+    np.testing.assert_allclose(logprobs, expected[1], atol=1e-4)
+    success = metrics(unbroken)[-1]["val/success"]
+    assert f"success is {success:.3f}" in (tmp_path / "README.md").read_text()
 
 
 def test_rl_alone_teaches_random_weights_to_cross_a_bridge(tmp_path, capsys):
@@ -124,9 +137,9 @@ def test_a_longer_run_compiles_nothing_after_warm_up_and_logs_to_wandb(
 ):
     counts = {}
 
-    def counting(job, learner, reference, number):
+    def counting(job, state, number):
         counts[number] = len(compilations)
-        return step.train_step(job, learner, reference, number)
+        return step.train_step(job, state, number)
 
     monkeypatch.setattr(loop, "train_step", counting)
     assert (
@@ -199,6 +212,57 @@ def test_a_folder_with_another_config_or_another_writer_is_refused(unbroken, cap
     assert "in use" in capsys.readouterr().err
     assert contents(unbroken) == before
     assert not compilations
+
+
+def test_an_edited_config_is_not_taken_for_the_runs_own(halfway, capsys):
+    file = halfway / "config.yaml"
+    file.write_text(file.read_text().replace("seed: 0", "seed: 7"))
+    assert run("train", "--run-dir", halfway, "--config", file) == 2
+    assert "began with seed=0, not 7" in capsys.readouterr().err
+
+
+def test_only_validation_is_greedy_and_only_it_plays_validation_layouts(tmp_path, monkeypatch):
+    def splits(levels):
+        goal = np.arange(9).reshape(3, 3) == np.asarray(levels.goal)[:, None, None]
+        return set(jax.vmap(is_validation)(np.where(goal, 2, levels.holes)).tolist())
+
+    def watched_play(job, policy, levels, seeds, greedy=False, top_p=1.0):
+        seen.append(("greedy" if greedy else "sampled", *splits(levels)))
+        return play(job, policy, levels, seeds, greedy, top_p)
+
+    def watched_script(dialogue, script, levels, seeds):
+        seen.append(("shown", *splits(levels)))
+        return play_script(dialogue, script, levels, seeds)
+
+    seen, play, play_script = [], Job.play, cold_start.play_script
+    monkeypatch.setattr(Job, "play", watched_play)
+    monkeypatch.setattr(cold_start, "play_script", watched_script)
+    assert run("train", "--run-dir", tmp_path, *RUN, "train.steps=1") == 0
+    assert set(seen) == {("shown", False), ("sampled", False), ("greedy", True)}
+
+
+def test_the_cold_start_teaches_the_format_the_moves_and_the_returns(tmp_path):
+    lessons = "cold_start.steps=80", "cold_start.optimiser=muon", "cold_start.first_turn_share=0.5"
+    keys = *RUN, *lessons, "env.desc=[HHH,SFG,HHH]", "cold_start.solver_moves=2", "train.steps=0"
+    assert run("train", "--run-dir", tmp_path, *keys) == 0
+    (line,) = metrics(tmp_path)
+    assert (line["val/success"], line["val/turns"]) == (1, 1)
+    assert line["train/value_loss"] < 0.05  # A critic that knew nothing would score 0.5.
+
+
+def test_each_epoch_covers_each_episode_once_and_shuffled_rewards_reach_it(tmp_path, monkeypatch):
+    def watched(passes, learner, batches, weights, size):
+        chosen.extend(map(bytes, np.asarray(batches.trajectory.reply.logprobs).reshape(4, -1)))
+        rewards.append(np.asarray(batches.trajectory.rewards.total))
+        return original(passes, learner, batches, weights, size)
+
+    chosen, rewards, original = [], [], update._update
+    monkeypatch.setattr(update, "_update", watched)
+    keys = "train.steps=0", "train.epochs=3", "control.shuffle_rewards=true"
+    assert run("train", "--run-dir", tmp_path, *RUN, *keys) == 0
+    assert [len(set(chosen[first : first + 8])) for first in range(0, len(chosen), 8)] == [8] * 3
+    assert metrics(tmp_path)[0]["train/reward"] > 0.01
+    assert np.sum(rewards) == pytest.approx(0, abs=1e-5)
 
 
 def test_a_damaged_checkpoint_is_reported_and_nothing_is_lost(halfway, capsys):

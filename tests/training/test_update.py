@@ -6,16 +6,23 @@ from functools import cache
 import jax
 import numpy as np
 import pytest
+import torch
 
 from tests import tiny
 from vagen_jax.models.parameters import named_leaves
+from vagen_jax.training import update
 from vagen_jax.training.optimiser import StepSize, apply_gradients, new_learner, scheduled_rate
 from vagen_jax.training.rewards import judge
 from vagen_jax.training.update import LossWeights, make_targets, ppo_gradients
 
 WEIGHTS = LossWeights(clip=0.2, value_clip=0.5, value=1.0, entropy=0.01, kl=0.1)
 compiled_gradients = jax.jit(ppo_gradients, static_argnums=0)
-compiled_apply = jax.jit(apply_gradients, static_argnums=3)
+compiled_update = jax.jit(apply_gradients, static_argnums=3)
+
+
+def compiled_apply(learner, *arguments):
+    changes, norm = compiled_update(learner, *arguments)
+    return learner.after(changes), norm
 
 
 @cache
@@ -61,24 +68,50 @@ def test_eight_devices_give_the_episodes_and_gradient_of_one(mesh):
 
     sharded, _ = gradients(expected, targets, job)
     assert_close(sharded, gradients(expected, targets)[0])
-    matrix = sharded.decoder.layers[0].mlp.up_proj.kernel[...]
+    matrix = sharded["decoder.layers.0.mlp.up_proj.kernel"]
     assert len(matrix.devices()) == 8
     assert matrix.addressable_shards[0].data.size == matrix.size // (mesh[1] * mesh[2])
 
 
-def test_the_same_inputs_give_the_same_bits_every_time():
+@pytest.mark.full
+def test_the_compiled_step_gives_the_right_norm_and_the_same_bits_every_time():
     """A race between XLA's CPU threads can show in as few as one call in twelve."""
     job, size = tiny.constrained_job(), StepSize(1e-3, 1.0, 0.1, 1.0)
-    policy = tiny.policy(job)
-    learner = new_learner(policy, "adamw", job.mesh)
+    learner = new_learner(tiny.policy(job), "adamw", job.mesh)
+    batches, _ = job.passes.split(*episodes(), np.arange(16), 16)
 
     def step():
-        found, metrics = gradients(*episodes())
-        return tiny.sample(job, policy), metrics, compiled_apply(learner, found, size, job.mesh)
+        played = tiny.sample(job, learner.policy)
+        return played, *update._update(job.passes, learner, batches, WEIGHTS, size)
 
     first = step()
+    leaves = jax.tree.leaves(gradients(*episodes())[0])
+    norm = np.linalg.norm(np.concatenate([np.ravel(leaf) for leaf in leaves]).astype(float))
+    assert float(first[2]["grad_norm"]) == pytest.approx(norm, rel=1e-4)
     for _ in range(40):
         jax.tree.map(np.testing.assert_array_equal, step(), first)
+
+
+def test_clipping_decay_and_the_value_heads_rate_match_pytorchs_adamw():
+    job, size = tiny.constrained_job(), StepSize(1e-2, 3.0, 0.2, max_grad_norm=0.05)
+    learner, (found, _) = new_learner(tiny.policy(job), "adamw", job.mesh), gradients(*episodes())
+    theirs = {name: torch.tensor(np.array(weight)) for name, weight in learner.weights.items()}
+    groups = [
+        {"params": [w], "lr": 3e-2 if "value" in name else 1e-2, "weight_decay": 0.2 * (w.ndim > 1)}
+        for name, w in theirs.items()
+    ]
+    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99))
+    # Adam ignores a constant scale, so clipping shows only between steps of different sizes.
+    for scale in (1.0, -30.0, 1e-3):
+        scaled = {name: scale * np.asarray(gradient) for name, gradient in found.items()}
+        learner, norm = compiled_apply(learner, scaled, size, job.mesh)
+        for name, weight in theirs.items():
+            weight.grad = torch.tensor(scaled[name])
+        expected = torch.nn.utils.clip_grad_norm_(theirs.values(), size.max_grad_norm)
+        optimiser.step()
+        assert float(norm) == pytest.approx(expected.item(), rel=1e-4)
+    for name, weight in theirs.items():
+        np.testing.assert_allclose(learner.weights[name], weight, atol=1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("shift", [100.0, -100.0])
@@ -169,7 +202,9 @@ def test_a_hundred_tiny_steps_move_a_weight_of_one_under_bfloat16():
     ones = jax.tree.map(np.ones_like, policy)
     learner = new_learner(ones, "adamw", job.mesh)
     for _ in range(100):
-        learner, _ = compiled_apply(learner, ones, StepSize(1e-6, 1.0, 0.0, 1.0), job.mesh)
+        learner, _ = compiled_apply(
+            learner, named_leaves(ones), StepSize(1e-6, 1.0, 0.0, 1.0), job.mesh
+        )
     np.testing.assert_allclose(learner.policy.decoder.norm.scale[...], 1 - 1e-4, atol=3e-6, rtol=0)
 
 

@@ -6,13 +6,14 @@ import platform
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import filelock
 import jax
+import numpy as np
 from jax.sharding import Mesh
 
 from vagen_jax.checkpoint.files import write_atomically
@@ -21,9 +22,12 @@ from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import flatten, nest, read_keys, write_yaml
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.policy import Policy
-from vagen_jax.models.sharding import abstract_policy, weight_shardings
-from vagen_jax.models.spec import ModelSpec
+from vagen_jax.models.initialise import assemble
+from vagen_jax.models.parameters import named_leaves
+from vagen_jax.models.policy import Policy, abstract_policy
+from vagen_jax.models.settings import NANO
+from vagen_jax.models.sharding import weight_shardings
+from vagen_jax.models.spec import HubOrigin, ModelSpec, read_json
 
 RUN_VERSION = 1
 
@@ -39,6 +43,7 @@ _FREE_ON_RESUME = (
     "val.every",
     "mesh.",
     "wandb.",
+    "hub.",
 )
 _LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "transformers", "tokenizers", "numpy")
 
@@ -69,7 +74,10 @@ class RunFolder:
 
     @property
     def model(self) -> Path:
-        return self.path / "model"
+        return self.path / "base_model"
+
+    def validation_file(self, step: int) -> Path:
+        return self.episodes / f"val_{step:06d}.jsonl"
 
     @contextmanager
     def claim(self, config: Config) -> Iterator[None]:
@@ -101,14 +109,14 @@ class RunFolder:
         about = {
             "version": RUN_VERSION,
             "system_prompt": system_prompt,
+            "first_config": config.model_dump(mode="json"),
+            "hub_origin": model.origin and model.origin._asdict(),
             "device": jax.devices()[0].device_kind,
             "python": platform.python_version(),
             "libraries": {name: metadata.version(name) for name in _LIBRARIES},
         }
         write_atomically(self.about_file, json.dumps(about, indent=2) + "\n")
-        partial = self.path / ".model.partial"
-        model.save(partial)
-        partial.rename(self.model)
+        self._keep_base(model)
 
     def write_config(self, config: Config) -> None:
         write_atomically(self.config_file, write_yaml(config.model_dump(mode="json")))
@@ -123,26 +131,83 @@ class RunFolder:
                 "run folder, or under another name"
             )
         try:
-            return Config.parse(nest(keys))
+            config = Config.parse(nest(keys))
         except InputError as error:
             raise InputError(f"{self.config_file}: {error}") from None
+        if self.about_file.exists():
+            first = Config.parse(self.read_about()["first_config"])
+            for key, then, now in _changes(first, config):
+                raise InputError(
+                    f"{self.config_file} was edited: the run began with {key}={then!r}, not "
+                    f"{now!r}; put that back, and use another --run-dir for another config"
+                )
+        return config
+
+    def read_about(self) -> dict[str, Any]:
+        about = read_json(self.about_file)
+        if about.get("version") != RUN_VERSION:
+            raise InputError(f"{self.about_file} is missing, or not of version {RUN_VERSION}")
+        return about
 
     def read_model(self) -> ModelSpec | None:
-        return ModelSpec.load(self.model) if self.model.exists() else None
+        """The model that the run started from, unless it has not started."""
+        if not self.model.exists():
+            return None
+        model, origin = ModelSpec.load(self.model), self.read_about()["hub_origin"]
+        if self.read_config().model.name == NANO:
+            return model
+        return replace(model, origin=origin and HubOrigin(**origin)).with_weights_in(self.model)
 
-    def read_policy(self, config: ModelConfig, mesh: Mesh) -> tuple[Policy, int]:
-        """The latest policy, and its step."""
-        shapes = abstract_policy(config)
-        like = jax.tree.map(
-            lambda array, where: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=where),
-            shapes,
-            weight_shardings(shapes, config, mesh),
-        )
+    def require_model(self) -> ModelSpec:
+        if (model := self.read_model()) is None:
+            raise InputError(f"{self.path} has no {self.model.name} folder")
+        return model
+
+    def checkpoint_step(self, wanted: int | None = None) -> int:
+        """`wanted` if it was kept, or else the latest."""
+        steps = []
         if self.checkpoints.is_dir():
             with CheckpointStore(self.checkpoints) as store:
-                if (step := store.latest_step()) is not None:
-                    return store.restore(step, {"policy": like})["policy"], step
-        raise InputError(f"{self.path} has no checkpoint yet")
+                steps = store.steps()
+        if not steps:
+            raise InputError(f"{self.path} has no checkpoint yet")
+        if wanted is not None and wanted not in steps:
+            raise InputError(f"{self.path} has no checkpoint of step {wanted}, only of {steps}")
+        return steps[-1] if wanted is None else wanted
+
+    def read_policy(
+        self, model: ModelSpec, config: ModelConfig, mesh: Mesh, step: int | None = None
+    ) -> tuple[Policy, int]:
+        """The policy of `step` or the latest, and its step. `model` is the run's own."""
+        step, shapes = self.checkpoint_step(step), named_leaves(abstract_policy(config))
+        like = {
+            name: jax.ShapeDtypeStruct(shapes[name].shape, shapes[name].dtype, sharding=where)
+            for name, where in weight_shardings(shapes, config, mesh).items()
+            if model.weights is None or config.trains(name)
+        }
+        with CheckpointStore(self.checkpoints) as store:
+            saved = store.restore(step, {"policy": like})["policy"]
+
+        def supply(name: str, like: jax.ShapeDtypeStruct) -> np.ndarray | jax.Array:
+            return (
+                saved[name]
+                if name in saved or not model.weights
+                else model.weights.read(name, like)
+            )
+
+        return assemble(config, mesh, supply), step
+
+    def _keep_base(self, model: ModelSpec) -> None:
+        partial = self.path / ".model.partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        try:
+            model.save(partial)
+            if model.weights is not None:  # The Hub's cache never rewrites a file; a user might.
+                model.weights.copy_to(partial, link=model.origin is not None)
+            partial.rename(self.model)
+        except OSError as error:
+            shutil.rmtree(partial, ignore_errors=True)
+            raise InputError(f"cannot copy the model to {self.model}: {error.strerror}") from None
 
     def _check_holds(self, config: Config) -> None:
         if not self.config_file.exists():
@@ -158,11 +223,9 @@ class RunFolder:
                         f"{self.path} holds {ours.name} but no config.yaml; use another --run-dir"
                     )
             return
-        stored, wanted = _identity(self.read_config()), _identity(config)
         changes = [
-            f"{key} is {stored.get(key)!r} there and {value!r} here"
-            for key, value in wanted.items()
-            if stored.get(key) != value
+            f"{key} is {there!r} there and {here!r} here"
+            for key, there, here in _changes(self.read_config(), config)
         ]
         if changes:
             raise InputError(
@@ -175,6 +238,13 @@ def default_run_folder(config: Config) -> Path:
     """The same command finds the same folder and resumes; another config gets its own."""
     digest = hashlib.sha256(json.dumps(_identity(config), sort_keys=True).encode()).hexdigest()
     return Path("runs") / f"{config.env.name}-{digest[:8]}"
+
+
+def _changes(old: Config, new: Config) -> list[tuple[str, Any, Any]]:
+    before = _identity(old)
+    return [
+        (k, before.get(k), value) for k, value in _identity(new).items() if before.get(k) != value
+    ]
 
 
 def _identity(config: Config) -> dict[str, Any]:

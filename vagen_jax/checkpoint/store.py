@@ -1,10 +1,13 @@
 """Orbax checkpoints: written in the background, visible only once whole, restored onto any mesh."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 
 from vagen_jax.errors import InputError
@@ -36,6 +39,12 @@ class CheckpointStore:
     def latest_step(self) -> int | None:
         return self._manager.latest_step()
 
+    def steps(self) -> list[int]:
+        return sorted(self._manager.all_steps())
+
+    def wait(self) -> None:
+        self._manager.wait_until_finished()
+
     def save(self, step: int, parts: dict[str, Any]) -> None:
         items = {name: ocp.args.StandardSave(named_leaves(tree)) for name, tree in parts.items()}
         about = ocp.args.JsonSave({"version": CHECKPOINT_VERSION})
@@ -43,12 +52,7 @@ class CheckpointStore:
 
     def restore(self, step: int, like: dict[str, Any]) -> dict[str, Any]:
         """The named parts, with the structure, shapes and shardings of those in `like`."""
-        version = self._read(step, about=ocp.args.JsonRestore())["about"]["version"]
-        if version != CHECKPOINT_VERSION:
-            raise InputError(
-                f"{self._folder / str(step)} has format version {version}; "
-                f"this release reads version {CHECKPOINT_VERSION}"
-            )
+        self._check_version(step)
         wanted = {
             name: ocp.args.StandardRestore(jax.tree.map(_layout, named_leaves(tree)))
             for name, tree in like.items()
@@ -56,9 +60,37 @@ class CheckpointStore:
         stored = self._read(step, **wanted)
         return {name: _refill(tree, stored[name]) for name, tree in like.items()}
 
+    def shapes(self, step: int, part: str) -> dict[str, tuple[int, ...]]:
+        self._check_version(step)
+        with self._reading(step), ocp.PyTreeCheckpointer() as reader:
+            stored = reader.metadata(self._folder / str(step) / part).item_metadata.tree
+            return {name: tuple(array.shape) for name, array in stored.items()}
+
+    def read_arrays(self, step: int, part: str, names: Collection[str]) -> dict[str, np.ndarray]:
+        """Some of a part's arrays in host memory, whatever mesh saved them."""
+        if not names:
+            return {}
+        how = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
+        wanted = ocp.args.PyTreeRestore(dict.fromkeys(names, 0), how, partial_restore=True)
+        with self._reading(step), ocp.PyTreeCheckpointer() as reader:
+            return reader.restore(self._folder / str(step) / part, args=wanted)
+
+    def _check_version(self, step: int) -> None:
+        version = self._read(step, about=ocp.args.JsonRestore())["about"]["version"]
+        if version != CHECKPOINT_VERSION:
+            raise InputError(
+                f"{self._folder / str(step)} has format version {version}; "
+                f"this release reads version {CHECKPOINT_VERSION}"
+            )
+
     def _read(self, step: int, **items: Any) -> Any:
-        try:
+        with self._reading(step):
             return self._manager.restore(step, args=ocp.args.Composite(**items))
+
+    @contextmanager
+    def _reading(self, step: int) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:  # TensorStore reports damage under several classes.
             cause = str(error).splitlines()[0][:200]
             raise InputError(

@@ -1,6 +1,7 @@
 """Builds a config. Later sources win: preset, recipe, its keys for that preset, overrides."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -10,6 +11,7 @@ import jax
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import nest, read_keys, read_override
 from vagen_jax.errors import InputError, unknown_name
+from vagen_jax.models.settings import NANO
 
 
 def shipped(kind: str) -> dict[str, Traversable]:
@@ -22,7 +24,7 @@ def resolve(source: str, preset: str = "auto", overrides: Sequence[str] = ()) ->
     recipe = read_keys(_find_recipe(source))
     typed = {key: value for text in overrides for key, value in read_override(text).items()}
     presets = shipped("presets")
-    preset, reason = _choose_preset(preset, typed.get("preset", recipe.get("preset")))
+    preset, reason = _choose_preset(preset, recipe | typed)
     if preset not in presets:
         raise unknown_name("preset", preset, presets)
 
@@ -39,17 +41,17 @@ def resolve(source: str, preset: str = "auto", overrides: Sequence[str] = ()) ->
             for_preset[inner] = value
     keys |= for_preset | typed | {"preset": preset}
     # A heading with nothing under it changes nothing.
-    keys = {k: v for k, v in keys.items() if v is not None or k not in _groups()}
+    keys = {k: v for k, v in keys.items() if v not in (None, {}) or k not in _groups()}
     return Config.parse(nest(keys)), f"preset {preset} ({reason})"
 
 
 def _groups() -> set[str]:
-    return {key.partition(".")[0] for key in Config.dotted_keys() if "." in key}
+    return {"presets"} | {key.partition(".")[0] for key in Config.dotted_keys() if "." in key}
 
 
 def _find_recipe(source: str) -> Traversable:
     recipes = shipped("recipes")
-    if Path(source).is_file():
+    if os.path.isfile(source):  # Unlike pathlib, it takes a name that is too long as no file.
         return Path(source)
     if source.lower() in recipes:
         return recipes[source.lower()]
@@ -58,12 +60,16 @@ def _find_recipe(source: str) -> Traversable:
     raise unknown_name("recipe", source, recipes)
 
 
-def _choose_preset(flag: str, in_config: object) -> tuple[str, str]:
+def _choose_preset(flag: str, keys: Mapping[str, object]) -> tuple[str, str]:
+    in_config = keys.get("preset")
     if flag != "auto":
         return flag, "asked for with --preset"
     if in_config not in (None, "auto"):
         return str(in_config), "named in the config"
     platform = jax.default_backend()
-    if platform == "cpu":
-        return "cpu", "auto: JAX found no accelerator"
-    return "cpu", f"auto: no preset ships for the {platform} that JAX found, so nano trains on it"
+    found = "JAX found no accelerator"
+    if platform != "cpu":
+        found = f"no preset ships for the {platform} that JAX found, so this one runs on it"
+    if keys.get("model.name", NANO) != NANO:
+        return "cpu-pretrained", f"auto: {found}, and the model is pretrained"
+    return "cpu", f"auto: {found}"

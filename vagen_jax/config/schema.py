@@ -8,6 +8,8 @@ from pydantic import Field, SerializeAsAny, field_validator
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
 from vagen_jax.envs_jax.settings import GridConfig
 from vagen_jax.errors import InputError
+from vagen_jax.models.hub import HUB_NAME
+from vagen_jax.models.settings import ModelSettings
 from vagen_jax.rollout.settings import RolloutConfig
 from vagen_jax.settings import Settings
 
@@ -15,15 +17,6 @@ CONFIG_VERSION = 1
 _MAX_EPISODES = 2**20
 
 Optimiser = Literal["adamw", "muon"]
-
-
-class ModelSettings(Settings):
-    name: Literal["nano"] = "nano"
-    width: int = Field(default=64, ge=64, le=4096, multiple_of=64)
-    layers: int = Field(default=2, ge=1, le=128)
-    vision_layers: int = Field(default=2, ge=1, le=128)
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    remat: bool = False
 
 
 class HarnessConfig(Settings):
@@ -71,6 +64,7 @@ class TrainConfig(Settings):
     epochs: int = Field(default=1, ge=1)
     optimiser: Optimiser = "adamw"
     learning_rate: float = Field(default=1e-6, ge=0)
+    critic_learning_rate: float | None = Field(default=None, ge=0)
     value_head_lr_scale: float = Field(default=10.0, ge=0)
     warmup_steps: int = Field(default=0, ge=0)
     decay_steps: int | None = Field(default=None, ge=1)
@@ -102,6 +96,25 @@ class WandbConfig(Settings):
     mode: Literal["online", "offline"] | None = None
 
 
+class HubConfig(Settings):
+    repo: str | None = None
+    every: int | None = Field(default=None, ge=1)
+    private: bool = True
+    adapter: bool = False
+    dtype: Literal["float32", "bfloat16"] = "float32"
+
+    @field_validator("repo")
+    @classmethod
+    def _check_repo(cls, repo: str | None) -> str | None:
+        if repo is not None and not HUB_NAME.fullmatch(repo):
+            raise ValueError(f"should be a name such as 'owner/model', got {repo!r}")
+        return repo
+
+    def is_due(self, step: int, last_step: int) -> bool:
+        periodic = self.every is not None and step > 0 and step % self.every == 0
+        return self.repo is not None and (periodic or step == last_step)
+
+
 class ControlConfig(Settings):
     shuffle_rewards: bool = False
     blank_frames: bool = False
@@ -122,6 +135,7 @@ class Config(Settings):
     val: ValConfig = ValConfig()
     mesh: MeshConfig = MeshConfig()
     wandb: WandbConfig = WandbConfig()
+    hub: HubConfig = HubConfig()
     control: ControlConfig = ControlConfig()
 
     @field_validator("version")

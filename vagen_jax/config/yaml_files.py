@@ -43,8 +43,17 @@ class _Dumper(yaml.SafeDumper):
     pass
 
 
-# YAML 1.1 reads 1e-6 and 1.0e6 as text.
+_PADDED_NUMBER = re.compile(r"^[-+]?0\d+$")
+
+
+def _read_integer(loader: _Loader, node: yaml.ScalarNode) -> int:
+    return int(node.value) if _PADDED_NUMBER.match(node.value) else loader.construct_yaml_int(node)
+
+
+# YAML 1.1 reads 1e-6 and 1.0e6 as text, and 010 as eight.
+_Loader.add_constructor("tag:yaml.org,2002:int", _read_integer)
 for _side in (_Loader, _Dumper):
+    _side.add_implicit_resolver("tag:yaml.org,2002:int", _PADDED_NUMBER, list("-+0"))
     _side.add_implicit_resolver(
         "tag:yaml.org,2002:float",
         re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"),
@@ -87,7 +96,7 @@ def write_yaml(values: Mapping[str, Any]) -> str:
 
 def flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and value:
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
@@ -97,7 +106,7 @@ def nest(keys: Mapping[str, Any]) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for key, value in keys.items():
         if any(other.startswith(f"{key}.") for other in keys):
-            if value is None:  # A heading whose keys are all commented out.
+            if value in (None, {}):  # A heading whose keys are all commented out.
                 continue
             inner = next(other for other in keys if other.startswith(f"{key}."))
             raise InputError(f"'{key}' and '{inner}' cannot both be set")
@@ -119,6 +128,8 @@ def _load(content: str | bytes, source: str) -> Any:
         raise InputError(f"{source}: not UTF-8 or UTF-16 text") from None
     except ValueError as error:
         raise InputError(f"{source}: {error}") from None
+    except (LookupError, AttributeError):
+        raise InputError(f"{source}: a value does not suit its !!tag") from None
 
 
 def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:

@@ -1,9 +1,11 @@
 """Episodes as JSON lines, for people and tools to read."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.trajectory import Stop
@@ -15,6 +17,12 @@ EPISODE_VERSION = 1
 def episode_lines(dialogue: Dialogue, judged: Judged) -> str:
     records = (_episode(dialogue, judged, index) for index in range(len(judged.f1)))
     return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def read_successes(file: Path) -> Bool[np.ndarray, " episode"]:
+    """Empty if the log is gone."""
+    lines = file.read_text(encoding="utf-8").splitlines() if file.is_file() else []
+    return np.array([json.loads(line)["success"] for line in lines], bool)
 
 
 def _episode(dialogue: Dialogue, judged: Judged, episode: int) -> dict[str, Any]:

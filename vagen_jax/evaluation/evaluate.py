@@ -1,4 +1,4 @@
-"""Scores a checkpoint, an untrained model, the solver or a random player."""
+"""Scores a checkpoint, a model as it comes, the solver or a random player."""
 
 import json
 import tempfile
@@ -16,7 +16,7 @@ from vagen_jax.evaluation.episode_log import episode_lines
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.evaluation.validation import Validation
 from vagen_jax.judge.relations import longest_description
-from vagen_jax.models.initialise import random_policy
+from vagen_jax.models.settings import NANO, ModelSettings
 from vagen_jax.rollout.scripted import longest_replies, play_script
 from vagen_jax.rollout.strategies import SolveWithin, uniform
 from vagen_jax.training.job import Job, Player
@@ -42,7 +42,7 @@ def evaluate(
     """Write the results to `out`, and return the summary.
 
     The player is the latest checkpoint in `run_dir`, or the scripted `backend`, or failing both
-    the config's model, untrained.
+    the config's model as it comes.
     """
     _check_free(out)
     player: Player
@@ -56,16 +56,16 @@ def evaluate(
         run = RunFolder(run_dir)
         trained = run.read_config()
         warnings.append(_unfamiliar_prompt(trained, config))
-        # The run decides the model's size; the config only how it is computed.
+        # The run decides what the model is; the config only how it is computed.
         model = trained.model.model_copy(update={"dtype": config.model.dtype})
         config = config.model_copy(update={"model": model})
-        job = Job.prepare(config, run.read_model())
-        policy, step = run.read_policy(job.model_config, job.mesh)
+        job = Job.prepare(config, run.require_model())
+        policy, step = run.read_policy(job.model, job.model_config, job.mesh)
         player, name = job.validation_player(policy), f"{run_dir} at step {step}"
     else:
         job = Job.prepare(config)
-        policy = random_policy(job.model_config, job.mesh, config.seed)
-        player, name = job.validation_player(policy), f"untrained {config.model.name}"
+        name = "untrained " * (config.model.name == NANO) + config.model.name
+        player = job.validation_player(job.initial_policy())
 
     validation = Validation(job)
     _make_folder(out)
@@ -96,12 +96,13 @@ def _unfamiliar_prompt(trained: Config, config: Config) -> str | None:
 
 
 def _with_room_for_scripts(config: Config) -> Config:
-    """No model plays, so no token budget should get in the way. A token is at least a byte."""
+    """No model plays, so none is fetched and no budget applies. A token is at least a byte."""
     env = build(config.env)
     description = longest_description(env, config.cold_start.objects_per_kind)
-    budget = 1 + max(len(reply.encode()) for reply in longest_replies(env, description))
+    budget = 1 + max(len("".join(reply).encode()) for reply in longest_replies(env, description))
     limits = {"max_reply_tokens": budget, "max_context_tokens": None}
-    return config.model_copy(update={"rollout": config.rollout.model_copy(update=limits)})
+    rollout = config.rollout.model_copy(update=limits)
+    return config.model_copy(update={"rollout": rollout, "model": ModelSettings()})
 
 
 def _check_free(out: Path) -> None:

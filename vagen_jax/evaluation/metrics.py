@@ -1,6 +1,7 @@
 """Figures that describe a batch of episodes."""
 
 import numpy as np
+from jaxtyping import ArrayLike, Bool
 
 from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.training.rewards import Judged
@@ -34,3 +35,15 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     spread = _Z_95 * (successes * (trials - successes) / trials + _Z_95**2 / 4) ** 0.5
     low, high = ((centre + side * spread) / (trials + _Z_95**2) for side in (-1, 1))
     return 0.0 if successes == 0 else low, 1.0 if successes == trials else high
+
+
+def paired_gain(
+    before: Bool[ArrayLike, " level"], after: Bool[ArrayLike, " level"]
+) -> tuple[float, float, float]:
+    """The rise in success on the same levels, and Agresti and Min's 95% interval for it."""
+    change = np.asarray(after, int) - np.asarray(before, int)
+    # Half an episode added to each of the four outcomes keeps small samples honest.
+    won, lost, total = (change > 0).sum() + 0.5, (change < 0).sum() + 0.5, len(change) + 2
+    centre = (won - lost) / total
+    spread = _Z_95 * (won + lost - (won - lost) ** 2 / total) ** 0.5 / total
+    return float(change.mean()), float(max(centre - spread, -1)), float(min(centre + spread, 1))

@@ -1,5 +1,6 @@
 """Plays the validation levels, which no training episode can have seen."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -43,7 +44,8 @@ class Validation:
         parts = []
         for first in range(0, count, batch):
             chosen = np.arange(first, first + batch) % count
-            parts.append(jax.device_get(player(*jax.tree.map(partial(_rows, chosen), inputs))))
+            played = player(*jax.tree.map(partial(_rows, chosen), inputs))
+            parts.append(jax.device_get(replace(played, images=None)))
         trajectory = jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
         return judge(config, self._job.dialogue, trajectory)
 

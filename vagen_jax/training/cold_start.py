@@ -29,6 +29,7 @@ from vagen_jax.training.microbatches import Metrics, Microbatches, Passes
 from vagen_jax.training.optimiser import (
     Learner,
     StepSize,
+    Update,
     apply_gradients,
     new_learner,
     scheduled_rate,
@@ -39,12 +40,12 @@ from vagen_jax.training.update import observed_returns
 _STEPS_PER_DRAW = 8  # Demonstrations are cheaper in bulk.
 
 
-def cold_start(job: Job, policy: Policy, report: Callable[[int, float], None]) -> Policy:
+def cold_start(job: Job, report: Callable[[int, float], None]) -> Policy:
     """`report` receives each step's number and loss."""
     config = job.config.cold_start
     # Without the grammar, so that the format is learnt and not only enforced.
     passes = replace(job.passes, distribution=Distribution(job.dialogue.vocabulary.banned))
-    learner = new_learner(policy, config.optimiser, job.mesh)
+    learner = new_learner(job.initial_policy(), config.optimiser, job.mesh)
     for step in range(1, config.steps + 1):
         draw, place = divmod(step - 1, _STEPS_PER_DRAW)
         if place == 0:
@@ -56,8 +57,11 @@ def cold_start(job: Job, policy: Policy, report: Callable[[int, float], None]) -
             _first_turn(lessons) if early else lessons, returns, episodes, config.batch_size
         )
         rate = scheduled_rate(config.learning_rate, step, config.steps // 20, config.steps)
-        size = StepSize.of(job.config.train, rate)._replace(value_head_scale=1.0)
-        learner, loss = _imitate(passes, learner, batches, config.value_coef, size)
+        size = StepSize.of(job.config.train, rate)
+        # A boost is meant for RL's far smaller rates.
+        size = size._replace(value_head_scale=min(size.value_head_scale, 1.0))
+        update, loss = _imitate(passes, learner, batches, config.value_coef, size)
+        learner = learner.after(update)
         if jax.device_get(learner.skipped) >= job.config.train.max_skipped_updates:
             raise TrainingError(
                 f"the cold start's gradients are not finite at step {step}; "
@@ -93,7 +97,7 @@ def _first_turn(lessons: Trajectory) -> Trajectory:
 @partial(jax.jit, static_argnums=0)
 def _imitate(
     passes: Passes, learner: Learner, batches: Microbatches, value_coef: float, size: StepSize
-) -> tuple[Learner, Array]:
+) -> tuple[Update, Array]:
     tokens = jnp.maximum(batches.trajectory.loss_mask.sum(), 1)
 
     def loss(scores: Scores, trajectory: Trajectory, returns: Array) -> tuple[Array, Metrics]:
@@ -101,5 +105,5 @@ def _imitate(
         share = (value_coef * 0.5 * errors**2 - scores.logprobs).sum() / tokens
         return share, {"loss": share}
 
-    gradients, metrics = passes.gradients(learner.policy, batches, loss)
+    gradients, metrics = passes.gradients(learner.policy, learner.weights, batches, loss)
     return apply_gradients(learner, gradients, size, passes.mesh)[0], metrics["loss"].sum()

@@ -1,6 +1,5 @@
 """What a config turns into before any model runs: a dialogue, a mesh, and checks on both."""
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -16,9 +15,9 @@ from vagen_jax.envs_jax.grid import State
 from vagen_jax.errors import InputError
 from vagen_jax.judge.relations import describe
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.nano import nano_spec
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import batch_sharding, check_mesh_divides, make_mesh
+from vagen_jax.models.source import initial_policy, open_model
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout.checks import check_trajectory
 from vagen_jax.rollout.dialogue import Dialogue
@@ -42,17 +41,18 @@ class Job:
     @classmethod
     def prepare(cls, config: Config, model: ModelSpec | None = None) -> "Job":
         """`model` is that of an existing run; without it, the config's is built."""
-        model = model or nano_spec(
-            config.model.width, config.model.layers, config.model.vision_layers
-        )
-        mesh = _mesh_for(config, model.config)
-        dialogue = Dialogue(build(config.env), model, config.rollout, config.control.blank_frames)
+        env = build(config.env)
+        model = model or open_model(config.model)
+        mesh = _mesh_for(config, config.model.configure(model))
+        dialogue = Dialogue(env, model, config.rollout, config.control.blank_frames)
         return cls(config, model, dialogue, mesh)
 
-    @property
+    @cached_property
     def model_config(self) -> ModelConfig:
-        settings = self.config.model
-        return dataclasses.replace(self.model.config, dtype=settings.dtype, remat=settings.remat)
+        return self.config.model.configure(self.model)
+
+    def initial_policy(self) -> Policy:
+        return initial_policy(self.model, self.model_config, self.mesh, self.config.seed)
 
     @cached_property
     def passes(self) -> Passes:

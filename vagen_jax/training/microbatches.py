@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
+from vagen_jax.models.parameters import Weights, with_weights
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import BATCH, batch_shards, weight_shardings
 from vagen_jax.rollout.dialogue import Dialogue
@@ -61,34 +62,41 @@ class Passes:
 
     def scores(self, policy: Policy, trajectory: Trajectory) -> Scores:
         """A forward pass over episodes in host memory, with the results in host memory."""
-        count = len(trajectory.ids)
-        batches, order = self.split(trajectory, None, np.arange(count), count)
-        return jax.tree.map(
-            lambda leaf: np.concatenate(leaf)[np.argsort(order)],
-            jax.device_get(_forward(self, policy, batches.trajectory)),
-        )
+        return self._over_all(policy, trajectory, values_only=False)
+
+    def values(self, critic: Policy, trajectory: Trajectory) -> Float[Array, "episode turn token"]:
+        """The same for the values alone, which need no logits."""
+        return self._over_all(critic, trajectory, values_only=True)
 
     def gradients(
         self,
         policy: Policy,
+        weights: Weights,
         batches: Microbatches,
         loss: Callable[[Scores, Trajectory, Any], tuple[Array, Metrics]],
-    ) -> tuple[Policy, Metrics]:
-        """The gradient of the sum of `loss` over microbatches, and each one's metrics."""
-        shardings = weight_shardings(policy, policy.config, self.mesh)
+    ) -> tuple[Weights, Metrics]:
+        """The gradient for `weights` of `loss` summed over microbatches, and each one's metrics."""
+        shardings = weight_shardings(weights, policy.config, self.mesh)
 
-        def accumulate(total: Policy, batch: Microbatches) -> tuple[Policy, Metrics]:
-            def differentiate(turns: int) -> tuple[Policy, Metrics]:
-                def objective(policy: Policy) -> tuple[Array, Metrics]:
-                    return loss(self._score(policy, batch.trajectory, turns), *batch)
+        def accumulate(total: Weights, batch: Microbatches) -> tuple[Weights, Metrics]:
+            def differentiate(turns: int) -> tuple[Weights, Metrics]:
+                def objective(weights: Weights) -> tuple[Array, Metrics]:
+                    model = with_weights(policy, weights)
+                    return loss(self._score(model, batch.trajectory, turns), *batch)
 
-                return jax.grad(objective, has_aux=True)(policy)
+                return jax.grad(objective, has_aux=True)(weights)
 
             gradients, metrics = self._in_bucket(batch.trajectory, differentiate)
             total = jax.tree.map(jnp.add, total, gradients)
             return jax.lax.with_sharding_constraint(total, shardings), metrics
 
-        return jax.lax.scan(accumulate, jax.tree.map(jnp.zeros_like, policy), batches)
+        return jax.lax.scan(accumulate, jax.tree.map(jnp.zeros_like, weights), batches)
+
+    def _over_all(self, policy: Policy, trajectory: Trajectory, values_only: bool) -> Any:
+        count = len(trajectory.ids)
+        batches, order = self.split(trajectory, None, np.arange(count), count)
+        results = jax.device_get(_forward(self, values_only, policy, batches.trajectory))
+        return jax.tree.map(lambda leaf: np.concatenate(leaf)[np.argsort(order)], results)
 
     def _score(self, policy: Policy, trajectory: Trajectory, turns: int) -> Scores:
         return score_replies(policy, self.dialogue, self.distribution, trajectory, turns)
@@ -101,8 +109,10 @@ class Passes:
         return jax.lax.switch(bucket, [partial(run, turns) for turns in buckets])
 
 
-@partial(jax.jit, static_argnums=0)
-def _forward(passes: Passes, policy: Policy, trajectories: Trajectory) -> Scores:
-    return jax.lax.map(
-        lambda batch: passes._in_bucket(batch, partial(passes._score, policy, batch)), trajectories
-    )
+@partial(jax.jit, static_argnums=(0, 1))
+def _forward(passes: Passes, values_only: bool, policy: Policy, trajectories: Trajectory) -> Any:
+    def run(batch: Trajectory, turns: int) -> Any:
+        scores = passes._score(policy, batch, turns)
+        return scores.values if values_only else scores
+
+    return jax.lax.map(lambda batch: passes._in_bucket(batch, partial(run, batch)), trajectories)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,22 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from vagen_jax.config.schema import TrainConfig
-from vagen_jax.models.parameters import map_named, named_leaves
-from vagen_jax.models.policy import Policy
+from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.parameters import Weights, with_weights
+from vagen_jax.models.policy import Policy, trained_weights
 from vagen_jax.models.sharding import weight_shardings
 
 _FINAL_RATE = 0.1
 _HIDDEN_MATRIX = re.compile(r"(decoder|visual)\..*\.kernel")
 _ADAM_STEP_RMS = 0.2  # Muon's steps are scaled to this, so that one learning rate suits both.
+
+
+class Update(NamedTuple):
+    """Without the frozen weights, which a compiled program would copy if it returned them."""
+
+    weights: Weights
+    moments: optax.OptState
+    skipped: Int[Array, ""]
 
 
 @struct.dataclass
@@ -29,6 +38,16 @@ class Learner:
     moments: optax.OptState
     skipped: Int[Array, ""]  # Updates skipped in a row.
     optimiser: str = struct.field(pytree_node=False)
+    is_critic: bool = struct.field(pytree_node=False, default=False)
+
+    @property
+    def weights(self) -> Weights:
+        """Those that it trains."""
+        return trained_weights(self.policy, self.is_critic)
+
+    def after(self, update: Update) -> "Learner":
+        policy = with_weights(self.policy, update.weights)
+        return replace(self, policy=policy, moments=update.moments, skipped=update.skipped)
 
 
 class StepSize(NamedTuple):
@@ -53,22 +72,21 @@ def scheduled_rate(peak: float, step: int, warmup_steps: int, decay_steps: int |
     return float(peak * min(step / max(warmup_steps, 1), 1.0) * decay)
 
 
-@partial(jax.jit, static_argnums=(1, 2))
-def new_learner(policy: Policy, optimiser: str, mesh: Mesh) -> Learner:
-    moments = _transform(optimiser).init(named_leaves(policy))
-    return _on_mesh(Learner(policy, moments, jnp.int32(0), optimiser), mesh)
+def new_learner(policy: Policy, optimiser: str, mesh: Mesh, is_critic: bool = False) -> Learner:
+    moments, skipped = _blank(trained_weights(policy, is_critic), optimiser, policy.config, mesh)
+    return Learner(policy, moments, skipped, optimiser, is_critic)
 
 
 def apply_gradients(
-    learner: Learner, gradients: Policy, size: StepSize, mesh: Mesh
-) -> tuple[Learner, Float[Array, ""]]:
-    """The updated learner, and the gradient's norm before clipping."""
+    learner: Learner, gradients: Weights, size: StepSize, mesh: Mesh
+) -> tuple[Update, Float[Array, ""]]:
+    """The update, and the gradient's norm before clipping."""
     # Without the barrier, jaxlib 0.10.2 on several CPU threads now and then returns a norm that
     # is a few per cent too large for the very same gradients.
     gradients = jax.lax.optimization_barrier(gradients)
     norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradients)))
     shrink = size.max_grad_norm / jnp.maximum(norm, size.max_grad_norm)
-    clipped = optax.tree.scale(shrink, named_leaves(gradients))
+    clipped = optax.tree.scale(shrink, gradients)
     directions, moments = _transform(learner.optimiser).update(clipped, learner.moments)
 
     def move(name: str, weight: Array) -> Array:
@@ -76,9 +94,18 @@ def apply_gradients(
         decay = size.weight_decay * weight if weight.ndim > 1 else 0.0
         return weight - size.learning_rate * boost * (directions[name] + decay)
 
-    updated = Learner(map_named(move, learner.policy), moments, jnp.int32(0), learner.optimiser)
-    kept = replace(learner, skipped=learner.skipped + 1)
-    return _on_mesh(optax.tree.where(jnp.isfinite(norm), updated, kept), mesh), norm
+    weights = learner.weights
+    moved = Update({name: move(name, weights[name]) for name in weights}, moments, jnp.int32(0))
+    kept = Update(weights, learner.moments, learner.skipped + 1)
+    update = optax.tree.where(jnp.isfinite(norm), moved, kept)
+    return _on_mesh(update, learner.policy.config, mesh), norm
+
+
+@partial(jax.jit, static_argnums=(1, 2, 3))
+def _blank(
+    weights: Weights, optimiser: str, config: ModelConfig, mesh: Mesh
+) -> tuple[optax.OptState, Int[Array, ""]]:
+    return _on_mesh((_transform(optimiser).init(weights), jnp.int32(0)), config, mesh)
 
 
 def _transform(optimiser: str) -> optax.GradientTransformation:
@@ -98,6 +125,5 @@ def _transform(optimiser: str) -> optax.GradientTransformation:
     )
 
 
-def _on_mesh(learner: Learner, mesh: Mesh) -> Learner:
-    shardings = weight_shardings(learner, learner.policy.config, mesh)
-    return jax.lax.with_sharding_constraint(learner, shardings)
+def _on_mesh(tree: Any, config: ModelConfig, mesh: Mesh) -> Any:
+    return jax.lax.with_sharding_constraint(tree, weight_shardings(tree, config, mesh))

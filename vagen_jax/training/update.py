@@ -12,11 +12,13 @@ from jaxtyping import Array, Float
 from vagen_jax.algorithms import bi_level_gae, masked_gae, ppo
 from vagen_jax.algorithms.gae import whiten
 from vagen_jax.config.schema import AlgorithmConfig, Config
-from vagen_jax.models.policy import Policy
+from vagen_jax.models.parameters import Weights
+from vagen_jax.models.policy import Policy, trained_weights
 from vagen_jax.rollout.scoring import Scores
 from vagen_jax.rollout.trajectory import Trajectory, join_turns
 from vagen_jax.training.microbatches import Metrics, Microbatches, Passes
-from vagen_jax.training.optimiser import Learner, StepSize, apply_gradients
+from vagen_jax.training.optimiser import Learner, StepSize, Update, apply_gradients
+from vagen_jax.training.state import TrainState
 
 
 class Targets(NamedTuple):
@@ -41,13 +43,20 @@ class LossWeights(NamedTuple):
 
 
 def make_targets(
-    config: Config, passes: Passes, policy: Policy, reference: Policy | None, trajectory: Trajectory
+    config: Config,
+    passes: Passes,
+    policy: Policy,
+    reference: Policy | None,
+    trajectory: Trajectory,
+    critic: Policy | None = None,
 ) -> Targets:
     """Everything that stays fixed during a step's updates, in host memory."""
     logprobs, values = trajectory.reply.logprobs, trajectory.reply.values
     recompute = config.train.recompute_logprobs
     if config.model.dtype != "float32" if recompute is None else recompute:
         logprobs, _, values = passes.scores(policy, trajectory)
+    if critic is not None:
+        values = passes.values(critic, trajectory)
     anchor = logprobs if reference is None else passes.scores(reference, trajectory).logprobs
     advantages, returns = _estimate(config.algorithm, trajectory, values, logprobs - anchor)
     return jax.device_get(Targets(logprobs, values, anchor, advantages, returns))
@@ -65,40 +74,40 @@ def observed_returns(
 def ppo_step(
     config: Config,
     passes: Passes,
-    learner: Learner,
+    state: TrainState,
     trajectory: Trajectory,
     targets: Targets,
-    learning_rate: float,
+    pace: float,
     generator: np.random.Generator,
-) -> tuple[Learner, dict[str, float]]:
+) -> tuple[TrainState, dict[str, float]]:
+    """`pace` is the schedule's share of the peak learning rates."""
     train, episodes = config.train, len(trajectory.ids)
     count = math.ceil(episodes / train.minibatch_size)
-    weights, size = LossWeights.of(config.algorithm), StepSize.of(train, learning_rate)
     history = []
     for _ in range(train.epochs):
         for chosen in np.array_split(generator.permutation(episodes), count):
             batches, _ = passes.split(trajectory, targets, chosen, math.ceil(episodes / count))
-            learner, metrics = _update(passes, learner, batches, weights, size)
-            history.append(jax.device_get(metrics))
+            state, metrics = _learn_from(config, passes, state, batches, pace)
+            history.append(metrics)
 
     summary = {name: float(np.mean([past[name] for past in history])) for name in history[0]}
     # After the first update the weights have moved, and a gap is no longer a fault.
     summary |= {name: float(history[0][name]) for name in ("logprob_gap", "logprob_gap_mean")}
-    summary["skipped_updates"] = sum(not np.isfinite(past["grad_norm"]) for past in history)
-    return learner, summary
+    norms = (value for past in history for name, value in past.items() if "grad_norm" in name)
+    summary["skipped_updates"] = sum(not np.isfinite(norm) for norm in norms)
+    return state, summary
 
 
 def ppo_gradients(
     passes: Passes, policy: Policy, batches: Microbatches, weights: LossWeights
-) -> tuple[Policy, Metrics]:
+) -> tuple[Weights, Metrics]:
     """Every term is one mean over the minibatch's tokens, however they are split up."""
     chosen_tokens = jnp.maximum(batches.trajectory.loss_mask.sum(), 1)
     generated_tokens = jnp.maximum(batches.trajectory.advantage_mask.sum(), 1)
 
     def loss(new: Scores, trajectory: Trajectory, targets: Targets) -> tuple[Array, Metrics]:
         chosen, generated = trajectory.loss_mask, trajectory.advantage_mask
-        # Masking only the result would still let a NaN into the gradient.
-        old = Targets(*(jnp.where(generated, target, 0.0) for target in targets))
+        old = _without_padding(trajectory, targets)
 
         def share(per_token: Array) -> Array:
             return jnp.where(chosen, per_token, 0.0).sum() / chosen_tokens
@@ -106,11 +115,10 @@ def ppo_gradients(
         policy_loss, clipped = ppo.clipped_policy_loss(
             new.logprobs, old.old_logprobs, old.advantages, weights.clip
         )
-        errors = ppo.clipped_value_loss(new.values, old.old_values, old.returns, weights.value_clip)
         gap = jnp.where(generated, abs(new.logprobs - trajectory.reply.logprobs), 0.0)
         terms = {
             "policy_loss": share(policy_loss),
-            "value_loss": jnp.where(generated, errors, 0.0).sum() / generated_tokens,
+            "value_loss": _value_errors(new, trajectory, old, weights) / generated_tokens,
             "entropy": share(new.entropy),
             "kl": share(ppo.kl_to_reference(new.logprobs, old.reference_logprobs)),
             "clip_fraction": share(clipped),
@@ -125,18 +133,76 @@ def ppo_gradients(
         )
         return total, terms | {"loss": total}
 
-    gradients, parts = passes.gradients(policy, batches, loss)
+    gradients, parts = passes.gradients(policy, trained_weights(policy), batches, loss)
     metrics = {name: part.sum() for name, part in parts.items()}
     return gradients, metrics | {"logprob_gap": parts["logprob_gap"].max()}
+
+
+def critic_gradients(
+    passes: Passes, critic: Policy, batches: Microbatches, weights: LossWeights
+) -> tuple[Weights, Metrics]:
+    """The value term alone, for a separate critic."""
+    tokens = jnp.maximum(batches.trajectory.advantage_mask.sum(), 1)
+
+    def loss(new: Scores, trajectory: Trajectory, targets: Targets) -> tuple[Array, Metrics]:
+        share = (
+            _value_errors(new, trajectory, _without_padding(trajectory, targets), weights) / tokens
+        )
+        return weights.value * share, {"value_loss": share}
+
+    trained = trained_weights(critic, as_critic=True)
+    gradients, parts = passes.gradients(critic, trained, batches, loss)
+    return gradients, {"value_loss": parts["value_loss"].sum()}
+
+
+def _without_padding(trajectory: Trajectory, targets: Targets) -> Targets:
+    """Masking only the loss would still let a NaN into the gradient."""
+    return Targets(*(jnp.where(trajectory.advantage_mask, target, 0.0) for target in targets))
+
+
+def _value_errors(
+    new: Scores, trajectory: Trajectory, old: Targets, weights: LossWeights
+) -> Float[Array, ""]:
+    errors = ppo.clipped_value_loss(new.values, old.old_values, old.returns, weights.value_clip)
+    return jnp.where(trajectory.advantage_mask, errors, 0.0).sum()
+
+
+def _learn_from(
+    config: Config, passes: Passes, state: TrainState, batches: Microbatches, pace: float
+) -> tuple[TrainState, Metrics]:
+    train, weights, (actor, critic, reference) = (
+        config.train,
+        LossWeights.of(config.algorithm),
+        state,
+    )
+    size = StepSize.of(train, pace * train.learning_rate)
+    own = weights if critic is None else weights._replace(value=0.0)
+    update, metrics = _update(passes, actor, batches, own, size)
+    actor, metrics = actor.after(update), jax.device_get(metrics)
+    if critic is not None:
+        peak = (
+            train.learning_rate
+            if train.critic_learning_rate is None
+            else train.critic_learning_rate
+        )
+        update, theirs = _update(passes, critic, batches, weights, StepSize.of(train, pace * peak))
+        critic, theirs = critic.after(update), jax.device_get(theirs)
+        metrics |= {
+            "value_loss": theirs["value_loss"],
+            "loss": metrics["loss"] + weights.value * theirs["value_loss"],
+            "critic_grad_norm": theirs["grad_norm"],
+        }
+    return TrainState(actor, critic, reference), metrics
 
 
 @partial(jax.jit, static_argnums=0)
 def _update(
     passes: Passes, learner: Learner, batches: Microbatches, weights: LossWeights, size: StepSize
-) -> tuple[Learner, Metrics]:
-    gradients, metrics = ppo_gradients(passes, learner.policy, batches, weights)
-    learner, norm = apply_gradients(learner, gradients, size, passes.mesh)
-    return learner, metrics | {"grad_norm": norm}
+) -> tuple[Update, Metrics]:
+    differentiate = critic_gradients if learner.is_critic else ppo_gradients
+    gradients, metrics = differentiate(passes, learner.policy, batches, weights)
+    update, norm = apply_gradients(learner, gradients, size, passes.mesh)
+    return update, metrics | {"grad_norm": norm}
 
 
 @partial(jax.jit, static_argnums=0)

@@ -1,25 +1,30 @@
-"""Three-axis rotary positions: the one routine for prefill, decoding and training."""
+"""Rotary positions: the one routine for prefill, decoding and training."""
 
 from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Int
+from jaxtyping import Array, ArrayLike, Int
+
+from vagen_jax.models.config import ModelConfig
 
 
 def rope_positions(
-    is_image: Bool[Array, "batch time"],
+    config: ModelConfig,
+    ids: Int[Array, "batch time"],
     image_grids: Sequence[tuple[int, int]],
     start: Int[ArrayLike, "#batch"],
 ) -> tuple[Int[Array, "batch time 3"], Int[Array, "batch time"]]:
     """Each token's (time, row, column), and the position at which text would go on after it.
 
-    Text counts up on all three axes. An image's tokens share one time and spread over rows and
-    columns, and text resumes one past the largest of those.
+    Text counts up on all three axes, and so do images in a model that turns only with time.
+    Otherwise an image's tokens share one time and spread over rows and columns, and text resumes
+    one past the largest of those.
 
     Args:
         image_grids: rows and columns of tokens of each image in a row, in order.
     """
+    is_image = (ids == config.image_token_id) & any(config.decoder.rope_axes)
     # Per image token: its three offsets, then how far it advances the count. Entry 0 is for text.
     table = [np.array([[0, 0, 0, 1]])]
     for rows, columns in image_grids:

@@ -1,0 +1,114 @@
+"""Frames to patches on the device, with the arithmetic of transformers' Pillow processors."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt8
+from PIL.Image import Resampling
+
+from vagen_jax.errors import InputError
+from vagen_jax.models.config import PixelConfig, VisionConfig
+
+_FRACTION_BITS = 22  # Of Pillow's fixed-point weights, which we copy to get its very bytes.
+_PIXELS_AT_ONCE = 2**24
+
+
+def _cubic(x: np.ndarray) -> np.ndarray:
+    return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, -0.5 * (((x - 5) * x + 8) * x - 4))
+
+
+# Each filter's reach, and its weight at a distance within that.
+_FILTERS: dict[int, tuple[int, Callable[[np.ndarray], np.ndarray]]] = {
+    Resampling.BILINEAR: (1, lambda x: 1 - x),
+    Resampling.BICUBIC: (2, _cubic),
+    Resampling.LANCZOS: (3, lambda x: np.sinc(x) * np.sinc(x / 3)),
+}
+
+
+def read_pixel_config(image: Mapping[str, Any]) -> PixelConfig:
+    if image["resample"] not in _FILTERS:
+        raise InputError(f"the image processor's resample={image['resample']} is not supported")
+    factor = image.get("rescale_factor", 1 / 255) if image.get("do_rescale", True) else 1
+    normalised = image.get("do_normalize", True)
+    mean, std = (image["image_mean"], image["image_std"]) if normalised else (0, 1)
+    mean, std = (tuple((np.broadcast_to(each, 3) / factor).tolist()) for each in (mean, std))
+    if not np.isfinite([mean, std]).all() or min(std) <= 0:
+        raise InputError(
+            "the image processor's image_mean, image_std or rescale_factor is unusable"
+        )
+    return PixelConfig(mean, std, image["resample"])
+
+
+def resized(
+    config: VisionConfig, frames: UInt8[Array, "image height width 3"]
+) -> UInt8[Array, "image new_height new_width 3"]:
+    sizes = config.resizes(*frames.shape[1:3])
+    if set(sizes) == {frames.shape[1:3]}:
+        return frames
+
+    def resize(frame: Array) -> Array:
+        for size in sizes:
+            # Each pass rounds and clips, so their order shows. This is Pillow 13's choice of it.
+            rows_lost, columns_lost = np.subtract(frame.shape[:2], size)
+            for axis in (0, 1) if rows_lost > max(2 * columns_lost, 0) else (1, 0):
+                frame = _resize_axis(frame, axis, size[axis], config.pixels.resample)
+        return frame
+
+    at_once = max(_PIXELS_AT_ONCE // max(height * width for height, width in sizes), 1)
+    if at_once >= len(frames):
+        return jax.vmap(resize)(frames)
+    return jax.lax.map(resize, frames, batch_size=at_once)
+
+
+def patches(
+    config: VisionConfig, frames: UInt8[Array, "image height width 3"]
+) -> Float[Array, "image patch side*side*3"]:
+    """Normalised patches of resized frames, in the order of `patch_places`."""
+    merge, side = config.merge, config.patch_pixels
+    rows, columns = (size // config.token_pixels for size in frames.shape[1:3])
+    cut = frames.reshape(-1, rows, merge, side, columns, merge, side * 3)
+    # Fused with the arithmetic below, this reordering would stop it from being vectorised.
+    cut = jax.lax.optimization_barrier(cut.transpose(0, 1, 4, 2, 5, 3, 6))
+    cut = cut.reshape(len(frames), -1, side * side * 3)
+    mean, std = (np.tile(each, side * side) for each in (config.pixels.mean, config.pixels.std))
+    return (cut.astype(jnp.float32) - mean.astype(np.float32)) * (1 / std).astype(np.float32)
+
+
+def patch_places(config: VisionConfig, height: int, width: int) -> Int[np.ndarray, "patch 2"]:
+    """Row and column of each patch of a resized frame. Those of one token are consecutive."""
+    rows, columns = height // config.token_pixels, width // config.token_pixels
+    places = np.indices((rows * config.merge, columns * config.merge))
+    blocks = places.reshape(2, rows, config.merge, columns, config.merge)
+    return blocks.transpose(1, 3, 2, 4, 0).reshape(-1, 2)
+
+
+def _resize_axis(
+    frame: UInt8[Array, "height width 3"], axis: int, size: int, resample: int
+) -> UInt8[Array, "_ _ 3"]:
+    if frame.shape[axis] == size:
+        return frame
+    sources, weights = _taps(frame.shape[axis], size, resample)
+    lines = jnp.moveaxis(frame, axis, 0)
+    total = (lines[sources].astype(jnp.int32) * weights[..., None, None]).sum(1)
+    rounded = (total + (1 << _FRACTION_BITS - 1)) >> _FRACTION_BITS
+    return jnp.moveaxis(jnp.clip(rounded, 0, 255).astype(jnp.uint8), 0, axis)
+
+
+@cache
+def _taps(
+    old: int, new: int, resample: int
+) -> tuple[Int[np.ndarray, "new tap"], Int[np.ndarray, "new tap"]]:
+    """The source lines of each new line, and their fixed-point weights."""
+    reach, shape = _FILTERS[resample]
+    stretch = max(old / new, 1.0)
+    centres = (np.arange(new) + 0.5)[:, None] * (old / new)
+    first = np.maximum(np.floor(centres - reach * stretch + 0.5), 0).astype(int)
+    sources = first + np.arange(int(np.ceil(2 * reach * stretch)) + 1)
+    distance = abs(sources + 0.5 - centres) / stretch
+    weights = np.where((distance < reach) & (sources < old), shape(distance), 0.0)
+    weights *= 2**_FRACTION_BITS / weights.sum(axis=1, keepdims=True)
+    return np.minimum(sources, old - 1), np.trunc(weights + np.sign(weights) / 2).astype(np.int32)

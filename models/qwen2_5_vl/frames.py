@@ -1,0 +1,84 @@
+"""How Qwen's vision models size a frame. Qwen3-VL shares this."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from PIL.Image import Resampling
+
+from vagen_jax.errors import InputError
+from vagen_jax.models.config import VisionConfig
+from vagen_jax.models.decoder_config import require, rope_parameters
+from vagen_jax.models.family import Json
+from vagen_jax.models.pixels import read_pixel_config
+
+_PROCESSOR_DEFAULTS = {
+    "image_processor_type": "Qwen2VLImageProcessor",
+    "resample": int(Resampling.BICUBIC),
+    "image_mean": [0.48145466, 0.4578275, 0.40821073],
+    "image_std": [0.26862954, 0.26130258, 0.27577711],
+}
+_DEFAULT_AREA = {"shortest_edge": 56 * 56, "longest_edge": 28 * 28 * 1280}
+
+
+@dataclass(frozen=True)
+class QwenVision(VisionConfig):
+    temporal_patch: int
+    rope_base: float
+    area_range: tuple[int, int]
+
+    def resizes(self, height: int, width: int) -> list[tuple[int, int]]:
+        """Whole tokens, about the same shape, and an area within the range."""
+        unit, (least, most) = self.token_pixels, self.area_range
+        rows, columns = round(height / unit), round(width / unit)
+        if rows * columns * unit**2 > most:
+            shrink = math.sqrt(height * width / most)
+            rows, columns = (max(math.floor(side / shrink / unit), 1) for side in (height, width))
+        elif rows * columns * unit**2 < least:
+            grow = math.sqrt(least / (height * width))
+            rows, columns = (math.ceil(side * grow / unit) for side in (height, width))
+        return [(rows * unit, columns * unit)]
+
+
+def shared_fields(vision: Json, image: Json) -> dict[str, Any]:
+    """The arguments of `QwenVision`. `image` comes from `processor_for`."""
+    require(vision, "in_channels", 3)
+    return {
+        "width": vision["hidden_size"],
+        "mlp_width": vision["intermediate_size"],
+        "layers": vision["depth"],
+        "heads": vision["num_heads"],
+        "patch_pixels": vision["patch_size"],
+        "merge": vision["spatial_merge_size"],
+        "pixels": read_pixel_config(image),
+        "temporal_patch": vision["temporal_patch_size"],
+        "rope_base": rope_parameters(vision).get("rope_theta", 10_000.0),
+        "area_range": (image["min_pixels"], image["max_pixels"]),
+    }
+
+
+def processor_for(vision: Json, image: Json, side: int | None) -> dict[str, Any]:
+    area = _DEFAULT_AREA | (image.get("size") or {})
+    least = image.get("min_pixels") or area.get("min_pixels") or area["shortest_edge"]
+    most = image.get("max_pixels") or area.get("max_pixels") or area["longest_edge"]
+    unit = vision["patch_size"] * vision["spatial_merge_size"]
+    if side is not None:
+        if side % unit:
+            raise InputError(f"model.image_pixels={side} must be a multiple of {unit}")
+        # With both bounds at the exact area, rounding would now and then add or drop a token.
+        least, most = (side - unit // 2) ** 2, (side + unit // 2) ** 2
+    elif not image.get("do_resize", True):
+        least, most = unit**2, 2**30
+    return (
+        _PROCESSOR_DEFAULTS
+        | dict(image)
+        | {
+            "do_resize": True,
+            "size": {"shortest_edge": least, "longest_edge": most},
+            "min_pixels": least,
+            "max_pixels": most,
+            "patch_size": vision["patch_size"],
+            "merge_size": vision["spatial_merge_size"],
+            "temporal_patch_size": vision["temporal_patch_size"],
+        }
+    )

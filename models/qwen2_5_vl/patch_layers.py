@@ -1,0 +1,56 @@
+"""The parts of Qwen2.5-VL's tower that Qwen3-VL's shares."""
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int, UInt8
+
+from vagen_jax.models.attention import LayerCache, attend
+from vagen_jax.models.layers import linear, rotate, rotation
+from vagen_jax.models.pixels import patches
+from vagen_jax.models.qwen2_5_vl.frames import QwenVision
+
+NORM_EPSILON = 1e-6
+
+
+class PatchAttention(nnx.Module):
+    def __init__(self, config: QwenVision, dtype: str, rngs: nnx.Rngs) -> None:
+        self.heads = config.heads
+        self.qkv = linear(config.width, 3 * config.width, bias=True, dtype=dtype, rngs=rngs)
+        self.proj = linear(config.width, config.width, bias=True, dtype=dtype, rngs=rngs)
+
+    def __call__(
+        self,
+        x: Float[Array, "image patch width"],
+        turned_by: Float[Array, "patch size"],
+        visible: Bool[np.ndarray, "1 patch patch"] | None = None,
+    ) -> Float[Array, "image patch width"]:
+        queries, keys, values = (
+            part.reshape(*x.shape[:2], self.heads, -1) for part in jnp.split(self.qkv(x), 3, -1)
+        )
+        memory = LayerCache.of(rotate(keys, turned_by), values)
+        return self.proj(attend(rotate(queries, turned_by), memory, visible))
+
+
+def patch_kernel(config: QwenVision) -> nnx.Param:
+    side = config.patch_pixels
+    return nnx.Param(jnp.zeros((config.temporal_patch, side, side, 3, config.width)))
+
+
+def embed_patches(
+    config: QwenVision,
+    kernel: Float[Array, "time side side 3 width"],
+    frames: UInt8[Array, "image height width 3"],
+    dtype: str,
+) -> Float[Array, "image patch width"]:
+    # A still image fills every frame of a temporal patch, so their kernels add up.
+    still = kernel.astype(jnp.float32).sum(0).reshape(-1, config.width)
+    return patches(config, frames).astype(dtype) @ still.astype(dtype)
+
+
+def patch_rotation(
+    config: QwenVision, places: Int[np.ndarray, "patch 2"]
+) -> Float[Array, "patch size"]:
+    quarter = config.width // config.heads // 4
+    frequencies = config.rope_base ** -(np.arange(quarter) / quarter)
+    return rotation(jnp.asarray(places[..., None] * frequencies).reshape(len(places), -1))

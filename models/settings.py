@@ -1,0 +1,69 @@
+"""The `model` config keys."""
+
+from dataclasses import replace
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from vagen_jax.errors import InputError, unknown_name
+from vagen_jax.models.config import LORA_TARGETS, LoraConfig, ModelConfig
+from vagen_jax.models.spec import ModelSpec
+from vagen_jax.settings import Settings
+
+NANO = "nano"
+
+
+class ModelSettings(Settings):
+    name: str = Field(default=NANO, min_length=1)
+    revision: str | None = None
+    width: int = Field(default=64, ge=64, le=4096, multiple_of=64)
+    layers: int = Field(default=2, ge=1, le=128)
+    vision_layers: int = Field(default=2, ge=1, le=128)
+    image_pixels: int | None = Field(default=None, ge=1, le=4096)
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    remat: bool = False
+    lora_rank: int = Field(default=0, ge=0, le=4096)
+    lora_alpha: float | None = Field(default=None, gt=0)
+    lora_targets: tuple[str, ...] = Field(default=LORA_TARGETS, min_length=1)
+    freeze_tower: bool | None = None
+    freeze_projector: bool | None = None
+    critic: Literal["value_head", "separate"] = "value_head"
+
+    @field_validator("lora_targets")
+    @classmethod
+    def _check_targets(cls, targets: tuple[str, ...]) -> tuple[str, ...]:
+        for target in targets:
+            if target not in LORA_TARGETS:
+                raise unknown_name("model.lora_targets entry", target, LORA_TARGETS)
+        return targets
+
+    @model_validator(mode="after")
+    def _check_size_is_nanos(self) -> Self:
+        for key in ("width", "layers", "vision_layers"):
+            if self.name != NANO and getattr(self, key) != type(self).model_fields[key].default:
+                raise InputError(f"model.{key} sizes nano; {self.name} has a config.json for that")
+        return self
+
+    def configure(self, model: ModelSpec) -> ModelConfig:
+        """The model's dimensions, with the way that it is computed and trained."""
+        lora = None
+        if self.lora_rank:
+            alpha = self.lora_alpha or 2.0 * self.lora_rank
+            lora = LoraConfig(self.lora_rank, alpha, self.lora_targets)
+        tower, projector = (
+            lora is not None if frozen is None else frozen
+            for frozen in (self.freeze_tower, self.freeze_projector)
+        )
+        # Frozen weights stay narrow only where that loses nothing.
+        narrow = (
+            self.dtype == "bfloat16" and model.weights is not None and model.weights.is_bfloat16
+        )
+        return replace(
+            model.config,
+            dtype=self.dtype,
+            frozen_dtype="bfloat16" if narrow else "float32",
+            remat=self.remat,
+            lora=lora,
+            frozen_tower=tower,
+            frozen_projector=projector,
+        )

@@ -1,0 +1,143 @@
+"""Reads a folder's safetensors a block at a time, after checking them against the model."""
+
+import json
+import math
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from vagen_jax.errors import InputError
+from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.weight_table import weight_table
+
+SINGLE_FILE, INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
+_FLOATS = ("F32", "BF16", "F16", "F64")
+_BLOCK_VALUES = 2**24
+_ALIGNMENT = 64  # JAX's CPU devices use such a buffer as it is, and replicas share it.
+_HEAD, _EMBEDDING = "lm_head.weight", "decoder.embed_tokens.embedding"
+
+
+class _Stored(NamedTuple):
+    file: Path
+    key: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+def _file_names(folder: Path) -> list[str]:
+    """The safetensors files of a model, and their index if there is one."""
+    if (folder / SINGLE_FILE).exists():
+        return [SINGLE_FILE]
+    if not (folder / INDEX_FILE).exists():
+        pickled = any(folder.glob("pytorch_model*.bin"))
+        hint = "; pickled weights are never read, so convert them to safetensors" * pickled
+        raise InputError(f"{folder} has neither {SINGLE_FILE} nor {INDEX_FILE}{hint}")
+    try:
+        shards = sorted(set(json.loads((folder / INDEX_FILE).read_bytes())["weight_map"].values()))
+        outside = [shard for shard in shards if Path(shard).name != shard]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{folder / INDEX_FILE} is not an index of shards: {error}") from None
+    if outside:
+        raise InputError(f"{folder / INDEX_FILE} names {outside[0]!r}, outside its folder")
+    return [*shards, INDEX_FILE]
+
+
+class WeightFiles:
+    def __init__(self, folder: Path, config: ModelConfig) -> None:
+        """Reads only headers, and refuses files that do not hold exactly this model."""
+        self._folder, self._table = folder, weight_table(config)
+        found = _list_tensors(folder)
+        self._stored: dict[str, _Stored] = {}
+        for name, entry in self._table.items():
+            stored = found.pop(entry.published, None) or found.pop(entry.in_module, None)
+            if stored is None and name == _EMBEDDING and config.decoder.tied_head:
+                stored = found.pop(_HEAD, None)
+            if stored is None:
+                raise InputError(f"the weights in {folder} lack the tensor {entry.published}")
+            if stored.shape != entry.shape:
+                raise InputError(
+                    f"{stored.key} in {stored.file} has shape {stored.shape}, but config.json "
+                    f"implies {entry.shape}"
+                )
+            if stored.dtype not in _FLOATS:
+                raise InputError(
+                    f"{stored.key} in {stored.file} is {stored.dtype}; quantised weights are not "
+                    "supported"
+                )
+            self._stored[name] = stored
+        if _HEAD in found and not _equal(found.pop(_HEAD), self._stored[_EMBEDDING]):
+            raise InputError(
+                f"config.json in {folder} ties the output layer to the embedding, but {_HEAD} "
+                "differs from it; set tie_word_embeddings to false"
+            )
+        # Old checkpoints hold RoPE's frequencies, which follow from the config.
+        for key in sorted(key for key in found if not key.endswith(".inv_freq")):
+            raise InputError(f"{found[key].file} holds {key}, which has no place in this model")
+
+    @property
+    def is_bfloat16(self) -> bool:
+        return all(stored.dtype == "BF16" for stored in self._stored.values())
+
+    def copy_to(self, folder: Path, link: bool) -> None:
+        """`link` saves the space where it can, for files that nothing will ever rewrite."""
+        for name in _file_names(self._folder):
+            source = (self._folder / name).resolve()
+            if link:
+                with suppress(OSError):
+                    os.link(source, folder / name)
+                    continue
+            shutil.copyfile(source, folder / name)
+
+    def read(self, name: str, like: jax.ShapeDtypeStruct) -> np.ndarray:
+        """One parameter, in our layout."""
+        size = math.prod(like.shape) * like.dtype.itemsize
+        room = np.empty(size + _ALIGNMENT, np.uint8)
+        ours = room[-room.ctypes.data % _ALIGNMENT :][:size].view(like.dtype).reshape(like.shape)
+        theirs = ours.transpose(self._table[name].axes)
+        for rows in _blocks(self._stored[name]):
+            theirs[rows] = _read_rows(self._stored[name], rows)
+        return ours
+
+
+def _list_tensors(folder: Path) -> dict[str, _Stored]:
+    found: dict[str, _Stored] = {}
+    for file in (folder / name for name in _file_names(folder) if name != INDEX_FILE):
+        with _open(file) as tensors:
+            for key in tensors.keys():  # noqa: SIM118 (not a dict)
+                if key in found:
+                    raise InputError(f"{key} is in both {found[key].file} and {file}")
+                view = tensors.get_slice(key)
+                found[key] = _Stored(file, key, tuple(view.get_shape()), view.get_dtype())
+    return found
+
+
+def _open(file: Path) -> Any:
+    if not file.is_file():
+        raise InputError(f"the shard {file} is missing")
+    try:
+        return safe_open(file, "np")
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"the shard {file} is cut off or damaged ({error})") from None
+
+
+def _blocks(stored: _Stored) -> list[slice]:
+    rows, step = stored.shape[0], max(_BLOCK_VALUES // math.prod(stored.shape[1:]), 1)
+    return [slice(first, min(first + step, rows)) for first in range(0, rows, step)]
+
+
+def _read_rows(stored: _Stored, rows: slice) -> np.ndarray:
+    # Opened anew each time, since pages of a mapped file count as memory until it is closed.
+    with _open(stored.file) as tensors:
+        return tensors.get_slice(stored.key)[rows]
+
+
+def _equal(first: _Stored, second: _Stored) -> bool:
+    return first.shape == second.shape and all(
+        np.array_equal(_read_rows(first, rows), _read_rows(second, rows)) for rows in _blocks(first)
+    )

@@ -1,0 +1,55 @@
+"""The two-way table between our parameters and transformers' tensors."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from vagen_jax.models.config import ModelConfig, is_added
+from vagen_jax.models.families import family_named
+from vagen_jax.models.family import Renames
+from vagen_jax.models.parameters import named_leaves
+from vagen_jax.models.policy import abstract_policy
+
+_LEAF_NAMES = ((r"\.(kernel|scale|embedding)$", ".weight"),)
+
+
+class Entry(NamedTuple):
+    in_module: str  # The name in transformers' model.
+    published: str  # The name in the publisher's files, which old and new loaders all accept.
+    shape: tuple[int, ...]  # Theirs.
+    axes: tuple[int, ...]  # Transposing our array by these gives theirs.
+
+
+def weight_table(config: ModelConfig) -> dict[str, Entry]:
+    """An entry for each of our parameters but the adapters and the value head."""
+    family, table = family_named(config.family), {}
+    for name, array in named_leaves(abstract_policy(config)).items():
+        if not is_added(name):
+            in_module = _rename(name, family.to_modules + _LEAF_NAMES)
+            axes = _their_axes(name, array.ndim)
+            shape = tuple(array.shape[axis] for axis in axes)
+            table[name] = Entry(in_module, _rename(in_module, family.to_published), shape, axes)
+    return table
+
+
+def merged(config: ModelConfig, name: str, weights: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The array `name`, with its adapter added in if it has one."""
+    layer = name.removesuffix(".kernel")
+    if config.lora is None or f"{layer}.lora_a" not in weights:
+        return weights[name]
+    down, up = weights[f"{layer}.lora_a"], weights[f"{layer}.lora_b"]
+    return weights[name] + down @ (up * np.float32(config.lora.alpha / config.lora.rank))
+
+
+def _rename(name: str, renames: Renames) -> str:
+    for pattern, replacement in renames:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def _their_axes(name: str, rank: int) -> tuple[int, ...]:
+    if name.endswith("patch_embed"):  # A convolution: outputs, then channels, then the rest.
+        return (rank - 1, rank - 2, *range(rank - 2))
+    return (1, 0) if name.endswith(".kernel") else tuple(range(rank))

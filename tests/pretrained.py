@@ -1,0 +1,205 @@
+"""Small random models of every family, made and saved by transformers."""
+
+import atexit
+import json
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import torch
+import transformers
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from tests import tiny
+
+VISION = ("qwen2_5_vl", "qwen3_vl", "idefics3")
+TEXT = ("qwen2", "qwen3", "llama")
+
+CONTROLS = [
+    *("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>"),
+    *("<|image_pad|>", "<|video_pad|>", "<image>", "<fake_token_around_image>", "<global-img>"),
+    "<end_of_utterance>",
+]
+QWEN_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+CORPUS = [
+    "User: Turn 1:\n # # #\n # P _\n X O #\n Assistant: <answer>up,down,left,right</answer>",
+    "<answer>left</answer> You play FrozenLake. Walk over the ice to the target. Moves: up, down",
+]
+# Each has the habits of one family's published template.
+COLON_TEMPLATE = (
+    "<|im_start|>{% for m in messages %}{{ m.role | capitalize }}:"
+    "{{ ' ' if m.content[0].type == 'text' }}"
+    "{% for part in m.content %}{{ part.text if part.type == 'text' else '<image>' }}{% endfor %}"
+    "<end_of_utterance>\n{% endfor %}{{ 'Assistant:' if add_generation_prompt }}"
+)
+STRINGS_TEMPLATE = (
+    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + TEXT + '<|im_end|>\n' }}"
+    "{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
+)
+TEMPLATES = {
+    "idefics3": COLON_TEMPLATE,
+    "smolvlm": COLON_TEMPLATE,
+    "qwen2": STRINGS_TEMPLATE.replace("TEXT", "m.content"),
+    "qwen3": STRINGS_TEMPLATE.replace(
+        "TEXT", "(m.content if loop.last else m.content.split('</think>')[-1])"
+    )
+    + "{{ '<think>\n\n</think>\n\n' if add_generation_prompt and enable_thinking is false }}",
+    "llama": "{{ date_string | default(strftime_now('%d %b %Y')) }}"
+    + STRINGS_TEMPLATE.replace("TEXT", "(m.content | trim)"),
+}
+
+DECODER = {
+    "vocab_size": 448,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "bos_token_id": 0,
+    "eos_token_id": 2,
+    "pad_token_id": 0,
+}
+QWEN_TOWER = {"hidden_size": 32, "intermediate_size": 48, "num_heads": 2, "out_hidden_size": 64}
+QWEN_IDS = {
+    "vision_start_token_id": 3,
+    "vision_end_token_id": 4,
+    "image_token_id": 5,
+    "video_token_id": 6,
+}
+TILES = {
+    "text_config": DECODER | {"model_type": "llama"},
+    "vision_config": {
+        "hidden_size": 32,
+        "intermediate_size": 48,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "image_size": 56,
+        "patch_size": 8,
+    },
+    "scale_factor": 2,
+    "image_token_id": 7,
+}
+CONFIGS = {
+    "qwen2_5_vl": QWEN_IDS
+    | {
+        "tie_word_embeddings": True,
+        "text_config": DECODER
+        | {"rope_parameters": {"rope_theta": 1e6, "mrope_section": [2, 3, 3]}},
+        "vision_config": QWEN_TOWER | {"depth": 2, "fullatt_block_indexes": [1]},
+    },
+    "qwen3_vl": QWEN_IDS
+    | {
+        "text_config": DECODER
+        | {"num_hidden_layers": 3}  # So that the second tap has a later layer to reach.
+        | {"head_dim": 32, "rope_parameters": {"rope_theta": 50.0, "mrope_section": [8, 5, 3]}},
+        "vision_config": QWEN_TOWER
+        | {"depth": 3, "num_position_embeddings": 25, "deepstack_visual_indexes": [0, 1]},
+    },
+    "idefics3": TILES,
+    "smolvlm": TILES,
+    "qwen2": DECODER,
+    "qwen3": DECODER | {"head_dim": 8, "tie_word_embeddings": True},
+    "llama": DECODER
+    | {
+        "attention_bias": True,
+        "mlp_bias": True,
+        "rope_parameters": {
+            "rope_type": "llama3",
+            "rope_theta": 1e4,
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 128,
+        },
+    },
+}
+QWEN_PROCESSOR = {"image_processor_type": "Qwen2VLImageProcessor", "min_pixels": 3136}
+TILE_PROCESSOR = {
+    "image_processor_type": "Idefics3ImageProcessor",
+    "processor_class": "Idefics3Processor",
+    "size": {"longest_edge": 128},
+    "max_image_size": {"longest_edge": 48},
+}
+PROCESSORS = {
+    "qwen2_5_vl": QWEN_PROCESSOR | {"max_pixels": 30_000},
+    "qwen3_vl": QWEN_PROCESSOR
+    | {"max_pixels": 30_000, "patch_size": 16, "image_mean": [0.5] * 3, "image_std": [0.5] * 3},
+    "idefics3": TILE_PROCESSOR,
+    "smolvlm": TILE_PROCESSOR,
+}
+
+
+def tokenizer(family):
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    if family.startswith("qwen"):
+        backend.pre_tokenizer = pre_tokenizers.Sequence(
+            [
+                pre_tokenizers.Split(Regex(QWEN_SPLIT), "isolated"),
+                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+            ]
+        )
+    backend.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    backend.train_from_iterator(
+        CORPUS,
+        trainers.BpeTrainer(
+            special_tokens=CONTROLS, initial_alphabet=alphabet, show_progress=False
+        ),
+    )
+    if family.startswith("qwen3"):
+        backend.add_tokens([AddedToken(tag, normalized=False) for tag in ("<think>", "</think>")])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        eos_token="<|endoftext|>",  # Not what ends a reply, as in some published tokenizers.
+        chat_template=TEMPLATES.get(family, tiny.model().tokenizer.chat_template),
+    )
+
+
+def save_description(family, folder):
+    tokenizer(family).save_pretrained(folder)
+    if family in PROCESSORS:
+        (folder / "preprocessor_config.json").write_text(json.dumps(PROCESSORS[family]))
+    if PROCESSORS.get(family) is TILE_PROCESSOR:
+        (folder / "processor_config.json").write_text('{"image_seq_len": 9}')
+
+
+@cache
+def folder(family, dtype="float32", **saving):
+    path = Path(tempfile.mkdtemp(prefix=f"{family}-"))
+    atexit.register(shutil.rmtree, path, ignore_errors=True)
+    config = transformers.AutoConfig.for_model(family, **json.loads(json.dumps(CONFIGS[family])))
+    auto = "AutoModelForCausalLM" if family in TEXT else "AutoModelForImageTextToText"
+    model = getattr(transformers, auto).from_config(config)
+    torch.manual_seed(0)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            is_scale = ("norm" in name or "ln_q" in name) and name.endswith("weight")
+            weight.normal_(is_scale, 0.02 if "patch_embed" in name else 0.15)
+    model.to(getattr(torch, dtype)).save_pretrained(path, **saving)
+    save_description(family, path)
+    return path
+
+
+def copy(family, destination, **saving):
+    return Path(shutil.copytree(folder(family, **saving), destination))
+
+
+def edit_json(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def keys(family, *overrides):
+    """Config keys for a small FrozenLake run with this family."""
+    return [
+        f"model.name={folder(family)}",
+        f"env.render_mode={'text' if family in TEXT else 'vision'}",
+        *("env.size=3", "env.cell_pixels=20", "env.prompt_format=no_think", "mesh.data=1"),
+        *("rollout.max_turns=2", "rollout.max_reply_tokens=14", "model.lora_rank=0"),
+        *("train.batch_size=8", "train.minibatch_size=4", "val.episodes=8"),
+        *overrides,
+    ]

@@ -1,0 +1,106 @@
+"""The learner's pass through the other vision families, and what bfloat16 does to a gradient."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from tests import pretrained, tiny
+from tests.references import folders, qwen
+from tests.saved_runs import nudged
+from vagen_jax.config.resolve import resolve
+from vagen_jax.models.initialise import random_policy
+from vagen_jax.models.parameters import named_leaves
+from vagen_jax.models.sharding import make_mesh
+from vagen_jax.rollout.scoring import score_replies
+from vagen_jax.training.cold_start import demonstrations
+from vagen_jax.training.job import Job
+
+
+def job_for(family, *keys):
+    keys = pretrained.keys(
+        family, "rollout.constrained=false", "rollout.max_reply_tokens=30", *keys
+    )
+    return Job.prepare(resolve("frozenlake", overrides=keys)[0])
+
+
+def two_turn_episode(job):
+    lessons = jax.device_get(demonstrations(job, 0))
+    return jax.tree.map(lambda leaf: leaf[lessons.played[:, 1].argmax(), None], lessons)
+
+
+def likelihood_and_gradient(job, policy, episode):
+    def likelihood(policy):
+        dialogue = job.dialogue
+        return score_replies(policy, dialogue, dialogue.distribution, episode, 2).logprobs.sum()
+
+    value, gradient = jax.jit(jax.value_and_grad(likelihood))(policy)
+    return float(value), jax.device_get(named_leaves(gradient))
+
+
+@pytest.mark.parametrize("family", ["qwen3_vl", "idefics3"])
+def test_every_gradient_matches_transformers(family):
+    job, folder = job_for(family), pretrained.folder(family)
+    episode = two_turn_episode(job)
+    value, gradients = likelihood_and_gradient(job, job.initial_policy(), episode)
+
+    frames = [
+        Image.fromarray(np.asarray(job.dialogue.env.draw(episode.state_at(0, n)))) for n in (0, 1)
+    ]
+    one_tile = {"do_image_splitting": False} if family == "idefics3" else {}
+    pixels = folders.image_processor(folder)(images=frames, return_tensors="pt", **one_tile)
+    model, row = folders.load_model(folder), np.array(tiny.row(job, episode, 0))
+    logits = model(**folders.with_ids(pixels, row, job.dialogue.image_token_id)).logits[0]
+    logprobs = logits.masked_fill(
+        torch.tensor(job.dialogue.vocabulary.banned), -torch.inf
+    ).log_softmax(-1)
+    starts = episode.reply_start[0] + len(job.dialogue.prefix)
+    places = np.concatenate(
+        [s + np.arange(n) for s, n in zip(starts, episode.reply.length[0], strict=True)]
+    )
+    expected = logprobs[places - 1, row[places]].sum()
+    expected.backward()
+
+    assert value == pytest.approx(expected.item(), abs=1e-3)
+    ours = qwen.state_dict(job.model_config, gradients)
+    for name, weight in model.named_parameters():
+        # Without rotation, softmax ignores a bias on the keys, and its gradient is only rounding.
+        size = 1.0 if name.endswith("k_proj.bias") else weight.grad.abs().max().item()
+        assert size > 1e-6, name
+        np.testing.assert_allclose(ours[name], weight.grad, atol=2e-4 * size, rtol=0, err_msg=name)
+
+
+@pytest.mark.full
+def test_lora_on_frozen_bfloat16_weights_stays_near_float32():
+    base = f"model.name={pretrained.folder('qwen3_vl', 'bfloat16')}", "model.lora_rank=4"
+    exact, narrow = (
+        job_for("qwen3_vl", *base, f"model.dtype={d}") for d in ("float32", "bfloat16")
+    )
+    assert narrow.model_config.frozen_dtype == "bfloat16"
+    episode = two_turn_episode(exact)
+    (value, fine), (rough_value, rough) = (
+        likelihood_and_gradient(job, nudged(job.initial_policy(), 0, 0.03), episode)
+        for job in (exact, narrow)
+    )
+    assert rough_value == pytest.approx(value, rel=0.01)
+    for name in filter(lambda name: "lora" in name, fine):
+        assert np.linalg.norm(rough[name] - fine[name]) < 0.15 * np.linalg.norm(fine[name]), name
+
+
+def test_gradients_of_a_repeated_token_add_up_in_float32():
+    config = dataclasses.replace(tiny.model().config, dtype="bfloat16")
+
+    def total(policy):
+        (words,) = policy.embed(np.full((1, 3000), 20))
+        return policy.decoder.layers[0].self_attn.v_proj(words).astype("float32").sum()
+
+    policy = random_policy(config, make_mesh(), 0)
+    gradient = named_leaves(jax.jit(jax.grad(total))(policy))
+    each = np.asarray(policy.decoder.layers[0].self_attn.v_proj.kernel[...]).sum(axis=1)
+    np.testing.assert_allclose(
+        gradient["decoder.embed_tokens.embedding"][20] / 3000, each, atol=0.02
+    )
+    np.testing.assert_allclose(gradient["decoder.layers.0.self_attn.v_proj.bias"], 3000, rtol=0.01)

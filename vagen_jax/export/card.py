@@ -1,0 +1,55 @@
+"""An export's model card. It may be published, so it names no local path."""
+
+import re
+
+import yaml
+
+from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.evaluation.episode_log import read_successes
+from vagen_jax.evaluation.metrics import wilson_interval
+from vagen_jax.models.spec import ModelSpec
+
+
+def model_card(run: RunFolder, model: ModelSpec, step: int, adapter: bool) -> str:
+    config, sees = run.read_config(), model.config.vision is not None
+    header = {
+        "library_name": "peft" if adapter else "transformers",
+        "pipeline_tag": "image-text-to-text" if sees else "text-generation",
+        "tags": ["reinforcement-learning", "vagen-jax", config.env.name],
+    }
+    base = "random weights" if model.weights is None else "a local model"
+    if model.origin is not None:
+        header["base_model"] = model.origin.name
+        base = f"`{model.origin.name}` at revision `{model.origin.revision}`"
+    method = "in full"
+    if config.model.lora_rank:
+        method = f"with LoRA of rank {config.model.lora_rank}" + ", merged here" * (not adapter)
+    prompt = run.read_about()["system_prompt"]
+    fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", prompt)))
+    shown = "the frame" if config.env.render_mode == "vision" else "the board"
+    paragraphs = [
+        f"---\n{yaml.safe_dump(header)}---",
+        f"# A policy for {config.env.name}",
+        f"Trained with vagen-jax from {base}, {method}: {config.cold_start.steps} supervised "
+        f"steps, then {step} of PPO with `{config.algorithm.estimator}`. The critic is left out.",
+        _result(run, step),
+        "## Prompt",
+        f"Each user message is `Turn N:`, a line end, and {shown}; after a reply that ran no move "
+        "it begins `Turn N again:`. Pass `enable_thinking=False` if the chat template takes it. "
+        "The system prompt is:",
+        f"{fence}text\n{prompt}\n{fence}",
+    ]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _result(run: RunFolder, step: int) -> str | None:
+    config, won = run.read_config(), read_successes(run.validation_file(step))
+    if not len(won):
+        return None
+    low, high = wilson_interval(int(won.sum()), len(won))
+    decoding = "greedy" if config.val.greedy else "sampled"
+    grammar = ", under a grammar that forces the reply format" * config.rollout.constrained
+    return (
+        f"Validation success is {won.mean():.3f} (95% interval {low:.3f} to {high:.3f}, "
+        f"{len(won)} episodes), with {decoding} decoding{grammar}."
+    )

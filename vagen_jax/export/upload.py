@@ -1,0 +1,77 @@
+"""Sends an export to the Hugging Face Hub. Nothing here runs unless a repository is named."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from huggingface_hub import HfApi
+
+from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.config.schema import HubConfig
+from vagen_jax.errors import InputError
+from vagen_jax.export.adapter import adapter_settings
+from vagen_jax.export.folder import export
+from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.spec import ModelSpec
+
+# Left over from an earlier upload, these could be loaded in place of the new weights.
+_WEIGHT_FILES = ["model*.safetensors", "model.safetensors.index.json", "adapter_*"]
+
+
+def check_upload(hub: HubConfig, model: ModelSpec, config: ModelConfig) -> None:
+    """Find out at the start of a run, and not at its end, whether it can upload."""
+    if hub.repo is not None:
+        if hub.adapter:
+            adapter_settings(model, config)
+        open_repo(hub.repo, hub.private)
+
+
+def open_repo(repo: str, private: bool) -> None:
+    with _reported(repo):
+        api = HfApi()
+        api.create_repo(repo, private=private, exist_ok=True)
+        is_public = not api.model_info(repo).private
+    if private and is_public:
+        raise InputError(
+            f"the repository {repo} exists and is public; say so with --public or "
+            "hub.private=false, or name another"
+        )
+
+
+def upload(folder: Path, repo: str, step: int) -> None:
+    with _reported(repo):
+        HfApi().upload_folder(
+            repo_id=repo,
+            folder_path=folder,
+            commit_message=f"Step {step}",
+            delete_patterns=_WEIGHT_FILES,
+        )
+
+
+def upload_checkpoint(hub: HubConfig, run: RunFolder, step: int) -> str:
+    """A line for the log. A failure is no reason to stop training, so it does not raise."""
+    assert hub.repo is not None
+    scratch = run.path / ".upload"
+    shutil.rmtree(scratch, ignore_errors=True)  # From a killed run.
+    try:
+        export(run.path, scratch, step, hub.adapter, hub.dtype)
+        upload(scratch, hub.repo, step)
+    except InputError as error:
+        return (
+            f"warning: step {step} was not uploaded, and `export --push` can do it later: {error}"
+        )
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    return f"uploaded step {step} to {hub.repo}"
+
+
+@contextmanager
+def _reported(repo: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The Hub's client lets its HTTP library's errors through.
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise InputError(
+            f"cannot upload to {repo}; check the name, the network and `hf auth login` ({cause})"
+        ) from None

@@ -1,0 +1,68 @@
+"""What a run says about itself: at the start, and when its replies stop parsing."""
+
+import numpy as np
+
+from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.evaluation.validation import Validation
+from vagen_jax.models.parameters import named_leaves
+from vagen_jax.models.policy import abstract_policy
+from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.training.job import Job
+from vagen_jax.training.memory import memory_lines
+from vagen_jax.training.progress import say
+from vagen_jax.training.rewards import shaping_warning
+
+_LOW_FORMAT_RATE = 0.05
+_SAMPLE_CHARACTERS = 400
+_HIGHEST_SAFE_RATE = 2e-4  # For training a pretrained decoder in full.
+
+
+def announce(job: Job, run: RunFolder, validation: Validation) -> None:
+    env, model = job.dialogue.env, job.model_config
+    axes = ", ".join(f"{axis} {size}" for axis, size in job.mesh.shape.items())
+    say(f"{job.config.model.name} on {env.name}; mesh: {axes}; run folder: {run.path}")
+    sizes = {name: array.size for name, array in named_leaves(abstract_policy(model)).items()}
+    trained = sum(size for name, size in sizes.items() if model.trains(name))
+    frames = f"; {job.dialogue.frame_tokens} tokens a frame" * bool(job.dialogue.frame_tokens)
+    say(f"training {trained:,} of {sum(sizes.values()):,} parameters{frames}")
+    for line in memory_lines(job):
+        say(line)
+    if env.fixed_level is not None:
+        say("note: the map is fixed, so validation plays the very board that training does")
+    for warning in (
+        shaping_warning(job.config, env.max_progress_reward),
+        validation.reach_warning(),
+        _rate_warning(job),
+    ):
+        if warning:
+            say(f"warning: {warning}")
+
+
+def format_warning(dialogue: Dialogue, trajectory: Trajectory) -> str | None:
+    """Says so, with a sample, if next to no reply of a batch is valid."""
+    played, valid = np.asarray(trajectory.played), np.asarray(trajectory.format_valid)
+    if valid[played].mean() >= _LOW_FORMAT_RATE:
+        return None
+    episode, turn = np.argwhere(played & ~valid)[0]
+    reply = dialogue.vocabulary.bytes_of(trajectory.reply_ids(episode, turn))
+    advice = "try rollout.constrained=true, a cold start or a simpler env.prompt_format"
+    if np.asarray(trajectory.cut_off)[played].mean() > 0.5:
+        advice = f"most ran out of rollout.max_reply_tokens; raise that, or {advice}"
+    return (
+        f"{valid[played].sum()} of {played.sum()} replies follow the "
+        f"'{dialogue.env.config.prompt_format}' format; {advice}. One that does not: "
+        f"{reply.decode(errors='replace')[:_SAMPLE_CHARACTERS]!r}"
+    )
+
+
+def _rate_warning(job: Job) -> str | None:
+    config = job.config
+    rates = {
+        "train.learning_rate": config.train.learning_rate,
+        "cold_start.learning_rate": config.cold_start.learning_rate * (config.cold_start.steps > 0),
+    }
+    key = max(rates, key=rates.__getitem__)
+    if job.model.weights is None or job.model_config.lora or rates[key] <= _HIGHEST_SAFE_RATE:
+        return None
+    return f"{key}={rates[key]:g} is likely to wreck pretrained weights that are trained in full"
