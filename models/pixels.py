@@ -93,8 +93,13 @@ def _resize_axis(
         return frame
     sources, weights = _taps(frame.shape[axis], size, resample)
     lines = jnp.moveaxis(frame, axis, 0)
-    total = (lines[sources].astype(jnp.int32) * weights[..., None, None]).sum(1)
-    rounded = (total + (1 << _FRACTION_BITS - 1)) >> _FRACTION_BITS
+
+    def add_tap(total: Array, tap: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + lines[tap[0]].astype(jnp.int32) * tap[1][:, None, None], None
+
+    # As plain sums, successive passes are fused into one that is over a hundred times slower.
+    half = jnp.full((size, *lines.shape[1:]), 1 << _FRACTION_BITS - 1, jnp.int32)
+    rounded = jax.lax.scan(add_tap, half, (sources.T, weights.T))[0] >> _FRACTION_BITS
     return jnp.moveaxis(jnp.clip(rounded, 0, 255).astype(jnp.uint8), 0, axis)
 
 
