@@ -10,11 +10,6 @@ from vagen_jax.checkpoint.run_folder import RunFolder
 
 pytestmark = pytest.mark.full
 
-RL_ALONE = [
-    *("cold_start.steps=0", "env.size=3", "env.min_solution_steps=[1,4]", "rollout.max_turns=1"),
-    *("env.max_actions_per_step=4", "rollout.max_reply_tokens=14", "train.learning_rate=5e-4"),
-]
-
 
 @pytest.fixture(autouse=True)
 def _online(monkeypatch):
@@ -38,5 +33,5 @@ def test_the_recipe_beats_the_untrained_model_and_so_does_its_export(tmp_path):
 
 
 def test_rl_alone_improves_the_real_weights(tmp_path):
-    run_plainly(script("train", "--config", "smolvlm", "--run-dir", tmp_path, *RL_ALONE))
+    run_plainly(script("train", "--config", "smolvlm_rl", "--run-dir", tmp_path))
     assert metrics(tmp_path)[-1]["val/gain_low"] > 0
