@@ -99,7 +99,8 @@ def _resize_axis(
 
     # As plain sums, successive passes are fused into one that is over a hundred times slower.
     half = jnp.full((size, *lines.shape[1:]), 1 << _FRACTION_BITS - 1, jnp.int32)
-    rounded = jax.lax.scan(add_tap, half, (sources.T, weights.T))[0] >> _FRACTION_BITS
+    taps = jnp.asarray(sources.T), jnp.asarray(weights.T)
+    rounded = jax.lax.scan(add_tap, half, taps)[0] >> _FRACTION_BITS
     return jnp.moveaxis(jnp.clip(rounded, 0, 255).astype(jnp.uint8), 0, axis)
 
 
