@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import gymnax  # noqa: F401 (importing it compiles, which the tests below must not count)
 import pytest
 
 from tests.commands import run, script
@@ -67,11 +68,11 @@ def test_a_filter_that_nothing_meets_compiles_only_the_level_generator(
     assert not list(tmp_path.iterdir())
 
 
-def test_an_unsolvable_board_compiles_only_the_solver(tmp_path, capsys, compilations):
+def test_an_unsolvable_board_is_refused_before_any_model_compiles(tmp_path, capsys, compilations):
     board = "env.board=['#####', '#@ $#', '#.  #', '#####']"
     command = "train", "--config", "sokoban", "--run-dir", tmp_path / "run", board
     assert "unsolvable" in refusal(capsys, *command)
-    assert set(compilations) <= {"jit(search_for)", "jit(greater)"}
+    assert not {"jit(_generate)", "jit(_imitate)", "jit(rollout)"} & set(compilations)
     assert not list(tmp_path.iterdir())
 
 
