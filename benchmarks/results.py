@@ -48,10 +48,14 @@ def report(rows: Iterable[Row], json_file: Path | None) -> None:
     measured = list(rows)
     table = Table("work", "ours", "peer", "unit", "ratio")
     for row in measured:
-        peer = "" if row.peer is None else f"{row.peer:,.0f} ({row.peer_name})"
+        peer = "" if row.peer is None else f"{_figure(row.peer)} ({row.peer_name})"
         ratio = "" if row.ratio is None else f"{row.ratio:.3g}"
-        table.add_row(row.name, f"{row.ours:,.0f}", peer, row.unit, ratio)
+        table.add_row(row.name, _figure(row.ours), peer, row.unit, ratio)
     Console(width=120).print(table)
     if json_file is not None:
         records = [asdict(row) | {"ratio": row.ratio} for row in measured]
         json_file.write_text(json.dumps(records, indent=2) + "\n")
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

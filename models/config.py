@@ -82,8 +82,11 @@ class ModelConfig:
     lora: LoraConfig | None = None
     frozen_tower: bool = False
     frozen_projector: bool = False
+    frozen: bool = False  # All of it, as for a judge.
 
     def trains(self, name: str) -> bool:
+        if self.frozen:
+            return False
         if _PROJECTOR.match(name):
             return not self.frozen_projector
         if name.startswith("visual."):

@@ -56,6 +56,16 @@ class Policy(nnx.Module):
         head = self.decoder.embed_tokens.attend if tied else self.lm_head
         return head(hidden).astype(jnp.float32)
 
+    def logits_of(
+        self, hidden: Float[Array, "batch width"], ids: Int[Array, "batch choice"]
+    ) -> Float[Array, "batch choice"]:
+        """A few tokens' logits, without the cost of the others'."""
+        if self.config.decoder.tied_head:
+            rows = self.decoder.embed_tokens.embedding[...][ids]
+        else:
+            rows = jnp.moveaxis(self.lm_head.kernel[...][:, ids], 0, -1)
+        return (hidden[:, None].astype(jnp.float32) * rows).sum(-1)
+
     def values(self, hidden: Float[Array, "... width"]) -> Float[Array, "..."]:
         return self.value_head(hidden.astype(jnp.float32))[..., 0]
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -30,9 +31,11 @@ _TABLE: tuple[tuple[str, tuple[str | None, ...]], ...] = (
 )
 
 
-def make_mesh(data: int = 1, fsdp: int = 1, tp: int = 1) -> Mesh:
-    """A mesh over the first devices."""
-    devices, shape = jax.devices(), (data, fsdp, tp)
+def make_mesh(
+    data: int = 1, fsdp: int = 1, tp: int = 1, devices: Sequence[jax.Device] | None = None
+) -> Mesh:
+    """A mesh over the first of `devices`, or of all."""
+    devices, shape = devices or jax.devices(), (data, fsdp, tp)
     if math.prod(shape) > len(devices):
         raise InputError(
             f"mesh.data x mesh.fsdp x mesh.tp = {' x '.join(map(str, shape))} needs "
@@ -66,18 +69,19 @@ def weight_shardings(tree: Any, config: ModelConfig, mesh: Mesh) -> Any:
     return map_named(lambda name, _: NamedSharding(mesh, _spec(name, config, tp)), tree)
 
 
-def check_mesh_divides(config: ModelConfig, fsdp: int, tp: int) -> None:
+def check_mesh_divides(config: ModelConfig, fsdp: int, tp: int, keys: str = "mesh") -> None:
+    """`keys` is the group of config keys that an error names."""
     heads, kv_heads, sizes = config.decoder.heads, config.decoder.kv_heads, {"fsdp": fsdp, "tp": tp}
     if heads % tp or (kv_heads % tp and tp < kv_heads):
         raise InputError(
-            f"mesh.tp={tp} does not divide the model's {heads} attention heads and "
+            f"{keys}.tp={tp} does not divide the model's {heads} attention heads and "
             f"{kv_heads} KV heads"
         )
     for name, array in named_leaves(abstract_policy(config)).items():
         for size, axis in zip(array.shape, _spec(name, config, tp), strict=False):
             if axis is not None and size % sizes[axis]:
                 raise InputError(
-                    f"mesh.{axis}={sizes[axis]} does not divide the model: {name} has shape "
+                    f"{keys}.{axis}={sizes[axis]} does not divide the model: {name} has shape "
                     f"{array.shape}"
                 )
 

@@ -51,7 +51,7 @@ def _file_names(folder: Path) -> list[str]:
 class WeightFiles:
     def __init__(self, folder: Path, config: ModelConfig) -> None:
         """Reads only headers, and refuses files that do not hold exactly this model."""
-        self._folder, self._table = folder, weight_table(config)
+        self.folder, self._table = folder, weight_table(config)
         found = _list_tensors(folder)
         self._stored: dict[str, _Stored] = {}
         for name, entry in self._table.items():
@@ -86,8 +86,8 @@ class WeightFiles:
 
     def copy_to(self, folder: Path, link: bool) -> None:
         """`link` saves the space where it can, for files that nothing will ever rewrite."""
-        for name in _file_names(self._folder):
-            source = (self._folder / name).resolve()
+        for name in _file_names(self.folder):
+            source = (self.folder / name).resolve()
             if link:
                 with suppress(OSError):
                     os.link(source, folder / name)

@@ -1,13 +1,22 @@
 """Reply formats, declared as data."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cache
 
-from vagen_jax.errors import unknown_name
+from vagen_jax.errors import InputError, unknown_name
 
 DESCRIPTIONS = ("observation", "prediction")
 """The sections that describe the state before a turn's moves, and after them."""
+
+
+class Notation(Enum):
+    """How descriptions are asked for. The value ends a format's name."""
+
+    NATURAL = ""
+    SYMBOLIC = "_symbolic"
+    STRUCTURED = "_structured"
 
 
 class Content(Enum):
@@ -41,6 +50,7 @@ class ReplyFormat:
     """Sections in order. Only whitespace may surround them, except where `Content.ANY` stands."""
 
     parts: tuple[Section | Content, ...]
+    notation: Notation = Notation.NATURAL
 
     def stretches(self) -> list[Stretch]:
         stretches: list[Stretch] = []
@@ -102,10 +112,15 @@ FORMATS = {
 }
 
 
+@cache
 def format_named(name: str) -> ReplyFormat:
-    if name not in FORMATS:
-        raise unknown_name("prompt_format", name, FORMATS)
-    return FORMATS[name]
+    notation = next(each for each in reversed(Notation) if name.endswith(each.value))
+    plain = name.removesuffix(notation.value)
+    if plain not in FORMATS:
+        raise unknown_name("prompt_format", name, (known + notation.value for known in FORMATS))
+    if notation.value and not any(map(FORMATS[plain].has, DESCRIPTIONS)):
+        raise InputError(f"prompt_format '{plain}' has no description to be {notation.value[1:]}")
+    return replace(FORMATS[plain], notation=notation)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ class Phase(IntEnum):
     COLD_START = 0
     TRAINING = 1
     EVALUATION = 2
+    JUDGE = 3
 
 
 class Stream(IntEnum):

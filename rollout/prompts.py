@@ -2,7 +2,7 @@
 
 from vagen_jax.envs_jax.grid import GridEnv
 from vagen_jax.envs_jax.template import Choice, Grid, Integer, Template
-from vagen_jax.rollout.formats import DESCRIPTIONS, ReplyFormat
+from vagen_jax.rollout.formats import DESCRIPTIONS, Notation, ReplyFormat
 
 SECTION_HINTS = {
     "observation": "now",
@@ -16,7 +16,7 @@ SECTION_HINTS = {
 def system_prompt(env: GridEnv, reply_format: ReplyFormat) -> str:
     config = env.config
     lines = [env.goal_text]
-    if config.render_mode == "text":
+    if config.render_mode == "text" or reply_format.notation is Notation.SYMBOLIC:
         symbols = ", ".join(f"{symbol} {meaning}" for symbol, meaning in env.legend.items())
         lines.append(f"Symbols: {symbols}.")
     lines.append(
@@ -24,12 +24,21 @@ def system_prompt(env: GridEnv, reply_format: ReplyFormat) -> str:
         f'Give 1 to {config.max_actions_per_step}, split by "{config.action_sep}".'
     )
     if any(map(reply_format.has, DESCRIPTIONS)):
-        first, second = env.object_weights
-        lines.append(
-            f'Place each object from you, as in "{first} above left, {second} same row right".'
-        )
+        lines.append(_how_to_describe(env, reply_format.notation))
     lines.append(f"Reply as:\n{reply_format.write(SECTION_HINTS)}")
     return "\n".join(lines)
+
+
+def _how_to_describe(env: GridEnv, notation: Notation) -> str:
+    first, second = env.object_weights
+    if notation is Notation.SYMBOLIC:
+        return "Draw the board in those symbols, one row to a line."
+    if notation is Notation.STRUCTURED:
+        return (
+            "Give each cell as [row, column] from [0, 0] at the top left, as in "
+            f'{{"player": [2, 1], "{first}": [[1, 0]], "{second}": [[2, 2]]}}.'
+        )
+    return f'Place each object from you, as in "{first} above left, {second} same row right".'
 
 
 def observation_template(env: GridEnv, max_turns: int) -> Template:

@@ -3,7 +3,7 @@
 from transformers import PreTrainedTokenizerFast
 
 from vagen_jax.errors import InputError
-from vagen_jax.rollout.formats import FORMATS, ReplyFormat
+from vagen_jax.rollout.formats import FORMATS, ReplyFormat, format_named
 
 # A model that has these as single tokens was trained to use them for its own reasoning or not at
 # all, even where its template does not mention them.
@@ -22,7 +22,7 @@ def check_format_is_writable(name: str, tokenizer: PreTrainedTokenizerFast) -> N
     def clashes(reply_format: ReplyFormat) -> list[str]:
         return [stretch.tag for stretch in reply_format.stretches() if stretch.tag in owned]
 
-    if needed := clashes(FORMATS[name]):
+    if needed := clashes(format_named(name)):
         working = [other for other, each in FORMATS.items() if not clashes(each)]
         raise InputError(
             f"env.prompt_format={name} needs the model to write {' and '.join(needed)}, which its "

@@ -74,6 +74,8 @@ class Trajectory:
     stop: Int[Array, " episode"]
     # Each turn's frame as a frozen tower encoded it. Otherwise frames are redrawn from the states.
     images: Float[Array, "episode turn image_token feature"] | None = None
+    # The token on which each description's reward lands. Otherwise it is the turn's last.
+    description_paid_at: Int[Array, "episode turn description"] | None = None
 
     @property
     def played(self) -> Bool[Array, "episode turn"]:
@@ -96,6 +98,17 @@ class Trajectory:
     @property
     def turn_end(self) -> Bool[Array, "episode turn token"]:
         return self.reply.length[..., None] == np.arange(self.reply.ids.shape[-1]) + 1
+
+    @property
+    def token_rewards(self) -> Float[Array, "episode turn token"]:
+        rewards, paid_at = self.rewards, self.description_paid_at
+        if paid_at is None:
+            return jnp.where(self.turn_end, rewards.total[..., None], 0.0)
+        described = jnp.stack([rewards.state_estimation, rewards.transition_modeling], axis=-1)
+        sites = paid_at[..., None] == np.arange(self.reply.ids.shape[-1])
+        others = rewards._replace(state_estimation=0, transition_modeling=0).total
+        at_end = jnp.where(self.turn_end, others[..., None], 0.0)
+        return at_end + jnp.where(sites, described[..., None], 0.0).sum(axis=2)
 
     def reply_ids(self, episode: int, turn: int) -> list[int]:
         return self.reply.ids[episode, turn, : self.reply.length[episode, turn]].tolist()

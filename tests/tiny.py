@@ -14,6 +14,7 @@ from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.rollout.scripted import replay
 from vagen_jax.training.job import Job
+from vagen_jax.training.update import make_targets, measure_baselines
 
 WIN_RIGHT = "######\n#    #\n#@$. #\n#    #\n#    #\n######"
 WIN_DOWN = "######\n# @ ##\n# $  #\n# .  #\n##   #\n######"
@@ -86,6 +87,11 @@ def seeds(count, step=0):
 def sample(job, weights, step=0, **decoding):
     boards = [WIN_RIGHT, WIN_DOWN] * 7 + [WIN_IN_FOUR] * 2
     return job.play(weights, levels(job, boards), seeds(16, step), **decoding)
+
+
+def targets(config, passes, policy, reference, trajectory, critic=None):
+    baselines = measure_baselines(config, passes, policy, reference, trajectory, critic)
+    return make_targets(config.algorithm, trajectory, baselines)
 
 
 def wm(answer, observation="box below right", prediction="box same row left"):

@@ -11,6 +11,8 @@ from typing import NoReturn
 from vagen_jax.cpu_tuning import tune_for_cpu
 from vagen_jax.errors import InputError, TrainingError
 
+_SMALL_JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0, 1 if a run failed, 2 for bad input, 130 after Ctrl-C."""
@@ -49,13 +51,14 @@ def _evaluate(options: argparse.Namespace) -> None:
         run_dir = Path(options.model)
     elif options.model is not None:
         overrides = [*overrides, f"model.name={json.dumps(options.model, ensure_ascii=False)}"]
-    if run_dir is not None:
-        RunFolder(run_dir).read_config()
-    elif options.config is None:
+    trained = None if run_dir is None else RunFolder(run_dir).read_config()
+    if source is None and trained is None:
         raise InputError("--config is needed, unless a run folder supplies it")
-    if source is None:  # The run's own config, but not its mesh: this may be another machine.
+    if source is None and trained is not None:
+        # The run's own config, but for what needs its machine or its judge's server.
         source = str(RunFolder(run_dir).config_file)
-        overrides = ["mesh={data: null, fsdp: 1, tp: 1}", *overrides]
+        judge = ["judge.kind=exact", "judge.devices=null"] if trained.judge.uses_model else []
+        overrides = ["mesh={data: null, fsdp: 1, tp: 1}", *judge, *overrides]
     config, preset = resolve(source, options.preset, overrides)
     print(preset, flush=True)
 
@@ -96,11 +99,33 @@ def _export(options: argparse.Namespace) -> None:
         print(f"uploaded it to {options.push}")
 
 
+def _judge(options: argparse.Namespace) -> None:
+    tune_for_cpu()
+    from vagen_jax.config.resolve import resolve
+    from vagen_jax.judge.command import audit_or_tune
+    from vagen_jax.judge.tuning import Tuning
+
+    given = {key: getattr(options, key) for key in Tuning.model_fields}
+    given = {key: value for key, value in given.items() if value is not None}
+    if given and not options.tune:
+        raise InputError(f"--{next(iter(given)).replace('_', '-')} needs --tune")
+    if options.tune and options.out is None:
+        raise InputError("--tune needs --out, a folder for the tuned judge")
+    tuning = Tuning.parse(given, prefix="--") if options.tune else None
+    config, _ = resolve(options.config, options.preset, options.overrides)
+    audit_or_tune(config, options.samples, options.out, tuning)
+
+
 def _benchmark(options: argparse.Namespace) -> None:
     from vagen_jax.benchmarks.envs import measure_envs
+    from vagen_jax.benchmarks.judge import measure_judge
     from vagen_jax.benchmarks.results import report
 
-    report(measure_envs(options.batch_sizes, options.seconds), options.json)
+    if options.what == "envs":
+        rows = measure_envs(options.batch_sizes or [1, 64, 1024, 4096], options.seconds)
+    else:
+        rows = measure_judge(options.model, options.batch_sizes or [32])
+    report(rows, options.json)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -136,12 +161,24 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     export.add_argument("--push", metavar="OWNER/NAME", help="also upload it to the Hub")
     export.add_argument("--public", action="store_true", help="the repository may be public")
 
+    judge = verbs.add_parser("judge", help="audit the config's judge, or fine-tune it first")
+    judge.set_defaults(run=_judge)
+    _add_config_arguments(judge, required=True)
+    judge.add_argument("--samples", type=int, default=400, help="descriptions to audit it on")
+    judge.add_argument("--out", type=Path, help="a new or empty folder for the results")
+    judge.add_argument("--tune", action="store_true", help="write a fine-tuned judge to --out")
+    judge.add_argument("--steps", type=int, help="of tuning (default: 200)")
+    judge.add_argument("--rows", type=int, help="of about five descriptions, per step (default: 4)")
+    judge.add_argument("--learning-rate", type=float, help="at its peak (default: 1e-3)")
+    judge.add_argument("--lora-rank", type=int, help="0 trains every weight (default: 16)")
+
     benchmark = verbs.add_parser("benchmark", help="measure throughput beside installed peers")
     benchmark.set_defaults(run=_benchmark)
-    benchmark.add_argument("what", choices=("envs",))
+    benchmark.add_argument("what", choices=("envs", "judge"))
     benchmark.add_argument("--json", type=Path, help="also write the rows to this file")
-    benchmark.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 64, 1024, 4096])
-    benchmark.add_argument("--seconds", type=float, default=0.5, help="timing per measurement")
+    benchmark.add_argument("--batch-sizes", type=int, nargs="+")
+    benchmark.add_argument("--seconds", type=float, default=0.5, help="envs: time per measurement")
+    benchmark.add_argument("--model", default=_SMALL_JUDGE, help="judge: a Hub name or a folder")
 
     # argparse takes only one unbroken run of positionals; overrides may stand anywhere.
     options, rest = parser.parse_known_args(arguments)

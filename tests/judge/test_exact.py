@@ -2,7 +2,7 @@ import pytest
 
 from vagen_jax.envs_jax import build, config_class
 from vagen_jax.judge import exact_score
-from vagen_jax.judge.relations import describe
+from vagen_jax.judge.descriptions import describe
 
 SOKOBAN, LAKE = (build(config_class(name)()) for name in ("sokoban", "frozenlake"))
 ONE_BOX = "######\n#  . #\n#@$  #\n#    #\n######"

@@ -13,7 +13,7 @@ from vagen_jax.training.rewards import judge
 
 def test_demonstrations_are_true_and_use_the_solver_only_near_a_win():
     job = tiny.job("cold_start.solver_moves=2")
-    lessons, f1 = judge(job.config, job.dialogue, demonstrations(job, draw=0))
+    lessons, f1, *_ = judge(job.config, job.dialogue, demonstrations(job, draw=0))
     assert lessons.format_valid[lessons.played].all()
     assert (f1[lessons.played] == 1).all()
 

@@ -13,7 +13,7 @@ from tests.saved_runs import nudged
 from vagen_jax.models.config import is_added
 from vagen_jax.rollout import scoring
 from vagen_jax.training.rewards import judge
-from vagen_jax.training.update import LossWeights, critic_gradients, make_targets, ppo_gradients
+from vagen_jax.training.update import LossWeights, critic_gradients, ppo_gradients
 
 ALGORITHM = (
     "algorithm.gamma=0.97",
@@ -76,7 +76,7 @@ def test_loss_and_every_gradient_match_pytorch(setup, monkeypatch):
     policy, anchor = nudged(old, 1), nudged(old, 2)
 
     count = len(trajectory.ids)
-    targets = make_targets(job.config, job.passes, old, anchor, trajectory)
+    targets = tiny.targets(job.config, job.passes, old, anchor, trajectory)
     batches, _ = job.passes.split(trajectory, targets, np.arange(count), count)
     weights = LossWeights.of(job.config.algorithm)
     gradients, metrics = jax.jit(ppo_gradients, static_argnums=0)(
@@ -104,7 +104,7 @@ def test_lora_with_kept_frame_encodings_and_a_separate_critic_matches_peft():
     critic = nudged(old_critic, 4)
 
     count, weights = len(trajectory.ids), LossWeights.of(job.config.algorithm)
-    targets = make_targets(job.config, job.passes, old, anchor, trajectory, old_critic)
+    targets = tiny.targets(job.config, job.passes, old, anchor, trajectory, old_critic)
     batches, _ = job.passes.split(trajectory, targets, np.arange(count), count)
     gradients, metrics = jax.jit(ppo_gradients, static_argnums=0)(
         job.passes, policy, batches, weights._replace(value=0.0)

@@ -7,7 +7,8 @@ import pytest
 from tests import tiny
 from vagen_jax.config.resolve import shipped
 from vagen_jax.evaluation.metrics import episode_metrics
-from vagen_jax.training.rewards import judge, shaping_warning, shuffled
+from vagen_jax.training.rewards import judge, shuffled
+from vagen_jax.training.shaping import shaping_warning
 
 WEIGHTS = (
     "env.format_reward=0.01",

@@ -13,7 +13,7 @@ from vagen_jax.models.parameters import named_leaves
 from vagen_jax.training import update
 from vagen_jax.training.optimiser import StepSize, apply_gradients, new_learner, scheduled_rate
 from vagen_jax.training.rewards import judge
-from vagen_jax.training.update import LossWeights, make_targets, ppo_gradients
+from vagen_jax.training.update import LossWeights, ppo_gradients
 
 WEIGHTS = LossWeights(clip=0.2, value_clip=0.5, value=1.0, entropy=0.01, kl=0.1)
 compiled_gradients = jax.jit(ppo_gradients, static_argnums=0)
@@ -30,7 +30,7 @@ def episodes():
     job = tiny.constrained_job()
     policy = tiny.policy(job)
     trajectory = judge(job.config, job.dialogue, tiny.sample(job, policy)).trajectory
-    return trajectory, make_targets(job.config, job.passes, policy, None, trajectory)
+    return trajectory, tiny.targets(job.config, job.passes, policy, None, trajectory)
 
 
 def gradients(trajectory, targets, job=None, microbatch_size=16):
@@ -128,7 +128,7 @@ def test_a_planted_position_error_raises_the_logged_gap(recompute):
     config = tiny.config(f"train.recompute_logprobs={recompute}")
 
     def logged_gap(trajectory):
-        targets = make_targets(config, job.passes, tiny.policy(job), None, trajectory)
+        targets = tiny.targets(config, job.passes, tiny.policy(job), None, trajectory)
         return gradients(trajectory, targets)[1]["logprob_gap"]
 
     second_turn_one_late = trajectory.positions + (trajectory.turn > 0)[..., None]
@@ -148,7 +148,7 @@ def test_equal_rewards_give_zero_advantages_and_finite_gradients():
         rewards=jax.tree.map(np.zeros_like, trajectory.rewards),
         reply=trajectory.reply._replace(values=0 * trajectory.reply.values),
     )
-    targets = make_targets(job.config, job.passes, tiny.policy(job), None, flat)
+    targets = tiny.targets(job.config, job.passes, tiny.policy(job), None, flat)
     assert not targets.advantages.any()
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients(flat, targets)))
 
@@ -211,7 +211,7 @@ def test_a_hundred_tiny_steps_move_a_weight_of_one_under_bfloat16():
 @pytest.mark.full
 def test_bfloat16_recomputes_old_log_probs_and_stays_near_float32():
     job, (trajectory, exact) = tiny.constrained_job("model.dtype=bfloat16"), episodes()
-    targets = make_targets(job.config, job.passes, tiny.policy(job), None, trajectory)
+    targets = tiny.targets(job.config, job.passes, tiny.policy(job), None, trajectory)
     error = abs(targets.old_logprobs - exact.old_logprobs)[trajectory.loss_mask]
     assert 1e-4 < error.mean() < 0.05
     coarse, fine = (

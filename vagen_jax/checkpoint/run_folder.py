@@ -41,6 +41,10 @@ _FREE_ON_RESUME = (
     "train.max_skipped_updates",
     "model.remat",
     "val.every",
+    *(f"judge.{key}" for key in ("devices", "fsdp", "tp", "batch_size", "cache_size", "log")),
+    *(f"judge.{key}" for key in ("base_url", "api_key_env", "timeout", "deadline", "retries")),
+    *(f"judge.{key}" for key in ("concurrency", "max_answer_tokens", "max_failure_rate")),
+    "judge.audit_samples",
     "mesh.",
     "wandb.",
     "hub.",
@@ -73,6 +77,10 @@ class RunFolder:
         return self.path / "episodes"
 
     @property
+    def judgements(self) -> Path:
+        return self.path / "judgements"
+
+    @property
     def model(self) -> Path:
         return self.path / "base_model"
 
@@ -99,7 +107,13 @@ class RunFolder:
                 shutil.rmtree(self.path, ignore_errors=True)
             lock.release()
 
-    def start(self, config: Config, model: ModelSpec, system_prompt: str) -> None:
+    def start(
+        self,
+        config: Config,
+        model: ModelSpec,
+        system_prompt: str,
+        judge: dict[str, Any] | None = None,
+    ) -> None:
         """Save what it takes to rerun this run, and to open its checkpoints in later releases."""
         if not self.config_file.exists():
             self.write_config(config)
@@ -111,6 +125,7 @@ class RunFolder:
             "system_prompt": system_prompt,
             "first_config": config.model_dump(mode="json"),
             "hub_origin": model.origin and model.origin._asdict(),
+            "judge": judge,
             "device": jax.devices()[0].device_kind,
             "python": platform.python_version(),
             "libraries": {name: metadata.version(name) for name in _LIBRARIES},
@@ -215,6 +230,7 @@ class RunFolder:
                 self.metrics_file,
                 self.checkpoints,
                 self.episodes,
+                self.judgements,
                 self.model,
                 self.about_file,
             ):

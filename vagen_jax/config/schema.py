@@ -8,6 +8,7 @@ from pydantic import Field, SerializeAsAny, field_validator
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
 from vagen_jax.envs_jax.settings import GridConfig
 from vagen_jax.errors import InputError
+from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.models.hub import HUB_NAME
 from vagen_jax.models.settings import ModelSettings
 from vagen_jax.rollout.settings import RolloutConfig
@@ -21,13 +22,6 @@ Optimiser = Literal["adamw", "muon"]
 
 class HarnessConfig(Settings):
     name: Literal["concat"] = "concat"
-
-
-class JudgeConfig(Settings):
-    kind: Literal["none", "exact"] = "exact"
-    state_estimation_reward: float = Field(default=0.015, ge=0)
-    transition_modeling_reward: float = Field(default=0.015, ge=0)
-    score_base: float = Field(default=0.334, ge=0, lt=1)
 
 
 class AlgorithmConfig(Settings):

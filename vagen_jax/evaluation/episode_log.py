@@ -40,7 +40,10 @@ def _episode(dialogue: Dialogue, judged: Judged, episode: int) -> dict[str, Any]
 
 def _turn(dialogue: Dialogue, judged: Judged, episode: int, turn: int) -> dict[str, Any]:
     trajectory, env, at = judged.trajectory, dialogue.env, (episode, turn)
-    scores = [None if np.isnan(f1) else round(float(f1), 6) for f1 in judged.f1[at]]
+    f1, scores = (
+        [None if np.isnan(score) else round(float(score), 6) for score in each[at]]
+        for each in (judged.f1, judged.scores)
+    )
     rewards = trajectory.rewards._asdict()
     return {
         "board": env.to_text(trajectory.state_at(*at)),
@@ -48,7 +51,10 @@ def _turn(dialogue: Dialogue, judged: Judged, episode: int, turn: int) -> dict[s
         "format_valid": bool(trajectory.format_valid[at]),
         "cut_off": bool(trajectory.cut_off[at]),
         "actions": [env.action_names[action] for action in trajectory.actions[at] if action >= 0],
-        "state_estimation_f1": scores[0],
-        "transition_modeling_f1": scores[1],
+        "state_estimation_f1": f1[0],
+        "transition_modeling_f1": f1[1],
+        "state_estimation_score": scores[0],
+        "transition_modeling_score": scores[1],
+        "judge_failed": bool(judged.missing[at].any()),
         "rewards": {name: round(float(component[at]), 6) for name, component in rewards.items()},
     }

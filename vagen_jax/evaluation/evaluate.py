@@ -15,14 +15,14 @@ from vagen_jax.errors import InputError
 from vagen_jax.evaluation.episode_log import episode_lines
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.evaluation.validation import Validation
-from vagen_jax.judge.relations import longest_description
+from vagen_jax.judge.descriptions import longest_description
 from vagen_jax.models.settings import NANO, ModelSettings
 from vagen_jax.rollout.scripted import longest_replies, play_script
 from vagen_jax.rollout.strategies import SolveWithin, uniform
 from vagen_jax.training.job import Job, Player
 
 SUMMARY_VERSION = 1
-_FILES = ("summary.json", "episodes.jsonl", "config.yaml")
+_FILES = ("summary.json", "episodes.jsonl", "judgements.jsonl", "config.yaml")
 _PROMPT_KEYS = (
     "env.name",
     "env.render_mode",
@@ -80,6 +80,8 @@ def evaluate(
     }
     write_atomically(out / "config.yaml", write_yaml(config.model_dump(mode="json")))
     write_atomically(out / "episodes.jsonl", episode_lines(job.dialogue, judged))
+    if config.judge.log:
+        write_atomically(out / "judgements.jsonl", judged.judgement_lines())
     write_atomically(out / "summary.json", json.dumps(summary, indent=2) + "\n")
     return summary
 

@@ -7,6 +7,7 @@ from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.training.rewards import Judged
 
 _Z_95 = 1.959964
+_DESCRIBED = ("state_estimation", "transition_modeling")
 
 
 def episode_metrics(judged: Judged) -> dict[str, float]:
@@ -17,13 +18,22 @@ def episode_metrics(judged: Judged) -> dict[str, float]:
         "cut_off_rate": trajectory.cut_off[played].mean(),
         "turns": played.sum(axis=1).mean(),
         "reply_tokens": trajectory.reply.length[played].mean(),
-        "reward": trajectory.rewards.total.sum(axis=1).mean(),
     }
+    # What stands in for a missing score is no measurement, so its episode is left out.
+    is_whole = dict(zip(_DESCRIBED, ~judged.missing.any(axis=1).T, strict=True))
+    means = {"reward": trajectory.rewards.total.sum(axis=1)[~judged.missing.any(axis=(1, 2))]}
     for name, component in trajectory.rewards._asdict().items():
-        metrics[f"reward_{name}"] = component.sum(axis=1).mean()
-    for index, name in enumerate(("state_estimation", "transition_modeling")):
-        if not np.isnan(judged.f1[..., index]).all():
-            metrics[f"{name}_f1"] = np.nanmean(judged.f1[..., index])
+        means[f"reward_{name}"] = component.sum(axis=1)[is_whole.get(name, slice(None))]
+    for index, name in enumerate(_DESCRIBED):
+        for suffix, scores in (("f1", judged.f1), ("score", judged.scores)):
+            means[f"{name}_{suffix}"] = scores[..., index][~np.isnan(scores[..., index])]
+    means["repetition_rate"] = judged.penalised[~np.isnan(judged.scores)]
+    metrics |= {name: values.mean() for name, values in means.items() if len(values)}
+    if judged.places:
+        metrics |= {
+            "judge_failures": judged.missing.sum(),
+            "judge_failure_rate": judged.failure_rate,
+        }
     for stop in (Stop.FAILURE, Stop.TURN_LIMIT, Stop.STEP_LIMIT, Stop.CONTEXT_LIMIT):
         metrics[f"stop_{stop.name.lower()}"] = (trajectory.stop == stop).mean()
     return {name: float(value) for name, value in metrics.items()}

@@ -47,7 +47,7 @@ class Validation:
             played = player(*jax.tree.map(partial(_rows, chosen), inputs))
             parts.append(jax.device_get(replace(played, images=None)))
         trajectory = jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
-        return judge(config, self._job.dialogue, trajectory)
+        return judge(config, self._job.dialogue, trajectory, self._job.judge)
 
     def metrics(self, judged: Judged) -> dict[str, float]:
         summary = self.summary(judged)

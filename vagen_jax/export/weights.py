@@ -1,4 +1,4 @@
-"""A checkpoint's weights as transformers' tensors, with only one shard in memory at a time."""
+"""A model's weights as transformers' tensors, with only one shard in memory at a time."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.parameters import named_leaves
-from vagen_jax.models.policy import abstract_policy
+from vagen_jax.models.policy import Policy, abstract_policy
 from vagen_jax.models.spec import write_json
 from vagen_jax.models.weight_files import INDEX_FILE, SINGLE_FILE, WeightFiles
 from vagen_jax.models.weight_table import Entry, merged, weight_table
@@ -48,7 +48,17 @@ class SavedWeights:
         return arrays
 
 
-def write_shards(weights: SavedWeights, folder: Path, dtype: str) -> None:
+class LiveWeights:
+    """The same for a model on a mesh."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.config, self._arrays = policy.config, named_leaves(policy)
+
+    def read(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+        return {n: np.asarray(self._arrays[n], np.float32) for n in names if n in self._arrays}
+
+
+def write_shards(weights: SavedWeights | LiveWeights, folder: Path, dtype: str) -> None:
     table, size = weight_table(weights.config), jnp.dtype(dtype).itemsize
     shards = list(_group(table))
     files = [f"model-{n + 1:05d}-of-{len(shards):05d}.safetensors" for n in range(len(shards))]
@@ -76,7 +86,9 @@ def as_tensor(array: np.ndarray, axes: Sequence[int], dtype: str) -> np.ndarray:
     return np.ascontiguousarray(array.transpose(axes), jnp.dtype(dtype))
 
 
-def _write_shard(weights: SavedWeights, table: dict[str, Entry], file: Path, dtype: str) -> None:
+def _write_shard(
+    weights: SavedWeights | LiveWeights, table: dict[str, Entry], file: Path, dtype: str
+) -> None:
     adapters = [f"{name.removesuffix('.kernel')}.lora_{side}" for name in table for side in "ab"]
     arrays, tensors = weights.read([*table, *adapters]), {}
     for name, entry in table.items():

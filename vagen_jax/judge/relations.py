@@ -1,11 +1,17 @@
-"""Where objects are, seen from the player: true relations, and putting them into words."""
+"""Where objects are, seen from the player, and how well two accounts of that agree."""
 
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from vagen_jax.envs_jax.grid import GridEnv, State
 
 VERTICAL = {-1: "above", 0: "same row", 1: "below"}
 HORIZONTAL = {-1: "left", 0: "same column", 1: "right"}
+SYNONYMS = {"box": ("crate",), "target": ("goal",), "hole": ("pit",)}
 
 
 class Relation(NamedTuple):
@@ -15,32 +21,48 @@ class Relation(NamedTuple):
     vertical: int | None
     horizontal: int | None
 
+    @classmethod
+    def at(cls, kind: str, rows: int, columns: int) -> "Relation":
+        return cls(kind, (rows > 0) - (rows < 0), (columns > 0) - (columns < 0))
 
-def true_relations(env: GridEnv, state: State) -> tuple[Relation, ...]:
+
+Relations = tuple[Relation, ...]
+
+
+def true_relations(env: GridEnv, state: State) -> Relations:
     return tuple(
-        Relation(kind, _sign(rows), _sign(columns))
+        Relation.at(kind, *offset)
         for kind, offsets in env.objects(state).items()
-        for rows, columns in offsets
+        for offset in offsets
     )
 
 
-def describe(env: GridEnv, state: State, per_kind: int | None = None) -> str:
-    """A true description of the nearest `per_kind` objects of each kind, or of all."""
+def in_words(relations: Iterable[Relation]) -> str:
+    def word(words: Mapping[int, str], sign: int | None) -> str:
+        return "" if sign is None else f" {words[sign]}"
+
     return ", ".join(
-        f"{kind} {VERTICAL[_sign(rows)]} {HORIZONTAL[_sign(columns)]}"
-        for kind, offsets in env.objects(state).items()
-        for rows, columns in sorted(offsets, key=lambda to: abs(to[0]) + abs(to[1]))[:per_kind]
+        kind + word(VERTICAL, vertical) + word(HORIZONTAL, horizontal)
+        for kind, vertical, horizontal in relations
     )
 
 
-def longest_description(env: GridEnv, per_kind: int | None = None) -> str:
-    """As long as any that `describe` gives in this environment."""
-    return ", ".join(
-        f"{kind} {VERTICAL[0]} {HORIZONTAL[0]}"
-        for kind, most in env.most_objects.items()
-        for _ in range(min(most, per_kind or most))
-    )
-
-
-def _sign(number: int) -> int:
-    return (number > 0) - (number < 0)
+@lru_cache(maxsize=2**14)
+def weighted_f1(env: GridEnv, stated: Relations, truth: Relations) -> float:
+    """Objects are matched one to one, and a pair earns half for each axis that agrees."""
+    total = weight_present = 0.0
+    for kind, weight in env.object_weights.items():
+        said, real = ([r for r in relations if r.kind == kind] for relations in (stated, truth))
+        if not said and not real:
+            continue
+        agreement = np.array(
+            [
+                (s.vertical == r.vertical) + (s.horizontal == r.horizontal)
+                for s in said
+                for r in real
+            ]
+        ).reshape(len(said), len(real))
+        agreeing_axes = agreement[linear_sum_assignment(agreement, maximize=True)].sum()
+        total += weight * (agreeing_axes / (len(said) + len(real)))
+        weight_present += weight
+    return float(total / weight_present)

@@ -1,9 +1,11 @@
 """What a run says about itself: at the start, and when its replies stop parsing."""
 
 import numpy as np
+from jax.sharding import Mesh
 
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.evaluation.validation import Validation
+from vagen_jax.judge.audit import audit, audit_samples, listed
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.rollout.dialogue import Dialogue
@@ -11,7 +13,7 @@ from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.training.job import Job
 from vagen_jax.training.memory import memory_lines
 from vagen_jax.training.progress import say
-from vagen_jax.training.rewards import shaping_warning
+from vagen_jax.training.shaping import description_rewards, shaping_warning
 
 _LOW_FORMAT_RATE = 0.05
 _SAMPLE_CHARACTERS = 400
@@ -20,8 +22,7 @@ _HIGHEST_SAFE_RATE = 2e-4  # For training a pretrained decoder in full.
 
 def announce(job: Job, run: RunFolder, validation: Validation) -> None:
     env, model = job.dialogue.env, job.model_config
-    axes = ", ".join(f"{axis} {size}" for axis, size in job.mesh.shape.items())
-    say(f"{job.config.model.name} on {env.name}; mesh: {axes}; run folder: {run.path}")
+    say(f"{job.config.model.name} on {env.name}; mesh: {_axes(job.mesh)}; run folder: {run.path}")
     sizes = {name: array.size for name, array in named_leaves(abstract_policy(model)).items()}
     trained = sum(size for name, size in sizes.items() if model.trains(name))
     frames = f"; {job.dialogue.frame_tokens} tokens a frame" * bool(job.dialogue.frame_tokens)
@@ -39,6 +40,32 @@ def announce(job: Job, run: RunFolder, validation: Validation) -> None:
             say(f"warning: {warning}")
 
 
+def announce_judge(job: Job) -> None:
+    """Say where a judge that is a model runs, and audit it before the run is spent on it."""
+    config, judge = job.config.judge, job.judge
+    if not config.uses_model:
+        return
+    where = "through an API"
+    if job.mesh_judge is not None:
+        mesh = job.mesh_judge.mesh
+        ids = ", ".join(str(device.id) for device in mesh.devices.flat)
+        whose = "on devices of its own" if judge.in_background else "sharing the policy's devices"
+        where = f"{whose} ({ids}); mesh: {_axes(mesh)}"
+    say(f"judge: {config.model} ({config.method}), {where}")
+    if not description_rewards(job.config).any():
+        say("warning: no description is both asked for and rewarded, so the judge is never used")
+    elif config.audit_samples:
+        result = audit(judge, audit_samples(judge, config.audit_samples))
+        result.check_server()
+        summary = result.summary
+        if warning := result.warning():
+            say(f"warning: {warning}")
+        else:
+            say(f"its audit: agreement {summary['agreement']:.2f} on {summary['judged']} texts")
+        if summary["judged"] and summary["failures"]:
+            say(f"warning: in its audit the judge failed: {listed(summary['failures'])}")
+
+
 def format_warning(dialogue: Dialogue, trajectory: Trajectory) -> str | None:
     """Says so, with a sample, if next to no reply of a batch is valid."""
     played, valid = np.asarray(trajectory.played), np.asarray(trajectory.format_valid)
@@ -54,6 +81,10 @@ def format_warning(dialogue: Dialogue, trajectory: Trajectory) -> str | None:
         f"'{dialogue.env.config.prompt_format}' format; {advice}. One that does not: "
         f"{reply.decode(errors='replace')[:_SAMPLE_CHARACTERS]!r}"
     )
+
+
+def _axes(mesh: Mesh) -> str:
+    return ", ".join(f"{axis} {size}" for axis, size in mesh.shape.items())
 
 
 def _rate_warning(job: Job) -> str | None:

@@ -16,7 +16,7 @@ from jaxtyping import Array
 
 from vagen_jax.envs_jax.levels import draw_levels
 from vagen_jax.errors import TrainingError
-from vagen_jax.judge.relations import longest_description
+from vagen_jax.judge.descriptions import longest_description
 from vagen_jax.models.policy import Policy
 from vagen_jax.rollout.distribution import Distribution
 from vagen_jax.rollout.keys import Phase, episode_seeds

@@ -1,8 +1,9 @@
-"""What a config turns into before any model runs: a dialogue, a mesh, and checks on both."""
+"""What a config turns into before any model runs: a dialogue, a mesh, a judge, and checks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,7 +14,10 @@ from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.grid import State
 from vagen_jax.errors import InputError
-from vagen_jax.judge.relations import describe
+from vagen_jax.judge.descriptions import describe
+from vagen_jax.judge.judges import Judge, open_judge
+from vagen_jax.judge.mesh import MeshModel
+from vagen_jax.judge.placement import devices_for_judge, devices_left_for_policy
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import batch_sharding, check_mesh_divides, make_mesh
@@ -37,19 +41,31 @@ class Job:
     model: ModelSpec
     dialogue: Dialogue
     mesh: Mesh
+    model_config: ModelConfig
+    judge: Judge
 
     @classmethod
     def prepare(cls, config: Config, model: ModelSpec | None = None) -> "Job":
         """`model` is that of an existing run; without it, the config's is built."""
         env = build(config.env)
         model = model or open_model(config.model)
-        mesh = _mesh_for(config, config.model.configure(model))
+        model_config = config.model.configure(model)
+        mesh = _mesh_for(config, model_config)
         dialogue = Dialogue(env, model, config.rollout, config.control.blank_frames)
-        return cls(config, model, dialogue, mesh)
+        devices = devices_for_judge(config.judge, mesh)
+        judge = open_judge(config.judge, env, devices, devices[0] in mesh.devices.flat)
+        return cls(config, model, dialogue, mesh, model_config, judge)
 
-    @cached_property
-    def model_config(self) -> ModelConfig:
-        return self.config.model.configure(self.model)
+    @property
+    def mesh_judge(self) -> MeshModel | None:
+        return self.judge.answerer if isinstance(self.judge.answerer, MeshModel) else None
+
+    def about_judge(self) -> dict[str, Any] | None:
+        """What the config leaves unsaid about a judge that is a model."""
+        if not self.config.judge.uses_model:
+            return None
+        origin = self.mesh_judge and self.mesh_judge.spec.origin
+        return {"prompt": self.judge.question.opening, "hub_origin": origin and origin._asdict()}
 
     def initial_policy(self) -> Policy:
         return initial_policy(self.model, self.model_config, self.mesh, self.config.seed)
@@ -92,10 +108,11 @@ def _mesh_for(config: Config, model: ModelConfig) -> Mesh:
     """Without `mesh.data`, that axis takes as many of the other devices as divide the batch."""
     fsdp, tp, batch = config.mesh.fsdp, config.mesh.tp, config.train.batch_size
     check_mesh_divides(model, fsdp, tp)
-    spare = max(jax.device_count() // (fsdp * tp), 1)
+    devices = devices_left_for_policy(config.judge, (config.mesh.data or 1) * fsdp * tp)
+    spare = max(len(devices) // (fsdp * tp), 1)
     data = config.mesh.data or max(n for n in range(1, spare + 1) if batch // fsdp % n == 0)
     if batch % (data * fsdp):
         raise InputError(
             f"train.batch_size={batch} must be a multiple of mesh.data x mesh.fsdp = {data * fsdp}"
         )
-    return make_mesh(data, fsdp, tp)
+    return make_mesh(data, fsdp, tp, devices)

@@ -1,6 +1,5 @@
 """A training run from start, or from its last checkpoint, to end."""
 
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -14,12 +13,14 @@ from vagen_jax.evaluation.episode_log import episode_lines, read_successes
 from vagen_jax.evaluation.metrics import paired_gain
 from vagen_jax.evaluation.validation import Validation
 from vagen_jax.export.upload import check_upload, upload_checkpoint
+from vagen_jax.judge.audit import count_failures, listed
 from vagen_jax.models.policy import Policy
-from vagen_jax.training.announce import announce
+from vagen_jax.training.announce import announce, announce_judge, format_warning
 from vagen_jax.training.cold_start import check_lessons_fit, cold_start
 from vagen_jax.training.job import Job
 from vagen_jax.training.metrics_log import metrics_log
 from vagen_jax.training.progress import progress, say
+from vagen_jax.training.rewards import Judged
 from vagen_jax.training.state import TrainState, checkpoint_parts, first_state, saved_state
 from vagen_jax.training.step import train_step
 
@@ -33,7 +34,8 @@ def train(config: Config, run_dir: Path) -> None:
         check_levels_exist(job.dialogue.env, "train")
         validation = Validation(job)
         announce(job, run, validation)
-        run.start(config, job.model, job.dialogue.system_prompt)
+        announce_judge(job)
+        run.start(config, job.model, job.dialogue.system_prompt, job.about_judge())
 
         with CheckpointStore(run.checkpoints, config.train.keep_checkpoints) as store:
             saved = store.latest_step()
@@ -64,20 +66,22 @@ def _learn(
     config, last_step, state = job.config, job.config.train.steps, start()
     with progress("RL", max(first_step - 1, 0), last_step) as advance:
         for step in range(first_step, last_step + 1):
-            began = time.perf_counter()
-            updated, measured, warning = train_step(job, state, step)
+            updated, metrics, judged = train_step(job, state, step)
+            _log_judgements(config, run, "train", step, judged)
+            judge_failed = judged.failure_rate > config.judge.max_failure_rate
             # Step 0 measures the policy as it is before any RL, so its update is thrown away.
-            state = updated if step else state
+            state = updated if step and not judge_failed else state
             del updated
-            metrics = {f"train/{name}": value for name, value in measured.items()}
-            metrics["time/step_seconds"] = time.perf_counter() - began
             validating = step % config.val.every == 0 or step == last_step
+            warning = format_warning(job.dialogue, judged.trajectory)
             if warning and (validating or step == first_step):
                 say(f"warning: at step {step}, {warning}")
-            if validating:
+            if validating and not (step and judge_failed):
                 metrics |= _validate(job, run, validation, state.actor.policy, step)
             log(step, metrics)
 
+            if judge_failed:
+                raise _stop_for_judge(job, store, state, step, judged)
             if state.skipped >= config.train.max_skipped_updates:
                 raise TrainingError(
                     f"{state.skipped} updates in a row had gradients that were not finite, "
@@ -89,7 +93,7 @@ def _learn(
             if uploading:
                 store.wait()
                 say(upload_checkpoint(config.hub, run, step))
-            advance(step, f"success {measured['success']:.2f}")
+            advance(step, f"success {metrics['train/success']:.2f}")
 
 
 def _start(job: Job) -> TrainState:
@@ -100,14 +104,35 @@ def _start(job: Job) -> TrainState:
     return first_state(job, policy)
 
 
+def _stop_for_judge(
+    job: Job, store: CheckpointStore, state: TrainState, step: int, judged: Judged
+) -> TrainingError:
+    """Saves `state`, which is from before the step, so that resuming plays the step again."""
+    before = max(step - 1, 0)
+    if store.latest_step() != before:
+        store.save(before, checkpoint_parts(job, state))
+    return TrainingError(
+        f"the judge failed on {judged.missing.sum()} of {len(judged.places)} descriptions at step "
+        f"{step} ({listed(count_failures(judged.rulings.judgements))}), which is above "
+        f"judge.max_failure_rate={job.config.judge.max_failure_rate}; step {before} is saved, and "
+        "the same command resumes from it"
+    )
+
+
+def _log_judgements(config: Config, run: RunFolder, split: str, step: int, judged: Judged) -> None:
+    if config.judge.log:
+        run.judgements.mkdir(exist_ok=True)
+        write_atomically(run.judgements / f"{split}_{step:06d}.jsonl", judged.judgement_lines())
+
+
 def _validate(
     job: Job, run: RunFolder, validation: Validation, policy: Policy, step: int
 ) -> dict[str, float]:
     judged = validation.play(job.validation_player(policy))
     write_atomically(run.validation_file(step), episode_lines(job.dialogue, judged))
+    _log_judgements(job.config, run, "val", step, judged)
     metrics = validation.metrics(judged)
-    before = read_successes(run.validation_file(0))
-    if step and len(before) == len(judged.f1):
+    if step and len(before := read_successes(run.validation_file(0))) == len(judged.f1):
         gain = paired_gain(before, judged.trajectory.success)
         metrics |= dict(zip(("gain", "gain_low", "gain_high"), gain, strict=True))
     say(

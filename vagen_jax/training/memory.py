@@ -4,7 +4,9 @@ import math
 import os
 
 import jax.numpy as jnp
+from jax.sharding import Mesh
 
+from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import batch_shards, weight_shardings
@@ -17,11 +19,8 @@ _GIB = 2**30
 def estimate_memory(job: Job) -> dict[str, int]:
     """Bytes on each device."""
     config, model = job.config, job.model_config
-    shapes = named_leaves(abstract_policy(model))
-    sizes = {
-        name: math.prod(where.shard_shape(shapes[name].shape)) * shapes[name].dtype.itemsize
-        for name, where in weight_shardings(shapes, model, job.mesh).items()
-    }
+    sizes, judge = _weight_bytes(model, job.mesh), job.mesh_judge
+    shared = judge and not job.judge.in_background and _weight_bytes(judge.model_config, judge.mesh)
     trained = sum(size for name, size in sizes.items() if model.trains(name))
     text, shards = model.decoder, batch_shards(job.mesh)
     per_token = 2 * text.layers * math.ceil(text.kv_heads / job.mesh.shape["tp"]) * text.head_size
@@ -34,6 +33,7 @@ def estimate_memory(job: Job) -> dict[str, int]:
         "update": 5 * trained,
         "critic": 3 * trained * (config.model.critic == "separate"),
         "reference": trained * (config.algorithm.kl_coef > 0),
+        "judge": sum(shared.values()) if shared else 0,
         "cache": config.train.batch_size
         // shards
         * job.dialogue.context_tokens
@@ -58,6 +58,14 @@ def memory_lines(job: Job) -> list[str]:
             "model.freeze_tower, mesh.fsdp, or a smaller train.microbatch_size or train.batch_size"
         )
     return lines
+
+
+def _weight_bytes(model: ModelConfig, mesh: Mesh) -> dict[str, int]:
+    shapes = named_leaves(abstract_policy(model))
+    return {
+        name: math.prod(where.shard_shape(shapes[name].shape)) * shapes[name].dtype.itemsize
+        for name, where in weight_shardings(shapes, model, mesh).items()
+    }
 
 
 def _activations(job: Job) -> int:

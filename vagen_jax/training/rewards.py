@@ -1,49 +1,80 @@
-"""Adds the world-model rewards to a rollout's own, and checks that shaping cannot beat winning."""
+"""Adds the world-model rewards to a rollout's own."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
 from vagen_jax.config.schema import Config
-from vagen_jax.judge import exact_score
+from vagen_jax.judge.exact import read_relations
+from vagen_jax.judge.judges import Judge, Rulings, exact_judge
+from vagen_jax.judge.log import judgement_lines
+from vagen_jax.judge.questions import QUESTIONS, Case
+from vagen_jax.judge.relations import true_relations, weighted_f1
+from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.rollout.dialogue import Dialogue
-from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
+from vagen_jax.rollout.formats import DESCRIPTIONS
 from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.training.shaping import description_rewards, pay_per_unplayed_turn
+
+Place = tuple[int, int, int]  # Episode, turn and description.
 
 
 class Judged(NamedTuple):
-    """A trajectory in host memory, with all its rewards."""
+    """A trajectory in host memory, with all its rewards. NaN stands where there is no score."""
 
     trajectory: Trajectory
-    f1: Float[np.ndarray, "episode turn description"]  # NaN where there was nothing to score.
+    f1: Float[np.ndarray, "episode turn description"]  # By the exact reader, whoever judges.
+    scores: Float[np.ndarray, "episode turn description"]  # By the judge.
+    missing: Bool[np.ndarray, "episode turn description"]  # The judge was asked, and failed.
+    penalised: Bool[np.ndarray, "episode turn description"]
+    places: list[Place]  # Of the rulings' judgements.
+    rulings: Rulings
+
+    @property
+    def failure_rate(self) -> float:
+        return float(self.missing.sum() / max(len(self.places), 1))
+
+    def judgement_lines(self) -> str:
+        where = ({"episode": e, "turn": t, "section": DESCRIPTIONS[d]} for e, t, d in self.places)
+        return judgement_lines(zip(where, self.rulings.judgements, strict=True))
 
 
-def judge(config: Config, dialogue: Dialogue, trajectory: Trajectory) -> Judged:
-    """Descriptions are always scored, and paid only if the judge is on."""
-    f1 = np.full(trajectory.spans.shape[:3], np.nan, np.float32)
-    for episode, turn in np.argwhere(trajectory.format_valid):
-        reply = dialogue.vocabulary.bytes_of(trajectory.reply_ids(episode, turn))
-        for index, (start, end) in enumerate(trajectory.spans[episode, turn].tolist()):
-            if end > start:
-                # The observation describes the state before the turn, the prediction the next.
-                state = trajectory.state_at(episode, turn + index)
-                text = reply[start:end].decode(errors="replace")
-                f1[episode, turn, index] = exact_score(text, dialogue.env, state)
+def judge(
+    config: Config, dialogue: Dialogue, trajectory: Trajectory, by: Judge | None = None
+) -> Judged:
+    """Without `by`, the exact reader judges."""
+    by = by or exact_judge(QUESTIONS[config.judge.method](dialogue.env), cache_size=0)
+    return start_judging(config, dialogue, trajectory, by)()
 
-    base = config.judge.score_base
-    paid = np.maximum((np.nan_to_num(f1) - base) / (1 - base), 0) * _description_rewards(config)
-    turns = trajectory.played.sum(axis=1, keepdims=True)
-    winning_turn = trajectory.success[:, None] & (np.arange(f1.shape[1]) == turns - 1)
-    unplayed = winning_turn * (f1.shape[1] - turns) * _pay_per_unplayed_turn(config)
-    rewards = trajectory.rewards._replace(
-        state_estimation=paid[..., 0],
-        transition_modeling=paid[..., 1],
-        unplayed_turns=unplayed.astype(np.float32),
-    )
-    return Judged(replace(trajectory, rewards=rewards), f1)
+
+def start_judging(
+    config: Config, dialogue: Dialogue, trajectory: Trajectory, by: Judge
+) -> Callable[[], Judged]:
+    """The result waits for the judge. Only the weighted sections are put to it."""
+    env, weights = dialogue.env, description_rewards(config)
+    cases = _cases(dialogue, trajectory)
+    asked = [place for place in cases if weights[place[2]]]
+    wait = by.start([cases[place] for place in asked])
+
+    def finish() -> Judged:
+        f1, scores = np.full((2, *trajectory.spans.shape[:3]), np.nan, np.float32)
+        for place, (text, truth) in cases.items():
+            f1[place] = weighted_f1(env, read_relations(text, env), truth)
+        rulings, missing = wait(), np.zeros(f1.shape, bool)
+        for place, (_, _, score) in zip(asked, rulings.judgements, strict=True):
+            scores[place], missing[place] = np.nan if score is None else score, score is None
+        repeated = _repeated(config.judge, {place: cases[place].text for place in asked}, f1.shape)
+        penalised = repeated & (scores < config.judge.repetition_below)
+        paid = _pay(config.judge, scores, missing, penalised) * weights
+        paid_trajectory = _with_rewards(config, dialogue, trajectory, paid)
+        return Judged(paid_trajectory, f1, scores, missing, penalised, asked, rulings)
+
+    return finish
 
 
 def shuffled(trajectory: Trajectory, generator: np.random.Generator) -> Trajectory:
@@ -62,43 +93,78 @@ def shuffled(trajectory: Trajectory, generator: np.random.Generator) -> Trajecto
     return replace(trajectory, rewards=jax.tree.map(deal, trajectory.rewards))
 
 
-def shaping_warning(config: Config, max_progress_reward: float) -> str | None:
-    """Says so if, on discounted return, a loss can beat a win or putting off a win can pay."""
-    env, algorithm, turns = config.env, config.algorithm, config.rollout.max_turns
-    shaping, unplayed = _most_shaping_per_turn(config), _pay_per_unplayed_turn(config)
-    if algorithm.estimator == "bi_level_gae":
-        harshest = mildest = algorithm.gamma_turn
-    else:
-        harshest, mildest = algorithm.gamma**config.rollout.max_reply_tokens, algorithm.gamma
+def _cases(dialogue: Dialogue, trajectory: Trajectory) -> dict[Place, Case]:
+    """The descriptions in valid replies."""
+    cases = {}
+    for episode, turn in np.argwhere(trajectory.format_valid).tolist():
+        reply = dialogue.vocabulary.bytes_of(trajectory.reply_ids(episode, turn))
+        for index, (start, end) in enumerate(trajectory.spans[episode, turn].tolist()):
+            if end > start:
+                # The observation describes the state before the turn, the prediction the next.
+                truth = true_relations(dialogue.env, trajectory.state_at(episode, turn + index))
+                cases[episode, turn, index] = Case(reply[start:end].decode(errors="replace"), truth)
+    return cases
 
-    most_penalty = env.step_penalty * env.max_actions_per_step
-    worst_win = min(
-        harshest**turn * (env.success_reward + unplayed * (turns - 1 - turn))
-        - most_penalty * (turn + 1)
-        for turn in range(turns)
+
+def _repeated(
+    config: JudgeConfig, texts: dict[Place, str], shape: tuple[int, ...]
+) -> Bool[np.ndarray, "episode turn description"]:
+    """Counted within the batch, so that an old habit is forgotten and validation has no say."""
+    repeated = np.zeros(shape, bool)
+    for index in range(len(DESCRIPTIONS) if config.repetition_penalty else 0):
+        folded = {p: "".join(text.lower().split()) for p, text in texts.items() if p[2] == index}
+        counts = Counter(folded.values())
+        commonest = [count for _, count in counts.most_common(config.repetition_top)]
+        least = max(config.repetition_min_count, min(commonest, default=0))  # Ties go alike.
+        for place, text in folded.items():
+            repeated[place] = counts[text] >= least
+    return repeated
+
+
+def _pay(
+    config: JudgeConfig,
+    scores: Float[np.ndarray, "episode turn description"],
+    missing: Bool[np.ndarray, "episode turn description"],
+    penalised: Bool[np.ndarray, "episode turn description"],
+) -> Float[np.ndarray, "episode turn description"]:
+    """As a share of each reward's weight. A missing score earns the mean of the judged ones."""
+    above_chance = (np.nan_to_num(scores) - config.score_base) / (1 - config.score_base)
+    shares = np.where(penalised, -config.repetition_penalty, np.maximum(above_chance, 0))
+    judged = (~np.isnan(scores)).sum(axis=(0, 1))
+    return np.where(missing, shares.sum(axis=(0, 1)) / np.maximum(judged, 1), shares)
+
+
+def _with_rewards(
+    config: Config,
+    dialogue: Dialogue,
+    trajectory: Trajectory,
+    paid: Float[np.ndarray, "episode turn description"],
+) -> Trajectory:
+    turns, most = trajectory.played.sum(axis=1, keepdims=True), paid.shape[1]
+    if config.judge.aggregation == "episode_mean":
+        paid = paid * (most / np.maximum(turns, 1))[..., None]
+    winning_turn = trajectory.success[:, None] & (np.arange(most) == turns - 1)
+    unplayed = winning_turn * (most - turns) * pay_per_unplayed_turn(config)
+    rewards = trajectory.rewards._replace(
+        state_estimation=paid[..., 0].astype(np.float32),
+        transition_modeling=paid[..., 1].astype(np.float32),
+        unplayed_turns=unplayed.astype(np.float32),
     )
-    best_loss = sum(mildest**turn * shaping for turn in range(turns)) + max_progress_reward
-    if worst_win <= best_loss:
-        return (
-            f"a lost episode can return {best_loss:.3g} and a won one as little as "
-            f"{worst_win:.3g}; lower the format and judge rewards, or raise env.success_reward"
-        )
-    winning_now = env.success_reward + unplayed
-    winning_a_turn_later = mildest * (env.success_reward + shaping) - env.step_penalty
-    if turns > 1 and winning_a_turn_later > winning_now + 1e-9:
-        return "putting off a win by a turn pays; set algorithm.pay_unplayed_turns=true"
-    return None
+    at_sections = config.judge.credit_site == "section_end"
+    return replace(
+        trajectory,
+        rewards=rewards,
+        description_paid_at=_section_ends(dialogue, trajectory) if at_sections else None,
+    )
 
 
-def _description_rewards(config: Config) -> Float[np.ndarray, " description"]:
-    weights = config.judge.state_estimation_reward, config.judge.transition_modeling_reward
-    asked = [format_named(config.env.prompt_format).has(section) for section in DESCRIPTIONS]
-    return np.array(weights, np.float32) * np.array(asked) * (config.judge.kind != "none")
-
-
-def _most_shaping_per_turn(config: Config) -> float:
-    return config.env.format_reward + float(_description_rewards(config).sum())
-
-
-def _pay_per_unplayed_turn(config: Config) -> float:
-    return _most_shaping_per_turn(config) * config.algorithm.pay_unplayed_turns
+def _section_ends(
+    dialogue: Dialogue, trajectory: Trajectory
+) -> Int[np.ndarray, "episode turn description"]:
+    """The token that completes each closing tag, or else the turn's last."""
+    sizes = np.array([len(piece) for piece in dialogue.vocabulary.token_bytes])
+    written = np.cumsum(sizes[trajectory.reply.ids], axis=-1)
+    start, end = np.moveaxis(trajectory.spans, -1, 0)
+    closed = end + np.array([len(f"</{section}>") for section in DESCRIPTIONS])
+    token = (written[:, :, None] < closed[..., None]).sum(-1)
+    return np.where(end > start, token, trajectory.reply.length[..., None] - 1).astype(np.int32)

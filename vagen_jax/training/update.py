@@ -21,6 +21,12 @@ from vagen_jax.training.optimiser import Learner, StepSize, Update, apply_gradie
 from vagen_jax.training.state import TrainState
 
 
+class Baselines(NamedTuple):
+    logprobs: Float[Array, "episode turn token"]
+    values: Float[Array, "episode turn token"]
+    reference_logprobs: Float[Array, "episode turn token"]
+
+
 class Targets(NamedTuple):
     old_logprobs: Float[Array, "episode turn token"]
     old_values: Float[Array, "episode turn token"]
@@ -42,15 +48,15 @@ class LossWeights(NamedTuple):
         return cls(config.clip, config.value_clip, config.value_coef, config.entropy_coef, kl)
 
 
-def make_targets(
+def measure_baselines(
     config: Config,
     passes: Passes,
     policy: Policy,
     reference: Policy | None,
     trajectory: Trajectory,
     critic: Policy | None = None,
-) -> Targets:
-    """Everything that stays fixed during a step's updates, in host memory."""
+) -> Baselines:
+    """The forward passes of a step. They read no reward, so they need not wait for the judge."""
     logprobs, values = trajectory.reply.logprobs, trajectory.reply.values
     recompute = config.train.recompute_logprobs
     if config.model.dtype != "float32" if recompute is None else recompute:
@@ -58,7 +64,13 @@ def make_targets(
     if critic is not None:
         values = passes.values(critic, trajectory)
     anchor = logprobs if reference is None else passes.scores(reference, trajectory).logprobs
-    advantages, returns = _estimate(config.algorithm, trajectory, values, logprobs - anchor)
+    return Baselines(logprobs, values, anchor)
+
+
+def make_targets(config: AlgorithmConfig, trajectory: Trajectory, baselines: Baselines) -> Targets:
+    """Everything that stays fixed during a step's updates, in host memory."""
+    logprobs, values, anchor = baselines
+    advantages, returns = _estimate(config, trajectory, values, logprobs - anchor)
     return jax.device_get(Targets(logprobs, values, anchor, advantages, returns))
 
 
@@ -213,7 +225,7 @@ def _estimate(
     log_ratio_to_reference: Float[Array, "episode turn token"],
 ) -> tuple[Float[Array, "episode turn token"], Float[Array, "episode turn token"]]:
     """Whitened advantages, and returns."""
-    rewards = jnp.where(trajectory.turn_end, trajectory.rewards.total[..., None], 0.0)
+    rewards = trajectory.token_rewards
     if config.kl_in == "reward":
         rewards -= config.kl_coef * log_ratio_to_reference
     tokens = [join_turns(array) for array in (rewards, values, trajectory.advantage_mask)]

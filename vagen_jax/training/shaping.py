@@ -1,0 +1,64 @@
+"""How much a config pays besides the task's reward, and whether that can beat winning."""
+
+import numpy as np
+from jaxtyping import Float
+
+from vagen_jax.config.schema import Config
+from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
+
+
+def description_rewards(config: Config) -> Float[np.ndarray, " description"]:
+    weights = config.judge.state_estimation_reward, config.judge.transition_modeling_reward
+    asked = [format_named(config.env.prompt_format).has(section) for section in DESCRIPTIONS]
+    return np.array(weights, np.float32) * np.array(asked) * (config.judge.kind != "none")
+
+
+def pay_per_unplayed_turn(config: Config) -> float:
+    return _most_for_another_turn(config) * config.algorithm.pay_unplayed_turns
+
+
+def shaping_warning(config: Config, max_progress_reward: float) -> str | None:
+    """Says so if, on discounted return, a loss can beat a win or putting off a win can pay."""
+    env, algorithm, turns = config.env, config.algorithm, config.rollout.max_turns
+    if algorithm.estimator == "bi_level_gae":
+        harshest = mildest = algorithm.gamma_turn
+    else:
+        harshest, mildest = algorithm.gamma**config.rollout.max_reply_tokens, algorithm.gamma
+    unplayed, step_penalties = (
+        pay_per_unplayed_turn(config),
+        env.step_penalty * env.max_actions_per_step,
+    )
+
+    def for_descriptions(played: int) -> float:
+        """The most for each turn of an episode that lasts so long."""
+        scale = turns / played if config.judge.aggregation == "episode_mean" else 1
+        return float(description_rewards(config).sum()) * scale
+
+    lengths = range(1, turns + 1)
+    worst_win = min(
+        harshest ** (played - 1) * (env.success_reward + unplayed * (turns - played))
+        - played * (step_penalties + config.judge.repetition_penalty * for_descriptions(played))
+        for played in lengths
+    )
+    best_loss = max_progress_reward + max(
+        (env.format_reward + for_descriptions(played)) * sum(mildest**t for t in range(played))
+        for played in lengths
+    )
+    if worst_win <= best_loss:
+        return (
+            f"a lost episode can return {best_loss:.3g} and a won one as little as "
+            f"{worst_win:.3g}; lower the format and judge rewards, or raise env.success_reward"
+        )
+    winning_now = env.success_reward + unplayed
+    a_turn_later = (
+        mildest * (env.success_reward + _most_for_another_turn(config)) - env.step_penalty
+    )
+    if turns > 1 and a_turn_later > winning_now + 1e-9:
+        return "putting off a win by a turn pays; set algorithm.pay_unplayed_turns=true"
+    return None
+
+
+def _most_for_another_turn(config: Config) -> float:
+    """An episode's mean is the same however long it lasts."""
+    per_turn = config.judge.aggregation == "per_turn"
+    return config.env.format_reward + per_turn * float(description_rewards(config).sum())
