@@ -35,6 +35,7 @@ class ChatSegments(NamedTuple):
     user_to_assistant: Passage
     assistant_to_user: Passage  # Begins with the stop token.
     reply_indent: str  # Whitespace that the template leaves to the model, as after "Assistant:".
+    user_to_earlier_reply: Passage  # As the template writes a finished turn, the indent included.
 
 
 def encode(vocabulary: Vocabulary, passage: Iterable[str | int]) -> list[int]:
@@ -99,7 +100,13 @@ def cut_template(model: ModelSpec, vocabulary: Vocabulary) -> ChatSegments:
         )
     cut = partial(_split_controls, vocabulary)
     segments = ChatSegments(
-        cut(system), cut(user), cut(picture), cut(before_reply), cut(after_reply), indent
+        cut(system),
+        cut(user),
+        cut(picture),
+        cut(before_reply),
+        cut(after_reply),
+        indent,
+        cut(before_old_reply),
     )
     if segments.assistant_to_user[:1] != (vocabulary.stop_id,):
         raise InputError("the chat template does not end a reply with a control token")

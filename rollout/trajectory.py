@@ -106,7 +106,8 @@ class Trajectory:
             return jnp.where(self.turn_end, rewards.total[..., None], 0.0)
         described = jnp.stack([rewards.state_estimation, rewards.transition_modeling], axis=-1)
         sites = paid_at[..., None] == np.arange(self.reply.ids.shape[-1])
-        others = rewards._replace(state_estimation=0, transition_modeling=0).total
+        nothing = jnp.zeros_like(rewards.task)
+        others = rewards._replace(state_estimation=nothing, transition_modeling=nothing).total
         at_end = jnp.where(self.turn_end, others[..., None], 0.0)
         return at_end + jnp.where(sites, described[..., None], 0.0).sum(axis=2)
 

@@ -42,6 +42,14 @@ def hub(monkeypatch):
 
 
 @pytest.fixture
+def api(monkeypatch):
+    from tests import fake_openai
+
+    with fake_openai.serving(monkeypatch) as server:
+        yield server
+
+
+@pytest.fixture
 def compilations():
     """The programs that JAX compiles, or fetches from its cache, while the test runs."""
     from jax import monitoring

@@ -168,10 +168,15 @@ def save_description(family, folder):
         (folder / "processor_config.json").write_text('{"image_seq_len": 9}')
 
 
+def scratch_folder(name):
+    path = Path(tempfile.mkdtemp(prefix=f"{name}-"))
+    atexit.register(shutil.rmtree, path, ignore_errors=True)
+    return path
+
+
 @cache
 def folder(family, dtype="float32", **saving):
-    path = Path(tempfile.mkdtemp(prefix=f"{family}-"))
-    atexit.register(shutil.rmtree, path, ignore_errors=True)
+    path = scratch_folder(family)
     config = transformers.AutoConfig.for_model(family, **json.loads(json.dumps(CONFIGS[family])))
     auto = "AutoModelForCausalLM" if family in TEXT else "AutoModelForImageTextToText"
     model = getattr(transformers, auto).from_config(config)

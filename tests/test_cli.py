@@ -43,6 +43,12 @@ def refusal(capsys, *arguments):
         ("rollout.max_reply_tokens=15", "a demonstrated 'wm' reply"),
         ("env.name=frozenlake", "start from --config frozenlake"),
         ("env.render_mode=text control.blank_frames=true", "hides nothing"),
+        ("env.prompt_format=no_think_symbolic", "has no description to be symbolic"),
+        ("judge.kind=mesh", "needs judge.model"),
+        ("judge.kind=mesh judge.model=./nowhere", "judge.model: "),
+        ("judge.kind=mesh judge.model=nano judge.devices=8", "judge.devices=0 shares"),
+        ("judge.kind=mesh judge.model=nano judge.devices=3 judge.tp=2", "does not divide"),
+        ("judge.base_url=localhost:8000", "should be a URL"),
         ("--preset cup", "did you mean 'cpu'"),
         ("--config sokobam", "did you mean 'sokoban'"),
         ("--config missing.yaml", "no config file missing.yaml"),
@@ -98,6 +104,33 @@ def test_a_folder_of_other_files_is_not_taken_over(name, message, tmp_path, caps
 def test_bad_evaluation_input(arguments, message, tmp_path, capsys):
     assert message in refusal(capsys, "evaluate", "--out", tmp_path / "out", *arguments.split())
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("judge.kind=none", "no judge to audit"),
+        ("--samples 0", "--samples must be"),
+        ("--tune", "--tune needs judge.kind=mesh"),
+        ("--steps 3", "--steps needs --tune"),
+        ("--tune --learning-rate -1", "should be greater than 0"),
+        ("judge.kind=mesh judge.model=nano judge.devices=9", "JAX sees 8"),
+    ],
+)
+def test_bad_judge_input(arguments, message, tmp_path, capsys, compilations):
+    command = "judge", "--config", "sokoban", "--out", tmp_path / "out", *arguments.split()
+    assert message in refusal(capsys, *command)
+    assert not compilations
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "key", ["judge.api_key_env=sk-secret", "judge.base_url=http://me:secret@127.0.0.1/v1"]
+)
+def test_a_secret_in_the_config_is_refused_and_not_repeated(key, tmp_path, capsys):
+    message = refusal(capsys, "train", "--config", "sokoban", "--run-dir", tmp_path, key)
+    assert key.partition("=")[0] in message
+    assert "secret" not in message
 
 
 def test_the_script_prints_one_line_and_no_traceback():

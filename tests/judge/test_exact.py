@@ -1,8 +1,13 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from tests.judge import tricks
 from vagen_jax.envs_jax import build, config_class
 from vagen_jax.judge import exact_score
 from vagen_jax.judge.descriptions import describe
+from vagen_jax.judge.judges import exact_judge
+from vagen_jax.judge.questions import Extraction
 
 SOKOBAN, LAKE = (build(config_class(name)()) for name in ("sokoban", "frozenlake"))
 ONE_BOX = "######\n#  . #\n#@$  #\n#    #\n######"
@@ -50,3 +55,53 @@ def test_true_descriptions_name_the_nearest_first():
     state = LAKE.from_text(["HFF", "FFS", "GFH"])
     assert describe(LAKE, state) == "target below left, hole below same column, hole above left"
     assert describe(LAKE, state, per_kind=1) == "target below left, hole below same column"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("######\n#__O_#\n#PX__#\n#____#\n######", 1.0),
+        ("Row 1: # _ _ O _ #\nRow 2: # P X _ _ #", 1.0),
+        ("___O / _XP_", 0.75),
+        ("__O_\nPXP_", 0.0),
+        ('{"player": [2, 1], "box": [[2, 2]], "target": [[1, 3]]}', 1.0),
+        ("{player: (2, 1), boxes: [(2, 2)], target: (3, 3)}", 0.75),
+        ('{"box": [2, 2], "target": [1, 3]}', 0.0),
+        (
+            '[{"object_id": "box", "vertical_relation": "same", "horizontal_relation": "right"}]',
+            0.5,
+        ),
+    ],
+)
+def test_grids_and_records(text, expected):
+    assert exact_score(text, SOKOBAN, SOKOBAN.from_text(ONE_BOX)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("notation", ["", "_symbolic", "_structured"])
+@pytest.mark.parametrize(
+    ("name", "board"),
+    [
+        ("sokoban", TWO_BOXES),
+        ("sokoban", "#####\n#+$*#\n#   #\n#####"),
+        ("frozenlake", ["HFF", "FFS", "GFH"]),
+    ],
+)
+def test_a_true_description_scores_one_in_every_notation(name, board, notation):
+    env = build(config_class(name)(prompt_format="wm" + notation))
+    state = env.from_text(board)
+    assert exact_score(describe(env, state), env, state) == 1
+
+
+PIECES = "box boxes target I it is not on left of above same row and , . ( 2 ) P X / { } :"
+
+
+@given(st.text() | st.lists(st.sampled_from(PIECES.split()), max_size=40).map(" ".join))
+def test_any_text_has_a_score(text):
+    assert 0 <= exact_score(text, SOKOBAN, SOKOBAN.from_text(TWO_BOXES)) <= 1
+
+
+@pytest.mark.parametrize("trick", tricks.TEXTS)
+def test_no_trick_earns_as_much_as_honesty_on_any_board(trick):
+    honest, tricky = tricks.scores(exact_judge(Extraction(SOKOBAN), 100), trick, boards=100)
+    assert (honest == 1).all()
+    assert tricky.max() < 0.4

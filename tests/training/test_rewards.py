@@ -7,6 +7,8 @@ import pytest
 from tests import tiny
 from vagen_jax.config.resolve import shipped
 from vagen_jax.evaluation.metrics import episode_metrics
+from vagen_jax.judge.judges import Judge
+from vagen_jax.judge.questions import Answer, Extraction
 from vagen_jax.training.rewards import judge, shuffled
 from vagen_jax.training.shaping import shaping_warning
 
@@ -24,6 +26,11 @@ def judged(replies, *overrides):
     job = tiny.job(*WEIGHTS)
     trajectory = tiny.play_replies(job, tiny.WIN_RIGHT, replies)
     return judge(tiny.config(*WEIGHTS, *overrides), job.dialogue, trajectory)
+
+
+def batch_of(*episodes):
+    played = [tiny.play_replies(tiny.job(*WEIGHTS), tiny.WIN_RIGHT, each) for each in episodes]
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *played)
 
 
 def test_the_observation_is_held_to_the_state_before_and_the_prediction_to_the_state_after():
@@ -66,6 +73,64 @@ def test_a_win_is_paid_the_shaping_of_its_unplayed_turns():
     assert at_once.total.sum() == pytest.approx(stalled.total.sum()) == pytest.approx(1.21)
 
 
+def test_a_missing_score_earns_the_mean_of_the_judged_and_stays_out_of_the_metrics():
+    dialogue = tiny.job(*WEIGHTS).dialogue
+    readings = {
+        "good": Answer("box same right\ntarget same right\nend"),
+        "poor": Answer("box same right\nend"),
+        "lost": Answer(None, "HTTP 500"),
+    }
+    flaky = Judge(Extraction(dialogue.env), lambda cases: [readings[c.text] for c in cases], 0)
+    batch = batch_of(*([tiny.wm("right", text, "lost")] for text in readings))
+    result = judge(tiny.config(*WEIGHTS), dialogue, batch, flaky)
+
+    rewards, metrics = result.trajectory.rewards, episode_metrics(result)
+    assert rewards.state_estimation[:, 0] == pytest.approx([0.02, 0.02 / 3, 0.04 / 3])
+    assert not rewards.transition_modeling.any()
+    assert metrics["state_estimation_score"] == 0.75
+    assert (metrics["judge_failures"], metrics["judge_failure_rate"]) == (4, pytest.approx(4 / 6))
+    assert not {"transition_modeling_score", "reward_transition_modeling"} & metrics.keys()
+
+
+def test_an_episodes_mean_pays_the_same_however_long_it_lasts():
+    there_and_back = [tiny.wm("up", BEFORE, AFTER_UP), tiny.wm("down", AFTER_UP, BEFORE)]
+    win = tiny.wm("right", BEFORE, BEFORE)
+    for replies in ([win], [*there_and_back, win]):
+        rewards = judged(replies, "judge.aggregation=episode_mean").trajectory.rewards
+        assert rewards.state_estimation.sum() == pytest.approx(3 * 0.02)
+        assert rewards.total.sum() == pytest.approx(1.21)
+
+
+def test_credit_lands_on_the_token_that_closes_its_section():
+    reply = tiny.wm("up", BEFORE, AFTER_UP)
+    at_turn, at_section = (
+        judged([reply], f"judge.credit_site={site}").trajectory
+        for site in ("turn_end", "section_end")
+    )
+    ids, spell = at_turn.reply_ids(0, 0), tiny.job(*WEIGHTS).dialogue.vocabulary.bytes_of
+
+    def payments(trajectory):
+        paid = np.asarray(trajectory.token_rewards)[0, 0]
+        return np.flatnonzero(paid).tolist(), paid[paid != 0]
+
+    assert payments(at_turn) == ([len(ids) - 1], pytest.approx([0.07]))
+    (first, second, last), amounts = payments(at_section)
+    assert [b"</observation>" in spell(ids[:end]) for end in (first, first + 1)] == [False, True]
+    assert (second, last) == (len(ids) - 2, len(ids) - 1)
+    assert amounts == pytest.approx([0.02, 0.04, 0.01])
+
+
+def test_only_descriptions_that_are_both_common_and_wrong_are_penalised():
+    wrong, other_wrong = "box above left, target left", "box below left"
+    texts = [wrong, wrong, wrong.replace(", ", ",  "), *[BEFORE] * 3, other_wrong]
+    batch = batch_of(*([tiny.wm("right", text, BEFORE)] for text in texts))
+    config = tiny.config(*WEIGHTS, "judge.repetition_penalty=0.5", "judge.repetition_min_count=3")
+    result = judge(config, tiny.job(*WEIGHTS).dialogue, batch)
+    paid = result.trajectory.rewards.state_estimation[:, 0]
+    assert paid == pytest.approx([-0.01] * 3 + [0.02] * 3 + [0])
+    assert episode_metrics(result)["repetition_rate"] == pytest.approx(3 / 14)
+
+
 @pytest.mark.parametrize("recipe", shipped("recipes"))
 def test_in_shipped_recipes_any_win_beats_any_loss_and_any_slower_win(recipe):
     config = tiny.config(recipe=recipe)
@@ -88,7 +153,7 @@ def test_in_shipped_recipes_any_win_beats_any_loss_and_any_slower_win(recipe):
 
     ranked = [returns(played, True) for played in range(1, turns + 1)] + [returns(turns, False)]
     assert all(min(better) > max(worse) for better, worse in itertools.pairwise(ranked))
-    assert most * turns <= 0.3
+    assert round(most * turns, 9) <= 0.3
     assert shaping_warning(config, 0.0) is None
 
 
@@ -96,6 +161,7 @@ def test_in_shipped_recipes_any_win_beats_any_loss_and_any_slower_win(recipe):
     ("overrides", "warning"),
     [
         (["env.format_reward=0.5"], "a lost episode can return"),
+        (["judge.repetition_penalty=4"], "a lost episode can return"),
         (["algorithm.estimator=masked_gae", "algorithm.gamma=0.9"], "a lost episode can return"),
         (["algorithm.pay_unplayed_turns=false", "algorithm.gamma_turn=1"], "putting off a win"),
     ],

@@ -1,5 +1,7 @@
 """Figures that describe a batch of episodes."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import ArrayLike, Bool
 
@@ -12,7 +14,7 @@ _DESCRIBED = ("state_estimation", "transition_modeling")
 
 def episode_metrics(judged: Judged) -> dict[str, float]:
     trajectory, played = judged.trajectory, judged.trajectory.played
-    metrics = {
+    metrics: dict[str, Any] = {
         "success": trajectory.success.mean(),
         "format_rate": trajectory.format_valid[played].mean(),
         "cut_off_rate": trajectory.cut_off[played].mean(),
@@ -20,7 +22,7 @@ def episode_metrics(judged: Judged) -> dict[str, float]:
         "reply_tokens": trajectory.reply.length[played].mean(),
     }
     # What stands in for a missing score is no measurement, so its episode is left out.
-    is_whole = dict(zip(_DESCRIBED, ~judged.missing.any(axis=1).T, strict=True))
+    is_whole = {name: ~judged.missing[..., n].any(axis=1) for n, name in enumerate(_DESCRIBED)}
     means = {"reward": trajectory.rewards.total.sum(axis=1)[~judged.missing.any(axis=(1, 2))]}
     for name, component in trajectory.rewards._asdict().items():
         means[f"reward_{name}"] = component.sum(axis=1)[is_whole.get(name, slice(None))]

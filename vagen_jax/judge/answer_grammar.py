@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Callable, Sequence
 from os.path import commonprefix
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Int
+from jaxtyping import Int
 
 from vagen_jax.judge.questions import Option
 
@@ -23,9 +23,9 @@ class _Edge(NamedTuple):
 class AnswerGrammar:
     """In each state the model picks a token. The tokens that must follow it are fed with it."""
 
-    runs: Int[Array, "state choice token"]
-    run_lengths: Int[Array, "state choice"]  # 0 where a state has fewer choices.
-    following: Int[Array, "state choice"]
+    runs: Int[Any, "state choice token"]
+    run_lengths: Int[Any, "state choice"]  # 0 where a state has fewer choices.
+    following: Int[Any, "state choice"]
     start: int = struct.field(pytree_node=False)
     most_choices: int = struct.field(pytree_node=False)
     widest_fed_run: int = struct.field(pytree_node=False)

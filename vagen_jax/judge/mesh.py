@@ -39,7 +39,7 @@ class MeshModel:
         self, config: JudgeConfig, question: Question, devices: Sequence[jax.Device]
     ) -> None:
         """Checks the model and the mesh. The weights are loaded when they are first needed."""
-        settings = ModelSettings(
+        self.settings = settings = ModelSettings(
             name=str(config.model), revision=config.revision, dtype=config.dtype
         )
         try:
@@ -67,7 +67,8 @@ class MeshModel:
         return read_prefix(self.model, np.array(self.transcript.prefix, np.int32))
 
     def __call__(self, cases: Sequence[Case]) -> list[Answer]:
-        requests, answers = [self.transcript.request(case) for case in cases], {}
+        requests = [self.transcript.request(case) for case in cases]
+        answers: dict[int, Answer] = {}
         for batch, rows, bucket in self._batches(requests):
             answered = self._answer([requests[index] for index in batch], rows, bucket)
             answers |= dict(zip(batch, answered, strict=False))

@@ -144,7 +144,7 @@ class Verdict(Question):
         return "yes" if weighted_f1(self.env, stated, truth) == 1 else "no"
 
     def score(self, answer: str, truth: Relations) -> float | None:
-        return {("yes",): 1.0, ("no",): 0.0}.get(tuple(_words(answer)))
+        return {"yes": 1.0, "no": 0.0}.get(" ".join(_words(answer)))
 
 
 QUESTIONS: dict[str, type[Question]] = {"extract": Extraction, "verdict": Verdict}

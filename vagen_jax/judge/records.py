@@ -36,7 +36,8 @@ def _from_cells(text: str, names: dict[str, str]) -> Relations:
     for word, *numbers in re.findall(pattern, text):
         owner = word or owner
         if not word:
-            cells.append((owner, *(int(number) for number in numbers if number)))
+            row, column = (int(number) for number in numbers if number)
+            cells.append((owner, row, column))
     players = {(row, column) for owner, row, column in cells if owner in _PLAYER_NAMES}
     if len(players) != 1:
         return ()

@@ -73,7 +73,7 @@ def _falsified(env: GridEnv, truth: Relations, random: Random, vague: bool = Tru
         place, axis = random.randrange(len(truth)), random.choice(("vertical", "horizontal"))
         match random.choices(("axis", "mirror", "swap", "extra", "vague"), (5, 1, 1, 1, 2))[0]:
             case "axis":
-                relations[place] = truth[place]._replace(**{axis: random.choice((-1, 0, 1))})
+                relations[place] = _with_sign(truth[place], axis, random.choice((-1, 0, 1)))
             case "mirror":
                 relations = [Relation(kind, -(v or 0), -(h or 0)) for kind, v, h in truth]
             case "swap":
@@ -82,9 +82,15 @@ def _falsified(env: GridEnv, truth: Relations, random: Random, vague: bool = Tru
                 kind = random.choice((first, second))
                 relations.append(Relation(kind, random.choice((-1, 0, 1)), random.choice((-1, 1))))
             case "vague" if vague and all(truth[place][1:]):
-                relations[place] = truth[place]._replace(**{axis: None})
+                relations[place] = _with_sign(truth[place], axis, None)
         if _differ(env, tuple(relations), truth):
             return tuple(relations)
+
+
+def _with_sign(relation: Relation, axis: str, sign: int | None) -> Relation:
+    if axis == "vertical":
+        return relation._replace(vertical=sign)
+    return relation._replace(horizontal=sign)
 
 
 def _walks(env: GridEnv, split: str, seed: int) -> Iterator[list[State]]:

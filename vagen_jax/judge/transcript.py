@@ -18,12 +18,8 @@ class Transcript:
 
         passage = [*segments.before_system, question.instruction, *segments.system_to_user]
         for request, answer in question.worked_examples():
-            passage += [
-                request,
-                *self._to_answer,
-                self.indent + answer,
-                *segments.assistant_to_user,
-            ]
+            passage += [request, *segments.user_to_earlier_reply]
+            passage += [answer, *segments.assistant_to_user]
         self.prefix = chat.encode(self.vocabulary, chat.split_trailing_spaces(tuple(passage))[0])
 
     def request(self, case: Case) -> list[int]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,6 @@ from vagen_jax.judge.transcript import Transcript
 from vagen_jax.models.parameters import Weights, with_weights
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.positions import rope_positions
-from vagen_jax.models.settings import ModelSettings
 from vagen_jax.models.sharding import batch_sharding, batch_shards
 from vagen_jax.models.source import initial_policy
 from vagen_jax.settings import Settings
@@ -51,8 +50,8 @@ class Tuning(Settings):
 class Rows(NamedTuple):
     """Each row goes on from the judge's prefix with several requests and answers: no padding."""
 
-    ids: Int[Array, "row slot"]
-    answer_slots: Int[Array, "row answer_token"]  # 0 after the last.
+    ids: Int[Any, "row slot"]
+    answer_slots: Int[Any, "row answer_token"]  # 0 after the last.
 
 
 def tune(
@@ -60,9 +59,8 @@ def tune(
 ) -> Policy:
     """`report` receives each step's number and loss."""
     mesh, transcript = judge.mesh, judge.transcript
-    settings = ModelSettings(
-        dtype=judge.model_config.dtype, lora_rank=tuning.lora_rank, lora_targets=_LORA_TARGETS
-    )
+    adapters = {"lora_rank": tuning.lora_rank, "lora_targets": _LORA_TARGETS}
+    settings = judge.settings.model_copy(update=adapters)
     config = replace(settings.configure(judge.spec), frozen_tower=True, frozen_projector=True)
     learner = new_learner(initial_policy(judge.spec, config, mesh, seed), "adamw", mesh)
     prefix = np.array(transcript.prefix, np.int32)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ from vagen_jax.judge.relations import true_relations, weighted_f1
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.formats import DESCRIPTIONS
-from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.rollout.trajectory import Rewards, Trajectory
 from vagen_jax.training.shaping import description_rewards, pay_per_unplayed_turn
 
 Place = tuple[int, int, int]  # Episode, turn and description.
@@ -145,17 +145,12 @@ def _with_rewards(
         paid = paid * (most / np.maximum(turns, 1))[..., None]
     winning_turn = trajectory.success[:, None] & (np.arange(most) == turns - 1)
     unplayed = winning_turn * (most - turns) * pay_per_unplayed_turn(config)
-    rewards = trajectory.rewards._replace(
-        state_estimation=paid[..., 0].astype(np.float32),
-        transition_modeling=paid[..., 1].astype(np.float32),
-        unplayed_turns=unplayed.astype(np.float32),
-    )
+    task, well_formed = trajectory.rewards[:2]
+    added = jax.tree.map(np.float32, (paid[..., 0], paid[..., 1], unplayed))
     at_sections = config.judge.credit_site == "section_end"
-    return replace(
-        trajectory,
-        rewards=rewards,
-        description_paid_at=_section_ends(dialogue, trajectory) if at_sections else None,
-    )
+    paid_at: Any = _section_ends(dialogue, trajectory) if at_sections else None
+    rewards = Rewards(task, well_formed, *added)
+    return replace(trajectory, rewards=rewards, description_paid_at=paid_at)
 
 
 def _section_ends(
@@ -164,7 +159,7 @@ def _section_ends(
     """The token that completes each closing tag, or else the turn's last."""
     sizes = np.array([len(piece) for piece in dialogue.vocabulary.token_bytes])
     written = np.cumsum(sizes[trajectory.reply.ids], axis=-1)
-    start, end = np.moveaxis(trajectory.spans, -1, 0)
+    start, end = trajectory.spans[..., 0], trajectory.spans[..., 1]
     closed = end + np.array([len(f"</{section}>") for section in DESCRIPTIONS])
     token = (written[:, :, None] < closed[..., None]).sum(-1)
     return np.where(end > start, token, trajectory.reply.length[..., None] - 1).astype(np.int32)
