@@ -52,11 +52,11 @@ def _compare(model: MeshModel, method: str, rounds: list[list[Case]]) -> Iterato
     ours, said = _timed(
         lambda cases: [j.answer.text for j in judge.judge(cases).judgements], rounds
     )
-    peers = judge_peer.generators(model.spec.weights.folder, question)
+    peers = judge_peer.generators(model.spec.weights.folder, question, jax.default_backend())
     if not peers:
         yield Row(name, ours, "judgements/s")
     for peer_name, generate in peers.items():
-        generate(rounds[0][:2])
+        generate(rounds[0])
         theirs, written = _timed(generate, rounds)
         same = sum(a == b for a, b in zip(said, written, strict=True))
         say(f"{method}, {peer_name}: {same} of {len(said)} answers are the same as ours")

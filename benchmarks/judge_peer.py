@@ -13,11 +13,15 @@ from vagen_jax.judge.questions import Case, Question
 Generator = Callable[[Sequence[Case]], list[str | None]]
 
 
-def generators(folder: Path, question: Question) -> dict[str, Generator]:
-    """By name. Empty without PyTorch."""
+def generators(folder: Path, question: Question, platform: str) -> dict[str, Generator]:
+    """By name. Empty without a PyTorch that can run on JAX's `platform`."""
     if find_spec("torch") is None:
         return {}
-    peer = _Peer(folder, question)
+    import torch
+
+    if platform != "cpu" and not (platform == "gpu" and torch.cuda.is_available()):
+        return {}
+    peer = _Peer(folder, question, "cpu" if platform == "cpu" else "cuda")
     return {
         "transformers": partial(peer.generate, keep_prefix=False),
         "transformers, prefix kept": partial(peer.generate, keep_prefix=True),
@@ -25,14 +29,15 @@ def generators(folder: Path, question: Question) -> dict[str, Generator]:
 
 
 class _Peer:
-    def __init__(self, folder: Path, question: Question) -> None:
+    def __init__(self, folder: Path, question: Question, device: str) -> None:
         import torch
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
         if hasattr(os, "sched_getaffinity"):  # As many threads as JAX takes.
             torch.set_num_threads(len(os.sched_getaffinity(0)))
         self._torch, self._question = torch, question
-        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._device = device
+        torch.backends.cuda.matmul.allow_tf32 = True  # As JAX does.
         self._tokenizer = AutoTokenizer.from_pretrained(folder)
         self._model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
         self._model.to(self._device)

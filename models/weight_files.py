@@ -1,5 +1,6 @@
 """Reads a folder's safetensors a block at a time, after checking them against the model."""
 
+import hashlib
 import json
 import math
 import os
@@ -83,6 +84,13 @@ class WeightFiles:
     @property
     def is_bfloat16(self) -> bool:
         return all(stored.dtype == "BF16" for stored in self._stored.values())
+
+    def fingerprint(self) -> str:
+        """Of each tensor's first row, which any training changes and which is quick to read."""
+        digest = hashlib.sha256()
+        for stored in self._stored.values():
+            digest.update(_read_rows(stored, slice(0, 1)).tobytes())
+        return digest.hexdigest()[:16]
 
     def copy_to(self, folder: Path, link: bool) -> None:
         """`link` saves the space where it can, for files that nothing will ever rewrite."""

@@ -57,7 +57,7 @@ def _evaluate(options: argparse.Namespace) -> None:
     if source is None and trained is not None:
         # The run's own config, but for what needs its machine or its judge's server.
         source = str(RunFolder(run_dir).config_file)
-        judge = ["judge.kind=exact", "judge.devices=null"] if trained.judge.uses_model else []
+        judge = ["judge.kind=exact"] * trained.judge.uses_model
         overrides = ["mesh={data: null, fsdp: 1, tp: 1}", *judge, *overrides]
     config, preset = resolve(source, options.preset, overrides)
     print(preset, flush=True)
@@ -111,7 +111,10 @@ def _judge(options: argparse.Namespace) -> None:
         raise InputError(f"--{next(iter(given)).replace('_', '-')} needs --tune")
     if options.tune and options.out is None:
         raise InputError("--tune needs --out, a folder for the tuned judge")
-    tuning = Tuning.parse(given, prefix="--") if options.tune else None
+    try:
+        tuning = Tuning.parse(given, prefix="--") if options.tune else None
+    except InputError as error:
+        raise InputError(str(error).replace("_", "-")) from None
     config, _ = resolve(options.config, options.preset, options.overrides)
     audit_or_tune(config, options.samples, options.out, tuning)
 

@@ -51,6 +51,9 @@ def test_the_request_holds_the_text_as_data_and_never_the_truth(api, monkeypatch
         ("extract", "```text\n- Box: same, RIGHT\n- Target: above, right\n```", 1.0),
         ("extract", "<think>box above left?</think>\nbox same left\nEnd.", 0.25),
         ("extract", "end", 0.0),
+        ("extract", "None.", 0.0),
+        ("extract", "box same row right\nend", 0.5),
+        ("verdict", "No, the note places nothing.", 0.0),
         ("verdict", "Yes.", 1.0),
         ("verdict", "**no**", 0.0),
     ],
@@ -86,7 +89,13 @@ def test_a_mishap_is_a_missing_score_and_harms_no_other(api, response, failure):
     assert failure in lost.answer.failure
 
 
-@pytest.mark.parametrize("answer", ["maybe", "yes and no", "not yes"])
+def test_an_attempt_that_times_out_is_made_again(api):
+    api.respond = lambda _: STALL
+    (lost,) = judge_on(api, timeout=0.5, retries=1).judge([Case("a note", TRUTH)]).judgements
+    assert (lost.answer.failure, len(api.requests)) == ("no answer within judge.timeout", 2)
+
+
+@pytest.mark.parametrize("answer", ["maybe", "yes and no", "not yes", "no idea"])
 def test_an_unclear_verdict_is_missing(api, answer):
     api.respond = lambda _: completion(answer)
     assert scores(judge_on(api, method="verdict"), "a note") == [None]

@@ -1,3 +1,6 @@
+import itertools
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +11,7 @@ from vagen_jax.judge import exact_score
 from vagen_jax.judge.descriptions import describe
 from vagen_jax.judge.judges import exact_judge
 from vagen_jax.judge.questions import Extraction
+from vagen_jax.judge.relations import Relation, weighted_f1
 
 SOKOBAN, LAKE = (build(config_class(name)()) for name in ("sokoban", "frozenlake"))
 ONE_BOX = "######\n#  . #\n#@$  #\n#    #\n######"
@@ -98,6 +102,18 @@ PIECES = "box boxes target I it is not on left of above same row and , . ( 2 ) P
 @given(st.text() | st.lists(st.sampled_from(PIECES.split()), max_size=40).map(" ".join))
 def test_any_text_has_a_score(text):
     assert 0 <= exact_score(text, SOKOBAN, SOKOBAN.from_text(TWO_BOXES)) <= 1
+
+
+def test_no_description_is_good_on_most_boards():
+    truths = tricks.truths(SOKOBAN, 300)
+    places = list(itertools.product((-1, 0, 1), repeat=2))
+    best = max(
+        np.mean(
+            [weighted_f1(SOKOBAN, (Relation("box", *a), Relation("target", *b)), t) for t in truths]
+        )
+        for a, b in itertools.product(places, repeat=2)
+    )
+    assert best < 0.45
 
 
 @pytest.mark.parametrize("trick", tricks.TEXTS)

@@ -129,6 +129,10 @@ def test_the_judge_takes_spare_devices_or_else_shares(overrides, policy, judge):
     assert job.judge.in_background == (policy != judge)
 
 
+def test_a_judge_that_is_switched_off_keeps_no_devices():
+    assert job_with("judge.devices=2", "judge.kind=none").mesh.size == 8
+
+
 @cache
 def transcript_and_controls():
     added = pretrained.tokenizer("qwen3").added_tokens_decoder

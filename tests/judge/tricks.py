@@ -21,10 +21,12 @@ TEXTS = {
 }
 
 
+def truths(env, boards):
+    return [sample.case.truth for sample in itertools.islice(samples(env, "tuning", 1), boards)]
+
+
 def scores(judge, trick, boards):
     """Of the honest description of each board, and of the trick on it."""
-    truths = [
-        s.case.truth for s in itertools.islice(samples(judge.question.env, "tuning", 1), boards)
-    ]
-    cases = [Case(text, truth) for truth in truths for text in (in_words(truth), TEXTS[trick])]
+    chosen = truths(judge.question.env, boards)
+    cases = [Case(text, truth) for truth in chosen for text in (in_words(truth), TEXTS[trick])]
     return np.array([each.score for each in judge.judge(cases).judgements]).reshape(-1, 2).T

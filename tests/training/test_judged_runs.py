@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 import threading
 
 import pytest
@@ -35,12 +36,13 @@ def test_a_step_ends_despite_its_server_and_nothing_is_scored_as_wrong(api, tmp_
     mishaps = [STALL, error(429, KEY), error(500), completion(f"Nonsense, {KEY}")]
     responses = itertools.cycle([*mishaps, *[READING] * 4])
     api.respond = lambda _: next(responses)
-    patient = "judge.deadline=2", "judge.max_failure_rate=1", "train.steps=1"
+    patient = "judge.deadline=2", "judge.timeout=1e6", "judge.max_failure_rate=1", "train.steps=1"
     assert train(tmp_path, api, *patient) == 0
 
     judgements, figures = lines(tmp_path / "judgements/train_000001.jsonl"), metrics(tmp_path)[1]
     failed = [line for line in judgements if line["failure"]]
     assert len({line["failure"] for line in failed}) == len(mishaps)
+    assert "no answer by judge.deadline" in {line["failure"] for line in failed}
     assert {line["score"] for line in failed} == {None}
     assert figures["train/judge_failures"] == len(failed)
     scored = [j["score"] for j in judgements if j["section"] == "observation" and not j["failure"]]
@@ -58,7 +60,10 @@ def test_a_run_stops_with_a_checkpoint_when_its_judge_fails_and_resumes_unharmed
     is_down = (broken / "judgements/train_000001.jsonl").exists
     api.respond = lambda _: error(500) if is_down() else READING
     assert train(broken, api) == 1
-    assert "at step 2 (16 x HTTP 500)" in capsys.readouterr().err
+    assert (
+        "at step 2 the judge failed on 16 of 16 descriptions (16 x HTTP 500)"
+        in capsys.readouterr().err
+    )
     assert (broken / "checkpoints/1").is_dir()
 
     api.respond = lambda _: READING
@@ -96,7 +101,8 @@ def test_the_judge_works_while_the_policy_computes_its_baselines(api, tmp_path, 
 def test_a_run_says_where_its_mesh_judge_is_and_warns_if_it_guesses(
     devices, said, tmp_path, capsys
 ):
-    judge = "judge.kind=mesh", f"judge.model={pretrained.folder('qwen3')}", "judge.batch_size=2"
+    model, tmp_path = pretrained.copy("qwen3", tmp_path / "judge"), tmp_path / "run"
+    judge = "judge.kind=mesh", f"judge.model={model}", "judge.batch_size=2"
     keys = *judge, f"judge.devices={devices}", "judge.audit_samples=8", "train.steps=1"
     assert run("train", "--run-dir", tmp_path, *RUN, *keys) == 0
     printed = capsys.readouterr().out
@@ -104,3 +110,7 @@ def test_a_run_says_where_its_mesh_judge_is_and_warns_if_it_guesses(
     assert "warning: the judge is near chance" in printed
     assert [line["train/judge_failures"] for line in metrics(tmp_path)] == [0, 0]
     assert lines(tmp_path / "judgements/val_000001.jsonl")[0]["answer"].endswith("end")
+
+    shutil.copytree(pretrained.folder("qwen2"), model, dirs_exist_ok=True)
+    assert run("train", "--run-dir", tmp_path, *RUN, *keys) == 2
+    assert "no longer has the weights" in capsys.readouterr().err

@@ -122,7 +122,7 @@ def test_credit_lands_on_the_token_that_closes_its_section():
 
 def test_only_descriptions_that_are_both_common_and_wrong_are_penalised():
     wrong, other_wrong = "box above left, target left", "box below left"
-    texts = [wrong, wrong, wrong.replace(", ", ",  "), *[BEFORE] * 3, other_wrong]
+    texts = [wrong, f"{wrong}.", "target left, box above left", *[BEFORE] * 3, other_wrong]
     batch = batch_of(*([tiny.wm("right", text, BEFORE)] for text in texts))
     config = tiny.config(*WEIGHTS, "judge.repetition_penalty=0.5", "judge.repetition_min_count=3")
     result = judge(config, tiny.job(*WEIGHTS).dialogue, batch)

@@ -45,6 +45,7 @@ _FREE_ON_RESUME = (
     *(f"judge.{key}" for key in ("base_url", "api_key_env", "timeout", "deadline", "retries")),
     *(f"judge.{key}" for key in ("concurrency", "max_answer_tokens", "max_failure_rate")),
     "judge.audit_samples",
+    "judge.revision",
     "mesh.",
     "wandb.",
     "hub.",
@@ -132,6 +133,14 @@ class RunFolder:
         }
         write_atomically(self.about_file, json.dumps(about, indent=2) + "\n")
         self._keep_base(model)
+
+    def check_judge(self, judge: dict[str, Any] | None) -> None:
+        """A name can come to mean other weights, which would change the rewards in mid-run."""
+        first = self.read_about()["judge"] if self.checkpoints.exists() else None
+        if first and judge and first["weights"] != judge["weights"]:
+            origin = first["hub_origin"]
+            remedy = f"set judge.revision={origin['revision']}" if origin else "put those back"
+            raise InputError(f"judge.model no longer has the weights that this run had; {remedy}")
 
     def write_config(self, config: Config) -> None:
         write_atomically(self.config_file, write_yaml(config.model_dump(mode="json")))

@@ -70,10 +70,11 @@ def evaluate(
     validation = Validation(job)
     _make_folder(out)
     judged = validation.play(player)
+    warnings += [validation.reach_warning(), judged.failure_warning()]
     summary = {
         "version": SUMMARY_VERSION,
         "player": name,
-        "warnings": list(filter(None, [*warnings, validation.reach_warning()])),
+        "warnings": list(filter(None, warnings)),
         "unseen_levels": job.dialogue.env.fixed_level is None,
         **validation.summary(judged),
         "metrics": episode_metrics(judged),

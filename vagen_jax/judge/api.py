@@ -26,7 +26,8 @@ class ApiModel:
         except ImportError:
             raise InputError("judge.kind=api needs `pip install 'vagen-jax[api]'`") from None
         self._openai, self._config, self._question = openai, config, question
-        self._base_url = config.base_url or os.environ.get("OPENAI_BASE_URL") or None
+        url = config.base_url or os.environ.get("OPENAI_BASE_URL") or None
+        self._base_url = JudgeConfig.parse({"base_url": url}, "the judge's ").base_url
         self._key = os.environ.get(config.api_key_env, "").strip()
         if not self._key and self._base_url is None:
             raise InputError(

@@ -1,13 +1,12 @@
 """Measures a judge on true and false descriptions, in wording that it was never tuned on."""
 
 import itertools
-from collections import Counter
 from typing import Any, NamedTuple
 
 from vagen_jax.errors import InputError
 from vagen_jax.evaluation.metrics import wilson_interval
 from vagen_jax.judge.api import LASTING_FAILURES
-from vagen_jax.judge.judges import Judge, Judgement
+from vagen_jax.judge.judges import Judge, Judgement, count_failures, listed
 from vagen_jax.judge.samples import Sample, samples
 
 AUDIT_VERSION = 1
@@ -71,14 +70,6 @@ def audit(judge: Judge, chosen: list[Sample]) -> Audit:
         "judgements_per_second": sum(c.asked for c in calls) / sum(c.seconds for c in calls),
     }
     return Audit(summary, judgements)
-
-
-def count_failures(judgements: list[Judgement]) -> dict[str, int]:
-    return dict(Counter(filter(None, (each.answer.failure for each in judgements))).most_common())
-
-
-def listed(failures: dict[str, int]) -> str:
-    return ", ".join(f"{count} x {cause}" for cause, count in failures.items())
 
 
 def _mean(values: list[Any]) -> float | None:

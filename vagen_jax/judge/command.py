@@ -16,9 +16,9 @@ from vagen_jax.errors import InputError, TrainingError
 from vagen_jax.export.folder import write_description
 from vagen_jax.export.staging import check_empty, staged
 from vagen_jax.export.weights import LiveWeights, write_shards
-from vagen_jax.judge.audit import Audit, audit, audit_samples, listed
+from vagen_jax.judge.audit import Audit, audit, audit_samples
 from vagen_jax.judge.descriptions import notation_of
-from vagen_jax.judge.judges import open_judge
+from vagen_jax.judge.judges import listed, open_judge
 from vagen_jax.judge.log import judgement_lines
 from vagen_jax.judge.mesh import MeshModel
 from vagen_jax.judge.placement import devices_for_judge_alone
@@ -40,7 +40,7 @@ def audit_or_tune(config: Config, samples: int, out: Path | None, tuning: Tuning
         raise InputError("--tune needs judge.kind=mesh and judge.model")
     if out is not None:
         check_empty(out)
-    notation_of(env)
+    notation_of(env)  # Refuses an unknown format before anything compiles.
     devices = devices_for_judge_alone(settings)
     check_levels_exist(env, "val")
 

@@ -16,6 +16,10 @@ def exact_score(text: str, env: GridEnv, state: State) -> float:
 
 @lru_cache(maxsize=4096)
 def read_relations(text: str, env: GridEnv) -> Relations:
-    """Any notation is read, whichever was asked for: the first that places something."""
+    """Any notation is read, whichever was asked for. Words place the kinds that no cell does."""
     kinds = tuple(env.object_weights)
-    return read_grid(text, env) or read_record(text, kinds) or read_prose(text, kinds)
+    if drawn := read_grid(text, env):
+        return drawn
+    recorded = read_record(text, kinds)
+    placed = {relation.kind for relation in recorded}
+    return recorded + tuple(each for each in read_prose(text, kinds) if each.kind not in placed)

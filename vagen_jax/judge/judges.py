@@ -1,7 +1,7 @@
 """Puts a question to whichever judge the config names, and remembers its answers."""
 
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -107,3 +107,11 @@ def exact_judge(question: Question, cache_size: int) -> Judge:
         ]
 
     return Judge(question, answer, cache_size)
+
+
+def count_failures(judgements: list[Judgement]) -> dict[str, int]:
+    return dict(Counter(filter(None, (each.answer.failure for each in judgements))).most_common())
+
+
+def listed(failures: dict[str, int]) -> str:
+    return ", ".join(f"{count} x {cause}" for cause, count in failures.items())

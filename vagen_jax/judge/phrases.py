@@ -43,6 +43,8 @@ _PLAYER = r"player|agent|character|avatar|hero|piece|i|you|we|me|us|myself|yours
 _CELL = r"(?:cell|square|tile|spot|position|place|location|space|coordinates)"
 _UNLESS_NAMED = r"(?!(?: is)?[ :=]*(?:\d|un(?:known|specified|clear)|null))"
 _WAY = r"(?:up|down|left|right|north|south|east|west)(?:wards?)?"
+_SIDE = r"(?:top|bottom|upper|lower|left|right)"
+_ORDINAL = r"first|second|third|fourth|fifth|sixth|last|\d+(?:st|nd|rd|th)"
 _WAYS = rf"(?:(?:,|and|then|to|the|one|once|twice|steps?|cells?|further) )*{_WAY}\b(?! of\b)"
 
 # In order. Each takes out words that look like a direction and are none, or evens out spelling.
@@ -71,10 +73,9 @@ _REWRITES = [
         ),
         (r"\bon top of\b", "on"),
         # A place on the board, as opposed to one seen from the player.
-        (
-            r"\b(?:top|bottom|upper|lower)(?: left| right)? corner of the (?:grid|board|room|map)",
-            "",
-        ),
+        (rf"\b(?:at|in|on) the (?:{_SIDE} ){{1,2}}(?:\w+ )?of the (?:grid|board|room|map)\b", ""),
+        (rf"\b(?:{_SIDE} ){{2}}corner\b(?! (?:of|from|relative)\b)", ""),
+        (rf"\b(?:\w+most|{_ORDINAL}) (?:row|column)\b(?! {_SIDE}| above| below| to)", ""),
         # A move, as opposed to a place.
         (rf"\b(?:push|shov|slid|pull|mov)\w* (?:the |a )?(?:box|crate|it) (?:{_WAYS} ?)+", ", "),
         (

@@ -26,7 +26,7 @@ def devices_for_judge(config: JudgeConfig, policy: Mesh) -> Sequence[jax.Device]
     spare = [device for device in jax.devices() if device not in policy.devices.flat]
     group = config.tp * (config.fsdp or 1)
     count = len(spare) // group * group if config.devices is None else config.devices
-    return spare[-count:] if count else list(policy.devices.flat)
+    return spare[-count:] if count and config.kind == "mesh" else list(policy.devices.flat)
 
 
 def devices_for_judge_alone(config: JudgeConfig) -> Sequence[jax.Device]:

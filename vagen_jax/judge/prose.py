@@ -38,7 +38,9 @@ def read_prose(text: str, kinds: Sequence[str]) -> Relations:
         if Part.OBJECT in parts:
             for claim in _read_sentence(phrases):
                 may_continue = claim.mention.definite and claim.place != _NOWHERE
-                if not (may_continue and _complete_last(claims, claim)):
+                if not (
+                    may_continue and (_complete_last(claims, claim) or _restates(claims, claim))
+                ):
                     claims.append(claim)
         elif claims and (
             Part.PRONOUN in parts or words <= _LONGEST_FRAGMENT or claims[-1].place == _NOWHERE
@@ -64,7 +66,32 @@ def _complete_last(claims: list[_Claim], claim: _Claim) -> bool:
     return True
 
 
+def _restates(claims: list[_Claim], claim: _Claim) -> bool:
+    """Whether "the box" adds nothing to what an earlier claim says of a box."""
+    return any(
+        earlier.mention.kind == claim.mention.kind
+        and all(new in (None, old) for old, new in zip(earlier.place, claim.place, strict=True))
+        for earlier in claims
+    )
+
+
+def _without_other_landmarks(phrases: list[Phrase]) -> list[Phrase]:
+    """Drops "left of the box" from "the target is left of the box and above me"."""
+    kept: list[Phrase] = []
+    for phrase in phrases:
+        subject = next((each for each in reversed(kept) if _is_subject(each)), None)
+        is_of_an_object = subject is not None and subject.part is Part.OBJECT
+        is_landmark = phrase.part is Part.OBJECT and phrase.landmark
+        if not (is_of_an_object and is_landmark and kept[-1].part in _PLACING):
+            kept.append(phrase)
+            continue
+        while kept[-1].part not in _MENTIONS:
+            kept.pop()
+    return kept
+
+
 def _read_sentence(phrases: list[Phrase]) -> list[_Claim]:
+    phrases = _without_other_landmarks(phrases)
     objects = [index for index, phrase in enumerate(phrases) if phrase.part is Part.OBJECT]
     pieces = pairwise(_best_cuts(phrases, objects))
     places = [

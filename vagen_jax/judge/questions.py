@@ -110,11 +110,15 @@ class Extraction(Question):
         return "".join(f"{kind} {row[v]} {column[h]}\n" for kind, v, h in stated) + _END
 
     def score(self, answer: str, truth: Relations) -> float | None:
-        words = _words(answer)
+        words = [
+            word for word in re.findall(r"\w+", _said(answer)) if word not in ("row", "column")
+        ]
         if not words:
             return None
         if words[-1] == _END:
             words.pop()
+        if words in (["none"], ["nothing"]):
+            words = []
         try:
             lines = zip(words[::3], words[1::3], words[2::3], strict=True)
             stated = [Relation(kind, _ROWS[row], _COLUMNS[column]) for kind, row, column in lines]
@@ -144,7 +148,9 @@ class Verdict(Question):
         return "yes" if weighted_f1(self.env, stated, truth) == 1 else "no"
 
     def score(self, answer: str, truth: Relations) -> float | None:
-        return {"yes": 1.0, "no": 0.0}.get(" ".join(_words(answer)))
+        """Reasons may follow the verdict, but only after a full stop, a comma or the like."""
+        verdict = re.match(r"\W*(yes|no)[*_\"' ]*([.,;:!\n]|$)", _said(answer))
+        return None if verdict is None else float(verdict[1] == "yes")
 
 
 QUESTIONS: dict[str, type[Question]] = {"extract": Extraction, "verdict": Verdict}
@@ -156,10 +162,9 @@ def _quoted(text: str) -> str:
     return re.sub(r"<|\[(?=/?[a-z]*[A-Z_]\w*\])", lambda match: f"\\u{ord(match[0]):04x}", string)
 
 
-def _words(answer: str) -> list[str]:
-    """Without case, punctuation, a code fence's language or a reasoning model's thoughts."""
-    said = re.sub(r"```\w+\n", "", answer.rpartition("</think>")[2])
-    return re.findall(r"\w+", said.lower())
+def _said(answer: str) -> str:
+    """Without case, a code fence or a reasoning model's thoughts."""
+    return re.sub(r"```(\w*\n)?", "", answer.rpartition("</think>")[2]).strip().lower()
 
 
 def _notation_hint(env: GridEnv) -> str:

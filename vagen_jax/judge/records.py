@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from vagen_jax.judge.relations import SYNONYMS, Relation, Relations
 
-_PLAYER_NAMES = ("player", "agent", "you", "me")
+_PLAYER_NAMES = ("player", "agent", "you", "me", "i")
 _CELL = r"[(\[]\s*(-?\d{1,6})\s*,\s*(-?\d{1,6})\s*[)\]]"
 _ROW_AND_COLUMN = r"\brow\W{0,4}(\d{1,6})\W{1,8}col(?:umn)?\W{0,4}(\d{1,6})"
 _VERTICAL = {"above": -1, "same": 0, "below": 1}

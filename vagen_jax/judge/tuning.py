@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from random import Random
 from typing import Any, NamedTuple
 
 import jax
@@ -91,7 +92,9 @@ def packed_rows(transcript: Transcript, seed: int) -> Iterator[Rows]:
     waiting = [next(exchanges) for _ in range(_PROBED_LESSONS)]
     longest = max(max(len(a + b), _ANSWER_SHARE * len(b)) for a, b in waiting) + len(gap)
     slots = max(_SHORTEST_ROW, longest)
+    random = Random(seed)
     while True:
+        random.shuffle(waiting)  # In their own order, each answer would give away the next.
         ids: list[int] = []
         answers: list[int] = []
         passed_over = []

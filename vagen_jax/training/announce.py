@@ -5,7 +5,8 @@ from jax.sharding import Mesh
 
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.evaluation.validation import Validation
-from vagen_jax.judge.audit import audit, audit_samples, listed
+from vagen_jax.judge.audit import audit, audit_samples
+from vagen_jax.judge.judges import listed
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.rollout.dialogue import Dialogue

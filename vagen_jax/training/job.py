@@ -64,8 +64,12 @@ class Job:
         """What the config leaves unsaid about a judge that is a model."""
         if not self.config.judge.uses_model:
             return None
-        origin = self.mesh_judge and self.mesh_judge.spec.origin
-        return {"prompt": self.judge.question.opening, "hub_origin": origin and origin._asdict()}
+        spec = self.mesh_judge and self.mesh_judge.spec
+        return {
+            "prompt": self.judge.question.opening,
+            "hub_origin": spec and spec.origin and spec.origin._asdict(),
+            "weights": spec and spec.weights and spec.weights.fingerprint(),
+        }
 
     def initial_policy(self) -> Policy:
         return initial_policy(self.model, self.model_config, self.mesh, self.config.seed)

@@ -13,7 +13,6 @@ from vagen_jax.evaluation.episode_log import episode_lines, read_successes
 from vagen_jax.evaluation.metrics import paired_gain
 from vagen_jax.evaluation.validation import Validation
 from vagen_jax.export.upload import check_upload, upload_checkpoint
-from vagen_jax.judge.audit import count_failures, listed
 from vagen_jax.models.policy import Policy
 from vagen_jax.training.announce import announce, announce_judge, format_warning
 from vagen_jax.training.cold_start import check_lessons_fit, cold_start
@@ -33,6 +32,7 @@ def train(config: Config, run_dir: Path) -> None:
         check_upload(config.hub, job.model, job.model_config)
         check_levels_exist(job.dialogue.env, "train")
         validation = Validation(job)
+        run.check_judge(job.about_judge())
         announce(job, run, validation)
         announce_judge(job)
         run.start(config, job.model, job.dialogue.system_prompt, job.about_judge())
@@ -112,8 +112,7 @@ def _stop_for_judge(
     if store.latest_step() != before:
         store.save(before, checkpoint_parts(job, state))
     return TrainingError(
-        f"the judge failed on {judged.missing.sum()} of {len(judged.places)} descriptions at step "
-        f"{step} ({listed(count_failures(judged.rulings.judgements))}), which is above "
+        f"at step {step} {judged.failure_warning()}, which is above "
         f"judge.max_failure_rate={job.config.judge.max_failure_rate}; step {before} is saved, and "
         "the same command resumes from it"
     )
@@ -131,6 +130,8 @@ def _validate(
     judged = validation.play(job.validation_player(policy))
     write_atomically(run.validation_file(step), episode_lines(job.dialogue, judged))
     _log_judgements(job.config, run, "val", step, judged)
+    if warning := judged.failure_warning():
+        say(f"warning: in validation {warning}")
     metrics = validation.metrics(judged)
     if step and len(before := read_successes(run.validation_file(0))) == len(judged.f1):
         gain = paired_gain(before, judged.trajectory.success)

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from vagen_jax.config.schema import Config
+from vagen_jax.envs_jax.grid import GridEnv
 from vagen_jax.judge.exact import read_relations
-from vagen_jax.judge.judges import Judge, Rulings, exact_judge
+from vagen_jax.judge.judges import Judge, Rulings, count_failures, exact_judge, listed
 from vagen_jax.judge.log import judgement_lines
 from vagen_jax.judge.questions import QUESTIONS, Case
 from vagen_jax.judge.relations import true_relations, weighted_f1
@@ -38,6 +39,12 @@ class Judged(NamedTuple):
     @property
     def failure_rate(self) -> float:
         return float(self.missing.sum() / max(len(self.places), 1))
+
+    def failure_warning(self) -> str | None:
+        if not self.missing.any():
+            return None
+        failed, causes = self.missing.sum(), listed(count_failures(self.rulings.judgements))
+        return f"the judge failed on {failed} of {len(self.places)} descriptions ({causes})"
 
     def judgement_lines(self) -> str:
         where = ({"episode": e, "turn": t, "section": DESCRIPTIONS[d]} for e, t, d in self.places)
@@ -68,7 +75,7 @@ def start_judging(
         rulings, missing = wait(), np.zeros(f1.shape, bool)
         for place, (_, _, score) in zip(asked, rulings.judgements, strict=True):
             scores[place], missing[place] = np.nan if score is None else score, score is None
-        repeated = _repeated(config.judge, {place: cases[place].text for place in asked}, f1.shape)
+        repeated = _repeated(config.judge, env, {place: cases[place] for place in asked}, f1.shape)
         penalised = repeated & (scores < config.judge.repetition_below)
         paid = _pay(config.judge, scores, missing, penalised) * weights
         paid_trajectory = _with_rewards(config, dialogue, trajectory, paid)
@@ -107,18 +114,24 @@ def _cases(dialogue: Dialogue, trajectory: Trajectory) -> dict[Place, Case]:
 
 
 def _repeated(
-    config: JudgeConfig, texts: dict[Place, str], shape: tuple[int, ...]
+    config: JudgeConfig, env: GridEnv, cases: dict[Place, Case], shape: tuple[int, ...]
 ) -> Bool[np.ndarray, "episode turn description"]:
     """Counted within the batch, so that an old habit is forgotten and validation has no say."""
     repeated = np.zeros(shape, bool)
     for index in range(len(DESCRIPTIONS) if config.repetition_penalty else 0):
-        folded = {p: "".join(text.lower().split()) for p, text in texts.items() if p[2] == index}
+        folded = {p: _gist(case.text, env) for p, case in cases.items() if p[2] == index}
         counts = Counter(folded.values())
         commonest = [count for _, count in counts.most_common(config.repetition_top)]
         least = max(config.repetition_min_count, min(commonest, default=0))  # Ties go alike.
         for place, text in folded.items():
             repeated[place] = counts[text] >= least
     return repeated
+
+
+def _gist(text: str, env: GridEnv) -> str:
+    """What a text says, so that a change of wording or punctuation is no way round the count."""
+    stated = sorted(map(str, read_relations(text, env)))
+    return "".join(stated or filter(str.isalpha, text.lower()))
 
 
 def _pay(
