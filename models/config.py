@@ -4,6 +4,8 @@ import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from jax.sharding import AbstractMesh
+
 NO_IMAGE_TOKEN = -1
 LORA_TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 _PROJECTOR = re.compile(r"visual\.\w*merger")
@@ -79,6 +81,9 @@ class ModelConfig:
     dtype: str = "float32"  # Of the computation.
     frozen_dtype: str = "float32"  # Of frozen weights. Trained ones are always float32.
     remat: bool = False
+    scan_layers: bool = False
+    attention: str = "xla"  # The kernel for whole rows.
+    mesh: AbstractMesh | None = None
     lora: LoraConfig | None = None
     frozen_tower: bool = False
     frozen_projector: bool = False
@@ -92,6 +97,12 @@ class ModelConfig:
         if name.startswith("visual."):
             return not self.frozen_tower
         return self.lora is None or is_added(name)
+
+
+def is_matrix(name: str) -> bool:
+    """Whether a parameter is only ever used in the type of the computation."""
+    matrices = ".kernel", ".embedding", ".lora_a", ".lora_b"
+    return name.endswith(matrices) and not name.startswith("value_head.")
 
 
 def is_added(name: str) -> bool:

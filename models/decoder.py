@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,8 +11,10 @@ from jaxtyping import Array, Float, Int
 
 from vagen_jax.models.attention import Cache, LayerCache, attend
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.layers import GatedMLP, rematerialised, rms_norm, rotate, rotation
+from vagen_jax.models.kernels import attend_causally, has_kernel
+from vagen_jax.models.layers import GatedMLP, rms_norm, rotate, rotation
 from vagen_jax.models.lora import adaptable_linear
+from vagen_jax.models.stacks import run_layers
 
 
 class SelfAttention(nnx.Module):
@@ -41,7 +44,7 @@ class SelfAttention(nnx.Module):
 class DecoderLayer(nnx.Module):
     def __init__(self, model: ModelConfig, rngs: nnx.Rngs) -> None:
         config, dtype = model.decoder, model.dtype
-        width, epsilon = config.width, config.norm_epsilon
+        width, epsilon, self.model = config.width, config.norm_epsilon, model
         self.input_layernorm = rms_norm(width, epsilon, dtype=dtype, rngs=rngs)
         self.self_attn = SelfAttention(model, rngs)
         self.post_attention_layernorm = rms_norm(width, epsilon, dtype=dtype, rngs=rngs)
@@ -67,16 +70,19 @@ class DecoderLayer(nnx.Module):
         slots = first_slot + (jnp.arange(x.shape[1])[None] if wanted is None else wanted)
         if wanted is not None:
             x, normed, turned_by = (_only(wanted, array) for array in (x, normed, turned_by))
-        visible = jnp.arange(memory.slots) <= slots[..., None]
         queries = rotate(attention.heads(attention.q_proj(normed), attention.q_norm), turned_by)
-        x += attention.o_proj(attend(queries, memory, visible))
+        if offset is None and wanted is None and has_kernel(self.model, len(x)):
+            mixed = attend_causally(queries, memory, self.model)
+        else:
+            mixed = attend(queries, memory, jnp.arange(memory.slots) <= slots[..., None])
+        x += attention.o_proj(mixed)
         return x + self.mlp(self.post_attention_layernorm(x)), memory
 
 
 class Decoder(nnx.Module):
     def __init__(self, model: ModelConfig, rngs: nnx.Rngs) -> None:
         config, dtype = model.decoder, model.dtype
-        self.config, self.remat = config, model.remat
+        self.config, self.model = config, model
         self.embed_tokens = nnx.Embed(config.vocab_size, config.width, dtype=dtype, rngs=rngs)
         self.layers = nnx.List([DecoderLayer(model, rngs) for _ in range(config.layers)])
         self.norm = rms_norm(config.width, config.norm_epsilon, dtype=dtype, rngs=rngs)
@@ -100,14 +106,24 @@ class Decoder(nnx.Module):
             wanted: the tokens whose outputs are needed. The last layer skips the others.
         """
         turned_by = rotation(self._angles(positions))
-        run = rematerialised(DecoderLayer.__call__, self.remat)
-        (x, *additions), written = levels, []
-        for index, layer in enumerate(self.layers):
-            outputs = wanted if index == len(self.layers) - 1 else None
-            x, memory = run(layer, x, turned_by, cache[index] if cache else None, offset, outputs)
-            written.append(memory)
-            if index < len(additions):
-                x += additions[index] if outputs is None else _only(outputs, additions[index])
+        (x, *additions), written, layers = levels, [], list(self.layers)
+        count, before = len(layers), cache or [None] * len(layers)
+        # Layers run together up to wherever something is added, and the last runs alone.
+        for start, end in pairwise(sorted({*range(len(additions) + 1)[:count], count - 1, count})):
+            outputs = wanted if end == count else None
+
+            def call(
+                layer: DecoderLayer, x: Array, old: LayerCache | None, only: Array | None = outputs
+            ) -> tuple[Array, LayerCache]:
+                return layer(x, turned_by, old, offset, only)
+
+            # A loop would copy a cache that is written in place.
+            x, memories = run_layers(
+                call, layers[start:end], x, before[start:end], self.model, may_scan=offset is None
+            )
+            written += memories
+            if start < len(additions):
+                x += additions[start] if outputs is None else _only(outputs, additions[start])
         return self.norm(x), tuple(written)
 
     def _angles(self, positions: Int[Array, "batch time 3"]) -> Float[Array, "batch time half"]:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, Sharding
 
+from vagen_jax import hosts
 from vagen_jax.models.config import ModelConfig, is_added
 from vagen_jax.models.parameters import map_named, named_leaves
 from vagen_jax.models.policy import Policy, abstract_policy
@@ -44,7 +45,7 @@ def assemble(
 
 def _place(array: np.ndarray | jax.Array, sharding: Sharding) -> jax.Array:
     # Waiting keeps transfers from piling up in host memory.
-    return jax.device_put(array, sharding).block_until_ready()
+    return hosts.put(array, sharding).block_until_ready()
 
 
 def _draw(name: str, like: jax.ShapeDtypeStruct, seed: int) -> np.ndarray:

@@ -1,8 +1,6 @@
 """Building blocks that the decoder and the vision towers share."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,10 +21,6 @@ def rms_norm(width: int, epsilon: float, *, dtype: str, rngs: nnx.Rngs) -> nnx.R
 
 def layer_norm(width: int, epsilon: float, *, dtype: str, rngs: nnx.Rngs) -> nnx.LayerNorm:
     return nnx.LayerNorm(width, epsilon=epsilon, use_fast_variance=False, dtype=dtype, rngs=rngs)
-
-
-def rematerialised(function: Callable[..., Any], wanted: bool) -> Callable[..., Any]:
-    return jax.checkpoint(function) if wanted else function
 
 
 class GeluMLP(nnx.Module):

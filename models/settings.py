@@ -11,6 +11,7 @@ from vagen_jax.models.spec import ModelSpec
 from vagen_jax.settings import Settings
 
 NANO = "nano"
+RANDOM = "random:"  # Before a name: its dimensions, with random weights.
 
 
 class ModelSettings(Settings):
@@ -22,12 +23,18 @@ class ModelSettings(Settings):
     image_pixels: int | None = Field(default=None, ge=1, le=4096)
     dtype: Literal["float32", "bfloat16"] = "float32"
     remat: bool = False
+    scan_layers: bool = False
+    attention: Literal["auto", "xla", "cudnn", "splash"] = "auto"
     lora_rank: int = Field(default=0, ge=0, le=4096)
     lora_alpha: float | None = Field(default=None, gt=0)
     lora_targets: tuple[str, ...] = Field(default=LORA_TARGETS, min_length=1)
     freeze_tower: bool | None = None
     freeze_projector: bool | None = None
     critic: Literal["value_head", "separate"] = "value_head"
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.name != NANO and not self.name.startswith(RANDOM)
 
     @field_validator("lora_targets")
     @classmethod
@@ -55,14 +62,13 @@ class ModelSettings(Settings):
             for frozen in (self.freeze_tower, self.freeze_projector)
         )
         # Frozen weights stay narrow only where that loses nothing.
-        narrow = (
-            self.dtype == "bfloat16" and model.weights is not None and model.weights.is_bfloat16
-        )
+        narrow = self.dtype == "bfloat16" and model.is_bfloat16
         return replace(
             model.config,
             dtype=self.dtype,
             frozen_dtype="bfloat16" if narrow else "float32",
             remat=self.remat,
+            scan_layers=self.scan_layers,
             lora=lora,
             frozen_tower=tower,
             frozen_projector=projector,

@@ -1,21 +1,18 @@
-"""The mesh, and the one table that says how each array is spread over it."""
+"""The one table that says how each array is spread over the mesh."""
 
 import math
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.attention import Cache
-from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.axes import BATCH
+from vagen_jax.models.config import ModelConfig, is_matrix
 from vagen_jax.models.parameters import map_named, named_leaves
-from vagen_jax.models.policy import abstract_policy
-
-AXES = ("data", "fsdp", "tp")
-BATCH = ("data", "fsdp")
+from vagen_jax.models.policy import Policy, abstract_policy
 
 # The first match wins, and what matches nothing is replicated. "kv" stands for `tp` unless there
 # are too few KV heads to go round. Optimiser moments carry their parameter's name, so they follow.
@@ -29,25 +26,6 @@ _TABLE: tuple[tuple[str, tuple[str | None, ...]], ...] = (
     (r"attn\.qkv\.kernel|lora_a", ("fsdp", None)),
     (r"lora_b", (None, "fsdp")),
 )
-
-
-def make_mesh(
-    data: int = 1, fsdp: int = 1, tp: int = 1, devices: Sequence[jax.Device] | None = None
-) -> Mesh:
-    """A mesh over the first of `devices`, or of all."""
-    devices, shape = devices or jax.devices(), (data, fsdp, tp)
-    if math.prod(shape) > len(devices):
-        raise InputError(
-            f"mesh.data x mesh.fsdp x mesh.tp = {' x '.join(map(str, shape))} needs "
-            f"{math.prod(shape)} devices, but JAX sees {len(devices)} "
-            "(on a CPU, JAX_NUM_CPU_DEVICES=8 simulates eight)"
-        )
-    auto = (AxisType.Auto,) * len(AXES)
-    return jax.make_mesh(shape, AXES, auto, devices=devices[: math.prod(shape)])
-
-
-def batch_shards(mesh: Mesh) -> int:
-    return math.prod(mesh.shape[axis] for axis in BATCH)
 
 
 def batch_sharding(mesh: Mesh) -> NamedSharding:
@@ -69,6 +47,43 @@ def weight_shardings(tree: Any, config: ModelConfig, mesh: Mesh) -> Any:
     return map_named(lambda name, _: NamedSharding(mesh, _spec(name, config, tp)), tree)
 
 
+def placed(tree: Any, config: ModelConfig, mesh: Mesh) -> Any:
+    """The same tree's shapes, each with its sharding."""
+    return jax.tree.map(
+        lambda array, where: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=where),
+        tree,
+        weight_shardings(tree, config, mesh),
+    )
+
+
+def for_decoding(policy: Policy, mesh: Mesh) -> Policy:
+    """Narrowed and gathered once, since otherwise every token would do both. Not the tower."""
+    config = policy.config
+
+    def whole(name: str, weight: jax.Array) -> jax.Array:
+        if not is_decoded_with(name):
+            return weight
+        narrow = weight.astype(config.dtype)
+        # Pinned on both sides, so that it is the narrow copy which travels.
+        for spec in (_spec(name, config, mesh.shape["tp"]), decoding_spec(name, config, mesh)):
+            narrow = jax.lax.with_sharding_constraint(narrow, NamedSharding(mesh, spec))
+        return narrow
+
+    if mesh.shape["fsdp"] == 1 and config.dtype == "float32":
+        return policy
+    return map_named(whole, policy)
+
+
+def is_decoded_with(name: str) -> bool:
+    return is_matrix(name) and not name.startswith("visual.")
+
+
+def decoding_spec(name: str, config: ModelConfig, mesh: Mesh) -> PartitionSpec:
+    return PartitionSpec(
+        *(None if a == "fsdp" else a for a in _spec(name, config, mesh.shape["tp"]))
+    )
+
+
 def check_mesh_divides(config: ModelConfig, fsdp: int, tp: int, keys: str = "mesh") -> None:
     """`keys` is the group of config keys that an error names."""
     heads, kv_heads, sizes = config.decoder.heads, config.decoder.kv_heads, {"fsdp": fsdp, "tp": tp}
@@ -84,6 +99,17 @@ def check_mesh_divides(config: ModelConfig, fsdp: int, tp: int, keys: str = "mes
                     f"{keys}.{axis}={sizes[axis]} does not divide the model: {name} has shape "
                     f"{array.shape}"
                 )
+
+
+def widest_fsdp(config: ModelConfig, devices: int) -> int:
+    """The most shards, among the divisors of `devices`, that the model's shapes allow."""
+    sizes = (
+        size
+        for name, array in named_leaves(abstract_policy(config)).items()
+        for size, axis in zip(array.shape, _spec(name, config, 1), strict=False)
+        if axis == "fsdp"
+    )
+    return math.gcd(devices, *sizes)
 
 
 def _kv_axis(config: ModelConfig, tp: int) -> str | None:

@@ -7,28 +7,40 @@ from jax.sharding import Mesh
 from vagen_jax.errors import InputError
 from vagen_jax.models import hub
 from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.dimensions import shipped_spec
 from vagen_jax.models.initialise import pretrained_policy, random_policy
 from vagen_jax.models.nano import nano_spec
 from vagen_jax.models.policy import Policy
-from vagen_jax.models.settings import NANO, ModelSettings
+from vagen_jax.models.settings import NANO, RANDOM, ModelSettings
 from vagen_jax.models.spec import HubOrigin, ModelSpec
 
 
 def open_model(settings: ModelSettings) -> ModelSpec:
     """Downloads the model if need be, and checks its files without loading its weights."""
-    if settings.revision is not None and not hub.is_on_hub(settings.name):
-        raise InputError(f"model.revision is for a model on the Hub, and '{settings.name}' is not")
-    if settings.name == NANO:
+    name = settings.name.removeprefix(RANDOM)
+    if settings.revision is not None and not hub.is_on_hub(name):
+        raise InputError(f"model.revision is for a model on the Hub, and '{name}' is not")
+    if name == NANO:
         nano = nano_spec(settings.width, settings.layers, settings.vision_layers)
         return nano.at_resolution(settings.image_pixels)
+    if not settings.is_pretrained and (shipped := shipped_spec(name)):
+        return shipped.at_resolution(settings.image_pixels)
     # The small files come first, so that a model we cannot use costs no large download.
-    folder = hub.locate(settings.name, settings.revision, hub.SMALL_FILES)
+    folder = hub.locate(name, settings.revision, hub.SMALL_FILES)
     model = ModelSpec.load(folder).at_resolution(settings.image_pixels)
-    if hub.is_on_hub(settings.name):
-        origin = HubOrigin(settings.name, revision=folder.name)
+    if not settings.is_pretrained:
+        return model
+    if hub.is_on_hub(name):
+        origin = HubOrigin(name, revision=folder.name)
         folder = hub.locate(origin.name, origin.revision, hub.WEIGHTS)
         model = replace(model, origin=origin)
     return model.with_weights_in(folder)
+
+
+def reads_images(settings: ModelSettings) -> bool:
+    """Without downloading the weights."""
+    name = settings.name.removeprefix(RANDOM)
+    return open_model(settings.model_copy(update={"name": RANDOM + name})).config.vision is not None
 
 
 def initial_policy(model: ModelSpec, config: ModelConfig, mesh: Mesh, seed: int) -> Policy:

@@ -55,6 +55,13 @@ class ModelSpec:
     def config(self) -> ModelConfig:
         return self.family.read_config(self.config_json, self._image_settings(None))
 
+    @property
+    def is_bfloat16(self) -> bool:
+        """As its weights are stored, or without any as its config says."""
+        if self.weights is not None:
+            return self.weights.is_bfloat16
+        return "bfloat16" in (self.config_json.get("dtype"), self.config_json.get("torch_dtype"))
+
     def at_resolution(self, side: int | None) -> Self:
         """The same model, with a processor that scales a square frame to `side` pixels."""
         if side is not None and self.family.tower is None:

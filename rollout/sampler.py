@@ -12,7 +12,7 @@ from vagen_jax.envs_jax.grid import State
 from vagen_jax.models.attention import Cache
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.positions import rope_positions
-from vagen_jax.models.sharding import batch_sharding, constrain_cache
+from vagen_jax.models.sharding import batch_sharding, constrain_cache, for_decoding
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.distribution import keep_nucleus, pick_token
 from vagen_jax.rollout.driver import Prompt, play
@@ -64,10 +64,12 @@ def rollout(
     start = jnp.full(batch, prefix, jnp.int32)
     memory = _Memory(constrain_cache(cache, policy.config, mesh), start, start)
 
+    speaker = for_decoding(policy, mesh) if dialogue.config.gather_weights else policy
+
     def speak(memory: _Memory, prompt: Prompt) -> tuple[_Memory, Reply, Array | None]:
         images = None if prompt.frames is None else policy.encode(prompt.frames)
-        memory, hidden = _feed(policy, dialogue, memory, prompt.ids, prompt.length, images)
-        memory, reply = _decode(policy, dialogue, memory, hidden, prompt, decoding.greedy, top_p)
+        memory, hidden = _feed(speaker, dialogue, memory, prompt.ids, prompt.length, images)
+        memory, reply = _decode(speaker, dialogue, memory, hidden, prompt, decoding.greedy, top_p)
         return memory, reply, images if policy.config.frozen_tower else None
 
     trajectory = play(dialogue, speak, memory, levels, seeds, decoding.context_tokens)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from vagen_jax.models.attention import Cache
+from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.positions import rope_positions
 from vagen_jax.rollout.dialogue import Dialogue
@@ -22,6 +23,13 @@ class Scores(NamedTuple):
     logprobs: Float[Array, "episode turn token"]
     entropy: Float[Array, "episode turn token"]
     values: Float[Array, "episode turn token"]
+
+
+def logits_per_chunk(config: ModelConfig) -> int:
+    """Over the whole mesh. Under FSDP every chunk moves the output layer, so they are larger."""
+    if config.mesh is None:
+        return LOGITS_PER_CHUNK
+    return LOGITS_PER_CHUNK * config.mesh.size * (4 if config.mesh.shape["fsdp"] > 1 else 1)
 
 
 def prefix_cache(policy: Policy, dialogue: Dialogue, batch: int) -> Cache:
@@ -98,7 +106,7 @@ def _score_tokens(
         return chosen.sum(-1), -(jnp.exp(log_probs) * log_probs).sum(-1)
 
     inputs = (hidden, ids, grammar_state, tokens_left)
-    chunk = max(LOGITS_PER_CHUNK // (len(ids) * len(distribution.banned)), 1)
+    chunk = max(logits_per_chunk(policy.config) // (len(ids) * len(distribution.banned)), 1)
     if chunk >= ids.shape[1]:
         return score(inputs)
     time_first = jax.tree.map(lambda array: array.swapaxes(0, 1), inputs)

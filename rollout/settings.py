@@ -12,3 +12,4 @@ class RolloutConfig(Settings):
     temperature: float = Field(default=1.0, ge=0.01)
     constrained: bool = False
     share_prefix: bool = True
+    gather_weights: bool = True

@@ -8,8 +8,9 @@ from jaxtyping import Array, Float, Int, UInt8
 from vagen_jax.models.attention import LayerCache, attend
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.idefics3.config import TileVision
-from vagen_jax.models.layers import GeluMLP, layer_norm, linear, rematerialised
+from vagen_jax.models.layers import GeluMLP, layer_norm, linear
 from vagen_jax.models.pixels import patch_places, patches, resized
+from vagen_jax.models.stacks import run_blocks
 from vagen_jax.models.tower import Tower
 
 
@@ -43,7 +44,7 @@ class VisionBlock(nnx.Module):
 
 class VisionTower(Tower):
     def __init__(self, config: TileVision, model: ModelConfig, rngs: nnx.Rngs) -> None:
-        self.config, self.dtype, self.remat = config, model.dtype, model.remat
+        self.config, self.dtype, self.model = config, model.dtype, model
         side, width, dtype = config.patch_pixels, config.width, model.dtype
         self.patch_embed = nnx.Param(jnp.zeros((side, side, 3, width)))
         self.patch_bias = nnx.Param(jnp.zeros(width))
@@ -68,9 +69,7 @@ class VisionTower(Tower):
         positions = self.position_table[...][row * config.table_side + column]
         x += (self.patch_bias[...] + positions).astype(self.dtype)
 
-        run = rematerialised(VisionBlock.__call__, self.remat)
-        for block in self.blocks:
-            x = run(block, x)
+        x = run_blocks(list(self.blocks), x, self.model)
         return self.post_layernorm(x).reshape(len(x), -1, config.merge**2 * config.width)
 
     def project(self, features: Float[Array, "... feature"]) -> Float[Array, "... width"]:

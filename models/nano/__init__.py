@@ -1,5 +1,7 @@
 """Nano: a Qwen2.5-VL small enough to train from random weights on two CPU cores."""
 
+from transformers import PreTrainedTokenizerFast
+
 from vagen_jax.models.nano.tokenizer import build_tokenizer
 from vagen_jax.models.spec import ModelSpec
 
@@ -8,16 +10,12 @@ _VOCAB_MULTIPLE = 64  # Spare rows let any usual `tp` divide the output layer.
 
 def nano_spec(width: int, layers: int, vision_layers: int) -> ModelSpec:
     tokenizer = build_tokenizer()
-    token_id = tokenizer.convert_tokens_to_ids
     frequencies = width // 8
     config_json = {
         "architectures": ["Qwen2_5_VLForConditionalGeneration"],
         "model_type": "qwen2_5_vl",
         "tie_word_embeddings": False,
-        "image_token_id": token_id("<|image_pad|>"),
-        "video_token_id": token_id("<|video_pad|>"),
-        "vision_start_token_id": token_id("<|vision_start|>"),
-        "vision_end_token_id": token_id("<|vision_end|>"),
+        **image_token_ids(tokenizer),
         "text_config": {
             "vocab_size": -(-len(tokenizer) // _VOCAB_MULTIPLE) * _VOCAB_MULTIPLE,
             "hidden_size": width,
@@ -56,3 +54,13 @@ def nano_spec(width: int, layers: int, vision_layers: int) -> ModelSpec:
         "max_pixels": 2**24,
     }
     return ModelSpec(config_json, tokenizer, image_json)
+
+
+def image_token_ids(tokenizer: PreTrainedTokenizerFast) -> dict[str, int]:
+    token_id = tokenizer.convert_tokens_to_ids
+    return {
+        "image_token_id": token_id("<|image_pad|>"),
+        "video_token_id": token_id("<|video_pad|>"),
+        "vision_start_token_id": token_id("<|vision_start|>"),
+        "vision_end_token_id": token_id("<|vision_end|>"),
+    }

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Int, UInt8
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8
 
 from vagen_jax.models.attention import LayerCache, attend
 from vagen_jax.models.layers import linear, rotate, rotation
@@ -23,7 +23,7 @@ class PatchAttention(nnx.Module):
         self,
         x: Float[Array, "image patch width"],
         turned_by: Float[Array, "patch size"],
-        visible: Bool[np.ndarray, "1 patch patch"] | None = None,
+        visible: Bool[ArrayLike, "1 patch patch"] | None = None,
     ) -> Float[Array, "image patch width"]:
         queries, keys, values = (
             part.reshape(*x.shape[:2], self.heads, -1) for part in jnp.split(self.qkv(x), 3, -1)

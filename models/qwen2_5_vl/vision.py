@@ -1,12 +1,11 @@
 """Qwen2.5-VL's vision tower: patches, windowed attention with 2-D RoPE, and the merger."""
 
 import jax
-import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Float, UInt8
+from jaxtyping import Array, ArrayLike, Bool, Float, UInt8
 
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.layers import GatedMLP, linear, rematerialised, rms_norm
+from vagen_jax.models.layers import GatedMLP, linear, rms_norm
 from vagen_jax.models.pixels import patch_places, resized
 from vagen_jax.models.qwen2_5_vl.config import WindowedVision
 from vagen_jax.models.qwen2_5_vl.patch_layers import (
@@ -16,6 +15,7 @@ from vagen_jax.models.qwen2_5_vl.patch_layers import (
     patch_kernel,
     patch_rotation,
 )
+from vagen_jax.models.stacks import run_layers
 from vagen_jax.models.tower import Tower
 
 
@@ -30,7 +30,7 @@ class VisionBlock(nnx.Module):
         self,
         x: Float[Array, "image patch width"],
         turned_by: Float[Array, "patch size"],
-        visible: Bool[np.ndarray, "1 patch patch"] | None,
+        visible: Bool[ArrayLike, "1 patch patch"] | None,
     ) -> Float[Array, "image patch width"]:
         x += self.attn(self.norm1(x), turned_by, visible)
         return x + self.mlp(self.norm2(x))
@@ -50,7 +50,7 @@ class Merger(nnx.Module):
 
 class VisionTower(Tower):
     def __init__(self, config: WindowedVision, model: ModelConfig, rngs: nnx.Rngs) -> None:
-        self.config, self.dtype, self.remat = config, model.dtype, model.remat
+        self.config, self.dtype, self.model = config, model.dtype, model
         self.patch_embed = patch_kernel(config)
         self.blocks = nnx.List(VisionBlock(config, self.dtype, rngs) for _ in range(config.layers))
         self.merger = Merger(config, model.decoder.width, self.dtype, rngs)
@@ -62,13 +62,15 @@ class VisionTower(Tower):
         places = patch_places(config, *frames.shape[1:3])
         turned_by = patch_rotation(config, places)
         window = places // (config.window_pixels // config.token_pixels * config.merge)
-        same_window = (window[:, None] == window).all(-1)[None] if window.any() else None
+        same_window = (window[:, None] == window).all(-1)[None]
 
         x = embed_patches(config, self.patch_embed[...], frames, self.dtype)
-        run = rematerialised(VisionBlock.__call__, self.remat)
-        for index, block in enumerate(self.blocks):
-            visible = None if index in config.full_attention_layers else same_window
-            x = run(block, x, turned_by, visible)
+        is_full = [index in config.full_attention_layers for index in range(config.layers)]
+
+        def call(block: VisionBlock, x: Array, full: Bool[Array, ""]) -> tuple[Array, None]:
+            return block(x, turned_by, full | same_window if window.any() else None), None
+
+        x, _ = run_layers(call, list(self.blocks), x, is_full, self.model)
         return x.reshape(len(x), -1, config.merge**2 * config.width)
 
     def project(self, features: Float[Array, "... feature"]) -> Float[Array, "... width"]:

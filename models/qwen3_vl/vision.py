@@ -1,5 +1,7 @@
 """Qwen3-VL's vision tower, with DeepStack: some blocks' outputs reach the decoder as well."""
 
+from itertools import pairwise
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, UInt8
 
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.layers import GeluMLP, layer_norm, rematerialised
+from vagen_jax.models.layers import GeluMLP, layer_norm
 from vagen_jax.models.pixels import patch_places, resized
 from vagen_jax.models.qwen2_5_vl.patch_layers import (
     NORM_EPSILON,
@@ -17,6 +19,7 @@ from vagen_jax.models.qwen2_5_vl.patch_layers import (
     patch_rotation,
 )
 from vagen_jax.models.qwen3_vl.config import DeepStackVision
+from vagen_jax.models.stacks import run_blocks
 from vagen_jax.models.tower import Tower
 
 
@@ -49,7 +52,7 @@ class Merger(nnx.Module):
 
 class VisionTower(Tower):
     def __init__(self, config: DeepStackVision, model: ModelConfig, rngs: nnx.Rngs) -> None:
-        self.config, self.dtype, self.remat = config, model.dtype, model.remat
+        self.config, self.dtype, self.model = config, model.dtype, model
         merged = config.width * config.merge**2
         self.patch_embed = patch_kernel(config)
         self.patch_bias = nnx.Param(jnp.zeros(config.width))
@@ -67,10 +70,10 @@ class VisionTower(Tower):
         x = embed_patches(config, self.patch_embed[...], frames, self.dtype)
         x += (self.patch_bias[...] + self._learned_positions(places)).astype(self.dtype)
 
-        run, tapped = rematerialised(VisionBlock.__call__, self.remat), []
-        for index, block in enumerate(self.blocks):
-            x = run(block, x, turned_by)
-            tapped += [x] * (index in config.taps)
+        blocks, tapped = list(self.blocks), []
+        for start, end in pairwise(sorted({0, *(tap + 1 for tap in config.taps), len(blocks)})):
+            x = run_blocks(blocks[start:end], x, self.model, turned_by)
+            tapped += [x] * (end - 1 in config.taps)
         by_token = len(x), -1, config.merge**2 * config.width
         return jnp.concatenate([level.reshape(by_token) for level in (x, *tapped)], axis=-1)
 

@@ -1,0 +1,21 @@
+"""The mesh's axes, as the layers need to know them."""
+
+import math
+
+import jax
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Float
+
+AXES = ("data", "fsdp", "tp")
+BATCH = ("data", "fsdp")
+
+
+def batch_shards(mesh: Mesh | AbstractMesh) -> int:
+    return math.prod(mesh.shape[axis] for axis in BATCH)
+
+
+def by_batch(x: Float[Array, "batch ..."], mesh: AbstractMesh | None) -> Float[Array, "batch ..."]:
+    """Left to itself, the partitioner may spread activations as the weights are spread."""
+    if mesh is None or mesh.size == 1 or len(x) % batch_shards(mesh):
+        return x
+    return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec(BATCH)))

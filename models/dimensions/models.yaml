@@ -1,0 +1,49 @@
+# As in each model's config.json.
+Qwen/Qwen2.5-VL-3B-Instruct: &small
+  model_type: qwen2_5_vl
+  dtype: bfloat16
+  tie_word_embeddings: true
+  vocab_size: 151936
+  hidden_size: 2048
+  intermediate_size: 11008
+  num_hidden_layers: 36
+  num_attention_heads: 16
+  num_key_value_heads: 2
+  rms_norm_eps: 1.0e-6
+  rope_theta: 1000000.0
+  rope_scaling: {type: mrope, mrope_section: [16, 24, 24]}
+  vision_config: &tower
+    depth: 32
+    hidden_size: 1280
+    intermediate_size: 3420
+    num_heads: 16
+    out_hidden_size: 2048
+    patch_size: 14
+    spatial_merge_size: 2
+    temporal_patch_size: 2
+    window_size: 112
+    fullatt_block_indexes: [7, 15, 23, 31]
+Qwen/Qwen2.5-VL-7B-Instruct:
+  <<: *small
+  tie_word_embeddings: false
+  vocab_size: 152064
+  hidden_size: 3584
+  intermediate_size: 18944
+  num_hidden_layers: 28
+  num_attention_heads: 28
+  num_key_value_heads: 4
+  vision_config: {<<: *tower, out_hidden_size: 3584}
+Qwen/Qwen3-4B-Instruct-2507:
+  model_type: qwen3
+  dtype: bfloat16
+  tie_word_embeddings: true
+  vocab_size: 151936
+  hidden_size: 2560
+  intermediate_size: 9728
+  num_hidden_layers: 36
+  num_attention_heads: 32
+  num_key_value_heads: 8
+  head_dim: 128
+  rms_norm_eps: 1.0e-6
+  rope_theta: 5000000.0
+processor: {processor_class: Qwen2_5_VLProcessor, min_pixels: 3136, max_pixels: 12845056}

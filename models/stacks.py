@@ -1,0 +1,57 @@
+"""Runs a stack of like layers: one after another, or as a loop that is compiled once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from vagen_jax.models.axes import by_batch
+from vagen_jax.models.config import ModelConfig, is_matrix
+from vagen_jax.models.parameters import map_named
+
+Activations = Float[Array, "batch time width"]
+
+
+def run_layers(
+    call: Callable[[Any, Activations, Any], tuple[Activations, Any]],
+    layers: Sequence[nnx.Module],
+    x: Activations,
+    inputs: Sequence[Any],
+    config: ModelConfig,
+    may_scan: bool = True,
+) -> tuple[Activations, list[Any]]:
+    """`call(layer, x, its_input)` gives the next `x`, and an output that is kept for each layer."""
+
+    def step(x: Activations, given: tuple[Any, Any]) -> tuple[Activations, Any]:
+        return call(given[0], by_batch(x, config.mesh), given[1])
+
+    def narrowed(name: str, weight: Array) -> Array:
+        return weight.astype(config.dtype) if is_matrix(name) else weight
+
+    run = jax.checkpoint(step) if config.remat else step
+    if config.scan_layers and may_scan and len(layers) > 1:
+        # Narrowed first, as the layer would: the copy is smaller, and so is what FSDP gathers.
+        each = zip((map_named(narrowed, layer) for layer in layers), inputs, strict=True)
+        x, stacked = jax.lax.scan(run, x, jax.tree.map(lambda *leaves: jnp.stack(leaves), *each))
+        leaves, structure = jax.tree.flatten(stacked)
+        parts = [jnp.unstack(leaf) for leaf in leaves]
+        return x, [structure.unflatten(part[n] for part in parts) for n in range(len(layers))]
+    outputs = []
+    for given in zip(layers, inputs, strict=True):
+        x, output = run(x, given)
+        outputs.append(output)
+    return x, outputs
+
+
+def run_blocks(
+    blocks: Sequence[nnx.Module], x: Activations, config: ModelConfig, *shared: Any
+) -> Activations:
+    """For layers that all take the same further arguments, and keep nothing."""
+
+    def call(block: Any, x: Activations, _: None) -> tuple[Activations, None]:
+        return block(x, *shared), None
+
+    return run_layers(call, blocks, x, [None] * len(blocks), config)[0]

@@ -1,0 +1,95 @@
+"""What the hosts of a job do together. One host is a job of one, and all of this is then free.
+
+Every host keeps the same whole batch in its memory, so every host takes the same decisions and
+makes the same compiled calls. Each function here that talks to the others must be called by all
+hosts, in the same order, from the main thread.
+"""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
+
+from vagen_jax.errors import InputError, TrainingError
+
+T = TypeVar("T")
+
+_SHORTEST_MESSAGE = 256
+_FAILURES = {kind.__name__: kind for kind in (InputError, TrainingError, OSError)}
+
+
+def is_leader() -> bool:
+    """The one host that prints and logs."""
+    return not jax.distributed.is_initialized() or jax.process_index() == 0
+
+
+def put(tree: Any, sharding: Sharding) -> Any:
+    """Arrays that all hosts hold alike. `device_put` would send them round to compare them."""
+
+    def place(array: Any) -> jax.Array:
+        if isinstance(array, jax.Array) and not array.is_fully_addressable:
+            return jax.device_put(array, sharding)
+        whole = np.asarray(array)
+        return jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
+
+    if sharding.is_fully_addressable:
+        return jax.device_put(tree, sharding)
+    return jax.tree.map(place, tree)
+
+
+def fetch(tree: Any, mesh: Mesh) -> Any:
+    """Arrays on `mesh`, whole, in every host's memory."""
+    return jax.device_get(_replicator(mesh)(tree) if mesh.is_multi_process else tree)
+
+
+def gather(value: Any) -> list[Any]:
+    """Each host's value, by way of JSON."""
+    if jax.process_count() == 1:
+        return [value]
+    message = json.dumps(value).encode()
+    longest = int(multihost_utils.process_allgather(np.int32(len(message))).max())
+    size = max(_SHORTEST_MESSAGE, 1 << longest.bit_length())  # Few sizes, few compilations.
+    messages = multihost_utils.process_allgather(np.frombuffer(message.ljust(size), np.uint8))
+    return [json.loads(each.tobytes()) for each in messages]
+
+
+def share_out(make: Callable[[np.ndarray], Any], rows: np.ndarray) -> Any:
+    """`make(rows)`, where each host makes only its share of the rows."""
+    hosts = jax.process_count()
+    if hosts == 1:
+        return make(rows)
+    shares = np.resize(rows, (hosts, -(-len(rows) // hosts), *rows.shape[1:]))
+    made = together(lambda: make(shares[jax.process_index()]))
+    whole = multihost_utils.process_allgather(made, tiled=True)
+    return jax.tree.map(lambda leaf: leaf[: len(rows)], whole)
+
+
+def together(work: Callable[[], T]) -> T:
+    """Wait for every host to do `work`. If it fails on one, it fails on all, in the same words."""
+    if jax.process_count() == 1:
+        return work()
+    failure = None
+    try:
+        result = work()
+    except tuple(_FAILURES.values()) as error:
+        kind = next(name for name, kind in _FAILURES.items() if isinstance(error, kind))
+        failure = kind, str(error)
+    for host, found in enumerate(gather(failure)):
+        if found is not None:
+            raise _FAILURES[found[0]](f"on host {host}, " * (host > 0) + found[1])
+    return result
+
+
+def on_leader(work: Callable[[], Any]) -> Any:
+    """The others wait for it, and get its result by way of JSON."""
+    return gather(together(work if is_leader() else lambda: None))[0]
+
+
+@cache
+def _replicator(mesh: Mesh) -> Callable[[Any], Any]:
+    return jax.jit(lambda tree: tree, out_shardings=NamedSharding(mesh, PartitionSpec()))
