@@ -5,19 +5,25 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 CONFIG ?= sokoban
 TORCH := torch==2.13.0
 
-.PHONY: train test test-full lint install install-dev
+.PHONY: train test test-full gpu lint install install-dev
 
 train: install
 	$(BIN)/python scripts/train.py --config $(CONFIG) $(ARGS)
 
 test: install-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not full" $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not full and not gpu" $(ARGS)
 
 test-full: test
 	$(BIN)/python -m pytest -m full $(ARGS)
 	@# Gradients once more, compiled as they are for users.
 	XLA_FLAGS= $(BIN)/python -m pytest tests/training/test_gradients.py tests/training/test_update.py \
 		-k "gradient_match or matches_peft or same_bits"
+
+# Needs the cuda12 or cuda13 extra, and pytest. Downloads nothing.
+gpu:
+	$(BIN)/python -m pytest tests/gpu --noconftest $(ARGS)
+	$(BIN)/python scripts/benchmark.py step --json gpu-benchmark.json judge.kind=exact \
+		model.name=random:Qwen/Qwen2.5-VL-3B-Instruct
 
 lint: install-dev
 	$(BIN)/ruff check .
@@ -40,4 +46,6 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	$(PIP) '$(TORCH)+cpu' 2>/dev/null || \
 		{ $(PIP) uv && $(BIN)/uv pip install --python $(BIN)/python --torch-backend cpu '$(TORCH)'; }
 	$(PIP) --editable '.[dev]'
+	@# The TPU compiler, kept apart so that nothing but its tests goes looking for a TPU.
+	[ "$$(uname -sm)" != "Linux x86_64" ] || $(PIP) --upgrade --no-deps --target $(VENV)/tpu libtpu
 	touch $@

@@ -42,9 +42,13 @@ def rate(work: Callable[[], object], items: int, seconds: float) -> float:
     return statistics.median(rates)
 
 
-def report(rows: Iterable[Row], json_file: Path | None) -> None:
+def check_writable(json_file: Path | None) -> None:
     if json_file is not None and (json_file.is_dir() or not os.access(json_file.parent, os.W_OK)):
         raise InputError(f"--json {json_file} is not a file in a writable folder")
+
+
+def report(rows: Iterable[Row], json_file: Path | None) -> None:
+    check_writable(json_file)
     measured = list(rows)
     table = Table("work", "ours", "peer", "unit", "ratio")
     for row in measured:

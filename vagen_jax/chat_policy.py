@@ -14,10 +14,10 @@ from PIL import Image
 
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.errors import InputError
+from vagen_jax.models.mesh import make_mesh
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.positions import rope_positions
 from vagen_jax.models.settings import ModelSettings
-from vagen_jax.models.sharding import make_mesh
 from vagen_jax.models.source import initial_policy, open_model
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout import chat
@@ -36,7 +36,7 @@ class ChatPolicy:
     @classmethod
     def load(cls, name_or_dir: str | Path) -> Self:
         """In float32, whatever a run trained in."""
-        run = RunFolder(Path(name_or_dir))
+        run = RunFolder.at(name_or_dir)
         if not run.config_file.is_file():
             model = open_model(ModelSettings(name=str(name_or_dir)))
             return cls(initial_policy(model, model.config, make_mesh(), seed=0), model)

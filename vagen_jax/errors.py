@@ -1,4 +1,4 @@
-"""The two kinds of failure that the command line reports without a traceback."""
+"""The ways to end that the command line reports without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,6 +10,14 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """A run cannot go on. Its last healthy checkpoint is left as it was."""
+
+
+class Stopped(Exception):
+    """A run was asked to stop, and has saved its work."""
+
+    def __init__(self, signal: int, what_is_saved: str) -> None:
+        super().__init__(f"{what_is_saved}, and the same command resumes from it")
+        self.signal = signal
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:

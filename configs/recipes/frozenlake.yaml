@@ -30,3 +30,7 @@ presets:
     train:
       steps: 200
       decay_steps: 200
+  paper:
+    env.prompt_format: grounding_worldmodeling
+    judge.kind: mesh
+    algorithm.gamma_turn: 0.95

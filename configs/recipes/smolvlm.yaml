@@ -1,4 +1,5 @@
 # The real SmolVLM-256M learns FrozenLake from pixels, on two CPU cores.
+preset: cpu-pretrained
 env:
   name: frozenlake
   size: 4

@@ -1,4 +1,5 @@
 # RL alone, with no cold start, on the real SmolVLM-256M: one turn on a small lake.
+preset: cpu-pretrained
 env:
   name: frozenlake
   size: 3

@@ -19,3 +19,8 @@ judge:
 algorithm:
   estimator: bi_level_gae
   gamma_turn: 0.8
+presets:
+  paper:
+    env.prompt_format: grounding_worldmodeling
+    judge.kind: mesh
+    algorithm.gamma_turn: 0.95

@@ -1,5 +1,6 @@
 # Shows what the world-model rewards teach: one turn of Sokoban, after a cold start that is too
 # short for the policy to read the frame well.
+preset: cpu
 env:
   name: sokoban
   min_solution_steps: [1, 3]

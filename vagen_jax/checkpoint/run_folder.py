@@ -1,9 +1,10 @@
 """A run's folder: one config, one writer at a time."""
 
-import hashlib
 import json
 import platform
 import shutil
+import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,48 +15,51 @@ from typing import Any
 import filelock
 import jax
 import numpy as np
+from etils import epath
 from jax.sharding import Mesh
 
+from vagen_jax.checkpoint.bucket import PREFIX, Bucket
 from vagen_jax.checkpoint.files import write_atomically
+from vagen_jax.checkpoint.identity import changes
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.schema import Config
-from vagen_jax.config.yaml_files import flatten, nest, read_keys, write_yaml
-from vagen_jax.errors import InputError
+from vagen_jax.config.yaml_files import nest, read_keys, write_yaml
+from vagen_jax.errors import InputError, TrainingError
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.initialise import assemble
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy, abstract_policy
-from vagen_jax.models.settings import NANO
-from vagen_jax.models.sharding import weight_shardings
+from vagen_jax.models.sharding import placed
 from vagen_jax.models.spec import HubOrigin, ModelSpec, read_json
 
 RUN_VERSION = 1
 
-# These say how long, where and how verbosely a run goes on, and leave what it learns alone.
-_FREE_ON_RESUME = (
-    "train.steps",
-    "train.save_every",
-    "train.keep_checkpoints",
-    "train.microbatch_size",
-    "train.length_buckets",
-    "train.max_skipped_updates",
-    "model.remat",
-    "val.every",
-    *(f"judge.{key}" for key in ("devices", "fsdp", "tp", "batch_size", "cache_size", "log")),
-    *(f"judge.{key}" for key in ("base_url", "api_key_env", "timeout", "deadline", "retries")),
-    *(f"judge.{key}" for key in ("concurrency", "max_answer_tokens", "max_failure_rate")),
-    "judge.audit_samples",
-    "judge.revision",
-    "mesh.",
-    "wandb.",
-    "hub.",
-)
+_WRITER = "writer.txt"
+_SECONDS_TO_APPEAR = 10
 _LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "transformers", "tokenizers", "numpy")
+
+
+def is_saved(name: str, model: ModelSpec, config: ModelConfig) -> bool:
+    """A pretrained model's frozen weights are in the run folder once, and in no checkpoint."""
+    return model.weights is None or config.trains(name)
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    bucket: Bucket | None = None  # Then `path` is a copy.
+
+    @classmethod
+    def at(cls, location: Path | str) -> "RunFolder":
+        """A local folder, or a gs:// one."""
+        if not str(location).startswith(PREFIX):
+            return cls(Path(location))
+        bucket = Bucket(str(location))
+        bucket.download()
+        return cls(bucket.copy, bucket)
+
+    def __str__(self) -> str:
+        return str(self.path) if self.bucket is None else self.bucket.url
 
     @property
     def config_file(self) -> Path:
@@ -70,8 +74,16 @@ class RunFolder:
         return self.path / "run.json"
 
     @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
+    def checkpoints(self) -> epath.Path:
+        return epath.Path(str(self)) / "checkpoints"
+
+    @property
+    def cold_start(self) -> epath.Path:
+        return epath.Path(str(self)) / "cold_start"
+
+    @property
+    def profile(self) -> Path:
+        return self.path / "profile"
 
     @property
     def episodes(self) -> Path:
@@ -97,9 +109,9 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except filelock.Timeout:
-            raise InputError(f"the run folder {self.path} is in use by another process") from None
+            raise InputError(f"the run folder {self} is in use by another process") from None
         except OSError as error:
-            raise InputError(f"cannot use {self.path} as a run folder: {error.strerror}") from None
+            raise InputError(f"cannot use {self} as a run folder: {error.strerror}") from None
         try:
             self._check_holds(config)
             yield
@@ -119,8 +131,35 @@ class RunFolder:
         if not self.config_file.exists():
             self.write_config(config)
         self.episodes.mkdir(exist_ok=True)
-        if self.model.exists():
-            return
+        if self.bucket is not None:
+            write_atomically(self.path / _WRITER, uuid.uuid4().hex)
+        if not self.model.exists():
+            self._describe(config, model, system_prompt, judge)
+            self._keep_base(model)
+        self.publish()
+
+    def publish(self) -> None:
+        """Bring a bucket up to date."""
+        if self.bucket is not None:
+            self.bucket.upload()
+
+    def check_still_ours(self) -> None:
+        """A bucket has no locks, so the newest writer wins and the older one stops."""
+        if self.bucket and self.bucket.read(_WRITER) != (self.path / _WRITER).read_bytes():
+            raise TrainingError(f"another process has taken over {self}")
+
+    def check_is_shared(self) -> None:
+        """Once the leading host has started the run, the others must see it."""
+        for _ in range(_SECONDS_TO_APPEAR):
+            # Listing the folder makes NFS look again.
+            if self.bucket or (self.path.is_dir() and self.about_file in self.path.iterdir()):
+                return
+            time.sleep(1)
+        raise InputError(f"{self} is not shared by all hosts; use a network drive or a gs:// path")
+
+    def _describe(
+        self, config: Config, model: ModelSpec, system_prompt: str, judge: dict[str, Any] | None
+    ) -> None:
         about = {
             "version": RUN_VERSION,
             "system_prompt": system_prompt,
@@ -132,7 +171,6 @@ class RunFolder:
             "libraries": {name: metadata.version(name) for name in _LIBRARIES},
         }
         write_atomically(self.about_file, json.dumps(about, indent=2) + "\n")
-        self._keep_base(model)
 
     def check_judge(self, judge: dict[str, Any] | None) -> None:
         """A name can come to mean other weights, which would change the rewards in mid-run."""
@@ -147,7 +185,7 @@ class RunFolder:
 
     def read_config(self) -> Config:
         if not self.config_file.is_file():
-            raise InputError(f"{self.path} is not a run folder: it has no config.yaml")
+            raise InputError(f"{self} is not a run folder: it has no config.yaml")
         keys = read_keys(self.config_file)
         if not {"version", "preset", "env.name"} <= keys.keys():
             raise InputError(
@@ -160,7 +198,7 @@ class RunFolder:
             raise InputError(f"{self.config_file}: {error}") from None
         if self.about_file.exists():
             first = Config.parse(self.read_about()["first_config"])
-            for key, then, now in _changes(first, config):
+            for key, then, now in changes(first, config):
                 raise InputError(
                     f"{self.config_file} was edited: the run began with {key}={then!r}, not "
                     f"{now!r}; put that back, and use another --run-dir for another config"
@@ -178,13 +216,13 @@ class RunFolder:
         if not self.model.exists():
             return None
         model, origin = ModelSpec.load(self.model), self.read_about()["hub_origin"]
-        if self.read_config().model.name == NANO:
+        if not self.read_config().model.is_pretrained:
             return model
         return replace(model, origin=origin and HubOrigin(**origin)).with_weights_in(self.model)
 
     def require_model(self) -> ModelSpec:
         if (model := self.read_model()) is None:
-            raise InputError(f"{self.path} has no {self.model.name} folder")
+            raise InputError(f"{self} has no {self.model.name} folder")
         return model
 
     def checkpoint_step(self, wanted: int | None = None) -> int:
@@ -194,30 +232,25 @@ class RunFolder:
             with CheckpointStore(self.checkpoints) as store:
                 steps = store.steps()
         if not steps:
-            raise InputError(f"{self.path} has no checkpoint yet")
+            raise InputError(f"{self} has no checkpoint yet")
         if wanted is not None and wanted not in steps:
-            raise InputError(f"{self.path} has no checkpoint of step {wanted}, only of {steps}")
+            raise InputError(f"{self} has no checkpoint of step {wanted}, only of {steps}")
         return steps[-1] if wanted is None else wanted
 
     def read_policy(
         self, model: ModelSpec, config: ModelConfig, mesh: Mesh, step: int | None = None
     ) -> tuple[Policy, int]:
         """The policy of `step` or the latest, and its step. `model` is the run's own."""
-        step, shapes = self.checkpoint_step(step), named_leaves(abstract_policy(config))
-        like = {
-            name: jax.ShapeDtypeStruct(shapes[name].shape, shapes[name].dtype, sharding=where)
-            for name, where in weight_shardings(shapes, config, mesh).items()
-            if model.weights is None or config.trains(name)
-        }
+        step = self.checkpoint_step(step)
+        shapes = named_leaves(placed(abstract_policy(config), config, mesh))
+        like = {name: shape for name, shape in shapes.items() if is_saved(name, model, config)}
         with CheckpointStore(self.checkpoints) as store:
             saved = store.restore(step, {"policy": like})["policy"]
 
         def supply(name: str, like: jax.ShapeDtypeStruct) -> np.ndarray | jax.Array:
-            return (
-                saved[name]
-                if name in saved or not model.weights
-                else model.weights.read(name, like)
-            )
+            if name in saved or model.weights is None:
+                return saved[name]
+            return model.weights.read(name, like)
 
         return assemble(config, mesh, supply), step
 
@@ -245,33 +278,15 @@ class RunFolder:
             ):
                 if ours.exists():
                     raise InputError(
-                        f"{self.path} holds {ours.name} but no config.yaml; use another --run-dir"
+                        f"{self} holds {ours.name} but no config.yaml; use another --run-dir"
                     )
             return
-        changes = [
+        differences = [
             f"{key} is {there!r} there and {here!r} here"
-            for key, there, here in _changes(self.read_config(), config)
+            for key, there, here in changes(self.read_config(), config)
         ]
-        if changes:
+        if differences:
             raise InputError(
-                f"the run folder {self.path} holds another config ({'; '.join(changes[:3])}); "
-                f"use another --run-dir, or resume with --config {self.config_file}"
+                f"the run folder {self} holds another config ({'; '.join(differences[:3])}); "
+                f"use another --run-dir, or resume with that folder's config.yaml"
             )
-
-
-def default_run_folder(config: Config) -> Path:
-    """The same command finds the same folder and resumes; another config gets its own."""
-    digest = hashlib.sha256(json.dumps(_identity(config), sort_keys=True).encode()).hexdigest()
-    return Path("runs") / f"{config.env.name}-{digest[:8]}"
-
-
-def _changes(old: Config, new: Config) -> list[tuple[str, Any, Any]]:
-    before = _identity(old)
-    return [
-        (k, before.get(k), value) for k, value in _identity(new).items() if before.get(k) != value
-    ]
-
-
-def _identity(config: Config) -> dict[str, Any]:
-    keys = flatten(config.model_dump(mode="json"))
-    return {key: value for key, value in keys if not key.startswith(_FREE_ON_RESUME)}

@@ -1,27 +1,30 @@
 """Orbax checkpoints: written in the background, visible only once whole, restored onto any mesh."""
 
+import errno
+import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.parameters import map_named, named_leaves
 
 CHECKPOINT_VERSION = 1
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 class CheckpointStore:
     """Each part of a checkpoint is a tree of arrays, stored flat under its dotted names."""
 
-    def __init__(self, folder: Path, keep: int | None = None) -> None:
+    def __init__(self, folder: epath.PathLike, keep: int | None = None) -> None:
         """Without `keep` the store is read-only, and safe to open beside a running job."""
-        self._folder = folder.absolute()
+        self._folder = epath.Path(folder if "://" in str(folder) else os.path.abspath(folder))
         if keep is None:
             options = ocp.CheckpointManagerOptions(read_only=True, create=False)
         else:
@@ -34,7 +37,10 @@ class CheckpointStore:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._manager.close()  # Waits for a save in progress.
+        if kind is KeyboardInterrupt:
+            return
+        with self._writing():
+            self._manager.close()  # Waits for a save in progress.
 
     def latest_step(self) -> int | None:
         return self._manager.latest_step()
@@ -43,12 +49,14 @@ class CheckpointStore:
         return sorted(self._manager.all_steps())
 
     def wait(self) -> None:
-        self._manager.wait_until_finished()
+        with self._writing():
+            self._manager.wait_until_finished()
 
     def save(self, step: int, parts: dict[str, Any]) -> None:
         items = {name: ocp.args.StandardSave(named_leaves(tree)) for name, tree in parts.items()}
         about = ocp.args.JsonSave({"version": CHECKPOINT_VERSION})
-        self._manager.save(step, args=ocp.args.Composite(about=about, **items), force=True)
+        with self._writing():
+            self._manager.save(step, args=ocp.args.Composite(about=about, **items), force=True)
 
     def restore(self, step: int, like: dict[str, Any]) -> dict[str, Any]:
         """The named parts, with the structure, shapes and shardings of those in `like`."""
@@ -86,6 +94,15 @@ class CheckpointStore:
     def _read(self, step: int, **items: Any) -> Any:
         with self._reading(step):
             return self._manager.restore(step, args=ocp.args.Composite(**items))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A save fails in the background, and is reported by the next call that waits for it."""
+        try:
+            yield
+        except Exception as error:  # TensorStore reports a full disk as a ValueError.
+            known = (text for text in map(os.strerror, _NO_ROOM) if text in str(error))
+            raise OSError(next(known, str(error).strip().partition("\n")[0][:200])) from error
 
     @contextmanager
     def _reading(self, step: int) -> Iterator[None]:

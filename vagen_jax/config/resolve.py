@@ -2,34 +2,33 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
+from typing import Any
 
-import jax
-
+from vagen_jax.config.presets import Hardware, departures, machine, preset_for, read_preset, shipped
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import nest, read_keys, read_override
 from vagen_jax.errors import InputError, unknown_name
 from vagen_jax.models.settings import NANO
 
 
-def shipped(kind: str) -> dict[str, Traversable]:
-    folder = files("vagen_jax.configs") / kind
-    return {file.name.removesuffix(".yaml"): file for file in folder.iterdir()}
+def resolve(
+    source: str,
+    preset: str = "auto",
+    overrides: Sequence[str] = (),
+    hardware: Hardware | None = None,
+) -> tuple[Config, str]:
+    """The config for a recipe's name or a file, and lines that say which preset and why.
 
-
-def resolve(source: str, preset: str = "auto", overrides: Sequence[str] = ()) -> tuple[Config, str]:
-    """The config for a recipe's name or a file, and a line that says which preset and why."""
+    `hardware` stands in for this machine's.
+    """
     recipe = read_keys(_find_recipe(source))
     typed = {key: value for text in overrides for key, value in read_override(text).items()}
     presets = shipped("presets")
-    preset, reason = _choose_preset(preset, recipe | typed)
-    if preset not in presets:
-        raise unknown_name("preset", preset, presets)
-
-    keys = read_keys(presets[preset])
-    for_preset = {}
+    preset, reason = _choose_preset(preset, recipe | typed, hardware)
+    keys, lineage = read_preset(preset)
+    for_presets: dict[str, dict[str, Any]] = {name: {} for name in lineage}
     for key, value in recipe.items():
         if not key.startswith("presets."):
             keys[key] = value
@@ -37,12 +36,14 @@ def resolve(source: str, preset: str = "auto", overrides: Sequence[str] = ()) ->
         name, _, inner = key.removeprefix("presets.").partition(".")
         if name not in presets:
             raise unknown_name("preset", name, presets)
-        if name == preset and inner:
-            for_preset[inner] = value
-    keys |= for_preset | typed | {"preset": preset}
+        if name in lineage and inner:
+            for_presets[name][inner] = value
+    for later in (*for_presets.values(), typed, {"preset": preset}):
+        keys |= later
     # A heading with nothing under it changes nothing.
     keys = {k: v for k, v in keys.items() if v not in (None, {}) or k not in _groups()}
-    return Config.parse(nest(keys)), f"preset {preset} ({reason})"
+    config = Config.parse(nest(keys))
+    return config, "\n".join([f"preset {preset} ({reason})", *departures(config)])
 
 
 def _groups() -> set[str]:
@@ -60,16 +61,16 @@ def _find_recipe(source: str) -> Traversable:
     raise unknown_name("recipe", source, recipes)
 
 
-def _choose_preset(flag: str, keys: Mapping[str, object]) -> tuple[str, str]:
+def _choose_preset(
+    flag: str, keys: Mapping[str, object], hardware: Hardware | None
+) -> tuple[str, str]:
     in_config = keys.get("preset")
     if flag != "auto":
         return flag, "asked for with --preset"
     if in_config not in (None, "auto"):
         return str(in_config), "named in the config"
-    platform = jax.default_backend()
-    found = "JAX found no accelerator"
-    if platform != "cpu":
-        found = f"no preset ships for the {platform} that JAX found, so this one runs on it"
-    if keys.get("model.name", NANO) != NANO:
-        return "cpu-pretrained", f"auto: {found}, and the model is pretrained"
-    return "cpu", f"auto: {found}"
+    name = keys.get("model.name")
+    if name == NANO:
+        return "cpu", "auto: the model is nano"
+    preset, reason = preset_for(hardware or machine(), is_pretrained=name is not None)
+    return preset, f"auto: {reason}"

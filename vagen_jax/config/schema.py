@@ -70,6 +70,11 @@ class TrainConfig(Settings):
     save_every: int = Field(default=20, ge=1)
     keep_checkpoints: int = Field(default=3, ge=1)
 
+    @property
+    def critic_rate(self) -> float:
+        asked = self.critic_learning_rate
+        return self.learning_rate if asked is None else asked
+
 
 class ValConfig(Settings):
     episodes: int = Field(default=256, ge=1, le=_MAX_EPISODES)
@@ -80,8 +85,13 @@ class ValConfig(Settings):
 
 class MeshConfig(Settings):
     data: int | None = Field(default=None, ge=1)
-    fsdp: int = Field(default=1, ge=1)
+    fsdp: int | None = Field(default=1, ge=1)
     tp: int = Field(default=1, ge=1)
+
+
+class RuntimeConfig(Settings):
+    compilation_cache: str | None = Field(default=None, min_length=1)
+    profile_step: int | None = Field(default=None, ge=0)
 
 
 class WandbConfig(Settings):
@@ -128,9 +138,15 @@ class Config(Settings):
     train: TrainConfig = TrainConfig()
     val: ValConfig = ValConfig()
     mesh: MeshConfig = MeshConfig()
+    runtime: RuntimeConfig = RuntimeConfig()
     wandb: WandbConfig = WandbConfig()
     hub: HubConfig = HubConfig()
     control: ControlConfig = ControlConfig()
+
+    @property
+    def recomputes_logprobs(self) -> bool:
+        asked = self.train.recompute_logprobs
+        return self.model.dtype != "float32" if asked is None else asked
 
     @field_validator("version")
     @classmethod

@@ -16,7 +16,7 @@ from vagen_jax.evaluation.episode_log import episode_lines
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.evaluation.validation import Validation
 from vagen_jax.judge.descriptions import longest_description
-from vagen_jax.models.settings import NANO, ModelSettings
+from vagen_jax.models.settings import ModelSettings
 from vagen_jax.rollout.scripted import longest_replies, play_script
 from vagen_jax.rollout.strategies import SolveWithin, uniform
 from vagen_jax.training.job import Job, Player
@@ -37,11 +37,11 @@ _PROMPT_KEYS = (
 
 
 def evaluate(
-    config: Config, out: Path, run_dir: Path | None = None, backend: str | None = None
+    config: Config, out: Path, run: RunFolder | None = None, backend: str | None = None
 ) -> dict[str, Any]:
     """Write the results to `out`, and return the summary.
 
-    The player is the latest checkpoint in `run_dir`, or the scripted `backend`, or failing both
+    The player is the latest checkpoint in `run`, or the scripted `backend`, or failing both
     the config's model as it comes.
     """
     _check_free(out)
@@ -52,8 +52,7 @@ def evaluate(
         job = Job.prepare(config)
         script = job.script(SolveWithin(config.env.max_steps) if backend == "solver" else uniform)
         player, name = partial(play_script, job.dialogue, script), backend
-    elif run_dir is not None:
-        run = RunFolder(run_dir)
+    elif run is not None:
         trained = run.read_config()
         warnings.append(_unfamiliar_prompt(trained, config))
         # The run decides what the model is; the config only how it is computed.
@@ -61,10 +60,10 @@ def evaluate(
         config = config.model_copy(update={"model": model})
         job = Job.prepare(config, run.require_model())
         policy, step = run.read_policy(job.model, job.model_config, job.mesh)
-        player, name = job.validation_player(policy), f"{run_dir} at step {step}"
+        player, name = job.validation_player(policy), f"{run} at step {step}"
     else:
         job = Job.prepare(config)
-        name = "untrained " * (config.model.name == NANO) + config.model.name
+        name = "untrained " * (not config.model.is_pretrained) + config.model.name
         player = job.validation_player(job.initial_policy())
 
     validation = Validation(job)

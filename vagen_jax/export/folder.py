@@ -15,7 +15,7 @@ from vagen_jax.models.spec import ModelSpec
 
 
 def export(
-    run_dir: Path,
+    run: RunFolder,
     out: Path,
     step: int | None = None,
     adapter: bool = False,
@@ -27,7 +27,6 @@ def export(
     `once_checked` is called when the request has proved sound, before anything is written.
     """
     check_empty(out)
-    run = RunFolder(run_dir)
     settings, step = run.read_config().model, run.checkpoint_step(step)
     model = run.require_model()
     config = replace(settings.configure(model), frozen_dtype="float32")

@@ -55,7 +55,7 @@ def upload_checkpoint(hub: HubConfig, run: RunFolder, step: int) -> str:
     scratch = run.path / ".upload"
     shutil.rmtree(scratch, ignore_errors=True)  # From a killed run.
     try:
-        export(run.path, scratch, step, hub.adapter, hub.dtype)
+        export(run, scratch, step, hub.adapter, hub.dtype)
         upload(scratch, hub.repo, step)
     except InputError as error:
         return (

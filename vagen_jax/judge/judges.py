@@ -1,6 +1,7 @@
 """Puts a question to whichever judge the config names, and remembers its answers."""
 
 import time
+import zlib
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import jax
 
+from vagen_jax import hosts
 from vagen_jax.envs_jax.grid import GridEnv
 from vagen_jax.judge.api import ApiModel
 from vagen_jax.judge.exact import read_relations
@@ -40,15 +42,39 @@ class Judge:
         self._cache: OrderedDict[str, Answer] = OrderedDict()
         self._cache_size, self.in_background = cache_size, in_background
 
+    def judge(self, cases: Sequence[Case]) -> Rulings:
+        return self.start(cases)()
+
     def start(self, cases: Sequence[Case]) -> Callable[[], Rulings]:
-        """Begin to judge, if the judge can work beside the caller. The result waits for it."""
+        """Begin to judge, if the judge can work beside the caller. The result waits for it.
+
+        Of several hosts each takes a share, and always the same texts, so that its cache serves.
+        """
+        if (count := jax.process_count()) == 1:
+            return self._start_here(cases)
+        owners = [zlib.crc32(ascii(self.question.request(case)).encode()) % count for case in cases]
+        own = jax.process_index()
+        wait = self._start_here([c for c, host in zip(cases, owners, strict=True) if host == own])
+
+        def gathered() -> Rulings:
+            judgements, asked, seconds = hosts.together(wait)
+            shares = hosts.gather([[each[1:] for each in judgements], asked, seconds])
+            found, all_asked, all_seconds = zip(*shares, strict=True)
+            queues = list(map(iter, found))
+            pairs = zip(cases, (next(queues[host]) for host in owners), strict=True)
+            judgements = [Judgement(case, Answer(*said), score) for case, (said, score) in pairs]
+            return Rulings(judgements, sum(all_asked), max(all_seconds))
+
+        return gathered
+
+    def _start_here(self, cases: Sequence[Case]) -> Callable[[], Rulings]:
         if not self.in_background:
-            return partial(self.judge, cases)
+            return partial(self._judge_here, cases)
         outcome: Future[Rulings] = Future()
 
         def work() -> None:
             try:
-                outcome.set_result(self.judge(cases))
+                outcome.set_result(self._judge_here(cases))
             except Exception as error:
                 outcome.set_exception(error)
 
@@ -56,7 +82,7 @@ class Judge:
         Thread(target=work, name="judge", daemon=True).start()
         return outcome.result
 
-    def judge(self, cases: Sequence[Case]) -> Rulings:
+    def _judge_here(self, cases: Sequence[Case]) -> Rulings:
         began = time.perf_counter()
         requests = [self.question.request(case) for case in cases]
         answers = {request: self._cache[request] for request in requests if request in self._cache}

@@ -16,16 +16,12 @@ from vagen_jax.judge.questions import Answer, Case, Question
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.judge.transcript import Transcript
 from vagen_jax.models.attention import Cache
+from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.mesh import make_mesh
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.settings import ModelSettings
-from vagen_jax.models.sharding import (
-    batch_sharding,
-    batch_shards,
-    check_mesh_divides,
-    make_mesh,
-    replicated,
-)
+from vagen_jax.models.sharding import batch_sharding, check_mesh_divides, replicated, widest_fsdp
 from vagen_jax.models.source import initial_policy, open_model
 
 # Few shapes, since each takes a compilation.
@@ -49,7 +45,7 @@ class MeshModel:
             raise InputError(f"judge.model: {error}".replace("model.rev", "judge.rev")) from None
         self.model_config = replace(settings.configure(self.spec), frozen=True)
         self.mesh = _mesh_over(devices, config, self.model_config)
-        self._grammar = compile_grammar(
+        self.grammar = compile_grammar(
             question.options(), self.transcript.vocabulary.encode, self.transcript.indent
         )
         shards = batch_shards(self.mesh)
@@ -57,6 +53,11 @@ class MeshModel:
             math.ceil(config.batch_size / share / shards) * shards
             for share in (_SMALL_BATCH_SHARE, 1)
         )
+
+    @property
+    def usual_shape(self) -> tuple[int, int]:
+        """The rows and the bucket of a full batch of a few sentences each."""
+        return self._full_batch, _SHORTEST_BUCKET
 
     @cached_property
     def model(self) -> Policy:
@@ -96,7 +97,7 @@ class MeshModel:
         ids, lengths = np.zeros((rows, bucket), np.int32), np.zeros(rows, np.int32)
         for row, request in enumerate(requests):
             ids[row, : len(request)], lengths[row] = request, len(request)
-        grammar = jax.device_put(self._grammar, replicated(self.mesh))
+        grammar = jax.device_put(self.grammar, replicated(self.mesh))
         inputs = jax.device_put((ids, lengths), batch_sharding(self.mesh))
         choices = choose_answers(self.model, self.prefix, grammar, *inputs, mesh=self.mesh)
         return [
@@ -107,7 +108,7 @@ class MeshModel:
     def _spell(self, picks: list[int], logprob: float) -> Answer:
         if not math.isfinite(logprob):
             return Answer(None, "logits that are not finite")
-        text = self.transcript.vocabulary.bytes_of(chosen_tokens(self._grammar, picks))
+        text = self.transcript.vocabulary.bytes_of(chosen_tokens(self.grammar, picks))
         return Answer(text.decode().strip(), logprob=logprob)
 
 
@@ -119,15 +120,6 @@ def _mesh_over(devices: Sequence[jax.Device], config: JudgeConfig, model: ModelC
             f"judge.fsdp x judge.tp = {config.fsdp or 1} x {tp} does not divide the judge's "
             f"{count} device{'s' * (count > 1)}"
         )
-
-    def divides(fsdp: int) -> bool:
-        try:
-            check_mesh_divides(model, fsdp, 1)
-        except InputError:
-            return False
-        return True
-
-    widest_first = (size for size in range(count // tp, 0, -1) if count // tp % size == 0)
-    fsdp = config.fsdp or next(filter(divides, widest_first))
+    fsdp = config.fsdp or widest_fsdp(model, count // tp)
     check_mesh_divides(model, fsdp, tp, keys="judge")
     return make_mesh(count // (fsdp * tp), fsdp, tp, devices)

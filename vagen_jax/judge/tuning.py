@@ -20,10 +20,11 @@ from vagen_jax.judge.decoding import read_prefix
 from vagen_jax.judge.lessons import lessons
 from vagen_jax.judge.mesh import MeshModel
 from vagen_jax.judge.transcript import Transcript
+from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.parameters import Weights, with_weights
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.positions import rope_positions
-from vagen_jax.models.sharding import batch_sharding, batch_shards
+from vagen_jax.models.sharding import batch_sharding
 from vagen_jax.models.source import initial_policy
 from vagen_jax.settings import Settings
 from vagen_jax.training.optimiser import (

@@ -1,5 +1,6 @@
 """What a run says about itself: at the start, and when its replies stop parsing."""
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 
@@ -9,11 +10,13 @@ from vagen_jax.judge.audit import audit, audit_samples
 from vagen_jax.judge.judges import listed
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
+from vagen_jax.planning.chips import memory_of
+from vagen_jax.planning.memory import memory_lines
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.training.job import Job
-from vagen_jax.training.memory import memory_lines
 from vagen_jax.training.progress import say
+from vagen_jax.training.rewards import Judged
 from vagen_jax.training.shaping import description_rewards, shaping_warning
 
 _LOW_FORMAT_RATE = 0.05
@@ -22,14 +25,9 @@ _HIGHEST_SAFE_RATE = 2e-4  # For training a pretrained decoder in full.
 
 
 def announce(job: Job, run: RunFolder, validation: Validation) -> None:
-    env, model = job.dialogue.env, job.model_config
-    say(f"{job.config.model.name} on {env.name}; mesh: {_axes(job.mesh)}; run folder: {run.path}")
-    sizes = {name: array.size for name, array in named_leaves(abstract_policy(model)).items()}
-    trained = sum(size for name, size in sizes.items() if model.trains(name))
-    frames = f"; {job.dialogue.frame_tokens} tokens a frame" * bool(job.dialogue.frame_tokens)
-    say(f"training {trained:,} of {sum(sizes.values()):,} parameters{frames}")
-    for line in memory_lines(job):
-        say(line)
+    env = job.dialogue.env
+    say(f"run folder: {run}")
+    announce_computation(job)
     if env.fixed_level is not None:
         say("note: the map is fixed, so validation plays the very board that training does")
     for warning in (
@@ -39,6 +37,20 @@ def announce(job: Job, run: RunFolder, validation: Validation) -> None:
     ):
         if warning:
             say(f"warning: {warning}")
+
+
+def announce_computation(job: Job) -> None:
+    model, device = job.model_config, jax.local_devices()[0]
+    hosts = f" on {jax.process_count()} hosts" * (jax.process_count() > 1)
+    say(f"{job.config.model.name} on {job.dialogue.env.name}; mesh: {_axes(job.mesh)}{hosts}")
+    sizes = {name: array.size for name, array in named_leaves(abstract_policy(model)).items()}
+    trained = sum(size for name, size in sizes.items() if model.trains(name))
+    frames = f"; {job.dialogue.frame_tokens} tokens a frame" * bool(job.dialogue.frame_tokens)
+    say(f"training {trained:,} of {sum(sizes.values()):,} parameters{frames}")
+    say(f"attention: {job.attention.name} ({job.attention.reason})")
+    sharers = len(job.mesh.local_devices) if device.platform == "cpu" else 1
+    for line in memory_lines(job, (memory_of(device) or 0) / sharers):
+        say(line)
 
 
 def announce_judge(job: Job) -> None:
@@ -65,6 +77,16 @@ def announce_judge(job: Job) -> None:
             say(f"its audit: agreement {summary['agreement']:.2f} on {summary['judged']} texts")
         if summary["judged"] and summary["failures"]:
             say(f"warning: in its audit the judge failed: {listed(summary['failures'])}")
+
+
+def say_validated(step: int, metrics: dict[str, float], judged: Judged) -> None:
+    if warning := judged.failure_warning():
+        say(f"warning: in validation {warning}")
+    say(
+        f"step {step}: validation success {metrics['success']:.3f} "
+        f"({metrics['success_low']:.2f} to {metrics['success_high']:.2f}), "
+        f"format rate {metrics['format_rate']:.2f}"
+    )
 
 
 def format_warning(dialogue: Dialogue, trajectory: Trajectory) -> str | None:

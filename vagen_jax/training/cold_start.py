@@ -5,7 +5,7 @@ RL is left the real problem, which is getting there. The critic learns the demon
 so that RL starts with a baseline.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -14,10 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from vagen_jax.envs_jax.levels import draw_levels
+from vagen_jax import hosts
 from vagen_jax.errors import TrainingError
 from vagen_jax.judge.descriptions import longest_description
-from vagen_jax.models.policy import Policy
 from vagen_jax.rollout.distribution import Distribution
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.rollout.scoring import Scores
@@ -31,7 +30,6 @@ from vagen_jax.training.optimiser import (
     StepSize,
     Update,
     apply_gradients,
-    new_learner,
     scheduled_rate,
 )
 from vagen_jax.training.rewards import judge
@@ -40,15 +38,14 @@ from vagen_jax.training.update import observed_returns
 _STEPS_PER_DRAW = 8  # Demonstrations are cheaper in bulk.
 
 
-def cold_start(job: Job, report: Callable[[int, float], None]) -> Policy:
-    """`report` receives each step's number and loss."""
+def cold_start(job: Job, learner: Learner, first: int = 1) -> Iterator[tuple[int, Learner, float]]:
+    """Each step's number, learner and loss. A step uses up the learner before it."""
     config = job.config.cold_start
     # Without the grammar, so that the format is learnt and not only enforced.
     passes = replace(job.passes, distribution=Distribution(job.dialogue.vocabulary.banned))
-    learner = new_learner(job.initial_policy(), config.optimiser, job.mesh)
-    for step in range(1, config.steps + 1):
+    for step in range(first, config.steps + 1):
         draw, place = divmod(step - 1, _STEPS_PER_DRAW)
-        if place == 0:
+        if place == 0 or step == first:
             lessons = demonstrations(job, draw)
             returns = observed_returns(job.config.algorithm, lessons)
         episodes = place * config.batch_size + np.arange(config.batch_size)
@@ -60,15 +57,15 @@ def cold_start(job: Job, report: Callable[[int, float], None]) -> Policy:
         size = StepSize.of(job.config.train, rate)
         # A boost is meant for RL's far smaller rates.
         size = size._replace(value_head_scale=min(size.value_head_scale, 1.0))
-        update, loss = _imitate(passes, learner, batches, config.value_coef, size)
+        update, loss = _imitate(passes, *learner.parted(), batches, config.value_coef, size)
         learner = learner.after(update)
-        if jax.device_get(learner.skipped) >= job.config.train.max_skipped_updates:
+        skipped, loss = hosts.fetch((learner.skipped, loss), job.mesh)
+        if skipped >= job.config.train.max_skipped_updates:
             raise TrainingError(
                 f"the cold start's gradients are not finite at step {step}; "
                 "start a new run with a lower cold_start.learning_rate"
             )
-        report(step, float(loss))
-    return learner.policy
+        yield step, learner, float(loss)
 
 
 def check_lessons_fit(job: Job) -> None:
@@ -83,7 +80,7 @@ def demonstrations(job: Job, draw: int) -> Trajectory:
     config = job.config.cold_start
     count = _STEPS_PER_DRAW * config.batch_size
     seeds = episode_seeds(job.config.seed, Phase.COLD_START, draw, count)
-    levels = draw_levels(job.dialogue.env, "train", seeds)
+    levels = job.training_levels(seeds)
     played = play_script(job.dialogue, job.script(SolveWithin(config.solver_moves)), levels, seeds)
     return judge(job.config, job.dialogue, jax.device_get(played)).trajectory
 
@@ -94,11 +91,16 @@ def _first_turn(lessons: Trajectory) -> Trajectory:
     return replace(lessons, reply=lessons.reply._replace(length=length))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _imitate(
-    passes: Passes, learner: Learner, batches: Microbatches, value_coef: float, size: StepSize
+    passes: Passes,
+    own: Update,
+    rest: Learner,
+    batches: Microbatches,
+    value_coef: float,
+    size: StepSize,
 ) -> tuple[Update, Array]:
-    tokens = jnp.maximum(batches.trajectory.loss_mask.sum(), 1)
+    learner, tokens = rest.after(own), jnp.maximum(batches.trajectory.loss_mask.sum(), 1)
 
     def loss(scores: Scores, trajectory: Trajectory, returns: Array) -> tuple[Array, Metrics]:
         errors = jnp.where(trajectory.advantage_mask, scores.values - returns, 0.0)

@@ -12,9 +12,11 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int
 
+from vagen_jax import hosts
+from vagen_jax.models.axes import BATCH, batch_shards
 from vagen_jax.models.parameters import Weights, with_weights
 from vagen_jax.models.policy import Policy
-from vagen_jax.models.sharding import BATCH, batch_shards, weight_shardings
+from vagen_jax.models.sharding import weight_shardings
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.distribution import Distribution
 from vagen_jax.rollout.scoring import Scores, score_replies
@@ -40,6 +42,16 @@ class Passes:
     microbatch_size: int
     length_buckets: int
 
+    @property
+    def sharding(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(None, BATCH))
+
+    def layout(self, size: int) -> tuple[int, int]:
+        """How many microbatches hold so many episodes, and the rows of each."""
+        shards = batch_shards(self.mesh)
+        rows = math.ceil(min(self.microbatch_size, size) / shards) * shards
+        return math.ceil(size / rows), rows
+
     def split(
         self, trajectory: Trajectory, targets: Any, episodes: Int[np.ndarray, " chosen"], size: int
     ) -> tuple[Microbatches, Int[np.ndarray, " chosen"]]:
@@ -47,18 +59,17 @@ class Passes:
 
         Also returns the episodes in their new order.
         """
-        shards = batch_shards(self.mesh)
-        rows = math.ceil(min(self.microbatch_size, size) / shards) * shards
+        count, rows = self.layout(size)
         turns = np.asarray(trajectory.played).sum(axis=1)
         order = episodes[np.argsort(-turns[episodes], kind="stable")]
-        padded = np.pad(order, (0, math.ceil(size / rows) * rows - len(order)), mode="edge")
+        padded = np.pad(order, (0, count * rows - len(order)), mode="edge")
         trajectory, targets = jax.tree.map(lambda leaf: leaf[padded], (trajectory, targets))
         length = trajectory.reply.length * (np.arange(len(padded)) < len(order))[:, None]
         trajectory = replace(trajectory, reply=trajectory.reply._replace(length=length))
         stacked = jax.tree.map(
             lambda leaf: leaf.reshape(-1, rows, *leaf.shape[1:]), Microbatches(trajectory, targets)
         )
-        return jax.device_put(stacked, NamedSharding(self.mesh, PartitionSpec(None, BATCH))), order
+        return hosts.put(stacked, self.sharding), order
 
     def scores(self, policy: Policy, trajectory: Trajectory) -> Scores:
         """A forward pass over episodes in host memory, with the results in host memory."""
@@ -95,7 +106,9 @@ class Passes:
     def _over_all(self, policy: Policy, trajectory: Trajectory, values_only: bool) -> Any:
         count = len(trajectory.ids)
         batches, order = self.split(trajectory, None, np.arange(count), count)
-        results = jax.device_get(_forward(self, values_only, policy, batches.trajectory))
+        results = hosts.fetch(
+            forward_pass(self, values_only, policy, batches.trajectory), self.mesh
+        )
         return jax.tree.map(lambda leaf: np.concatenate(leaf)[np.argsort(order)], results)
 
     def _score(self, policy: Policy, trajectory: Trajectory, turns: int) -> Scores:
@@ -110,7 +123,9 @@ class Passes:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _forward(passes: Passes, values_only: bool, policy: Policy, trajectories: Trajectory) -> Any:
+def forward_pass(
+    passes: Passes, values_only: bool, policy: Policy, trajectories: Trajectory
+) -> Any:
     def run(batch: Trajectory, turns: int) -> Any:
         scores = passes._score(policy, batch, turns)
         return scores.values if values_only else scores

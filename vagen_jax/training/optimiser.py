@@ -45,6 +45,11 @@ class Learner:
         """Those that it trains."""
         return trained_weights(self.policy, self.is_critic)
 
+    def parted(self) -> tuple[Update, "Learner"]:
+        """What an update replaces, so that a program can reuse its memory, and the rest."""
+        own = Update(self.weights, self.moments, self.skipped)
+        return own, self.after(Update(dict.fromkeys(own.weights, 0), None, 0))  # type: ignore[arg-type]
+
     def after(self, update: Update) -> "Learner":
         policy = with_weights(self.policy, update.weights)
         return replace(self, policy=policy, moments=update.moments, skipped=update.skipped)
@@ -57,6 +62,7 @@ class StepSize(NamedTuple):
     value_head_scale: float
     weight_decay: float
     max_grad_norm: float
+    is_taken: bool = True  # Otherwise the gradient is only measured.
 
     @classmethod
     def of(cls, train: TrainConfig, learning_rate: float) -> "StepSize":
@@ -96,8 +102,8 @@ def apply_gradients(
 
     weights = learner.weights
     moved = Update({name: move(name, weights[name]) for name in weights}, moments, jnp.int32(0))
-    kept = Update(weights, learner.moments, learner.skipped + 1)
-    update = optax.tree.where(jnp.isfinite(norm), moved, kept)
+    kept = Update(weights, learner.moments, learner.skipped + size.is_taken)
+    update = optax.tree.where(jnp.isfinite(norm) & size.is_taken, moved, kept)
     return _on_mesh(update, learner.policy.config, mesh), norm
 
 

@@ -9,11 +9,14 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from vagen_jax import hosts
+
 _SECONDS_BETWEEN_LINES = 20
 
 
 def say(text: str) -> None:
-    print(text, flush=True)
+    if hosts.is_leader():
+        print(text, flush=True)
 
 
 @contextmanager
@@ -30,7 +33,9 @@ def progress(phase: str, done: int, total: int) -> Iterator[Callable[[int, str],
     finished_at: deque[float] = deque(maxlen=100)
     last_line = 0.0
 
-    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+    with Progress(
+        *columns, console=console, disable=not (console.is_terminal and hosts.is_leader())
+    ) as bar:
         task = bar.add_task("compiling", total=total, completed=done)
 
         def advance(step: int, status: str) -> None:

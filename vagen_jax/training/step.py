@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vagen_jax.envs_jax.levels import draw_levels
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.training.job import Job
 from vagen_jax.training.optimiser import scheduled_rate
+from vagen_jax.training.performance import performance
 from vagen_jax.training.rewards import Judged, shuffled, start_judging
 from vagen_jax.training.state import TrainState
 from vagen_jax.training.update import make_targets, measure_baselines, ppo_step
@@ -28,21 +28,26 @@ def train_step(job: Job, state: TrainState, step: int) -> Step:
     generator = np.random.default_rng([config.seed, step])
     began = time.perf_counter()
 
-    played = job.play(policy, draw_levels(job.dialogue.env, "train", seeds), seeds)
+    played = job.play(policy, job.training_levels(seeds), seeds)
+    times = {"rollout": time.perf_counter() - began}
     # The judge works while the policy's mesh computes values and reference log-probs.
     wait_for_judge = start_judging(config, job.dialogue, played, job.judge)
     critic = None if state.critic is None else state.critic.policy
     baselines = measure_baselines(config, job.passes, policy, state.reference, played, critic)
     idle_from = time.perf_counter()
     judged = wait_for_judge()
-    times = {"judge": judged.rulings.seconds, "judge_wait": time.perf_counter() - idle_from}
+    times |= {"judge": judged.rulings.seconds, "judge_wait": time.perf_counter() - idle_from}
 
     trajectory = judged.trajectory
     if config.control.shuffle_rewards:
         trajectory = shuffled(trajectory, generator)
     targets = make_targets(config.algorithm, trajectory, baselines)
     pace = scheduled_rate(1.0, step, train.warmup_steps, train.decay_steps)
-    state, losses = ppo_step(config, job.passes, state, trajectory, targets, pace, generator)
+    # Step 0 measures the policy as it is before any RL.
+    learns = step > 0 and judged.failure_rate <= config.judge.max_failure_rate
+    state, losses = ppo_step(
+        config, job.passes, state, trajectory, targets, pace if learns else None, generator
+    )
 
     if state.reference is None:
         del losses["kl"]
@@ -50,5 +55,6 @@ def train_step(job: Job, state: TrainState, step: int) -> Step:
     if config.judge.uses_model:
         figures["judge_requests"] = judged.rulings.asked
     times["step"] = time.perf_counter() - began
+    speeds = performance(job, played, times["step"]) | {f"{n}_seconds": t for n, t in times.items()}
     metrics = {f"train/{name}": value for name, value in figures.items()}
-    return Step(state, metrics | {f"time/{n}_seconds": t for n, t in times.items()}, judged)
+    return Step(state, metrics | {f"time/{name}": value for name, value in speeds.items()}, judged)

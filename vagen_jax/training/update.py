@@ -2,13 +2,15 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.stages import Traced
 from jaxtyping import Array, Float
 
+from vagen_jax import hosts
 from vagen_jax.algorithms import bi_level_gae, masked_gae, ppo
 from vagen_jax.algorithms.gae import whiten
 from vagen_jax.config.schema import AlgorithmConfig, Config
@@ -58,8 +60,7 @@ def measure_baselines(
 ) -> Baselines:
     """The forward passes of a step. They read no reward, so they need not wait for the judge."""
     logprobs, values = trajectory.reply.logprobs, trajectory.reply.values
-    recompute = config.train.recompute_logprobs
-    if config.model.dtype != "float32" if recompute is None else recompute:
+    if config.recomputes_logprobs:
         logprobs, _, values = passes.scores(policy, trajectory)
     if critic is not None:
         values = passes.values(critic, trajectory)
@@ -89,10 +90,13 @@ def ppo_step(
     state: TrainState,
     trajectory: Trajectory,
     targets: Targets,
-    pace: float,
+    pace: float | None,
     generator: np.random.Generator,
 ) -> tuple[TrainState, dict[str, float]]:
-    """`pace` is the schedule's share of the peak learning rates."""
+    """Uses up `state`, whose memory the new one takes over.
+
+    `pace` is the schedule's share of the peak learning rates. With None, nothing is learnt.
+    """
     train, episodes = config.train, len(trajectory.ids)
     count = math.ceil(episodes / train.minibatch_size)
     history = []
@@ -179,26 +183,27 @@ def _value_errors(
     return jnp.where(trajectory.advantage_mask, errors, 0.0).sum()
 
 
+def trace_update(passes: Passes, learner: Learner, *inputs: Any) -> Traced:
+    """What `ppo_step` compiles for a learner."""
+    own, rest = learner.parted()
+    return _update.trace(passes, own, rest, *inputs)
+
+
 def _learn_from(
-    config: Config, passes: Passes, state: TrainState, batches: Microbatches, pace: float
+    config: Config, passes: Passes, state: TrainState, batches: Microbatches, pace: float | None
 ) -> tuple[TrainState, Metrics]:
-    train, weights, (actor, critic, reference) = (
-        config.train,
-        LossWeights.of(config.algorithm),
-        state,
-    )
-    size = StepSize.of(train, pace * train.learning_rate)
+    train, weights = config.train, LossWeights.of(config.algorithm)
+
+    def learn(learner: Learner, weights: LossWeights, peak: float) -> tuple[Learner, Metrics]:
+        size = StepSize.of(train, (pace or 0.0) * peak)._replace(is_taken=pace is not None)
+        update, metrics = _update(passes, *learner.parted(), batches, weights, size)
+        return learner.after(update), hosts.fetch(metrics, passes.mesh)
+
+    actor, critic, reference = state
     own = weights if critic is None else weights._replace(value=0.0)
-    update, metrics = _update(passes, actor, batches, own, size)
-    actor, metrics = actor.after(update), jax.device_get(metrics)
+    actor, metrics = learn(actor, own, train.learning_rate)
     if critic is not None:
-        peak = (
-            train.learning_rate
-            if train.critic_learning_rate is None
-            else train.critic_learning_rate
-        )
-        update, theirs = _update(passes, critic, batches, weights, StepSize.of(train, pace * peak))
-        critic, theirs = critic.after(update), jax.device_get(theirs)
+        critic, theirs = learn(critic, weights, train.critic_rate)
         metrics |= {
             "value_loss": theirs["value_loss"],
             "loss": metrics["loss"] + weights.value * theirs["value_loss"],
@@ -207,10 +212,16 @@ def _learn_from(
     return TrainState(actor, critic, reference), metrics
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _update(
-    passes: Passes, learner: Learner, batches: Microbatches, weights: LossWeights, size: StepSize
+    passes: Passes,
+    own: Update,
+    rest: Learner,
+    batches: Microbatches,
+    weights: LossWeights,
+    size: StepSize,
 ) -> tuple[Update, Metrics]:
+    learner = rest.after(own)
     differentiate = critic_gradients if learner.is_critic else ppo_gradients
     gradients, metrics = differentiate(passes, learner.policy, batches, weights)
     update, norm = apply_gradients(learner, gradients, size, passes.mesh)

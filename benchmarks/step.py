@@ -1,0 +1,42 @@
+"""The time of a whole step of RL under a config."""
+
+import statistics
+import time
+from collections.abc import Iterator
+
+import jax
+
+from vagen_jax.benchmarks.results import Row
+from vagen_jax.config.schema import Config
+from vagen_jax.training.announce import announce_computation
+from vagen_jax.training.job import Job
+from vagen_jax.training.state import first_state
+from vagen_jax.training.step import train_step
+
+_STEPS = 3
+_FIGURES = {
+    "step_seconds": ("Step", "s"),
+    "rollout_seconds": ("Rollout", "s"),
+    "tokens_per_second": ("Tokens", "tokens/s"),
+    "generated_tokens_per_second": ("Generated tokens", "tokens/s"),
+    "tflops": ("Useful arithmetic", "TFLOP/s"),
+    "mfu": ("MFU", "share of peak"),
+    "peak_memory_gib": ("Peak memory", "GiB"),
+}
+
+
+def measure_step(config: Config) -> Iterator[Row]:
+    """Medians over a few steps, after one that compiles."""
+    job = Job.prepare(config).with_checked_kernel()
+    announce_computation(job)
+    state, card = first_state(job, job.initial_policy()), jax.devices()[0].device_kind
+    began, history = time.perf_counter(), []
+    for step in range(_STEPS + 1):
+        state, metrics, _ = train_step(job, state, step)
+        history.append(metrics)
+        if step == 0:
+            yield Row(f"First step, with compilation ({card})", time.perf_counter() - began, "s")
+    for key, (name, unit) in _FIGURES.items():
+        if f"time/{key}" in history[0]:
+            median = statistics.median(each[f"time/{key}"] for each in history[1:])
+            yield Row(f"{name} ({card})", median, unit)

@@ -1,0 +1,11 @@
+# The nearest to the paper's settings that fits one H100.
+extends: paper
+model:
+  critic: value_head
+  freeze_tower: true
+  lora_rank: 64
+judge:
+  batch_size: 64
+train:
+  microbatch_size: 16
+  learning_rate: 1e-5  # Adapters need about ten times the rate.

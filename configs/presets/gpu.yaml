@@ -1,0 +1,2 @@
+# The paper's settings, for 8 x H100.
+extends: paper

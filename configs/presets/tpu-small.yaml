@@ -1,0 +1,13 @@
+# The nearest to the paper's settings that fits a v5e-8.
+extends: paper
+model:
+  critic: value_head
+  freeze_tower: true
+mesh:
+  tp: 2
+judge:
+  tp: 8
+  batch_size: 32
+train:
+  microbatch_size: 8
+  value_head_lr_scale: 10  # The critic's rate.

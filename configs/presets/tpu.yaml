@@ -1,0 +1,2 @@
+# The paper's settings, for a v5p-32.
+extends: paper

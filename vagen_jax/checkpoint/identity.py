@@ -1,0 +1,39 @@
+"""Which config keys make a run the run that it is."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from vagen_jax.config.schema import Config
+from vagen_jax.config.yaml_files import flatten
+
+# These say how long, where and how verbosely a run goes on, and leave what it learns alone.
+_FREE_ON_RESUME = (
+    *(f"train.{key}" for key in ("steps", "save_every", "keep_checkpoints", "microbatch_size")),
+    *("train.length_buckets", "train.max_skipped_updates", "rollout.gather_weights", "val.every"),
+    *("model.remat", "model.scan_layers", "model.attention"),
+    *(f"judge.{key}" for key in ("devices", "fsdp", "tp", "batch_size", "cache_size", "log")),
+    *(f"judge.{key}" for key in ("base_url", "api_key_env", "timeout", "deadline", "retries")),
+    *(f"judge.{key}" for key in ("concurrency", "max_answer_tokens", "max_failure_rate")),
+    *("judge.audit_samples", "judge.revision"),
+    *("preset", "mesh.", "runtime.", "wandb.", "hub."),
+)
+
+
+def default_run_folder(config: Config) -> Path:
+    """The same command finds the same folder and resumes; another config gets its own."""
+    digest = hashlib.sha256(json.dumps(_identity(config), sort_keys=True).encode()).hexdigest()
+    return Path("runs") / f"{config.env.name}-{digest[:8]}"
+
+
+def changes(old: Config, new: Config) -> list[tuple[str, Any, Any]]:
+    before = _identity(old)
+    return [
+        (k, before.get(k), value) for k, value in _identity(new).items() if before.get(k) != value
+    ]
+
+
+def _identity(config: Config) -> dict[str, Any]:
+    keys = flatten(config.model_dump(mode="json"))
+    return {key: value for key, value in keys if not key.startswith(_FREE_ON_RESUME)}

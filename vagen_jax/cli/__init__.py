@@ -1,0 +1,48 @@
+"""The `vagen-jax` command."""
+
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+
+from vagen_jax import cluster
+from vagen_jax.cli import verbs
+from vagen_jax.cli.arguments import parse
+from vagen_jax.errors import InputError, Stopped, TrainingError
+
+_LOST_CONTACT = ("gloo", "nccl", "coordination service", "connection reset", "connection closed")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit status: 0, 1 if a run failed, 2 for bad input, 130 after Ctrl-C, 143 after SIGTERM."""
+    try:
+        options = parse(list(sys.argv[1:] if arguments is None else arguments))
+        return getattr(verbs, options.verb)(options) or 0
+    except Stopped as stop:
+        _say(f"stopped: {stop}")
+        return 128 + stop.signal
+    except (InputError, TrainingError) as error:
+        _say(f"error: {error}")
+        return _leave(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        _say("interrupted")
+        return _leave(128 + signal.SIGINT)
+    except Exception as error:
+        if not cluster.is_launched():
+            raise
+        if any(sign in str(error).lower() for sign in _LOST_CONTACT):
+            _say("error: lost contact with another host; the same command resumes the run")
+        else:
+            traceback.print_exc()
+        return _leave(1)
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _leave(status: int) -> int:
+    """On several hosts a normal exit waits for the others, which may be dead or waiting for us."""
+    if cluster.is_launched():
+        cluster.leave(status)
+    return status

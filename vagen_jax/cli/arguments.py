@@ -1,0 +1,140 @@
+"""Every verb's arguments. Nothing slow is imported, so that `--help` is quick."""
+
+import argparse
+from pathlib import Path
+from typing import NoReturn
+
+from vagen_jax.cluster import DEFAULT_PATIENCE
+from vagen_jax.errors import InputError
+
+_SMALL_JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_ON_SEVERAL_HOSTS = ("train", "verify", "paper")
+_MOST_HOSTS = 4096
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    parser = _Parser(prog="vagen-jax", description="Multi-turn RL for vision-language agents.")
+    verbs = parser.add_subparsers(required=True, metavar="VERB", dest="verb")
+
+    train = verbs.add_parser("train", help="train a policy, or resume a run")
+    _add_config_arguments(train, required=True)
+    train.add_argument("--run-dir", help="the same folder again resumes the run")
+
+    evaluate = verbs.add_parser("evaluate", help="score a player on unseen levels")
+    _add_config_arguments(evaluate, required=False)
+    player = evaluate.add_mutually_exclusive_group(required=True)
+    player.add_argument("--run-dir", help="play this run's latest checkpoint")
+    player.add_argument("--model", help="a Hub name, a model's or a run's folder, or 'nano'")
+    player.add_argument("--backend", choices=("solver", "random"), help="play with no model")
+    evaluate.add_argument("--out", type=Path, required=True, help="a folder for the results")
+
+    export = verbs.add_parser("export", help="write a checkpoint as a Hugging Face folder")
+    export.add_argument("--run-dir", required=True)
+    export.add_argument("--out", type=Path, required=True, help="a new or empty folder")
+    export.add_argument("--step", type=int, help="which checkpoint (default: the latest)")
+    export.add_argument("--adapter", action="store_true", help="a PEFT adapter, not merged weights")
+    export.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
+    export.add_argument("--push", metavar="OWNER/NAME", help="also upload it to the Hub")
+    export.add_argument("--public", action="store_true", help="the repository may be public")
+
+    judge = verbs.add_parser("judge", help="audit the config's judge, or fine-tune it first")
+    _add_config_arguments(judge, required=True)
+    judge.add_argument("--samples", type=int, default=400, help="descriptions to audit it on")
+    judge.add_argument("--out", type=Path, help="a new or empty folder for the results")
+    judge.add_argument("--tune", action="store_true", help="write a fine-tuned judge to --out")
+    judge.add_argument("--steps", type=int, help="of tuning (default: 200)")
+    judge.add_argument("--rows", type=int, help="of about five descriptions, per step (default: 4)")
+    judge.add_argument("--learning-rate", type=float, help="at its peak (default: 1e-3)")
+    judge.add_argument("--lora-rank", type=int, help="0 trains every weight (default: 16)")
+
+    benchmark = verbs.add_parser("benchmark", help="measure throughput beside installed peers")
+    benchmark.add_argument("what", choices=("envs", "judge", "step"))
+    _add_config_arguments(benchmark, required=False, default="sokoban")
+    benchmark.add_argument("--json", type=Path, help="also write the rows to this file")
+    benchmark.add_argument("--batch-sizes", type=int, nargs="+")
+    benchmark.add_argument("--seconds", type=float, default=0.5, help="envs: time per measurement")
+    benchmark.add_argument("--model", default=_SMALL_JUDGE, help="judge: a Hub name or a folder")
+
+    _add_pod_verbs(verbs)
+
+    if arguments[:1] == ["launch"]:
+        split = arguments.index("--") if "--" in arguments else len(arguments)
+        options = parser.parse_args(arguments[:split])
+        options.command = arguments[split + 1 :]
+        if not options.command or options.command[0] not in _ON_SEVERAL_HOSTS:
+            parser.error(f"launch needs -- and then one of {', '.join(_ON_SEVERAL_HOSTS)}")
+        parse(options.command)  # A slip is cheaper to find here than in a queue.
+        return options
+    # argparse takes only one unbroken run of positionals; overrides may stand anywhere.
+    options, rest = parser.parse_known_args(arguments)
+    stray = [item for item in rest if item.startswith("-") or "overrides" not in options]
+    if stray:
+        parser.error(f"unrecognised argument {stray[0]}")
+    if rest:
+        options.overrides += rest
+    return options
+
+
+def _add_config_arguments(
+    parser: argparse.ArgumentParser, required: bool, default: str | None = None
+) -> None:
+    parser.add_argument(
+        "--config", required=required, default=default, help="a recipe's name, or a YAML file"
+    )
+    _add_preset_and_overrides(parser)
+
+
+def _add_preset_and_overrides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--preset", default="auto", help="the hardware preset (default: auto)")
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as seed=1")
+
+
+def _add_pod_verbs(verbs: "argparse._SubParsersAction[_Parser]") -> None:
+    launch = verbs.add_parser("launch", help="run a command on several hosts")
+    launch.usage = "%(prog)s (--local N | --slurm N | --tpu NAME) [options] -- train ..."
+    where = launch.add_mutually_exclusive_group(required=True)
+    where.add_argument("--local", type=_count, metavar="N", help="processes on this machine's CPU")
+    where.add_argument("--slurm", type=_count, metavar="N", help="GPU nodes, through sbatch")
+    where.add_argument("--tpu", metavar="NAME", help="a Cloud TPU pod, through gcloud")
+    launch.add_argument("--devices", type=_count, help="per host (default: 1 local, 8 Slurm)")
+    launch.add_argument(
+        "--option",
+        action="append",
+        default=[],
+        help="for sbatch or gcloud, as in --option=--zone=us-east5-a",
+    )
+    launch.add_argument("--python", default="python3", help="on a TPU pod's workers")
+    launch.add_argument(
+        "--patience", type=_count, default=DEFAULT_PATIENCE, help="seconds until a host is dead"
+    )
+    launch.add_argument("--dry-run", action="store_true", help="print what would run")
+
+    plan = verbs.add_parser("plan", help="find out whether a run fits, with no accelerator")
+    _add_config_arguments(plan, required=True)
+    plan.add_argument("--topology", required=True, help="such as v5e-8, v5p-32, h100-8 or h100-1")
+    effort = plan.add_mutually_exclusive_group()
+    effort.add_argument("--estimate", action="store_true", help="compile nothing, even for a TPU")
+    programs = "rollout", "baselines", "update", "judge"
+    effort.add_argument("--only", action="append", choices=programs, help="compile only this")
+    plan.add_argument("--json", type=Path, help="also write the plan to this file")
+
+    verify = verbs.add_parser("verify", help="check a model on this hardware")
+    verify.add_argument("--model", required=True, help="a Hub name or a folder")
+    _add_config_arguments(verify, required=False, default="sokoban")
+
+    paper = verbs.add_parser("paper", help="run the paper's experiments on the grid games")
+    paper.add_argument("--out", required=True, help="a folder for the runs")
+    paper.add_argument("--only", action="append", default=[], help="such as sokoban-full")
+    paper.add_argument("--dry-run", action="store_true", help="list the experiments")
+    _add_preset_and_overrides(paper)
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= _MOST_HOSTS):
+        raise argparse.ArgumentTypeError(f"should be a whole number from 1 to {_MOST_HOSTS}")
+    return int(text)

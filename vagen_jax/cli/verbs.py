@@ -1,0 +1,213 @@
+"""What each verb does. Each imports what it needs, since JAX's options must be set first."""
+
+import argparse
+import json
+import os
+from typing import TYPE_CHECKING
+
+from vagen_jax import cluster
+from vagen_jax.cpu_tuning import tune_for_cpu
+from vagen_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from vagen_jax.config.schema import Config
+
+_PROGRAMS = ("rollout", "baselines", "update", "judge")
+
+
+def train(options: argparse.Namespace) -> None:
+    _start_jax()
+    config = _config(options)
+    from vagen_jax.checkpoint.identity import default_run_folder
+    from vagen_jax.training.loop import train
+
+    train(config, options.run_dir or default_run_folder(config))
+
+
+def evaluate(options: argparse.Namespace) -> None:
+    _start_jax()
+    from vagen_jax.checkpoint.run_folder import RunFolder
+    from vagen_jax.config.resolve import resolve
+    from vagen_jax.evaluation.evaluate import evaluate
+
+    run_dir, source, overrides = options.run_dir, options.config, options.overrides
+    run = (
+        None
+        if run_dir is None and options.model is None
+        else RunFolder.at(run_dir or options.model)
+    )
+    if run is not None and run_dir is None and not run.config_file.is_file():
+        run, overrides = None, [*overrides, _naming(options.model)]
+    if source is None:
+        if run is None:
+            raise InputError("--config is needed, unless a run folder supplies it")
+        # The run's own config, but for what needs its machine or its judge's server.
+        source, judge = (
+            str(run.config_file),
+            ["judge.kind=exact"] * run.read_config().judge.uses_model,
+        )
+        overrides = [
+            "mesh={data: null, fsdp: 1, tp: 1}",
+            "model.attention=auto",
+            *judge,
+            *overrides,
+        ]
+    config, preset = resolve(source, options.preset, overrides)
+    print(preset, flush=True)
+
+    summary = evaluate(config, options.out, run, options.backend)
+    for warning in summary["warnings"]:
+        print(f"warning: {warning}")
+    if not summary["unseen_levels"]:
+        print("note: the map is fixed, so every episode plays the same board")
+    groups = {f"solution of {n} moves": group for n, group in summary["by_solution_length"].items()}
+    for name, group in {summary["player"]: summary, **groups}.items():
+        low, high = group["success_interval"]
+        print(
+            f"{name}: success {group['success_rate']:.3f} "
+            f"(95% interval {low:.3f} to {high:.3f}, {group['n_episodes']} episodes)"
+        )
+
+
+def export(options: argparse.Namespace) -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"  # Leaves an accelerator to the run that may be using it.
+    from vagen_jax.checkpoint.run_folder import RunFolder
+    from vagen_jax.config.schema import HubConfig
+    from vagen_jax.export.folder import export
+    from vagen_jax.export.upload import open_repo, upload
+
+    if options.public and options.push is None:
+        raise InputError("--public needs --push")
+    HubConfig.parse({"repo": options.push}, prefix="--push ")
+
+    def reach_hub() -> None:
+        if options.push is not None:
+            open_repo(options.push, private=not options.public)
+
+    step = export(
+        RunFolder.at(options.run_dir),
+        options.out,
+        options.step,
+        options.adapter,
+        options.dtype,
+        reach_hub,
+    )
+    print(f"exported step {step} to {options.out}", flush=True)
+    if options.push is not None:
+        upload(options.out, options.push, step)
+        print(f"uploaded it to {options.push}")
+
+
+def judge(options: argparse.Namespace) -> None:
+    _start_jax()
+    from vagen_jax.config.resolve import resolve
+    from vagen_jax.judge.command import audit_or_tune
+    from vagen_jax.judge.tuning import Tuning
+
+    given = {key: getattr(options, key) for key in Tuning.model_fields}
+    given = {key: value for key, value in given.items() if value is not None}
+    if given and not options.tune:
+        raise InputError(f"--{next(iter(given)).replace('_', '-')} needs --tune")
+    if options.tune and options.out is None:
+        raise InputError("--tune needs --out, a folder for the tuned judge")
+    try:
+        tuning = Tuning.parse(given, prefix="--") if options.tune else None
+    except InputError as error:
+        raise InputError(str(error).replace("_", "-")) from None
+    config, _ = resolve(options.config, options.preset, options.overrides)
+    audit_or_tune(config, options.samples, options.out, tuning)
+
+
+def benchmark(options: argparse.Namespace) -> None:
+    if options.what == "step":
+        _start_jax()
+    elif options.overrides:
+        raise InputError(f"unrecognised argument {options.overrides[0]}")
+    from vagen_jax.benchmarks.envs import measure_envs
+    from vagen_jax.benchmarks.judge import measure_judge
+    from vagen_jax.benchmarks.results import report
+    from vagen_jax.benchmarks.step import measure_step
+
+    if options.what == "envs":
+        rows = measure_envs(options.batch_sizes or [1, 64, 1024, 4096], options.seconds)
+    elif options.what == "step":
+        rows = measure_step(_config(options))
+    else:
+        rows = measure_judge(options.model, options.batch_sizes or [32])
+    report(rows, options.json)
+
+
+def launch(options: argparse.Namespace) -> int:
+    from vagen_jax.launching import clusters, local
+
+    command, patience, dry_run = options.command, options.patience, options.dry_run
+    if options.local is not None:
+        if options.option:
+            raise InputError("--option is for sbatch or gcloud, and --local runs neither")
+        return local.launch_locally(command, options.local, options.devices or 1, patience, dry_run)
+    if options.slurm is not None:
+        gpus = options.devices or 8
+        return clusters.slurm(command, options.slurm, gpus, options.option, patience).run(dry_run)
+    pod = clusters.tpu_pod(command, options.tpu, options.python, options.option, patience)
+    return pod.run(dry_run)
+
+
+def plan(options: argparse.Namespace) -> int:
+    os.environ["JAX_PLATFORMS"] = "cpu"  # A plan takes no accelerator, even where there is one.
+    from vagen_jax.benchmarks.results import check_writable
+    from vagen_jax.config.resolve import resolve
+    from vagen_jax.planning import command
+    from vagen_jax.planning.topologies import Topology
+
+    topology = Topology.named(options.topology)
+    check_writable(options.json)
+    hardware = command.hardware_of(topology)
+    config, about_preset = resolve(options.config, options.preset, options.overrides, hardware)
+    print(about_preset, flush=True)
+    result = command.plan(config, topology, () if options.estimate else options.only or _PROGRAMS)
+    if options.json is not None:
+        options.json.write_text(json.dumps(result, indent=2) + "\n")
+    return 0 if result["fits"] else 1
+
+
+def verify(options: argparse.Namespace) -> None:
+    _start_jax()
+    from vagen_jax.models.settings import ModelSettings
+    from vagen_jax.models.source import reads_images
+    from vagen_jax.verification.command import verify
+
+    text_only = ["env.render_mode=text"] * (not reads_images(ModelSettings(name=options.model)))
+    options.overrides = [_naming(options.model), *text_only, *options.overrides]
+    verify(_config(options))
+
+
+def paper(options: argparse.Namespace) -> None:
+    _start_jax()
+    from vagen_jax.training.paper import run_experiments
+
+    run_experiments(options.out, options.only, options.preset, options.overrides, options.dry_run)
+
+
+def _start_jax() -> None:
+    tune_for_cpu()
+    cluster.join()
+
+
+def _config(options: argparse.Namespace) -> "Config":
+    from vagen_jax import hosts
+    from vagen_jax.config.resolve import resolve
+    from vagen_jax.training.performance import keep_compiled_programs
+    from vagen_jax.training.progress import say
+
+    config, about_preset = hosts.together(
+        lambda: resolve(options.config, options.preset, options.overrides)
+    )
+    if len(set(hosts.gather(config.model_dump_json()))) > 1:
+        raise InputError("the hosts have different configs; check their files and versions")
+    say(about_preset)
+    keep_compiled_programs(config.runtime)
+    return config
+
+
+def _naming(model: str) -> str:
+    return f"model.name={json.dumps(model, ensure_ascii=False)}"

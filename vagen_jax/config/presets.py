@@ -1,0 +1,77 @@
+"""The hardware presets: which one suits these devices, and where it departs from the paper."""
+
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from typing import Any, NamedTuple
+
+import jax
+
+from vagen_jax.config.schema import Config
+from vagen_jax.config.yaml_files import flatten, read_keys
+from vagen_jax.errors import unknown_name
+from vagen_jax.planning.chips import memory_of
+
+PAPER = "paper"
+_ROOM_FOR_THE_PAPER = 300 * 2**30  # Over all devices.
+# The keys of `paper.yaml` that change what is learnt. The others only change how it is computed.
+_OF_THE_METHOD = (
+    *("model.critic", "model.lora_rank", "model.freeze_tower", "rollout.", "algorithm."),
+    *("train.steps", "train.batch_size", "train.minibatch_size", "train.learning_rate"),
+    "train.critic_learning_rate",
+)
+
+
+class Hardware(NamedTuple):
+    platform: str
+    kind: str
+    devices: int
+    memory: float  # Of each.
+
+
+def shipped(kind: str) -> dict[str, Traversable]:
+    folder = files("vagen_jax.configs") / kind
+    return {file.name.removesuffix(".yaml"): file for file in folder.iterdir()}
+
+
+def read_preset(name: str) -> tuple[dict[str, Any], list[str]]:
+    """Its keys, and the presets that they come from, with itself last."""
+    presets = shipped("presets")
+    if name not in presets:
+        raise unknown_name("preset", name, presets)
+    keys = read_keys(presets[name])
+    inherited, lineage = read_preset(keys.pop("extends")) if "extends" in keys else ({}, [])
+    return inherited | keys, [*lineage, name]
+
+
+def machine() -> Hardware:
+    first = jax.local_devices()[0]
+    return Hardware(first.platform, first.device_kind, jax.device_count(), memory_of(first) or 0)
+
+
+def preset_for(hardware: Hardware, is_pretrained: bool) -> tuple[str, str]:
+    """With the reason."""
+    if hardware.platform == "cpu":
+        found = "JAX found no accelerator"
+        if is_pretrained:
+            return "cpu-pretrained", f"{found}, and the model is pretrained"
+        return "cpu", found
+    found = f"{hardware.devices} x {hardware.kind}"
+    if hardware.memory * hardware.devices < _ROOM_FOR_THE_PAPER:
+        return f"{hardware.platform}-small", f"{found}, too little for the paper's settings"
+    return hardware.platform, found
+
+
+def departures(config: Config) -> list[str]:
+    """From the paper's settings, if the config's preset is built on them."""
+    if config.preset not in shipped("presets") or PAPER not in read_preset(config.preset)[1]:
+        return []
+    ours = dict(flatten(config.model_dump(mode="json")))
+    return [
+        f"departs from the paper: {key}={_spelt(ours[key])}, not {_spelt(value)}"
+        for key, value in read_preset(PAPER)[0].items()
+        if key.startswith(_OF_THE_METHOD) and ours[key] != value
+    ]
+
+
+def _spelt(value: object) -> str:
+    return "null" if value is None else str(value).lower()

@@ -1,0 +1,1 @@
+"""Starts one command on several hosts."""

@@ -1,0 +1,80 @@
+"""What a compiled program sends between devices, read from its text."""
+
+import math
+import re
+from typing import NamedTuple
+
+_COMPUTATION = re.compile(r"^(ENTRY )?%?([\w.-]+) \(.*\{$")
+_COLLECTIVE = re.compile(
+    r" = (.*?) (all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute)(-start)?\("
+)
+_CALLED = re.compile(r"(?:calls|to_apply|body|(?:true|false)_computation)=%?([\w.-]+)")
+_ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+)\w*)\[([\d,]*)\]")
+
+
+class Traffic(NamedTuple):
+    sent: float  # Bytes from each device, on a long ring.
+    operations: float
+
+
+def traffic(hlo: str) -> Traffic:
+    """A loop counts as often as its bound allows, and of several branches the costliest."""
+    bodies: dict[str, list[str]] = {}
+    lines: list[str] = []
+    for line in hlo.splitlines():
+        if found := _COMPUTATION.match(line):
+            lines = bodies["ENTRY" if found[1] else found[2]] = []
+        else:
+            lines.append(line)
+    # A TPU spreads one collective over several fusions, each of which spells it out.
+    seen: set[str] = set()
+
+    def within(name: str) -> Traffic:
+        parts = [Traffic(0, 0)]
+        for line in bodies[name]:
+            head = line.partition(", metadata=")[0]
+            if found := _COLLECTIVE.search(head):
+                spread = re.findall(r"channel_id=\d+", head) if "chain_id" in line else []
+                if seen.isdisjoint(spread):
+                    parts.append(Traffic(_sent(found, head, name), 1))
+                seen.update(spread)
+            elif branches := re.search(r"branch_computations=\{(.*?)\}", head):
+                parts.append(max(map(within, re.findall(r"[\w.-]+", branches[1]))))
+            else:
+                times = _trips(line, bodies)
+                parts += [Traffic(*(times * n for n in within(c))) for c in _CALLED.findall(head)]
+        return Traffic(*map(sum, zip(*parts, strict=True)))
+
+    return within("ENTRY")
+
+
+def _sent(found: re.Match[str], line: str, computation: str) -> float:
+    result, kind, is_started = found.groups()
+    sizes = [
+        int(bits or 8) / 8 * math.prod(int(side) for side in sides.split(",") if side)
+        for bits, sides in _ARRAY.findall(result)
+    ]
+    if kind == "all-reduce":  # Scattered and then gathered, unless a TPU has fused it with a slice.
+        return sum(sizes) * (1 if "all-reduce-scatter" in computation else 2)
+    if kind == "reduce-scatter":
+        return sum(sizes) * _group_size(line)
+    return max(sizes) if is_started else sum(sizes)  # A start also lists its input.
+
+
+def _group_size(line: str) -> int:
+    if found := re.search(r"replica_groups=\[\d+,(\d+)\]", line):
+        return int(found[1])
+    if found := re.search(r"replica_groups=mesh\[(.*?)\].*?\{(.*?)\}", line):
+        sizes = dict(re.findall(r"'(\w+)'=(\d+)", found[1]))
+        return math.prod(int(sizes[axis]) for axis in re.findall(r"'(\w+)'", found[2]))
+    return line.partition("replica_groups={{")[2].partition("}")[0].count(",") + 1
+
+
+def _trips(line: str, bodies: dict[str, list[str]]) -> int:
+    if known := re.search(r'known_trip_count":\{"n":"(\d+)"', line):
+        return int(known[1])
+    if not (condition := re.search(r"condition=%?([\w.-]+)", line)):
+        return 1
+    text = "\n".join(bodies[condition[1]])
+    text += "".join(each for called in _CALLED.findall(text) for each in bodies[called])
+    return max(map(int, re.findall(r"s32\[\]\S* constant\((\d+)\)", text)), default=1)

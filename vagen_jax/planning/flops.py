@@ -1,0 +1,59 @@
+"""The arithmetic that a step needs: without padding, and without layers that are run again."""
+
+from typing import NamedTuple
+
+from vagen_jax.config.schema import Config
+from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.parameters import named_leaves
+from vagen_jax.models.policy import abstract_policy
+
+
+class Work(NamedTuple):
+    """A batch's totals."""
+
+    tokens: float  # The shared system prompt aside.
+    attended: float  # Pairs of a token and one that it sees.
+    generated: float
+    frames: float
+    frame_tokens: int
+
+
+class Forward(NamedTuple):
+    """FLOPs of one pass."""
+
+    decoder: float
+    head: float
+    tower: float
+
+
+def matrix_values(model: ModelConfig, prefix: str) -> int:
+    arrays = named_leaves(abstract_policy(model))
+    return sum(a.size for name, a in arrays.items() if name.startswith(prefix) and a.ndim > 1)
+
+
+def forward(model: ModelConfig, work: Work) -> Forward:
+    text, vision, tower = model.decoder, model.vision, 0.0
+    attention = 4 * text.layers * text.heads * text.head_size * work.attended
+    if vision is not None:
+        patches, blocks = work.frame_tokens * vision.merge**2, matrix_values(model, "visual.blocks")
+        others = (matrix_values(model, "visual.") - blocks) * work.frame_tokens
+        tower = work.frames * (2 * blocks * patches + 2 * others)
+    return Forward(
+        2 * matrix_values(model, "decoder.layers") * work.tokens + attention,
+        2 * text.vocab_size * text.width * work.generated,
+        tower,
+    )
+
+
+def step_flops(config: Config, model: ModelConfig, work: Work) -> dict[str, float]:
+    """By phase. A backward pass costs two forward ones, or one where the weights are frozen."""
+    decoder, head, tower = forward(model, work)
+    seen_again = tower * (not model.frozen_tower)
+    has_critic, backward = config.model.critic == "separate", 1 if model.lora else 2
+    scorers = config.recomputes_logprobs + (config.algorithm.kl_coef > 0)
+    body = decoder * (1 + backward) + seen_again * 3
+    return {
+        "rollout": decoder + head + tower,
+        "baselines": (scorers + has_critic) * (decoder + seen_again) + scorers * head,
+        "update": config.train.epochs * (body * (1 + has_critic) + head * (1 + backward)),
+    }

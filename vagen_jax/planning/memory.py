@@ -1,0 +1,174 @@
+"""A quick estimate of a run's memory on each device, and of the settings that would make it fit."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh, NamedSharding
+
+from vagen_jax.config.schema import Config
+from vagen_jax.config.yaml_files import flatten, nest
+from vagen_jax.errors import InputError
+from vagen_jax.models.axes import batch_shards
+from vagen_jax.models.config import ModelConfig, is_matrix
+from vagen_jax.models.parameters import named_leaves
+from vagen_jax.models.policy import abstract_policy
+from vagen_jax.models.sharding import decoding_spec, is_decoded_with, weight_shardings
+from vagen_jax.planning.chips import GIB
+from vagen_jax.rollout.scoring import logits_per_chunk
+from vagen_jax.training.job import Job
+
+
+class Memory(NamedTuple):
+    """Bytes on each device, by component."""
+
+    resident: dict[str, int]
+    phases: dict[str, dict[str, int]]  # One runs at a time.
+
+    @property
+    def peak(self) -> int:
+        return sum(self.resident.values()) + max(sum(p.values()) for p in self.phases.values())
+
+
+def estimate_memory(job: Job) -> Memory:
+    config, model, mesh = job.config, job.model_config, job.mesh
+    sizes, value = _weight_bytes(model, mesh), jnp.dtype(model.dtype).itemsize
+    trained = sum(size for name, size in sizes.items() if model.trains(name))
+    episodes, shards = config.train.batch_size // batch_shards(mesh), batch_shards(mesh)
+    rows = math.ceil(min(config.train.microbatch_size, config.train.minibatch_size) / shards)
+    resident = {
+        "weights": sum(sizes.values()),
+        "optimiser": 2 * trained,
+        "critic": 3 * trained * (config.model.critic == "separate"),
+        "reference": trained * (config.algorithm.kl_coef > 0),
+    }
+    narrowed = _values(model, mesh, lambda name: is_matrix(name) and model.scan_layers) * value
+    phases = {
+        "rollout": {
+            "decoding weights": _decoding_values(job) * value,
+            "stacked weights": narrowed,
+            # A loop keeps the cache that it was given beside the one that it writes.
+            "cache": 2 * episodes * job.dialogue.context_tokens * _cached(model, mesh) * value,
+            "logits": 16 * episodes * model.decoder.vocab_size,
+        },
+        "update": {
+            "gradients": 2 * trained,  # The running sum, and one microbatch's.
+            "stacked weights": narrowed * (1 if model.lora else 3),
+            "output layer": _output_layer(job),
+            "activations": rows * _activations(job) * value,
+            "logits": 16 * _logits(job, rows),
+        },
+    }
+    if (judge := job.mesh_judge) is not None and not job.judge.in_background:
+        its, (requests, bucket) = judge.model_config, judge.usual_shape
+        tokens = requests // batch_shards(judge.mesh) * (len(judge.transcript.prefix) + 2 * bucket)
+        resident["judge"] = sum(_weight_bytes(its, judge.mesh).values())
+        phases["judge"] = {
+            "cache": 2 * tokens * _cached(its, judge.mesh) * jnp.dtype(its.dtype).itemsize
+        }
+    return Memory(resident, phases)
+
+
+def memory_lines(job: Job, room: float | None) -> list[str]:
+    """`room` is a device's memory, if that is known."""
+    memory = estimate_memory(job)
+    largest = max(memory.phases.values(), key=lambda phase: sum(phase.values()))
+    parts = (memory.resident | largest).items()
+    large = [f"{name} {size / GIB:.1f}" for name, size in parts if size >= GIB / 20]
+    detail = f" ({', '.join(large)})" if large else ""
+    lines = [f"arrays per device, roughly: {memory.peak / GIB:.1f} GiB{detail}"]
+    if room and memory.peak > room:
+        lines.append(f"warning: a device has {room / GIB:.1f} GiB; {remedy(job, room)}")
+    return lines
+
+
+def remedy(job: Job, room: float) -> str:
+    """The first changes that fit by the estimate. Those that leave the method alone come first."""
+    keys, peak = dict(flatten(job.config.model_dump(mode="json"))), estimate_memory(job).peak
+    changes: dict[str, Any] = {}
+    for key, value in _savings(job.config, job.devices):
+        try:
+            config = Config.parse(nest(keys | changes | {key: value}))
+            smaller = estimate_memory(Job.prepare(config, job.model, job.devices)).peak
+        except InputError:
+            continue
+        if smaller < peak * 0.98:
+            changes[key], peak = value, smaller
+        if peak <= room:
+            spelt = (f"{k}={'null' if v is None else str(v).lower()}" for k, v in changes.items())
+            return f"by the estimate it would fit with {' '.join(spelt)}"
+    return "no usual setting makes it fit, so take more devices, or a smaller model or batch"
+
+
+def _savings(config: Config, devices: Sequence[jax.Device]) -> Iterator[tuple[str, Any]]:
+    yield "model.remat", True
+    yield "mesh.fsdp", None
+    for share in (2, 4, 8):
+        yield "train.microbatch_size", max(config.train.microbatch_size // share, 1)
+    yield "judge.tp", len([each for each in devices if each.process_index == 0])
+    yield "mesh.tp", 2 * config.mesh.tp
+    yield "model.critic", "value_head"
+    yield "model.freeze_tower", True
+    yield "model.lora_rank", config.model.lora_rank or 64
+    yield "judge.kind", "exact"
+
+
+def _weight_bytes(model: ModelConfig, mesh: Mesh) -> dict[str, int]:
+    shapes = named_leaves(abstract_policy(model))
+    return {
+        name: math.prod(where.shard_shape(shapes[name].shape)) * shapes[name].dtype.itemsize
+        for name, where in weight_shardings(shapes, model, mesh).items()
+    }
+
+
+def _values(model: ModelConfig, mesh: Mesh, counts: Callable[[str], bool]) -> int:
+    shapes, sizes = named_leaves(abstract_policy(model)), _weight_bytes(model, mesh)
+    return sum(size // shapes[name].dtype.itemsize for name, size in sizes.items() if counts(name))
+
+
+def _decoding_values(job: Job) -> int:
+    """Those that decoding holds a copy of."""
+    model, mesh = job.model_config, job.mesh
+    return job.config.rollout.gather_weights * sum(
+        math.prod(NamedSharding(mesh, decoding_spec(name, model, mesh)).shard_shape(array.shape))
+        for name, array in named_leaves(abstract_policy(model)).items()
+        if is_decoded_with(name) and (mesh.shape["fsdp"] > 1 or array.dtype != model.dtype)
+    )
+
+
+def _output_layer(job: Job) -> int:
+    """Under FSDP it is gathered whole, and its gradient is whole before it is summed."""
+    model, mesh = job.model_config, job.mesh
+    values = model.decoder.vocab_size * model.decoder.width // mesh.shape["tp"]
+    return values * (mesh.shape["fsdp"] > 1) * (2 if model.lora else 8)
+
+
+def _cached(model: ModelConfig, mesh: Mesh) -> int:
+    """Values for each token."""
+    text = model.decoder
+    return 2 * text.layers * math.ceil(text.kv_heads / mesh.shape["tp"]) * text.head_size
+
+
+def _activations(job: Job) -> int:
+    """Values that one episode's backward pass keeps."""
+    model, dialogue = job.model_config, job.dialogue
+
+    def stack(tokens: int, layers: int, width: int, mlp_width: int, heads: int) -> int:
+        layer = tokens * (10 * width + 4 * mlp_width + heads * tokens)
+        return 2 * layer + layers * tokens * width if model.remat else layer * layers
+
+    text, vision = model.decoder, model.vision
+    total = stack(dialogue.context_tokens, text.layers, text.width, text.mlp_width, text.heads)
+    if vision is not None and not model.frozen_tower:
+        patches = dialogue.frame_tokens * vision.merge**2
+        frame = stack(patches, vision.layers, vision.width, vision.mlp_width, vision.heads)
+        total += dialogue.config.max_turns * frame
+    return total
+
+
+def _logits(job: Job, rows: int) -> int:
+    rollout, model = job.config.rollout, job.model_config
+    every = rows * rollout.max_turns * rollout.max_reply_tokens * model.decoder.vocab_size
+    return min(every, logits_per_chunk(model) // job.mesh.size)

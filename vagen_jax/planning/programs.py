@@ -1,0 +1,89 @@
+"""The very programs that a run calls, lowered from shapes alone."""
+
+import math
+from collections.abc import Collection, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Sharding
+from jax.stages import Traced
+
+from vagen_jax.judge.decoding import choose_answers, read_prefix
+from vagen_jax.judge.mesh import MeshModel
+from vagen_jax.models.policy import abstract_policy
+from vagen_jax.models.sharding import batch_sharding, placed, replicated
+from vagen_jax.rollout.sampler import Decoding, rollout
+from vagen_jax.training.job import Job
+from vagen_jax.training.microbatches import Microbatches, forward_pass
+from vagen_jax.training.optimiser import StepSize, new_learner
+from vagen_jax.training.update import LossWeights, Targets, trace_update
+
+
+def calls_per_step(job: Job) -> dict[str, int]:
+    """A separate critic's programs are the actor's less the logits, so those stand for them."""
+    config, judge = job.config, job.mesh_judge
+    critics = config.model.critic == "separate"
+    minibatches = math.ceil(config.train.batch_size / config.train.minibatch_size)
+    calls = {
+        "rollout": 1,
+        "baselines": config.recomputes_logprobs + (config.algorithm.kl_coef > 0) + critics,
+        "update": minibatches * config.train.epochs * (1 + critics),
+        "judge": 0 if judge is None else math.ceil(requests_per_host(job) / judge.usual_shape[0]),
+    }
+    return {name: count for name, count in calls.items() if count}
+
+
+def programs(job: Job, names: Collection[str]) -> Iterator[tuple[str, Traced]]:
+    """Those among `names` that the run would call."""
+    config, mesh, env, passes = job.config, job.mesh, job.dialogue.env, job.passes
+    wanted, batch = calls_per_step(job).keys() & names, config.train.batch_size
+    if "judge" in wanted and job.mesh_judge is not None:
+        yield "judge", _judging(job.mesh_judge)
+    if not wanted - {"judge"}:
+        return
+    policy = placed(abstract_policy(job.model_config), job.model_config, mesh)
+    level = jax.eval_shape(env.generate, jax.random.key(0), env.params_for("train"))[0]
+    inputs = _stacked((level, np.zeros(2, np.uint32)), (batch,), batch_sharding(mesh))
+    decoding = Decoding(False, job.dialogue.context_tokens)
+    played = rollout.trace(policy, *inputs, decoding, dialogue=job.dialogue, mesh=mesh)
+    if "rollout" in wanted:
+        yield "rollout", played
+
+    episode = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), played.out_info)
+    if "baselines" in wanted:
+        episodes = _stacked(episode, passes.layout(batch), passes.sharding)
+        yield "baselines", forward_pass.trace(passes, False, policy, episodes)
+    if "update" in wanted:
+        size = math.ceil(batch / math.ceil(batch / config.train.minibatch_size))
+        minibatch = Microbatches(episode, Targets(*[episode.reply.values] * len(Targets._fields)))
+        learner = partial(new_learner, optimiser=config.train.optimiser, mesh=mesh)
+        arguments = (
+            placed(jax.eval_shape(learner, policy), job.model_config, mesh),
+            _stacked(minibatch, passes.layout(size), passes.sharding),
+            LossWeights.of(config.algorithm),
+            StepSize.of(config.train, config.train.learning_rate),
+        )
+        yield "update", trace_update(passes, *arguments)
+
+
+def requests_per_host(job: Job) -> int:
+    """If every turn is played, and no text is repeated."""
+    hosts = len({device.process_index for device in job.devices})
+    return math.ceil(2 * job.config.train.batch_size * job.config.rollout.max_turns / hosts)
+
+
+def _judging(judge: MeshModel) -> Traced:
+    mesh, (rows, bucket) = judge.mesh, judge.usual_shape
+    model = placed(abstract_policy(judge.model_config), judge.model_config, mesh)
+    prefix = jax.eval_shape(read_prefix, model, np.array(judge.transcript.prefix, np.int32))
+    shared = _stacked((prefix, judge.grammar), (), replicated(mesh))
+    inputs = _stacked((np.zeros(bucket, np.int32), np.int32(0)), (rows,), batch_sharding(mesh))
+    return choose_answers.trace(model, *shared, *inputs, mesh=mesh)
+
+
+def _stacked(tree: Any, leading: tuple[int, ...], sharding: Sharding) -> Any:
+    return jax.tree.map(
+        lambda a: jax.ShapeDtypeStruct((*leading, *a.shape), a.dtype, sharding=sharding), tree
+    )

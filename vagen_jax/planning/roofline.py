@@ -1,0 +1,92 @@
+"""A projection of a step's time from published peaks. Nothing here is a measurement."""
+
+import math
+from collections.abc import Mapping
+
+import jax.numpy as jnp
+
+from vagen_jax.models.axes import batch_shards
+from vagen_jax.models.mesh import count_islands
+from vagen_jax.planning.chips import Chip
+from vagen_jax.planning.collectives import Traffic
+from vagen_jax.planning.flops import Work, forward, matrix_values, step_flops
+from vagen_jax.planning.programs import calls_per_step, requests_per_host
+from vagen_jax.training.job import Job
+
+COMPUTE_SHARE, BANDWIDTH_SHARE, SECONDS_PER_COLLECTIVE = 0.5, 0.7, 1e-5
+ASSUMPTIONS = (
+    f"{COMPUTE_SHARE:.0%} of peak FLOPs, {BANDWIDTH_SHARE:.0%} of memory and link bandwidth, "
+    f"{SECONDS_PER_COLLECTIVE * 1e6:.0f} microseconds a collective, nothing overlapped, "
+    "every reply at its full budget, and no time on the host"
+)
+
+
+def project(job: Job, chip: Chip, compiled: Mapping[str, Traffic]) -> dict[str, float]:
+    """Seconds for each phase of a step, and for what all of them send.
+
+    `compiled` has the traffic of one call of a program. For the others it comes from a formula.
+    """
+    config, model, dialogue, mesh = job.config, job.model_config, job.dialogue, job.mesh
+    batch, turns, row = config.train.batch_size, config.rollout.max_turns, dialogue.row_tokens
+    budget, value = turns * config.rollout.max_reply_tokens, jnp.dtype(model.dtype).itemsize
+    work = Work(
+        tokens=batch * row,
+        attended=batch * row * (len(dialogue.prefix) + row / 2),
+        generated=batch * budget,
+        frames=batch * turns * len(dialogue.frame_grids),
+        frame_tokens=dialogue.frame_tokens,
+    )
+    flops, rate = step_flops(config, model, work), chip.flops * COMPUTE_SHARE
+    if model.remat:
+        decoder, head, tower = forward(model, work)
+        again = (decoder + tower * (not model.frozen_tower)) * (
+            1 + (config.model.critic == "separate")
+        )
+        flops["update"] += config.train.epochs * (again + head)
+    rows = job.passes.layout(config.train.minibatch_size)
+    flops["update"] *= (
+        math.prod(rows) / config.train.minibatch_size
+    )  # Rows that only fill the mesh.
+    seconds = {phase: amount / (rate * mesh.size) for phase, amount in flops.items()}
+
+    text, tp = model.decoder, mesh.shape["tp"]
+    weights = (matrix_values(model, "decoder.layers") + text.vocab_size * text.width) / tp
+    cached = 2 * text.layers * math.ceil(text.kv_heads / tp) * text.head_size
+    read = weights + batch / batch_shards(mesh) * dialogue.context_tokens * cached
+    seconds["rollout"] += budget * read * value / (chip.bandwidth * BANDWIDTH_SHARE)
+
+    if (judge := job.mesh_judge) is not None:
+        tokens = requests_per_host(job) * judge.usual_shape[1]
+        seconds["judge"] = forward(judge.model_config, Work(tokens, 0, 0, 0, 0)).decoder / (
+            rate * judge.mesh.size
+        )
+    seconds["collectives"] = sum(
+        calls * _sending(job, chip, name, compiled.get(name))
+        for name, calls in calls_per_step(job).items()
+        if name != "judge"
+    )
+    return seconds
+
+
+def _sending(job: Job, chip: Chip, program: str, compiled: Traffic | None) -> float:
+    sent, operations = compiled or _by_formula(job, program)
+    seconds = sent / (chip.links * BANDWIDTH_SHARE) + operations * SECONDS_PER_COLLECTIVE
+    if program == "update" and count_islands(job.devices) > 1:
+        # Each device's shard of the gradient crosses the network, there and back.
+        shard = matrix_values(job.model_config, "") * 4 * count_islands(job.devices) / job.mesh.size
+        seconds += 2 * shard / (chip.network * BANDWIDTH_SHARE)
+    return seconds
+
+
+def _by_formula(job: Job, program: str) -> Traffic:
+    """FSDP moves the weights for each pass, and again for the system prompt's."""
+    model, train = job.model_config, job.config.train
+    if job.mesh.size == 1:
+        return Traffic(0, 0)
+    passes = {
+        "rollout": 1,
+        "baselines": job.passes.layout(train.batch_size)[0],
+        "update": 4 * job.passes.layout(train.minibatch_size)[0],
+    }[program] * 2
+    size = matrix_values(model, "") * jnp.dtype(model.dtype).itemsize / job.mesh.shape["tp"]
+    return Traffic(passes * size, passes * 7 * model.decoder.layers)

@@ -1,0 +1,73 @@
+"""`vagen-jax paper`: the paper's experiments on the two grid games, beside its figures."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from vagen_jax import hosts
+from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.config.resolve import resolve
+from vagen_jax.errors import unknown_name
+from vagen_jax.training.loop import train
+from vagen_jax.training.performance import keep_compiled_programs
+from vagen_jax.training.progress import say
+
+_NOTES = """\
+These experiments have never been run at full size. They differ from the paper's:
+- prompts and sprites are our own;
+- validation layouts never appear in training, where the paper's test seeds were training seeds;
+- a win pays 1 and shaping at most 0.09 a turn, where the paper pays 10 and up to 1.5 a turn;
+- rewards land on each turn, where the paper's runs without a judge put them all on the last token;
+- the judge is the preset's, not GPT-4.1 nano, and sampling uses top-p 1, not 0.95;
+- the baselines Vanilla PPO, GRPO and Turn-PPO are left out."""
+_GAMES = ("sokoban", "frozenlake")
+_WITHOUT_JUDGE = ("algorithm.estimator=masked_gae", "judge.kind=none")
+
+
+class Method(NamedTuple):
+    prompt_format: str
+    published: tuple[float, float]  # Success in each game.
+    keys: tuple[str, ...] = _WITHOUT_JUDGE
+
+
+_METHODS = {
+    "no-think": Method("no_think", (0.57, 0.09)),
+    "free-think": Method("free_think", (0.57, 0.68)),
+    "state-estimation": Method("grounding", (0.56, 0.68)),
+    "transition-modeling": Method("worldmodeling", (0.41, 0.76)),
+    "base": Method("grounding_worldmodeling", (0.61, 0.71)),
+    "base-structured": Method("grounding_worldmodeling_structured", (0.28, 0.63)),
+    "base-symbolic": Method("grounding_worldmodeling_symbolic", (0.49, 0.49)),
+    "full": Method("grounding_worldmodeling", (0.79, 0.74), keys=()),
+}
+
+
+def run_experiments(
+    out: str, only: Sequence[str], preset: str, overrides: Sequence[str], dry_run: bool
+) -> None:
+    """One after another, each in its own folder under `out`. The same command resumes."""
+    experiments = {
+        f"{game}-{name}": (game, method, published)
+        for name, method in _METHODS.items()
+        for game, published in zip(_GAMES, method.published, strict=True)
+    }
+    for name in set(only) - experiments.keys():
+        raise unknown_name("experiment", name, experiments)
+    say(_NOTES)
+    runs = {}
+    for name in only or experiments:
+        game, method, published = experiments[name]
+        keys = [f"env.prompt_format={method.prompt_format}", *method.keys, *overrides]
+        config, about_preset = resolve(game, preset, keys)
+        runs[name] = config, about_preset, f"{out.rstrip('/')}/{name}", published
+        say(f"{name}: --config {game} --preset {config.preset} {' '.join(keys)}")
+    if dry_run:
+        return
+    for config, about_preset, folder, _ in runs.values():
+        say(about_preset)
+        keep_compiled_programs(config.runtime)
+        train(config, folder)
+    for name, (*_, folder, published) in runs.items() if hosts.is_leader() else ():
+        last = json.loads(RunFolder.at(folder).metrics_file.read_text().splitlines()[-1])
+        low, high = last["val/success_low"], last["val/success_high"]
+        say(f"{name}: {last['val/success']:.2f} ({low:.2f} to {high:.2f}); the paper: {published}")

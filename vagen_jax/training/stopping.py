@@ -1,0 +1,33 @@
+"""Turns SIGTERM and Ctrl-C into a request that all hosts honour at the end of the same step."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from vagen_jax import hosts
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextmanager
+def stop_requests() -> Iterator[Callable[[], int | None]]:
+    """Yields a function that gives the signal which any host has had, if any."""
+    received: list[int] = []
+
+    def note(number: int, _: FrameType | None) -> None:
+        # A scheduler may repeat SIGTERM, but a second Ctrl-C is someone who will not wait.
+        if received and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        received.append(number)
+        sys.stderr.write("stopping once this step is saved; Ctrl-C again stops at once\n")
+
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, note) for number in _SIGNALS if is_main}
+    try:
+        yield lambda: max(hosts.gather(max(received, default=0))) or None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
