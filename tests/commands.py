@@ -4,8 +4,10 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.cli import main
 
 ROOT = Path(__file__).parent.parent
@@ -48,6 +50,26 @@ def run_plainly(command, **options):
 
 def metrics(run_dir):
     return [json.loads(line) for line in (run_dir / "metrics.jsonl").read_text().splitlines()]
+
+
+def untimed(run_dir):
+    """The figures that two equal runs share."""
+    return [
+        {k: v for k, v in line.items() if not k.startswith("time/")} for line in metrics(run_dir)
+    ]
+
+
+def saved(run_dir, part="policy"):
+    """The latest checkpoint's arrays."""
+    with CheckpointStore(run_dir / "checkpoints") as store:
+        step = store.latest_step()
+        return store.read_arrays(step, part, list(store.shapes(step, part)))
+
+
+def wait_until(is_ready, process):
+    while not is_ready():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.02)
 
 
 def contents(folder):

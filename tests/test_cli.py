@@ -125,6 +125,24 @@ def test_bad_judge_input(arguments, message, tmp_path, capsys, compilations):
 
 
 @pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("plan --config sokoban --topology v5e8", "did you mean 'v5e-8'"),
+        ("plan --config sokoban --topology v5p-12", "a power of two"),
+        ("plan --config sokoban --topology h100-8 model.attention=splash", "cannot run on a GPU"),
+        ("launch --local 2 train", "unrecognized arguments: train"),
+        ("launch --local 0 -- train --config sokoban", "a whole number from 1"),
+        ("launch --local 2 -- export", "one of train, verify, paper"),
+        ("launch --slurm 2 -- train", "required: --config"),
+        ("paper --out runs --only sokoban-ful", "did you mean 'sokoban-full'"),
+        ("train --config sokoban --run-dir gs://bucket", "a folder in a bucket"),
+    ],
+)
+def test_bad_pod_input(arguments, message, capsys):
+    assert message in refusal(capsys, *arguments.split())
+
+
+@pytest.mark.parametrize(
     "key", ["judge.api_key_env=sk-secret", "judge.base_url=http://me:secret@127.0.0.1/v1"]
 )
 def test_a_secret_in_the_config_is_refused_and_not_repeated(key, tmp_path, capsys):

@@ -9,7 +9,7 @@ from tests import tiny
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.errors import InputError
 from vagen_jax.models.initialise import random_policy
-from vagen_jax.models.sharding import make_mesh
+from vagen_jax.models.mesh import make_mesh
 from vagen_jax.training.optimiser import new_learner
 
 

@@ -13,8 +13,8 @@ from tests.references import folders, qwen
 from tests.saved_runs import nudged
 from vagen_jax.config.resolve import resolve
 from vagen_jax.models.initialise import random_policy
+from vagen_jax.models.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
-from vagen_jax.models.sharding import make_mesh
 from vagen_jax.rollout.scoring import score_replies
 from vagen_jax.training.cold_start import demonstrations
 from vagen_jax.training.job import Job
@@ -41,9 +41,16 @@ def likelihood_and_gradient(job, policy, episode):
     return float(value), jax.device_get(named_leaves(gradient))
 
 
-@pytest.mark.parametrize("family", ["qwen3_vl", "idefics3"])
-def test_every_gradient_matches_transformers(family):
-    job, folder = job_for(family), pretrained.folder(family)
+@pytest.mark.parametrize(
+    ("family", "scanned"),
+    [
+        ("qwen3_vl", False),
+        ("idefics3", True),
+        pytest.param("qwen3_vl", True, marks=pytest.mark.full),
+    ],
+)
+def test_every_gradient_matches_transformers(family, scanned):
+    job, folder = job_for(family, f"model.scan_layers={scanned}"), pretrained.folder(family)
     episode = two_turn_episode(job)
     value, gradients = likelihood_and_gradient(job, job.initial_policy(), episode)
 
@@ -71,6 +78,18 @@ def test_every_gradient_matches_transformers(family):
         size = 1.0 if name.endswith("k_proj.bias") else weight.grad.abs().max().item()
         assert size > 1e-6, name
         np.testing.assert_allclose(ours[name], weight.grad, atol=2e-4 * size, rtol=0, err_msg=name)
+
+
+def test_a_loop_over_layers_gives_the_gradient_of_one_after_another():
+    keys = "model.name=nano", "model.layers=4", "model.vision_layers=3", "env.cell_pixels=48"
+    plain, looped = (job_for("idefics3", *keys, f"model.scan_layers={on}") for on in (False, True))
+    episode = two_turn_episode(plain)
+    (value, expected), (looped_value, found) = (
+        likelihood_and_gradient(job, job.initial_policy(), episode) for job in (plain, looped)
+    )
+    assert looped_value == pytest.approx(value, rel=1e-5)
+    for name, wanted in expected.items():
+        np.testing.assert_allclose(found[name], wanted, atol=1e-4 * abs(wanted).max(), err_msg=name)
 
 
 @pytest.mark.full

@@ -19,8 +19,8 @@ from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.resolve import resolve
 from vagen_jax.models.idefics3.vision import VisionTower
 from vagen_jax.models.parameters import named_leaves
+from vagen_jax.planning.memory import estimate_memory
 from vagen_jax.training.job import Job
-from vagen_jax.training.memory import estimate_memory
 from vagen_jax.training.state import first_state, saved_state
 
 STEPS = "train.steps=4", "train.save_every=2", "train.learning_rate=3e-3", "train.weight_decay=0.5"
@@ -151,6 +151,6 @@ def test_the_memory_estimate_counts_the_arrays_that_a_run_holds():
     def held(tree):
         return sum(leaf.addressable_shards[0].data.nbytes for leaf in jax.tree.leaves(tree))
 
-    estimate = estimate_memory(job)
+    estimate = estimate_memory(job).resident
     assert estimate["weights"] == held(actor.policy)
     assert estimate["optimiser"] == pytest.approx(held(actor.moments), abs=8)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests import tiny
-from vagen_jax.config.resolve import shipped
+from vagen_jax.config.presets import shipped
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.judge.judges import Judge
 from vagen_jax.judge.questions import Answer, Extraction

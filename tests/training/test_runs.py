@@ -1,5 +1,6 @@
 """Whole runs through the command line: what they write, and how they stop and resume."""
 
+import itertools
 import json
 import shutil
 import signal
@@ -12,13 +13,13 @@ import numpy as np
 import pytest
 
 from tests import conversations
-from tests.commands import SMALL_RUN, contents, metrics, run
+from tests.commands import SMALL_RUN, contents, metrics, run, untimed
 from tests.references import folders
 from vagen_jax import load_policy
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.envs_jax.splits import is_validation
+from vagen_jax.models.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
-from vagen_jax.models.sharding import make_mesh
 from vagen_jax.training import cold_start, loop, step, update
 from vagen_jax.training.job import Job
 
@@ -44,12 +45,6 @@ def weights(folder):
     stored = RunFolder(folder)
     model = stored.read_model()
     return jax.device_get(named_leaves(stored.read_policy(model, model.config, make_mesh())[0]))
-
-
-def untimed(folder):
-    return [
-        {k: v for k, v in line.items() if not k.startswith("time/")} for line in metrics(folder)
-    ]
 
 
 def test_a_run_folder_holds_what_the_manual_says(unbroken):
@@ -121,6 +116,43 @@ def test_a_run_killed_in_mid_save_resumes_and_equals_an_unbroken_one(unbroken, t
     assert "resuming after step 2" in capsys.readouterr().out
     assert untimed(tmp_path) == untimed(unbroken)
     jax.tree.map(np.testing.assert_array_equal, weights(tmp_path), weights(unbroken))
+
+
+@pytest.mark.parametrize(
+    ("number", "module", "name", "call", "message"),
+    [
+        (signal.SIGTERM, loop, "train_step", 2, "step 1 is saved"),
+        (signal.SIGINT, cold_start, "_imitate", 2, "step 2 of the cold start is saved"),
+    ],
+)
+def test_a_signal_saves_the_step_and_the_run_resumes_unharmed(
+    number, module, name, call, message, unbroken, tmp_path, monkeypatch, capsys
+):
+    def signalled(*arguments):
+        if next(calls) == call:
+            signal.raise_signal(number)
+        return original(*arguments)
+
+    calls, original = itertools.count(1), getattr(module, name)
+    monkeypatch.setattr(module, name, signalled)
+    assert run("train", "--run-dir", tmp_path, *RUN) == 128 + number
+    assert message in capsys.readouterr().err
+    assert run("train", "--run-dir", tmp_path, *RUN) == 0
+    assert "resuming" in capsys.readouterr().out
+    assert untimed(tmp_path) == untimed(unbroken)
+    jax.tree.map(np.testing.assert_array_equal, weights(tmp_path), weights(unbroken))
+    assert not (tmp_path / "cold_start").exists()
+
+
+def test_a_step_is_profiled_on_request_and_its_speed_is_logged(halfway):
+    assert run("train", "--run-dir", halfway, *RUN, "runtime.profile_step=3") == 0
+    assert len(list(halfway.glob("profile/**/*.xplane.pb"))) == 1
+    line = metrics(halfway)[3]
+    generated = line["train/reply_tokens"] * line["train/turns"] * 8
+    rate = line["time/generated_tokens_per_second"]
+    assert rate * line["time/step_seconds"] == pytest.approx(generated)
+    assert line["time/tokens_per_second"] > rate
+    assert 0.1 < line["time/peak_memory_gib"] < 100
 
 
 @pytest.mark.full
@@ -251,10 +283,10 @@ def test_the_cold_start_teaches_the_format_the_moves_and_the_returns(tmp_path):
 
 
 def test_each_epoch_covers_each_episode_once_and_shuffled_rewards_reach_it(tmp_path, monkeypatch):
-    def watched(passes, learner, batches, weights, size):
+    def watched(passes, own, rest, batches, weights, size):
         chosen.extend(map(bytes, np.asarray(batches.trajectory.reply.logprobs).reshape(4, -1)))
         rewards.append(np.asarray(batches.trajectory.rewards.total))
-        return original(passes, learner, batches, weights, size)
+        return original(passes, own, rest, batches, weights, size)
 
     chosen, rewards, original = [], [], update._update
     monkeypatch.setattr(update, "_update", watched)

@@ -13,6 +13,7 @@ from vagen_jax.models.parameters import named_leaves
 from vagen_jax.training import update
 from vagen_jax.training.optimiser import StepSize, apply_gradients, new_learner, scheduled_rate
 from vagen_jax.training.rewards import judge
+from vagen_jax.training.state import first_state
 from vagen_jax.training.update import LossWeights, ppo_gradients
 
 WEIGHTS = LossWeights(clip=0.2, value_clip=0.5, value=1.0, entropy=0.01, kl=0.1)
@@ -73,6 +74,32 @@ def test_eight_devices_give_the_episodes_and_gradient_of_one(mesh):
     assert matrix.addressable_shards[0].data.size == matrix.size // (mesh[1] * mesh[2])
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("model.attention=splash", "mesh.fsdp=2", "mesh.tp=2"),
+        pytest.param(("model.attention=cudnn", "mesh.data=2", "mesh.tp=4"), marks=pytest.mark.full),
+    ],
+    ids=["splash", "cudnn"],
+)
+def test_the_accelerators_path_gives_the_same_gradient(keys):
+    job = tiny.constrained_job("model.scan_layers=true", "model.remat=true", *keys)
+    assert job.attention.name.endswith("emulated")
+    assert_close(gradients(*episodes(), job)[0], gradients(*episodes())[0])
+
+
+@pytest.mark.parametrize("pace", [None, 1.0])
+def test_a_step_reuses_the_actors_memory_and_leaves_the_reference_alone(pace):
+    job, (trajectory, targets) = tiny.constrained_job("algorithm.kl_coef=0.1"), episodes()
+    state, name = first_state(job, tiny.policy(job)), "decoder.norm.scale"
+    before, generator = np.array(named_leaves(state.reference)[name]), np.random.default_rng(0)
+    after, _ = update.ppo_step(job.config, job.passes, state, trajectory, targets, pace, generator)
+    assert all(leaf.is_deleted() for leaf in jax.tree.leaves(state.actor.moments))
+    np.testing.assert_array_equal(named_leaves(after.reference)[name], before)
+    assert np.array_equal(after.actor.weights[name], before) == (pace is None)
+    assert after.skipped == 0
+
+
 @pytest.mark.full
 def test_the_compiled_step_gives_the_right_norm_and_the_same_bits_every_time():
     """A race between XLA's CPU threads can show in as few as one call in twelve."""
@@ -82,7 +109,8 @@ def test_the_compiled_step_gives_the_right_norm_and_the_same_bits_every_time():
 
     def step():
         played = tiny.sample(job, learner.policy)
-        return played, *update._update(job.passes, learner, batches, WEIGHTS, size)
+        own, rest = jax.tree.map(jax.numpy.copy, learner).parted()
+        return played, *update._update(job.passes, own, rest, batches, WEIGHTS, size)
 
     first = step()
     leaves = jax.tree.leaves(gradients(*episodes())[0])

@@ -1,0 +1,84 @@
+"""The attention kernels, as far as a CPU can run them, and how one is chosen."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+from vagen_jax.errors import InputError
+from vagen_jax.models import kernels
+from vagen_jax.models.attention import LayerCache
+from vagen_jax.models.dimensions import shipped_spec
+from vagen_jax.models.kernel_choice import Choice, checked, choose_kernel
+from vagen_jax.models.mesh import make_mesh
+
+QWEN = replace(shipped_spec("Qwen/Qwen2.5-VL-3B-Instruct").config, dtype="bfloat16")
+H100, V100 = (SimpleNamespace(platform="gpu", compute_capability=c) for c in ("9.0", "7.0"))
+TPU = SimpleNamespace(platform="tpu")
+
+
+@pytest.mark.parametrize("kernel", ["splash, emulated", "cudnn, emulated"])
+@pytest.mark.parametrize(("prefix", "time", "mesh"), [(100, 60, (1, 1, 1)), (0, 129, (1, 2, 4))])
+def test_outputs_and_gradients_match_pytorchs(kernel, prefix, time, mesh):
+    generator = np.random.default_rng(0)
+    queries, keys, values, cotangent = (
+        generator.standard_normal((2, *shape, 64), np.float32)
+        for shape in [(time, 4), *[(prefix + time, 2)] * 2, (time, 4)]
+    )
+    config = replace(QWEN, attention=kernel, mesh=make_mesh(*mesh).abstract_mesh)
+
+    def attend(queries, keys, values):
+        return kernels.attend_causally(queries, LayerCache.of(keys, values), config)
+
+    def with_gradients(*inputs):
+        mixed, pull_back = jax.vjp(attend, *inputs)
+        return mixed.reshape(queries.shape), *pull_back(cotangent.reshape(mixed.shape))
+
+    everywhere = jax.NamedSharding(make_mesh(*mesh), jax.P())
+    ours = jax.jit(with_gradients)(*jax.device_put((queries, keys, values), everywhere))
+    inputs = [torch.tensor(part, requires_grad=True) for part in (queries, keys, values)]
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        *(part.transpose(1, 2) for part in inputs),
+        attn_mask=torch.ones(time, prefix + time, dtype=bool).tril(prefix),
+        enable_gqa=True,
+    ).transpose(1, 2)
+    expected.backward(torch.tensor(cotangent))
+    for found, wanted in zip(ours, [expected.detach(), *(x.grad for x in inputs)], strict=True):
+        np.testing.assert_allclose(found, wanted, atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("device", "changes", "kernel", "reason"),
+    [
+        (H100, {}, "cudnn", "on a GPU"),
+        (TPU, {}, "splash", "on a TPU"),
+        (V100, {}, "xla", "from Ampere on"),
+        (H100, {"dtype": "float32"}, "xla", "needs model.dtype=bfloat16"),
+        (TPU, {"decoder": replace(QWEN.decoder, head_size=16)}, "xla", "64 channels"),
+    ],
+)
+def test_the_choice_follows_platform_and_shape(device, changes, kernel, reason):
+    choice = choose_kernel("auto", replace(QWEN, **changes), device)
+    assert choice.name == kernel
+    assert reason in choice.reason
+    assert choose_kernel("xla", QWEN, device).name == "xla"
+
+
+def test_the_start_up_check_passes_a_sound_kernel_and_drops_one_that_cannot_run():
+    assert checked(Choice("cudnn, emulated", ""), "auto", QWEN).name == "cudnn, emulated"
+    assert "fall-back: cudnn failed" in checked(Choice("cudnn", ""), "auto", QWEN).reason
+    with pytest.raises(InputError, match="model.attention=cudnn: cudnn failed"):
+        checked(Choice("cudnn", ""), "cudnn", QWEN)
+
+
+def test_the_start_up_check_finds_a_wrong_gradient_behind_a_right_output(monkeypatch):
+    def flawed(queries, keys, values):
+        keys = 0.8 * keys + jax.lax.stop_gradient(0.2 * keys)
+        return kernels._KERNELS["cudnn, emulated"](queries, keys, values)
+
+    monkeypatch.setitem(kernels._KERNELS, "flawed", flawed)
+    choice = checked(Choice("flawed", ""), "auto", QWEN)
+    assert choice == ("xla", "as a fall-back: flawed differs from XLA by 0.2")

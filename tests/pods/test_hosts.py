@@ -1,0 +1,118 @@
+"""Real processes on loopback, against one process with as many devices."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests import pretrained
+from tests.commands import SMALL_RUN, metrics, run, saved, script, untimed, wait_until
+
+RUN = [
+    *SMALL_RUN,
+    *("env.prompt_format=wm", "rollout.max_reply_tokens=20", "env.p=0.6", "judge.log=true"),
+    *("mesh.data=2", "mesh.fsdp=2", "train.batch_size=4", "train.steps=6", "val.episodes=6"),
+    *("train.learning_rate=1e-5", "train.save_every=1", "train.keep_checkpoints=10", "val.every=6"),
+]
+
+
+def launch(folder, *overrides, devices=2):
+    options = "--local", 2, "--devices", devices, "--patience", 20
+    command = script("launch", *options, "--", "train", "--run-dir", folder, *RUN, *overrides)
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def finish(process, status=0):
+    printed, _ = process.communicate()
+    assert process.returncode == status, printed
+    return printed
+
+
+def hosts_of(launcher):
+    children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children")
+    return list(map(int, children.read_text().split()))
+
+
+def judgements(folder):
+    files = sorted((folder / "judgements").iterdir())
+    return [[json.loads(line) | {"logprob": None} for line in file.open()] for file in files]
+
+
+def assert_alike(folder, expected):
+    assert judgements(folder) == judgements(expected)
+    for ours, theirs in zip(untimed(folder), untimed(expected), strict=True):
+        assert ours == pytest.approx(theirs, abs=1e-5, rel=1e-4)
+    # Adam's moments are running means of the gradients and of their squares.
+    moments = saved(folder, "optimiser")
+    for name, wanted in saved(expected, "optimiser").items():
+        np.testing.assert_allclose(moments[name], wanted, atol=1e-3 * abs(wanted).max() + 1e-9)
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    assert run("train", "--run-dir", folder, *RUN) == 0
+    return folder
+
+
+def listening_addresses(pid):
+    links = (os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir() if link.exists())
+    sockets = {link[8:-1] for link in links if link.startswith("socket:")}
+    tables = [Path(f"/proc/{pid}/net/{name}") for name in ("tcp", "tcp6")]
+    rows = [line.split() for table in tables if table.exists() for line in table.open()]
+    return {row[1].partition(":")[0][-8:] for row in rows if row[3] == "0A" and row[9] in sockets}
+
+
+def test_two_hosts_match_one_and_stop_together_and_one_resumes_their_run(alone, tmp_path):
+    def ends_at_once(step, episodes):
+        return all(line["turn"] == 0 for line in step if line["episode"] in episodes)
+
+    assert any(
+        ends_at_once(step, (0, 1)) != ends_at_once(step, (2, 3)) for step in judgements(alone)[:4]
+    )
+    launcher = launch(tmp_path, "train.steps=1000")
+    wait_until((tmp_path / "checkpoints/3").exists, launcher)
+    first, second = hosts_of(launcher)
+    assert listening_addresses(first) | listening_addresses(second) == {"0100007F"}
+    os.kill(second, signal.SIGTERM)
+    printed = finish(launcher, 128 + signal.SIGTERM)
+    assert printed.count("on 2 hosts") == printed.count("step 0: validation") == 1
+    last = metrics(tmp_path)[-1]["step"]
+    assert printed.count(f"stopped: step {last} is saved") == 2
+
+    steps = f"train.steps={last + 2}", "val.every=6"
+    for folder in (tmp_path, alone):
+        assert run("train", "--run-dir", folder, *RUN, *steps) == 0
+    assert_alike(tmp_path, alone)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("host", "number"), [(0, "SIGKILL"), (1, "SIGKILL"), (1, "SIGSTOP")])
+def test_when_a_host_dies_the_other_exits_with_a_message_and_both_resume(host, number, tmp_path):
+    launcher = launch(tmp_path, "train.steps=1000", "train.save_every=3")
+    wait_until((tmp_path / "checkpoints/3").exists, launcher)
+    os.kill(hosts_of(launcher)[host], getattr(signal, number))
+    printed, _ = launcher.communicate()
+    assert launcher.returncode
+    assert "lost contact with another host" in printed or "stopped sending heartbeats" in printed
+    steps = f"train.steps={metrics(tmp_path)[-1]['step'] + 2}"
+    assert "resuming after step" in finish(launch(tmp_path, steps))
+
+
+@pytest.mark.full
+def test_each_host_has_a_judge_and_every_model_is_sharded_across_hosts(tmp_path):
+    judge = "judge.kind=mesh", f"judge.model={pretrained.folder('qwen3')}", "judge.devices=2"
+    models = "model.critic=separate", "model.freeze_tower=true", "train.recompute_logprobs=true"
+    keys = *judge, *models, "judge.audit_samples=4", "cold_start.steps=2", "train.steps=2"
+    keys += "mesh.data=1", "mesh.tp=2", "judge.batch_size=4", "cold_start.optimiser=adamw"
+    assert run("train", "--run-dir", tmp_path / "one", *RUN, *keys) == 0
+    assert "on devices of its own" in finish(launch(tmp_path / "two", *keys, devices=3))
+    assert_alike(tmp_path / "two", tmp_path / "one")
+
+
+def test_a_refusal_on_the_leading_host_stops_them_all(alone):
+    assert finish(launch(alone, "seed=1"), 2).count("holds another config") == 2

@@ -1,0 +1,171 @@
+"""Presets and plans, with a TPU's real compiler where there is one."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import pytest
+from torch.utils.flop_counter import FlopCounterMode
+
+from tests import pretrained, tiny
+from tests.commands import run, script
+from tests.references import folders
+from vagen_jax.config.presets import Hardware
+from vagen_jax.config.resolve import resolve
+from vagen_jax.models.dimensions import shipped_spec
+from vagen_jax.models.mesh import make_mesh
+from vagen_jax.models.policy import abstract_policy
+from vagen_jax.models.spec import ModelSpec
+from vagen_jax.planning.collectives import traffic
+from vagen_jax.planning.flops import Work, forward
+from vagen_jax.planning.programs import programs
+from vagen_jax.training.job import Job
+from vagen_jax.training.shaping import shaping_warning
+
+LIBTPU = Path(sys.prefix) / "tpu"
+needs_libtpu = pytest.mark.skipif(not LIBTPU.is_dir(), reason="libtpu is only for x86-64 Linux")
+SMALL = [
+    *("--preset", "tpu", "model.name=nano", "model.width=256", "model.layers=3"),
+    *("model.vision_layers=1", "model.critic=value_head", "judge.model=nano", "judge.batch_size=8"),
+    *("rollout.max_reply_tokens=32", "rollout.max_turns=2", "train.batch_size=32"),
+]
+
+
+def planned(tmp_path, topology, *arguments, status=0):
+    options = "--config", "sokoban", "--topology", topology, "--json", tmp_path / "plan.json"
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(LIBTPU)]))
+    environment = os.environ | {"PYTHONPATH": path, "XLA_FLAGS": ""}
+    command = script("plan", *options, *arguments)
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == status, result.stdout + result.stderr
+    return json.loads((tmp_path / "plan.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("Qwen/Qwen2.5-VL-3B-Instruct", 3_754_622_976),
+        ("Qwen/Qwen2.5-VL-7B-Instruct", 8_292_166_656),
+        ("Qwen/Qwen3-4B-Instruct-2507", 4_022_468_096),
+    ],
+)
+def test_shipped_dimensions_give_the_published_number_of_parameters(name, parameters):
+    config = shipped_spec(name).config
+    value_head = config.decoder.width + 1
+    assert sum(a.size for a in jax.tree.leaves(abstract_policy(config))) == parameters + value_head
+
+
+@pytest.mark.parametrize(
+    ("topology", "preset", "departures"),
+    [
+        ("h100-8", "gpu", 0),
+        ("v5p-32", "tpu", 0),
+        ("v5e-8", "tpu-small", 2),
+        ("h100-1", "gpu-small", 4),
+    ],
+)
+def test_each_topology_gets_a_preset_that_fits_and_its_departures(
+    topology, preset, departures, capsys
+):
+    assert run("plan", "--config", "sokoban", "--topology", topology, "--estimate") == 0
+    printed = capsys.readouterr().out
+    assert printed.startswith(f"preset {preset} (auto")
+    assert printed.count("departs from the paper") == departures
+    assert "it fits" in printed
+    assert "(estimated: rollout, update, judge)" in printed
+
+
+def test_the_remedy_for_a_run_that_does_not_fit_makes_it_fit(capsys):
+    command = "plan", "--config", "sokoban", "--topology", "h100-1", "--preset", "gpu"
+    assert run(*command) == 1
+    remedy = capsys.readouterr().out.partition("it would fit with ")[2].splitlines()[0].split()
+    assert "model.critic=value_head" in remedy
+    assert run(*command, *remedy) == 0
+
+
+@pytest.mark.parametrize("recipe", ["sokoban", "frozenlake"])
+def test_the_papers_settings_reach_the_config(recipe):
+    config, _ = resolve(recipe, hardware=Hardware("gpu", "H100", 8, 79 * 2**30))
+    train, algorithm = config.train, config.algorithm
+    assert (train.batch_size, train.minibatch_size, train.steps) == (128, 32, 300)
+    assert (train.learning_rate, train.critic_rate, config.model.critic) == (1e-6, 1e-5, "separate")
+    assert (algorithm.gamma_turn, algorithm.kl_coef, config.judge.kind) == (0.95, 0.001, "mesh")
+    assert shaping_warning(config, 0.0) is None
+
+
+def test_the_papers_experiments_are_listed_as_commands_that_resolve(capsys):
+    assert run("paper", "--out", "unused", "--preset", "tpu", "--dry-run") == 0
+    printed = capsys.readouterr().out
+    assert "never been run" in printed
+    commands = [shlex.split(line) for line in printed.splitlines() if "--config" in line]
+    configs = {resolve(words[2], words[4], words[5:])[0].model_dump_json() for words in commands}
+    assert len(configs) == 16
+
+
+def test_flops_agree_with_pytorchs_count():
+    folder, tokens = pretrained.folder("qwen3"), 50
+    with FlopCounterMode(display=False) as counter:
+        folders.logits(folders.load_model(folder), folders.with_ids({}, range(20, 20 + tokens), 0))
+    work = Work(tokens, attended=tokens**2, generated=tokens, frames=0, frame_tokens=0)
+    ours = sum(forward(ModelSpec.load(folder).config, work))
+    assert ours == pytest.approx(counter.get_total_flops(), rel=0.01)
+
+
+def test_traffic_counts_each_trip_of_a_loop():
+    def five_sums(x):
+        return jax.lax.fori_loop(0, 5, lambda _, x: jnp.sin(x + jax.lax.psum(x, "fsdp")), x)
+
+    spec = jax.P("fsdp")
+    program = jax.shard_map(five_sums, mesh=make_mesh(fsdp=4), in_specs=spec, out_specs=spec)
+    assert traffic(jax.jit(program).lower(jnp.ones(4000)).compile().as_text()) == (5 * 2 * 4000, 5)
+
+
+def test_decoding_gathers_no_weights_for_each_token():
+    def sent(*keys):
+        ((_, traced),) = programs(tiny.job("mesh.fsdp=4", *keys), ["rollout"])
+        return traffic(traced.lower().compile().as_text()).sent
+
+    weights = 4 * sum(a.size for a in jax.tree.leaves(abstract_policy(tiny.model().config)))
+    assert sent() < 3 * weights
+    assert sent("rollout.gather_weights=false") > 10 * weights
+
+
+def test_every_program_lowers_for_cuda():
+    keys = [key for key in SMALL[2:] if "width" not in key]
+    job = Job.prepare(resolve("sokoban", "gpu", [*keys, "model.attention=xla"])[0])
+    lowered = {
+        name: traced.lower(lowering_platforms=("cuda",)).as_text()
+        for name, traced in programs(job, ["rollout", "baselines", "update", "judge"])
+    }
+    assert len(lowered) == 4
+    assert all("bf16" in text for text in lowered.values())
+
+
+@needs_libtpu
+def test_a_small_models_update_compiles_for_a_tpu_with_splash_attention(tmp_path):
+    plan = planned(tmp_path, "v5e-8", *SMALL, "--only", "update")
+    assert plan["fits"]
+    assert plan["compiled"]["update"]["splash"]
+    assert plan["compiled"]["update"]["sent"] > plan["resident_bytes"]["weights"]
+
+
+@needs_libtpu
+@pytest.mark.full
+def test_the_compiler_refuses_a_batch_that_does_not_fit(tmp_path):
+    huge = "train.batch_size=65536", "rollout.max_reply_tokens=2000"
+    plan = planned(tmp_path, "v5e-8", *SMALL, *huge, "--only", "rollout", status=1)
+    assert plan["program_bytes"]["rollout"] is None
+
+
+@needs_libtpu
+@pytest.mark.full
+@pytest.mark.parametrize("topology", ["v5e-8", "v5p-32"])
+def test_the_3b_presets_compile_within_memory(topology, tmp_path):
+    compiled = planned(tmp_path, topology)["compiled"]
+    assert compiled.keys() == {"rollout", "baselines", "update", "judge"}
+    assert compiled["update"]["splash"]
