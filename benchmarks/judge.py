@@ -23,13 +23,15 @@ _ROUNDS = 3
 
 def measure_judge(model: str, batch_sizes: Sequence[int]) -> Iterator[Row]:
     """A rate is the median of several rounds, each one batch of texts that no other round has."""
-    keys = {"kind": "mesh", "model": model}
+    keys = {"kind": "mesh", "model": model, "fsdp": 1}
     configs = [JudgeConfig.parse(keys | {"batch_size": size}, "judge.") for size in batch_sizes]
     env, _ = make("sokoban", min_solution_steps=(1, 5))
+    # As much hardware as the peer has: all a CPU's cores, or one accelerator.
+    devices = jax.devices()[: None if jax.default_backend() == "cpu" else 1]
     for config in configs:
         rounds = _rounds(env, config.batch_size)
         for method, question in QUESTIONS.items():
-            yield from _compare(MeshModel(config, question(env), jax.devices()[:1]), method, rounds)
+            yield from _compare(MeshModel(config, question(env), devices), method, rounds)
 
 
 def _rounds(env: GridEnv, batch: int) -> list[list[Case]]:

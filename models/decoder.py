@@ -59,6 +59,7 @@ class DecoderLayer(nnx.Module):
         cache: LayerCache | None,
         offset: Int[Array, " batch"] | None,
         wanted: Int[Array, "batch output"] | None,
+        owners: Int[Array, "batch slot"] | None,
     ) -> tuple[Float[Array, "batch output width"], LayerCache]:
         attention, normed = self.self_attn, self.input_layernorm(x)
         keys = rotate(attention.heads(attention.k_proj(normed), attention.k_norm), turned_by)
@@ -71,10 +72,14 @@ class DecoderLayer(nnx.Module):
         if wanted is not None:
             x, normed, turned_by = (_only(wanted, array) for array in (x, normed, turned_by))
         queries = rotate(attention.heads(attention.q_proj(normed), attention.q_norm), turned_by)
-        if offset is None and wanted is None and has_kernel(self.model, len(x)):
+        if offset is None and wanted is None and owners is None and has_kernel(self.model, len(x)):
             mixed = attend_causally(queries, memory, self.model)
         else:
-            mixed = attend(queries, memory, jnp.arange(memory.slots) <= slots[..., None])
+            visible = jnp.arange(memory.slots) <= slots[..., None]
+            if owners is not None:
+                own = jnp.take_along_axis(owners, slots, axis=1)
+                visible &= (owners[:, None] == 0) | (owners[:, None] == own[..., None])
+            mixed = attend(queries, memory, visible)
         x += attention.o_proj(mixed)
         return x + self.mlp(self.post_attention_layernorm(x)), memory
 
@@ -94,6 +99,7 @@ class Decoder(nnx.Module):
         cache: Cache | None = None,
         offset: Int[Array, " batch"] | None = None,
         wanted: Int[Array, "batch output"] | None = None,
+        owners: Int[Array, "batch slot"] | None = None,
     ) -> tuple[Float[Array, "batch output width"], Cache]:
         """Hidden states of new tokens, and the cache with those tokens in it.
 
@@ -104,6 +110,7 @@ class Decoder(nnx.Module):
             cache: what came before, if anything.
             offset: where each row writes into `cache`. Without it the cache is extended.
             wanted: the tokens whose outputs are needed. The last layer skips the others.
+            owners: a token sees only the slots of its own slot's owner, and those of owner 0.
         """
         turned_by = rotation(self._angles(positions))
         (x, *additions), written, layers = levels, [], list(self.layers)
@@ -115,7 +122,7 @@ class Decoder(nnx.Module):
             def call(
                 layer: DecoderLayer, x: Array, old: LayerCache | None, only: Array | None = outputs
             ) -> tuple[Array, LayerCache]:
-                return layer(x, turned_by, old, offset, only)
+                return layer(x, turned_by, old, offset, only, owners)
 
             # A loop would copy a cache that is written in place.
             x, memories = run_layers(

@@ -60,7 +60,7 @@ def devices_of(tree):
 @pytest.mark.parametrize(("family", "method"), [("qwen3", "extract"), ("llama", "verdict")])
 def test_answers_and_their_probabilities_match_transformers(family, method):
     judge = mesh_judge(family, method=method)
-    chosen = [*cases()[:3], cases()[0]._replace(text="")]
+    chosen = [*cases()[:4], cases()[0]._replace(text="")]
     texts, logprobs = answers(judge, chosen)
     expected = list(reference.answers(folder(family), judge.question, chosen))
     assert texts == [text for text, _ in expected]
@@ -89,7 +89,7 @@ def test_the_prompt_is_that_of_the_chat_template(family):
     ids=str,
 )
 def test_sharded_scores_equal_unsharded_ones(layout):
-    sharded, whole = mesh_judge("qwen3", batch_size=4, **layout), mesh_judge("qwen3")
+    sharded, whole = mesh_judge("qwen3", **layout), mesh_judge("qwen3")
     texts, logprobs = answers(sharded, cases())
     expected_texts, expected_logprobs = answers(whole, cases())
     assert texts == expected_texts

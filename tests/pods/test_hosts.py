@@ -15,7 +15,7 @@ from tests.commands import SMALL_RUN, metrics, run, saved, script, untimed, wait
 RUN = [
     *SMALL_RUN,
     *("env.prompt_format=wm", "rollout.max_reply_tokens=20", "env.p=0.6", "judge.log=true"),
-    *("mesh.data=2", "mesh.fsdp=2", "train.batch_size=4", "train.steps=6", "val.episodes=6"),
+    *("mesh.data=2", "mesh.fsdp=2", "train.batch_size=4", "env.max_steps=3", "train.steps=6", "val.episodes=6"),
     *("train.learning_rate=1e-5", "train.save_every=1", "train.keep_checkpoints=10", "val.every=6"),
 ]
 

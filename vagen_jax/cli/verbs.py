@@ -119,10 +119,10 @@ def judge(options: argparse.Namespace) -> None:
 
 
 def benchmark(options: argparse.Namespace) -> None:
-    if options.what == "step":
-        _start_jax()
-    elif options.overrides:
+    if options.overrides and options.what != "step":
         raise InputError(f"unrecognised argument {options.overrides[0]}")
+    if options.what != "envs":
+        _start_jax()
     from vagen_jax.benchmarks.envs import measure_envs
     from vagen_jax.benchmarks.judge import measure_judge
     from vagen_jax.benchmarks.results import report

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,7 +12,15 @@ from jax.sharding import Mesh
 
 from vagen_jax.errors import InputError
 from vagen_jax.judge.answer_grammar import chosen_tokens, compile_grammar
-from vagen_jax.judge.decoding import choose_answers, read_prefix
+from vagen_jax.judge.decoding import (
+    SEATS,
+    Choices,
+    Packed,
+    bucket_for,
+    choose_answers,
+    pack,
+    read_prefix,
+)
 from vagen_jax.judge.questions import Answer, Case, Question
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.judge.transcript import Transcript
@@ -24,9 +33,7 @@ from vagen_jax.models.settings import ModelSettings
 from vagen_jax.models.sharding import batch_sharding, check_mesh_divides, replicated, widest_fsdp
 from vagen_jax.models.source import initial_policy, open_model
 
-# Few shapes, since each takes a compilation.
-_SHORTEST_BUCKET, _BUCKET_GROWTH = 128, 4
-_LONGEST_IN_FULL_BATCH = 512
+_LONGEST_IN_FULL_BATCH = 576
 _SMALL_BATCH_SHARE = 8
 
 
@@ -49,15 +56,15 @@ class MeshModel:
             question.options(), self.transcript.vocabulary.encode, self.transcript.indent
         )
         shards = batch_shards(self.mesh)
-        self._small_batch, self._full_batch = (
-            math.ceil(config.batch_size / share / shards) * shards
+        self._few_rows, self._rows = (
+            math.ceil(config.batch_size / SEATS / share / shards) * shards
             for share in (_SMALL_BATCH_SHARE, 1)
         )
 
     @property
     def usual_shape(self) -> tuple[int, int]:
         """The rows and the bucket of a full batch of a few sentences each."""
-        return self._full_batch, _SHORTEST_BUCKET
+        return self._rows, bucket_for(1)
 
     @cached_property
     def model(self) -> Policy:
@@ -68,42 +75,35 @@ class MeshModel:
         return read_prefix(self.model, np.array(self.transcript.prefix, np.int32))
 
     def __call__(self, cases: Sequence[Case]) -> list[Answer]:
-        requests = [self.transcript.request(case) for case in cases]
         answers: dict[int, Answer] = {}
-        for batch, rows, bucket in self._batches(requests):
-            answered = self._answer([requests[index] for index in batch], rows, bucket)
-            answers |= dict(zip(batch, answered, strict=False))
+        for requests, places in self._batches(cases):
+            picks, logprobs = self._choose(requests)
+            answers |= {n: self._spell(picks[at].tolist(), logprobs[at].item()) for n, at in places}
         return [answers[index] for index in range(len(cases))]
 
     def warm_up(self, cases: Sequence[Case]) -> None:
         """Load and compile what these cases need, so that a timing of them leaves that out."""
-        batches = self._batches([self.transcript.request(case) for case in cases])
-        for rows, bucket in {(rows, bucket) for _, rows, bucket in batches}:
-            self._answer([], rows, bucket)
+        for requests in {each.ids.shape: each for each, _ in self._batches(cases)}.values():
+            self._choose(jax.tree.map(np.zeros_like, requests))
 
-    def _batches(self, requests: Sequence[list[int]]) -> Iterator[tuple[list[int], int, int]]:
-        """Requests of like length, by number, with the rows and the bucket of their batch."""
+    def _batches(self, cases: Sequence[Case]) -> Iterator[tuple[Packed, list[tuple[int, Any]]]]:
+        """With the number and the place of each case in it."""
+        requests = [self.transcript.request(case) for case in cases]
         waiting = sorted(range(len(requests)), key=lambda index: -len(requests[index]))
         while waiting:
-            bucket = _SHORTEST_BUCKET
-            while bucket < len(requests[waiting[0]]):
-                bucket *= _BUCKET_GROWTH
-            is_full = len(waiting) > 2 * self._small_batch and bucket <= _LONGEST_IN_FULL_BATCH
-            rows = self._full_batch if is_full else self._small_batch
-            yield waiting[:rows], rows, bucket
-            waiting = waiting[rows:]
+            is_full = len(waiting) > 2 * SEATS * self._few_rows
+            is_short = len(requests[waiting[0]]) <= _LONGEST_IN_FULL_BATCH
+            rows = self._rows if is_full and is_short else self._few_rows
+            chosen, waiting = waiting[: rows * SEATS], waiting[rows * SEATS :]
+            packed, places = pack([requests[index] for index in chosen], rows)
+            yield packed, list(zip(chosen, places, strict=True))
 
-    def _answer(self, requests: Sequence[list[int]], rows: int, bucket: int) -> list[Answer]:
-        ids, lengths = np.zeros((rows, bucket), np.int32), np.zeros(rows, np.int32)
-        for row, request in enumerate(requests):
-            ids[row, : len(request)], lengths[row] = request, len(request)
+    def _choose(self, requests: Packed) -> Choices:
         grammar = jax.device_put(self.grammar, replicated(self.mesh))
-        inputs = jax.device_put((ids, lengths), batch_sharding(self.mesh))
-        choices = choose_answers(self.model, self.prefix, grammar, *inputs, mesh=self.mesh)
-        return [
-            self._spell(picks.tolist(), float(logprob))
-            for picks, logprob in zip(*jax.device_get(choices), strict=True)
-        ]
+        requests = jax.device_put(requests, batch_sharding(self.mesh))
+        return jax.device_get(
+            choose_answers(self.model, self.prefix, grammar, requests, mesh=self.mesh)
+        )
 
     def _spell(self, picks: list[int], logprob: float) -> Answer:
         if not math.isfinite(logprob):

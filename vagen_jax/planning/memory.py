@@ -62,8 +62,8 @@ def estimate_memory(job: Job) -> Memory:
         },
     }
     if (judge := job.mesh_judge) is not None and not job.judge.in_background:
-        its, (requests, bucket) = judge.model_config, judge.usual_shape
-        tokens = requests // batch_shards(judge.mesh) * (len(judge.transcript.prefix) + 2 * bucket)
+        its, (its_rows, bucket) = judge.model_config, judge.usual_shape
+        tokens = its_rows // batch_shards(judge.mesh) * (len(judge.transcript.prefix) + 2 * bucket)
         resident["judge"] = sum(_weight_bytes(its, judge.mesh).values())
         phases["judge"] = {
             "cache": 2 * tokens * _cached(its, judge.mesh) * jnp.dtype(its.dtype).itemsize

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Sharding
 from jax.stages import Traced
 
-from vagen_jax.judge.decoding import choose_answers, read_prefix
+from vagen_jax.judge.decoding import SEATS, Packed, choose_answers, read_prefix
 from vagen_jax.judge.mesh import MeshModel
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import batch_sharding, placed, replicated
@@ -30,7 +30,9 @@ def calls_per_step(job: Job) -> dict[str, int]:
         "rollout": 1,
         "baselines": config.recomputes_logprobs + (config.algorithm.kl_coef > 0) + critics,
         "update": minibatches * config.train.epochs * (1 + critics),
-        "judge": 0 if judge is None else math.ceil(requests_per_host(job) / judge.usual_shape[0]),
+        "judge": 0
+        if judge is None
+        else math.ceil(requests_per_host(job) / SEATS / judge.usual_shape[0]),
     }
     return {name: count for name, count in calls.items() if count}
 
@@ -79,8 +81,10 @@ def _judging(judge: MeshModel) -> Traced:
     model = placed(abstract_policy(judge.model_config), judge.model_config, mesh)
     prefix = jax.eval_shape(read_prefix, model, np.array(judge.transcript.prefix, np.int32))
     shared = _stacked((prefix, judge.grammar), (), replicated(mesh))
-    inputs = _stacked((np.zeros(bucket, np.int32), np.int32(0)), (rows,), batch_sharding(mesh))
-    return choose_answers.trace(model, *shared, *inputs, mesh=mesh)
+    row = Packed(np.zeros(bucket, np.int32), np.zeros(SEATS, np.int32))
+    return choose_answers.trace(
+        model, *shared, _stacked(row, (rows,), batch_sharding(mesh)), mesh=mesh
+    )
 
 
 def _stacked(tree: Any, leading: tuple[int, ...], sharding: Sharding) -> Any:

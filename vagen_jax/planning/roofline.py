@@ -14,6 +14,7 @@ from vagen_jax.planning.programs import calls_per_step, requests_per_host
 from vagen_jax.training.job import Job
 
 COMPUTE_SHARE, BANDWIDTH_SHARE, SECONDS_PER_COLLECTIVE = 0.5, 0.7, 1e-5
+_TOKENS_PER_JUDGEMENT = 80
 ASSUMPTIONS = (
     f"{COMPUTE_SHARE:.0%} of peak FLOPs, {BANDWIDTH_SHARE:.0%} of memory and link bandwidth, "
     f"{SECONDS_PER_COLLECTIVE * 1e6:.0f} microseconds a collective, nothing overlapped, "
@@ -56,7 +57,7 @@ def project(job: Job, chip: Chip, compiled: Mapping[str, Traffic]) -> dict[str, 
     seconds["rollout"] += budget * read * value / (chip.bandwidth * BANDWIDTH_SHARE)
 
     if (judge := job.mesh_judge) is not None:
-        tokens = requests_per_host(job) * judge.usual_shape[1]
+        tokens = requests_per_host(job) * _TOKENS_PER_JUDGEMENT
         seconds["judge"] = forward(judge.model_config, Work(tokens, 0, 0, 0, 0)).decoder / (
             rate * judge.mesh.size
         )
