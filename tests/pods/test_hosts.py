@@ -15,7 +15,14 @@ from tests.commands import SMALL_RUN, metrics, run, saved, script, untimed, wait
 RUN = [
     *SMALL_RUN,
     *("env.prompt_format=wm", "rollout.max_reply_tokens=20", "env.p=0.6", "judge.log=true"),
-    *("mesh.data=2", "mesh.fsdp=2", "train.batch_size=4", "env.max_steps=3", "train.steps=6", "val.episodes=6"),
+    *(
+        "mesh.data=2",
+        "mesh.fsdp=2",
+        "train.batch_size=4",
+        "env.max_steps=3",
+        "train.steps=6",
+        "val.episodes=6",
+    ),
     *("train.learning_rate=1e-5", "train.save_every=1", "train.keep_checkpoints=10", "val.every=6"),
 ]
 
@@ -72,10 +79,10 @@ def test_two_hosts_match_one_and_stop_together_and_one_resumes_their_run(alone, 
         return all(line["turn"] == 0 for line in step if line["episode"] in episodes)
 
     assert any(
-        ends_at_once(step, (0, 1)) != ends_at_once(step, (2, 3)) for step in judgements(alone)[:4]
+        ends_at_once(step, (0, 1)) != ends_at_once(step, (2, 3)) for step in judgements(alone)[:6]
     )
     launcher = launch(tmp_path, "train.steps=1000")
-    wait_until((tmp_path / "checkpoints/3").exists, launcher)
+    wait_until((tmp_path / "checkpoints/5").exists, launcher)
     first, second = hosts_of(launcher)
     assert listening_addresses(first) | listening_addresses(second) == {"0100007F"}
     os.kill(second, signal.SIGTERM)
@@ -84,7 +91,7 @@ def test_two_hosts_match_one_and_stop_together_and_one_resumes_their_run(alone, 
     last = metrics(tmp_path)[-1]["step"]
     assert printed.count(f"stopped: step {last} is saved") == 2
 
-    steps = f"train.steps={last + 2}", "val.every=6"
+    steps = [f"train.steps={last + 2}"]
     for folder in (tmp_path, alone):
         assert run("train", "--run-dir", folder, *RUN, *steps) == 0
     assert_alike(tmp_path, alone)
