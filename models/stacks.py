@@ -38,7 +38,7 @@ def run_layers(
         x, stacked = jax.lax.scan(run, x, jax.tree.map(lambda *leaves: jnp.stack(leaves), *each))
         leaves, structure = jax.tree.flatten(stacked)
         parts = [jnp.unstack(leaf) for leaf in leaves]
-        return x, [structure.unflatten(part[n] for part in parts) for n in range(len(layers))]
+        return x, [jax.tree.unflatten(structure, [p[n] for p in parts]) for n in range(len(layers))]
     outputs = []
     for given in zip(layers, inputs, strict=True):
         x, output = run(x, given)

@@ -40,7 +40,7 @@ def performance(job: Job, trajectory: Trajectory, seconds: float) -> dict[str, f
 
 def keep_compiled_programs(config: RuntimeConfig) -> None:
     """JAX's own variable wins, since a cluster's administrator may have set it."""
-    if config.compilation_cache is not None and not jax.config.jax_compilation_cache_dir:
+    if config.compilation_cache is not None and not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
         compilation_cache.set_cache_dir(os.path.expanduser(config.compilation_cache))
         compilation_cache.reset_cache()  # It has been found absent if anything was compiled.
 

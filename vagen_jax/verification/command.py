@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -70,7 +70,7 @@ def _parity(settings: ModelSettings) -> Check:
     sizes = [(84, 140), (168, 112)] * sees
     images = [Image.fromarray(generator.integers(256, size=(*s, 3), dtype=np.uint8)) for s in sizes]
     parts = [{"type": "image", "image": image} for image in images]
-    messages = [
+    messages: list[dict[str, Any]] = [
         {"role": "user", "content": [*parts, {"type": "text", "text": "Where is the box?"}]},
         {"role": "assistant", "content": "It is above you, and a little to the left."},
     ]
