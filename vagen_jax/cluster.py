@@ -25,7 +25,8 @@ def is_launched() -> bool:
 
 
 def join() -> None:
-    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(GPU_MEMORY_SHARE))
+    if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # Its old name. JAX refuses the pair.
+        os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", str(GPU_MEMORY_SHARE))
     if not is_launched():
         return
     import jax
@@ -64,7 +65,7 @@ def _options(kind: str) -> dict[str, Any]:
         raise InputError(f"${KIND}={kind} needs ${COORDINATOR}, the first host's address and port")
     return {
         "coordinator_address": address,
-        "coordinator_bind_address": address,
+        "coordinator_bind_address": address if kind == "local" else None,
         "num_processes": _number(HOSTS),
         "process_id": _number(HOST),
         "cluster_detection_method": "deactivate",

@@ -6,7 +6,7 @@ model:
 mesh:
   tp: 2
 judge:
-  tp: 8
+  tp: null
   batch_size: 32
 train:
   microbatch_size: 8

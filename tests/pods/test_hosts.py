@@ -111,13 +111,15 @@ def test_when_a_host_dies_the_other_exits_with_a_message_and_both_resume(host, n
 
 
 @pytest.mark.full
-def test_each_host_has_a_judge_and_every_model_is_sharded_across_hosts(tmp_path):
+def test_each_host_has_a_judge_and_every_model_is_sharded_across_hosts(hub, tmp_path):
     judge = "judge.kind=mesh", f"judge.model={pretrained.folder('qwen3')}", "judge.devices=2"
     models = "model.critic=separate", "model.freeze_tower=true", "train.recompute_logprobs=true"
     keys = *judge, *models, "judge.audit_samples=4", "cold_start.steps=2", "train.steps=2"
     keys += "mesh.data=1", "mesh.tp=2", "judge.batch_size=4", "cold_start.optimiser=adamw"
     assert run("train", "--run-dir", tmp_path / "one", *RUN, *keys) == 0
-    assert "on devices of its own" in finish(launch(tmp_path / "two", *keys, devices=3))
+    printed = finish(launch(tmp_path / "two", *keys, "hub.repo=me/mine", "hub.every=1", devices=3))
+    assert "on devices of its own" in printed
+    assert hub.commits == ["Step 1", "Step 2"]
     assert_alike(tmp_path / "two", tmp_path / "one")
 
 

@@ -80,6 +80,12 @@ def test_each_topology_gets_a_preset_that_fits_and_its_departures(
     assert "(estimated: rollout, update, judge)" in printed
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("topology", ["v5e-16", "v5e-32", "v6e-8", "v5p-8", "h200-1", "h100-16"])
+def test_the_preset_chosen_for_other_hardware_fits_it(topology):
+    assert run("plan", "--config", "sokoban", "--topology", topology, "--estimate") == 0
+
+
 def test_the_remedy_for_a_run_that_does_not_fit_makes_it_fit(capsys):
     command = "plan", "--config", "sokoban", "--topology", "h100-1", "--preset", "gpu"
     assert run(*command) == 1

@@ -29,17 +29,20 @@ class Bucket:
         except ImportError:
             raise InputError(f"{url} needs `pip install 'vagen-jax[gcs]'`") from None
         self.copy = Path(tempfile.mkdtemp(prefix="vagen-run-"))
-        atexit.register(shutil.rmtree, self.copy, ignore_errors=True)
+        atexit.register(self.remove_copy)
         self._in_step: dict[str, tuple[int, int]] = {}
 
-    def download(self) -> None:
-        """Whatever the copy lacks."""
+    def remove_copy(self) -> None:
+        shutil.rmtree(self.copy, ignore_errors=True)
+
+    def download(self, with_model: bool = False) -> None:
+        """Whatever the copy lacks. The model takes gigabytes."""
         root = self.url.removeprefix(PREFIX) + "/"
         with self._reported():
             found = [name.removeprefix(root) for name in self._files.find(root)]
             for name in filter(_is_copied, found):
-                is_unfinished = name.startswith(_MODEL) and _MODEL_IS_WHOLE not in found
-                if name not in self._in_step and not is_unfinished:
+                is_wanted = not name.startswith(_MODEL) or (with_model and _MODEL_IS_WHOLE in found)
+                if is_wanted and name not in self._in_step:
                     (self.copy / name).parent.mkdir(parents=True, exist_ok=True)
                     self._files.get_file(root + name, str(self.copy / name))
                     self._in_step[name] = self._stamp(name)

@@ -138,6 +138,10 @@ class RunFolder:
             self._keep_base(model)
         self.publish()
 
+    def close(self) -> None:
+        if self.bucket is not None:
+            self.bucket.remove_copy()
+
     def publish(self) -> None:
         """Bring a bucket up to date."""
         if self.bucket is not None:
@@ -213,6 +217,8 @@ class RunFolder:
 
     def read_model(self) -> ModelSpec | None:
         """The model that the run started from, unless it has not started."""
+        if self.bucket is not None:
+            self.bucket.download(with_model=True)
         if not self.model.exists():
             return None
         model, origin = ModelSpec.load(self.model), self.read_about()["hub_origin"]
@@ -229,7 +235,7 @@ class RunFolder:
         """`wanted` if it was kept, or else the latest."""
         steps = []
         if self.checkpoints.is_dir():
-            with CheckpointStore(self.checkpoints) as store:
+            with CheckpointStore(self.checkpoints, alone=True) as store:
                 steps = store.steps()
         if not steps:
             raise InputError(f"{self} has no checkpoint yet")

@@ -22,11 +22,22 @@ _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 class CheckpointStore:
     """Each part of a checkpoint is a tree of arrays, stored flat under its dotted names."""
 
-    def __init__(self, folder: epath.PathLike, keep: int | None = None) -> None:
-        """Without `keep` the store is read-only, and safe to open beside a running job."""
+    def __init__(
+        self, folder: epath.PathLike, keep: int | None = None, alone: bool = False
+    ) -> None:
+        """Without `keep` the store is read-only, and safe to open beside a running job.
+
+        All hosts must make the same calls, unless it is opened `alone`, for reading on one.
+        """
+        own = jax.process_index()
+        self._hosts = ocp.options.MultiprocessingOptions()
+        if alone:
+            self._hosts = ocp.options.MultiprocessingOptions(own, {own}, f"host-{own}")
         self._folder = epath.Path(folder if "://" in str(folder) else os.path.abspath(folder))
         if keep is None:
-            options = ocp.CheckpointManagerOptions(read_only=True, create=False)
+            options = ocp.CheckpointManagerOptions(
+                read_only=True, create=False, multiprocessing_options=self._hosts
+            )
         else:
             options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(self._folder, options=options)
@@ -70,7 +81,7 @@ class CheckpointStore:
 
     def shapes(self, step: int, part: str) -> dict[str, tuple[int, ...]]:
         self._check_version(step)
-        with self._reading(step), ocp.PyTreeCheckpointer() as reader:
+        with self._reading(step), self._reader() as reader:
             stored = reader.metadata(self._folder / str(step) / part).item_metadata.tree
             return {name: tuple(array.shape) for name, array in stored.items()}
 
@@ -80,8 +91,12 @@ class CheckpointStore:
             return {}
         how = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
         wanted = ocp.args.PyTreeRestore(dict.fromkeys(names, 0), how, partial_restore=True)
-        with self._reading(step), ocp.PyTreeCheckpointer() as reader:
+        with self._reading(step), self._reader() as reader:
             return reader.restore(self._folder / str(step) / part, args=wanted)
+
+    def _reader(self) -> Any:
+        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=self._hosts)
+        return ocp.Checkpointer(handler, multiprocessing_options=self._hosts)
 
     def _check_version(self, step: int) -> None:
         version = self._read(step, about=ocp.args.JsonRestore())["about"]["version"]

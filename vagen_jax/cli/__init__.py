@@ -4,6 +4,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 
 from vagen_jax import cluster
 from vagen_jax.cli import verbs
@@ -31,14 +32,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not cluster.is_launched():
             raise
         if any(sign in str(error).lower() for sign in _LOST_CONTACT):
-            _say("error: lost contact with another host; the same command resumes the run")
+            cause = str(error).strip().partition("\n")[0]
+            _say(f"error: lost contact with another host, or never had it: {cause}")
         else:
             traceback.print_exc()
         return _leave(1)
 
 
 def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    with suppress(BrokenPipeError):
+        print(text, file=sys.stderr, flush=True)
 
 
 def _leave(status: int) -> int:

@@ -42,16 +42,10 @@ def evaluate(options: argparse.Namespace) -> None:
         if run is None:
             raise InputError("--config is needed, unless a run folder supplies it")
         # The run's own config, but for what needs its machine or its judge's server.
-        source, judge = (
-            str(run.config_file),
-            ["judge.kind=exact"] * run.read_config().judge.uses_model,
-        )
-        overrides = [
-            "mesh={data: null, fsdp: 1, tp: 1}",
-            "model.attention=auto",
-            *judge,
-            *overrides,
-        ]
+        source, trained = str(run.config_file), run.read_config()
+        mesh = f"mesh={{data: null, fsdp: {1 if trained.mesh.fsdp == 1 else 'null'}, tp: 1}}"
+        judge = ["judge.kind=exact"] * trained.judge.uses_model
+        overrides = [mesh, "model.attention=auto", *judge, *overrides]
     config, preset = resolve(source, options.preset, overrides)
     print(preset, flush=True)
 

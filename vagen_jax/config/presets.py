@@ -12,7 +12,7 @@ from vagen_jax.errors import unknown_name
 from vagen_jax.planning.chips import memory_of
 
 PAPER = "paper"
-_ROOM_FOR_THE_PAPER = 300 * 2**30  # Over all devices.
+_ROOM_ON_EACH, _ROOM_IN_ALL = 32 * 2**30, 280 * 2**30  # For the paper's settings.
 # The keys of `paper.yaml` that change what is learnt. The others only change how it is computed.
 _OF_THE_METHOD = (
     *("model.critic", "model.lora_rank", "model.freeze_tower", "rollout.", "algorithm."),
@@ -56,7 +56,7 @@ def preset_for(hardware: Hardware, is_pretrained: bool) -> tuple[str, str]:
             return "cpu-pretrained", f"{found}, and the model is pretrained"
         return "cpu", found
     found = f"{hardware.devices} x {hardware.kind}"
-    if hardware.memory * hardware.devices < _ROOM_FOR_THE_PAPER:
+    if hardware.memory < _ROOM_ON_EACH or hardware.memory * hardware.devices < _ROOM_IN_ALL:
         return f"{hardware.platform}-small", f"{found}, too little for the paper's settings"
     return hardware.platform, found
 

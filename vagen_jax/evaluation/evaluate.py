@@ -58,11 +58,11 @@ def evaluate(
         # The run decides what the model is; the config only how it is computed.
         model = trained.model.model_copy(update={"dtype": config.model.dtype})
         config = config.model_copy(update={"model": model})
-        job = Job.prepare(config, run.require_model())
+        job = Job.prepare(config, run.require_model()).with_checked_kernel()
         policy, step = run.read_policy(job.model, job.model_config, job.mesh)
         player, name = job.validation_player(policy), f"{run} at step {step}"
     else:
-        job = Job.prepare(config)
+        job = Job.prepare(config).with_checked_kernel()
         name = "untrained " * (not config.model.is_pretrained) + config.model.name
         player = job.validation_player(job.initial_policy())
 

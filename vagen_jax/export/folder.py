@@ -32,7 +32,7 @@ def export(
     config = replace(settings.configure(model), frozen_dtype="float32")
     if adapter:
         adapter_settings(model, config)
-    with CheckpointStore(run.checkpoints) as store:
+    with CheckpointStore(run.checkpoints, alone=True) as store:
         weights = SavedWeights(store, step, config, model.weights)
         once_checked()
         with staged(out) as folder:

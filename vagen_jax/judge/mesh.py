@@ -114,7 +114,8 @@ class MeshModel:
 
 def _mesh_over(devices: Sequence[jax.Device], config: JudgeConfig, model: ModelConfig) -> Mesh:
     """Without `judge.fsdp`, the weights are spread as widely as their shapes allow."""
-    count, tp = len(devices), config.tp
+    count = len(devices)
+    tp = config.tp or math.gcd(max(count // (config.fsdp or 1), 1), model.decoder.kv_heads)
     if count % (tp * (config.fsdp or 1)):
         raise InputError(
             f"judge.fsdp x judge.tp = {config.fsdp or 1} x {tp} does not divide the judge's "

@@ -35,7 +35,7 @@ def devices_for_judge(config: JudgeConfig, devices: Devices, policy: Mesh) -> De
     hosts, taken = _by_host(devices), set(policy.devices.flat)
     own = hosts[jax.process_index()]
     spare = [device for device in own if device not in taken]
-    group = config.tp * (config.fsdp or 1)
+    group = (config.tp or 1) * (config.fsdp or 1)
     count = len(spare) // group * group if config.devices is None else config.devices // len(hosts)
     if count and config.kind == "mesh":
         return spare[-count:]

@@ -36,7 +36,7 @@ class JudgeConfig(Settings):
     dtype: Literal["float32", "bfloat16"] = "float32"
     devices: int | None = Field(default=None, ge=0)
     fsdp: int | None = Field(default=None, ge=1)
-    tp: int = Field(default=1, ge=1)
+    tp: int | None = Field(default=1, ge=1)
     batch_size: int = Field(default=32, ge=1, le=4096)
 
     base_url: str | None = None

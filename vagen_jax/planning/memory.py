@@ -1,10 +1,9 @@
 """A quick estimate of a run's memory on each device, and of the settings that would make it fit."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 
@@ -88,7 +87,7 @@ def remedy(job: Job, room: float) -> str:
     """The first changes that fit by the estimate. Those that leave the method alone come first."""
     keys, peak = dict(flatten(job.config.model_dump(mode="json"))), estimate_memory(job).peak
     changes: dict[str, Any] = {}
-    for key, value in _savings(job.config, job.devices):
+    for key, value in _savings(job.config):
         try:
             config = Config.parse(nest(keys | changes | {key: value}))
             smaller = estimate_memory(Job.prepare(config, job.model, job.devices)).peak
@@ -102,12 +101,12 @@ def remedy(job: Job, room: float) -> str:
     return "no usual setting makes it fit, so take more devices, or a smaller model or batch"
 
 
-def _savings(config: Config, devices: Sequence[jax.Device]) -> Iterator[tuple[str, Any]]:
+def _savings(config: Config) -> Iterator[tuple[str, Any]]:
     yield "model.remat", True
     yield "mesh.fsdp", None
     for share in (2, 4, 8):
         yield "train.microbatch_size", max(config.train.microbatch_size // share, 1)
-    yield "judge.tp", len([each for each in devices if each.process_index == 0])
+    yield "judge.tp", None
     yield "mesh.tp", 2 * config.mesh.tp
     yield "model.critic", "value_head"
     yield "model.freeze_tower", True

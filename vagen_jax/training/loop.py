@@ -29,6 +29,7 @@ from vagen_jax.training.stopping import stop_requests
 def train(config: Config, run_dir: Path | str) -> None:
     run = hosts.together(partial(RunFolder.at, run_dir))
     with ExitStack() as stack:
+        stack.callback(run.close)
         hosts.on_leader(lambda: stack.enter_context(run.claim(config)))
         job = hosts.together(lambda: Job.prepare(config, run.read_model()))
         check_lessons_fit(job)
@@ -54,6 +55,8 @@ def train(config: Config, run_dir: Path | str) -> None:
 def _run(job: Job, run: RunFolder, validation: Validation) -> None:
     config = job.config
     with ExitStack() as stack:
+        # First in and so last out: a signal must not cut short a save that is still under way.
+        stop_signal = stack.enter_context(stop_requests())
         store = stack.enter_context(CheckpointStore(run.checkpoints, config.train.keep_checkpoints))
         saved = store.latest_step()
         if saved is not None and saved >= config.train.steps:
@@ -72,7 +75,7 @@ def _run(job: Job, run: RunFolder, validation: Validation) -> None:
             run.write_config(config)
             return Records(job, run, log)
 
-        records, stop_signal = hosts.together(open_records), stack.enter_context(stop_requests())
+        records = hosts.together(open_records)
         state = state or starting_state(job, run, stop_signal)
         _learn(records, store, validation, state, first_step, stop_signal)
 
@@ -127,9 +130,9 @@ def _learn(
                 save(step)
             if step == 0:
                 forget_cold_start(run, store)
-            if stopped_by and step < last_step:
-                raise Stopped(stopped_by, f"step {step} is saved")
             if uploading:
                 store.wait()
                 say(hosts.on_leader(partial(upload_checkpoint, config.hub, run, step)))
+            if stopped_by:
+                raise Stopped(stopped_by, f"step {step} is saved")
             advance(step, f"success {metrics['train/success']:.2f}")

@@ -1,5 +1,8 @@
 """Shows how far a phase has come and how long is left: a bar on a terminal, lines in a log."""
 
+import os
+import signal
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -15,8 +18,12 @@ _SECONDS_BETWEEN_LINES = 20
 
 
 def say(text: str) -> None:
-    if hosts.is_leader():
-        print(text, flush=True)
+    try:
+        if hosts.is_leader():
+            print(text, flush=True)
+    except BrokenPipeError:  # As when an SSH link drops. A run takes this as a request to stop.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        signal.raise_signal(signal.SIGHUP)
 
 
 @contextmanager

@@ -1,15 +1,15 @@
 """Turns SIGTERM and Ctrl-C into a request that all hosts honour at the end of the same step."""
 
+import os
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 from vagen_jax import hosts
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @contextmanager
@@ -22,10 +22,12 @@ def stop_requests() -> Iterator[Callable[[], int | None]]:
         if received and number == signal.SIGINT:
             raise KeyboardInterrupt
         received.append(number)
-        sys.stderr.write("stopping once this step is saved; Ctrl-C again stops at once\n")
+        with suppress(OSError):  # The terminal may be what has gone.
+            os.write(2, b"stopping once this step is saved; Ctrl-C again stops at once\n")
 
     is_main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, note) for number in _SIGNALS if is_main}
+    heeded = (number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN)  # nohup
+    before = {number: signal.signal(number, note) for number in heeded if is_main}
     try:
         yield lambda: max(hosts.gather(max(received, default=0))) or None
     finally:
