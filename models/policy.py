@@ -1,6 +1,7 @@
 """A vision tower, the decoder, and the two heads that read its output."""
 
 from functools import lru_cache
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -78,6 +79,16 @@ def trained_weights(policy: Policy, as_critic: bool = False) -> Weights:
     }
 
 
+class _NoRandomness:
+    """Counting out a key for each array takes Flax half a minute at 3B, and shapes need none."""
+
+    def __init__(self) -> None:
+        self._key = jax.random.key(0)
+
+    def params(self) -> jax.Array:
+        return self._key
+
+
 @lru_cache(maxsize=8)
 def abstract_policy(config: ModelConfig) -> Policy:
     """Shapes and dtypes, with no memory behind them."""
@@ -86,4 +97,6 @@ def abstract_policy(config: ModelConfig) -> Policy:
         dtype = "float32" if config.trains(name) else config.frozen_dtype
         return jax.ShapeDtypeStruct(array.shape, jnp.dtype(dtype))
 
-    return map_named(retype, jax.eval_shape(lambda: Policy(config, nnx.Rngs(0))))
+    return map_named(
+        retype, jax.eval_shape(lambda: Policy(config, cast(nnx.Rngs, _NoRandomness())))
+    )

@@ -27,9 +27,12 @@ def _online():
 
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory):
-    out, judge = tmp_path_factory.mktemp("tuned"), ("judge.kind=mesh", f"judge.model={SMOL}")
-    run_plainly(script("judge", "--config", "sokoban", *judge, "--tune", "--out", out))
-    return out
+    first, second = map(tmp_path_factory.mktemp, ("first", "second"))
+    tune = "judge", "--config", "sokoban", "judge.kind=mesh", "--tune"
+    run_plainly(script(*tune, f"judge.model={SMOL}", "--out", first))
+    again = "seed=1", "--steps", 120, "--learning-rate", 7e-4
+    run_plainly(script(*tune, f"judge.model={first}", *again, "--out", second))
+    return second
 
 
 def test_sokoban_trains_on_four_devices_with_the_judge_on_two_others(tmp_path, capsys):

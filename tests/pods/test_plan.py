@@ -134,7 +134,7 @@ def test_traffic_counts_each_trip_of_a_loop():
 def test_decoding_gathers_no_weights_for_each_token():
     def sent(*keys):
         ((_, traced),) = programs(tiny.job("mesh.fsdp=4", *keys), ["rollout"])
-        return traffic(traced.lower().compile().as_text()).sent
+        return traffic(traced.lower().compile().as_text(), open_trips=26).sent
 
     weights = 4 * sum(a.size for a in jax.tree.leaves(abstract_policy(tiny.model().config)))
     assert sent() < 3 * weights

@@ -17,8 +17,8 @@ class Traffic(NamedTuple):
     operations: float
 
 
-def traffic(hlo: str) -> Traffic:
-    """A loop counts as often as its bound allows, and of several branches the costliest."""
+def traffic(hlo: str, open_trips: int = 1) -> Traffic:
+    """A loop with no fixed count runs `open_trips` times. Of branches, the costliest counts."""
     bodies: dict[str, list[str]] = {}
     lines: list[str] = []
     for line in hlo.splitlines():
@@ -41,7 +41,7 @@ def traffic(hlo: str) -> Traffic:
             elif branches := re.search(r"branch_computations=\{(.*?)\}", head):
                 parts.append(max(map(within, re.findall(r"[\w.-]+", branches[1]))))
             else:
-                times = _trips(line, bodies)
+                times = _trips(line, bodies) or open_trips
                 parts += [Traffic(*(times * n for n in within(c))) for c in _CALLED.findall(head)]
         return Traffic(*map(sum, zip(*parts, strict=True)))
 
@@ -70,11 +70,11 @@ def _group_size(line: str) -> int:
     return line.partition("replica_groups={{")[2].partition("}")[0].count(",") + 1
 
 
-def _trips(line: str, bodies: dict[str, list[str]]) -> int:
+def _trips(line: str, bodies: dict[str, list[str]]) -> int | None:
     if known := re.search(r'known_trip_count":\{"n":"(\d+)"', line):
         return int(known[1])
     if not (condition := re.search(r"condition=%?([\w.-]+)", line)):
         return 1
     text = "\n".join(bodies[condition[1]])
-    text += "".join(each for called in _CALLED.findall(text) for each in bodies[called])
-    return max(map(int, re.findall(r"s32\[\]\S* constant\((\d+)\)", text)), default=1)
+    bound = re.search(r"s32\[\]\S* constant\((\d+)\)", text)
+    return int(bound[1]) if bound and re.search(r"ROOT .* compare\(", text) else None

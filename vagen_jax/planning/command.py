@@ -52,7 +52,8 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         use, text = program.memory_analysis(), program.as_text()
         made = use.output_size_in_bytes - use.alias_size_in_bytes
         needs[name] = use.temp_size_in_bytes + made + use.generated_code_size_in_bytes
-        sent[name], kernels[name] = traffic(text), "splash" in text
+        trips = config.rollout.max_reply_tokens if name == "rollout" else 1
+        sent[name], kernels[name] = traffic(text, trips), "splash" in text
         say(
             f"  {name}, compiled{' with splash attention' * kernels[name]}: "
             f"{needs[name] / GIB:.2f}; each call sends {sent[name].sent / GIB:.2f}"
