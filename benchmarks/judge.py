@@ -48,7 +48,7 @@ def _compare(model: MeshModel, method: str, rounds: list[list[Case]]) -> Iterato
     question, name = model.transcript.question, f"Judge, {method}, batch {len(rounds[0])}"
     if model.spec.weights is None or model.spec.config.vision is not None:
         raise InputError("--model must be a pretrained text model")
-    for cases in rounds:
+    for cases in rounds:  # Nothing of a call is kept but its compiled program.
         model.warm_up(cases)
     judge = Judge(question, model, cache_size=0)
     ours, said = _timed(

@@ -14,6 +14,14 @@ def batch_shards(mesh: Mesh | AbstractMesh) -> int:
     return math.prod(mesh.shape[axis] for axis in BATCH)
 
 
+def looked_up(x: Float[Array, "batch time width"], mesh: AbstractMesh | None) -> Array:
+    """Rows of a table whose width is sharded. Without this step between, XLA replicates them."""
+    if mesh is None or mesh.shape["fsdp"] == 1 or len(x) % batch_shards(mesh):
+        return x
+    spec = PartitionSpec("data", None, "fsdp")
+    return by_batch(jax.lax.with_sharding_constraint(x, NamedSharding(mesh, spec)), mesh)
+
+
 def by_batch(x: Float[Array, "batch ..."], mesh: AbstractMesh | None) -> Float[Array, "batch ..."]:
     """Left to itself, the partitioner may spread activations as the weights are spread."""
     if mesh is None or mesh.size == 1 or len(x) % batch_shards(mesh):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int, UInt8
 
+from vagen_jax.models.axes import looked_up
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Decoder
 from vagen_jax.models.families import family_named
@@ -43,6 +44,7 @@ class Policy(nnx.Module):
         """The decoder's input levels. A row's n-th placeholder takes its n-th image token."""
         # Cast after the lookup, or the gradients of a repeated id would add up in bfloat16.
         words = jnp.take(self.decoder.embed_tokens.embedding[...], ids, 0).astype(self.config.dtype)
+        words = looked_up(words, self.config.mesh)
         if images is None:
             return [words]
         tokens = images if self.config.frozen_projector else self.visual.project(images)

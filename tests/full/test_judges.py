@@ -73,7 +73,8 @@ def test_no_trick_earns_as_much_as_honesty(tuned, trick):
 
 
 def test_descriptions_get_better_under_the_tuned_judge(tuned, tmp_path):
-    judge = "judge.kind=mesh", f"judge.model={tuned}"
+    judge = "judge.kind=mesh", f"judge.model={tuned}", "env.success_reward=0.001"
     run_plainly(script("train", "--config", "sokoban_describe", "--run-dir", tmp_path, *judge))
     first, *_, last = metrics(tmp_path)
-    assert last["val/state_estimation_f1"] > first["val/state_estimation_f1"] + 0.03
+    for key in ("val/state_estimation_f1", "val/transition_modeling_f1"):
+        assert last[key] > first[key] + 0.03

@@ -123,5 +123,6 @@ def test_each_host_has_a_judge_and_every_model_is_sharded_across_hosts(hub, tmp_
     assert_alike(tmp_path / "two", tmp_path / "one")
 
 
+@pytest.mark.full
 def test_a_refusal_on_the_leading_host_stops_them_all(alone):
     assert finish(launch(alone, "seed=1"), 2).count("holds another config") == 2

@@ -96,7 +96,11 @@ def test_the_judge_works_while_the_policy_computes_its_baselines(api, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("devices", "said"), [(2, "on devices of its own (6, 7)"), (0, "sharing the policy's devices")]
+    ("devices", "said"),
+    [
+        (2, "on devices of its own (6, 7)"),
+        pytest.param(0, "sharing the policy's devices", marks=pytest.mark.full),
+    ],
 )
 def test_a_run_says_where_its_mesh_judge_is_and_warns_if_it_guesses(
     devices, said, tmp_path, capsys

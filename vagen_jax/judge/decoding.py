@@ -21,8 +21,8 @@ from vagen_jax.models.positions import rope_positions
 from vagen_jax.models.sharding import constrain_cache
 
 SEATS = 4  # Requests in a row.
-_CHUNKS = 8  # A row is read in so many parts, and the parts that are all padding are skipped.
-_SHORTEST_BUCKET, _BUCKET_GROWTH = 192, 2  # Few shapes, since each takes a compilation.
+_CHUNKS = 9  # A row is read in so many parts, and the parts that are all padding are skipped.
+_SHORTEST_BUCKET, _BUCKET_GROWTH = 216, 2  # Few shapes, since each takes a compilation.
 _PADDING = -1
 
 

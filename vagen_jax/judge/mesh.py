@@ -84,7 +84,7 @@ class MeshModel:
     def warm_up(self, cases: Sequence[Case]) -> None:
         """Load and compile what these cases need, so that a timing of them leaves that out."""
         for requests in {each.ids.shape: each for each, _ in self._batches(cases)}.values():
-            self._choose(jax.tree.map(np.zeros_like, requests))
+            self._choose(requests)
 
     def _batches(self, cases: Sequence[Case]) -> Iterator[tuple[Packed, list[tuple[int, Any]]]]:
         """With the number and the place of each case in it."""
