@@ -1,6 +1,8 @@
+import gc
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 # Set before JAX loads, and inherited by the commands that tests start. Nothing here may look for
 # a cluster, a hub or a tracking server.
@@ -31,6 +33,17 @@ def pytest_configure(config):
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="vagen-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture(autouse=True)
+def _room_for_more_programs():
+    """Each compiled kernel is mapped on its own, and XLA crashes at Linux's limit of 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        import jax
+
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

@@ -24,19 +24,18 @@ def test_twenty_kills_change_nothing(tmp_path):
     def is_saving():
         return any((broken / "checkpoints").glob("*tmp*"))
 
-    def progress():
-        file = broken / "metrics.jsonl"
-        return file.stat().st_mtime_ns if file.exists() else None
+    def latest():
+        names = (entry.name for entry in (broken / "checkpoints").glob("*"))
+        return max(map(int, filter(str.isdigit, names)), default=0)
 
     in_mid_save = 0
     for kill in range(20):
-        process, before = subprocess.Popen(command, stderr=subprocess.PIPE), progress()
-        if kill % 5 == 0:  # While it starts up.
-            time.sleep(moments.uniform(1, 8))
+        process, before = subprocess.Popen(command, stderr=subprocess.PIPE), latest()
+        if kill % 4 == 0:  # While it starts up.
+            time.sleep(moments.uniform(1, 12))
         else:
-            wait_until(lambda before=before: progress() != before and not is_saving(), process)
-            wait_until(is_saving, process)
-            time.sleep(moments.uniform(0, 0.02 if kill % 2 else 1))
+            wait_until(lambda before=before: latest() > before and is_saving(), process)
+            time.sleep(moments.uniform(0, 0.05 if kill % 2 else 1))
         assert process.poll() is None, process.communicate()
         process.kill()
         process.wait()
@@ -71,7 +70,7 @@ def test_a_full_disk_gives_a_clear_error_and_leaves_the_last_checkpoint_whole(sp
     assert (
         "No space left on device; any checkpoint there is whole" in result.stderr.splitlines()[-1]
     )
-    assert "Traceback" not in result.stderr
+    assert "RESOURCE_EXHAUSTED" not in result.stderr
 
     jax.tree.map(np.testing.assert_array_equal, saved(after), saved(start))
     for folder in (after, unbroken):

@@ -19,7 +19,9 @@ from vagen_jax.config.presets import Hardware
 from vagen_jax.config.resolve import resolve
 from vagen_jax.models.dimensions import shipped_spec
 from vagen_jax.models.mesh import make_mesh
+from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
+from vagen_jax.models.sharding import for_decoding
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.planning.collectives import traffic
 from vagen_jax.planning.flops import Work, forward
@@ -86,6 +88,7 @@ def test_the_preset_chosen_for_other_hardware_fits_it(topology):
     assert run("plan", "--config", "sokoban", "--topology", topology, "--estimate") == 0
 
 
+@pytest.mark.full
 def test_the_remedy_for_a_run_that_does_not_fit_makes_it_fit(capsys):
     command = "plan", "--config", "sokoban", "--topology", "h100-1", "--preset", "gpu"
     assert run(*command) == 1
@@ -131,14 +134,12 @@ def test_traffic_counts_each_trip_of_a_loop():
     assert traffic(jax.jit(program).lower(jnp.ones(4000)).compile().as_text()) == (5 * 2 * 4000, 5)
 
 
-def test_decoding_gathers_no_weights_for_each_token():
-    def sent(*keys):
-        ((_, traced),) = programs(tiny.job("mesh.fsdp=4", *keys), ["rollout"])
-        return traffic(traced.lower().compile().as_text(), open_trips=26).sent
-
-    weights = 4 * sum(a.size for a in jax.tree.leaves(abstract_policy(tiny.model().config)))
-    assert sent() < 3 * weights
-    assert sent("rollout.gather_weights=false") > 10 * weights
+def test_decoding_has_narrow_weights_that_only_tp_divides():
+    job = tiny.job("mesh.fsdp=4", "mesh.tp=2", "model.dtype=bfloat16")
+    copy = named_leaves(jax.jit(for_decoding, static_argnums=1)(job.initial_policy(), job.mesh))
+    matrix = copy["decoder.layers.0.mlp.up_proj.kernel"]
+    assert (matrix.dtype, matrix.addressable_shards[0].data.size) == ("bfloat16", matrix.size // 2)
+    assert copy["value_head.kernel"].dtype == "float32"
 
 
 def test_every_program_lowers_for_cuda():

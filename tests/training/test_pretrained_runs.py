@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from tests import conversations, pretrained
-from tests.commands import metrics, run
+from tests.commands import metrics, run, untimed
 from tests.references import folders
 from vagen_jax import load_policy
 from vagen_jax.checkpoint.run_folder import RunFolder
@@ -103,8 +103,7 @@ def test_it_resumes_to_the_bit_and_uploads_on_the_way(lora_run, tmp_path, hub, c
     folder = shutil.copytree(lora_run[0], tmp_path / "run")
     shutil.rmtree(folder / "checkpoints/4")
     assert train(folder, lora_keys("hub.repo=me/mine", "hub.every=3", "hub.adapter=true")) == 0
-    for resumed, unbroken in zip(metrics(folder), metrics(lora_run[0]), strict=True):
-        assert resumed | {"time/step_seconds": 0} == unbroken | {"time/step_seconds": 0}
+    assert untimed(folder) == untimed(lora_run[0])
     assert (hub.private, hub.commits) == (True, ["Step 3", "Step 4"])
     assert json.loads(hub.files["adapter_config.json"])["r"] == 4
 

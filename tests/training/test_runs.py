@@ -121,7 +121,9 @@ def test_a_run_killed_in_mid_save_resumes_and_equals_an_unbroken_one(unbroken, t
 @pytest.mark.parametrize(
     ("number", "module", "name", "call", "message"),
     [
-        (signal.SIGTERM, loop, "train_step", 2, "step 1 is saved"),
+        pytest.param(
+            signal.SIGTERM, loop, "train_step", 2, "step 1 is saved", marks=pytest.mark.full
+        ),
         (signal.SIGINT, cold_start, "_imitate", 2, "step 2 of the cold start is saved"),
     ],
 )
@@ -144,6 +146,7 @@ def test_a_signal_saves_the_step_and_the_run_resumes_unharmed(
     assert not (tmp_path / "cold_start").exists()
 
 
+@pytest.mark.full
 def test_a_step_is_profiled_on_request_and_its_speed_is_logged(halfway):
     assert run("train", "--run-dir", halfway, *RUN, "runtime.profile_step=3") == 0
     assert len(list(halfway.glob("profile/**/*.xplane.pb"))) == 1

@@ -1,6 +1,7 @@
 """Orbax checkpoints: written in the background, visible only once whole, restored onto any mesh."""
 
 import errno
+import logging
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -40,6 +41,8 @@ class CheckpointStore:
             )
         else:
             options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
+            for logger in ("absl", "asyncio"):
+                logging.getLogger(logger).addFilter(_is_not_about_room)
         self._manager = ocp.CheckpointManager(self._folder, options=options)
 
     def __enter__(self) -> Self:
@@ -116,8 +119,8 @@ class CheckpointStore:
         try:
             yield
         except Exception as error:  # TensorStore reports a full disk as a ValueError.
-            known = (text for text in map(os.strerror, _NO_ROOM) if text in str(error))
-            raise OSError(next(known, str(error).strip().partition("\n")[0][:200])) from error
+            cause = _lack_of_room(str(error)) or str(error).strip().partition("\n")[0][:200]
+            raise OSError(cause) from error
 
     @contextmanager
     def _reading(self, step: int) -> Iterator[None]:
@@ -129,6 +132,15 @@ class CheckpointStore:
                 f"cannot read the checkpoint {self._folder / str(step)} ({cause}); "
                 "move it aside to fall back on the one before"
             ) from error
+
+
+def _lack_of_room(message: str) -> str | None:
+    return next((text for text in map(os.strerror, _NO_ROOM) if text in message), None)
+
+
+def _is_not_about_room(record: logging.LogRecord) -> bool:
+    """Each array that fails would log a traceback, and bury the one message that says it all."""
+    return not _lack_of_room(f"{record.getMessage()} {record.exc_info and record.exc_info[1]}")
 
 
 def _layout(array: Any) -> jax.ShapeDtypeStruct:

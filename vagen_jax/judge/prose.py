@@ -67,8 +67,8 @@ def _complete_last(claims: list[_Claim], claim: _Claim) -> bool:
 
 
 def _restates(claims: list[_Claim], claim: _Claim) -> bool:
-    """Whether "the box" adds nothing to what an earlier claim says of a box."""
-    return any(
+    """Whether "the box" says only a part of what an earlier claim says of a box."""
+    return None in claim.place and any(
         earlier.mention.kind == claim.mention.kind
         and all(new in (None, old) for old, new in zip(earlier.place, claim.place, strict=True))
         for earlier in claims

@@ -9,8 +9,6 @@ from types import FrameType
 
 from vagen_jax import hosts
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
 
 @contextmanager
 def stop_requests() -> Iterator[Callable[[], int | None]]:
@@ -26,7 +24,8 @@ def stop_requests() -> Iterator[Callable[[], int | None]]:
             os.write(2, b"stopping once this step is saved; Ctrl-C again stops at once\n")
 
     is_main = threading.current_thread() is threading.main_thread()
-    heeded = (number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN)  # nohup
+    is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    heeded = [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not is_under_nohup)]
     before = {number: signal.signal(number, note) for number in heeded if is_main}
     try:
         yield lambda: max(hosts.gather(max(received, default=0))) or None
