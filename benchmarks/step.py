@@ -32,7 +32,7 @@ def measure_step(config: Config) -> Iterator[Row]:
     state, card = first_state(job, job.initial_policy()), jax.devices()[0].device_kind
     began, history = time.perf_counter(), []
     for step in range(_STEPS + 1):
-        state, metrics, _ = train_step(job, state, step)
+        state, metrics, *_ = train_step(job, state, step)
         history.append(metrics)
         if step == 0:
             yield Row(f"First step, with compilation ({card})", time.perf_counter() - began, "s")

@@ -6,7 +6,7 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 
-from vagen_jax.errors import InputError
+from vagen_jax.errors import InputError, first_line
 
 SMALL_FILES = ("*.json", "*.jinja", "merges.txt", "LICENSE*", "NOTICE*")
 WEIGHTS = ("model*.safetensors",)
@@ -37,7 +37,7 @@ def locate(name: str, revision: str | None, patterns: tuple[str, ...]) -> Path:
     except RepositoryNotFoundError:
         problem = "is no folder here, and is not on the Hub or is private"
     except Exception as error:  # The Hub's client lets its HTTP library's errors through.
-        cause = str(error).strip().partition("\n")[0][:200]
+        cause = first_line(error)
         problem = f"is not in the cache and could not be downloaded; check the network ({cause})"
     else:
         return Path(str(folder))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from vagen_jax.errors import InputError
+from vagen_jax.errors import InputError, first_line
 from vagen_jax.models.attention import LayerCache, attend
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.kernels import attend_causally
@@ -47,7 +47,7 @@ def checked(choice: Choice, wanted: str, config: ModelConfig) -> Choice:
     try:
         error = kernel_error(replace(config, attention=choice.name))
     except Exception as failure:  # Kernels refuse a device or a library under many classes.
-        cause = str(failure).strip().partition("\n")[0][:200]
+        cause = first_line(failure)
         return _fall_back(wanted, f"{choice.name} failed ({cause})")
     if not error < TOLERANCE:
         return _fall_back(wanted, f"{choice.name} differs from XLA by {error:.2g}")

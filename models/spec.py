@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from transformers import PreTrainedTokenizerFast
 
-from vagen_jax.errors import InputError
+from vagen_jax.errors import InputError, first_line
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.families import family_named
 from vagen_jax.models.family import Family
@@ -99,7 +99,7 @@ class ModelSpec:
         except TypeError as error:
             cause = f"a value in its config files has the wrong type ({error})"
         except Exception as error:  # `tokenizers` reports a damaged file as a bare Exception.
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
         raise InputError(f"cannot read the model in {folder}: {cause}")
 
     @classmethod

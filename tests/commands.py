@@ -66,6 +66,12 @@ def saved(run_dir, part="policy"):
         return store.read_arrays(step, part, list(store.shapes(step, part)))
 
 
+def finish(process, status=0):
+    printed, _ = process.communicate()
+    assert process.returncode == status, printed
+    return printed
+
+
 def wait_until(is_ready, process):
     while not is_ready():
         assert process.poll() is None, process.communicate()

@@ -9,7 +9,7 @@ import sys
 from threading import Thread
 from typing import Any, NoReturn
 
-from vagen_jax.errors import InputError, TrainingError, unknown_name
+from vagen_jax.errors import InputError, TrainingError, first_line, unknown_name
 
 KIND, COORDINATOR, HOSTS, HOST = (
     f"VAGEN_{name}" for name in ("CLUSTER", "COORDINATOR", "HOSTS", "HOST")
@@ -38,7 +38,7 @@ def join() -> None:
     try:
         jax.distributed.initialize(heartbeat_timeout_seconds=patience, **options)
     except (RuntimeError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise TrainingError(f"cannot join the job's other hosts: {cause}") from None
     if kind == "local":
         _keep_to_loopback()

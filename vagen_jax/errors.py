@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_LONGEST_CAUSE = 300
+
 
 class InputError(ValueError):
     """Something the user supplied is wrong, and the message says how to mend it."""
@@ -18,6 +20,11 @@ class Stopped(Exception):
     def __init__(self, signal: int, what_is_saved: str) -> None:
         super().__init__(f"{what_is_saved}, and the same command resumes from it")
         self.signal = signal
+
+
+def first_line(error: Exception) -> str:
+    """Of a library's message, which may run to pages."""
+    return str(error).strip().partition("\n")[0][:_LONGEST_CAUSE]
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:

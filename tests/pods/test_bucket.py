@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests import fake_gcs
-from tests.commands import SMALL_RUN, metrics, run, script, wait_until
+from tests.commands import SMALL_RUN, finish, metrics, run, script, wait_until
 
 pytestmark = pytest.mark.full
 
@@ -24,12 +24,6 @@ def storage():
 def start(storage, *command):
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(script(*command), env=os.environ | storage.environment, **output)
-
-
-def finish(process, status=0):
-    printed, _ = process.communicate()
-    assert process.returncode == status, printed
-    return printed
 
 
 def test_two_hosts_start_a_run_that_one_resumes_and_exports(storage, tmp_path):

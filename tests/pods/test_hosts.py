@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests import pretrained
-from tests.commands import SMALL_RUN, metrics, run, saved, script, untimed, wait_until
+from tests.commands import SMALL_RUN, finish, metrics, run, saved, script, untimed, wait_until
 
 RUN = [
     *SMALL_RUN,
@@ -31,12 +31,6 @@ def launch(folder, *overrides, devices=2):
     options = "--local", 2, "--devices", devices, "--patience", 20
     command = script("launch", *options, "--", "train", "--run-dir", folder, *RUN, *overrides)
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-
-
-def finish(process, status=0):
-    printed, _ = process.communicate()
-    assert process.returncode == status, printed
-    return printed
 
 
 def hosts_of(launcher):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import fsspec
 
-from vagen_jax.errors import InputError
+from vagen_jax.errors import InputError, first_line
 
 PREFIX = "gs://"
 # Orbax writes checkpoints straight to the bucket, and Weights & Biases has a store of its own.
@@ -72,7 +72,7 @@ class Bucket:
         try:
             yield
         except Exception as error:  # gcsfs lets its HTTP and sign-in libraries' errors through.
-            cause = str(error).strip().partition("\n")[0][:200]
+            cause = first_line(error)
             raise InputError(f"cannot use {self.url} ({type(error).__name__}: {cause})") from None
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from vagen_jax.errors import InputError
+from vagen_jax.errors import InputError, first_line
 from vagen_jax.models.parameters import map_named, named_leaves
 
 CHECKPOINT_VERSION = 1
@@ -119,7 +119,7 @@ class CheckpointStore:
         try:
             yield
         except Exception as error:  # TensorStore reports a full disk as a ValueError.
-            cause = _lack_of_room(str(error)) or str(error).strip().partition("\n")[0][:200]
+            cause = _lack_of_room(str(error)) or first_line(error)
             raise OSError(cause) from error
 
     @contextmanager
@@ -127,7 +127,7 @@ class CheckpointStore:
         try:
             yield
         except Exception as error:  # TensorStore reports damage under several classes.
-            cause = str(error).splitlines()[0][:200]
+            cause = first_line(error)
             raise InputError(
                 f"cannot read the checkpoint {self._folder / str(step)} ({cause}); "
                 "move it aside to fall back on the one before"

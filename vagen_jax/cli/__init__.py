@@ -9,7 +9,7 @@ from contextlib import suppress
 from vagen_jax import cluster
 from vagen_jax.cli import verbs
 from vagen_jax.cli.arguments import parse
-from vagen_jax.errors import InputError, Stopped, TrainingError
+from vagen_jax.errors import InputError, Stopped, TrainingError, first_line
 
 _LOST_CONTACT = ("gloo", "nccl", "coordination service", "connection reset", "connection closed")
 
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not cluster.is_launched():
             raise
         if any(sign in str(error).lower() for sign in _LOST_CONTACT):
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
             _say(f"error: lost contact with another host, or never had it: {cause}")
         else:
             traceback.print_exc()

@@ -7,6 +7,7 @@ from typing import NoReturn
 from vagen_jax.cluster import DEFAULT_PATIENCE
 from vagen_jax.errors import InputError
 
+PROGRAMS = ("rollout", "baselines", "update", "judge")
 _SMALL_JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _ON_SEVERAL_HOSTS = ("train", "verify", "paper")
 _MOST_HOSTS = 4096
@@ -119,8 +120,7 @@ def _add_pod_verbs(verbs: "argparse._SubParsersAction[_Parser]") -> None:
     plan.add_argument("--topology", required=True, help="such as v5e-8, v5p-32, h100-8 or h100-1")
     effort = plan.add_mutually_exclusive_group()
     effort.add_argument("--estimate", action="store_true", help="compile nothing, even for a TPU")
-    programs = "rollout", "baselines", "update", "judge"
-    effort.add_argument("--only", action="append", choices=programs, help="compile only this")
+    effort.add_argument("--only", action="append", choices=PROGRAMS, help="compile only this")
     plan.add_argument("--json", type=Path, help="also write the plan to this file")
 
     verify = verbs.add_parser("verify", help="check a model on this hardware")

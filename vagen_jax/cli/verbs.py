@@ -6,13 +6,12 @@ import os
 from typing import TYPE_CHECKING
 
 from vagen_jax import cluster
+from vagen_jax.cli.arguments import PROGRAMS
 from vagen_jax.cpu_tuning import tune_for_cpu
 from vagen_jax.errors import InputError
 
 if TYPE_CHECKING:
     from vagen_jax.config.schema import Config
-
-_PROGRAMS = ("rollout", "baselines", "update", "judge")
 
 
 def train(options: argparse.Namespace) -> None:
@@ -27,7 +26,6 @@ def train(options: argparse.Namespace) -> None:
 def evaluate(options: argparse.Namespace) -> None:
     _start_jax()
     from vagen_jax.checkpoint.run_folder import RunFolder
-    from vagen_jax.config.resolve import resolve
     from vagen_jax.evaluation.evaluate import evaluate
 
     run_dir, source, overrides = options.run_dir, options.config, options.overrides
@@ -46,10 +44,9 @@ def evaluate(options: argparse.Namespace) -> None:
         mesh = f"mesh={{data: null, fsdp: {1 if trained.mesh.fsdp == 1 else 'null'}, tp: 1}}"
         judge = ["judge.kind=exact"] * trained.judge.uses_model
         overrides = [mesh, "model.attention=auto", *judge, *overrides]
-    config, preset = resolve(source, options.preset, overrides)
-    print(preset, flush=True)
+    options.config, options.overrides = source, overrides
 
-    summary = evaluate(config, options.out, run, options.backend)
+    summary = evaluate(_config(options), options.out, run, options.backend)
     for warning in summary["warnings"]:
         print(f"warning: {warning}")
     if not summary["unseen_levels"]:
@@ -94,7 +91,6 @@ def export(options: argparse.Namespace) -> None:
 
 def judge(options: argparse.Namespace) -> None:
     _start_jax()
-    from vagen_jax.config.resolve import resolve
     from vagen_jax.judge.command import audit_or_tune
     from vagen_jax.judge.tuning import Tuning
 
@@ -108,8 +104,7 @@ def judge(options: argparse.Namespace) -> None:
         tuning = Tuning.parse(given, prefix="--") if options.tune else None
     except InputError as error:
         raise InputError(str(error).replace("_", "-")) from None
-    config, _ = resolve(options.config, options.preset, options.overrides)
-    audit_or_tune(config, options.samples, options.out, tuning)
+    audit_or_tune(_config(options), options.samples, options.out, tuning)
 
 
 def benchmark(options: argparse.Namespace) -> None:
@@ -158,7 +153,7 @@ def plan(options: argparse.Namespace) -> int:
     hardware = command.hardware_of(topology)
     config, about_preset = resolve(options.config, options.preset, options.overrides, hardware)
     print(about_preset, flush=True)
-    result = command.plan(config, topology, () if options.estimate else options.only or _PROGRAMS)
+    result = command.plan(config, topology, () if options.estimate else options.only or PROGRAMS)
     if options.json is not None:
         options.json.write_text(json.dumps(result, indent=2) + "\n")
     return 0 if result["fits"] else 1

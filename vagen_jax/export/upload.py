@@ -9,7 +9,7 @@ from huggingface_hub import HfApi
 
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import HubConfig
-from vagen_jax.errors import InputError
+from vagen_jax.errors import InputError, first_line
 from vagen_jax.export.adapter import adapter_settings
 from vagen_jax.export.folder import export
 from vagen_jax.models.config import ModelConfig
@@ -71,7 +71,7 @@ def _reported(repo: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The Hub's client lets its HTTP library's errors through.
-        cause = str(error).strip().partition("\n")[0][:200]
+        cause = first_line(error)
         raise InputError(
             f"cannot upload to {repo}; check the name, the network and `hf auth login` ({cause})"
         ) from None

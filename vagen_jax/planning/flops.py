@@ -1,5 +1,6 @@
 """The arithmetic that a step needs: without padding, and without layers that are run again."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from vagen_jax.config.schema import Config
@@ -26,6 +27,7 @@ class Forward(NamedTuple):
     tower: float
 
 
+@lru_cache(maxsize=64)
 def matrix_values(model: ModelConfig, prefix: str) -> int:
     arrays = named_leaves(abstract_policy(model))
     return sum(a.size for name, a in arrays.items() if name.startswith(prefix) and a.ndim > 1)

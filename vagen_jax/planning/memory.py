@@ -49,7 +49,11 @@ def estimate_memory(job: Job) -> Memory:
             "decoding weights": _decoding_values(job) * value,
             "stacked weights": narrowed,
             # A loop keeps the cache that it was given beside the one that it writes.
-            "cache": 2 * episodes * job.dialogue.context_tokens * _cached(model, mesh) * value,
+            "cache": 2
+            * episodes
+            * job.dialogue.context_tokens
+            * cached_values(model, mesh)
+            * value,
             "logits": 16 * episodes * model.decoder.vocab_size,
         },
         "update": {
@@ -65,7 +69,7 @@ def estimate_memory(job: Job) -> Memory:
         tokens = its_rows // batch_shards(judge.mesh) * (len(judge.transcript.prefix) + 2 * bucket)
         resident["judge"] = sum(_weight_bytes(its, judge.mesh).values())
         phases["judge"] = {
-            "cache": 2 * tokens * _cached(its, judge.mesh) * jnp.dtype(its.dtype).itemsize
+            "cache": 2 * tokens * cached_values(its, judge.mesh) * jnp.dtype(its.dtype).itemsize
         }
     return Memory(resident, phases)
 
@@ -144,8 +148,8 @@ def _output_layer(job: Job) -> int:
     return values * (mesh.shape["fsdp"] > 1) * (2 if model.lora else 8)
 
 
-def _cached(model: ModelConfig, mesh: Mesh) -> int:
-    """Values for each token."""
+def cached_values(model: ModelConfig, mesh: Mesh) -> int:
+    """On each device, for each token."""
     text = model.decoder
     return 2 * text.layers * math.ceil(text.kv_heads / mesh.shape["tp"]) * text.head_size
 

@@ -100,8 +100,7 @@ def _learn(
         for step in range(first_step, last_step + 1):
             is_profiled = step == config.runtime.profile_step and hosts.is_leader()
             with profiled(is_profiled, run.profile):
-                state, metrics, judged = train_step(job, state, step)
-            judge_failed = judged.failure_rate > config.judge.max_failure_rate
+                state, metrics, judged, judge_failed = train_step(job, state, step)
             validating, validated = step % config.val.every == 0 or step == last_step, None
             warning = format_warning(job.dialogue, judged.trajectory)
             if warning and (validating or step == first_step):

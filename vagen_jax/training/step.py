@@ -19,6 +19,7 @@ class Step(NamedTuple):
     state: TrainState
     metrics: dict[str, float]
     judged: Judged
+    judge_failed: bool  # Too often, so nothing was learnt.
 
 
 def train_step(job: Job, state: TrainState, step: int) -> Step:
@@ -44,7 +45,8 @@ def train_step(job: Job, state: TrainState, step: int) -> Step:
     targets = make_targets(config.algorithm, trajectory, baselines)
     pace = scheduled_rate(1.0, step, train.warmup_steps, train.decay_steps)
     # Step 0 measures the policy as it is before any RL.
-    learns = step > 0 and judged.failure_rate <= config.judge.max_failure_rate
+    judge_failed = judged.failure_rate > config.judge.max_failure_rate
+    learns = step > 0 and not judge_failed
     state, losses = ppo_step(
         config, job.passes, state, trajectory, targets, pace if learns else None, generator
     )
@@ -57,4 +59,5 @@ def train_step(job: Job, state: TrainState, step: int) -> Step:
     times["step"] = time.perf_counter() - began
     speeds = performance(job, played, times["step"]) | {f"{n}_seconds": t for n, t in times.items()}
     metrics = {f"train/{name}": value for name, value in figures.items()}
-    return Step(state, metrics | {f"time/{name}": value for name, value in speeds.items()}, judged)
+    metrics |= {f"time/{name}": value for name, value in speeds.items()}
+    return Step(state, metrics, judged, judge_failed)

@@ -96,7 +96,7 @@ def _kernel(job: Job) -> Check:
 def _one_step(job: Job) -> Iterator[Check]:
     state = first_state(job, job.initial_policy())
     before = jax.device_get(_sums(state.actor.weights))
-    state, metrics, _ = train_step(job, state, step=1)
+    state, metrics, *_ = train_step(job, state, step=1)
     mean, most = metrics["train/logprob_gap_mean"], metrics["train/logprob_gap"]
     gaps = f"sampler and learner differ by {mean:.1e} on average, and {most:.1e} at most"
     yield Check("bfloat16 log-prob gap", mean < _MEAN_GAP, gaps)
