@@ -8,7 +8,8 @@ _COMPUTATION = re.compile(r"^(ENTRY )?%?([\w.-]+) \(.*\{$")
 _COLLECTIVE = re.compile(
     r" = (.*?) (all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute)(-start)?\("
 )
-_CALLED = re.compile(r"(?:calls|to_apply|body|(?:true|false)_computation)=%?([\w.-]+)")
+_CALLED = re.compile(r"(?:calls|to_apply|condition|body|(?:true|false)_computation)=%?([\w.-]+)")
+_CONSTANT = re.compile(r"[su]32\[\]\S* constant\((\d+)\)")
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+)\w*)\[([\d,]*)\]")
 
 
@@ -73,8 +74,32 @@ def _group_size(line: str) -> int:
 def _trips(line: str, bodies: dict[str, list[str]]) -> int | None:
     if known := re.search(r'known_trip_count":\{"n":"(\d+)"', line):
         return int(known[1])
-    if not (condition := re.search(r"condition=%?([\w.-]+)", line)):
+    if not (loop := re.search(r"condition=%?([\w.-]+), body=%?([\w.-]+)", line)):
         return 1
-    text = "\n".join(bodies[condition[1]])
-    bound = re.search(r"s32\[\]\S* constant\((\d+)\)", text)
-    return int(bound[1]) if bound and re.search(r"ROOT .* compare\(", text) else None
+    # A TPU's text has no count, and its pipelined products go two steps at a time.
+    condition, body = (_definitions(bodies[name]) for name in loop.groups())
+    if " compare(" not in condition["ROOT"]:
+        return None
+    counter, limit = _operands(condition["ROOT"], condition)
+    place, bound = re.search(r"\), index=(\d+)", counter), _CONSTANT.search(limit)
+    if not place or not bound:
+        return None
+    advanced = _operands(body["ROOT"], body)[int(place[1])]
+    stride = _CONSTANT.search(" ".join(_operands(advanced, body))) if " add(" in advanced else None
+    return math.ceil(int(bound[1]) / (int(stride[1]) if stride else 1))
+
+
+def _definitions(lines: list[str]) -> dict[str, str]:
+    """By name. The result is also called ROOT."""
+    named = {}
+    for line in lines:
+        if found := re.match(r"\s*(ROOT )?%([\w.-]+) = ", line):
+            named[found[2]] = named["ROOT" if found[1] else found[2]] = line
+    return named
+
+
+def _operands(line: str, definitions: dict[str, str]) -> list[str]:
+    """Their definitions, seen through any copies."""
+    names = re.findall(r"%([\w.-]+)", line.partition(" = ")[2].partition(", metadata=")[0])
+    found = [definitions[name] for name in names if name in definitions]
+    return [_operands(each, definitions)[0] if " copy(" in each else each for each in found]
