@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+HIDDEN = -1e30  # The score of a key that a query may not see.
 
 
 class LayerCache(NamedTuple):
@@ -26,14 +28,6 @@ class LayerCache(NamedTuple):
     def slots(self) -> int:
         return self.keys.shape[-1]
 
-    def write(self, new: "LayerCache", offset: Int[Array, " batch"]) -> "LayerCache":
-        """Each row has its own offset, so rows stay contiguous however their turns differ."""
-
-        def write_row(row: Array, entries: Array, start: Array) -> Array:
-            return jax.lax.dynamic_update_slice_in_dim(row, entries, start, axis=2)
-
-        return jax.tree.map(lambda old, part: jax.vmap(write_row)(old, part, offset), self, new)
-
     def extend(self, new: "LayerCache") -> "LayerCache":
         """Append `new`. A cache of one row is a prefix that all rows share."""
 
@@ -41,11 +35,6 @@ class LayerCache(NamedTuple):
             return jnp.concatenate([jnp.broadcast_to(old, (len(part), *old.shape[1:])), part], 3)
 
         return jax.tree.map(join, self, new)
-
-    def reserve(self, batch: int, slots: int) -> "LayerCache":
-        """Copy a prefix to `batch` rows, each with room for `slots` more tokens."""
-        room = jnp.zeros((batch, *self.keys.shape[1:3], slots), self.keys.dtype)
-        return self.extend(LayerCache(room, room))
 
 
 Cache = tuple[LayerCache, ...]
@@ -82,7 +71,7 @@ def _mix_forward(
 ) -> tuple[Array, _Saved]:
     scores = _einsum("bkgtd,bkds->bkgts", queries, memory.keys)
     if visible is not None:
-        scores = jnp.where(jnp.asarray(visible)[:, None, None], scores, -1e30)
+        scores = jnp.where(jnp.asarray(visible)[:, None, None], scores, HIDDEN)
     weights = jnp.exp(scores - scores.max(-1, keepdims=True))
     total, weights = weights.sum(-1, keepdims=True), weights.astype(queries.dtype)
     mixed = _einsum("bkgts,bkds->bkgtd", weights, memory.values) / total

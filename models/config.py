@@ -84,6 +84,7 @@ class ModelConfig:
     scan_layers: bool = False
     attention: str = "xla"  # The kernel for whole rows.
     mesh: AbstractMesh | None = None
+    gathered: bool = False  # This is decoding's copy, which FSDP does not divide.
     lora: LoraConfig | None = None
     frozen_tower: bool = False
     frozen_projector: bool = False

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from vagen_jax.models.attention import Cache, LayerCache, attend
+from vagen_jax.models.attention import LayerCache, attend
 from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.decoding_cache import GrowingCache
 from vagen_jax.models.kernels import attend_causally, has_kernel
 from vagen_jax.models.layers import GatedMLP, rms_norm, rotate, rotation
 from vagen_jax.models.lora import adaptable_linear
@@ -56,29 +58,34 @@ class DecoderLayer(nnx.Module):
         self,
         x: Float[Array, "batch time width"],
         turned_by: Float[Array, "batch time size"],
-        cache: LayerCache | None,
+        cache: LayerCache | GrowingCache | None,
         offset: Int[Array, " batch"] | None,
         wanted: Int[Array, "batch output"] | None,
         owners: Int[Array, "batch slot"] | None,
-    ) -> tuple[Float[Array, "batch output width"], LayerCache]:
+    ) -> tuple[Float[Array, "batch output width"], LayerCache | GrowingCache]:
         attention, normed = self.self_attn, self.input_layernorm(x)
         keys = rotate(attention.heads(attention.k_proj(normed), attention.k_norm), turned_by)
-        memory = LayerCache.of(keys, attention.heads(attention.v_proj(normed)))
-        if cache is not None:
-            memory = cache.extend(memory) if offset is None else cache.write(memory, offset)
+        new = LayerCache.of(keys, attention.heads(attention.v_proj(normed)))
+        memory: LayerCache | GrowingCache
+        if isinstance(cache, GrowingCache):
+            assert offset is not None
+            memory, first_slot = cache.write(new, offset), offset[:, None]
+        else:
+            memory = new if cache is None else cache.extend(new)
+            first_slot = jnp.full((1, 1), memory.slots - new.slots)
 
-        first_slot = memory.slots - x.shape[1] if offset is None else offset[:, None]
-        slots = first_slot + (jnp.arange(x.shape[1])[None] if wanted is None else wanted)
+        slots = first_slot + (jnp.arange(new.slots) if wanted is None else wanted)
+        visible = jnp.arange(memory.slots) <= slots[..., None]
+        if owners is not None:
+            visible &= owners[:, None] == jnp.take_along_axis(owners, slots, axis=1)[..., None]
         if wanted is not None:
             x, normed, turned_by = (_only(wanted, array) for array in (x, normed, turned_by))
         queries = rotate(attention.heads(attention.q_proj(normed), attention.q_norm), turned_by)
-        if offset is None and wanted is None and owners is None and has_kernel(self.model, len(x)):
+        if isinstance(memory, GrowingCache):
+            mixed = memory.attend(queries, visible)
+        elif wanted is None and has_kernel(self.model, len(x)):
             mixed = attend_causally(queries, memory, self.model)
         else:
-            visible = jnp.arange(memory.slots) <= slots[..., None]
-            if owners is not None:
-                own = jnp.take_along_axis(owners, slots, axis=1)
-                visible &= (owners[:, None] == 0) | (owners[:, None] == own[..., None])
             mixed = attend(queries, memory, visible)
         x += attention.o_proj(mixed)
         return x + self.mlp(self.post_attention_layernorm(x)), memory
@@ -96,21 +103,21 @@ class Decoder(nnx.Module):
         self,
         levels: Sequence[Float[Array, "batch time width"]],
         positions: Int[Array, "batch time 3"],
-        cache: Cache | None = None,
+        cache: Sequence[LayerCache] | Sequence[GrowingCache] | None = None,
         offset: Int[Array, " batch"] | None = None,
         wanted: Int[Array, "batch output"] | None = None,
         owners: Int[Array, "batch slot"] | None = None,
-    ) -> tuple[Float[Array, "batch output width"], Cache]:
+    ) -> tuple[Float[Array, "batch output width"], tuple[Any, ...]]:
         """Hidden states of new tokens, and the cache with those tokens in it.
 
         Padding belongs on the right, where causality hides it and later tokens overwrite it.
 
         Args:
             levels: the embeddings, then anything to add after each of the first layers.
-            cache: what came before, if anything.
-            offset: where each row writes into `cache`. Without it the cache is extended.
+            cache: what came before, if anything. It is extended, unless it has room to grow.
+            offset: where each row writes into a growing cache.
             wanted: the tokens whose outputs are needed. The last layer skips the others.
-            owners: a token sees only the slots of its own slot's owner, and those of owner 0.
+            owners: of a growing cache's slots. A token sees only its own owner's, and the prefix.
         """
         turned_by = rotation(self._angles(positions))
         (x, *additions), written, layers = levels, [], list(self.layers)
@@ -120,8 +127,8 @@ class Decoder(nnx.Module):
             outputs = wanted if end == count else None
 
             def call(
-                layer: DecoderLayer, x: Array, old: LayerCache | None, only: Array | None = outputs
-            ) -> tuple[Array, LayerCache]:
+                layer: DecoderLayer, x: Array, old: Any, only: Array | None = outputs
+            ) -> tuple[Array, Any]:
                 return layer(x, turned_by, old, offset, only, owners)
 
             # A loop would copy a cache that is written in place.

@@ -44,7 +44,8 @@ class Policy(nnx.Module):
         """The decoder's input levels. A row's n-th placeholder takes its n-th image token."""
         # Cast after the lookup, or the gradients of a repeated id would add up in bfloat16.
         words = jnp.take(self.decoder.embed_tokens.embedding[...], ids, 0).astype(self.config.dtype)
-        words = looked_up(words, self.config.mesh)
+        if not self.config.gathered:
+            words = looked_up(words, self.config.mesh)
         if images is None:
             return [words]
         tokens = images if self.config.frozen_projector else self.visual.project(images)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from vagen_jax.errors import InputError
 from vagen_jax.models.attention import Cache
 from vagen_jax.models.axes import BATCH
 from vagen_jax.models.config import ModelConfig, is_matrix
+from vagen_jax.models.decoding_cache import GrowingCache
 from vagen_jax.models.parameters import map_named, named_leaves
 from vagen_jax.models.policy import Policy, abstract_policy
 
@@ -36,9 +38,15 @@ def replicated(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
 
 
-def constrain_cache(cache: Cache, config: ModelConfig, mesh: Mesh) -> Cache:
-    spec = PartitionSpec(BATCH, _kv_axis(config, mesh.shape["tp"]))
-    return jax.lax.with_sharding_constraint(cache, NamedSharding(mesh, spec))
+def empty_cache(
+    prefix: Cache, batch: int, slots: int, config: ModelConfig, mesh: Mesh
+) -> tuple[GrowingCache, ...]:
+    def spread(array: jax.Array) -> jax.Array:
+        rows = BATCH if len(array) == batch else None
+        spec = PartitionSpec(rows, _kv_axis(config, mesh.shape["tp"]))
+        return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, spec))
+
+    return jax.tree.map(spread, tuple(GrowingCache.after(layer, batch, slots) for layer in prefix))
 
 
 def weight_shardings(tree: Any, config: ModelConfig, mesh: Mesh) -> Any:
@@ -71,7 +79,9 @@ def for_decoding(policy: Policy, mesh: Mesh) -> Policy:
 
     if mesh.shape["fsdp"] == 1 and config.dtype == "float32":
         return policy
-    return map_named(whole, policy)
+    copy = map_named(whole, policy)
+    copy.config = replace(config, gathered=True)
+    return copy
 
 
 def is_decoded_with(name: str) -> bool:

@@ -77,6 +77,11 @@ class Dialogue:
         flat = [jnp.ravel(pick).astype(jnp.int32) for pick in (lead, *picks, 0)]
         return self._observation.fill(jnp.concatenate(flat))
 
+    def most_tokens(self, turns: int) -> int:
+        """Of a row after so many turns. The first prompt follows no reply, so it is shorter."""
+        first = self._observation.width_after([Lead.SYSTEM_PROMPT, 1, False])
+        return min(turns * self.turn_tokens - self._observation.width + first, self.row_tokens)
+
     def frame(self, state: State) -> UInt8[Array, "height width 3"]:
         frame = self.env.draw(state)
         return jnp.zeros_like(frame) if self._blank_frames else frame

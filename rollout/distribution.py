@@ -1,5 +1,6 @@
 """The one definition of the policy's distribution, for sampler, learner and reference alike."""
 
+import math
 from dataclasses import dataclass
 
 import jax
@@ -40,18 +41,28 @@ def pick_token(
     log_probs: Float[Array, "... vocab"], draw: Float[Array, "..."], greedy: Bool[ArrayLike, ""]
 ) -> Int[Array, "..."]:
     """Inverts the distribution at a uniform `draw`: one random number, not one per token."""
-    vocab = log_probs.shape[-1]
+    *rows, vocab = log_probs.shape
+    # First a block of ids and then one of them, since a long running sum is slow everywhere.
+    side = math.isqrt(vocab - 1) + 1
+    padding = [(0, 0)] * len(rows) + [(0, side**2 - vocab)]
+    blocks = jnp.pad(jnp.exp(log_probs), padding).reshape(*rows, side, side)
+    masses = jnp.where(greedy, blocks.max(-1), blocks.sum(-1))
+    block, draw = _invert(masses, draw, greedy)
+    masses = jnp.take_along_axis(blocks, block[..., None, None], axis=-2)[..., 0, :]
+    return block * side + _invert(masses, draw, greedy)[0]
 
-    def first(condition: Array, otherwise: ArrayLike) -> Array:
-        found = jnp.where(condition, jnp.arange(vocab), vocab).min(-1)
-        return jnp.where(found < vocab, found, otherwise)
 
-    likeliest = first(log_probs == log_probs.max(-1, keepdims=True), 0)
-    probabilities = jnp.exp(log_probs)
-    mass = jnp.cumsum(probabilities, axis=-1)
+def _invert(
+    masses: Float[Array, "... part"], draw: Float[Array, "..."], greedy: Bool[ArrayLike, ""]
+) -> tuple[Int[Array, "..."], Float[Array, "..."]]:
+    """The part in which `draw` lands, and its place within that part."""
+    ends = jnp.cumsum(masses, axis=-1)
+    point = draw * ends[..., -1]
     # Rounding in the running sum must never land on an excluded token.
-    reached = (mass > draw[..., None] * mass[..., -1:]) & (probabilities > 0)
-    return jnp.where(greedy, likeliest, first(reached, likeliest))
+    reached = (ends > point[..., None]) & (masses > 0)
+    part = jnp.where(greedy | ~reached.any(-1), masses.argmax(-1), reached.argmax(-1))
+    end, mass = (jnp.take_along_axis(a, part[..., None], -1)[..., 0] for a in (ends, masses))
+    return part, 1 - (end - point) / mass
 
 
 def keep_nucleus(log_probs: Float[Array, "... vocab"], top_p: float) -> Float[Array, "... vocab"]:

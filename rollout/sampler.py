@@ -9,15 +9,18 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from vagen_jax.envs_jax.grid import State
-from vagen_jax.models.attention import Cache
+from vagen_jax.models.axes import batch_shards
+from vagen_jax.models.decoding_cache import GrowingCache
+from vagen_jax.models.few_rows import for_few_rows, values_copied_for_few_rows
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.positions import rope_positions
-from vagen_jax.models.sharding import batch_sharding, constrain_cache, for_decoding
+from vagen_jax.models.sharding import batch_sharding, empty_cache, for_decoding
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.distribution import keep_nucleus, pick_token
 from vagen_jax.rollout.driver import Prompt, play
 from vagen_jax.rollout.keys import Stream, stream_key
 from vagen_jax.rollout.scoring import prefix_cache
+from vagen_jax.rollout.shifts import in_shifts, shift_size
 from vagen_jax.rollout.trajectory import Reply, Trajectory
 
 
@@ -29,7 +32,7 @@ class Decoding(NamedTuple):
 
 
 class _Memory(NamedTuple):
-    cache: Cache
+    cache: tuple[GrowingCache, ...]
     slot: Int[Array, " episode"]  # Where the next token goes in the cache,
     position: Int[Array, " episode"]  # and its rotary position, which images make smaller.
 
@@ -55,22 +58,29 @@ def rollout(
     top_p: float = 1.0,
 ) -> Trajectory:
     """Draw, encode, prefill, decode, parse and step, for every turn, in one compiled program."""
-    batch, prefix = len(seeds), len(dialogue.prefix)
+    batch, config, shards = len(seeds), dialogue.config, batch_shards(mesh)
     # A prompt's padding is written too, and may reach past a context limit.
-    room = min(
-        dialogue.config.max_turns * dialogue.turn_tokens, dialogue.row_tokens + dialogue.turn_tokens
+    room = min(config.max_turns * dialogue.turn_tokens, dialogue.row_tokens + dialogue.turn_tokens)
+    memory = _Memory(
+        cache=empty_cache(prefix_cache(policy, dialogue, batch), batch, room, policy.config, mesh),
+        slot=jnp.zeros(batch, jnp.int32),
+        position=jnp.full(batch, len(dialogue.prefix), jnp.int32),
     )
-    cache = tuple(layer.reserve(batch, room) for layer in prefix_cache(policy, dialogue, batch))
-    start = jnp.full(batch, prefix, jnp.int32)
-    memory = _Memory(constrain_cache(cache, policy.config, mesh), start, start)
+    reader = writer = for_decoding(policy, mesh) if config.gather_weights else policy
+    platform = mesh.devices.flat[0].platform
+    if config.gather_weights and values_copied_for_few_rows(policy.config, platform):
+        writer = for_few_rows(reader)
 
-    speaker = for_decoding(policy, mesh) if dialogue.config.gather_weights else policy
+    def answer(memory: _Memory, prompt: Prompt) -> tuple[_Memory, tuple[Reply, Array | None]]:
+        images = None if prompt.frames is None else policy.encode(prompt.frames)
+        memory, hidden = _feed(reader, dialogue, memory, prompt.ids, prompt.length, images)
+        memory, reply = _decode(writer, dialogue, memory, hidden, prompt, decoding.greedy, top_p)
+        return memory, (reply, images if policy.config.frozen_tower else None)
 
     def speak(memory: _Memory, prompt: Prompt) -> tuple[_Memory, Reply, Array | None]:
-        images = None if prompt.frames is None else policy.encode(prompt.frames)
-        memory, hidden = _feed(speaker, dialogue, memory, prompt.ids, prompt.length, images)
-        memory, reply = _decode(speaker, dialogue, memory, hidden, prompt, decoding.greedy, top_p)
-        return memory, reply, images if policy.config.frozen_tower else None
+        size = shift_size(batch // shards, config.episodes_at_once)
+        memory, said = in_shifts(answer, memory, prompt, prompt.length > 0, shards, size)
+        return memory, *said
 
     trajectory = play(dialogue, speak, memory, levels, seeds, decoding.context_tokens)
     return jax.lax.with_sharding_constraint(trajectory, batch_sharding(mesh))

@@ -45,10 +45,14 @@ def score_replies(
     distribution: Distribution,
     trajectory: Trajectory,
     turns: int,
+    prefix: Cache | None = None,
 ) -> Scores:
-    """Score the generated tokens of episodes that all ended within `turns` turns."""
+    """Score the generated tokens of episodes that all ended within `turns` turns.
+
+    Without `prefix`, the system prompt is computed here.
+    """
     batch, max_turns, budget = trajectory.reply.ids.shape
-    slots = min(turns * dialogue.turn_tokens, dialogue.row_tokens)
+    slots = dialogue.most_tokens(turns)
     images = _images(policy, dialogue, trajectory, turns) if dialogue.frame_grids else None
 
     # A token's log-prob and value both come from the hidden state one slot before it.
@@ -56,7 +60,7 @@ def score_replies(
     hidden, _ = policy.decoder(
         policy.embed(trajectory.ids[:, :slots], images),
         trajectory.positions[:, :slots],
-        prefix_cache(policy, dialogue, batch),
+        prefix or prefix_cache(policy, dialogue, batch),
         wanted=jnp.clip(join_turns(before), 0, slots - 1),
     )
     logprobs, entropy = _score_tokens(

@@ -11,5 +11,6 @@ class RolloutConfig(Settings):
     max_context_tokens: int | None = Field(default=None, ge=1, le=2**30)
     temperature: float = Field(default=1.0, ge=0.01)
     constrained: bool = False
+    episodes_at_once: int | None = Field(default=None, ge=1)
     share_prefix: bool = True
     gather_weights: bool = True

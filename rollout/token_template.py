@@ -35,6 +35,11 @@ class TokenTemplate:
         ids = jnp.asarray(self._table)[picks[self._piece_of_column], jnp.arange(self.width)]
         return pack(ids, ids >= 0, self.width), (ids >= 0).sum()
 
+    def width_after(self, picks: Sequence[int]) -> int:
+        """The most tokens that a filling can have whose first pieces take these options."""
+        chosen = zip(self._encoded, picks, strict=False)
+        return self.width - sum(max(map(len, piece)) - len(piece[pick]) for piece, pick in chosen)
+
     def check_joins(self, before: Passage, first_options: Sequence[int]) -> None:
         """Refuse a tokenizer that would merge tokens across the places where we cut.
 

@@ -48,6 +48,7 @@ def job(*overrides):
         "env.strict_format=false",
         "train.batch_size=16",
         "rollout.temperature=0.7",
+        "rollout.episodes_at_once=null",
         "train.length_buckets=1",
     )
     return Job.prepare(config(*base, *overrides), model())

@@ -4,6 +4,7 @@ model:
   dtype: float32
 rollout:
   max_reply_tokens: 26
+  episodes_at_once: 8
 cold_start:
   steps: 2000
   batch_size: 16

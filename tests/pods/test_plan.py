@@ -134,12 +134,44 @@ def test_traffic_counts_each_trip_of_a_loop():
     assert traffic(jax.jit(program).lower(jnp.ones(4000)).compile().as_text()) == (5 * 2 * 4000, 5)
 
 
+def test_traffic_works_out_a_count_that_the_compiler_does_not_state():
+    text = """%more (state: (f32[8], u32[])) -> pred[] {
+  %state = (f32[8], u32[]) parameter(0)
+  %count = u32[] get-tuple-element(%state), index=1
+  %limit = u32[] constant(6)
+  ROOT %less = pred[] compare(%count, %limit), direction=LT
+}
+%step (state: (f32[8], u32[])) -> (f32[8], u32[]) {
+  %state = (f32[8], u32[]) parameter(0)
+  %x = f32[8] get-tuple-element(%state), index=0
+  %count = u32[] get-tuple-element(%state), index=1
+  %two = u32[] constant(2)
+  %next = u32[] add(%count, %two)
+  %moved = f32[8] collective-permute(%x), source_target_pairs={{0,1},{1,0}}
+  ROOT %result = (f32[8], u32[]) tuple(%moved, %next)
+}
+ENTRY %main (start: (f32[8], u32[])) -> (f32[8], u32[]) {
+  %start = (f32[8], u32[]) parameter(0)
+  ROOT %end = (f32[8], u32[]) while(%start), condition=%more, body=%step
+}"""
+    assert traffic(text, open_trips=100) == (3 * 32, 3)
+    assert traffic(text.replace("constant(6)", "parameter(1)"), open_trips=100) == (3200, 100)
+
+
 def test_decoding_has_narrow_weights_that_only_tp_divides():
     job = tiny.job("mesh.fsdp=4", "mesh.tp=2", "model.dtype=bfloat16")
     copy = named_leaves(jax.jit(for_decoding, static_argnums=1)(job.initial_policy(), job.mesh))
     matrix = copy["decoder.layers.0.mlp.up_proj.kernel"]
     assert (matrix.dtype, matrix.addressable_shards[0].data.size) == ("bfloat16", matrix.size // 2)
     assert copy["value_head.kernel"].dtype == "float32"
+
+
+def test_decoding_under_fsdp_sends_only_whether_a_row_is_still_speaking():
+    keys = pretrained.keys("qwen3", "mesh.fsdp=4", "rollout.max_turns=1")
+    job = Job.prepare(tiny.config(*keys, recipe="frozenlake"))
+    assert job.model_config.decoder.tied_head, "so that lookups and logits share a table"
+    text = dict(programs(job, ["rollout"]))["rollout"].lower().compile().as_text()
+    assert 0 < traffic(text, open_trips=2).sent - traffic(text, open_trips=1).sent < 100
 
 
 def test_every_program_lowers_for_cuda():
@@ -174,5 +206,6 @@ def test_the_compiler_refuses_a_batch_that_does_not_fit(tmp_path):
 @pytest.mark.parametrize("topology", ["v5e-8", "v5p-32"])
 def test_the_3b_presets_compile_within_memory(topology, tmp_path):
     compiled = planned(tmp_path, topology)["compiled"]
+    assert compiled["rollout"]["sent"] < 32 * 2**30, "weights are gathered for each token"
     assert compiled.keys() == {"rollout", "baselines", "update", "judge"}
     assert compiled["update"]["splash"]

@@ -1,6 +1,7 @@
 """The compiled rollout, and its agreement with the learner."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -112,6 +113,23 @@ def test_an_episode_follows_its_seed_and_not_its_slot():
     np.testing.assert_array_equal(forwards.ids, backwards.ids[::-1])
     assert len(np.unique(forwards.ids, axis=0)) == 16, "a shared level must not mean shared samples"
     assert len(np.unique(job.play(policy, levels, seeds, greedy=True).ids, axis=0)) == 1
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("mesh.data=2", "rollout.episodes_at_once=3"),
+        pytest.param(
+            ("rollout.episodes_at_once=4", "rollout.share_prefix=false"), marks=pytest.mark.full
+        ),
+        pytest.param(("rollout.gather_weights=false",), marks=pytest.mark.full),
+    ],
+)
+def test_shifts_and_the_decoding_copy_change_no_episode(keys):
+    plain, job = tiny.constrained_job(), tiny.constrained_job(*keys)
+    expected, played = (tiny.sample(each, tiny.policy(each)) for each in (plain, job))
+    assert len(set(expected.played.sum(axis=1))) > 1
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), played, expected)
 
 
 def test_a_rollout_is_one_program_with_no_host_transfer(compilations):

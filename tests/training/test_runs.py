@@ -124,7 +124,7 @@ def test_a_run_killed_in_mid_save_resumes_and_equals_an_unbroken_one(unbroken, t
         pytest.param(
             signal.SIGTERM, loop, "train_step", 2, "step 1 is saved", marks=pytest.mark.full
         ),
-        (signal.SIGINT, cold_start, "_imitate", 2, "step 2 of the cold start is saved"),
+        (signal.SIGINT, cold_start, "updated", 2, "step 2 of the cold start is saved"),
     ],
 )
 def test_a_signal_saves_the_step_and_the_run_resumes_unharmed(

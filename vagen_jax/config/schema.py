@@ -1,9 +1,10 @@
 """Every config key. `docs/configuration.md` says what each does."""
 
+import math
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, field_validator
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
 from vagen_jax.envs_jax.settings import GridConfig
@@ -25,7 +26,8 @@ class HarnessConfig(Settings):
 
 
 class AlgorithmConfig(Settings):
-    estimator: Literal["masked_gae", "bi_level_gae"] = "bi_level_gae"
+    estimator: Literal["masked_gae", "bi_level_gae", "grpo"] = "bi_level_gae"
+    group_size: int = Field(default=8, ge=2)
     gamma: float = Field(default=1.0, ge=0, le=1)
     lam: float = Field(default=1.0, ge=0, le=1)
     gamma_turn: float = Field(default=0.95, ge=0, le=1)
@@ -37,6 +39,11 @@ class AlgorithmConfig(Settings):
     kl_coef: float = Field(default=0.0, ge=0)
     kl_in: Literal["reward", "loss"] = "reward"
     pay_unplayed_turns: bool = True
+
+    @property
+    def uses_groups(self) -> bool:
+        """Rather than a critic."""
+        return self.estimator == "grpo"
 
 
 class ColdStartConfig(Settings):
@@ -69,6 +76,15 @@ class TrainConfig(Settings):
     recompute_logprobs: bool | None = None
     save_every: int = Field(default=20, ge=1)
     keep_checkpoints: int = Field(default=3, ge=1)
+
+    @property
+    def minibatches(self) -> int:
+        return math.ceil(self.batch_size / self.minibatch_size)
+
+    @property
+    def largest_minibatch(self) -> int:
+        """A batch is split as evenly as it can be."""
+        return math.ceil(self.batch_size / self.minibatches)
 
     @property
     def critic_rate(self) -> float:
@@ -147,6 +163,24 @@ class Config(Settings):
     def recomputes_logprobs(self) -> bool:
         asked = self.train.recompute_logprobs
         return self.model.dtype != "float32" if asked is None else asked
+
+    @property
+    def baseline_passes(self) -> int:
+        """Over a batch, before its updates: old log-probs, the reference's, a critic's values."""
+        has_critic = self.model.critic == "separate"
+        return self.recomputes_logprobs + (self.algorithm.kl_coef > 0) + has_critic
+
+    @model_validator(mode="after")
+    def _check_groups(self) -> Self:
+        algorithm = self.algorithm
+        if algorithm.uses_groups and self.train.batch_size % algorithm.group_size:
+            raise InputError(
+                f"train.batch_size={self.train.batch_size} must be a multiple of "
+                f"algorithm.group_size={algorithm.group_size}"
+            )
+        if algorithm.uses_groups and self.model.critic == "separate":
+            raise InputError(f"{algorithm.estimator} needs no critic; set model.critic=value_head")
+        return self
 
     @field_validator("version")
     @classmethod

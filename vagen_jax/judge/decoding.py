@@ -1,7 +1,7 @@
 """The judge's compiled program: read a batch of requests, then choose among allowed tokens.
 
 Several requests share a row, each blind to the others. Long ones go with short ones, so next to no
-padding is computed, and the instruction's keys and values are read once for all of a row.
+padding is computed, and the instruction's keys and values are read once for all rows.
 """
 
 from collections.abc import Sequence
@@ -16,9 +16,10 @@ from jaxtyping import Array, Float, Int
 
 from vagen_jax.judge.answer_grammar import DONE, AnswerGrammar
 from vagen_jax.models.attention import Cache
+from vagen_jax.models.decoding_cache import GrowingCache
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.positions import rope_positions
-from vagen_jax.models.sharding import constrain_cache
+from vagen_jax.models.sharding import empty_cache
 
 SEATS = 4  # Requests in a row.
 _CHUNKS = 9  # A row is read in so many parts, and the parts that are all padding are skipped.
@@ -37,8 +38,8 @@ class Choices(NamedTuple):
 
 
 class _Reader(NamedTuple):
-    cache: Cache
-    owners: Int[Array, "row slot"]  # 0 for the prefix, and otherwise the seat, from 1.
+    cache: tuple[GrowingCache, ...]
+    owners: Int[Array, "row slot"]  # The seat of each token.
     slot: Int[Array, ""]
     hidden: Float[Array, "row seat width"]  # After each request's last token.
 
@@ -108,7 +109,7 @@ def choose_answers(
 
     def feed_and_pick(at: _Chooser) -> _Chooser:
         place, seat = jnp.arange(width), jnp.arange(SEATS)
-        owners = jnp.where(place < at.run_length[..., None], seat[:, None] + 1, _PADDING)
+        owners = jnp.where(place < at.run_length[..., None], seat[:, None], _PADDING)
         tokens = (a.reshape(rows, -1) for a in (at.run, at.position[..., None] + place, owners))
         last = jnp.where(at.run_length > 0, seat * width + at.run_length - 1, -1)
         reader = _feed(model, at.reader, last, *tokens)
@@ -137,17 +138,16 @@ def _read(model: Policy, prefix: Cache, requests: Packed, spare: int, mesh: Mesh
     chunk, ends, place = bucket // _CHUNKS, requests.lengths.cumsum(axis=1), jnp.arange(bucket)
     seats = (place[:, None] >= ends[:, None]).sum(-1)
     starts = jnp.take_along_axis(ends - requests.lengths, seats, axis=1, mode="clip")
-    tokens = requests.ids, first + place - starts, jnp.where(seats < SEATS, seats + 1, _PADDING)
+    tokens = requests.ids, first + place - starts, jnp.where(seats < SEATS, seats, _PADDING)
 
     def read_chunk(number: Array, reader: _Reader) -> _Reader:
         part = (jax.lax.dynamic_slice_in_dim(a, number * chunk, chunk, axis=1) for a in tokens)
         return _feed(model, reader, ends - 1 - number * chunk, *part)
 
-    cache = tuple(layer.reserve(rows, bucket + spare) for layer in prefix)
     blank = _Reader(
-        cache=constrain_cache(cache, model.config, mesh),
-        owners=jnp.zeros((rows, first + bucket + spare), jnp.int32),
-        slot=jnp.int32(first),
+        cache=empty_cache(prefix, rows, bucket + spare, model.config, mesh),
+        owners=jnp.zeros((rows, bucket + spare), jnp.int32),
+        slot=jnp.int32(0),
         hidden=jnp.zeros((rows, SEATS, model.config.decoder.width), model.config.dtype),
     )
     return jax.lax.fori_loop(0, -(-ends.max() // chunk), read_chunk, blank)

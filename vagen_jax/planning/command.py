@@ -39,6 +39,10 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
     resident, needs = sum(memory.resident.values()), _say_estimate(memory)
     sent: dict[str, Traffic] = {}
     kernels: dict[str, bool] = {}
+    trips = {  # Of the loops that have no fixed count.
+        "rollout": config.rollout.max_reply_tokens,
+        "update": job.passes.layout(config.train.largest_minibatch)[0],
+    }
     for name, traced in programs(job, compiled):
         try:
             program = traced.lower().compile()
@@ -52,8 +56,7 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         use, text = program.memory_analysis(), program.as_text()
         made = use.output_size_in_bytes - use.alias_size_in_bytes
         needs[name] = use.temp_size_in_bytes + made + use.generated_code_size_in_bytes
-        trips = config.rollout.max_reply_tokens if name == "rollout" else 1
-        sent[name], kernels[name] = traffic(text, trips), "splash" in text
+        sent[name], kernels[name] = traffic(text, trips.get(name, 1)), "splash" in text
         say(
             f"  {name}, compiled{' with splash attention' * kernels[name]}: "
             f"{needs[name] / GIB:.2f}; each call sends {sent[name].sent / GIB:.2f}"

@@ -12,6 +12,7 @@ from vagen_jax.config.yaml_files import flatten, nest
 from vagen_jax.errors import InputError
 from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.config import ModelConfig, is_matrix
+from vagen_jax.models.few_rows import values_copied_for_few_rows
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import decoding_spec, is_decoded_with, weight_shardings
@@ -49,11 +50,7 @@ def estimate_memory(job: Job) -> Memory:
             "decoding weights": _decoding_values(job) * value,
             "stacked weights": narrowed,
             # A loop keeps the cache that it was given beside the one that it writes.
-            "cache": 2
-            * episodes
-            * job.dialogue.context_tokens
-            * cached_values(model, mesh)
-            * value,
+            "cache": 2 * cached_tokens(job) * cached_values(model, mesh) * value,
             "logits": 16 * episodes * model.decoder.vocab_size,
         },
         "update": {
@@ -66,7 +63,7 @@ def estimate_memory(job: Job) -> Memory:
     }
     if (judge := job.mesh_judge) is not None and not job.judge.in_background:
         its, (its_rows, bucket) = judge.model_config, judge.usual_shape
-        tokens = its_rows // batch_shards(judge.mesh) * (len(judge.transcript.prefix) + 2 * bucket)
+        tokens = len(judge.transcript.prefix) + its_rows // batch_shards(judge.mesh) * 2 * bucket
         resident["judge"] = sum(_weight_bytes(its, judge.mesh).values())
         phases["judge"] = {
             "cache": 2 * tokens * cached_values(its, judge.mesh) * jnp.dtype(its.dtype).itemsize
@@ -134,11 +131,13 @@ def _values(model: ModelConfig, mesh: Mesh, counts: Callable[[str], bool]) -> in
 def _decoding_values(job: Job) -> int:
     """Those that decoding holds a copy of."""
     model, mesh = job.model_config, job.mesh
-    return job.config.rollout.gather_weights * sum(
+    turned = values_copied_for_few_rows(model, job.devices[0].platform)
+    gathered = sum(
         math.prod(NamedSharding(mesh, decoding_spec(name, model, mesh)).shard_shape(array.shape))
         for name, array in named_leaves(abstract_policy(model)).items()
         if is_decoded_with(name) and (mesh.shape["fsdp"] > 1 or array.dtype != model.dtype)
     )
+    return job.config.rollout.gather_weights * (gathered + turned)
 
 
 def _output_layer(job: Job) -> int:
@@ -146,6 +145,13 @@ def _output_layer(job: Job) -> int:
     model, mesh = job.model_config, job.mesh
     values = model.decoder.vocab_size * model.decoder.width // mesh.shape["tp"]
     return values * (mesh.shape["fsdp"] > 1) * (2 if model.lora else 8)
+
+
+def cached_tokens(job: Job) -> int:
+    """On each device, in a rollout."""
+    episodes, dialogue = job.config.train.batch_size // batch_shards(job.mesh), job.dialogue
+    prefixes = 1 if dialogue.config.share_prefix else episodes
+    return episodes * dialogue.row_tokens + prefixes * len(dialogue.prefix)
 
 
 def cached_values(model: ModelConfig, mesh: Mesh) -> int:

@@ -25,11 +25,10 @@ def calls_per_step(job: Job) -> dict[str, int]:
     """A separate critic's programs are the actor's less the logits, so those stand for them."""
     config, judge = job.config, job.mesh_judge
     critics = config.model.critic == "separate"
-    minibatches = math.ceil(config.train.batch_size / config.train.minibatch_size)
     calls = {
         "rollout": 1,
-        "baselines": config.recomputes_logprobs + (config.algorithm.kl_coef > 0) + critics,
-        "update": minibatches * config.train.epochs * (1 + critics),
+        "baselines": config.baseline_passes,
+        "update": config.train.minibatches * config.train.epochs * (1 + critics),
         "judge": 0
         if judge is None
         else math.ceil(requests_per_host(job) / SEATS / judge.usual_shape[0]),
@@ -58,7 +57,7 @@ def programs(job: Job, names: Collection[str]) -> Iterator[tuple[str, Traced]]:
         episodes = _stacked(episode, passes.layout(batch), passes.sharding)
         yield "baselines", forward_pass.trace(passes, False, policy, episodes)
     if "update" in wanted:
-        size = math.ceil(batch / math.ceil(batch / config.train.minibatch_size))
+        size = config.train.largest_minibatch
         minibatch = Microbatches(episode, Targets(*[episode.reply.values] * len(Targets._fields)))
         learner = partial(new_learner, optimiser=config.train.optimiser, mesh=mesh)
         arguments = (

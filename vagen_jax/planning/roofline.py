@@ -5,12 +5,11 @@ from collections.abc import Mapping
 
 import jax.numpy as jnp
 
-from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.mesh import count_islands
 from vagen_jax.planning.chips import Chip
 from vagen_jax.planning.collectives import Traffic
 from vagen_jax.planning.flops import Work, forward, matrix_values, step_flops
-from vagen_jax.planning.memory import cached_values
+from vagen_jax.planning.memory import cached_tokens, cached_values
 from vagen_jax.planning.programs import calls_per_step, requests_per_host
 from vagen_jax.training.job import Job
 
@@ -53,8 +52,7 @@ def project(job: Job, chip: Chip, compiled: Mapping[str, Traffic]) -> dict[str, 
 
     text, tp = model.decoder, mesh.shape["tp"]
     weights = (matrix_values(model, "decoder.layers") + text.vocab_size * text.width) / tp
-    cached = cached_values(model, mesh)
-    read = weights + batch / batch_shards(mesh) * dialogue.context_tokens * cached
+    read = weights + cached_tokens(job) * cached_values(model, mesh)
     seconds["rollout"] += budget * read * value / (chip.bandwidth * BANDWIDTH_SHARE)
 
     if (judge := job.mesh_judge) is not None:

@@ -5,61 +5,55 @@ RL is left the real problem, which is getting there. The critic learns the demon
 so that RL starts with a baseline.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from vagen_jax import hosts
 from vagen_jax.errors import TrainingError
 from vagen_jax.judge.descriptions import longest_description
 from vagen_jax.rollout.distribution import Distribution
 from vagen_jax.rollout.keys import Phase, episode_seeds
-from vagen_jax.rollout.scoring import Scores
 from vagen_jax.rollout.scripted import encode_reply, longest_replies, play_script
 from vagen_jax.rollout.strategies import SolveWithin
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.training.job import Job
-from vagen_jax.training.microbatches import Metrics, Microbatches, Passes
+from vagen_jax.training.microbatches import Passes
 from vagen_jax.training.optimiser import (
     Learner,
     StepSize,
-    Update,
-    apply_gradients,
     scheduled_rate,
 )
 from vagen_jax.training.rewards import judge
-from vagen_jax.training.update import observed_returns
+from vagen_jax.training.update import LossWeights, Targets, observed_returns, updated
 
 _STEPS_PER_DRAW = 8  # Demonstrations are cheaper in bulk.
 
 
 def cold_start(job: Job, learner: Learner, first: int = 1) -> Iterator[tuple[int, Learner, float]]:
     """Each step's number, learner and loss. A step uses up the learner before it."""
-    config = job.config.cold_start
-    # Without the grammar, so that the format is learnt and not only enforced.
-    passes = replace(job.passes, distribution=Distribution(job.dialogue.vocabulary.banned))
+    config, (passes, room) = job.config.cold_start, _passes_and_room(job)
+    # With no advantages and no clipping, this is what is left of PPO's loss.
+    weights = LossWeights(1.0, math.inf, config.value_coef, entropy=0.0, kl=0.0, imitation=1.0)
     for step in range(first, config.steps + 1):
         draw, place = divmod(step - 1, _STEPS_PER_DRAW)
         if place == 0 or step == first:
             lessons = demonstrations(job, draw)
             returns = observed_returns(job.config.algorithm, lessons)
+            targets = Targets.only(returns)
         episodes = place * config.batch_size + np.arange(config.batch_size)
         early = step <= config.first_turn_share * config.steps
-        batches, _ = passes.split(
-            _first_turn(lessons) if early else lessons, returns, episodes, config.batch_size
-        )
+        taught = _first_turn(lessons) if early else lessons
+        batches, _ = passes.split(taught, targets, episodes, room)
         rate = scheduled_rate(config.learning_rate, step, config.steps // 20, config.steps)
         size = StepSize.of(job.config.train, rate)
         # A boost is meant for RL's far smaller rates.
         size = size._replace(value_head_scale=min(size.value_head_scale, 1.0))
-        update, loss = _imitate(passes, *learner.parted(), batches, config.value_coef, size)
-        learner = learner.after(update)
-        skipped, loss = hosts.fetch((learner.skipped, loss), job.mesh)
+        learner, metrics = updated(passes, learner, batches, weights, size)
+        skipped, loss = hosts.fetch((learner.skipped, metrics["loss"]), job.mesh)
         if skipped >= job.config.train.max_skipped_updates:
             raise TrainingError(
                 f"the cold start's gradients are not finite at step {step}; "
@@ -85,27 +79,17 @@ def demonstrations(job: Job, draw: int) -> Trajectory:
     return judge(job.config, job.dialogue, jax.device_get(played)).trajectory
 
 
+def _passes_and_room(job: Job) -> tuple[Passes, int]:
+    """RL's own where they serve, so that one compiled update does for both."""
+    passes, size, rollout = job.passes, job.config.cold_start.batch_size, job.config.rollout
+    if rollout.constrained or rollout.temperature != 1:
+        # Without the grammar, so that the format is learnt and not only enforced.
+        return replace(passes, distribution=Distribution(job.dialogue.vocabulary.banned)), size
+    in_rl = job.config.train.largest_minibatch
+    return passes, max(size, in_rl) if passes.layout(size)[1] == passes.layout(in_rl)[1] else size
+
+
 def _first_turn(lessons: Trajectory) -> Trajectory:
     """Much the cheapest, and with no older frame to mistake for the current one."""
     length = lessons.reply.length * (np.arange(lessons.reply.length.shape[1]) == 0)
     return replace(lessons, reply=lessons.reply._replace(length=length))
-
-
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _imitate(
-    passes: Passes,
-    own: Update,
-    rest: Learner,
-    batches: Microbatches,
-    value_coef: float,
-    size: StepSize,
-) -> tuple[Update, Array]:
-    learner, tokens = rest.after(own), jnp.maximum(batches.trajectory.loss_mask.sum(), 1)
-
-    def loss(scores: Scores, trajectory: Trajectory, returns: Array) -> tuple[Array, Metrics]:
-        errors = jnp.where(trajectory.advantage_mask, scores.values - returns, 0.0)
-        share = (value_coef * 0.5 * errors**2 - scores.logprobs).sum() / tokens
-        return share, {"loss": share}
-
-    gradients, metrics = passes.gradients(learner.policy, learner.weights, batches, loss)
-    return apply_gradients(learner, gradients, size, passes.mesh)[0], metrics["loss"].sum()

@@ -9,20 +9,23 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int
 
 from vagen_jax import hosts
+from vagen_jax.models.attention import Cache
 from vagen_jax.models.axes import BATCH, batch_shards
 from vagen_jax.models.parameters import Weights, with_weights
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import weight_shardings
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.distribution import Distribution
-from vagen_jax.rollout.scoring import Scores, score_replies
+from vagen_jax.rollout.scoring import Scores, prefix_cache, score_replies
 from vagen_jax.rollout.trajectory import Trajectory
 
 Metrics = dict[str, Array]
+_Inputs = tuple[Weights, Cache | None]
 
 
 class Microbatches(NamedTuple):
@@ -45,6 +48,12 @@ class Passes:
     @property
     def sharding(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec(None, BATCH))
+
+    @property
+    def buckets(self) -> list[int]:
+        """The numbers of turns that are compiled."""
+        most, count = self.dialogue.config.max_turns, self.length_buckets
+        return sorted({math.ceil(most * place / count) for place in range(1, count + 1)})
 
     def layout(self, size: int) -> tuple[int, int]:
         """How many microbatches hold so many episodes, and the rows of each."""
@@ -71,6 +80,13 @@ class Passes:
         )
         return hosts.put(stacked, self.sharding), order
 
+    def slots_computed(self, turns: Int[np.ndarray, " episode"]) -> int:
+        """In one pass over episodes of so many turns, padding included."""
+        rows = self.layout(len(turns))[1]
+        longest = np.sort(turns)[::-1][::rows]
+        buckets = np.array(self.buckets)[np.searchsorted(self.buckets, longest)]
+        return rows * sum(map(self.dialogue.most_tokens, buckets.tolist()))
+
     def scores(self, policy: Policy, trajectory: Trajectory) -> Scores:
         """A forward pass over episodes in host memory, with the results in host memory."""
         return self._over_all(policy, trajectory, values_only=False)
@@ -88,20 +104,34 @@ class Passes:
     ) -> tuple[Weights, Metrics]:
         """The gradient for `weights` of `loss` summed over microbatches, and each one's metrics."""
         shardings = weight_shardings(weights, policy.config, self.mesh)
+        count = len(batches.trajectory.ids)
 
-        def accumulate(total: Weights, batch: Microbatches) -> tuple[Weights, Metrics]:
-            def differentiate(turns: int) -> tuple[Weights, Metrics]:
-                def objective(weights: Weights) -> tuple[Array, Metrics]:
-                    model = with_weights(policy, weights)
-                    return loss(self._score(model, batch.trajectory, turns), *batch)
+        def read_prefix(weights: Weights) -> Cache | None:
+            # Widened, since the microbatches' gradients for it are added up.
+            prefix = self._common_prefix(with_weights(policy, weights), count)
+            return optax.tree.cast(prefix, jnp.float32)
 
-                return jax.grad(objective, has_aux=True)(weights)
+        reader = jax.checkpoint(read_prefix) if policy.config.remat else read_prefix
+        prefix, pull_back = jax.vjp(reader, weights)
 
-            gradients, metrics = self._in_bucket(batch.trajectory, differentiate)
-            total = jax.tree.map(jnp.add, total, gradients)
-            return jax.lax.with_sharding_constraint(total, shardings), metrics
+        def differentiate(batch: Microbatches, turns: int) -> tuple[_Inputs, Metrics]:
+            def objective(inputs: _Inputs) -> tuple[Array, Metrics]:
+                model = with_weights(policy, inputs[0])
+                narrowed = optax.tree.cast(inputs[1], policy.config.dtype)
+                return loss(self._score(model, batch.trajectory, turns, narrowed), *batch)
 
-        return jax.lax.scan(accumulate, jax.tree.map(jnp.zeros_like, weights), batches)
+            return jax.grad(objective, has_aux=True)((weights, prefix))
+
+        def accumulate(total: _Inputs, batch: Microbatches) -> tuple[_Inputs, Metrics]:
+            gradients, metrics = self._in_bucket(batch.trajectory, partial(differentiate, batch))
+            own, of_prefix = optax.tree.add(total, gradients)
+            return (jax.lax.with_sharding_constraint(own, shardings), of_prefix), metrics
+
+        nothing = optax.tree.zeros_like((weights, prefix))
+        (total, of_prefix), metrics = _scan_filled(accumulate, nothing, batches)
+        if prefix is not None:
+            total = optax.tree.add(total, pull_back(of_prefix)[0])
+        return jax.lax.with_sharding_constraint(total, shardings), metrics
 
     def _over_all(self, policy: Policy, trajectory: Trajectory, values_only: bool) -> Any:
         count = len(trajectory.ids)
@@ -111,23 +141,52 @@ class Passes:
         )
         return jax.tree.map(lambda leaf: np.concatenate(leaf)[np.argsort(order)], results)
 
-    def _score(self, policy: Policy, trajectory: Trajectory, turns: int) -> Scores:
-        return score_replies(policy, self.dialogue, self.distribution, trajectory, turns)
+    def _common_prefix(self, policy: Policy, microbatches: int) -> Cache | None:
+        """The system prompt, computed once if several microbatches can share it."""
+        is_shared = self.dialogue.config.share_prefix and microbatches > 1
+        return prefix_cache(policy, self.dialogue, 1) if is_shared else None
+
+    def _score(
+        self, policy: Policy, trajectory: Trajectory, turns: int, prefix: Cache | None
+    ) -> Scores:
+        return score_replies(policy, self.dialogue, self.distribution, trajectory, turns, prefix)
 
     def _in_bucket(self, trajectory: Trajectory, run: Callable[[int], Any]) -> Any:
         """Call `run` with the fewest turns, among those compiled, that cover these episodes."""
-        most, count = self.dialogue.config.max_turns, self.length_buckets
-        buckets = sorted({math.ceil(most * place / count) for place in range(1, count + 1)})
+        buckets = self.buckets
         bucket = (trajectory.played.sum(axis=1).max() > jnp.asarray(buckets)).sum()
         return jax.lax.switch(bucket, [partial(run, turns) for turns in buckets])
+
+
+def _scan_filled(
+    step: Callable[[Any, Microbatches], tuple[Any, Metrics]], start: Any, batches: Microbatches
+) -> tuple[Any, Metrics]:
+    """A scan that stops after the last microbatch with a reply, and gives the rest zeros."""
+    is_filled = batches.trajectory.played.any(axis=(1, 2))
+    if len(is_filled) == 1:
+        return jax.lax.scan(step, start, batches)
+    step = jax.jit(step)  # So that it is traced once for both uses.
+
+    def at(index: Array | int) -> Microbatches:
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], batches)
+
+    def advance(index: Array, so_far: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
+        carry, metrics = step(so_far[0], at(index))
+        return carry, {name: so_far[1][name].at[index].set(metrics[name]) for name in metrics}
+
+    blank = {name: jnp.zeros(len(is_filled)) for name in jax.eval_shape(step, start, at(0))[1]}
+    end = (is_filled * jnp.arange(1, len(is_filled) + 1)).max()
+    return jax.lax.fori_loop(0, end, advance, (start, blank))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def forward_pass(
     passes: Passes, values_only: bool, policy: Policy, trajectories: Trajectory
 ) -> Any:
+    prefix = passes._common_prefix(policy, len(trajectories.ids))
+
     def run(batch: Trajectory, turns: int) -> Any:
-        scores = passes._score(policy, batch, turns)
+        scores = passes._score(policy, batch, turns, prefix)
         return scores.values if values_only else scores
 
     return jax.lax.map(lambda batch: passes._in_bucket(batch, partial(run, batch)), trajectories)

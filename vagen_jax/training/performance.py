@@ -3,7 +3,7 @@
 import os
 import resource
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.training.job import Job
 
 
-def performance(job: Job, trajectory: Trajectory, seconds: float) -> dict[str, float]:
+def performance(job: Job, trajectory: Trajectory, times: Mapping[str, float]) -> dict[str, float]:
     prefix, lengths = len(job.dialogue.prefix), (np.asarray(trajectory.turn) >= 0).sum(axis=1)
     work = Work(
         tokens=float(lengths.sum()),
@@ -27,11 +27,13 @@ def performance(job: Job, trajectory: Trajectory, seconds: float) -> dict[str, f
         frames=float(trajectory.played.sum()) * len(job.dialogue.frame_grids),
         frame_tokens=job.dialogue.frame_tokens,
     )
-    rate = sum(step_flops(job.config, job.model_config, work).values()) / seconds
+    flops, seconds = step_flops(job.config, job.model_config, work), times["step"]
+    rate = sum(flops.values()) / seconds
     figures = {
         "tokens_per_second": work.tokens / seconds,
         "generated_tokens_per_second": work.generated / seconds,
         "tflops": rate / 1e12,
+        "update_tflops": flops["update"] / times["update"] / 1e12,
         "peak_memory_gib": _peak_memory(job) / GIB,
     }
     chip = chip_of(job.devices[0])

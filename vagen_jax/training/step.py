@@ -9,10 +9,11 @@ from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.training.job import Job
 from vagen_jax.training.optimiser import scheduled_rate
+from vagen_jax.training.padding import padding_share
 from vagen_jax.training.performance import performance
 from vagen_jax.training.rewards import Judged, shuffled, start_judging
 from vagen_jax.training.state import TrainState
-from vagen_jax.training.update import make_targets, measure_baselines, ppo_step
+from vagen_jax.training.update import draw_minibatches, make_targets, measure_baselines, ppo_step
 
 
 class Step(NamedTuple):
@@ -29,7 +30,9 @@ def train_step(job: Job, state: TrainState, step: int) -> Step:
     generator = np.random.default_rng([config.seed, step])
     began = time.perf_counter()
 
-    played = job.play(policy, job.training_levels(seeds), seeds)
+    # A group's episodes share their level, and each samples with its own seed.
+    group = config.algorithm.group_size if config.algorithm.uses_groups else 1
+    played = job.play(policy, job.training_levels(seeds[::group].repeat(group, axis=0)), seeds)
     times = {"rollout": time.perf_counter() - began}
     # The judge works while the policy's mesh computes values and reference log-probs.
     wait_for_judge = start_judging(config, job.dialogue, played, job.judge)
@@ -47,17 +50,22 @@ def train_step(job: Job, state: TrainState, step: int) -> Step:
     # Step 0 measures the policy as it is before any RL.
     judge_failed = judged.failure_rate > config.judge.max_failure_rate
     learns = step > 0 and not judge_failed
+    minibatches, updating_from = draw_minibatches(train, generator), time.perf_counter()
     state, losses = ppo_step(
-        config, job.passes, state, trajectory, targets, pace if learns else None, generator
+        config, job.passes, state, trajectory, targets, pace if learns else None, minibatches
     )
+    times["update"] = time.perf_counter() - updating_from
 
     if state.reference is None:
         del losses["kl"]
+    if config.algorithm.uses_groups:
+        del losses["value_loss"]
     figures = episode_metrics(judged) | losses | {"learning_rate": pace * train.learning_rate}
     if config.judge.uses_model:
         figures["judge_requests"] = judged.rulings.asked
     times["step"] = time.perf_counter() - began
-    speeds = performance(job, played, times["step"]) | {f"{n}_seconds": t for n, t in times.items()}
+    speeds = performance(job, played, times) | {f"{n}_seconds": t for n, t in times.items()}
+    speeds["padding_share"] = padding_share(job, played, minibatches)
     metrics = {f"train/{name}": value for name, value in figures.items()}
     metrics |= {f"time/{name}": value for name, value in speeds.items()}
     return Step(state, metrics, judged, judge_failed)

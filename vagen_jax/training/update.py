@@ -1,6 +1,6 @@
 """One PPO step: advantages for a batch, then an update for each minibatch."""
 
-import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.stages import Traced
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from vagen_jax import hosts
-from vagen_jax.algorithms import bi_level_gae, masked_gae, ppo
+from vagen_jax.algorithms import bi_level_gae, grpo, masked_gae, ppo
 from vagen_jax.algorithms.gae import whiten
-from vagen_jax.config.schema import AlgorithmConfig, Config
+from vagen_jax.config.schema import AlgorithmConfig, Config, TrainConfig
 from vagen_jax.models.parameters import Weights
 from vagen_jax.models.policy import Policy, trained_weights
 from vagen_jax.rollout.scoring import Scores
@@ -36,6 +36,11 @@ class Targets(NamedTuple):
     advantages: Float[Array, "episode turn token"]
     returns: Float[Array, "episode turn token"]
 
+    @classmethod
+    def only(cls, returns: Any) -> "Targets":
+        nothing: Any = np.zeros_like(returns)
+        return cls(nothing, nothing, nothing, nothing, returns)
+
 
 class LossWeights(NamedTuple):
     clip: float
@@ -43,11 +48,13 @@ class LossWeights(NamedTuple):
     value: float
     entropy: float
     kl: float
+    imitation: float = 0.0  # Of the log-likelihood, for a cold start.
 
     @classmethod
     def of(cls, config: AlgorithmConfig) -> "LossWeights":
         kl = config.kl_coef if config.kl_in == "loss" else 0.0
-        return cls(config.clip, config.value_clip, config.value_coef, config.entropy_coef, kl)
+        value = 0.0 if config.uses_groups else config.value_coef
+        return cls(config.clip, config.value_clip, value, config.entropy_coef, kl)
 
 
 def measure_baselines(
@@ -81,7 +88,17 @@ def observed_returns(
     """What a critic should learn from episodes that no critic has seen."""
     monte_carlo = config.model_copy(update={"lam": 1.0, "lam_turn": 1.0})
     nothing = np.zeros_like(trajectory.reply.values)
+    if config.uses_groups:
+        return nothing
     return np.asarray(_estimate(monte_carlo, trajectory, nothing, nothing)[1])
+
+
+def draw_minibatches(
+    train: TrainConfig, generator: np.random.Generator
+) -> list[Int[np.ndarray, " chosen"]]:
+    """The episodes of each update of a step, over all its epochs."""
+    orders = (generator.permutation(train.batch_size) for _ in range(train.epochs))
+    return [chosen for order in orders for chosen in np.array_split(order, train.minibatches)]
 
 
 def ppo_step(
@@ -91,20 +108,17 @@ def ppo_step(
     trajectory: Trajectory,
     targets: Targets,
     pace: float | None,
-    generator: np.random.Generator,
+    minibatches: Sequence[Int[np.ndarray, " chosen"]],
 ) -> tuple[TrainState, dict[str, float]]:
     """Uses up `state`, whose memory the new one takes over.
 
     `pace` is the schedule's share of the peak learning rates. With None, nothing is learnt.
     """
-    train, episodes = config.train, len(trajectory.ids)
-    count = math.ceil(episodes / train.minibatch_size)
-    history = []
-    for _ in range(train.epochs):
-        for chosen in np.array_split(generator.permutation(episodes), count):
-            batches, _ = passes.split(trajectory, targets, chosen, math.ceil(episodes / count))
-            state, metrics = _learn_from(config, passes, state, batches, pace)
-            history.append(metrics)
+    history, size = [], max(map(len, minibatches))
+    for chosen in minibatches:
+        batches, _ = passes.split(trajectory, targets, chosen, size)
+        state, metrics = _learn_from(config, passes, state, batches, pace)
+        history.append(metrics)
 
     summary = {name: float(np.mean([past[name] for past in history])) for name in history[0]}
     # After the first update the weights have moved, and a gap is no longer a fault.
@@ -146,6 +160,7 @@ def ppo_gradients(
             + weights.value * terms["value_loss"]
             - weights.entropy * terms["entropy"]
             + weights.kl * terms["kl"]
+            - weights.imitation * share(new.logprobs)
         )
         return total, terms | {"loss": total}
 
@@ -183,8 +198,16 @@ def _value_errors(
     return jnp.where(trajectory.advantage_mask, errors, 0.0).sum()
 
 
+def updated(
+    passes: Passes, learner: Learner, batches: Microbatches, weights: LossWeights, size: StepSize
+) -> tuple[Learner, Metrics]:
+    """One optimiser step, which uses up `learner`. The metrics stay on the mesh."""
+    update, metrics = _update(passes, *learner.parted(), batches, weights, size)
+    return learner.after(update), metrics
+
+
 def trace_update(passes: Passes, learner: Learner, *inputs: Any) -> Traced:
-    """What `ppo_step` compiles for a learner."""
+    """What `updated` compiles."""
     own, rest = learner.parted()
     return _update.trace(passes, own, rest, *inputs)
 
@@ -196,8 +219,8 @@ def _learn_from(
 
     def learn(learner: Learner, weights: LossWeights, peak: float) -> tuple[Learner, Metrics]:
         size = StepSize.of(train, (pace or 0.0) * peak)._replace(is_taken=pace is not None)
-        update, metrics = _update(passes, *learner.parted(), batches, weights, size)
-        return learner.after(update), hosts.fetch(metrics, passes.mesh)
+        learner, metrics = updated(passes, learner, batches, weights, size)
+        return learner, hosts.fetch(metrics, passes.mesh)
 
     actor, critic, reference = state
     own = weights if critic is None else weights._replace(value=0.0)
@@ -235,11 +258,14 @@ def _estimate(
     values: Float[Array, "episode turn token"],
     log_ratio_to_reference: Float[Array, "episode turn token"],
 ) -> tuple[Float[Array, "episode turn token"], Float[Array, "episode turn token"]]:
-    """Whitened advantages, and returns."""
+    """Advantages, whitened if they come from a critic, and returns."""
     rewards = trajectory.token_rewards
     if config.kl_in == "reward":
         rewards -= config.kl_coef * log_ratio_to_reference
     tokens = [join_turns(array) for array in (rewards, values, trajectory.advantage_mask)]
+    if config.estimator == "grpo":
+        advantages = grpo(tokens[0], tokens[2], config.group_size)
+        return advantages.reshape(values.shape), jnp.zeros_like(values)
     if config.estimator == "masked_gae":
         estimate = masked_gae(*tokens, gamma=config.gamma, lam=config.lam)
     else:
