@@ -22,7 +22,7 @@ test-full: test
 # Needs the cuda12 or cuda13 extra, and pytest. Downloads nothing.
 gpu:
 	$(BIN)/python -m pytest tests/gpu --noconftest $(ARGS)
-	$(BIN)/python scripts/benchmark.py step --json gpu-benchmark.json judge.kind=exact \
+	$(BIN)/python scripts/benchmark.py step --config sokoban --json gpu-benchmark.json judge.kind=exact \
 		model.name=random:Qwen/Qwen2.5-VL-3B-Instruct
 
 lint: install-dev

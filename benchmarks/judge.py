@@ -1,6 +1,5 @@
 """The mesh judge's throughput, beside transformers writing the same judgements as text."""
 
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -8,6 +7,7 @@ import jax
 
 from vagen_jax.benchmarks import judge_peer
 from vagen_jax.benchmarks.results import Row
+from vagen_jax.benchmarks.timing import Timing
 from vagen_jax.envs_jax import make
 from vagen_jax.envs_jax.grid import GridEnv
 from vagen_jax.errors import InputError
@@ -67,10 +67,10 @@ def _compare(model: MeshModel, method: str, rounds: list[list[Case]]) -> Iterato
 
 def _timed(
     answer: Callable[[list[Case]], list[str | None]], rounds: list[list[Case]]
-) -> tuple[float, list[str | None]]:
+) -> tuple[Timing, list[str | None]]:
     rates, answers = [], []
     for cases in rounds:
         began = time.perf_counter()
         answers += answer(cases)
         rates.append(len(cases) / (time.perf_counter() - began))
-    return statistics.median(rates), answers
+    return Timing.of(rates)._replace(peak_gib=0.0), answers  # Both sides share the process.

@@ -1,45 +1,41 @@
-"""Times a piece of work, and reports the figures."""
+"""Reports a benchmark's figures, as a table and as JSON."""
 
 import json
 import os
-import statistics
-import time
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.table import Table
 
+from vagen_jax.benchmarks.timing import Timing
 from vagen_jax.errors import InputError
 
-_REPEATS = 5
 
-
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     name: str
-    ours: float
+    ours: Timing
     unit: str
-    peer: float | None = None
+    peer: Timing | None = None
     peer_name: str | None = None
 
     @property
     def ratio(self) -> float | None:
-        return None if self.peer is None else self.ours / self.peer
+        return None if self.peer is None else self.ours.median / self.peer.median
 
-
-def rate(work: Callable[[], object], items: int, seconds: float) -> float:
-    """Items per second: the median of several timings, after one call to warm up."""
-    work()
-    rates = []
-    for _ in range(_REPEATS):
-        calls, began = 0, time.perf_counter()
-        while not calls or time.perf_counter() - began < seconds / _REPEATS:
-            work()
-            calls += 1
-        rates.append(calls * items / (time.perf_counter() - began))
-    return statistics.median(rates)
+    def record(self) -> dict[str, Any]:
+        ours, peer = self.ours, self.peer
+        return {
+            "name": self.name,
+            "ours": ours.median,
+            "peer": peer and peer.median,
+            "peer_name": peer and self.peer_name,
+            "unit": self.unit,
+            "ratio": self.ratio,
+            "ours_detail": ours._asdict(),
+            "peer_detail": peer and peer._asdict(),
+        }
 
 
 def check_writable(json_file: Path | None) -> None:
@@ -48,17 +44,24 @@ def check_writable(json_file: Path | None) -> None:
 
 
 def report(rows: Iterable[Row], json_file: Path | None) -> None:
+    """The file is rewritten after each row, since the next may take many minutes."""
     check_writable(json_file)
-    measured = list(rows)
-    table = Table("work", "ours", "peer", "unit", "ratio")
-    for row in measured:
-        peer = "" if row.peer is None else f"{_figure(row.peer)} ({row.peer_name})"
-        ratio = "" if row.ratio is None else f"{row.ratio:.3g}"
-        table.add_row(row.name, _figure(row.ours), peer, row.unit, ratio)
-    Console(width=120).print(table)
-    if json_file is not None:
-        records = [asdict(row) | {"ratio": row.ratio} for row in measured]
-        json_file.write_text(json.dumps(records, indent=2) + "\n")
+    table, records = Table("work", "unit", "ours", "peer", "ratio", show_lines=True), []
+    for row in rows:
+        peer = "" if row.peer is None else f"{row.peer_name}\n{_cell(row.peer)}"
+        ratio = "" if row.ratio is None else _figure(row.ratio)
+        table.add_row(row.name, row.unit, _cell(row.ours), peer, ratio)
+        records.append(row.record())
+        if json_file is not None:
+            json_file.write_text(json.dumps(records, indent=2) + "\n")
+    Console(width=140).print(table)
+
+
+def _cell(timing: Timing) -> str:
+    spread = f" ({_figure(timing.low)} to {_figure(timing.high)})" * (timing.low < timing.high)
+    costs = {"s compiling": timing.compile_seconds, "GiB at peak": timing.peak_gib}
+    beside = ", ".join(f"{amount:.1f} {unit}" for unit, amount in costs.items() if amount)
+    return f"{_figure(timing.median)}{spread}\n{beside}".strip()
 
 
 def _figure(value: float) -> str:

@@ -1,27 +1,46 @@
 """Steps a batch of JAX environments, ours or a peer's, in the same way."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array
 
-from vagen_jax.benchmarks.results import rate
+from vagen_jax.benchmarks.compiling import compile_seconds
+from vagen_jax.benchmarks.timing import Timing, rate
 
 _MOST_STEPS = 32
-_MOST_OUTPUT_BYTES = 2**26
+_MOST_OUTPUT_BYTES = 2**25
 
 
 def steps_per_second(
     step: Callable[[Any, Array], tuple[Any, Any]], states: Any, batch: int, seconds: float
-) -> float:
+) -> Timing:
     """`step` maps a state and an action to the next state and its outputs.
 
-    Every step's outputs are returned, so that XLA cannot delete the work.
+    Every step's outputs are returned, so that XLA cannot delete the work. They overwrite those of
+    the call before, as in a replay buffer, or the kernel's clearing of new pages would be timed.
     """
     actions = jax.random.randint(jax.random.key(0), (_MOST_STEPS, batch), 0, 4)
-    outputs = jax.tree.leaves(jax.eval_shape(jax.vmap(step), states, actions[0])[1])
-    step_bytes = sum(output.size * output.dtype.itemsize for output in outputs)
+    shapes = jax.eval_shape(jax.vmap(step), states, actions[0])[1]
+    step_bytes = sum(shape.size * shape.dtype.itemsize for shape in jax.tree.leaves(shapes))
     actions = actions[: max(_MOST_OUTPUT_BYTES // step_bytes, 1)]
-    run = jax.jit(lambda states, actions: jax.lax.scan(jax.vmap(step), states, actions))
-    return rate(lambda: jax.block_until_ready(run(states, actions)), actions.size, seconds)
+    outputs = jax.tree.map(lambda like: jnp.zeros((len(actions), *like.shape), like.dtype), shapes)
+
+    @partial(jax.jit, donate_argnums=2, keep_unused=True)
+    def run(states: Any, actions: Array, outputs: Any) -> tuple[Any, Any]:
+        def advance(time: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+            states, new = jax.vmap(step)(carry[0], actions[time])
+            store = partial(jax.lax.dynamic_update_index_in_dim, index=time, axis=0)
+            return states, jax.tree.map(store, carry[1], new)
+
+        return jax.lax.fori_loop(0, len(actions), advance, (states, outputs))
+
+    def call() -> None:
+        nonlocal outputs
+        _, outputs = jax.block_until_ready(run(states, actions, outputs))
+
+    compiling = compile_seconds(call)
+    return rate(call, actions.size, seconds)._replace(compile_seconds=compiling)

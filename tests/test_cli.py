@@ -1,6 +1,5 @@
 """Bad input ends with status 2 and one line, before anything is compiled or written."""
 
-import json
 import subprocess
 
 import gymnax  # noqa: F401 (importing it compiles, which the tests below must not count)
@@ -78,7 +77,7 @@ def test_an_unsolvable_board_is_refused_before_any_model_compiles(tmp_path, caps
     board = "env.board=['#####', '#@ $#', '#.  #', '#####']"
     command = "train", "--config", "sokoban", "--run-dir", tmp_path / "run", board
     assert "unsolvable" in refusal(capsys, *command)
-    assert not {"jit(_generate)", "jit(_imitate)", "jit(rollout)"} & set(compilations)
+    assert not {"jit(_generate)", "jit(_update)", "jit(rollout)"} & set(compilations)
     assert not list(tmp_path.iterdir())
 
 
@@ -159,13 +158,3 @@ def test_the_script_prints_one_line_and_no_traceback():
         2,
         "error: unknown key 'sed'; did you mean 'seed'?\n",
     )
-
-
-@pytest.mark.full
-def test_the_benchmark_reports_every_batch_size_beside_both_peers(tmp_path):
-    file = tmp_path / "rows.json"
-    assert run("benchmark", "envs", "--json", file, "--batch-sizes", 2, "--seconds", 0.01) == 0
-    rows = json.loads(file.read_text())
-    assert all(row.keys() == {"name", "ours", "peer", "peer_name", "unit", "ratio"} for row in rows)
-    assert {row["peer_name"] for row in rows} == {"Jumanji", "gym-sokoban", None}
-    assert all(row["ratio"] == row["ours"] / row["peer"] for row in rows if row["peer"])

@@ -1,7 +1,7 @@
-"""Sokoban's tiles and their sprites."""
+"""Sokoban's tiles and their sprites, and the board as layers of numbers."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, Int, UInt8
 
 from vagen_jax.envs_jax.sokoban.rules import SokobanState
 from vagen_jax.envs_jax.sprites import Colour, Layers, disc, figure, rectangle, square
@@ -51,3 +51,15 @@ def tiles(state: SokobanState) -> Int[Array, "rows columns"]:
     # Each tile's number is one less than that of the same tile on a target.
     plain = jnp.where(cells == state.player, PLAYER, jnp.where(has_box, BOX, FLOOR))
     return jnp.where(state.walls, WALL, plain + on_target)
+
+
+def layers(state: SokobanState) -> UInt8[Array, "rows columns 2"]:
+    wall, target, player, box = 1, 2, 3, 4
+    on_target = (jnp.arange(state.walls.size)[:, None] == state.targets).any(-1)
+    fixed = jnp.where(on_target, target, wall * jnp.ravel(state.walls)).astype(jnp.uint8)
+    # The pieces are written one by one, since loops over an axis of two do not vectorise.
+    empty = jnp.stack([jnp.zeros_like(fixed), fixed], axis=-1).ravel()
+    places = empty.at[2 * jnp.append(state.boxes, state.player)]
+    pieces = jnp.array([box] * len(state.boxes) + [player], jnp.uint8)
+    board = places.set(pieces, mode="promise_in_bounds", wrap_negative_indices=False)
+    return board.reshape(*state.walls.shape, 2)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import jax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt8
 
 from vagen_jax.envs_jax.grid import GridEnv, Solution, offsets_from
 from vagen_jax.envs_jax.sokoban import drawing, levels, rules, solver, wording, xsb
@@ -57,6 +57,10 @@ class Sokoban(GridEnv):
 
     def tiles(self, state: SokobanState) -> Int[Array, "rows columns"]:
         return drawing.tiles(state)
+
+    def layers(self, state: SokobanState) -> UInt8[Array, "rows columns 2"]:
+        """The board for a network with no tower, in Jumanji's layout and numbering."""
+        return drawing.layers(state)
 
     def solve(self, state: SokobanState, max_moves: int) -> Solution:
         return solver.solve(state, max_moves, self.config.search_states)

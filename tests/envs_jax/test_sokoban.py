@@ -2,6 +2,8 @@ import jax
 import numpy as np
 import pytest
 from gym_sokoban.envs import SokobanEnv
+from jumanji.environments import Sokoban as JumanjiSokoban
+from jumanji.environments.routing.sokoban.generator import ToyGenerator
 
 from tests.references.sokoban import cells, shortest_solution
 from vagen_jax.envs_jax import make
@@ -113,3 +115,18 @@ def test_a_board_reads_the_same_however_it_was_saved():
 def test_bad_boards_are_refused(board, message):
     with pytest.raises(ValueError, match=message):
         make("sokoban", board=board)
+
+
+def test_layers_equal_jumanjis_observation():
+    theirs, (env, params) = JumanjiSokoban(generator=ToyGenerator()), make("sokoban")
+    their_state, _ = theirs.reset(jax.random.PRNGKey(0))
+    symbols = np.array([list(" #."), list("   "), list("   "), list("@ +"), list("$ *")])
+    rows = symbols[their_state.variable_grid, their_state.fixed_grid]
+    state, step = env.from_text(["".join(row) for row in rows]), jax.jit(env.step_env)
+    start, their_step = state.boxes, jax.jit(theirs.step)
+    for action in np.random.default_rng(0).integers(4, size=100):
+        their_state, seen = their_step(their_state, action)
+        ours = env.action_names.index(("up", "right", "down", "left")[action])
+        state = step(jax.random.key(0), state, ours, params)[1]
+        np.testing.assert_array_equal(env.layers(state), seen.observation.grid, strict=True)
+    assert (state.boxes != start).any()

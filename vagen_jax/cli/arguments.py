@@ -53,14 +53,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     judge.add_argument("--learning-rate", type=float, help="at its peak (default: 1e-3)")
     judge.add_argument("--lora-rank", type=int, help="0 trains every weight (default: 16)")
 
-    benchmark = verbs.add_parser("benchmark", help="measure throughput beside installed peers")
-    benchmark.add_argument("what", choices=("envs", "judge", "step"))
-    _add_config_arguments(benchmark, required=False, default="sokoban")
-    benchmark.add_argument("--json", type=Path, help="also write the rows to this file")
-    benchmark.add_argument("--batch-sizes", type=int, nargs="+")
-    benchmark.add_argument("--seconds", type=float, default=0.5, help="envs: time per measurement")
-    benchmark.add_argument("--model", default=_SMALL_JUDGE, help="judge: a Hub name or a folder")
-
+    _add_benchmarks(verbs)
     _add_pod_verbs(verbs)
 
     if arguments[:1] == ["launch"]:
@@ -81,18 +74,37 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
-def _add_config_arguments(
-    parser: argparse.ArgumentParser, required: bool, default: str | None = None
-) -> None:
-    parser.add_argument(
-        "--config", required=required, default=default, help="a recipe's name, or a YAML file"
-    )
+def _add_config_arguments(parser: argparse.ArgumentParser, required: bool) -> None:
+    parser.add_argument("--config", required=required, help="a recipe's name, or a YAML file")
     _add_preset_and_overrides(parser)
 
 
 def _add_preset_and_overrides(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--preset", default="auto", help="the hardware preset (default: auto)")
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as seed=1")
+
+
+def _add_benchmarks(verbs: "argparse._SubParsersAction[_Parser]") -> None:
+    benchmark = verbs.add_parser("benchmark", help="measure throughput beside installed peers")
+    kinds = benchmark.add_subparsers(required=True, dest="what")
+    envs = kinds.add_parser("envs", help="environment steps and new levels")
+    envs.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 64, 1024, 4096])
+    envs.add_argument("--seconds", type=float, default=1.0, help="for each measurement")
+    judge = kinds.add_parser("judge", help="the mesh judge")
+    judge.add_argument("--batch-sizes", type=int, nargs="+", default=[32])
+    judge.add_argument("--model", default=_SMALL_JUDGE, help="a Hub name or a folder")
+    rollout = kinds.add_parser("rollout", help="episodes of fixed length")
+    step = kinds.add_parser("step", help="PPO and GRPO on those, or with --config a recipe's step")
+    step.add_argument("--only", choices=("ppo", "grpo"))
+    _add_config_arguments(step, required=False)
+    for parser in (rollout, step):
+        parser.add_argument("--model", help="a SmolVLM's Hub name or folder (default: 256M)")
+        for name in ("episodes", "turns", "reply-tokens", "system-tokens", "microbatch-size"):
+            parser.add_argument(f"--{name}", type=int)
+        parser.add_argument("--rounds", type=int, help="timings of each side (default: 3)")
+        parser.add_argument("--no-peers", action="store_true", help="time only our side")
+    for parser in (envs, judge, rollout, step):
+        parser.add_argument("--json", type=Path, help="also write the rows to this file")
 
 
 def _add_pod_verbs(verbs: "argparse._SubParsersAction[_Parser]") -> None:

@@ -3,7 +3,8 @@
 import argparse
 import json
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from vagen_jax import cluster
 from vagen_jax.cli.arguments import PROGRAMS
@@ -11,7 +12,11 @@ from vagen_jax.cpu_tuning import tune_for_cpu
 from vagen_jax.errors import InputError
 
 if TYPE_CHECKING:
+    from vagen_jax.benchmarks.results import Row
     from vagen_jax.config.schema import Config
+    from vagen_jax.settings import Settings
+
+S = TypeVar("S", bound="Settings")
 
 
 def train(options: argparse.Namespace) -> None:
@@ -94,36 +99,19 @@ def judge(options: argparse.Namespace) -> None:
     from vagen_jax.judge.command import audit_or_tune
     from vagen_jax.judge.tuning import Tuning
 
-    given = {key: getattr(options, key) for key in Tuning.model_fields}
-    given = {key: value for key, value in given.items() if value is not None}
+    given = _given(options, Tuning)
     if given and not options.tune:
         raise InputError(f"--{next(iter(given)).replace('_', '-')} needs --tune")
     if options.tune and options.out is None:
         raise InputError("--tune needs --out, a folder for the tuned judge")
-    try:
-        tuning = Tuning.parse(given, prefix="--") if options.tune else None
-    except InputError as error:
-        raise InputError(str(error).replace("_", "-")) from None
+    tuning = _parsed(Tuning, given) if options.tune else None
     audit_or_tune(_config(options), options.samples, options.out, tuning)
 
 
 def benchmark(options: argparse.Namespace) -> None:
-    if options.overrides and options.what != "step":
-        raise InputError(f"unrecognised argument {options.overrides[0]}")
-    if options.what != "envs":
-        _start_jax()
-    from vagen_jax.benchmarks.envs import measure_envs
-    from vagen_jax.benchmarks.judge import measure_judge
     from vagen_jax.benchmarks.results import report
-    from vagen_jax.benchmarks.step import measure_step
 
-    if options.what == "envs":
-        rows = measure_envs(options.batch_sizes or [1, 64, 1024, 4096], options.seconds)
-    elif options.what == "step":
-        rows = measure_step(_config(options))
-    else:
-        rows = measure_judge(options.model, options.batch_sizes or [32])
-    report(rows, options.json)
+    report(_benchmark_rows(options), options.json)
 
 
 def launch(options: argparse.Namespace) -> int:
@@ -175,6 +163,47 @@ def paper(options: argparse.Namespace) -> None:
     from vagen_jax.training.paper import run_experiments
 
     run_experiments(options.out, options.only, options.preset, options.overrides, options.dry_run)
+
+
+def _benchmark_rows(options: argparse.Namespace) -> "Iterable[Row]":
+    """Where each side has a process of its own, this one leaves the devices alone."""
+    from vagen_jax.benchmarks import envs, models
+    from vagen_jax.benchmarks.workload import Workload
+
+    if options.what == "envs":
+        return envs.measure_envs(options.batch_sizes, options.seconds)
+    if options.what == "judge":
+        _start_jax()
+        from vagen_jax.benchmarks.judge import measure_judge
+
+        return measure_judge(options.model, options.batch_sizes)
+    given, with_peers = _given(options, Workload), not options.no_peers
+    if options.what == "rollout":
+        return models.measure_rollout(_parsed(Workload, given), with_peers)
+    if options.config is None:
+        if options.overrides or options.preset != "auto":
+            raise InputError("--preset and key=value need --config")
+        methods = [options.only] if options.only else ["ppo", "grpo"]
+        return models.measure_steps(_parsed(Workload, given), methods, with_peers)
+    if given or options.only:
+        raise InputError("with --config, the work is set by key=value and not by other options")
+    _start_jax()
+    from vagen_jax.benchmarks.configured_step import measure_step
+
+    return measure_step(_config(options))
+
+
+def _given(options: argparse.Namespace, settings: "type[Settings]") -> dict[str, Any]:
+    values = {key: getattr(options, key) for key in settings.model_fields}
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _parsed(settings: type[S], given: dict[str, Any]) -> S:
+    """An error names the option, not the key."""
+    try:
+        return settings.parse(given, prefix="--")
+    except InputError as error:
+        raise InputError(str(error).replace("_", "-")) from None
 
 
 def _start_jax() -> None:

@@ -1,12 +1,12 @@
 """The time of a whole step of RL under a config."""
 
-import statistics
 import time
 from collections.abc import Iterator
 
 import jax
 
 from vagen_jax.benchmarks.results import Row
+from vagen_jax.benchmarks.timing import Timing
 from vagen_jax.config.schema import Config
 from vagen_jax.training.announce import announce_computation
 from vagen_jax.training.job import Job
@@ -17,6 +17,8 @@ _STEPS = 3
 _FIGURES = {
     "step_seconds": ("Step", "s"),
     "rollout_seconds": ("Rollout", "s"),
+    "update_seconds": ("Update", "s"),
+    "padding_share": ("Padding", "share of tokens"),
     "tokens_per_second": ("Tokens", "tokens/s"),
     "generated_tokens_per_second": ("Generated tokens", "tokens/s"),
     "tflops": ("Useful arithmetic", "TFLOP/s"),
@@ -35,8 +37,9 @@ def measure_step(config: Config) -> Iterator[Row]:
         state, metrics, *_ = train_step(job, state, step)
         history.append(metrics)
         if step == 0:
-            yield Row(f"First step, with compilation ({card})", time.perf_counter() - began, "s")
+            first = Timing.of([time.perf_counter() - began])
+            yield Row(f"First step, with compilation ({card})", first, "s")
     for key, (name, unit) in _FIGURES.items():
         if f"time/{key}" in history[0]:
-            median = statistics.median(each[f"time/{key}"] for each in history[1:])
-            yield Row(f"{name} ({card})", median, unit)
+            figures = Timing.of([each[f"time/{key}"] for each in history[1:]])
+            yield Row(f"{name} ({card})", figures._replace(peak_gib=0.0), unit)

@@ -1,0 +1,107 @@
+"""A real job whose episodes all take the same work: no stop token, and moves that never end one."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, UInt32
+
+from vagen_jax.benchmarks.workload import GROUP_SIZE, LEARNING_RATE, Inputs, Workload
+from vagen_jax.config.schema import Config
+from vagen_jax.envs_jax.grid import State
+from vagen_jax.errors import InputError
+from vagen_jax.rollout.automaton import Parsed
+from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.training.job import Job
+
+_SIDE, _FRAME_PIXELS = 8, 256
+
+
+class ScriptedJob(Job):
+    """FrozenLake, where the player walks along a top row that has no holes."""
+
+    def training_levels(self, seeds: UInt32[np.ndarray, "episode 2"]) -> State:
+        def lake(seed: np.ndarray) -> State:
+            cells = np.random.default_rng(seed).choice(list("FH"), (_SIDE, _SIDE))
+            cells[0], cells[0, 0], cells[-1, -1] = "F", "S", "G"
+            return self.dialogue.env.from_text(["".join(row) for row in cells])
+
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *map(lake, seeds))
+
+
+def scripted_job(work: Workload, estimator: str = "bi_level_gae") -> Job:
+    job = ScriptedJob.prepare(_config(work, estimator))
+    env, filler = job.dialogue.env, work.system_tokens - len(job.dialogue.prefix)
+    if filler < 0 or job.model.weights is None or job.model_config.family != "idefics3":
+        raise InputError("--model must be a SmolVLM or Idefics3, whose prompt fits --system-tokens")
+    words = (word for word in (" and", " a", "a") if len(job.dialogue.vocabulary.encode(word)) == 1)
+    env.goal_text = env.goal_text[:-1] + next(words) * filler + "."  # type: ignore[misc]
+    dialogue = Dialogue(env, job.model, job.config.rollout)
+
+    banned = dialogue.vocabulary.banned.copy()
+    banned[dialogue.vocabulary.stop_id] = True
+    dialogue.distribution = replace(dialogue.distribution, banned=banned)
+    parse, (right, up) = dialogue.automaton.parse, map(env.action_names.index, ("right", "up"))
+
+    def parse_and_overrule(ids: Array, length: Array) -> Parsed:
+        # Half the replies also bump into the edge, so that rewards and gradients are not zero.
+        moves = jnp.array([right, jnp.where(ids[0] % 2, up, -1)])
+        return parse(ids, length)._replace(actions=moves)
+
+    dialogue.automaton.parse = parse_and_overrule  # type: ignore[method-assign]
+    return replace(job, dialogue=dialogue)
+
+
+def inputs_of(job: Job, trajectory: Trajectory) -> Inputs:
+    dialogue, (episodes, turns, budget) = job.dialogue, trajectory.reply.ids.shape
+    if (trajectory.reply.length != budget).any():
+        raise RuntimeError("an episode was cut short, so the two sides would not do the same work")
+    prompts = np.full((episodes, turns, dialogue.turn_tokens - budget), -1)
+    for episode, turn in np.ndindex(episodes, turns):
+        own = trajectory.ids[episode][trajectory.turn[episode] == turn][:-budget]
+        prompts[episode, turn, : len(own)] = own
+    shown = jax.tree.map(lambda leaf: leaf[:, :turns], trajectory.states)
+    frames = np.asarray(jax.jit(jax.vmap(jax.vmap(dialogue.frame)))(shown))
+    assert job.model.weights is not None
+    texts = str(job.model.weights.folder), dialogue.system_prompt, "Turn 1:\n"
+    banned = np.flatnonzero(dialogue.distribution.banned)
+    return Inputs(dialogue.prefix, prompts, frames, banned, *map(np.array, texts))
+
+
+def _config(work: Workload, estimator: str) -> Config:
+    keys: dict[str, Any] = {
+        "env": {
+            "name": "frozenlake",
+            "size": _SIDE,
+            "cell_pixels": _FRAME_PIXELS // _SIDE,
+            "prompt_format": "no_think",
+            "max_actions_per_step": 2,
+            "max_steps": 2 * work.turns + 1,
+            "step_penalty": 0.1,
+        },
+        "model": {
+            "name": work.model,
+            "image_pixels": _FRAME_PIXELS,
+            "freeze_tower": True,
+            "freeze_projector": True,
+        },
+        "mesh": {"data": 1},
+        "rollout": {"max_turns": work.turns, "max_reply_tokens": work.reply_tokens},
+        "judge": {"kind": "none"},
+        "algorithm": {
+            "estimator": estimator,
+            "group_size": GROUP_SIZE,
+            "kl_coef": 0.001 * (estimator != "grpo"),
+        },
+        "train": {
+            "batch_size": work.episodes,
+            "minibatch_size": work.episodes,
+            "microbatch_size": work.microbatch_size,
+            "length_buckets": 1,
+            "learning_rate": LEARNING_RATE,
+        },
+    }
+    return Config.parse(keys)

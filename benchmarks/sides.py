@@ -1,0 +1,49 @@
+"""Runs each side of a comparison in a process of its own, with its own memory and threads."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from vagen_jax.benchmarks.timing import Timing
+from vagen_jax.cpu_tuning import tune_for_cpu
+from vagen_jax.errors import InputError, TrainingError
+
+
+def measure(side: str, needs: Iterable[str] = (), **arguments: Any) -> dict[str, Timing]:
+    """Call `side`, a "module.function" of this package. Empty if it `needs` a missing package."""
+    if absent := [package for package in needs if find_spec(package) is None]:
+        print(f"leaving out a peer, since {absent[0]} is not installed", flush=True)
+        return {}
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "result.json"
+        command = [sys.executable, "-m", __name__, side, json.dumps(arguments), str(file)]
+        ended = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if ended.returncode:
+            cause = ended.stderr.strip()[-2000:] or "it was killed, perhaps for lack of memory"
+            raise TrainingError(f"measuring {side} failed: {cause}")
+        result = json.loads(file.read_text())
+    if isinstance(result, str):
+        raise InputError(result)
+    return {name: Timing(*figures) for name, figures in result.items()}
+
+
+def _serve(side: str, arguments: str, file: str) -> None:
+    tune_for_cpu()  # The peers get the same allocator settings.
+    module, _, function = side.partition(".")
+    try:
+        result = getattr(import_module(f"{__package__}.{module}"), function)(
+            **json.loads(arguments)
+        )
+    except InputError as error:
+        result = str(error)
+    Path(file).write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])
