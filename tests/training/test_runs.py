@@ -293,7 +293,7 @@ def test_each_epoch_covers_each_episode_once_and_shuffled_rewards_reach_it(tmp_p
 
     chosen, rewards, original = [], [], update._update
     monkeypatch.setattr(update, "_update", watched)
-    keys = "train.steps=0", "train.epochs=3", "control.shuffle_rewards=true"
+    keys = "cold_start.steps=0", "train.steps=0", "train.epochs=3", "control.shuffle_rewards=true"
     assert run("train", "--run-dir", tmp_path, *RUN, *keys) == 0
     assert [len(set(chosen[first : first + 8])) for first in range(0, len(chosen), 8)] == [8] * 3
     assert metrics(tmp_path)[0]["train/reward"] > 0.01
