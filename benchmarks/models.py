@@ -40,10 +40,7 @@ def measure_steps(load: Workload, methods: Collection[str], with_peers: bool) ->
         if "ppo" in methods:
             given = _given(load, folder)
             ours = measure("our_models.steps", estimator="bi_level_gae", **given)
-            limit = measure("our_models.matrix_rate")["gflops"]
-            yield Row(
-                "PPO's update, useful FLOPs", ours["update"], "GFLOP/s", limit, "XLA's matmul"
-            )
+            yield Row("PPO's update, useful FLOPs", ours["update"], "GFLOP/s", *_matrix_rate())
             theirs = peer("torch_peer.ppo_steps", ["torch"], given)
             yield Row(_title("PPO step", load), ours["episodes"], "episodes/s", theirs, "PyTorch")
         if "grpo" in methods:
@@ -52,6 +49,13 @@ def measure_steps(load: Workload, methods: Collection[str], with_peers: bool) ->
             ours = measure("our_models.steps", estimator="grpo", **given)
             theirs = peer("trl_peer.grpo_steps", ["torch", "trl"], given)
             yield Row(_title("GRPO step", load), ours["episodes"], "episodes/s", theirs, "TRL")
+
+
+def _matrix_rate() -> tuple[Timing, str]:
+    """The faster library's, as this machine's limit."""
+    sides = {"XLA": ("our_models", []), "PyTorch": ("torch_peer", ["torch"])}
+    rates = {name: measure(f"{side}.matrix_rate", needs) for name, (side, needs) in sides.items()}
+    return max((rate["gflops"], f"{name}'s matrix product") for name, rate in rates.items() if rate)
 
 
 def _given(load: Workload, folder: str) -> dict[str, Any]:

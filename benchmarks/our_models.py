@@ -9,13 +9,11 @@ import numpy as np
 from vagen_jax.benchmarks.compiling import compile_seconds
 from vagen_jax.benchmarks.scripted_job import inputs_of, scripted_job
 from vagen_jax.benchmarks.timing import Timing, rate, seconds_of
-from vagen_jax.benchmarks.workload import Workload
+from vagen_jax.benchmarks.workload import MATRIX_SIDE, Workload
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.training.state import first_state
 from vagen_jax.training.step import train_step
-
-_MATRIX_SIDE = 2048
 
 
 def rollouts(work: dict[str, Any], inputs_file: str) -> dict[str, Timing]:
@@ -53,9 +51,9 @@ def steps(work: dict[str, Any], inputs_file: str, estimator: str) -> dict[str, T
 
 def matrix_rate() -> dict[str, Timing]:
     """In GFLOP/s."""
-    matrix = jax.device_put(np.random.default_rng(0).random((_MATRIX_SIDE,) * 2, np.float32))
+    matrix = jax.device_put(np.random.default_rng(0).random((MATRIX_SIDE,) * 2, np.float32))
     square = jax.jit(lambda matrix: matrix @ matrix)
-    timing = rate(lambda: square(matrix).block_until_ready(), 2e-9 * _MATRIX_SIDE**3, seconds=3)
+    timing = rate(lambda: square(matrix).block_until_ready(), 2e-9 * MATRIX_SIDE**3, seconds=3)
     return {"gflops": timing._replace(peak_gib=0.0)}
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-from vagen_jax.benchmarks.timing import Timing, seconds_of
-from vagen_jax.benchmarks.workload import LEARNING_RATE, Inputs, Workload
+from vagen_jax.benchmarks.timing import Timing, rate, seconds_of
+from vagen_jax.benchmarks.workload import LEARNING_RATE, MATRIX_SIDE, Inputs, Workload
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _CLIP, _VALUE_CLIP, _KL, _ENTROPY, _TURN_DISCOUNT = 0.2, 0.5, 0.001, 0.001, 0.95
@@ -23,9 +23,7 @@ class Episodes(NamedTuple):
 
 def load_model(inputs: Inputs) -> tuple[Any, Any]:
     """With its processor. Only the language model is trained."""
-    if hasattr(os, "sched_getaffinity"):  # As many threads as JAX takes.
-        torch.set_num_threads(len(os.sched_getaffinity(0)))
-    torch.backends.cuda.matmul.allow_tf32 = True  # As JAX does.
+    _compute_as_jax_does()
     folder, size = str(inputs.folder), {"longest_edge": inputs.frames.shape[2]}
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
     model.model.vision_model.requires_grad_(False)
@@ -123,6 +121,20 @@ def rollouts(work: dict[str, Any], inputs_file: str, keep_cache: bool) -> dict[s
 
 def ppo_steps(work: dict[str, Any], inputs_file: str) -> dict[str, Timing]:
     return _rounds(work, Trainer(Inputs.load(inputs_file), work["microbatch_size"]).step)
+
+
+def matrix_rate() -> dict[str, Timing]:
+    """In GFLOP/s."""
+    _compute_as_jax_does()
+    matrix = torch.rand(MATRIX_SIDE, MATRIX_SIDE, device=DEVICE)
+    timing = rate(lambda: (matrix @ matrix)[0, 0].item(), 2e-9 * MATRIX_SIDE**3, seconds=3)
+    return {"gflops": timing._replace(peak_gib=0.0)}
+
+
+def _compute_as_jax_does() -> None:
+    if hasattr(os, "sched_getaffinity"):
+        torch.set_num_threads(len(os.sched_getaffinity(0)))
+    torch.backends.cuda.matmul.allow_tf32 = True
 
 
 def _rounds(work: dict[str, Any], run: Callable[[int, int], object]) -> dict[str, Timing]:

@@ -10,6 +10,7 @@ from vagen_jax.settings import Settings
 
 GROUP_SIZE = 8
 LEARNING_RATE = 1e-6
+MATRIX_SIDE = 2048
 
 
 class Workload(Settings):

@@ -19,5 +19,6 @@ def test_each_token_gets_its_episodes_standard_score(rewards, mask):
         np.testing.assert_allclose(advantages[row], score * mask[row], atol=1e-4)
 
 
-def test_equal_rewards_give_exactly_zero():
-    assert not np.any(grpo(np.full((7, 3), 0.1, np.float32), np.ones((7, 3), bool), group_size=7))
+def test_totals_that_differ_only_by_rounding_give_exactly_zero():
+    rewards = np.diag(np.nextafter(np.float32(10.27), np.float32([0, 10.27, 20])))
+    assert not np.any(grpo(rewards, np.ones((3, 3), bool), group_size=3))

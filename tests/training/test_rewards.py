@@ -9,7 +9,7 @@ from vagen_jax.config.presets import shipped
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.judge.judges import Judge
 from vagen_jax.judge.questions import Answer, Extraction
-from vagen_jax.training.rewards import judge, shuffled
+from vagen_jax.training.rewards import judge, shuffled, start_judging
 from vagen_jax.training.shaping import shaping_warning
 
 WEIGHTS = (
@@ -90,6 +90,20 @@ def test_a_missing_score_earns_the_mean_of_the_judged_and_stays_out_of_the_metri
     assert metrics["state_estimation_score"] == 0.75
     assert (metrics["judge_failures"], metrics["judge_failure_rate"]) == (4, pytest.approx(4 / 6))
     assert not {"transition_modeling_score", "reward_transition_modeling"} & metrics.keys()
+
+
+def test_in_a_group_a_missing_score_earns_the_groups_mean():
+    dialogue = tiny.job(*WEIGHTS).dialogue
+    readings = {
+        "good": Answer("box same right\ntarget same right\nend"),
+        "wrong": Answer("end"),
+        "lost": Answer(None, "HTTP 500"),
+    }
+    flaky = Judge(Extraction(dialogue.env), lambda cases: [readings[c.text] for c in cases], 0)
+    texts = "good", "lost", "wrong", "lost", "lost", "lost"
+    batch = batch_of(*([tiny.wm("right", text, "lost")] for text in texts))
+    paid = start_judging(tiny.config(*WEIGHTS), dialogue, batch, flaky, 2)().trajectory.rewards
+    assert paid.state_estimation[:, 0] == pytest.approx([0.02, 0.02, 0, 0, 0.01, 0.01])
 
 
 def test_an_episodes_mean_pays_the_same_however_long_it_lasts():

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-_EPSILON = 1e-6
+_ROUNDING = 1e-5  # Totals this close, for their size, are one sum in another order.
 
 
 def grpo(
@@ -14,8 +14,7 @@ def grpo(
     A group is `group_size` consecutive rows. Its standard deviation divides by n - 1.
     """
     totals = jnp.where(mask, rewards, 0).sum(axis=1).reshape(-1, group_size)
-    # From the first member, so that equal totals give exactly zero and not magnified rounding.
-    totals -= totals[:, :1]
-    spread = totals.std(axis=1, ddof=1, keepdims=True) + _EPSILON
-    scores = (totals - totals.mean(axis=1, keepdims=True)) / spread
+    spread = totals.std(axis=1, ddof=1, keepdims=True)
+    is_tied = spread <= _ROUNDING * abs(totals).max(axis=1, keepdims=True)
+    scores = (totals - totals.mean(axis=1, keepdims=True)) / jnp.where(is_tied, jnp.inf, spread)
     return jnp.where(mask, scores.reshape(-1, 1), 0)

@@ -11,13 +11,8 @@ from vagen_jax.config.yaml_files import flatten
 # These say how long, where and how verbosely a run goes on, and leave what it learns alone.
 _FREE_ON_RESUME = (
     *(f"train.{key}" for key in ("steps", "save_every", "keep_checkpoints", "microbatch_size")),
-    *(
-        "train.length_buckets",
-        "train.max_skipped_updates",
-        "rollout.gather_weights",
-        "rollout.episodes_at_once",
-        "val.every",
-    ),
+    *("train.length_buckets", "train.max_skipped_updates", "val.every"),
+    *("rollout.gather_weights", "rollout.episodes_at_once"),
     *("model.remat", "model.scan_layers", "model.attention"),
     *(f"judge.{key}" for key in ("devices", "fsdp", "tp", "batch_size", "cache_size", "log")),
     *(f"judge.{key}" for key in ("base_url", "api_key_env", "timeout", "deadline", "retries")),

@@ -74,8 +74,12 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
-def _add_config_arguments(parser: argparse.ArgumentParser, required: bool) -> None:
-    parser.add_argument("--config", required=required, help="a recipe's name, or a YAML file")
+def _add_config_arguments(
+    parser: argparse.ArgumentParser, required: bool, default: str | None = None
+) -> None:
+    parser.add_argument(
+        "--config", required=required, default=default, help="a recipe's name, or a YAML file"
+    )
     _add_preset_and_overrides(parser)
 
 

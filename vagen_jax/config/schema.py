@@ -45,6 +45,11 @@ class AlgorithmConfig(Settings):
         """Rather than a critic."""
         return self.estimator == "grpo"
 
+    @property
+    def kl_is_in_loss(self) -> bool:
+        """Standardising a group of equal rewards would blow a penalty up, however small."""
+        return self.kl_in == "loss" or self.uses_groups
+
 
 class ColdStartConfig(Settings):
     steps: int = Field(default=0, ge=0)

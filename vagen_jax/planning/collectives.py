@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 _COMPUTATION = re.compile(r"^(ENTRY )?%?([\w.-]+) \(.*\{$")
@@ -18,8 +19,11 @@ class Traffic(NamedTuple):
     operations: float
 
 
-def traffic(hlo: str, open_trips: int = 1) -> Traffic:
-    """A loop with no fixed count runs `open_trips` times. Of branches, the costliest counts."""
+def traffic(hlo: str, open_trips: Sequence[int] = ()) -> Traffic:
+    """`open_trips` counts the loops that have no fixed count, outermost first. Others run once.
+
+    Of branches, the costliest counts.
+    """
     bodies: dict[str, list[str]] = {}
     lines: list[str] = []
     for line in hlo.splitlines():
@@ -30,7 +34,7 @@ def traffic(hlo: str, open_trips: int = 1) -> Traffic:
     # A TPU spreads one collective over several fusions, each of which spells it out.
     seen: set[str] = set()
 
-    def within(name: str) -> Traffic:
+    def within(name: str, trips: Sequence[int]) -> Traffic:
         parts = [Traffic(0, 0)]
         for line in bodies[name]:
             head = line.partition(", metadata=")[0]
@@ -40,13 +44,15 @@ def traffic(hlo: str, open_trips: int = 1) -> Traffic:
                     parts.append(Traffic(_sent(found, head, name), 1))
                 seen.update(spread)
             elif branches := re.search(r"branch_computations=\{(.*?)\}", head):
-                parts.append(max(map(within, re.findall(r"[\w.-]+", branches[1]))))
+                parts.append(max(within(c, trips) for c in re.findall(r"[\w.-]+", branches[1])))
             else:
-                times = _trips(line, bodies) or open_trips
-                parts += [Traffic(*(times * n for n in within(c))) for c in _CALLED.findall(head)]
+                fixed = _trips(line, bodies)
+                times, *inner = [fixed, *trips] if fixed else trips or [1]
+                called = (within(each, inner) for each in _CALLED.findall(head))
+                parts += [Traffic(times * sent, times * count) for sent, count in called]
         return Traffic(*map(sum, zip(*parts, strict=True)))
 
-    return within("ENTRY")
+    return within("ENTRY", open_trips)
 
 
 def _sent(found: re.Match[str], line: str, computation: str) -> float:

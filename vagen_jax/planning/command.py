@@ -12,7 +12,7 @@ from vagen_jax.models.settings import NANO, RANDOM
 from vagen_jax.planning.chips import GIB
 from vagen_jax.planning.collectives import Traffic, traffic
 from vagen_jax.planning.memory import Memory, estimate_memory, remedy
-from vagen_jax.planning.programs import programs
+from vagen_jax.planning.programs import open_trips, programs
 from vagen_jax.planning.roofline import ASSUMPTIONS, project
 from vagen_jax.planning.topologies import Topology
 from vagen_jax.training.job import Job
@@ -39,10 +39,6 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
     resident, needs = sum(memory.resident.values()), _say_estimate(memory)
     sent: dict[str, Traffic] = {}
     kernels: dict[str, bool] = {}
-    trips = {  # Of the loops that have no fixed count.
-        "rollout": config.rollout.max_reply_tokens,
-        "update": job.passes.layout(config.train.largest_minibatch)[0],
-    }
     for name, traced in programs(job, compiled):
         try:
             program = traced.lower().compile()
@@ -56,7 +52,7 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         use, text = program.memory_analysis(), program.as_text()
         made = use.output_size_in_bytes - use.alias_size_in_bytes
         needs[name] = use.temp_size_in_bytes + made + use.generated_code_size_in_bytes
-        sent[name], kernels[name] = traffic(text, trips.get(name, 1)), "splash" in text
+        sent[name], kernels[name] = traffic(text, open_trips(job, name)), "splash" in text
         say(
             f"  {name}, compiled{' with splash attention' * kernels[name]}: "
             f"{needs[name] / GIB:.2f}; each call sends {sent[name].sent / GIB:.2f}"

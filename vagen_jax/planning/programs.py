@@ -12,9 +12,11 @@ from jax.stages import Traced
 
 from vagen_jax.judge.decoding import SEATS, Packed, choose_answers, read_prefix
 from vagen_jax.judge.mesh import MeshModel
+from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import batch_sharding, placed, replicated
 from vagen_jax.rollout.sampler import Decoding, rollout
+from vagen_jax.rollout.shifts import shift_size
 from vagen_jax.training.job import Job
 from vagen_jax.training.microbatches import Microbatches, forward_pass
 from vagen_jax.training.optimiser import StepSize, new_learner
@@ -73,6 +75,21 @@ def requests_per_host(job: Job) -> int:
     """If every turn is played, and no text is repeated."""
     hosts = len({device.process_index for device in job.devices})
     return math.ceil(2 * job.config.train.batch_size * job.config.rollout.max_turns / hosts)
+
+
+def shifts_per_turn(job: Job) -> int:
+    """If no episode has finished."""
+    rows = job.config.train.batch_size // batch_shards(job.mesh)
+    return rows // shift_size(rows, job.config.rollout.episodes_at_once)
+
+
+def open_trips(job: Job, program: str) -> list[int]:
+    """Of a program's loops that have no fixed count, outermost first."""
+    config, shifts = job.config, shifts_per_turn(job)
+    return {
+        "rollout": [shifts] * (shifts > 1) + [config.rollout.max_reply_tokens],
+        "update": [job.passes.layout(config.train.largest_minibatch)[0]],
+    }.get(program, [])
 
 
 def _judging(judge: MeshModel) -> Traced:

@@ -10,7 +10,7 @@ from vagen_jax.planning.chips import Chip
 from vagen_jax.planning.collectives import Traffic
 from vagen_jax.planning.flops import Work, forward, matrix_values, step_flops
 from vagen_jax.planning.memory import cached_tokens, cached_values
-from vagen_jax.planning.programs import calls_per_step, requests_per_host
+from vagen_jax.planning.programs import calls_per_step, requests_per_host, shifts_per_turn
 from vagen_jax.training.job import Job
 
 COMPUTE_SHARE, BANDWIDTH_SHARE, SECONDS_PER_COLLECTIVE = 0.5, 0.7, 1e-5
@@ -52,7 +52,7 @@ def project(job: Job, chip: Chip, compiled: Mapping[str, Traffic]) -> dict[str, 
 
     text, tp = model.decoder, mesh.shape["tp"]
     weights = (matrix_values(model, "decoder.layers") + text.vocab_size * text.width) / tp
-    read = weights + cached_tokens(job) * cached_values(model, mesh)
+    read = shifts_per_turn(job) * weights + cached_tokens(job) * cached_values(model, mesh)
     seconds["rollout"] += budget * read * value / (chip.bandwidth * BANDWIDTH_SHARE)
 
     if (judge := job.mesh_judge) is not None:
@@ -83,10 +83,9 @@ def _by_formula(job: Job, program: str) -> Traffic:
     model, train = job.model_config, job.config.train
     if job.mesh.size == 1:
         return Traffic(0, 0)
-    passes = {
-        "rollout": 1,
-        "baselines": job.passes.layout(train.batch_size)[0],
-        "update": 4 * job.passes.layout(train.minibatch_size)[0],
-    }[program] * 2
+    episodes = {"baselines": train.batch_size, "update": train.largest_minibatch}.get(program, 1)
+    microbatches = job.passes.layout(episodes)[0]
+    passes = microbatches + (1 if job.config.rollout.share_prefix else microbatches)
+    passes *= 4 if program == "update" else 1
     size = matrix_values(model, "") * jnp.dtype(model.dtype).itemsize / job.mesh.shape["tp"]
     return Traffic(passes * size, passes * 7 * model.decoder.layers)

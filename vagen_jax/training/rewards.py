@@ -60,7 +60,7 @@ def judge(
 
 
 def start_judging(
-    config: Config, dialogue: Dialogue, trajectory: Trajectory, by: Judge
+    config: Config, dialogue: Dialogue, trajectory: Trajectory, by: Judge, group_size: int = 1
 ) -> Callable[[], Judged]:
     """The result waits for the judge. Only the weighted sections are put to it."""
     env, weights = dialogue.env, description_rewards(config)
@@ -77,7 +77,7 @@ def start_judging(
             scores[place], missing[place] = np.nan if score is None else score, score is None
         repeated = _repeated(config.judge, env, {place: cases[place] for place in asked}, f1.shape)
         penalised = repeated & (scores < config.judge.repetition_below)
-        paid = _pay(config.judge, scores, missing, penalised) * weights
+        paid = _pay(config.judge, scores, missing, penalised, group_size) * weights
         paid_trajectory = _with_rewards(config, dialogue, trajectory, paid)
         return Judged(paid_trajectory, f1, scores, missing, penalised, asked, rulings)
 
@@ -139,12 +139,19 @@ def _pay(
     scores: Float[np.ndarray, "episode turn description"],
     missing: Bool[np.ndarray, "episode turn description"],
     penalised: Bool[np.ndarray, "episode turn description"],
+    group_size: int,
 ) -> Float[np.ndarray, "episode turn description"]:
     """As a share of each reward's weight. A missing score earns the mean of the judged ones."""
     above_chance = (np.nan_to_num(scores) - config.score_base) / (1 - config.score_base)
     shares = np.where(penalised, -config.repetition_penalty, np.maximum(above_chance, 0))
-    judged = (~np.isnan(scores)).sum(axis=(0, 1))
-    return np.where(missing, shares.sum(axis=(0, 1)) / np.maximum(judged, 1), shares)
+    judged = ~np.isnan(scores)
+    usual = shares.sum(axis=(0, 1)) / np.maximum(judged.sum(axis=(0, 1)), 1)
+    # An episode is weighed against its group, so only the group's own mean favours no one.
+    total, count = (
+        each.reshape(-1, group_size, *each.shape[1:]).sum(axis=1).repeat(group_size, axis=0)
+        for each in (shares, judged)
+    )
+    return np.where(missing, np.where(count, total / np.maximum(count, 1), usual), shares)
 
 
 def _with_rewards(

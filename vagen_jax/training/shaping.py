@@ -22,6 +22,8 @@ def shaping_warning(config: Config, max_progress_reward: float) -> str | None:
     env, algorithm, turns = config.env, config.algorithm, config.rollout.max_turns
     if algorithm.estimator == "bi_level_gae":
         harshest = mildest = algorithm.gamma_turn
+    elif algorithm.uses_groups:
+        harshest = mildest = 1.0
     else:
         harshest, mildest = algorithm.gamma**config.rollout.max_reply_tokens, algorithm.gamma
     unplayed, step_penalties = (

@@ -35,7 +35,7 @@ def train_step(job: Job, state: TrainState, step: int) -> Step:
     played = job.play(policy, job.training_levels(seeds[::group].repeat(group, axis=0)), seeds)
     times = {"rollout": time.perf_counter() - began}
     # The judge works while the policy's mesh computes values and reference log-probs.
-    wait_for_judge = start_judging(config, job.dialogue, played, job.judge)
+    wait_for_judge = start_judging(config, job.dialogue, played, job.judge, group)
     critic = None if state.critic is None else state.critic.policy
     baselines = measure_baselines(config, job.passes, policy, state.reference, played, critic)
     idle_from = time.perf_counter()

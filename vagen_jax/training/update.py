@@ -52,7 +52,7 @@ class LossWeights(NamedTuple):
 
     @classmethod
     def of(cls, config: AlgorithmConfig) -> "LossWeights":
-        kl = config.kl_coef if config.kl_in == "loss" else 0.0
+        kl = config.kl_coef if config.kl_is_in_loss else 0.0
         value = 0.0 if config.uses_groups else config.value_coef
         return cls(config.clip, config.value_clip, value, config.entropy_coef, kl)
 
@@ -260,7 +260,7 @@ def _estimate(
 ) -> tuple[Float[Array, "episode turn token"], Float[Array, "episode turn token"]]:
     """Advantages, whitened if they come from a critic, and returns."""
     rewards = trajectory.token_rewards
-    if config.kl_in == "reward":
+    if not config.kl_is_in_loss:
         rewards -= config.kl_coef * log_ratio_to_reference
     tokens = [join_turns(array) for array in (rewards, values, trajectory.advantage_mask)]
     if config.estimator == "grpo":
