@@ -18,7 +18,7 @@ from vagen_jax.envs_jax.sokoban.env import Sokoban
 from vagen_jax.rollout.keys import Phase, episode_seeds
 
 _DISTINCT_LEVELS = 64  # A step costs the same on any level.
-_LEVELS_AT_ONCE = 256
+_LEVELS_AT_ONCE = 4096
 
 
 def sokoban_grids(batches: Sequence[int], seconds: float) -> dict[int, Timing]:

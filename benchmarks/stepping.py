@@ -13,15 +13,27 @@ from vagen_jax.benchmarks.timing import Timing, rate
 
 _MOST_STEPS = 32
 _MOST_OUTPUT_BYTES = 2**25
+_Step = Callable[[Any, Array], tuple[Any, Any]]
 
 
-def steps_per_second(
-    step: Callable[[Any, Array], tuple[Any, Any]], states: Any, batch: int, seconds: float
-) -> Timing:
+def steps_per_second(step: _Step, states: Any, batch: int, seconds: float) -> Timing:
     """`step` maps a state and an action to the next state and its outputs.
 
-    Every step's outputs are returned, so that XLA cannot delete the work. They overwrite those of
-    the call before, as in a replay buffer, or the kernel's clearing of new pages would be timed.
+    XLA's speed depends on the shape that those are stored in, so the better of two counts.
+    """
+
+    def flattened(state: Any, action: Array) -> tuple[Any, Any]:
+        state, outputs = step(state, action)
+        return state, jax.tree.map(jnp.ravel, outputs)
+
+    return max(_stored(each, states, batch, seconds) for each in (step, flattened))
+
+
+def _stored(step: _Step, states: Any, batch: int, seconds: float) -> Timing:
+    """Every step's outputs are returned, so that XLA cannot delete the work.
+
+    They overwrite those of the call before, as in a replay buffer, or the kernel's clearing of new
+    pages would be timed.
     """
     actions = jax.random.randint(jax.random.key(0), (_MOST_STEPS, batch), 0, 4)
     shapes = jax.eval_shape(jax.vmap(step), states, actions[0])[1]

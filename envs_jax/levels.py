@@ -1,5 +1,7 @@
 """Batches of levels. A level depends only on the config, the split and its seed."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 
 import jax
@@ -19,7 +21,11 @@ _PROBE_SUCCESSES = 8  # A rate at which MAX_TRIES attempts all fail about once i
 def draw_levels(env: GridEnv, split: str, seeds: Int[np.ndarray, "level 2"]) -> State:
     """One level for each pair of seed numbers, stacked in host memory."""
     padded = np.resize(seeds, (-(-len(seeds) // _CHUNK) * _CHUNK, 2))
-    chunks = [_draw_chunk(env, split, chunk, MAX_TRIES) for chunk in padded.reshape(-1, _CHUNK, 2)]
+    draw = partial(_draw_chunk, env, split, max_tries=MAX_TRIES)
+    first, *others = padded.reshape(-1, _CHUNK, 2)
+    # A chunk's operations are too small for XLA to share among cores. The first one compiles.
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        chunks = [draw(first), *pool.map(draw, others)]
     levels, found = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(seeds)], *chunks)
     if not found.all():
         raise _too_rare(env, split, f"none was found in {MAX_TRIES} attempts")

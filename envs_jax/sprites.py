@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, UInt8
@@ -57,6 +58,16 @@ def lay_out(
     # Gathering whole sprite lines, already in frame order, avoids transposing the pixels.
     lines = jnp.asarray(sheet.reshape(-1, pixels * 3))
     wanted = tiles[:, None, :] * pixels + jnp.arange(pixels)[:, None]
-    return (
-        lines.at[wanted].get(mode="promise_in_bounds").reshape(rows * pixels, columns * pixels, 3)
-    )
+    drawn = lines.at[wanted.ravel()].get(mode="promise_in_bounds")
+    drawn = jax.lax.platform_dependent(drawn, tiles[0, 0], cpu=_kept_apart, default=lambda x, _: x)
+    return drawn.reshape(rows * pixels, columns * pixels, 3)
+
+
+def _kept_apart(
+    lines: UInt8[Array, "line byte"], number: Int[Array, ""]
+) -> UInt8[Array, "line byte"]:
+    """Writes a line over itself, as XLA fuses nothing across a scatter, unlike across a barrier.
+
+    Fused with the reshape that follows, the gather would go byte by byte and ten times slower.
+    """
+    return lines.at[number * 0].set(lines[0], mode="promise_in_bounds")

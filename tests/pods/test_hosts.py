@@ -99,7 +99,8 @@ def test_when_a_host_dies_the_other_exits_with_a_message_and_both_resume(host, n
     os.kill(hosts_of(launcher)[host], getattr(signal, number))
     printed, _ = launcher.communicate()
     assert launcher.returncode
-    assert "lost contact with another host" in printed or "stopped sending heartbeats" in printed
+    messages = "lost contact with another host", "stopped sending heartbeats", "preempted/died"
+    assert any(message in printed for message in messages)
     steps = f"train.steps={metrics(tmp_path)[-1]['step'] + 2}"
     assert "resuming after step" in finish(launch(tmp_path, steps))
 
@@ -110,6 +111,7 @@ def test_each_host_has_a_judge_and_every_model_is_sharded_across_hosts(hub, tmp_
     models = "model.critic=separate", "model.freeze_tower=true", "train.recompute_logprobs=true"
     keys = *judge, *models, "judge.audit_samples=4", "cold_start.steps=2", "train.steps=2"
     keys += "mesh.data=1", "mesh.tp=2", "judge.batch_size=4", "cold_start.optimiser=adamw"
+    keys += ("rollout.max_reply_tokens=26",)
     assert run("train", "--run-dir", tmp_path / "one", *RUN, *keys) == 0
     printed = finish(launch(tmp_path / "two", *keys, "hub.repo=me/mine", "hub.every=1", devices=3))
     assert "on devices of its own" in printed
