@@ -87,6 +87,7 @@ def _config(work: Workload, estimator: str) -> Config:
             "image_pixels": _FRAME_PIXELS,
             "freeze_tower": True,
             "freeze_projector": True,
+            "light_remat": True,
         },
         "mesh": {"data": 1},
         "rollout": {"max_turns": work.turns, "max_reply_tokens": work.reply_tokens},

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 HIDDEN = -1e30  # The score of a key that a query may not see.
+MIXED = "mixed"  # Names the small results that a backward pass should keep.
 
 
 class LayerCache(NamedTuple):
@@ -72,9 +74,10 @@ def _mix_forward(
     scores = _einsum("bkgtd,bkds->bkgts", queries, memory.keys)
     if visible is not None:
         scores = jnp.where(jnp.asarray(visible)[:, None, None], scores, HIDDEN)
-    weights = jnp.exp(scores - scores.max(-1, keepdims=True))
+    weights = jnp.exp(scores - checkpoint_name(scores.max(-1, keepdims=True), MIXED))
     total, weights = weights.sum(-1, keepdims=True), weights.astype(queries.dtype)
     mixed = _einsum("bkgts,bkds->bkgtd", weights, memory.values) / total
+    total, mixed = checkpoint_name((total, mixed), MIXED)
     return mixed.astype(queries.dtype), (queries, memory, weights, total, mixed)
 
 

@@ -81,6 +81,7 @@ class ModelConfig:
     dtype: str = "float32"  # Of the computation.
     frozen_dtype: str = "float32"  # Of frozen weights. Trained ones are always float32.
     remat: bool = False
+    light_remat: bool = False
     scan_layers: bool = False
     attention: str = "xla"  # The kernel for whole rows.
     mesh: AbstractMesh | None = None

@@ -22,7 +22,7 @@ class _WeightsFirst(nnx.Module):
     def __init__(
         self, matrix: Float[Array, "outputs inputs"], bias: Float[Array, " outputs"] | None = None
     ) -> None:
-        self.matrix, self.bias = matrix, bias
+        self.matrix, self.bias = nnx.data(matrix), nnx.data(bias)
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         # Without the barriers, XLA folds the transposes away and swaps the operands back.

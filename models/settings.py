@@ -23,6 +23,7 @@ class ModelSettings(Settings):
     image_pixels: int | None = Field(default=None, ge=1, le=4096)
     dtype: Literal["float32", "bfloat16"] = "float32"
     remat: bool = False
+    light_remat: bool = False
     scan_layers: bool = False
     attention: Literal["auto", "xla", "cudnn", "splash"] = "auto"
     lora_rank: int = Field(default=0, ge=0, le=4096)
@@ -68,6 +69,7 @@ class ModelSettings(Settings):
             dtype=self.dtype,
             frozen_dtype="bfloat16" if narrow else "float32",
             remat=self.remat,
+            light_remat=self.light_remat,
             scan_layers=self.scan_layers,
             lora=lora,
             frozen_tower=tower,

@@ -8,11 +8,16 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from vagen_jax.models.attention import MIXED
 from vagen_jax.models.axes import by_batch
 from vagen_jax.models.config import ModelConfig, is_matrix
 from vagen_jax.models.parameters import map_named
 
 Activations = Float[Array, "batch time width"]
+_PRODUCTS = jax.checkpoint_policies.save_from_both_policies(
+    jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
+    jax.checkpoint_policies.save_only_these_names(MIXED),
+)
 
 
 def run_layers(
@@ -31,7 +36,8 @@ def run_layers(
     def narrowed(name: str, weight: Array) -> Array:
         return weight.astype(config.dtype) if is_matrix(name) else weight
 
-    run = jax.checkpoint(step) if config.remat else step
+    kept = None if config.remat else _PRODUCTS
+    run = jax.checkpoint(step, policy=kept) if config.remat or config.light_remat else step
     if config.scan_layers and may_scan and len(layers) > 1:
         # Narrowed first, as the layer would: the copy is smaller, and so is what FSDP gathers.
         each = zip((map_named(narrowed, layer) for layer in layers), inputs, strict=True)

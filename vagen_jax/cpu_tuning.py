@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import sys
+from importlib.util import find_spec
 
 _MAX_DEVICES = 4  # Beyond this a microbatch has too few rows to go round.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
@@ -14,6 +15,7 @@ def tune_for_cpu() -> None:
     if "jax" not in sys.modules:
         _one_device_per_core()
         _keep_freed_memory()
+        _schedule_for_memory()
 
 
 def _one_device_per_core() -> None:
@@ -29,3 +31,12 @@ def _keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 2**25)
         mallopt(_M_TRIM_THRESHOLD, 2**28)
+
+
+def _schedule_for_memory() -> None:
+    """XLA's usual order on a CPU recomputes every layer at once, and so remat saves nothing."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    # An accelerator's plugin reads the same flags, and would abort on one that it does not know.
+    if "scheduler" not in flags and not any(map(find_spec, ("jax_plugins", "libtpu"))):
+        ours = "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+        os.environ["XLA_FLAGS"] = f"{flags} {ours}".strip()

@@ -3,6 +3,7 @@ model:
   name: HuggingFaceTB/SmolVLM-256M-Instruct
   dtype: float32
   lora_rank: 16
+  light_remat: true
 mesh:
   data: 1  # At this size, threads share a matrix product well.
 rollout:

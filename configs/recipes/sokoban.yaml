@@ -20,6 +20,11 @@ algorithm:
   estimator: bi_level_gae
   gamma_turn: 0.8
 presets:
+  cpu:
+    train:
+      steps: 280
+      decay_steps: 280
+      learning_rate: 1.6e-3
   paper:
     env.prompt_format: grounding_worldmodeling
     judge.kind: mesh

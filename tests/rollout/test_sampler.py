@@ -42,7 +42,12 @@ def edited(policy, part, edit):
     [
         (),
         ("rollout.constrained=true",),
-        ("env.render_mode=text", "rollout.share_prefix=false", "rollout.max_context_tokens=330"),
+        (
+            "model.remat=true",
+            "env.render_mode=text",
+            "rollout.share_prefix=false",
+            "rollout.max_context_tokens=330",
+        ),
     ],
     ids=["free", "constrained", "text, own prefix, context limit"],
 )

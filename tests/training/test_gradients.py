@@ -26,8 +26,9 @@ ALGORITHM = (
     "algorithm.kl_coef=0.1",
 )
 SETUPS = {
-    "grammar, shared prefix, length buckets, bi-level, KL in the reward": (
+    "grammar, shared prefix, light remat, length buckets, bi-level, KL in the reward": (
         "rollout.constrained=true",
+        "model.light_remat=true",
         "train.length_buckets=2",
         "train.microbatch_size=2",
     ),

@@ -13,7 +13,7 @@ _FREE_ON_RESUME = (
     *(f"train.{key}" for key in ("steps", "save_every", "keep_checkpoints", "microbatch_size")),
     *("train.length_buckets", "train.max_skipped_updates", "val.every"),
     *("rollout.gather_weights", "rollout.episodes_at_once"),
-    *("model.remat", "model.scan_layers", "model.attention"),
+    *("model.remat", "model.light_remat", "model.scan_layers", "model.attention"),
     *(f"judge.{key}" for key in ("devices", "fsdp", "tp", "batch_size", "cache_size", "log")),
     *(f"judge.{key}" for key in ("base_url", "api_key_env", "timeout", "deadline", "retries")),
     *(f"judge.{key}" for key in ("concurrency", "max_answer_tokens", "max_failure_rate")),

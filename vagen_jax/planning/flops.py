@@ -12,7 +12,7 @@ from vagen_jax.models.policy import abstract_policy
 class Work(NamedTuple):
     """A batch's totals."""
 
-    tokens: float  # The shared system prompt aside.
+    tokens: float
     attended: float  # Pairs of a token and one that it sees.
     generated: float
     frames: float

@@ -166,7 +166,9 @@ def _activations(job: Job) -> int:
 
     def stack(tokens: int, layers: int, width: int, mlp_width: int, heads: int) -> int:
         layer = tokens * (10 * width + 4 * mlp_width + heads * tokens)
-        return 2 * layer + layers * tokens * width if model.remat else layer * layers
+        if not model.remat and not model.light_remat:
+            return layer * layers
+        return 2 * layer + layers * tokens * (width if model.remat else 5 * width + 2 * mlp_width)
 
     text, vision = model.decoder, model.vision
     total = stack(dialogue.context_tokens, text.layers, text.width, text.mlp_width, text.heads)

@@ -21,8 +21,8 @@ from vagen_jax.training.job import Job
 def performance(job: Job, trajectory: Trajectory, times: Mapping[str, float]) -> dict[str, float]:
     prefix, lengths = len(job.dialogue.prefix), (np.asarray(trajectory.turn) >= 0).sum(axis=1)
     work = Work(
-        tokens=float(lengths.sum()),
-        attended=float((lengths * (prefix + (lengths + 1) / 2)).sum()),
+        tokens=float(prefix + lengths.sum()),
+        attended=float(prefix**2 / 2 + (lengths * (prefix + (lengths + 1) / 2)).sum()),
         generated=float(trajectory.reply.length.sum()),
         frames=float(trajectory.played.sum()) * len(job.dialogue.frame_grids),
         frame_tokens=job.dialogue.frame_tokens,
@@ -30,7 +30,7 @@ def performance(job: Job, trajectory: Trajectory, times: Mapping[str, float]) ->
     flops, seconds = step_flops(job.config, job.model_config, work), times["step"]
     rate = sum(flops.values()) / seconds
     figures = {
-        "tokens_per_second": work.tokens / seconds,
+        "tokens_per_second": (work.tokens - prefix) / seconds,
         "generated_tokens_per_second": work.generated / seconds,
         "tflops": rate / 1e12,
         "update_tflops": flops["update"] / times["update"] / 1e12,
