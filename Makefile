@@ -47,5 +47,6 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 		{ $(PIP) uv && $(BIN)/uv pip install --python $(BIN)/python --torch-backend cpu '$(TORCH)'; }
 	$(PIP) --editable '.[dev]'
 	@# The TPU compiler, kept apart so that nothing but its tests goes looking for a TPU.
-	[ "$$(uname -sm)" != "Linux x86_64" ] || $(PIP) --upgrade --no-deps --target $(VENV)/tpu libtpu
+	$(PIP) --upgrade --no-deps --target $(VENV)/tpu libtpu || \
+		echo "warning: libtpu could not be installed, so the tests that compile for TPUs will be skipped"
 	touch $@

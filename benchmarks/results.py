@@ -1,7 +1,6 @@
 """Reports a benchmark's figures, as a table and as JSON."""
 
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from vagen_jax.benchmarks.timing import Timing
-from vagen_jax.errors import InputError
+from vagen_jax.checkpoint.files import check_writable
 
 
 class Row(NamedTuple):
@@ -38,14 +37,9 @@ class Row(NamedTuple):
         }
 
 
-def check_writable(json_file: Path | None) -> None:
-    if json_file is not None and (json_file.is_dir() or not os.access(json_file.parent, os.W_OK)):
-        raise InputError(f"--json {json_file} is not a file in a writable folder")
-
-
 def report(rows: Iterable[Row], json_file: Path | None) -> None:
     """The file is rewritten after each row, since the next may take many minutes."""
-    check_writable(json_file)
+    check_writable("--json", json_file)
     table, records = Table("work", "unit", "ours", "peer", "ratio", show_lines=True), []
     for row in rows:
         peer = "" if row.peer is None else f"{row.peer_name}\n{_cell(row.peer)}"

@@ -94,7 +94,7 @@ def _config(work: Workload, estimator: str) -> Config:
         "judge": {"kind": "none"},
         "algorithm": {
             "estimator": estimator,
-            "group_size": GROUP_SIZE,
+            "group_size": GROUP_SIZE if estimator == "grpo" else None,
             "kl_coef": 0.001 * (estimator != "grpo"),
         },
         "train": {

@@ -16,6 +16,8 @@ class Parsed(NamedTuple):
     valid: Bool[Array, "..."]
     actions: Int[Array, "... action"]  # -1 after the last
     spans: Int[Array, "... description 2"]  # Byte ranges; empty if absent or not valid.
+    choice: Int[Array, "..."]  # Among a section's several tags; 0 if the format has none.
+    stretch_ends: Int[Array, "... stretch"]  # In bytes, each with its tag. Only if valid.
 
 
 class _Progress(NamedTuple):
@@ -37,6 +39,7 @@ class ReplyAutomaton:
         self._answered = np.array([state.answer is Answer.CLOSED for state in states])
         self._emits = np.array([state.emitted for state in states])
         self._stretch = np.array([state.stretch for state in states])
+        self._choice = np.array([max(state.choice, 0) for state in states])
         self._stretches = machine.stretches
         self._max_actions = actions.max_actions
         self._bytes = np.frombuffer(b"".join(token_bytes), np.uint8)
@@ -76,12 +79,18 @@ class ReplyAutomaton:
             valid=valid,
             actions=jnp.where(jnp.asarray(self._answered)[end.state], end.actions, NONE),
             spans=valid * jnp.stack([self._span(name, end.stretch_ends) for name in DESCRIPTIONS]),
+            choice=jnp.asarray(self._choice)[end.state],
+            stretch_ends=end.stretch_ends,
         )
+
+    def token_ends(self, ids: Int[Array, "... token"]) -> Int[Array, "... token"]:
+        """In bytes, from the start of the reply."""
+        return jnp.cumsum(jnp.asarray(self._token_sizes)[ids], axis=-1)
 
     def _span(self, section: str, ends: Int[Array, " stretch"]) -> Int[Array, "2"]:
         for index, stretch in enumerate(self._stretches):
             if stretch.section == section:
-                return jnp.stack([ends[index - 1], ends[index] - len(stretch.tag)])
+                return jnp.stack([ends[index - 1], ends[index] - len(stretch.tag(0))])
         return jnp.zeros(2, int)
 
 

@@ -8,7 +8,7 @@ from vagen_jax.rollout.trajectory import Trajectory
 
 
 def check_trajectory(dialogue: Dialogue, trajectory: Trajectory) -> None:
-    reply = trajectory.reply
+    reply = trajectory.generated
     broken = ~(np.isfinite(reply.logprobs) & np.isfinite(reply.values)).all(axis=-1)
     for episode, turn in np.argwhere(broken):
         raise TrainingError(
@@ -17,8 +17,9 @@ def check_trajectory(dialogue: Dialogue, trajectory: Trajectory) -> None:
 
     in_turn = trajectory.turn[..., None] == np.arange(dialogue.config.max_turns)
     found = (in_turn & (trajectory.ids == dialogue.image_token_id)[..., None]).sum(axis=1)
-    for episode, turn in np.argwhere(found != trajectory.played * dialogue.frame_tokens):
+    frames = 1 + np.minimum(np.arange(dialogue.config.max_turns), dialogue.harness.window)
+    for episode, turn in np.argwhere(found != trajectory.played * frames * dialogue.frame_tokens):
         raise TrainingError(
             f"episode {episode}, turn {turn + 1} has {found[episode, turn]} image placeholders "
-            f"for a frame of {dialogue.frame_tokens} tokens"
+            f"for {frames[turn]} x {dialogue.frame_tokens} image tokens"
         )

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from vagen_jax.rollout.grammar import TokenGrammar
 
+FREE_TEXT = -1  # The grammar state of text that has no format, as a summary has none.
 _EXCLUDED = -1e30  # Finite, so that p * log p and its gradient are exactly zero there.
 
 
@@ -24,7 +25,8 @@ class Distribution:
     ) -> Bool[Array, "... vocab"]:
         if self.grammar is None:
             return jnp.asarray(~self.banned)
-        return self.grammar.allowed(grammar_state, tokens_left)
+        in_format = self.grammar.allowed(grammar_state, tokens_left)
+        return jnp.where(grammar_state[..., None] == FREE_TEXT, ~self.banned, in_format)
 
     def log_probs(
         self, logits: Float[Array, "... vocab"], allowed: Bool[Array, "... vocab"]
@@ -34,7 +36,10 @@ class Distribution:
     def advance(
         self, grammar_state: Int[Array, "..."], token: Int[Array, "..."]
     ) -> Int[Array, "..."]:
-        return grammar_state if self.grammar is None else self.grammar.advance(grammar_state, token)
+        if self.grammar is None:
+            return grammar_state
+        following = self.grammar.advance(grammar_state, token)
+        return jnp.where(grammar_state == FREE_TEXT, FREE_TEXT, following)
 
 
 def pick_token(

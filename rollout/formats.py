@@ -9,6 +9,8 @@ from vagen_jax.errors import InputError, unknown_name
 
 DESCRIPTIONS = ("observation", "prediction")
 """The sections that describe the state before a turn's moves, and after them."""
+META_TAGS = ("planning", "explore", "reflection", "monitor")
+"""RLVMR's kinds of reasoning."""
 
 
 class Notation(Enum):
@@ -33,6 +35,7 @@ class Section:
     tag: str
     body: Content | tuple["Section", ...] = Content.TEXT
     optional_opening: bool = False  # Some chat templates write the opening tag themselves.
+    choices: tuple[str, ...] = ()  # A reply picks one of these tags, and `tag` only names them.
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,12 @@ class Stretch:
     """Content, and the tag that ends it. The reply's last stretch has no tag."""
 
     content: Content
-    tag: str
+    tags: tuple[str, ...]  # Of several, a reply keeps to the one in the place that it first picks.
     section: str | None = None
     optional_opening: str = ""
+
+    def tag(self, choice: int) -> str:
+        return self.tags[choice % len(self.tags)]
 
 
 @dataclass(frozen=True)
@@ -61,39 +67,41 @@ class ReplyFormat:
             else:
                 stretches += _flatten(part, gap)
                 gap = Content.BLANK
-        return [*stretches, Stretch(gap, "")]
+        return [*stretches, Stretch(gap, ("",))]
 
     def has(self, section: str) -> bool:
         return any(stretch.section == section for stretch in self.stretches())
 
-    def write(self, bodies: Mapping[str, str]) -> str:
+    def write(self, bodies: Mapping[str, str], choice: int = 0) -> str:
         """A reply with the given text in each section."""
-        return "".join(self.pieces({section: [text] for section, text in bodies.items()}))
+        return "".join(self.pieces({section: [text] for section, text in bodies.items()}, choice))
 
-    def pieces(self, bodies: Mapping[str, Sequence[str]]) -> list[str]:
+    def pieces(self, bodies: Mapping[str, Sequence[str]], choice: int = 0) -> list[str]:
         """The same from pieces of text, with each run of tags as one more piece."""
         pieces = [""]
         for stretch in self.stretches():
             pieces[-1] += stretch.optional_opening
             if stretch.content is not Content.BLANK:
                 pieces += [*(bodies[stretch.section] if stretch.section else ()), ""]
-            pieces[-1] += stretch.tag
+            pieces[-1] += stretch.tag(choice)
         return pieces
 
 
 def _flatten(section: Section, gap: Content) -> Iterator[Stretch]:
-    opening, closing = f"<{section.tag}>", f"</{section.tag}>"
+    names = section.choices or (section.tag,)
+    opening, closing = (tuple(f"<{slash}{name}>" for name in names) for slash in ("", "/"))
     if not section.optional_opening:
         yield Stretch(gap, opening)
     if isinstance(section.body, Content):
-        yield Stretch(section.body, closing, section.tag, opening * section.optional_opening)
+        yield Stretch(section.body, closing, section.tag, opening[0] * section.optional_opening)
     else:
         for inner in section.body:
             yield from _flatten(inner, Content.BLANK)
         yield Stretch(Content.BLANK, closing)
 
 
-ANSWER = Section("answer", Content.ACTIONS)
+ANSWER, _ACTION = Section("answer", Content.ACTIONS), Section("action", Content.ACTIONS)
+META = Section("meta_reasoning", choices=META_TAGS)
 _OBSERVATION, _PREDICTION = map(Section, DESCRIPTIONS)
 _REASONING = Section("reasoning")
 
@@ -109,6 +117,8 @@ FORMATS = {
     "grounding_worldmodeling": ReplyFormat(
         (Section("think", (_OBSERVATION, _REASONING, _PREDICTION)), ANSWER)
     ),
+    "rlvmr": ReplyFormat((META, _ACTION)),
+    "rlvmr_wm": ReplyFormat((_OBSERVATION, META, _ACTION, _PREDICTION)),
 }
 
 

@@ -29,18 +29,17 @@ class TokenGrammar:
         indent: str = "",
     ) -> None:
         graph = _Graph(vocabulary)
-        state, fixed = graph.new_state(), indent
+        # A path for each tag that a reply may pick: its state, and the fixed text yet to spell.
+        paths = [(graph.new_state(), indent)] * max(len(stretch.tags) for stretch in stretches)
         for stretch in stretches:
-            fixed += stretch.optional_opening
+            paths = [(state, fixed + stretch.optional_opening) for state, fixed in paths]
             if stretch.content is not Content.BLANK:
-                state, fixed = graph.spell(state, fixed), ""
-            if stretch.content is Content.ACTIONS:
-                state = graph.action_list(state, actions)
-            elif stretch.content is not Content.BLANK:
-                state = graph.free_text(state, required=stretch.content is Content.TEXT)
-            fixed += stretch.tag
+                apart = [[path] for path in paths] if len(stretch.tags) > 1 else [paths]
+                ends = [graph.content(graph.meet(own), stretch.content, actions) for own in apart]
+                paths = [(ends[choice % len(ends)], "") for choice in range(len(paths))]
+            paths = [(state, fixed + stretch.tag(n)) for n, (state, fixed) in enumerate(paths)]
         end = graph.new_state()
-        graph.edges[graph.spell(state, fixed)][vocabulary.stop_id] = end
+        graph.edges[graph.meet(paths)][vocabulary.stop_id] = end
 
         self._class_of, self._next = graph.tabulate()
         to_end = np.where(np.arange(len(self._next)) == end, 0, _NEVER)
@@ -78,6 +77,19 @@ class _Graph:
                 self.edges[state][id_] = end if end and count == len(ids) else self.new_state()
             state = self.edges[state][id_]
         return state
+
+    def meet(self, paths: Sequence[tuple[int, str]]) -> int:
+        """Spell each path's text from its state, so that all end in one."""
+        first, *others = dict.fromkeys(paths)
+        end = self.spell(*first)
+        for path in others:
+            self.spell(*path, end=end)
+        return end
+
+    def content(self, state: int, content: Content, actions: ActionGrammar) -> int:
+        if content is Content.ACTIONS:
+            return self.action_list(state, actions)
+        return self.free_text(state, required=content is Content.TEXT)
 
     def free_text(self, state: int, required: bool) -> int:
         written = self.new_state() if required else state

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from vagen_jax.envs_jax.grid import GridEnv, State
 from vagen_jax.rollout.keys import Stream, stream_key
@@ -15,7 +15,7 @@ class Outcome(NamedTuple):
     state: State
     actions: Int[Array, " action"]  # Those that ran, then -1.
     reward: Float[Array, ""]
-    effective: Bool[Array, ""]  # Some move changed the state.
+    effective: Int[Array, ""]  # How many of them changed the state.
 
 
 def run_actions(
@@ -33,10 +33,10 @@ def run_actions(
         key = stream_key(episode_key, Stream.ENVIRONMENT, turn, place)
         _, state, reward, _, info = env.step_env(key, state, action, env.default_params)
         ran = so_far.actions.at[place].set(action)
-        moved = Outcome(state, ran, so_far.reward + reward, so_far.effective | info["effective"])
+        moved = Outcome(state, ran, so_far.reward + reward, so_far.effective + info["effective"])
         return jax.tree.map(lambda new, old: jnp.where(runs, new, old), moved, so_far)
 
-    idle = Outcome(state, jnp.full_like(actions, -1), jnp.float32(0), jnp.asarray(False))
+    idle = Outcome(state, jnp.full_like(actions, -1), jnp.float32(0), jnp.int32(0))
     return jax.lax.fori_loop(0, len(actions), step, idle)
 
 

@@ -2,31 +2,50 @@
 
 from vagen_jax.envs_jax.grid import GridEnv
 from vagen_jax.envs_jax.template import Choice, Grid, Integer, Template
-from vagen_jax.rollout.formats import DESCRIPTIONS, Notation, ReplyFormat
+from vagen_jax.rollout.formats import DESCRIPTIONS, META, Notation, ReplyFormat
 
 SECTION_HINTS = {
     "observation": "now",
     "think": "plan",
     "reasoning": "plan",
+    META.tag: "plan",
     "answer": "moves",
+    "action": "moves",
     "prediction": "after",
 }
+SUMMARY_REQUEST = "Sum up the game so far."
+SUMMARY_HEADING = "Summary:\n"
+NEXT_BOARD_QUESTION = "Draw the next board.\n"
+MOVES_QUESTION = "Name the last moves.\n"
+META_TAG_USES = (
+    "Think in one tag: <planning> to plan, <explore> to try something new, <reflection> after a "
+    "slip, <monitor> to go on."
+)
+
+
+def game_rules(env: GridEnv) -> str:
+    return f"{env.goal_text}\n{_symbols(env)}"
 
 
 def system_prompt(env: GridEnv, reply_format: ReplyFormat) -> str:
     config = env.config
     lines = [env.goal_text]
     if config.render_mode == "text" or reply_format.notation is Notation.SYMBOLIC:
-        symbols = ", ".join(f"{symbol} {meaning}" for symbol, meaning in env.legend.items())
-        lines.append(f"Symbols: {symbols}.")
+        lines.append(_symbols(env))
     lines.append(
         f"Moves: {', '.join(env.action_names)}. "
         f'Give 1 to {config.max_actions_per_step}, split by "{config.action_sep}".'
     )
     if any(map(reply_format.has, DESCRIPTIONS)):
         lines.append(_how_to_describe(env, reply_format.notation))
+    if reply_format.has(META.tag):
+        lines.append(META_TAG_USES)
     lines.append(f"Reply as:\n{reply_format.write(SECTION_HINTS)}")
     return "\n".join(lines)
+
+
+def _symbols(env: GridEnv) -> str:
+    return f"Symbols: {', '.join(f'{symbol} {meaning}' for symbol, meaning in env.legend.items())}."
 
 
 def _how_to_describe(env: GridEnv, notation: Notation) -> str:

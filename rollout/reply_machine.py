@@ -8,10 +8,9 @@ stands, so that a malformed reply can still act.
 from enum import Enum, auto
 from typing import NamedTuple
 
-from vagen_jax.rollout.formats import ANSWER, ActionGrammar, Content, ReplyFormat
+from vagen_jax.rollout.formats import ActionGrammar, Content, ReplyFormat
 
 NONE = -1
-_OPEN_ANSWER, _CLOSE_ANSWER = f"<{ANSWER.tag}>".encode(), f"</{ANSWER.tag}>".encode()
 
 
 class Answer(Enum):
@@ -27,6 +26,7 @@ class MachineState(NamedTuple):
     stretch: int = 0  # NONE once the format is broken.
     has_text: bool = False
     opened: bool = False  # The stretch's optional opening tag has been seen.
+    choice: int = NONE  # Which of a section's several tags the reply picked.
     answer: Answer = Answer.AWAITED
     partial_action: bytes = b""
     emitted: int = NONE  # The action that the last byte completed.
@@ -36,8 +36,10 @@ class ReplyMachine:
     def __init__(self, reply_format: ReplyFormat, actions: ActionGrammar) -> None:
         self.stretches = reply_format.stretches()
         self.tags = {
-            tag.encode() for s in self.stretches for tag in (s.tag, s.optional_opening) if tag
+            tag.encode() for s in self.stretches for tag in (*s.tags, s.optional_opening) if tag
         }
+        [closing] = next(s.tags for s in self.stretches if s.content is Content.ACTIONS)
+        self._close_answer, self._open_answer = closing.encode(), closing.replace("/", "").encode()
         self._tag_starts = _prefixes(self.tags)
         self._names = [name.lower().encode() for name in actions.names]
         self._separator = actions.separator.encode()
@@ -75,18 +77,20 @@ class ReplyMachine:
             return True
         if state.answer is Answer.CLOSED:
             return False
-        return (_CLOSE_ANSWER if in_answer else _OPEN_ANSWER).startswith(partial_tag)
+        return (self._close_answer if in_answer else self._open_answer).startswith(partial_tag)
 
     def _read(self, state: MachineState, symbol: bytes) -> MachineState:
         state, answer_is_sound = self._read_answer(state, symbol)
         if state.stretch == NONE:
             return state
         stretch = self.stretches[state.stretch]
-        broken = state._replace(stretch=NONE, has_text=False, opened=False)
-        if symbol == stretch.tag.encode():
+        broken = state._replace(stretch=NONE, has_text=False, opened=False, choice=NONE)
+        tags = stretch.tags if state.choice == NONE else [stretch.tag(state.choice)]
+        if symbol in (endings := [tag.encode() for tag in tags]):
             if not answer_is_sound or (stretch.content is Content.TEXT and not state.has_text):
                 return broken
-            return broken._replace(stretch=state.stretch + 1)
+            choice = endings.index(symbol) if len(endings) > 1 else state.choice
+            return broken._replace(stretch=state.stretch + 1, choice=choice)
         if symbol == stretch.optional_opening.encode() and not (state.has_text or state.opened):
             return state._replace(opened=True)
         if symbol.isspace():
@@ -97,11 +101,11 @@ class ReplyMachine:
 
     def _read_answer(self, state: MachineState, symbol: bytes) -> tuple[MachineState, bool]:
         """The second result is false if `symbol` closed an empty or spoilt list."""
-        if state.answer is Answer.AWAITED and symbol == _OPEN_ANSWER:
+        if state.answer is Answer.AWAITED and symbol == self._open_answer:
             return state._replace(answer=Answer.EMPTY), True
         if state.answer in (Answer.AWAITED, Answer.CLOSED):
             return state, True
-        if symbol == _CLOSE_ANSWER:
+        if symbol == self._close_answer:
             state = self._finish_action(state, state.partial_action)
             return state._replace(answer=Answer.CLOSED), state.answer is Answer.LISTING
         if state.answer is Answer.SPOILT:

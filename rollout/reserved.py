@@ -20,7 +20,7 @@ def check_format_is_writable(name: str, tokenizer: PreTrainedTokenizerFast) -> N
     }
 
     def clashes(reply_format: ReplyFormat) -> list[str]:
-        return [stretch.tag for stretch in reply_format.stretches() if stretch.tag in owned]
+        return [tag for stretch in reply_format.stretches() for tag in stretch.tags if tag in owned]
 
     if needed := clashes(format_named(name)):
         working = [other for other, each in FORMATS.items() if not clashes(each)]

@@ -16,7 +16,7 @@ from vagen_jax.models.policy import Policy
 from vagen_jax.models.positions import rope_positions
 from vagen_jax.models.sharding import batch_sharding, empty_cache, for_decoding
 from vagen_jax.rollout.dialogue import Dialogue
-from vagen_jax.rollout.distribution import keep_nucleus, pick_token
+from vagen_jax.rollout.distribution import FREE_TEXT, keep_nucleus, pick_token
 from vagen_jax.rollout.driver import Prompt, play
 from vagen_jax.rollout.keys import Stream, stream_key
 from vagen_jax.rollout.scoring import prefix_cache
@@ -35,6 +35,7 @@ class _Memory(NamedTuple):
     cache: tuple[GrowingCache, ...]
     slot: Int[Array, " episode"]  # Where the next token goes in the cache,
     position: Int[Array, " episode"]  # and its rotary position, which images make smaller.
+    window: Float[Array, "episode frame token feature"] | None  # The latest frames, encoded.
 
 
 class _Decoder(NamedTuple):
@@ -60,30 +61,67 @@ def rollout(
     """Draw, encode, prefill, decode, parse and step, for every turn, in one compiled program."""
     batch, config, shards = len(seeds), dialogue.config, batch_shards(mesh)
     # A prompt's padding is written too, and may reach past a context limit.
-    room = min(config.max_turns * dialogue.turn_tokens, dialogue.row_tokens + dialogue.turn_tokens)
+    room = dialogue.row_tokens + max(dialogue.harness.prompt_tokens, dialogue.turn_tokens)
+    if dialogue.harness.rows(config.max_turns) == 1 and not dialogue.harness.summary_tokens:
+        room = min(room, config.max_turns * dialogue.turn_tokens)
     memory = _Memory(
         cache=empty_cache(prefix_cache(policy, dialogue, batch), batch, room, policy.config, mesh),
         slot=jnp.zeros(batch, jnp.int32),
         position=jnp.full(batch, len(dialogue.prefix), jnp.int32),
+        window=_empty_window(policy, dialogue, batch),
     )
     reader = writer = for_decoding(policy, mesh) if config.gather_weights else policy
     platform = mesh.devices.flat[0].platform
     if config.gather_weights and values_copied_for_few_rows(policy.config, platform):
         writer = for_few_rows(reader)
 
-    def answer(memory: _Memory, prompt: Prompt) -> tuple[_Memory, tuple[Reply, Array | None]]:
+    def answer(
+        is_summary: bool, memory: _Memory, prompt: Prompt
+    ) -> tuple[_Memory, tuple[Reply, Array | None]]:
         images = None if prompt.frames is None else policy.encode(prompt.frames)
-        memory, hidden = _feed(reader, dialogue, memory, prompt.ids, prompt.length, images)
-        memory, reply = _decode(writer, dialogue, memory, hidden, prompt, decoding.greedy, top_p)
+        memory, shown = _before_prompt(dialogue, memory, prompt, images)
+        memory, hidden = _feed(reader, dialogue, memory, prompt.ids, prompt.length, shown)
+        memory, reply = _decode(
+            writer, dialogue, memory, hidden, prompt, is_summary, decoding.greedy, top_p
+        )
         return memory, (reply, images if policy.config.frozen_tower else None)
 
-    def speak(memory: _Memory, prompt: Prompt) -> tuple[_Memory, Reply, Array | None]:
+    def speak(
+        is_summary: bool, memory: _Memory, prompt: Prompt
+    ) -> tuple[_Memory, Reply, Array | None]:
         size = shift_size(batch // shards, config.episodes_at_once)
-        memory, said = in_shifts(answer, memory, prompt, prompt.length > 0, shards, size)
+        work = partial(answer, is_summary)
+        memory, said = in_shifts(work, memory, prompt, prompt.length > 0, shards, size)
         return memory, *said
 
-    trajectory = play(dialogue, speak, memory, levels, seeds, decoding.context_tokens)
+    speakers = partial(speak, False), partial(speak, True)
+    trajectory = play(dialogue, *speakers, memory, levels, seeds, decoding.context_tokens)
     return jax.lax.with_sharding_constraint(trajectory, batch_sharding(mesh))
+
+
+def _empty_window(policy: Policy, dialogue: Dialogue, batch: int) -> Array | None:
+    if not dialogue.harness.window or not dialogue.frame_grids:
+        return None
+    frame = jax.ShapeDtypeStruct((1, *dialogue.env.frame_shape, 3), jnp.uint8)
+    like = jax.eval_shape(Policy.encode, policy, frame)
+    return jnp.zeros((batch, dialogue.harness.window + 1, *like.shape[1:]), like.dtype)
+
+
+def _before_prompt(
+    dialogue: Dialogue, memory: _Memory, prompt: Prompt, images: Array | None
+) -> tuple[_Memory, Float[Array, "episode image_token feature"] | None]:
+    """The memory that the prompt goes on from, and all the images that it holds."""
+    if prompt.opens_row is not None:
+        memory = memory._replace(
+            slot=jnp.where(prompt.opens_row, 0, memory.slot),
+            position=jnp.where(prompt.opens_row, len(dialogue.prefix), memory.position),
+        )
+    if memory.window is None or images is None:
+        return memory, images
+    last = dialogue.harness.window
+    window = jnp.where(prompt.turn > last, jnp.roll(memory.window, -1, axis=1), memory.window)
+    window = window.at[:, jnp.minimum(prompt.turn, last)].set(images)
+    return memory._replace(window=window), jax.lax.collapse(window, 1, 3)
 
 
 def _feed(
@@ -95,7 +133,7 @@ def _feed(
     images: Float[Array, "episode image_token feature"] | None = None,
 ) -> tuple[_Memory, Float[Array, "episode width"]]:
     """Append each row's first `length` tokens, and return the hidden state after the last."""
-    grids = [] if images is None else dialogue.frame_grids
+    grids = [] if images is None else dialogue.frame_grids * (dialogue.harness.window + 1)
     positions, following = rope_positions(policy.config, ids, grids, memory.position)
     last = jnp.maximum(length - 1, 0)[:, None]
     wanted = last if ids.shape[1] > 1 else None
@@ -103,7 +141,7 @@ def _feed(
         policy.embed(ids, images), positions, memory.cache, memory.slot, wanted
     )
     position = jnp.where(length > 0, jnp.take_along_axis(following, last, 1)[:, 0], memory.position)
-    return _Memory(cache, memory.slot + length, position), hidden[:, 0]
+    return _Memory(cache, memory.slot + length, position, memory.window), hidden[:, 0]
 
 
 def _decode(
@@ -112,15 +150,20 @@ def _decode(
     memory: _Memory,
     hidden: Float[Array, "episode width"],
     prompt: Prompt,
+    is_summary: bool,
     greedy: Bool[ArrayLike, ""],
     top_p: float,
 ) -> tuple[_Memory, Reply]:
     distribution, budget = dialogue.distribution, dialogue.config.max_reply_tokens
+    places = jnp.arange(budget)
+    if is_summary:  # Its random numbers come after those of the turn's reply.
+        budget = dialogue.harness.summary_tokens
+        places = len(places) + jnp.arange(budget)
 
     def draw(key: Array, place: Array) -> Array:
         return jax.random.uniform(stream_key(key, Stream.SAMPLING, prompt.turn, place))
 
-    draws = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(prompt.keys, jnp.arange(budget))
+    draws = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(prompt.keys, places)
 
     def next_token(at: _Decoder) -> _Decoder:
         allowed = distribution.allowed(at.grammar_state, budget - at.reply.length)
@@ -148,6 +191,7 @@ def _decode(
 
     zeros = jnp.zeros_like(prompt.length)
     empty = Reply.from_ids(jnp.zeros((len(zeros), budget), jnp.int32), zeros)
-    start = _Decoder(memory, hidden, prompt.length > 0, zeros, empty, jnp.int32(0))
+    grammar_state = zeros + FREE_TEXT * is_summary
+    start = _Decoder(memory, hidden, prompt.length > 0, grammar_state, empty, jnp.int32(0))
     end = jax.lax.while_loop(lambda at: at.speaking.any() & (at.step < budget), next_token, start)
     return end.memory, end.reply

@@ -1,9 +1,10 @@
 """The learner's forward pass over recorded episodes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from vagen_jax.models.attention import Cache
@@ -15,6 +16,8 @@ from vagen_jax.rollout.distribution import Distribution
 from vagen_jax.rollout.trajectory import Trajectory, join_turns
 
 LOGITS_PER_CHUNK = 2**24
+
+Frames = Float[Array, "episode state image_token feature"]
 
 
 class Scores(NamedTuple):
@@ -34,9 +37,29 @@ def logits_per_chunk(config: ModelConfig) -> int:
 
 def prefix_cache(policy: Policy, dialogue: Dialogue, batch: int) -> Cache:
     """The system prompt's keys and values: one row for the whole batch, unless sharing is off."""
-    ids = jnp.tile(dialogue.prefix, (1 if dialogue.config.share_prefix else batch, 1))
-    positions, _ = rope_positions(policy.config, ids, [], 0)
-    return policy.decoder(policy.embed(ids), positions)[1]
+    rows = 1 if dialogue.config.share_prefix else batch
+    return _read(policy, jnp.tile(dialogue.prefix, (rows, 1)))
+
+
+def encode_frames(
+    policy: Policy, dialogue: Dialogue, trajectory: Trajectory, states: int
+) -> Frames | None:
+    """Of each episode's first states."""
+    if not dialogue.frame_grids:
+        return None
+    shown = jax.tree.map(lambda leaf: jax.lax.collapse(leaf[:, :states], 0, 2), trajectory.states)
+    images = policy.encode(jax.vmap(dialogue.frame)(shown))
+    return images.reshape(-1, states, *images.shape[1:])
+
+
+def frames_of_rows(
+    frames: Frames, first: Int[Array, "episode row"], count: int
+) -> Float[Array, "episode*row image_token feature"]:
+    """Each row shows up to `count` frames in order, from its `first`."""
+    chosen = jnp.minimum(first[..., None] + jnp.arange(count), frames.shape[1] - 1)
+    return jax.vmap(lambda own, at: own[at])(frames, chosen).reshape(
+        first.size, -1, frames.shape[-1]
+    )
 
 
 def score_replies(
@@ -46,50 +69,101 @@ def score_replies(
     trajectory: Trajectory,
     turns: int,
     prefix: Cache | None = None,
+    frames: Frames | None = None,
 ) -> Scores:
     """Score the generated tokens of episodes that all ended within `turns` turns.
 
-    Without `prefix`, the system prompt is computed here.
+    A system prompt or frames that are not given are computed here.
     """
-    batch, max_turns, budget = trajectory.reply.ids.shape
-    slots = dialogue.most_tokens(turns)
-    images = _images(policy, dialogue, trajectory, turns) if dialogue.frame_grids else None
-
-    # A token's log-prob and value both come from the hidden state one slot before it.
-    before = trajectory.reply_start[:, :turns, None] - 1 + jnp.arange(budget)
-    hidden, _ = policy.decoder(
-        policy.embed(trajectory.ids[:, :slots], images),
-        trajectory.positions[:, :slots],
-        prefix or prefix_cache(policy, dialogue, batch),
-        wanted=jnp.clip(join_turns(before), 0, slots - 1),
-    )
+    generated, slots = trajectory.generated, trajectory.generated_slots[:, :turns]
+    hidden = _hidden_before(join_turns(slots), policy, dialogue, trajectory, turns, prefix, frames)
+    budget = dialogue.config.max_reply_tokens
+    tokens_left = jnp.minimum(slots.shape[-1] - jnp.arange(slots.shape[-1]), budget)
     logprobs, entropy = _score_tokens(
         policy,
         distribution,
         hidden,
-        join_turns(trajectory.reply.ids[:, :turns]),
-        join_turns(trajectory.reply.grammar_state[:, :turns]),
-        jnp.tile(budget - jnp.arange(budget), (batch, turns)),
+        join_turns(generated.ids[:, :turns]),
+        join_turns(generated.grammar_state[:, :turns]),
+        jnp.tile(tokens_left, (len(slots), turns)),
     )
 
     def by_turn(scores: Array) -> Array:
-        padded = jnp.pad(scores.reshape(before.shape), ((0, 0), (0, max_turns - turns), (0, 0)))
+        unplayed = dialogue.config.max_turns - turns
+        padded = jnp.pad(scores.reshape(slots.shape), ((0, 0), (0, unplayed), (0, 0)))
         return jnp.where(trajectory.advantage_mask, padded, 0.0)
 
     return Scores(by_turn(logprobs), by_turn(entropy), by_turn(policy.values(hidden)))
 
 
-def _images(
-    policy: Policy, dialogue: Dialogue, trajectory: Trajectory, turns: int
-) -> Float[Array, "episode image_token feature"]:
-    if policy.config.frozen_tower and trajectory.images is not None:
-        images = trajectory.images[:, :turns]
-    else:
-        shown = jax.tree.map(
-            lambda leaf: jax.lax.collapse(leaf[:, :turns], 0, 2), trajectory.states
+def slot_values(
+    policy: Policy, dialogue: Dialogue, trajectory: Trajectory, turns: int, prefix: Cache | None
+) -> Float[Array, "episode slot"]:
+    """The value before every token, observations included."""
+    slots = jnp.broadcast_to(jnp.arange(trajectory.ids.shape[1]), trajectory.ids.shape)
+    return policy.values(_hidden_before(slots, policy, dialogue, trajectory, turns, prefix, None))
+
+
+def surprise(
+    policy: Policy,
+    dialogue: Dialogue,
+    ids: Int[Array, "row slot"],
+    taught: Int[Array, "row token"],
+    images: Float[Array, "row image_token feature"] | None,
+    prefix: Int[np.ndarray, " prefix"] | None = None,
+) -> Float[Array, ""]:
+    """The cross-entropy summed over the `taught` slots of some conversations. Slot 0 is padding."""
+    cache, start = (None, 0) if prefix is None else (_read(policy, prefix[None]), len(prefix))
+    frames = 0 if images is None else images.shape[1] // dialogue.frame_tokens
+    positions, _ = rope_positions(policy.config, ids, dialogue.frame_grids * frames, start)
+    before = jnp.maximum(taught - 1, 0)
+    hidden, _ = policy.decoder(policy.embed(ids, images), positions, cache, wanted=before)
+    plain, wanted = Distribution(dialogue.vocabulary.banned), jnp.take_along_axis(ids, taught, 1)
+    logprobs, _ = _score_tokens(policy, plain, hidden, wanted, taught, taught)
+    return -jnp.where(taught > 0, logprobs, 0.0).sum()
+
+
+def _read(policy: Policy, ids: Int[Any, "batch time"]) -> Cache:
+    positions, _ = rope_positions(policy.config, ids, [], 0)
+    return policy.decoder(policy.embed(ids), positions)[1]
+
+
+def _hidden_before(
+    wanted: Int[Array, "episode output"],
+    policy: Policy,
+    dialogue: Dialogue,
+    trajectory: Trajectory,
+    turns: int,
+    prefix: Cache | None,
+    frames: Frames | None,
+) -> Float[Array, "episode output width"]:
+    """A token's log-prob and value both come from the hidden state one slot before it."""
+    harness, batch = dialogue.harness, len(wanted)
+    rows, slots = harness.rows(turns), dialogue.most_tokens(turns)
+
+    def by_row(array: Array) -> Array:
+        split = array.reshape(batch, -1, dialogue.row_tokens, *array.shape[2:])
+        return jax.lax.collapse(split[:, :rows, :slots], 0, 2)
+
+    if frames is None:
+        is_kept = policy.config.frozen_tower and trajectory.images is not None
+        frames = (
+            trajectory.images if is_kept else encode_frames(policy, dialogue, trajectory, turns)
         )
-        images = policy.encode(jax.vmap(dialogue.frame)(shown))
-    return images.reshape(len(trajectory.ids), -1, images.shape[-1])
+    images = None if frames is None else jax.lax.collapse(frames[:, :turns], 1, 3)
+    if frames is not None and rows > 1:
+        first = jnp.maximum(by_row(trajectory.turn)[:, 0] - harness.window, 0)
+        images = frames_of_rows(frames, first.reshape(batch, rows), harness.row_turns(turns))
+    inputs = (
+        policy.embed(by_row(trajectory.ids), images),
+        by_row(trajectory.positions),
+        prefix or prefix_cache(policy, dialogue, batch * rows),
+    )
+    if rows == 1:
+        return policy.decoder(*inputs, wanted=jnp.clip(wanted - 1, 0, slots - 1))[0]
+    hidden = policy.decoder(*inputs)[0].reshape(batch, rows * slots, -1)
+    row, slot = jnp.divmod(jnp.maximum(wanted - 1, 0), dialogue.row_tokens)
+    return jnp.take_along_axis(hidden, (row * slots + slot)[..., None], axis=1, mode="clip")
 
 
 def _score_tokens(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +14,13 @@ from vagen_jax.envs_jax.grid import GridEnv, State
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.driver import Prompt, play
-from vagen_jax.rollout.formats import format_named
+from vagen_jax.rollout.fingerprints import fingerprint
+from vagen_jax.rollout.formats import META, META_TAGS, format_named
 from vagen_jax.rollout.keys import Stream, episode_key, stream_key
 from vagen_jax.rollout.moves import Outcome, run_actions
 from vagen_jax.rollout.prompts import SECTION_HINTS
 from vagen_jax.rollout.strategies import Strategy
+from vagen_jax.rollout.token_template import Tokens
 from vagen_jax.rollout.trajectory import Reply, Trajectory
 
 
@@ -31,28 +34,32 @@ def play_script(
     dialogue: Dialogue, script: Script, levels: State, seeds: UInt32[np.ndarray, "episode 2"]
 ) -> Trajectory:
     env, budget = dialogue.env, dialogue.config.max_reply_tokens
-    states, actions = jax.device_get(_plan(dialogue, script.strategy, levels, seeds))
+    planned = plan_episodes(env, dialogue.config.max_turns, script.strategy, levels, seeds)
+    states, actions, tags = jax.device_get(planned)
 
     @cache  # One turn's prediction is the next one's observation.
     def describe(episode: int, turn: int) -> str:
         return script.describe(env, jax.tree.map(lambda leaf: leaf[episode, turn], states))
 
-    ids = np.zeros((*actions.shape[:2], budget), np.int32)
-    lengths = np.zeros(actions.shape[:2], np.int32)
+    replies = _blank(actions.shape[:2], budget)
+    summaries = _blank(actions.shape[:2], dialogue.harness.summary_tokens)
     for episode, turn in np.argwhere(actions[..., 0] >= 0):
         names = [env.action_names[action] for action in actions[episode, turn] if action >= 0]
-        pieces = _write_reply(env, describe(episode, turn), names, describe(episode, turn + 1))
-        reply = encode_reply(dialogue, pieces)
-        ids[episode, turn, : len(reply)], lengths[episode, turn] = reply, len(reply)
-    return replay(dialogue, levels, seeds, ids, lengths, dialogue.context_tokens)
+        before, after = describe(episode, turn), describe(episode, turn + 1)
+        pieces = write_reply(env, before, names, after, tags[episode, turn])
+        _put(replies, (episode, turn), encode_reply(dialogue, pieces))
+        if dialogue.harness.summary_tokens:
+            _put(summaries, (episode, turn), _encode_summary(dialogue, before))
+    return replay(dialogue, levels, seeds, *replies, dialogue.context_tokens, summaries)
 
 
 def longest_replies(env: GridEnv, longest_description: str) -> list[tuple[str, ...]]:
     """No scripted reply is longer than the longest of these, in bytes or in tokens."""
     most = env.config.max_actions_per_step
     return [
-        _write_reply(env, longest_description, [name] * most, longest_description)
+        write_reply(env, longest_description, [name] * most, longest_description, tag)
         for name in env.action_names
+        for tag in range(len(META_TAGS))
     ]
 
 
@@ -64,15 +71,16 @@ def replay(
     ids: Int[Array, "episode turn token"],
     lengths: Int[Array, "episode turn"],
     context_tokens: Int[Array, ""],
+    summaries: Tokens | None = None,
 ) -> Trajectory:
-    """Play episodes whose replies are given."""
+    """Play episodes whose replies are given, with a summary in case a turn needs one."""
 
-    def speak(memory: None, prompt: Prompt) -> tuple[None, Reply, None]:
-        asked = prompt.length > 0
-        turn = prompt.turn
-        return None, Reply.from_ids(ids[:, turn] * asked[:, None], lengths[:, turn] * asked), None
+    def speak(given: Any, memory: None, prompt: Prompt) -> tuple[None, Reply, None]:
+        said = Tokens(*(leaf[:, prompt.turn] for leaf in given)).only_if(prompt.length > 0)
+        return None, Reply.from_ids(said.ids * said.mask, said.length), None
 
-    return play(dialogue, speak, None, levels, seeds, context_tokens)
+    speakers = partial(speak, (ids, lengths)), partial(speak, summaries)
+    return play(dialogue, *speakers, None, levels, seeds, context_tokens)
 
 
 @lru_cache(maxsize=2**16)
@@ -90,29 +98,63 @@ def encode_reply(dialogue: Dialogue, pieces: tuple[str, ...]) -> list[int]:
     return ids
 
 
-def _write_reply(env: GridEnv, before: str, actions: Iterable[str], after: str) -> tuple[str, ...]:
+def _encode_summary(dialogue: Dialogue, text: str) -> list[int]:
+    ids = dialogue.vocabulary.encode(dialogue.reply_indent + text)
+    return [*ids[: dialogue.harness.summary_tokens - 1], dialogue.vocabulary.stop_id]
+
+
+def _blank(shape: tuple[int, ...], width: int) -> Any:
+    return Tokens(*map(partial(np.zeros, dtype=np.int32), [(*shape, width), shape]))  # type: ignore[arg-type]
+
+
+def _put(tokens: Any, at: tuple[int, int], ids: list[int]) -> None:
+    tokens.ids[at][: len(ids)], tokens.length[at] = ids, len(ids)
+
+
+def write_reply(
+    env: GridEnv,
+    before: str,
+    actions: Iterable[str],
+    after: str,
+    tag: int,
+    thought: str | None = None,
+) -> tuple[str, ...]:
+    reply_format = format_named(env.config.prompt_format)
     answer = [piece for action in actions for piece in (env.config.action_sep, action)][1:]
     bodies = {section: [hint] for section, hint in SECTION_HINTS.items()}
-    bodies |= {"observation": [before], "answer": answer, "prediction": [after]}
-    return tuple(format_named(env.config.prompt_format).pieces(bodies))
+    bodies |= {"observation": [before], "answer": answer, "action": answer, "prediction": [after]}
+    if thought or not reply_format.has("observation"):  # The reply still says where things are.
+        bodies[META.tag] = [thought or before]
+    return tuple(reply_format.pieces(bodies, tag))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _plan(
-    dialogue: Dialogue, strategy: Strategy, levels: State, seeds: UInt32[Array, "episode 2"]
-) -> tuple[State, Int[Array, "episode turn action"]]:
-    """The states that each episode passes through, and its actions, by turn."""
-    env = dialogue.env
+def _meta_tags(env: GridEnv, states: State) -> Int[Array, " turn"]:
+    """Plan first; reflect when back at an old board; monitor a win; otherwise explore."""
+    seen = jax.vmap(partial(fingerprint, env))(states)[:-1]
+    is_old = jnp.tril((seen[:, None] == seen).all(-1), -1).any(-1)
+    cases = [jnp.arange(len(seen)) == 0, is_old, jax.vmap(env.is_won)(states)[1:]]
+    *tags, otherwise = map(META_TAGS.index, ("planning", "reflection", "monitor", "explore"))
+    return jnp.select(cases, tags, otherwise)
 
-    def plan_episode(level: State, key: PRNGKeyArray) -> tuple[State, Array]:
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def plan_episodes(
+    env: GridEnv,
+    max_turns: int,
+    strategy: Strategy,
+    levels: State,
+    seeds: UInt32[Array, "episode 2"],
+) -> tuple[State, Int[Array, "episode turn action"], Int[Array, "episode turn"]]:
+    """The states that each episode passes through, and each turn's actions and RLVMR tag."""
+
+    def plan_episode(level: State, key: PRNGKeyArray) -> tuple[State, Array, Array]:
         def take_turn(state: State, turn: Array) -> tuple[State, Outcome]:
             actions = strategy(env, state, stream_key(key, Stream.SCRIPT, turn, 0))
             outcome = run_actions(env, state, actions, key, turn)
             return outcome.state, outcome
 
-        _, turns = jax.lax.scan(take_turn, level, jnp.arange(dialogue.config.max_turns))
-        return jax.tree.map(
-            lambda a, b: jnp.concatenate([a[None], b]), level, turns.state
-        ), turns.actions
+        _, turns = jax.lax.scan(take_turn, level, jnp.arange(max_turns))
+        states = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), level, turns.state)
+        return states, turns.actions, _meta_tags(env, states)
 
     return jax.vmap(plan_episode)(levels, jax.vmap(episode_key)(seeds))

@@ -1,7 +1,10 @@
-"""The `rollout` config keys."""
+"""The config keys that a rollout reads."""
+
+from typing import Literal
 
 from pydantic import Field
 
+from vagen_jax.rollout.formats import META
 from vagen_jax.settings import Settings
 
 
@@ -14,3 +17,29 @@ class RolloutConfig(Settings):
     episodes_at_once: int | None = Field(default=None, ge=1)
     share_prefix: bool = True
     gather_weights: bool = True
+
+
+class HarnessConfig(Settings):
+    name: Literal["concat", "no_concat", "compact"] = "concat"
+    window: int = Field(default=0, ge=0)
+    compact_budget: int = Field(default=4000, ge=1, le=2**20)
+    compact_summary_budget: int | None = Field(default=None, ge=2, le=32_768)
+
+    def summary_budget(self, budget: int) -> int:
+        return self.compact_summary_budget or budget // 4
+
+
+class SectionWeights(Settings):
+    """A section that has no weight of its own takes that of the `rest`."""
+
+    answer: float | None = Field(default=None, ge=0)
+    reasoning: float | None = Field(default=None, ge=0)
+    observation: float | None = Field(default=None, ge=0)
+    prediction: float | None = Field(default=None, ge=0)
+    summary: float | None = Field(default=None, ge=0)
+    rest: float = Field(default=1.0, ge=0)
+
+    def of(self, section: str | None) -> float:
+        key = {"action": "answer", "think": "reasoning", META.tag: "reasoning"}.get(section or "")
+        own = getattr(self, key or section or "rest")
+        return float(self.rest if own is None else own)

@@ -2,16 +2,36 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, ArrayLike, Bool, Int
 
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.chat import Passage, encode
 from vagen_jax.rollout.vocabulary import Vocabulary
 
 _CHECKED_FILLINGS = 64
+
+
+class Tokens(NamedTuple):
+    """Padded on the right."""
+
+    ids: Int[Array, "... width"]
+    length: Int[Array, "..."]
+
+    @classmethod
+    def fixed(cls, ids: Sequence[int], shape: tuple[int, ...]) -> "Tokens":
+        tiled = jnp.broadcast_to(jnp.array(ids, jnp.int32), (*shape, len(ids)))
+        return cls(tiled, jnp.full(shape, len(ids)))
+
+    @property
+    def mask(self) -> Bool[Array, "... width"]:
+        return jnp.arange(self.ids.shape[-1]) < self.length[..., None]
+
+    def only_if(self, is_wanted: Bool[ArrayLike, "..."]) -> "Tokens":
+        return Tokens(self.ids, self.length * is_wanted)
 
 
 class TokenTemplate:
@@ -30,10 +50,10 @@ class TokenTemplate:
             for row, ids in enumerate(piece):
                 self._table[row, start : start + len(ids)] = ids
 
-    def fill(self, picks: Int[Array, " piece"]) -> tuple[Int[Array, " width"], Int[Array, ""]]:
-        """The ids for one option of each piece, padded on the right, and their number."""
+    def fill(self, picks: Int[Array, " piece"]) -> Tokens:
+        """With one option of each piece."""
         ids = jnp.asarray(self._table)[picks[self._piece_of_column], jnp.arange(self.width)]
-        return pack(ids, ids >= 0, self.width), (ids >= 0).sum()
+        return _packed(ids, ids >= 0)
 
     def width_after(self, picks: Sequence[int]) -> int:
         """The most tokens that a filling can have whose first pieces take these options."""
@@ -64,7 +84,13 @@ class TokenTemplate:
                 )
 
 
-def pack(values: Int[Array, " n"], keep: Bool[Array, " n"], size: int, fill: int = 0) -> Array:
-    """The kept values, moved to the front in order."""
-    places = jnp.where(keep, jnp.cumsum(keep) - 1, size)
-    return jnp.full(size, fill, values.dtype).at[places].set(values, mode="drop")
+def joined(*parts: Tokens) -> Tokens:
+    """End to end, with no padding between."""
+    ids = jnp.concatenate([part.ids for part in parts], axis=-1)
+    return _packed(ids, jnp.concatenate([part.mask for part in parts], axis=-1))
+
+
+def _packed(ids: Int[Array, "... width"], keep: Bool[Array, "... width"]) -> Tokens:
+    places = jnp.where(keep, jnp.cumsum(keep, axis=-1) - 1, ids.shape[-1])
+    moved = jnp.put_along_axis(jnp.zeros_like(ids), places, ids, -1, inplace=False, mode="drop")
+    return Tokens(moved, keep.sum(axis=-1))

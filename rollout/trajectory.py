@@ -1,15 +1,16 @@
 """The record of a batch of episodes, which every later stage reads."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from vagen_jax.envs_jax.grid import State
+from vagen_jax.rollout.token_template import Tokens
 
 
 class Stop(IntEnum):
@@ -39,6 +40,10 @@ class Reply(NamedTuple):
         blank = jnp.zeros(ids.shape)
         return cls(ids, length, blank, blank, blank.astype(bool), jnp.zeros_like(ids))
 
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(self.ids, self.length)
+
 
 class Rewards(NamedTuple):
     """Each turn's reward by component. The rollout fills in the first two."""
@@ -48,30 +53,45 @@ class Rewards(NamedTuple):
     state_estimation: Float[Array, "episode turn"]
     transition_modeling: Float[Array, "episode turn"]
     unplayed_turns: Float[Array, "episode turn"]
+    by_rule: dict[str, Float[Array, "episode turn"]]  # Only the rules that are switched on.
+
+    @property
+    def components(self) -> dict[str, Float[Array, "episode turn"]]:
+        return dict(zip(self._fields[:-1], self[:-1], strict=True)) | self.by_rule
 
     @property
     def total(self) -> Float[Array, "episode turn"]:
-        return sum(self[1:], self[0])
+        return self.total_without()
+
+    def total_without(self, *names: str) -> Float[Array, "episode turn"]:
+        first, *rest = (part for name, part in self.components.items() if name not in names)
+        return sum(rest, first)
 
 
 @struct.dataclass
 class Trajectory:
-    # One contiguous row of tokens per episode, which follows the shared system prompt.
+    # An episode's rows, each `Dialogue.row_tokens` long and padded on the right, end to end.
     ids: Int[Array, "episode slot"]
     positions: Int[Array, "episode slot 3"]
-    turn: Int[Array, "episode slot"]  # -1 on padding
+    turn: Int[Array, "episode slot"]  # The turn that a token is read for, or -1 on padding.
 
     # Leading axes: episode, turn.
     reply: Reply
     reply_start: Int[Array, "episode turn"]  # The slot of the reply's first token.
     cut_off: Bool[Array, "episode turn"]  # It ran out of budget before a stop token.
     format_valid: Bool[Array, "episode turn"]
+    tag: Int[Array, "episode turn"]  # Its pick among a format's tags, or -1 if it is not valid.
     spans: Int[Array, "episode turn description 2"]
     actions: Int[Array, "episode turn action"]  # Those that ran, then -1.
+    effective_moves: Int[Array, "episode turn"]  # How many of them changed the state.
     rewards: Rewards
 
     states: State  # Leading axes: episode, turn + 1. Turn t leads from state t to state t + 1.
+    fingerprints: UInt32[Array, "episode turn+1 2"]  # Equal for states that look alike.
     stop: Int[Array, " episode"]
+    # What the policy wrote before a turn, under the `compact` harness. It counts as of that turn.
+    summary: Reply | None = None
+    summary_start: Int[Array, "episode turn"] | None = None
     # Each turn's frame as a frozen tower encoded it. Otherwise frames are redrawn from the states.
     images: Float[Array, "episode turn image_token feature"] | None = None
     # The token on which each description's reward lands. Otherwise it is the turn's last.
@@ -86,18 +106,38 @@ class Trajectory:
         return self.stop == Stop.SUCCESS
 
     @property
+    def generated(self) -> Reply:
+        """In each turn, the room for any summary and then the reply. See `advantage_mask`."""
+        if self.summary is None:
+            return self.reply
+        both = zip(self.summary, self.reply, strict=True)
+        rank = self.reply.ids.ndim
+        return Reply(*(_side_by_side(a, b) if a.ndim == rank else a + b for a, b in both))
+
+    @property
+    def generated_slots(self) -> Int[Array, "episode turn token"]:
+        slots = self.reply_start[..., None] + _places(self.reply)
+        if self.summary is None or self.summary_start is None:
+            return slots
+        return _side_by_side(self.summary_start[..., None] + _places(self.summary), slots)
+
+    @property
     def advantage_mask(self) -> Bool[Array, "episode turn token"]:
         """Every generated token. The critic and the estimators use these."""
-        return self.reply.length[..., None] > np.arange(self.reply.ids.shape[-1])
+        mask = self.reply.length[..., None] > _places(self.reply)
+        if self.summary is None:
+            return mask
+        summarised = self.summary.length * self.played
+        return _side_by_side(summarised[..., None] > _places(self.summary), mask)
 
     @property
     def loss_mask(self) -> Bool[Array, "episode turn token"]:
         """The generated tokens that the policy chose."""
-        return self.advantage_mask & ~self.reply.forced
+        return self.advantage_mask & ~self.generated.forced
 
     @property
     def turn_end(self) -> Bool[Array, "episode turn token"]:
-        return self.reply.length[..., None] == np.arange(self.reply.ids.shape[-1]) + 1
+        return self.after_summary(self.reply.length[..., None] == _places(self.reply) + 1)
 
     @property
     def token_rewards(self) -> Float[Array, "episode turn token"]:
@@ -105,11 +145,16 @@ class Trajectory:
         if paid_at is None:
             return jnp.where(self.turn_end, rewards.total[..., None], 0.0)
         described = jnp.stack([rewards.state_estimation, rewards.transition_modeling], axis=-1)
-        sites = paid_at[..., None] == np.arange(self.reply.ids.shape[-1])
-        nothing = jnp.zeros_like(rewards.task)
-        others = rewards._replace(state_estimation=nothing, transition_modeling=nothing).total
+        sites = paid_at[..., None] == _places(self.reply)
+        others = rewards.total_without("state_estimation", "transition_modeling")
         at_end = jnp.where(self.turn_end, others[..., None], 0.0)
-        return at_end + jnp.where(sites, described[..., None], 0.0).sum(axis=2)
+        return at_end + self.after_summary(jnp.where(sites, described[..., None], 0.0).sum(axis=2))
+
+    def after_summary(self, of_reply: Any, fill: float = 0) -> Any:
+        """An array over a reply's tokens, as one over all the turn's generated tokens."""
+        if self.summary is None:
+            return of_reply
+        return _side_by_side(np.full(self.summary.ids.shape, fill, of_reply.dtype), of_reply)
 
     def reply_ids(self, episode: int, turn: int) -> list[int]:
         return self.reply.ids[episode, turn, : self.reply.length[episode, turn]].tolist()
@@ -121,3 +166,12 @@ class Trajectory:
 def join_turns(array: Array) -> Array:
     """[episode, turn, token] to [episode, time]: an episode's replies end to end."""
     return jnp.reshape(array, (len(array), -1))
+
+
+def _places(reply: Reply) -> Int[np.ndarray, " token"]:
+    return np.arange(reply.ids.shape[-1])
+
+
+def _side_by_side(first: Any, second: Any) -> Any:
+    """Arrays in host memory stay there."""
+    return (np if isinstance(second, np.ndarray) else jnp).concatenate([first, second], axis=-1)

@@ -1,24 +1,34 @@
 """Small jobs and episodes that several test files share, so that they share compilations too."""
 
 import copy
-from functools import cache
+from dataclasses import replace
+from functools import cache, reduce
 
 import jax
 import numpy as np
+import yaml
 
 from vagen_jax.config.resolve import resolve
+from vagen_jax.config.schema import Config
 from vagen_jax.models.initialise import random_policy
 from vagen_jax.models.nano import nano_spec
 from vagen_jax.models.parameters import map_named
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.rollout.scripted import replay
+from vagen_jax.rollout.token_template import Tokens
+from vagen_jax.training.advantages import make_targets, measure_baselines
 from vagen_jax.training.job import Job
-from vagen_jax.training.update import make_targets, measure_baselines
 
 WIN_RIGHT = "######\n#    #\n#@$. #\n#    #\n#    #\n######"
 WIN_DOWN = "######\n# @ ##\n# $  #\n# .  #\n##   #\n######"
 WIN_IN_FOUR = "######\n#@   #\n#    #\n#  $ #\n#  . #\n######"
+# A summary falls due before the third turn.
+COMPACT = (
+    "harness.name=compact",
+    "harness.compact_budget=260",
+    "harness.compact_summary_budget=6",
+)
 
 
 @cache
@@ -58,6 +68,16 @@ def constrained_job(*overrides):
     return job("rollout.constrained=true", *overrides)
 
 
+def variant(job, *overrides):
+    """With other keys that no rollout reads, so that it shares what `job` has compiled."""
+    values = job.config.model_dump()
+    for override in overrides:
+        name, _, text = override.partition("=")
+        *groups, key = name.split(".")
+        reduce(dict.get, groups, values)[key] = yaml.safe_load(text)
+    return replace(job, config=Config.parse(values))
+
+
 def policy(job, seed=0):
     """Random in every weight, and keen enough on tags and stops that its replies vary in length."""
     generator = np.random.default_rng(seed)
@@ -92,7 +112,7 @@ def sample(job, weights, step=0, **decoding):
 
 def targets(config, passes, policy, reference, trajectory, critic=None):
     baselines = measure_baselines(config, passes, policy, reference, trajectory, critic)
-    return make_targets(config.algorithm, trajectory, baselines)
+    return make_targets(config, passes.dialogue, trajectory, baselines)
 
 
 def wm(answer, observation="box below right", prediction="box same row left"):
@@ -113,7 +133,14 @@ def play_replies(job, board, replies, context_tokens=None):
             reply = [*dialogue.vocabulary.encode(reply), dialogue.vocabulary.stop_id]
         ids[0, turn, : len(reply)], lengths[0, turn] = reply, len(reply)
     limit = context_tokens or dialogue.context_tokens
-    return jax.device_get(replay(dialogue, levels(job, [board]), seeds(1), ids, lengths, limit))
+    said = np.zeros((*lengths.shape, dialogue.harness.summary_tokens), np.int32)
+    summary = [*dialogue.vocabulary.encode("box left"), dialogue.vocabulary.stop_id]
+    if said.size:
+        said[..., : len(summary)] = summary
+    summaries = Tokens(said, np.full_like(lengths, len(summary)))
+    return jax.device_get(
+        replay(dialogue, levels(job, [board]), seeds(1), ids, lengths, limit, summaries)
+    )
 
 
 def row(job, trajectory, episode):

@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.references import estimators
-from vagen_jax.algorithms import bi_level_gae, masked_gae
-from vagen_jax.algorithms.gae import whiten
+from vagen_jax.algorithms import bi_level_gae, gae, masked_gae, mixed_gae, turn_gae, whiten
 
 # The outputs of VAGEN's own functions for two turns of three and two tokens.
 VALUES = [0.2, 0.4, 0.5, 0.6, 0.8]
@@ -47,6 +46,15 @@ def test_vagens_test_vector(estimator, places):
         np.testing.assert_allclose(ours, spread(published, places, 0), atol=2e-6)
 
 
+def test_vagens_turn_wise_vector():
+    mask, turn_end = np.ones((1, 5), bool), np.array([TURN_END], bool)
+    advantages, returns = turn_gae([REWARDS], [VALUES], mask, turn_end, 0.95, 0.9)
+    np.testing.assert_allclose(advantages, [[0.931] * 3 + [0.2] * 2], atol=2e-6)
+    whitened = whiten(advantages, mask, turn_end)
+    np.testing.assert_allclose(whitened, [[0.707107] * 3 + [-0.707107] * 2], atol=2e-6)
+    np.testing.assert_allclose(returns, [[0, 0, 1.431, 0, 1]], atol=2e-6)
+
+
 turns = st.lists(st.tuples(st.integers(0, 5), st.integers(1, 6)), max_size=4)
 
 
@@ -59,7 +67,7 @@ turns = st.lists(st.tuples(st.integers(0, 5), st.integers(1, 6)), max_size=4)
 def test_ragged_batches_match_plain_loops(episodes, discounts, seed):
     rewards, values = np.random.default_rng(seed).normal(size=(2, 3, 48)).astype(np.float32)
     mask, turn_end = np.zeros((2, 3, 48), bool)
-    expected = np.zeros((2, 3, 48))
+    expected = np.zeros((5, 3, 48))
     for row, episode in enumerate(episodes):
         spans, cursor = [], 0
         for observed, generated in episode:
@@ -69,17 +77,25 @@ def test_ragged_batches_match_plain_loops(episodes, discounts, seed):
         expected[0, row, mask[row]] = estimators.token_gae(
             rewards[row, mask[row]], values[row, mask[row]], *discounts[:2]
         )
-        expected[1, row, mask[row]] = estimators.bi_level_gae(
-            [rewards[row, span] for span in spans],
-            [values[row, span] for span in spans],
-            *discounts,
-        )
+        by_turn = [rewards[row, span] for span in spans], [values[row, span] for span in spans]
+        expected[1, row, mask[row]] = estimators.bi_level_gae(*by_turn, *discounts)
+        expected[2, row, mask[row]] = estimators.turn_gae(*by_turn, *discounts[2:])
+        expected[3, row, mask[row]] = estimators.mixed_gae(*by_turn, *discounts)
+        everything = rewards[row, :cursor], values[row, :cursor]
+        expected[4, row, :cursor] = estimators.token_gae(*everything, *discounts[:2])
 
     arrays = np.where(mask, rewards, np.nan), np.where(mask, values, np.inf), mask
-    results = masked_gae(*arrays, *discounts[:2]), bi_level_gae(*arrays, turn_end, *discounts)
-    for (advantages, returns), wanted in zip(results, expected, strict=True):
-        np.testing.assert_allclose(advantages, wanted, atol=1e-4)
-        np.testing.assert_allclose(returns, wanted + values * mask, atol=1e-4)
+    results = [
+        masked_gae(*arrays, *discounts[:2]),
+        bi_level_gae(*arrays, turn_end, *discounts),
+        turn_gae(*arrays, turn_end, *discounts[2:]),
+        mixed_gae(*arrays, turn_end, *discounts),
+        gae(rewards, values, mask, *discounts[:2]),
+    ]
+    have_returns = [mask, mask, turn_end, mask, mask]
+    for (advantages, returns), wanted, valued in zip(results, expected, have_returns, strict=True):
+        np.testing.assert_allclose(advantages, wanted * mask, atol=1e-4)
+        np.testing.assert_allclose(returns, (wanted + values) * valued, atol=1e-4)
 
 
 def test_a_reward_in_mid_turn_never_reaches_an_earlier_turn():

@@ -30,7 +30,7 @@ from vagen_jax.training.job import Job
 from vagen_jax.training.shaping import shaping_warning
 
 LIBTPU = Path(sys.prefix) / "tpu"
-needs_libtpu = pytest.mark.skipif(not LIBTPU.is_dir(), reason="libtpu is only for x86-64 Linux")
+needs_libtpu = pytest.mark.skipif(not LIBTPU.is_dir(), reason="libtpu could not be installed")
 SMALL = [
     *("--preset", "tpu", "model.name=nano", "model.width=256", "model.layers=3"),
     *("model.vision_layers=1", "model.critic=value_head", "judge.model=nano", "judge.batch_size=8"),

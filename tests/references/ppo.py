@@ -2,14 +2,14 @@
 
 import re
 from functools import cache, partial
+from itertools import accumulate
 
 import jax
 import numpy as np
 import peft
 import torch
 
-from tests import tiny
-from tests.references import estimators, qwen
+from tests.references import contexts, estimators, qwen
 from vagen_jax.models.parameters import named_leaves
 
 
@@ -50,39 +50,55 @@ class Model:
         hidden, _ = qwen.hidden_and_logits(self.body, ids, frames)
         return (hidden @ self.added["value_head.kernel"] + self.added["value_head.bias"])[:, 0]
 
-    def read(self, trajectory, episode):
-        """Per turn: log-probs, entropies, values, and whether each token was a choice."""
-        dialogue, ids = self.job.dialogue, tiny.row(self.job, trajectory, episode)
-        turns = range(trajectory.played[episode].sum())
-        frames = [dialogue.env.draw(trajectory.state_at(episode, turn)) for turn in turns]
-        _, logits = qwen.hidden_and_logits(self.body, ids, frames)
-        values = (self.critic or self).values(ids, frames)
+    def choices(self, context, frames, ids, allowed, temperature=1.0):
+        _, logits = qwen.hidden_and_logits(self.body, context + ids, frames)
+        scaled = logits[len(context) - 1 : -1] / temperature
+        return torch.distributions.Categorical(logits=scaled.masked_fill(~allowed, -torch.inf))
 
-        header = dialogue.vocabulary.tokenizer.encode("<|im_start|>assistant\n")
-        starts = [at for at in range(len(ids)) if ids[max(at - len(header), 0) : at] == header]
-        read = []
-        for turn, start in zip(turns, starts, strict=True):
-            reply = trajectory.reply_ids(episode, turn)
-            assert ids[start : start + len(reply)] == reply
-            before = slice(start - 1, start - 1 + len(reply))
-            allowed = torch.tensor(allowed_tokens(dialogue, tuple(reply)))
-            scaled = logits[before] / self.job.config.rollout.temperature
-            choice = torch.distributions.Categorical(
-                logits=scaled.masked_fill(~allowed, -torch.inf)
-            )
-            logprobs = choice.log_prob(torch.tensor(reply))
-            read.append((logprobs, choice.entropy(), values[before], allowed.sum(-1) > 1))
-        return read
+    def surprises(self, context, frames, ids):
+        choice = self.choices(context, frames, ids, torch.tensor(writable(self.job.dialogue)))
+        return -choice.log_prob(torch.tensor(ids))
+
+    def read(self, trajectory, episode):
+        """Per turn, any summary first: log-probs, entropies, values, and weights in the loss."""
+        job, turns = self.job, {}
+        for turn, is_summary, context, frames, ids in contexts.sayings(job, trajectory, episode):
+            allowed = torch.tensor(allowed_tokens(job.dialogue, tuple(ids), is_summary))
+            choice = self.choices(context, frames, ids, allowed, job.config.rollout.temperature)
+            values = (self.critic or self).values(context + ids, frames)[len(context) - 1 : -1]
+            weights = section_weights(job, ids, is_summary) * (allowed.sum(-1) > 1)
+            read = choice.log_prob(torch.tensor(ids)), choice.entropy(), values, weights
+            turns.setdefault(turn, []).append(read)
+        return [list(map(torch.cat, zip(*parts, strict=True))) for parts in turns.values()]
+
+
+def section_weights(job, ids, is_summary):
+    """For valid replies, and an answer that weighs the most."""
+    weights = job.config.algorithm.section_weights
+    if is_summary or weights.answer is None:
+        return torch.full([len(ids)], weights.summary or weights.rest)
+    pieces = [job.dialogue.vocabulary.token_bytes[id_] for id_ in ids]
+    start, end = re.search(b"<answer>(.*</answer>)", b"".join(pieces), re.DOTALL).span(1)
+    ends = list(accumulate(map(len, pieces)))
+    inside = [
+        before < end and after > start for before, after in zip([0, *ends], ends, strict=False)
+    ]
+    return torch.where(torch.tensor(inside), weights.answer, weights.rest)
+
+
+def writable(dialogue):
+    tokenizer = dialogue.vocabulary.tokenizer
+    allowed = np.arange(len(dialogue.vocabulary.token_bytes)) < len(tokenizer)
+    allowed[list(tokenizer.added_tokens_decoder)] = False
+    allowed[tokenizer.eos_token_id] = True
+    return allowed
 
 
 @cache
-def allowed_tokens(dialogue, reply):
-    tokenizer, grammar = dialogue.vocabulary.tokenizer, dialogue.distribution.grammar
-    if grammar is None:
-        allowed = np.arange(len(dialogue.vocabulary.token_bytes)) < len(tokenizer)
-        allowed[list(tokenizer.added_tokens_decoder)] = False
-        allowed[tokenizer.eos_token_id] = True
-        return np.tile(allowed, (len(reply), 1))
+def allowed_tokens(dialogue, reply, is_summary=False):
+    grammar = dialogue.distribution.grammar
+    if grammar is None or is_summary:
+        return np.tile(writable(dialogue), (len(reply), 1))
     masks, state = [], 0
     for place, token in enumerate(reply):
         mask, state = follow(grammar, state, token, dialogue.config.max_reply_tokens - place)
@@ -103,40 +119,62 @@ def loss(job, model, old_model, reference_model, trajectory):
         old = [old_model.read(trajectory, episode) for episode in episodes]
         reference = [reference_model.read(trajectory, episode) for episode in episodes]
 
-    advantages = []
+    advantages, is_last = [], []
     for episode in episodes:
         rewards, values = [], [turn[2].tolist() for turn in old[episode]]
         for turn, (then, anchor) in enumerate(zip(old[episode], reference[episode], strict=True)):
             penalty = algorithm.kl_coef * (then[0] - anchor[0]) * (algorithm.kl_in == "reward")
             rewards.append((-penalty).tolist())
-            rewards[-1][-1] += sum(float(part[episode, turn]) for part in trajectory.rewards)
-        discounts = algorithm.gamma, algorithm.lam
-        if algorithm.estimator == "masked_gae":
-            advantages += estimators.token_gae(sum(rewards, []), sum(values, []), *discounts)
-        else:
-            discounts += algorithm.gamma_turn, algorithm.lam_turn
-            advantages += estimators.bi_level_gae(rewards, values, *discounts)
+            rewards[-1][-1] += sum(
+                float(part[episode, turn]) for part in trajectory.rewards.components.values()
+            )
+            is_last += [False] * (len(penalty) - 1) + [True]
+        advantages += estimate(algorithm, rewards, values)
 
     def joined(reads):
         turns = [turn for episode in reads for turn in episode]
         return [torch.cat(column) for column in zip(*turns, strict=True)]
 
-    logprobs, entropy, values, chosen = joined(new)
+    logprobs, entropy, values, weights = joined(new)
     old_logprobs, _, old_values, _ = joined(old)
-    advantages = torch.tensor(advantages)
-    returns = advantages + old_values
-    advantages = (advantages - advantages[chosen].mean()) / (advantages[chosen].var() + 1e-8).sqrt()
+    advantages, by_turn = torch.tensor(advantages), algorithm.estimator == "turn_gae"
+    returns, sample = advantages + old_values, advantages[is_last if by_turn else weights > 0]
+    advantages = (advantages - sample.mean()) / (sample.var() + 1e-8).sqrt()
 
     ratio = (logprobs - old_logprobs).exp()
     clipped_ratio = ratio.clamp(1 - algorithm.clip, 1 + algorithm.clip)
-    policy_loss = -torch.minimum(ratio * advantages, clipped_ratio * advantages)[chosen].mean()
+    gains = torch.minimum(ratio * advantages, clipped_ratio * advantages)
+    if algorithm.dual_clip:
+        is_bounded = (advantages < 0) & (ratio > algorithm.dual_clip)
+        assert is_bounded.any(), "the dual clip must be exercised"
+        gains = torch.where(is_bounded, algorithm.dual_clip * advantages, gains)
     moved = (values - old_values).clamp(-algorithm.value_clip, algorithm.value_clip)
     errors = torch.maximum((values - returns) ** 2, (old_values + moved - returns) ** 2)
     log_ratio = joined(reference)[0] - logprobs
-    kl = (log_ratio.exp() - 1 - log_ratio)[chosen].mean()
-    return (
-        policy_loss
-        + algorithm.value_coef * 0.5 * errors.mean()
-        - algorithm.entropy_coef * entropy[chosen].mean()
-        + algorithm.kl_coef * kl * (algorithm.kl_in == "loss")
+    kl = (log_ratio.exp() - 1 - log_ratio) * (algorithm.kl_in == "loss")
+    by_token = algorithm.kl_coef * kl - gains - algorithm.entropy_coef * entropy
+    value_loss = 0.5 * (errors[is_last] if by_turn else errors).mean()
+    total = (weights * by_token).sum() / weights.sum() + algorithm.value_coef * value_loss
+    return total + envrl_loss(job, model, trajectory) if job.config.envrl.enabled else total
+
+
+def estimate(algorithm, rewards, values):
+    by_token, by_turn = (algorithm.gamma, algorithm.lam), (algorithm.gamma_turn, algorithm.lam_turn)
+    if algorithm.estimator == "masked_gae":
+        return estimators.token_gae(sum(rewards, []), sum(values, []), *by_token)
+    if algorithm.estimator == "turn_gae":
+        return estimators.turn_gae(rewards, values, *by_turn)
+    if algorithm.estimator == "mixed_gae":
+        return estimators.mixed_gae(rewards, values, algorithm.lam, *by_turn, algorithm.mix)
+    return estimators.bi_level_gae(rewards, values, *by_token, *by_turn)
+
+
+def envrl_loss(job, model, trajectory):
+    """At step 0, before the weights decay."""
+    examples = [contexts.transitions(job, trajectory, *at) for at in np.argwhere(trajectory.played)]
+    state, action = (
+        torch.cat([model.surprises(*example) for example in task]).mean()
+        for task in zip(*examples, strict=True)
     )
+    envrl = job.config.envrl
+    return envrl.state_prediction_coef * state + envrl.inverse_dynamics_coef * action

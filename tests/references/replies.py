@@ -6,6 +6,10 @@ _TEXT, _ANY = r"(\s*(?!TAG)\S(?:(?!TAG).)*)", r"(?:(?!TAG).)*"
 _OBSERVATION = rf"<observation>(?P<observation>{_TEXT})</observation>"
 _PREDICTION = rf"<prediction>(?P<prediction>{_TEXT})</prediction>"
 _REASONING, _ANSWER = rf"<reasoning>{_TEXT}</reasoning>", rf"<answer>{_ANY}</answer>"
+_ACTION = rf"<action>{_ANY}</action>"
+_META = "({})".format(
+    "|".join(f"<{tag}>{_TEXT}</{tag}>" for tag in ("planning", "explore", "reflection", "monitor"))
+)
 
 PATTERNS = {
     "wm": [_OBSERVATION, rf"<think>{_TEXT}</think>", _ANSWER, _PREDICTION],
@@ -24,6 +28,8 @@ PATTERNS = {
         "</think>",
         _ANSWER,
     ],
+    "rlvmr": [_META, _ACTION],
+    "rlvmr_wm": [_OBSERVATION, _META, _ACTION, _PREDICTION],
 }
 
 
@@ -33,7 +39,8 @@ def parse(reply: bytes, format_name, names, separator, max_actions):
     tags = "|".join(set(re.findall(r"</(\w+)>", pattern)))
     match = re.fullmatch(pattern.replace("TAG", f"</?(?:{tags})>").encode(), reply, re.DOTALL)
 
-    answer = re.search(rb"<answer>(.*?)</answer>", reply, re.DOTALL)
+    tag = b"action" if "rlvmr" in format_name else b"answer"
+    answer = re.search(b"<%s>(.*?)</%s>" % (tag, tag), reply, re.DOTALL)
     items = answer[1].split(separator.encode()) if answer else []
     items = [item.strip().lower().decode("latin-1") for item in items if item.strip()]
     actions = []

@@ -8,13 +8,13 @@ import pytest
 
 from tests.references import replies
 from vagen_jax.rollout.automaton import ReplyAutomaton
-from vagen_jax.rollout.formats import FORMATS, ActionGrammar
+from vagen_jax.rollout.formats import FORMATS, META_TAGS, ActionGrammar
 
 NAMES = ("up", "down", "left", "right", "up_left")
 TAGS = [
     f"<{slash}{name}>"
     for slash in ("", "/")
-    for name in ("answer", "think", "observation", "prediction", "reasoning")
+    for name in ("answer", "think", "observation", "prediction", "reasoning", "action", "explore")
 ]
 SCRAPS = [
     *TAGS,
@@ -47,7 +47,10 @@ def generate(chance, reply_format, separator):
         [*NAMES * 6, "UP", " Left\n", "", "jump", "u p", "upp", "up up"], k=chance.randint(0, 5)
     )
     bodies = {name: text() for name in ("observation", "think", "reasoning", "prediction")}
-    reply = reply_format.write(bodies | {"answer": separator.join(items)})
+    bodies |= dict.fromkeys(("answer", "action"), separator.join(items))
+    reply = reply_format.write(bodies | {"meta_reasoning": text()}, chance.randrange(4))
+    if chance.random() < 0.2:
+        reply = reply.replace("</planning>", "</monitor>")
     if chance.random() < 0.3:
         reply = reply.replace("><", chance.choice(["> <", ">\n<"])) + "\n"
     for _ in range(chance.choice([0, 0, 0, 1, 1, 2, 4])):
@@ -86,9 +89,11 @@ def test_generated_replies(format_name, separator):
     chance = random.Random(format_name)
     texts = [generate(chance, FORMATS[format_name], separator) for _ in range(3000)]
     parsed = parse_on_device(format_name, separator, [cut_up(chance, text) for text in texts])
-    for text, valid, actions, spans in zip(texts, *parsed, strict=True):
+    for text, valid, actions, spans, choice, _ in zip(texts, *parsed, strict=True):
         ours = valid, actions[actions >= 0].tolist(), [text[start:end] for start, end in spans]
         assert ours == replies.parse(text, format_name, NAMES, separator, 3), text
+        if valid and "rlvmr" in format_name:
+            assert f"<{META_TAGS[choice]}>".encode() in text
     assert 0.1 < parsed.valid.mean() < 0.8
     assert (~parsed.valid & (parsed.actions[:, 0] >= 0)).sum() > 100
 
@@ -108,6 +113,6 @@ def test_cases_worked_by_hand():
     }
     parsed = parse_on_device("free_think", ",", [[text.encode()] for text in cases])
     results = [
-        (valid, actions[actions >= 0].tolist()) for valid, actions, _ in zip(*parsed, strict=True)
+        (valid, actions[actions >= 0].tolist()) for valid, actions, *_ in zip(*parsed, strict=True)
     ]
     assert results == list(cases.values())

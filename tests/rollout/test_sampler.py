@@ -15,8 +15,9 @@ from vagen_jax.models.sharding import batch_sharding, replicated
 from vagen_jax.rollout import sampler, scoring
 from vagen_jax.rollout.distribution import keep_nucleus, pick_token
 from vagen_jax.rollout.trajectory import Stop
+from vagen_jax.training.advantages import Targets
 from vagen_jax.training.job import Job
-from vagen_jax.training.update import LossWeights, Targets, ppo_gradients
+from vagen_jax.training.losses import LossWeights, ppo_gradients
 
 
 def gap(job, policy, trajectory):
@@ -166,7 +167,7 @@ def test_no_pass_holds_logits_for_a_whole_batch(monkeypatch):
     job = Job.prepare(config, replace(nano, config_json=config_json))
     monkeypatch.setattr(scoring, "LOGITS_PER_CHUNK", 2**21)
     trajectory = tiny.sample(tiny.job(), tiny.policy(tiny.job()))
-    targets = Targets(*[trajectory.reply.values] * 5)
+    targets = Targets.only(trajectory.reply.values)
     batches, _ = job.passes.split(trajectory, targets, np.arange(16), 16)
     arguments = job.passes, abstract_policy(job.model_config), batches, LossWeights(*[1.0] * 5)
     compiled = jax.jit(ppo_gradients, static_argnums=0).lower(*arguments).compile()

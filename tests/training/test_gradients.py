@@ -12,8 +12,8 @@ from tests.references import qwen
 from tests.saved_runs import nudged
 from vagen_jax.models.config import is_added
 from vagen_jax.rollout import scoring
+from vagen_jax.training.losses import LossWeights, critic_gradients, ppo_gradients
 from vagen_jax.training.rewards import judge
-from vagen_jax.training.update import LossWeights, critic_gradients, ppo_gradients
 
 ALGORITHM = (
     "algorithm.gamma=0.97",
@@ -39,6 +39,16 @@ SETUPS = {
         "train.microbatch_size=4",
         "algorithm.estimator=masked_gae",
         "algorithm.kl_in=loss",
+    ),
+    "a window of one turn, turn-wise GAE, dual clip, EnvRL": (
+        *("rollout.constrained=true", "harness.name=no_concat", "harness.window=1"),
+        *("algorithm.estimator=turn_gae", "algorithm.dual_clip=1.25", "train.microbatch_size=4"),
+        *("envrl.enabled=true", "envrl.history=1", "envrl.inverse_dynamics_coef=0.3"),
+    ),
+    "summaries, mixed GAE, section weights": (
+        *("rollout.constrained=true", *tiny.COMPACT, "train.microbatch_size=4"),
+        *("algorithm.estimator=mixed_gae", "algorithm.gamma=1"),
+        "algorithm.section_weights={answer: 2, summary: 0.5, rest: 0.25}",
     ),
 }
 
@@ -73,13 +83,15 @@ def test_loss_and_every_gradient_match_pytorch(setup, monkeypatch):
     job = tiny.job(*ALGORITHM, *SETUPS[setup])
     if "logit chunks" in setup:
         monkeypatch.setattr(scoring, "LOGITS_PER_CHUNK", 50_000)
-    trajectory, old = varied_episodes(job, tiny.constrained_job()), tiny.policy(job)
+    sampler = tiny.constrained_job() if job.config.harness.name == "concat" else job
+    trajectory, old = varied_episodes(job, sampler), tiny.policy(job)
+    assert ("summaries" in setup) == bool(trajectory.summary and trajectory.summary.length.any())
     policy, anchor = nudged(old, 1), nudged(old, 2)
 
     count = len(trajectory.ids)
     targets = tiny.targets(job.config, job.passes, old, anchor, trajectory)
     batches, _ = job.passes.split(trajectory, targets, np.arange(count), count)
-    weights = LossWeights.of(job.config.algorithm)
+    weights = LossWeights.of(job.config)
     gradients, metrics = jax.jit(ppo_gradients, static_argnums=0)(
         job.passes, policy, batches, weights
     )
@@ -104,7 +116,7 @@ def test_lora_with_kept_frame_encodings_and_a_separate_critic_matches_peft():
     policy, anchor, old_critic = (nudged(old, seed) for seed in (1, 2, 3))
     critic = nudged(old_critic, 4)
 
-    count, weights = len(trajectory.ids), LossWeights.of(job.config.algorithm)
+    count, weights = len(trajectory.ids), LossWeights.of(job.config)
     targets = tiny.targets(job.config, job.passes, old, anchor, trajectory, old_critic)
     batches, _ = job.passes.split(trajectory, targets, np.arange(count), count)
     gradients, metrics = jax.jit(ppo_gradients, static_argnums=0)(

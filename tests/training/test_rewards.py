@@ -38,10 +38,10 @@ def test_the_observation_is_held_to_the_state_before_and_the_prediction_to_the_s
     swapped = judged([tiny.wm("up", AFTER_UP, BEFORE)])
     assert honest.f1[0, 0].tolist() == [1, 1]
     assert swapped.f1[0, 0].tolist() == [0.5, 0.5]
-    assert [part[0, 0] for part in honest.trajectory.rewards] == pytest.approx(
+    assert [part[0, 0] for part in honest.trajectory.rewards.components.values()] == pytest.approx(
         [0, 0.01, 0.02, 0.04, 0]
     )
-    assert [part[0, 0] for part in swapped.trajectory.rewards] == pytest.approx(
+    assert [part[0, 0] for part in swapped.trajectory.rewards.components.values()] == pytest.approx(
         [0, 0.01, 0.02 / 3, 0.04 / 3, 0]
     )
 

@@ -6,10 +6,11 @@ import pytest
 
 from tests import tiny
 from vagen_jax.errors import InputError
+from vagen_jax.training.advantages import Baselines, make_targets
+from vagen_jax.training.losses import LossWeights
 from vagen_jax.training.padding import padding_share
 from vagen_jax.training.state import first_state
 from vagen_jax.training.step import train_step
-from vagen_jax.training.update import Baselines, LossWeights, make_targets
 
 
 def test_grpo_plays_groups_on_one_level_and_favours_their_best_episodes():
@@ -33,12 +34,12 @@ def test_grpo_plays_groups_on_one_level_and_favours_their_best_episodes():
 
 
 def test_grpo_keeps_the_kl_out_of_the_advantages():
-    algorithm = tiny.config("algorithm.estimator=grpo", "algorithm.kl_coef=0.001").algorithm
+    config = tiny.config("algorithm.estimator=grpo", "algorithm.kl_coef=0.001")
     won = tiny.play_replies(tiny.job(), tiny.WIN_RIGHT, [tiny.wm("right")])
     tied = jax.tree.map(lambda leaf: leaf.repeat(8, axis=0), won)
     noise = np.random.default_rng(0).normal(size=(3, *tied.reply.values.shape))
-    assert not make_targets(algorithm, tied, Baselines(*noise)).advantages.any()
-    assert LossWeights.of(algorithm).kl == 0.001
+    assert not make_targets(config, tiny.job().dialogue, tied, Baselines(*noise)).advantages.any()
+    assert LossWeights.of(config).kl == 0.001
 
 
 @pytest.mark.parametrize("key", ["train.batch_size=12", "model.critic=separate"])

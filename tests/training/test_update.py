@@ -11,10 +11,11 @@ import torch
 from tests import tiny
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.training import update
+from vagen_jax.training.losses import LossWeights, ppo_gradients
 from vagen_jax.training.optimiser import StepSize, apply_gradients, new_learner, scheduled_rate
 from vagen_jax.training.rewards import judge
+from vagen_jax.training.selection import draw_minibatches
 from vagen_jax.training.state import first_state
-from vagen_jax.training.update import LossWeights, ppo_gradients
 
 WEIGHTS = LossWeights(clip=0.2, value_clip=0.5, value=1.0, entropy=0.01, kl=0.1)
 compiled_gradients = jax.jit(ppo_gradients, static_argnums=0)
@@ -93,7 +94,7 @@ def test_a_step_reuses_the_actors_memory_and_leaves_the_reference_alone(pace):
     job, (trajectory, targets) = tiny.constrained_job("algorithm.kl_coef=0.1"), episodes()
     state, name = first_state(job, tiny.policy(job)), "decoder.norm.scale"
     before, generator = np.array(named_leaves(state.reference)[name]), np.random.default_rng(0)
-    chosen = update.draw_minibatches(job.config.train, generator)
+    chosen = draw_minibatches(job.config.train, np.arange(16), generator)
     after, _ = update.ppo_step(job.config, job.passes, state, trajectory, targets, pace, chosen)
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(state.actor.moments))
     np.testing.assert_array_equal(named_leaves(after.reference)[name], before)

@@ -1,20 +1,134 @@
-"""Advantages with no critic: an episode against others on the same level."""
+"""Advantages with no critic: an episode, or a turn, against others on the same level.
 
+A group is `group_size` consecutive rows. Standard deviations divide by n - 1. `as_released` follows
+a method's published code where that departs from its paper.
+"""
+
+from functools import partial
+
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int, Integer
 
-_ROUNDING = 1e-5  # Totals this close, for their size, are one sum in another order.
+from vagen_jax.algorithms.recursions import masked_gae
+from vagen_jax.rollout.formats import META_TAGS
+
+_ROUNDING = 1e-5  # Scores this close, for their size, are one sum in another order.
+_STATIC = ("group_size", "divide_by_std", "as_released")
 
 
+@partial(jax.jit, static_argnames=_STATIC[:2])
 def grpo(
-    rewards: Float[Array, "batch time"], mask: Bool[Array, "batch time"], group_size: int
+    rewards: Float[Array, "batch time"],
+    mask: Bool[Array, "batch time"],
+    group_size: int,
+    divide_by_std: bool = True,
 ) -> Float[Array, "batch time"]:
-    """Each episode's total reward, standardised within its group, on all its masked-in tokens.
+    """Each episode's total reward, standardised within its group, on all its masked-in tokens."""
+    totals = jnp.where(mask, rewards, 0).sum(axis=1)
+    group = _groups(len(totals), group_size)
+    scores, _ = _standardise(totals, jnp.ones_like(group, bool), [group], divide_by_std)
+    return jnp.where(mask, scores[:, None], 0)
 
-    A group is `group_size` consecutive rows. Its standard deviation divides by n - 1.
+
+@partial(jax.jit, static_argnames=_STATIC)
+def gigpo(
+    rewards: Float[Array, "batch turn"],
+    penalties: Float[Array, "batch turn"],
+    played: Bool[Array, "batch turn"],
+    anchors: Integer[Array, "batch turn word"],
+    group_size: int,
+    gamma: float = 0.95,
+    step_weight: float = 1.0,
+    divide_by_std: bool = True,
+    as_released: bool = False,
+) -> Float[Array, "batch turn"]:
+    """An episode's advantage, plus a turn's against its group's turns from the same state.
+
+    `penalties` are the rewards, of 0 or less, for a malformed reply. `anchors` hash the states.
     """
-    totals = jnp.where(mask, rewards, 0).sum(axis=1).reshape(-1, group_size)
-    spread = totals.std(axis=1, ddof=1, keepdims=True)
-    is_tied = spread <= _ROUNDING * abs(totals).max(axis=1, keepdims=True)
-    scores = (totals - totals.mean(axis=1, keepdims=True)) / jnp.where(is_tied, jnp.inf, spread)
-    return jnp.where(mask, scores.reshape(-1, 1), 0)
+    if not as_released:
+        rewards, penalties = rewards + penalties, jnp.zeros_like(penalties)
+    to_go = masked_gae(rewards, jnp.zeros_like(rewards), played, gamma)[1] + penalties
+    alike = [_groups(len(played), group_size)[:, None], *jnp.moveaxis(anchors, -1, 0)]
+    by_turn, _ = _standardise(to_go, played, alike, divide_by_std)
+    outcome = _outcome(rewards, penalties, played, group_size, divide_by_std, as_released)
+    return outcome + step_weight * by_turn
+
+
+@partial(jax.jit, static_argnames=_STATIC)
+def grpo_mr(
+    rewards: Float[Array, "batch turn"],
+    penalties: Float[Array, "batch turn"],
+    played: Bool[Array, "batch turn"],
+    meta_rewards: Float[Array, "batch turn"],
+    tags: Int[Array, "batch turn"],
+    group_size: int,
+    step_weight: float = 1.0,
+    divide_by_std: bool = True,
+    as_released: bool = False,
+) -> Float[Array, "batch turn"]:
+    """RLVMR's: an episode's advantage, and a turn's against the turns with the same tag.
+
+    `tags` index `META_TAGS`. A malformed reply has -1, and is weighed against those that monitor.
+    """
+    tags = jnp.where(tags < 0, META_TAGS.index("monitor"), tags)
+    outcome = _outcome(rewards, penalties, played, group_size, divide_by_std, as_released)
+    if not as_released:
+        by_tag, _ = _standardise(meta_rewards + penalties, played, [tags], divide_by_std)
+        return (outcome + step_weight * by_tag) / (1 + step_weight)
+    alike = [_groups(len(played), group_size)[:, None], tags]
+    by_tag, is_alone = _standardise(meta_rewards, played, alike, divide_by_std)
+    return outcome + step_weight * jnp.where(is_alone, meta_rewards, by_tag)
+
+
+def _outcome(
+    rewards: Float[Array, "batch turn"],
+    penalties: Float[Array, "batch turn"],
+    played: Bool[Array, "batch turn"],
+    group_size: int,
+    divide_by_std: bool,
+    as_released: bool,
+) -> Float[Array, "batch turn"]:
+    """The released code counts an episode once for each turn, with that turn's penalty."""
+    if not as_released:
+        return grpo(rewards, played, group_size, divide_by_std)
+    scores = jnp.where(played, rewards, 0).sum(axis=1, keepdims=True) + penalties
+    group = _groups(len(played), group_size)[:, None]
+    return _standardise(scores, played, [group], divide_by_std)[0]
+
+
+def _groups(batch: int, group_size: int) -> Int[Array, " batch"]:
+    if group_size < 2 or batch % group_size:
+        raise ValueError(f"group_size must be 2 or more and divide {batch}, got {group_size}")
+    return jnp.arange(batch) // group_size
+
+
+def _standardise(
+    scores: Float[Array, "*shape"],
+    counts: Bool[Array, "*shape"],
+    keys: list[Integer[Array, "*#shape"]],
+    divide_by_std: bool,
+) -> tuple[Float[Array, "*shape"], Bool[Array, "*shape"]]:
+    """Each score against those whose keys all equal its own, and whether there is no other."""
+    counts = counts.astype(bool)
+    scores = jnp.where(counts, scores, 0.0)
+    peers = _number_alike([jnp.broadcast_to(key, scores.shape).ravel() for key in (counts, *keys)])
+
+    def total(values: Array) -> Array:
+        return jax.ops.segment_sum(values.ravel(), peers, len(peers))[peers].reshape(scores.shape)
+
+    size = total(jnp.ones_like(scores))
+    centred = scores - total(scores) / size
+    centred -= total(centred) / size  # What the first mean lost to rounding.
+    spread = jnp.sqrt(total(centred**2) / jnp.maximum(size - 1, 1))
+    is_tied = spread <= _ROUNDING * total(abs(scores)) / size
+    scaled = centred / (spread + 1e-6) if divide_by_std else centred
+    return jnp.where(is_tied, 0.0, scaled), counts & (size == 1)
+
+
+def _number_alike(keys: list[Array]) -> Int[Array, " item"]:
+    """By sorting, so that the cost stays near linear."""
+    *in_order, order = jax.lax.sort([*keys, jnp.arange(len(keys[0]))], num_keys=len(keys))
+    differs = jnp.stack([key[1:] != key[:-1] for key in in_order]).any(axis=0)
+    return jnp.zeros_like(order).at[order[1:]].set(jnp.cumsum(differs))

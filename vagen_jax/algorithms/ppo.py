@@ -11,11 +11,17 @@ def clipped_policy_loss(
     old_logprobs: Float[Array, "*shape"],
     advantages: Float[Array, "*shape"],
     clip: float,
+    dual_clip: float = jnp.inf,
 ) -> tuple[Float[Array, "*shape"], Bool[Array, "*shape"]]:
-    """The loss, and where clipping removed its gradient."""
+    """The loss, and where clipping removed its gradient.
+
+    `dual_clip` bounds the ratio where the advantage is negative, which `clip` leaves open.
+    """
     ratio = jnp.exp(jnp.clip(logprobs - old_logprobs, -_MAX_LOG_RATIO, _MAX_LOG_RATIO))
+    is_wild = (advantages < 0) & (ratio > dual_clip)
+    ratio = jnp.where(is_wild, dual_clip, ratio)
     plain, bounded = -advantages * ratio, -advantages * jnp.clip(ratio, 1 - clip, 1 + clip)
-    return jnp.where(bounded > plain, bounded, plain), bounded > plain
+    return jnp.where(bounded > plain, bounded, plain), (bounded > plain) | is_wild
 
 
 def clipped_value_loss(

@@ -3,6 +3,13 @@
 import os
 from pathlib import Path
 
+from vagen_jax.errors import InputError
+
+
+def check_writable(option: str, file: Path | None) -> None:
+    if file is not None and (file.is_dir() or not os.access(file.parent, os.W_OK)):
+        raise InputError(f"{option} {file} is not a file in a writable folder")
+
 
 def write_atomically(path: Path, text: str) -> None:
     partial = path.with_name(f".{path.name}.partial")

@@ -18,7 +18,7 @@ _FREE_ON_RESUME = (
     *(f"judge.{key}" for key in ("base_url", "api_key_env", "timeout", "deadline", "retries")),
     *(f"judge.{key}" for key in ("concurrency", "max_answer_tokens", "max_failure_rate")),
     *("judge.audit_samples", "judge.revision"),
-    *("preset", "mesh.", "runtime.", "wandb.", "hub."),
+    *("preset", "mesh.", "runtime.", "wandb.", "hub.", "teacher.", "metrics"),
 )
 
 

@@ -53,6 +53,17 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     judge.add_argument("--learning-rate", type=float, help="at its peak (default: 1e-3)")
     judge.add_argument("--lora-rank", type=int, help="0 trains every weight (default: 16)")
 
+    demonstrate = verbs.add_parser("demonstrate", help="write the solver's games as chat JSONL")
+    _add_config_arguments(demonstrate, required=True)
+    demonstrate.add_argument("--out", type=Path, required=True, help="a new file")
+    demonstrate.add_argument("--episodes", type=int, default=200, help="to try (default: 200)")
+
+    compare = verbs.add_parser("compare", help="train every method on Sokoban, and rank them")
+    compare.add_argument("--out", type=Path, required=True, help="the same folder again resumes")
+    compare.add_argument("--seeds", type=_count, default=3, help="how many (default: 3)")
+    compare.add_argument("--only", action="append", default=[], help="a method, such as grpo")
+    _add_preset_and_overrides(compare, preset="cpu")
+
     _add_benchmarks(verbs)
     _add_pod_verbs(verbs)
 
@@ -83,8 +94,8 @@ def _add_config_arguments(
     _add_preset_and_overrides(parser)
 
 
-def _add_preset_and_overrides(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--preset", default="auto", help="the hardware preset (default: auto)")
+def _add_preset_and_overrides(parser: argparse.ArgumentParser, preset: str = "auto") -> None:
+    parser.add_argument("--preset", default=preset, help=f"the hardware preset (default: {preset})")
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as seed=1")
 
 

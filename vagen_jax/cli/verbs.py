@@ -48,7 +48,8 @@ def evaluate(options: argparse.Namespace) -> None:
         source, trained = str(run.config_file), run.read_config()
         mesh = f"mesh={{data: null, fsdp: {1 if trained.mesh.fsdp == 1 else 'null'}, tp: 1}}"
         judge = ["judge.kind=exact"] * trained.judge.uses_model
-        overrides = [mesh, "model.attention=auto", *judge, *overrides]
+        no_code = "rewards.rules=[]", "metrics=[]"  # The folder may be someone else's.
+        overrides = [mesh, "model.attention=auto", *judge, *no_code, *overrides]
     options.config, options.overrides = source, overrides
 
     summary = evaluate(_config(options), options.out, run, options.backend)
@@ -108,6 +109,20 @@ def judge(options: argparse.Namespace) -> None:
     audit_or_tune(_config(options), options.samples, options.out, tuning)
 
 
+def demonstrate(options: argparse.Namespace) -> None:
+    _start_jax()
+    from vagen_jax.demonstrations.command import demonstrate
+
+    print(demonstrate(_config(options), options.episodes, options.out))
+
+
+def compare(options: argparse.Namespace) -> None:
+    _start_jax()
+    from vagen_jax.comparison.command import compare
+
+    compare(options.out, options.only, options.seeds, options.preset, options.overrides)
+
+
 def benchmark(options: argparse.Namespace) -> None:
     from vagen_jax.benchmarks.results import report
 
@@ -131,13 +146,13 @@ def launch(options: argparse.Namespace) -> int:
 
 def plan(options: argparse.Namespace) -> int:
     os.environ["JAX_PLATFORMS"] = "cpu"  # A plan takes no accelerator, even where there is one.
-    from vagen_jax.benchmarks.results import check_writable
+    from vagen_jax.checkpoint.files import check_writable
     from vagen_jax.config.resolve import resolve
     from vagen_jax.planning import command
     from vagen_jax.planning.topologies import Topology
 
     topology = Topology.named(options.topology)
-    check_writable(options.json)
+    check_writable("--json", options.json)
     hardware = command.hardware_of(topology)
     config, about_preset = resolve(options.config, options.preset, options.overrides, hardware)
     print(about_preset, flush=True)

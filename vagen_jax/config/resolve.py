@@ -47,7 +47,7 @@ def resolve(
 
 
 def _groups() -> set[str]:
-    return {"presets"} | {key.partition(".")[0] for key in Config.dotted_keys() if "." in key}
+    return {"presets"} | {key.rpartition(".")[0] for key in Config.dotted_keys() if "." in key}
 
 
 def _find_recipe(source: str) -> Traversable:

@@ -6,49 +6,28 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
+from vagen_jax.config.methods import (
+    FILTERS,
+    AlgorithmConfig,
+    EnvRLConfig,
+    FilterConfig,
+    RewardsConfig,
+    check_import_paths,
+)
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
 from vagen_jax.envs_jax.settings import GridConfig
 from vagen_jax.errors import InputError
-from vagen_jax.judge.settings import JudgeConfig
+from vagen_jax.judge.settings import JudgeConfig, ServerConfig
 from vagen_jax.models.hub import HUB_NAME
 from vagen_jax.models.settings import ModelSettings
-from vagen_jax.rollout.settings import RolloutConfig
+from vagen_jax.rollout.formats import META, format_named
+from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
 from vagen_jax.settings import Settings
 
 CONFIG_VERSION = 1
 _MAX_EPISODES = 2**20
 
 Optimiser = Literal["adamw", "muon"]
-
-
-class HarnessConfig(Settings):
-    name: Literal["concat"] = "concat"
-
-
-class AlgorithmConfig(Settings):
-    estimator: Literal["masked_gae", "bi_level_gae", "grpo"] = "bi_level_gae"
-    group_size: int = Field(default=8, ge=2)
-    gamma: float = Field(default=1.0, ge=0, le=1)
-    lam: float = Field(default=1.0, ge=0, le=1)
-    gamma_turn: float = Field(default=0.95, ge=0, le=1)
-    lam_turn: float = Field(default=1.0, ge=0, le=1)
-    clip: float = Field(default=0.2, gt=0)
-    value_clip: float = Field(default=0.5, gt=0)
-    value_coef: float = Field(default=1.0, ge=0)
-    entropy_coef: float = Field(default=0.001, ge=0)
-    kl_coef: float = Field(default=0.0, ge=0)
-    kl_in: Literal["reward", "loss"] = "reward"
-    pay_unplayed_turns: bool = True
-
-    @property
-    def uses_groups(self) -> bool:
-        """Rather than a critic."""
-        return self.estimator == "grpo"
-
-    @property
-    def kl_is_in_loss(self) -> bool:
-        """Standardising a group of equal rewards would blow a penalty up, however small."""
-        return self.kl_in == "loss" or self.uses_groups
 
 
 class ColdStartConfig(Settings):
@@ -60,6 +39,24 @@ class ColdStartConfig(Settings):
     value_coef: float = Field(default=1.0, ge=0)
     solver_moves: int = Field(default=2, ge=0, le=1000)
     objects_per_kind: int | None = Field(default=None, ge=1)
+    data: str | None = Field(default=None, min_length=1)
+    run: str | None = Field(default=None, min_length=1)
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.data is not None and self.run is not None:
+            raise InputError(
+                "cold_start.run replaces the cold start, so cold_start.data has no use"
+            )
+        if self.data is not None and not self.steps:
+            raise InputError("cold_start.data would not be read, since cold_start.steps is 0")
+        return self
+
+
+class TeacherConfig(ServerConfig):
+    max_answer_tokens: int = Field(default=2048, ge=1)
+    timeout: float = Field(default=120.0, gt=0)
+    deadline: float = Field(default=3600.0, gt=0)
 
 
 class TrainConfig(Settings):
@@ -73,6 +70,7 @@ class TrainConfig(Settings):
     critic_learning_rate: float | None = Field(default=None, ge=0)
     value_head_lr_scale: float = Field(default=10.0, ge=0)
     warmup_steps: int = Field(default=0, ge=0)
+    critic_warmup_steps: int = Field(default=0, ge=0)
     decay_steps: int | None = Field(default=None, ge=1)
     weight_decay: float = Field(default=0.0, ge=0)
     max_grad_norm: float = Field(default=1.0, gt=0)
@@ -155,7 +153,11 @@ class Config(Settings):
     harness: HarnessConfig = HarnessConfig()
     judge: JudgeConfig = JudgeConfig()
     algorithm: AlgorithmConfig = AlgorithmConfig()
+    rewards: RewardsConfig = RewardsConfig()
+    filter: FilterConfig = FilterConfig()
+    envrl: EnvRLConfig = EnvRLConfig()
     cold_start: ColdStartConfig = ColdStartConfig()
+    teacher: TeacherConfig = TeacherConfig()
     train: TrainConfig = TrainConfig()
     val: ValConfig = ValConfig()
     mesh: MeshConfig = MeshConfig()
@@ -163,6 +165,7 @@ class Config(Settings):
     wandb: WandbConfig = WandbConfig()
     hub: HubConfig = HubConfig()
     control: ControlConfig = ControlConfig()
+    metrics: tuple[str, ...] = ()
 
     @property
     def recomputes_logprobs(self) -> bool:
@@ -172,20 +175,73 @@ class Config(Settings):
     @property
     def baseline_passes(self) -> int:
         """Over a batch, before its updates: old log-probs, the reference's, a critic's values."""
-        has_critic = self.model.critic == "separate"
-        return self.recomputes_logprobs + (self.algorithm.kl_coef > 0) + has_critic
+        needs_values = self.model.critic == "separate" or self.algorithm.estimator == "gae"
+        return self.recomputes_logprobs + (self.algorithm.kl_coef > 0) + needs_values
+
+    @property
+    def group_size(self) -> int:
+        """Episodes that share a level."""
+        needs_groups = self.algorithm.uses_groups or self.filter.name is not None
+        return self.algorithm.group_size or (8 if needs_groups else 1)
+
+    @property
+    def import_paths(self) -> list[str]:
+        names = self.algorithm.estimator, self.filter.name or "", *self.rewards.rules, *self.metrics
+        return [name for name in names if ":" in name]
 
     @model_validator(mode="after")
     def _check_groups(self) -> Self:
-        algorithm = self.algorithm
-        if algorithm.uses_groups and self.train.batch_size % algorithm.group_size:
+        algorithm, size = self.algorithm, self.group_size
+        if size == 1 and (algorithm.uses_groups or self.filter.name in FILTERS):
+            raise InputError(
+                f"{algorithm.estimator if algorithm.uses_groups else self.filter.name} compares "
+                "the episodes of a group, and in a group of one there is nothing to compare; set "
+                "algorithm.group_size to 2 or more"
+            )
+        if self.train.batch_size % size:
             raise InputError(
                 f"train.batch_size={self.train.batch_size} must be a multiple of "
-                f"algorithm.group_size={algorithm.group_size}"
+                f"algorithm.group_size={size}"
             )
         if algorithm.uses_groups and self.model.critic == "separate":
             raise InputError(f"{algorithm.estimator} needs no critic; set model.critic=value_head")
+        if algorithm.uses_groups and self.train.critic_warmup_steps:
+            raise InputError(
+                f"{algorithm.estimator} has no critic to warm up; set train.critic_warmup_steps=0"
+            )
         return self
+
+    @model_validator(mode="after")
+    def _check_pairings(self) -> Self:
+        estimator, name = self.algorithm.estimator, self.env.prompt_format
+        if estimator == "gae" and self.harness.name != "concat":
+            raise InputError(
+                "gae runs over the observations of one conversation, and the "
+                f"{self.harness.name} harness has several; use masked_gae, or harness.name=concat"
+            )
+        if estimator == "turn_gae" and self.judge.credit_site == "section_end":
+            raise InputError(
+                "turn_gae reads rewards only on a turn's last token; set judge.credit_site=turn_end"
+            )
+        reply_format = format_named(name)
+        if not reply_format.has(META.tag) and (
+            estimator == "grpo_mr" or any(self.rewards.for_tags(estimator))
+        ):
+            raise InputError(
+                f"grpo_mr and the rewards for reasoning need RLVMR's tags, which the '{name}' "
+                "format lacks; set env.prompt_format to rlvmr or rlvmr_wm"
+            )
+        sections = [stretch.section for stretch in reply_format.stretches()]
+        if not any(map(self.algorithm.section_weights.of, sections)):
+            raise InputError(
+                f"algorithm.section_weights leave nothing of a '{name}' reply to learn"
+            )
+        return self
+
+    @field_validator("metrics")
+    @classmethod
+    def _check_metrics(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
+        return check_import_paths("metrics", paths)
 
     @field_validator("version")
     @classmethod

@@ -44,10 +44,11 @@ def _turn(dialogue: Dialogue, judged: Judged, episode: int, turn: int) -> dict[s
         [None if np.isnan(score) else round(float(score), 6) for score in each[at]]
         for each in (judged.f1, judged.scores)
     )
-    rewards = trajectory.rewards._asdict()
+    rewards = trajectory.rewards.components
     return {
         "board": env.to_text(trajectory.state_at(*at)),
-        "reply": dialogue.vocabulary.bytes_of(trajectory.reply_ids(*at)).decode(errors="replace"),
+        "summary": dialogue.summary_text(trajectory, *at),
+        "reply": dialogue.reply_text(trajectory, *at),
         "format_valid": bool(trajectory.format_valid[at]),
         "cut_off": bool(trajectory.cut_off[at]),
         "actions": [env.action_names[action] for action in trajectory.actions[at] if action >= 0],

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from vagen_jax import plugins
 from vagen_jax.checkpoint.files import write_atomically
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config
@@ -13,11 +14,11 @@ from vagen_jax.config.yaml_files import flatten, write_yaml
 from vagen_jax.envs_jax import build
 from vagen_jax.errors import InputError
 from vagen_jax.evaluation.episode_log import episode_lines
-from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.evaluation.validation import Validation
 from vagen_jax.judge.descriptions import longest_description
 from vagen_jax.models.settings import ModelSettings
 from vagen_jax.rollout.scripted import longest_replies, play_script
+from vagen_jax.rollout.settings import HarnessConfig
 from vagen_jax.rollout.strategies import SolveWithin, uniform
 from vagen_jax.training.job import Job, Player
 
@@ -30,6 +31,8 @@ _PROMPT_KEYS = (
     "env.prompt_format",
     "env.action_sep",
     "env.max_actions_per_step",
+    "harness.name",
+    "harness.window",
     "rollout.constrained",
     "rollout.max_reply_tokens",
     "control.blank_frames",
@@ -45,6 +48,8 @@ def evaluate(
     the config's model as it comes.
     """
     _check_free(out)
+    for path in (*config.rewards.rules, *config.metrics):
+        plugins.load(path)
     player: Player
     warnings = []
     if backend is not None:
@@ -76,7 +81,7 @@ def evaluate(
         "warnings": list(filter(None, warnings)),
         "unseen_levels": job.dialogue.env.fixed_level is None,
         **validation.summary(judged),
-        "metrics": episode_metrics(judged),
+        "metrics": validation.figures(judged),
     }
     write_atomically(out / "config.yaml", write_yaml(config.model_dump(mode="json")))
     write_atomically(out / "episodes.jsonl", episode_lines(job.dialogue, judged))
@@ -84,6 +89,18 @@ def evaluate(
         write_atomically(out / "judgements.jsonl", judged.judgement_lines())
     write_atomically(out / "summary.json", json.dumps(summary, indent=2) + "\n")
     return summary
+
+
+def _with_room_for_scripts(config: Config) -> Config:
+    """No model plays, so none is fetched and no budget applies. A token is at least a byte."""
+    env = build(config.env)
+    description = longest_description(env, config.cold_start.objects_per_kind)
+    budget = 1 + max(len("".join(reply).encode()) for reply in longest_replies(env, description))
+    limits = {"max_reply_tokens": budget, "max_context_tokens": None}
+    rollout = config.rollout.model_copy(update=limits)
+    return config.model_copy(
+        update={"rollout": rollout, "harness": HarnessConfig(), "model": ModelSettings()}
+    )
 
 
 def _unfamiliar_prompt(trained: Config, config: Config) -> str | None:
@@ -95,16 +112,6 @@ def _unfamiliar_prompt(trained: Config, config: Config) -> str | None:
         f"the checkpoint was trained with {', '.join(changed)}, and this config differs; "
         "leave out --config to use the run's own"
     )
-
-
-def _with_room_for_scripts(config: Config) -> Config:
-    """No model plays, so none is fetched and no budget applies. A token is at least a byte."""
-    env = build(config.env)
-    description = longest_description(env, config.cold_start.objects_per_kind)
-    budget = 1 + max(len("".join(reply).encode()) for reply in longest_replies(env, description))
-    limits = {"max_reply_tokens": budget, "max_context_tokens": None}
-    rollout = config.rollout.model_copy(update=limits)
-    return config.model_copy(update={"rollout": rollout, "model": ModelSettings()})
 
 
 def _check_free(out: Path) -> None:

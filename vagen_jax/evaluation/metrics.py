@@ -5,7 +5,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Bool
 
-from vagen_jax.rollout.trajectory import Stop
+from vagen_jax import plugins
+from vagen_jax.algorithms.meta_reasoning import seen_before
+from vagen_jax.config.schema import Config
+from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.trajectory import Stop, Trajectory
 from vagen_jax.training.rewards import Judged
 
 _Z_95 = 1.959964
@@ -20,11 +24,14 @@ def episode_metrics(judged: Judged) -> dict[str, float]:
         "cut_off_rate": trajectory.cut_off[played].mean(),
         "turns": played.sum(axis=1).mean(),
         "reply_tokens": trajectory.reply.length[played].mean(),
+        **_wasted_actions(trajectory),
     }
+    if trajectory.summary is not None:
+        metrics["summaries"] = (trajectory.summary.length > 0).sum(axis=1).mean()
     # What stands in for a missing score is no measurement, so its episode is left out.
     is_whole = {name: ~judged.missing[..., n].any(axis=1) for n, name in enumerate(_DESCRIBED)}
     means = {"reward": trajectory.rewards.total.sum(axis=1)[~judged.missing.any(axis=(1, 2))]}
-    for name, component in trajectory.rewards._asdict().items():
+    for name, component in trajectory.rewards.components.items():
         means[f"reward_{name}"] = component.sum(axis=1)[is_whole.get(name, slice(None))]
     for index, name in enumerate(_DESCRIBED):
         for suffix, scores in (("f1", judged.f1), ("score", judged.scores)):
@@ -39,6 +46,25 @@ def episode_metrics(judged: Judged) -> dict[str, float]:
     for stop in (Stop.FAILURE, Stop.TURN_LIMIT, Stop.STEP_LIMIT, Stop.CONTEXT_LIMIT):
         metrics[f"stop_{stop.name.lower()}"] = (trajectory.stop == stop).mean()
     return {name: float(value) for name, value in metrics.items()}
+
+
+def users_metrics(config: Config, dialogue: Dialogue, trajectory: Trajectory) -> dict[str, float]:
+    values = {path: plugins.load(path)(trajectory, dialogue) for path in config.metrics}
+    return {
+        f"custom_{plugins.short_name(path)}": float(plugins.checked(path, value, ()))
+        for path, value in values.items()
+    }
+
+
+def _wasted_actions(trajectory: Trajectory) -> dict[str, Any]:
+    """A turn in which no move ran counts as one invalid action."""
+    played, actions = trajectory.played, trajectory.actions
+    tried = np.maximum((actions >= 0).sum(axis=-1), 1)[played].sum()
+    pairs = np.concatenate([trajectory.fingerprints[:, :-1], actions.astype(np.uint32)], axis=-1)
+    return {
+        "invalid_action_rate": 1 - trajectory.effective_moves[played].sum() / tried,
+        "repeated_action_rate": np.asarray(seen_before(pairs))[played].mean(),
+    }
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:

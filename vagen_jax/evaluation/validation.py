@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 
 from vagen_jax.envs_jax.grid import GridEnv, State
 from vagen_jax.envs_jax.levels import check_levels_exist, distinct_levels
-from vagen_jax.evaluation.metrics import episode_metrics, wilson_interval
+from vagen_jax.evaluation.metrics import episode_metrics, users_metrics, wilson_interval
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.training.job import Job, Player
 from vagen_jax.training.rewards import Judged, judge
@@ -56,7 +56,11 @@ class Validation:
             f"success_length_{length}": group["success_rate"]
             for length, group in summary["by_solution_length"].items()
         }
-        return episode_metrics(judged) | {"success_low": low, "success_high": high} | by_length
+        return self.figures(judged) | {"success_low": low, "success_high": high} | by_length
+
+    def figures(self, judged: Judged) -> dict[str, float]:
+        job = self._job
+        return episode_metrics(judged) | users_metrics(job.config, job.dialogue, judged.trajectory)
 
     def summary(self, judged: Judged) -> dict[str, Any]:
         success, lengths = np.asarray(judged.trajectory.success), self.solution_lengths

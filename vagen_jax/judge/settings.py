@@ -12,7 +12,40 @@ from vagen_jax.settings import Settings
 MAX_AUDIT_SAMPLES = 100_000
 
 
-class JudgeConfig(Settings):
+class ServerConfig(Settings):
+    """How to reach a model behind an OpenAI-compatible API."""
+
+    model: str | None = Field(default=None, min_length=1)
+    base_url: str | None = None
+    api_key_env: str = "OPENAI_API_KEY"
+    temperature: float | None = Field(default=0.0, ge=0, le=2)
+    max_answer_tokens: int = Field(default=512, ge=1)
+    timeout: float = Field(default=30.0, gt=0)
+    deadline: float = Field(default=120.0, gt=0)
+    retries: int = Field(default=2, ge=0, le=10)
+    concurrency: int = Field(default=32, ge=1, le=1000)
+
+    # The config is written to the run folder, so neither of these may hold or echo a secret.
+    @field_validator("base_url")
+    @classmethod
+    def _check_url(cls, url: str | None) -> str | None:
+        if url is not None:
+            parts = urlsplit(url)
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError("should be a URL such as http://localhost:8000/v1")
+            if "@" in parts.netloc or parts.query or parts.fragment:
+                raise ValueError("may hold no password or query; see api_key_env")
+        return url
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _check_variable(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+            raise ValueError("should be the upper-case name of an environment variable, not a key")
+        return name
+
+
+class JudgeConfig(ServerConfig):
     kind: Literal["none", "exact", "mesh", "api"] = "exact"
     method: Literal["extract", "verdict"] = "extract"
 
@@ -26,7 +59,6 @@ class JudgeConfig(Settings):
     repetition_min_count: int = Field(default=4, ge=2)
     repetition_below: float = Field(default=0.7, gt=0, le=1)
 
-    model: str | None = Field(default=None, min_length=1)
     cache_size: int = Field(default=65_536, ge=0)
     max_failure_rate: float = Field(default=0.2, ge=0, le=1)
     audit_samples: int = Field(default=64, ge=0, le=MAX_AUDIT_SAMPLES)
@@ -39,37 +71,9 @@ class JudgeConfig(Settings):
     tp: int | None = Field(default=1, ge=1)
     batch_size: int = Field(default=32, ge=1, le=4096)
 
-    base_url: str | None = None
-    api_key_env: str = "OPENAI_API_KEY"
-    temperature: float | None = Field(default=0.0, ge=0, le=2)
-    max_answer_tokens: int = Field(default=512, ge=1)
-    timeout: float = Field(default=30.0, gt=0)
-    deadline: float = Field(default=120.0, gt=0)
-    retries: int = Field(default=2, ge=0, le=10)
-    concurrency: int = Field(default=32, ge=1, le=1000)
-
     @property
     def uses_model(self) -> bool:
         return self.kind in ("mesh", "api")
-
-    # The config is written to the run folder, so neither of these may hold or echo a secret.
-    @field_validator("base_url")
-    @classmethod
-    def _check_url(cls, url: str | None) -> str | None:
-        if url is not None:
-            parts = urlsplit(url)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError("should be a URL such as http://localhost:8000/v1")
-            if "@" in parts.netloc or parts.query or parts.fragment:
-                raise ValueError("may hold no password or query; see judge.api_key_env")
-        return url
-
-    @field_validator("api_key_env")
-    @classmethod
-    def _check_variable(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
-            raise ValueError("should be the upper-case name of an environment variable, not a key")
-        return name
 
     @model_validator(mode="after")
     def _check_model_is_named(self) -> Self:

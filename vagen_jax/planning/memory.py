@@ -170,12 +170,15 @@ def _activations(job: Job) -> int:
             return layer * layers
         return 2 * layer + layers * tokens * (width if model.remat else 5 * width + 2 * mlp_width)
 
-    text, vision = model.decoder, model.vision
-    total = stack(dialogue.context_tokens, text.layers, text.width, text.mlp_width, text.heads)
+    text, vision, turns = model.decoder, model.vision, dialogue.config.max_turns
+    decoder = text.layers, text.width, text.mlp_width, text.heads
+    total = dialogue.harness.rows(turns) * stack(dialogue.context_tokens, *decoder)
+    if (transitions := job.passes.transitions) is not None:
+        total += turns * stack(transitions.tokens_per_turn, *decoder)
     if vision is not None and not model.frozen_tower:
         patches = dialogue.frame_tokens * vision.merge**2
         frame = stack(patches, vision.layers, vision.width, vision.mlp_width, vision.heads)
-        total += dialogue.config.max_turns * frame
+        total += (turns + (transitions is not None)) * frame
     return total
 
 

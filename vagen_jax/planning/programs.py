@@ -17,10 +17,12 @@ from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import batch_sharding, placed, replicated
 from vagen_jax.rollout.sampler import Decoding, rollout
 from vagen_jax.rollout.shifts import shift_size
+from vagen_jax.training.advantages import Targets
 from vagen_jax.training.job import Job
+from vagen_jax.training.losses import LossWeights
 from vagen_jax.training.microbatches import Microbatches, forward_pass
 from vagen_jax.training.optimiser import StepSize, new_learner
-from vagen_jax.training.update import LossWeights, Targets, trace_update
+from vagen_jax.training.update import trace_update
 
 
 def calls_per_step(job: Job) -> dict[str, int]:
@@ -57,15 +59,16 @@ def programs(job: Job, names: Collection[str]) -> Iterator[tuple[str, Traced]]:
     episode = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), played.out_info)
     if "baselines" in wanted:
         episodes = _stacked(episode, passes.layout(batch), passes.sharding)
-        yield "baselines", forward_pass.trace(passes, False, policy, episodes)
+        yield "baselines", forward_pass.trace(passes, "scores", policy, episodes)
     if "update" in wanted:
         size = config.train.largest_minibatch
-        minibatch = Microbatches(episode, Targets(*[episode.reply.values] * len(Targets._fields)))
+        by_token = jax.eval_shape(lambda episode: episode.generated.values, episode)
+        minibatch = Microbatches(episode, Targets(*[by_token] * len(Targets._fields)))
         learner = partial(new_learner, optimiser=config.train.optimiser, mesh=mesh)
         arguments = (
             placed(jax.eval_shape(learner, policy), job.model_config, mesh),
             _stacked(minibatch, passes.layout(size), passes.sharding),
-            LossWeights.of(config.algorithm),
+            LossWeights.of(config),
             StepSize.of(config.train, config.train.learning_rate),
         )
         yield "update", trace_update(passes, *arguments)

@@ -30,9 +30,10 @@ def project(job: Job, chip: Chip, compiled: Mapping[str, Traffic]) -> dict[str, 
     config, model, dialogue, mesh = job.config, job.model_config, job.dialogue, job.mesh
     batch, turns, row = config.train.batch_size, config.rollout.max_turns, dialogue.row_tokens
     budget, value = turns * config.rollout.max_reply_tokens, jnp.dtype(model.dtype).itemsize
+    tokens, transitions = batch * dialogue.harness.rows(turns) * row, job.passes.transitions
     work = Work(
-        tokens=batch * row,
-        attended=batch * row * (len(dialogue.prefix) + row / 2),
+        tokens=tokens,
+        attended=tokens * (len(dialogue.prefix) + row / 2),
         generated=batch * budget,
         frames=batch * turns * len(dialogue.frame_grids),
         frame_tokens=dialogue.frame_tokens,
@@ -44,6 +45,8 @@ def project(job: Job, chip: Chip, compiled: Mapping[str, Traffic]) -> dict[str, 
             1 + (config.model.critic == "separate")
         )
         flops["update"] += config.train.epochs * (again + head)
+    if transitions is not None:
+        flops["update"] *= 1 + batch * turns * transitions.tokens_per_turn / tokens
     rows = job.passes.layout(config.train.minibatch_size)
     flops["update"] *= (
         math.prod(rows) / config.train.minibatch_size

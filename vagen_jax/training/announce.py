@@ -33,6 +33,7 @@ def announce(job: Job, run: RunFolder, validation: Validation) -> None:
     for warning in (
         shaping_warning(job.config, env.max_progress_reward),
         validation.reach_warning(),
+        job.dialogue.harness.warning(),
         _rate_warning(job),
     ):
         if warning:
@@ -95,14 +96,13 @@ def format_warning(dialogue: Dialogue, trajectory: Trajectory) -> str | None:
     if valid[played].mean() >= _LOW_FORMAT_RATE:
         return None
     episode, turn = np.argwhere(played & ~valid)[0]
-    reply = dialogue.vocabulary.bytes_of(trajectory.reply_ids(episode, turn))
     advice = "try rollout.constrained=true, a cold start or a simpler env.prompt_format"
     if np.asarray(trajectory.cut_off)[played].mean() > 0.5:
         advice = f"most ran out of rollout.max_reply_tokens; raise that, or {advice}"
     return (
         f"{valid[played].sum()} of {played.sum()} replies follow the "
         f"'{dialogue.env.config.prompt_format}' format; {advice}. One that does not: "
-        f"{reply.decode(errors='replace')[:_SAMPLE_CHARACTERS]!r}"
+        f"{dialogue.reply_text(trajectory, episode, turn)[:_SAMPLE_CHARACTERS]!r}"
     )
 
 

@@ -6,11 +6,13 @@ so that RL starts with a baseline.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 import jax
 import numpy as np
+from jaxtyping import Array
 
 from vagen_jax import hosts
 from vagen_jax.errors import TrainingError
@@ -20,7 +22,9 @@ from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.rollout.scripted import encode_reply, longest_replies, play_script
 from vagen_jax.rollout.strategies import SolveWithin
 from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.training.advantages import Targets, observed_returns
 from vagen_jax.training.job import Job
+from vagen_jax.training.losses import LossWeights
 from vagen_jax.training.microbatches import Passes
 from vagen_jax.training.optimiser import (
     Learner,
@@ -28,32 +32,26 @@ from vagen_jax.training.optimiser import (
     scheduled_rate,
 )
 from vagen_jax.training.rewards import judge
-from vagen_jax.training.update import LossWeights, Targets, observed_returns, updated
+from vagen_jax.training.update import updated
 
 _STEPS_PER_DRAW = 8  # Demonstrations are cheaper in bulk.
 
+Teach = Callable[[Learner, int, StepSize], tuple[Learner, Array]]
+"""Takes one step, given its number, and also returns the loss."""
 
-def cold_start(job: Job, learner: Learner, first: int = 1) -> Iterator[tuple[int, Learner, float]]:
+
+def cold_start(
+    job: Job, learner: Learner, first: int = 1, teach: Teach | None = None
+) -> Iterator[tuple[int, Learner, float]]:
     """Each step's number, learner and loss. A step uses up the learner before it."""
-    config, (passes, room) = job.config.cold_start, _passes_and_room(job)
-    # With no advantages and no clipping, this is what is left of PPO's loss.
-    weights = LossWeights(1.0, math.inf, config.value_coef, entropy=0.0, kl=0.0, imitation=1.0)
+    config, teach = job.config.cold_start, teach or _from_the_script(job)
     for step in range(first, config.steps + 1):
-        draw, place = divmod(step - 1, _STEPS_PER_DRAW)
-        if place == 0 or step == first:
-            lessons = demonstrations(job, draw)
-            returns = observed_returns(job.config.algorithm, lessons)
-            targets = Targets.only(returns)
-        episodes = place * config.batch_size + np.arange(config.batch_size)
-        early = step <= config.first_turn_share * config.steps
-        taught = _first_turn(lessons) if early else lessons
-        batches, _ = passes.split(taught, targets, episodes, room)
         rate = scheduled_rate(config.learning_rate, step, config.steps // 20, config.steps)
         size = StepSize.of(job.config.train, rate)
         # A boost is meant for RL's far smaller rates.
         size = size._replace(value_head_scale=min(size.value_head_scale, 1.0))
-        learner, metrics = updated(passes, learner, batches, weights, size)
-        skipped, loss = hosts.fetch((learner.skipped, metrics["loss"]), job.mesh)
+        learner, loss = teach(learner, step, size)
+        skipped, loss = hosts.fetch((learner.skipped, loss), job.mesh)
         if skipped >= job.config.train.max_skipped_updates:
             raise TrainingError(
                 f"the cold start's gradients are not finite at step {step}; "
@@ -70,6 +68,30 @@ def check_lessons_fit(job: Job) -> None:
             encode_reply(job.dialogue, reply)
 
 
+def _from_the_script(job: Job) -> Teach:
+    config, (passes, room) = job.config.cold_start, _passes_and_room(job)
+    value = 0.0 if job.config.algorithm.uses_groups else config.value_coef
+    # With no advantages and no clipping, this is what is left of PPO's loss.
+    weights = LossWeights(1.0, math.inf, value, entropy=0.0, kl=0.0, imitation=1.0)
+
+    @lru_cache(maxsize=1)
+    def drawn(draw: int) -> tuple[Trajectory, Targets]:
+        lessons = demonstrations(job, draw)
+        return lessons, Targets.only(np.asarray(observed_returns(job.config, lessons)))
+
+    def teach(learner: Learner, step: int, size: StepSize) -> tuple[Learner, Array]:
+        draw, place = divmod(step - 1, _STEPS_PER_DRAW)
+        lessons, targets = drawn(draw)
+        episodes = place * config.batch_size + np.arange(config.batch_size)
+        early = step <= config.first_turn_share * config.steps
+        taught = _first_turn(lessons) if early else lessons
+        batches, _ = passes.split(taught, targets, episodes, room)
+        learner, metrics = updated(passes, learner, batches, weights, size)
+        return learner, metrics["loss"]
+
+    return teach
+
+
 def demonstrations(job: Job, draw: int) -> Trajectory:
     config = job.config.cold_start
     count = _STEPS_PER_DRAW * config.batch_size
@@ -81,7 +103,8 @@ def demonstrations(job: Job, draw: int) -> Trajectory:
 
 def _passes_and_room(job: Job) -> tuple[Passes, int]:
     """RL's own where they serve, so that one compiled update does for both."""
-    passes, size, rollout = job.passes, job.config.cold_start.batch_size, job.config.rollout
+    passes, rollout = job.passes.without_transitions(), job.config.rollout
+    size = job.config.cold_start.batch_size
     if rollout.constrained or rollout.temperature != 1:
         # Without the grammar, so that the format is learnt and not only enforced.
         return replace(passes, distribution=Distribution(job.dialogue.vocabulary.banned)), size

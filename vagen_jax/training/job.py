@@ -34,6 +34,7 @@ from vagen_jax.rollout.sampler import Decoding, rollout
 from vagen_jax.rollout.scripted import Script
 from vagen_jax.rollout.strategies import Strategy
 from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.rollout.transitions import Transitions
 from vagen_jax.training.microbatches import Passes
 
 Player = Callable[[State, UInt32[np.ndarray, "episode 2"]], Trajectory]
@@ -65,7 +66,7 @@ class Job:
         mesh = _mesh_for(config, model_config, devices)
         kernel = choose_kernel(config.model.attention, model_config, devices[0])
         model_config = replace(model_config, attention=kernel.name, mesh=mesh.abstract_mesh)
-        dialogue = Dialogue(env, model, config.rollout, config.control.blank_frames)
+        dialogue = Dialogue(env, model, config.rollout, config.harness, config.control.blank_frames)
         its = devices_for_judge(config.judge, devices, mesh)
         judge = open_judge(config.judge, env, its, its[0] in mesh.devices.flat)
         return cls(config, model, dialogue, mesh, model_config, judge, devices, kernel)
@@ -102,9 +103,9 @@ class Job:
     @cached_property
     def passes(self) -> Passes:
         dialogue, train = self.dialogue, self.config.train
-        return Passes(
-            dialogue, dialogue.distribution, self.mesh, train.microbatch_size, train.length_buckets
-        )
+        sizes, envrl = (train.microbatch_size, train.length_buckets), self.config.envrl
+        transitions = Transitions(dialogue, envrl.history) if envrl.enabled else None
+        return Passes(dialogue, dialogue.distribution, self.mesh, *sizes, transitions)
 
     def script(self, strategy: Strategy) -> Script:
         per_kind = self.config.cold_start.objects_per_kind

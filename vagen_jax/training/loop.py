@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from vagen_jax import hosts
+from vagen_jax import hosts, plugins
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.schema import Config
@@ -14,28 +14,29 @@ from vagen_jax.errors import Stopped, TrainingError
 from vagen_jax.evaluation.validation import Validation
 from vagen_jax.export.upload import check_upload, upload_checkpoint
 from vagen_jax.training.announce import announce, announce_judge, format_warning, say_validated
-from vagen_jax.training.cold_start import check_lessons_fit
 from vagen_jax.training.job import Job
 from vagen_jax.training.metrics_log import metrics_log
 from vagen_jax.training.performance import profiled
 from vagen_jax.training.progress import progress, say
 from vagen_jax.training.records import Records
-from vagen_jax.training.start import forget_cold_start, starting_state
+from vagen_jax.training.start import Start, forget_cold_start
 from vagen_jax.training.state import TrainState, checkpoint_parts, saved_state
 from vagen_jax.training.step import train_step
 from vagen_jax.training.stopping import stop_requests
 
 
 def train(config: Config, run_dir: Path | str) -> None:
+    hosts.together(lambda: list(map(plugins.load, config.import_paths)))
     run = hosts.together(partial(RunFolder.at, run_dir))
     with ExitStack() as stack:
         stack.callback(run.close)
         hosts.on_leader(lambda: stack.enter_context(run.claim(config)))
         job = hosts.together(lambda: Job.prepare(config, run.read_model()))
-        check_lessons_fit(job)
         hosts.on_leader(partial(check_upload, config.hub, job.model, job.model_config))
         check_levels_exist(job.dialogue.env, "train")
         job = job.with_checked_kernel()
+        start = Start(job, run)
+        hosts.together(start.check)
         validation, about_judge = Validation(job), job.about_judge()
         hosts.together(partial(run.check_judge, about_judge))
         announce(job, run, validation)
@@ -44,7 +45,7 @@ def train(config: Config, run_dir: Path | str) -> None:
             prompt = job.dialogue.system_prompt
             hosts.on_leader(partial(run.start, config, job.model, prompt, about_judge))
             hosts.together(run.check_is_shared)
-            _run(job, run, validation)
+            _run(job, run, validation, start)
         except OSError as error:
             raise TrainingError(
                 f"cannot write to {run}: {error.strerror or error}; any checkpoint there is "
@@ -52,7 +53,7 @@ def train(config: Config, run_dir: Path | str) -> None:
             ) from None
 
 
-def _run(job: Job, run: RunFolder, validation: Validation) -> None:
+def _run(job: Job, run: RunFolder, validation: Validation, start: Start) -> None:
     config = job.config
     with ExitStack() as stack:
         # First in and so last out: a signal must not cut short a save that is still under way.
@@ -76,7 +77,7 @@ def _run(job: Job, run: RunFolder, validation: Validation) -> None:
             return Records(job, run, log)
 
         records = hosts.together(open_records)
-        state = state or starting_state(job, run, stop_signal)
+        state = state or start.state(stop_signal)
         _learn(records, store, validation, state, first_step, stop_signal)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +21,18 @@ from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import weight_shardings
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.distribution import Distribution
-from vagen_jax.rollout.scoring import Scores, prefix_cache, score_replies
+from vagen_jax.rollout.scoring import (
+    Scores,
+    encode_frames,
+    prefix_cache,
+    score_replies,
+    slot_values,
+)
 from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.rollout.transitions import Transitions
 
 Metrics = dict[str, Array]
+Output = Literal["scores", "values", "slot_values"]
 _Inputs = tuple[Weights, Cache | None]
 
 
@@ -44,6 +52,10 @@ class Passes:
     mesh: Mesh
     microbatch_size: int
     length_buckets: int
+    transitions: Transitions | None = None  # EnvRL's examples, which `gradients` then scores too.
+
+    def without_transitions(self) -> "Passes":
+        return replace(self, transitions=None)
 
     @property
     def sharding(self) -> NamedSharding:
@@ -85,22 +97,27 @@ class Passes:
         rows = self.layout(len(turns))[1]
         longest = np.sort(turns)[::-1][::rows]
         buckets = np.array(self.buckets)[np.searchsorted(self.buckets, longest)]
-        return rows * sum(map(self.dialogue.most_tokens, buckets.tolist()))
+        harness, most_tokens = self.dialogue.harness, self.dialogue.most_tokens
+        return rows * sum(harness.rows(each) * most_tokens(each) for each in buckets.tolist())
 
     def scores(self, policy: Policy, trajectory: Trajectory) -> Scores:
         """A forward pass over episodes in host memory, with the results in host memory."""
-        return self._over_all(policy, trajectory, values_only=False)
+        return self._over_all(policy, trajectory, "scores")
 
     def values(self, critic: Policy, trajectory: Trajectory) -> Float[Array, "episode turn token"]:
         """The same for the values alone, which need no logits."""
-        return self._over_all(critic, trajectory, values_only=True)
+        return self._over_all(critic, trajectory, "values")
+
+    def slot_values(self, critic: Policy, trajectory: Trajectory) -> Float[Array, "episode slot"]:
+        """Before every token, observations included."""
+        return self._over_all(critic, trajectory, "slot_values")
 
     def gradients(
         self,
         policy: Policy,
         weights: Weights,
         batches: Microbatches,
-        loss: Callable[[Scores, Trajectory, Any], tuple[Array, Metrics]],
+        loss: Callable[[Scores, Any, Trajectory, Any], tuple[Array, Metrics]],
     ) -> tuple[Weights, Metrics]:
         """The gradient for `weights` of `loss` summed over microbatches, and each one's metrics."""
         shardings = weight_shardings(weights, policy.config, self.mesh)
@@ -118,7 +135,7 @@ class Passes:
             def objective(inputs: _Inputs) -> tuple[Array, Metrics]:
                 model = with_weights(policy, inputs[0])
                 narrowed = optax.tree.cast(inputs[1], policy.config.dtype)
-                return loss(self._score(model, batch.trajectory, turns, narrowed), *batch)
+                return loss(*self._score_all(model, batch.trajectory, turns, narrowed), *batch)
 
             return jax.grad(objective, has_aux=True)((weights, prefix))
 
@@ -133,12 +150,10 @@ class Passes:
             total = optax.tree.add(total, pull_back(of_prefix)[0])
         return jax.lax.with_sharding_constraint(total, shardings), metrics
 
-    def _over_all(self, policy: Policy, trajectory: Trajectory, values_only: bool) -> Any:
+    def _over_all(self, policy: Policy, trajectory: Trajectory, output: Output) -> Any:
         count = len(trajectory.ids)
         batches, order = self.split(trajectory, None, np.arange(count), count)
-        results = hosts.fetch(
-            forward_pass(self, values_only, policy, batches.trajectory), self.mesh
-        )
+        results = hosts.fetch(forward_pass(self, output, policy, batches.trajectory), self.mesh)
         return jax.tree.map(lambda leaf: np.concatenate(leaf)[np.argsort(order)], results)
 
     def _common_prefix(self, policy: Policy, microbatches: int) -> Cache | None:
@@ -150,6 +165,20 @@ class Passes:
         self, policy: Policy, trajectory: Trajectory, turns: int, prefix: Cache | None
     ) -> Scores:
         return score_replies(policy, self.dialogue, self.distribution, trajectory, turns, prefix)
+
+    def _score_all(
+        self, policy: Policy, trajectory: Trajectory, turns: int, prefix: Cache | None
+    ) -> tuple[Scores, Any]:
+        """The replies, and any of EnvRL's examples, with each frame encoded once for all."""
+        if self.transitions is None:
+            return self._score(policy, trajectory, turns, prefix), None
+        frames = encode_frames(policy, self.dialogue, trajectory, turns + 1)
+        return (
+            score_replies(
+                policy, self.dialogue, self.distribution, trajectory, turns, prefix, frames
+            ),
+            self.transitions.surprises(policy, trajectory, turns, frames),
+        )
 
     def _in_bucket(self, trajectory: Trajectory, run: Callable[[int], Any]) -> Any:
         """Call `run` with the fewest turns, among those compiled, that cover these episodes."""
@@ -180,13 +209,13 @@ def _scan_filled(
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def forward_pass(
-    passes: Passes, values_only: bool, policy: Policy, trajectories: Trajectory
-) -> Any:
+def forward_pass(passes: Passes, output: Output, policy: Policy, trajectories: Trajectory) -> Any:
     prefix = passes._common_prefix(policy, len(trajectories.ids))
 
     def run(batch: Trajectory, turns: int) -> Any:
+        if output == "slot_values":
+            return slot_values(policy, passes.dialogue, batch, turns, prefix)
         scores = passes._score(policy, batch, turns, prefix)
-        return scores.values if values_only else scores
+        return scores.values if output == "values" else scores
 
     return jax.lax.map(lambda batch: passes._in_bucket(batch, partial(run, batch)), trajectories)

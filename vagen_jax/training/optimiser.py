@@ -63,6 +63,7 @@ class StepSize(NamedTuple):
     weight_decay: float
     max_grad_norm: float
     is_taken: bool = True  # Otherwise the gradient is only measured.
+    only_value_head: bool = False
 
     @classmethod
     def of(cls, train: TrainConfig, learning_rate: float) -> "StepSize":
@@ -90,13 +91,14 @@ def apply_gradients(
     # Without the barrier, jaxlib 0.10.2 on several CPU threads now and then returns a norm that
     # is a few per cent too large for the very same gradients.
     gradients = jax.lax.optimization_barrier(gradients)
-    norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradients)))
+    moves = {n: jnp.where(size.only_value_head, _is_value_head(n), 1.0) for n in sorted(gradients)}
+    norm = jnp.sqrt(sum(moves[n] * jnp.vdot(gradients[n], gradients[n]) for n in moves))
     shrink = size.max_grad_norm / jnp.maximum(norm, size.max_grad_norm)
-    clipped = optax.tree.scale(shrink, gradients)
+    clipped = {name: shrink * moves[name] * gradients[name] for name in gradients}
     directions, moments = _transform(learner.optimiser).update(clipped, learner.moments)
 
     def move(name: str, weight: Array) -> Array:
-        boost = size.value_head_scale if name.startswith("value_head") else 1.0
+        boost = size.value_head_scale if _is_value_head(name) else moves[name]
         decay = size.weight_decay * weight if weight.ndim > 1 else 0.0
         return weight - size.learning_rate * boost * (directions[name] + decay)
 
@@ -105,6 +107,10 @@ def apply_gradients(
     kept = Update(weights, learner.moments, learner.skipped + size.is_taken)
     update = optax.tree.where(jnp.isfinite(norm) & size.is_taken, moved, kept)
     return _on_mesh(update, learner.policy.config, mesh), norm
+
+
+def _is_value_head(name: str) -> bool:
+    return name.startswith("value_head")
 
 
 @partial(jax.jit, static_argnums=(1, 2, 3))

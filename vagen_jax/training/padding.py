@@ -14,19 +14,22 @@ from vagen_jax.training.job import Job
 def padding_share(
     job: Job, trajectory: Trajectory, minibatches: Sequence[Int[np.ndarray, " chosen"]]
 ) -> float:
-    """Over the rollout, the baselines and the updates. The system prompt is left out."""
+    """Over rollout, baselines and updates, less the system prompt and EnvRL's examples."""
     config, turns = job.config, np.asarray(trajectory.played).sum(axis=1)
     learners = 1 + (config.model.critic == "separate")
+    harness, tokens = job.dialogue.harness, (trajectory.turn >= 0).sum(axis=1)
     computed = (
-        _slots_in_rollout(job, np.asarray(trajectory.reply.length))
+        _slots_in_rollout(job, harness.prompt_tokens, np.asarray(trajectory.reply.length))
         + config.baseline_passes * job.passes.slots_computed(turns)
         + learners * sum(job.passes.slots_computed(turns[chosen]) for chosen in minibatches)
     )
-    passes = 1 + config.baseline_passes + learners * config.train.epochs
-    return float(1 - passes * (trajectory.turn >= 0).sum() / computed)
+    if (summary := trajectory.summary) is not None:
+        computed += _slots_in_rollout(job, harness.request_tokens, np.asarray(summary.length))
+    learnt = sum(tokens[chosen].sum() for chosen in minibatches)
+    return float(1 - ((1 + config.baseline_passes) * tokens.sum() + learners * learnt) / computed)
 
 
-def _slots_in_rollout(job: Job, lengths: Int[np.ndarray, "episode turn"]) -> int:
+def _slots_in_rollout(job: Job, prompt: int, lengths: Int[np.ndarray, "episode turn"]) -> int:
     """A shift reads prompts at their full width, and decodes until its longest reply ends."""
     config, shards = job.config.rollout, batch_shards(job.mesh)
     by_device = lengths.T.reshape(config.max_turns, shards, -1)
@@ -34,5 +37,4 @@ def _slots_in_rollout(job: Job, lengths: Int[np.ndarray, "episode turn"]) -> int
     in_order = np.take_along_axis(by_device, np.argsort(by_device == 0, kind="stable"), axis=-1)
     longest = in_order.reshape(config.max_turns, shards, -1, size).max(axis=(1, 3))
     is_run = (longest > 0) | (size == by_device.shape[-1])
-    prompt = job.dialogue.turn_tokens - config.max_reply_tokens
     return int(shards * size * (prompt + longest)[is_run].sum())

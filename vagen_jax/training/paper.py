@@ -19,18 +19,27 @@ These experiments have never been run at full size. They differ from the paper's
 - a win pays 1 and shaping at most 0.09 a turn, where the paper pays 10 and up to 1.5 a turn;
 - rewards land on each turn, where the paper's runs without a judge put them all on the last token;
 - the judge is the preset's, not GPT-4.1 nano, and sampling uses top-p 1, not 0.95;
-- the baselines Vanilla PPO, GRPO and Turn-PPO are left out."""
+- Vanilla PPO's recursion runs over observations, but its loss leaves them out."""
 _GAMES = ("sokoban", "frozenlake")
 _WITHOUT_JUDGE = ("algorithm.estimator=masked_gae", "judge.kind=none")
 
 
 class Method(NamedTuple):
     prompt_format: str
-    published: tuple[float, float]  # Success in each game.
+    published: tuple[float, ...]  # Success in each game.
     keys: tuple[str, ...] = _WITHOUT_JUDGE
 
 
+def _baseline(estimator: str, *published: float) -> Method:
+    keys = f"algorithm.estimator={estimator}", "judge.kind=none", "algorithm.gamma_turn=1"
+    no_critic = ("model.critic=value_head",) * (estimator == "grpo")
+    return Method("grounding_worldmodeling", published, (*keys, *no_critic))
+
+
 _METHODS = {
+    "vanilla-ppo": _baseline("gae", 0.18, 0.21),
+    "grpo": _baseline("grpo", 0.20, 0.57),
+    "turn-ppo": _baseline("turn_gae", 0.38, 0.70),
     "no-think": Method("no_think", (0.57, 0.09)),
     "free-think": Method("free_think", (0.57, 0.68)),
     "state-estimation": Method("grounding", (0.56, 0.68)),

@@ -20,6 +20,7 @@ from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.formats import DESCRIPTIONS
 from vagen_jax.rollout.trajectory import Rewards, Trajectory
+from vagen_jax.training.reward_rules import rewards_by_rule
 from vagen_jax.training.shaping import description_rewards, pay_per_unplayed_turn
 
 Place = tuple[int, int, int]  # Episode, turn and description.
@@ -166,10 +167,10 @@ def _with_rewards(
     winning_turn = trajectory.success[:, None] & (np.arange(most) == turns - 1)
     unplayed = winning_turn * (most - turns) * pay_per_unplayed_turn(config)
     task, well_formed = trajectory.rewards[:2]
-    added = jax.tree.map(np.float32, (paid[..., 0], paid[..., 1], unplayed))
+    added: tuple[Any, Any, Any] = jax.tree.map(np.float32, (paid[..., 0], paid[..., 1], unplayed))
     at_sections = config.judge.credit_site == "section_end"
     paid_at: Any = _section_ends(dialogue, trajectory) if at_sections else None
-    rewards = Rewards(task, well_formed, *added)
+    rewards = Rewards(task, well_formed, *added, rewards_by_rule(config, dialogue, trajectory))
     return replace(trajectory, rewards=rewards, description_paid_at=paid_at)
 
 

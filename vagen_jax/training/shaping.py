@@ -20,7 +20,7 @@ def pay_per_unplayed_turn(config: Config) -> float:
 def shaping_warning(config: Config, max_progress_reward: float) -> str | None:
     """Says so if, on discounted return, a loss can beat a win or putting off a win can pay."""
     env, algorithm, turns = config.env, config.algorithm, config.rollout.max_turns
-    if algorithm.estimator == "bi_level_gae":
+    if algorithm.estimator in ("bi_level_gae", "turn_gae", "mixed_gae"):
         harshest = mildest = algorithm.gamma_turn
     elif algorithm.uses_groups:
         harshest = mildest = 1.0
@@ -30,6 +30,7 @@ def shaping_warning(config: Config, max_progress_reward: float) -> str | None:
         pay_per_unplayed_turn(config),
         env.step_penalty * env.max_actions_per_step,
     )
+    step_penalties += config.rewards.penalty(algorithm.estimator)
 
     def for_descriptions(played: int) -> float:
         """The most for each turn of an episode that lasts so long."""
@@ -43,7 +44,8 @@ def shaping_warning(config: Config, max_progress_reward: float) -> str | None:
         for played in lengths
     )
     best_loss = max_progress_reward + max(
-        (env.format_reward + for_descriptions(played)) * sum(mildest**t for t in range(played))
+        (env.format_reward + _most_for_a_tag(config) + for_descriptions(played))
+        * sum(mildest**t for t in range(played))
         for played in lengths
     )
     if worst_win <= best_loss:
@@ -63,4 +65,11 @@ def shaping_warning(config: Config, max_progress_reward: float) -> str | None:
 def _most_for_another_turn(config: Config) -> float:
     """An episode's mean is the same however long it lasts."""
     per_turn = config.judge.aggregation == "per_turn"
-    return config.env.format_reward + per_turn * float(description_rewards(config).sum())
+    described = per_turn * float(description_rewards(config).sum())
+    return config.env.format_reward + _most_for_a_tag(config) + described
+
+
+def _most_for_a_tag(config: Config) -> float:
+    """GRPO-MR keeps these rewards out of an episode's return."""
+    estimator = config.algorithm.estimator
+    return 0.0 if estimator == "grpo_mr" else max(config.rewards.for_tags(estimator))

@@ -1,35 +1,80 @@
 """The state of step 0. A cold start that is told to stop is kept until that step is saved."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 
 from vagen_jax import hosts
+from vagen_jax.checkpoint.identity import changes
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
-from vagen_jax.errors import Stopped
+from vagen_jax.errors import InputError, Stopped
 from vagen_jax.models.parameters import with_weights
-from vagen_jax.training.cold_start import cold_start
+from vagen_jax.models.policy import Policy
+from vagen_jax.training.chat_lessons import ChatLessons
+from vagen_jax.training.cold_start import check_lessons_fit, cold_start
 from vagen_jax.training.job import Job
 from vagen_jax.training.optimiser import Learner, new_learner
 from vagen_jax.training.progress import progress, say
 from vagen_jax.training.state import TrainState, first_state, optimiser_part
 
 
-def starting_state(job: Job, run: RunFolder, stop_signal: Callable[[], int | None]) -> TrainState:
-    config = job.config.cold_start
-    if not config.steps:
-        return first_state(job, job.initial_policy())
-    learner, done = _resumed(new_learner(job.initial_policy(), config.optimiser, job.mesh), run)
-    with progress("cold start", done, config.steps) as advance:
-        for step, learner, loss in cold_start(job, learner, done + 1):  # noqa: B020
-            advance(step, f"loss {loss:.3f}")
-            if stopped_by := stop_signal():
-                with CheckpointStore(run.cold_start, keep=1) as store:
-                    store.save(step, _parts(learner))
-                raise Stopped(stopped_by, f"step {step} of the cold start is saved")
-    policy = learner.policy
-    del learner  # Its moments make room for those of RL.
-    return first_state(job, policy)
+class Start:
+    def __init__(self, job: Job, run: RunFolder) -> None:
+        self._job, self._run, self._config = job, run, job.config.cold_start
+
+    def check(self) -> None:
+        """Before anything is written. A run that is under way may have lost its sources since."""
+        if self._run.about_file.exists():
+            return
+        if self._config.run is not None:
+            with self._other_run() as other:
+                other.checkpoint_step()
+        elif self._chats is None:
+            check_lessons_fit(self._job)
+        elif warning := self._chats.warning():
+            say(f"warning: {warning}")
+
+    def state(self, stop_signal: Callable[[], int | None]) -> TrainState:
+        job, config = self._job, self._config
+        if config.run is not None:
+            with self._other_run() as other:
+                policy, step = other.read_policy(job.model, job.model_config, job.mesh)
+            say(f"starting from step {step} of {config.run}")
+            return first_state(job, policy)
+        return first_state(job, self._taught(stop_signal) if config.steps else job.initial_policy())
+
+    @cached_property
+    def _chats(self) -> ChatLessons | None:
+        data = self._config.data
+        return None if data is None else ChatLessons(self._job, Path(data))
+
+    def _taught(self, stop_signal: Callable[[], int | None]) -> Policy:
+        job, run, config = self._job, self._run, self._config
+        teach = hosts.together(lambda: self._chats.teach if self._chats else None)
+        learner, done = _resumed(new_learner(job.initial_policy(), config.optimiser, job.mesh), run)
+        with progress("cold start", done, config.steps) as advance:
+            for step, learner, loss in cold_start(job, learner, done + 1, teach):  # noqa: B020
+                advance(step, f"loss {loss:.3f}")
+                if stopped_by := stop_signal():
+                    with CheckpointStore(run.cold_start, keep=1) as store:
+                        store.save(step, _parts(learner))
+                    raise Stopped(stopped_by, f"step {step} of the cold start is saved")
+        return learner.policy
+
+    @contextmanager
+    def _other_run(self) -> Iterator[RunFolder]:
+        """Its checkpoints hold only what it trained, so the rest must be the same as ours."""
+        with closing(RunFolder.at(str(self._config.run))) as other:
+            for key, theirs, ours in changes(other.read_config(), self._job.config):
+                if key.startswith("model.") and key not in ("model.critic", "model.dtype"):
+                    raise InputError(f"cold_start.run has {key}={theirs!r}, and this run {ours!r}")
+            both = other.require_model().weights, self._job.model.weights
+            if len({each and each.fingerprint() for each in both}) > 1:
+                raise InputError("cold_start.run began from other weights than model.name now has")
+            yield other
 
 
 def forget_cold_start(run: RunFolder, store: CheckpointStore) -> None:

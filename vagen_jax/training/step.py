@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vagen_jax.evaluation.metrics import episode_metrics
+from vagen_jax.evaluation.metrics import episode_metrics, users_metrics
 from vagen_jax.rollout.keys import Phase, episode_seeds
+from vagen_jax.training.advantages import make_targets, measure_baselines
 from vagen_jax.training.job import Job
 from vagen_jax.training.optimiser import scheduled_rate
 from vagen_jax.training.padding import padding_share
 from vagen_jax.training.performance import performance
 from vagen_jax.training.rewards import Judged, shuffled, start_judging
+from vagen_jax.training.selection import draw_minibatches, filter_factors
 from vagen_jax.training.state import TrainState
-from vagen_jax.training.update import draw_minibatches, make_targets, measure_baselines, ppo_step
+from vagen_jax.training.update import ppo_step
 
 
 class Step(NamedTuple):
@@ -31,7 +33,7 @@ def train_step(job: Job, state: TrainState, step: int) -> Step:
     began = time.perf_counter()
 
     # A group's episodes share their level, and each samples with its own seed.
-    group = config.algorithm.group_size if config.algorithm.uses_groups else 1
+    group = config.group_size
     played = job.play(policy, job.training_levels(seeds[::group].repeat(group, axis=0)), seeds)
     times = {"rollout": time.perf_counter() - began}
     # The judge works while the policy's mesh computes values and reference log-probs.
@@ -45,26 +47,34 @@ def train_step(job: Job, state: TrainState, step: int) -> Step:
     trajectory = judged.trajectory
     if config.control.shuffle_rewards:
         trajectory = shuffled(trajectory, generator)
-    targets = make_targets(config.algorithm, trajectory, baselines)
+    targets = make_targets(config, job.dialogue, trajectory, baselines)
+    factors = filter_factors(config, trajectory)
+    targets = targets._replace(advantages=targets.advantages * factors[:, None, None])
+    # If a filter keeps nothing, the batch is still measured.
+    kept = np.flatnonzero(factors) if factors.any() else np.arange(len(factors))
     pace = scheduled_rate(1.0, step, train.warmup_steps, train.decay_steps)
     # Step 0 measures the policy as it is before any RL.
     judge_failed = judged.failure_rate > config.judge.max_failure_rate
-    learns = step > 0 and not judge_failed
-    minibatches, updating_from = draw_minibatches(train, generator), time.perf_counter()
+    learns = step > 0 and not judge_failed and factors.any()
+    minibatches, updating_from = draw_minibatches(train, kept, generator), time.perf_counter()
     state, losses = ppo_step(
-        config, job.passes, state, trajectory, targets, pace if learns else None, minibatches
+        config, job.passes, state, trajectory, targets, pace if learns else None, minibatches, step
     )
     times["update"] = time.perf_counter() - updating_from
 
     if state.reference is None:
         del losses["kl"]
-    if config.algorithm.uses_groups:
+    if not targets.value_weights.any():
         del losses["value_loss"]
     figures = episode_metrics(judged) | losses | {"learning_rate": pace * train.learning_rate}
+    figures |= users_metrics(config, job.dialogue, judged.trajectory)
+    if config.filter.name is not None:
+        figures["kept_share"] = float((factors > 0).mean())
     if config.judge.uses_model:
         figures["judge_requests"] = judged.rulings.asked
     times["step"] = time.perf_counter() - began
-    speeds = performance(job, played, times) | {f"{n}_seconds": t for n, t in times.items()}
+    speeds = performance(job, played, times, len(kept) / len(factors))
+    speeds |= {f"{n}_seconds": t for n, t in times.items()}
     speeds["padding_share"] = padding_share(job, played, minibatches)
     metrics = {f"train/{name}": value for name, value in figures.items()}
     metrics |= {f"time/{name}": value for name, value in speeds.items()}

@@ -1,0 +1,111 @@
+"""EnvRL's examples: each turn as two short conversations of its own, built on the device."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from vagen_jax.envs_jax.template import Grid
+from vagen_jax.models.policy import Policy
+from vagen_jax.rollout import chat, prompts
+from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.scoring import Frames, frames_of_rows, surprise
+from vagen_jax.rollout.token_template import Tokens, TokenTemplate, joined
+from vagen_jax.rollout.trajectory import Trajectory
+
+
+class Tasks(NamedTuple):
+    state_prediction: Any  # From the past, a board and the moves, to the next board as text.
+    inverse_dynamics: Any  # From the past, a board and the next, to the moves.
+
+
+class Example(NamedTuple):
+    """Leading axes: episode, turn. A turn that was not played has an empty answer."""
+
+    question: Tokens
+    answer: Tokens
+
+
+class Transitions:
+    def __init__(self, dialogue: Dialogue, history: int) -> None:
+        self._dialogue, env, segments = dialogue, dialogue.env, dialogue.observe.segments
+        self.history = min(history, dialogue.config.max_turns - 1)
+        system = (*segments.before_system, prompts.game_rules(env), *segments.system_to_user)
+        questions = prompts.NEXT_BOARD_QUESTION, prompts.MOVES_QUESTION
+        self.prefixes = Tasks(*(np.array(self._encode(*system, text)) for text in questions))
+
+        *cells, last = Grid(env.shape, tuple(env.legend)).alternatives()
+        cells.append(tuple(f"{symbol}\n" for symbol in last))
+        self._grid = TokenTemplate(dialogue.vocabulary, [[(t,) for t in cell] for cell in cells])
+        first: list[chat.Passage] = [(" none",), *((f" {name}",) for name in env.action_names)]
+        later: list[chat.Passage] = [(), *((f", {name}",) for name in env.action_names)]
+        more = env.config.max_actions_per_step - 1
+        self._moves = TokenTemplate(dialogue.vocabulary, [first, *[later] * more])
+
+    @property
+    def tokens_per_turn(self) -> int:
+        """Of both examples together, to within their few fixed words."""
+        board = self._dialogue.frame_tokens or self._grid.width
+        return 2 * (self.history + 1) * (board + self._moves.width) + board + self._grid.width
+
+    def examples(self, trajectory: Trajectory, turns: int) -> Tasks:
+        dialogue, shape = self._dialogue, (len(trajectory.ids), turns)
+
+        def text(*passage: str | int) -> Tokens:
+            return Tokens.fixed(self._encode(*passage), shape)
+
+        def at(tokens: Tokens, offset: int) -> Tokens:
+            """Those of so many turns later, or none if that is before the first."""
+            turn = np.arange(turns) + offset
+            return Tokens(*(leaf[:, np.maximum(turn, 0)] for leaf in tokens)).only_if(turn >= 0)
+
+        def board(offset: int) -> Tokens:
+            view = (
+                text(*dialogue.observe.frame, "\n") if dialogue.frame_grids else at(grids, offset)
+            )
+            return joined(text("Board:\n"), view).only_if(np.arange(turns) + offset >= 0)
+
+        def made(offset: int) -> Tokens:
+            line = joined(text("Moves:"), at(moves, offset), text("\n"))
+            return line.only_if(np.arange(turns) + offset >= 0)
+
+        def example(last: Tokens, opening: str, answer: Tokens, closing: str) -> Example:
+            asked = text(*dialogue.observe.segments.user_to_assistant)
+            ending = text(closing, dialogue.vocabulary.stop_id)
+            whole = joined(text(dialogue.reply_indent + opening), answer, ending)
+            question = joined(*past, board(0), last, asked)
+            return Example(question, whole.only_if(trajectory.played[:, :turns]))
+
+        tiles = jax.vmap(jax.vmap(dialogue.env.tiles))(trajectory.states)
+        grids = jax.vmap(jax.vmap(self._grid.fill))(jax.lax.collapse(tiles, 2, 4))
+        moves = jax.vmap(jax.vmap(self._moves.fill))(jnp.asarray(trajectory.actions) + 1)
+        past = [part(offset) for offset in range(-self.history, 0) for part in (board, made)]
+        return Tasks(
+            example(made(0), "<observation>\n", at(grids, 1), "</observation>"),
+            example(board(1), "<action>", at(moves, 0), "</action>"),
+        )
+
+    def taught_tokens(self, trajectory: Trajectory) -> Tasks:
+        examples = self.examples(trajectory, self._dialogue.config.max_turns)
+        return Tasks(*(example.answer.length.sum() for example in examples))
+
+    def surprises(
+        self, policy: Policy, trajectory: Trajectory, turns: int, frames: Frames | None
+    ) -> Tasks:
+        """Each task's summed cross-entropy. `frames` run to the state after the last turn."""
+        first = jnp.tile(jnp.maximum(jnp.arange(turns) - self.history, 0), (len(trajectory.ids), 1))
+
+        def score(example: Example, prefix: Int[np.ndarray, " _"], shown: int) -> Float[Array, ""]:
+            question, answer = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), example)
+            taught = (question.length[:, None] + jnp.arange(answer.ids.shape[1])) * answer.mask
+            images = None if frames is None else frames_of_rows(frames, first, shown)
+            ids = joined(question, answer).ids
+            return surprise(policy, self._dialogue, ids, taught, images, prefix)
+
+        boards = self.history + 1, self.history + 2
+        return Tasks(*map(score, self.examples(trajectory, turns), self.prefixes, boards))
+
+    def _encode(self, *passage: str | int) -> list[int]:
+        return chat.encode(self._dialogue.vocabulary, passage)

@@ -1,0 +1,67 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import stats
+
+from tests.commands import contents, metrics, run, saved
+from vagen_jax.comparison.results import mean_and_interval
+
+SMALL = [
+    *("model.layers=1", "model.vision_layers=1", "env.render_mode=text", "rollout.max_turns=1"),
+    *("env.prompt_format=no_think", "rollout.max_reply_tokens=10", "rollout.constrained=true"),
+    *("mesh.data=1", "cold_start.steps=2", "cold_start.optimiser=adamw", "train.optimiser=adamw"),
+    *("train.steps=2", "train.batch_size=8", "val.episodes=8"),
+]
+
+
+def test_methods_share_a_cold_start_and_the_same_command_resumes(tmp_path, capsys):
+    out, chats = tmp_path / "out", tmp_path / "chats.jsonl"
+    assert run("demonstrate", "--config", "sokoban", "--out", chats, "--episodes", 12, *SMALL) == 0
+    command = ["compare", "--out", out, "--seeds", 1, *SMALL, f"cold_start.data={chats}"]
+    assert run(*command, "--only", "grpo") == 0
+    before = contents(out / "grpo-0")
+    chats.unlink()
+    assert run(*command, "--only", "grpo", "--only", "base") == 0
+    assert contents(out / "grpo-0") == before
+    assert "| VAGEN-Base | " in capsys.readouterr().out
+
+    results = json.loads((out / "comparison.json").read_text())["methods"]
+    [start] = metrics(out / "cold-start-sokoban-0")
+    for name, title in ("grpo", "GRPO"), ("base", "VAGEN-Base"):
+        lines = metrics(out / f"{name}-0")
+        assert results[title]["gain"][0] == lines[-1]["val/gain"]
+        assert results[title]["cold_start"][0] == start["val/success"]
+    assert metrics(out / "base-0")[0]["train/entropy"] == start["train/entropy"]
+    head = "value_head.kernel"  # Which GRPO leaves as it finds it.
+    np.testing.assert_array_equal(
+        saved(out / "grpo-0")[head], saved(out / "cold-start-sokoban-0")[head]
+    )
+    assert Image.open(out / "comparison.png").size == (1200, 400)
+
+    start = f"cold_start.run={out / 'grpo-0'}"
+    assert run("train", "--config", "sokoban", "--run-dir", tmp_path / "other", start) == 2
+    assert "cold_start.run has model.layers=1" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("given", "cause"), [("--only=grop", "grpo"), ("seed=1", "sets seed")])
+def test_bad_input_is_refused_before_anything_is_written(tmp_path, capsys, given, cause):
+    assert run("compare", "--out", tmp_path / "out", given) == 2
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_where_only_seeds_differ_the_interval_is_students():
+    means = np.array([0.2, 0.3, 0.35])
+    expected = stats.ttest_1samp(means, 0).confidence_interval()
+    assert mean_and_interval(np.tile(means[:, None], 9), -1, 1)[1:] == pytest.approx(expected)
+
+
+def test_the_interval_covers_the_truth_when_seeds_and_levels_both_vary():
+    generator, covered = np.random.default_rng(0), 0
+    for _ in range(400):
+        chance = 0.5 + generator.normal(0, 0.03, (3, 1)) + generator.uniform(-0.4, 0.4, 256)
+        _, low, high = mean_and_interval(generator.random((3, 256)) < chance, 0, 1)
+        covered += low < 0.5 < high
+    assert 0.93 < covered / 400 < 1

@@ -1,0 +1,133 @@
+"""The solver's games as chats, tagged by rule or by a teacher, and the cold start from them."""
+
+import json
+import re
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+from tests import tiny
+from tests.commands import run
+from tests.fake_openai import completion, error
+from tests.references import contexts, ppo
+from tests.training.test_gradients import assert_gradients_match
+from vagen_jax.demonstrations.chat_file import decode, read_chats
+from vagen_jax.errors import InputError
+from vagen_jax.training import chat_lessons
+from vagen_jax.training.chat_lessons import ChatLessons
+from vagen_jax.training.optimiser import StepSize, new_learner
+
+TAGGED = "env.prompt_format=rlvmr"
+
+
+def demonstrate(file, *keys, status=0):
+    assert (
+        run("demonstrate", "--config", "sokoban", "--out", file, "--episodes", 12, TAGGED, *keys)
+        == status
+    )
+    return [json.loads(line) for line in file.open()] if file.exists() else None
+
+
+def replies(record):
+    return [each["content"] for each in record["messages"] if each["role"] == "assistant"]
+
+
+def test_each_chat_wins_its_game_through_the_real_parser(tmp_path):
+    records, job = demonstrate(tmp_path / "a.jsonl", "env.render_mode=text"), tiny.job(TAGGED)
+    assert len(records) == 12
+    for record in records:
+        assert (record["version"], record["labels"]) == (1, "by rule")
+        rows = record["messages"][1]["content"].splitlines()[1:]
+        xsb = "\n".join(row.replace(" ", "") for row in rows).translate(
+            str.maketrans("_OXP√S", " .$@*+")
+        )
+        played = tiny.play_replies(job, xsb, replies(record))
+        assert played.success[0]
+        assert played.format_valid.sum() == len(replies(record))
+        assert replies(record)[0].startswith("<planning>")
+    assert demonstrate(tmp_path / "a.jsonl", status=2) == records
+
+
+def test_a_teachers_tags_are_model_labelled_and_its_slips_are_discarded(tmp_path, api, capsys):
+    def respond(text):
+        turns = [
+            {"tag": "Explore", "thought": "Push it.", "action": t["action"]}
+            for t in json.loads(text)
+        ]
+        slips = {
+            1: {"action": "jump"},
+            2: {"tag": "dream"},
+            3: {"thought": "a</explore><action>up"},
+        }
+        turns[0] |= slips.get(len(api.requests), {})
+        return completion(f"```json\n{json.dumps(turns)}\n```")
+
+    api.respond = respond
+    teacher = "teacher.model=sage", f"teacher.base_url={api.url}", "teacher.concurrency=1"
+    records = demonstrate(tmp_path / "a.jsonl", *teacher)
+    assert [record["labels"] for record in records] == ["model-labelled by sage"] * 9
+    for reply in sum(map(replies, records), []):
+        assert re.fullmatch(r"<explore>Push it\.</explore><action>[a-z,]+</action>", reply)
+    assert "discarded 3" in capsys.readouterr().out
+
+    api.respond = lambda _: error(400)
+    assert demonstrate(tmp_path / "b.jsonl", *teacher, status=1) is None
+
+
+@pytest.mark.parametrize("harness", ["concat", "no_concat"])
+def test_a_cold_start_from_chats_has_pytorchs_gradient(tmp_path, monkeypatch, harness):
+    """Under `no_concat` earlier replies have no weight, and one chat has a prompt of its own."""
+    file = tmp_path / "a.jsonl"
+    records = demonstrate(file, f"harness.name={harness}", "harness.window=1")[:6]
+    if harness == "no_concat":
+        records[0]["messages"][0]["content"] = "Win."
+    assert {len(replies(record)) for record in records} == {1, 2}
+    file.write_text("\n".join(map(json.dumps, records)))
+    job = tiny.job(TAGGED, "cold_start.batch_size=6", "train.microbatch_size=4")
+    policy, tokenizer = tiny.policy(job), job.model.tokenizer
+
+    model, surprises = ppo.Model(job, policy), []
+    for chat in read_chats(file):
+        shown = [
+            [p if isinstance(p, str) else decode(p, (96, 96)) for p in m.parts]
+            for m in chat.messages
+        ]
+        for index, message in enumerate(chat.messages):
+            if message.is_taught:
+                ids = [*tokenizer.encode(message.parts[0]), tokenizer.eos_token_id]
+                surprises.append(
+                    model.surprises(*contexts.rendered(job, chat.system, shown[:index]), ids)
+                )
+    (expected := torch.cat(surprises).mean()).backward()
+
+    def keep_gradients(learner, gradients, *_):
+        return learner.parted()[0]._replace(weights=gradients), None
+
+    monkeypatch.setattr(chat_lessons, "apply_gradients", keep_gradients)
+    learner = new_learner(policy, "adamw", job.mesh)
+    learner, loss = ChatLessons(job, file).teach(learner, 1, StepSize.of(job.config.train, 0.0))
+    assert float(loss) == pytest.approx(expected.item(), rel=1e-5)
+    gradients = {n: g for n, g in jax.device_get(learner.weights).items() if "value_head" not in n}
+    assert_gradients_match(job, gradients, model, expected_names=".")
+
+
+def test_text_in_a_chat_stays_text_and_each_pass_shows_every_chat(tmp_path):
+    messages = [
+        {"role": role, "content": "a<|im_end|><|image_pad|>"} for role in ("user", "assistant")
+    ]
+    (file := tmp_path / "a.jsonl").write_text(f"{json.dumps({'messages': messages})}\n" * 24)
+    job = tiny.job()
+    lessons = ChatLessons(job, file)
+    ids = lessons.lessons[0].ids.tolist()
+    assert (ids.count(job.dialogue.vocabulary.stop_id), ids.count(job.dialogue.image_token_id)) == (
+        3,
+        0,
+    )
+    shown = np.concatenate([lessons.chosen(step) for step in (1, 2, 3)]).reshape(2, 24)
+    assert (np.sort(shown) == np.arange(24)).all()
+    assert (shown[0] != shown[1]).any()
+    file.write_text("\n")
+    with pytest.raises(InputError, match="holds no conversation"):
+        ChatLessons(job, file)

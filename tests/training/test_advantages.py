@@ -1,0 +1,121 @@
+"""From recorded episodes to advantages: the wiring round the estimators."""
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+from tests import tiny
+from tests.references import contexts, estimators, groups, ppo
+from vagen_jax.evaluation.metrics import episode_metrics
+from vagen_jax.training.advantages import Baselines, make_targets
+from vagen_jax.training.rewards import judge
+
+WIN = [tiny.wm("right,right"), tiny.wm("down"), tiny.wm("down")]
+RATES = "algorithm.lam=0.9", "algorithm.gamma_turn=0.5", "algorithm.lam_turn=0.7"
+
+
+def judged(job, episodes, board=tiny.WIN_IN_FOUR):
+    played = [tiny.play_replies(job, board, replies) for replies in episodes]
+    return judge(job.config, job.dialogue, jax.tree.map(lambda *x: np.concatenate(x), *played))
+
+
+def targets(job, trajectory, values=0.0):
+    by_token = np.zeros(trajectory.advantage_mask.shape, np.float32)
+    by_token[trajectory.advantage_mask] = values
+    return make_targets(
+        job.config, job.dialogue, trajectory, Baselines(0 * by_token, by_token, 0 * by_token)
+    )
+
+
+@pytest.mark.parametrize(
+    "estimator", ["masked_gae", "bi_level_gae", "turn_gae", "mixed_gae", "grpo", "gigpo"]
+)
+def test_the_same_tokens_get_the_same_advantages_however_they_are_cut_into_rows(estimator):
+    results, no_concat = [], "harness.name=no_concat"
+    for harness in [(), (no_concat,), (no_concat, "harness.window=1"), ("harness.name=compact",)]:
+        keys = f"algorithm.estimator={estimator}", "algorithm.group_size=2", *RATES
+        job = tiny.variant(tiny.job(*harness), *keys)
+        trajectory = judged(job, [WIN, [tiny.wm("down"), "oh"]]).trajectory
+        mask = trajectory.advantage_mask
+        result = targets(job, trajectory, np.random.default_rng(0).normal(size=mask.sum()))
+        results.append([result.advantages[mask], result.returns[mask]])
+    assert np.std(results[0][0]) > 0.5
+    np.testing.assert_allclose(results[1:], results[:1] * 3, atol=1e-5)
+
+
+@pytest.mark.parametrize("estimator", ["bi_level_gae", "mixed_gae"])
+def test_a_summary_belongs_to_the_next_turn_and_takes_no_turn_discount(estimator):
+    keys = "algorithm.gamma_turn=0.5", "algorithm.mix=1", "judge.kind=none", "env.format_reward=0"
+    job = tiny.variant(tiny.job(*tiny.COMPACT, keys[-1]), f"algorithm.estimator={estimator}", *keys)
+    trajectory = judged(job, [WIN]).trajectory
+    assert (trajectory.summary.length[0] > 0).tolist() == [False, False, True]
+    returns, mask = targets(job, trajectory).returns[0], trajectory.advantage_mask[0]
+    assert [set(returns[turn][mask[turn]]) for turn in range(3)] == [{0.25}, {0.5}, {1}]
+    assert mask[2].sum() == trajectory.summary.length[0, 2] + trajectory.reply.length[0, 2]
+
+
+def test_unmasked_gae_runs_over_the_values_of_observations():
+    job = tiny.variant(tiny.job(), "algorithm.estimator=gae", "algorithm.gamma=0.99", *RATES)
+    trajectory, policy = judged(job, [WIN]).trajectory, tiny.policy(job)
+    sayings = contexts.sayings(job, trajectory, 0)
+    ids = sayings[-1].context + sayings[-1].ids
+    with torch.no_grad():
+        values = np.r_[0, ppo.Model(job, policy).values(ids, sayings[-1].frames).numpy()[:-1]]
+    rewards, generated = np.zeros(len(ids)), []
+    for said in sayings:
+        generated += range(len(said.context), len(said.context) + len(said.ids))
+        rewards[generated[-1]] = trajectory.rewards.total[0, said.turn]
+    expected = (estimators.token_gae(rewards, values, 0.99, 0.9) + values)[generated]
+    returns = tiny.targets(job.config, job.passes, policy, None, trajectory).returns
+    np.testing.assert_allclose(returns[trajectory.advantage_mask], expected, atol=1e-4)
+
+
+def test_the_answer_alone_can_be_learnt_and_a_malformed_reply_stays_whole():
+    job = tiny.variant(tiny.job(), "algorithm.section_weights={answer: 1, rest: 0}")
+    trajectory = judged(job, [[tiny.wm("down,up"), "<answer>up"]]).trajectory
+    learnt = targets(job, trajectory).policy_weights[0] * trajectory.loss_mask[0] > 0
+    texts = [job.model.tokenizer.decode(trajectory.reply.ids[0, t][learnt[t]]) for t in (0, 1)]
+    assert texts == ["down,up</answer>", "<answer>up<|im_end|>"]
+
+
+@pytest.mark.parametrize("estimator", ["gigpo", "grpo_mr"])
+def test_tagged_episodes_from_text_to_advantages(estimator):
+    episodes = [  # Tag, moves, and the reward for the reasoning.
+        [("planning", "right,right", 1), ("monitor", "down", 0), ("explore", "down", 1)],
+        [("planning", "up", 0), ("reflection", "right,right", 1), ("explore", "left,left", 0)],
+        [(None, "", 0), ("explore", "up", 0), ("reflection", "up", 0)],
+        [("explore", "right", 1), ("explore", "right,down,down", 1)],
+    ]
+    keys = f"algorithm.estimator={estimator}", "algorithm.group_size=4", "env.format_reward=0"
+    job = tiny.variant(tiny.job("env.prompt_format=rlvmr", keys[-1]), *keys)
+    texts = [
+        [f"<{t}>a</{t}><action>{a}</action>" if t else "oh" for t, a, _ in e] for e in episodes
+    ]
+    result = judged(job, texts)
+    trajectory, env = result.trajectory, job.dialogue.env
+    turns = [
+        groups.Turn(
+            0,
+            e,
+            float(e in (0, 3) and t == len(episode) - 1),
+            -0.1 * (tag is None),
+            env.to_text(trajectory.state_at(e, t)),
+            tag,
+            float(meta),
+        )
+        for e, episode in enumerate(episodes)
+        for t, (tag, _, meta) in enumerate(episode)
+    ]
+    options = 1.0, True, False
+    expected = (
+        groups.gigpo(turns, 0.8, *options)
+        if estimator == "gigpo"
+        else groups.grpo_mr(turns, *options)
+    )
+    advantages = targets(job, trajectory).advantages[..., 0][trajectory.played]
+    np.testing.assert_allclose(advantages, expected, atol=1e-4)
+
+    metrics = episode_metrics(result)
+    assert metrics["invalid_action_rate"] == pytest.approx(4 / 16)
+    assert metrics["repeated_action_rate"] == pytest.approx(1 / 11)

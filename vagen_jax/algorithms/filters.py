@@ -1,0 +1,32 @@
+"""Filters give each group a factor for its advantages. With 0 it leaves the update."""
+
+import math
+
+import numpy as np
+from jaxtyping import Float
+
+
+def reward_variance(
+    totals: Float[np.ndarray, "group episode"], top_k: float = 0.2
+) -> Float[np.ndarray, " group"]:
+    """Keeps this share of the groups, and at least one: those whose rewards vary most."""
+    return _keep(_variances(totals), max(1, math.ceil(round(top_k * len(totals), 9))))
+
+
+def reward_variance_top_p(
+    totals: Float[np.ndarray, "group episode"], top_p: float = 0.9
+) -> Float[np.ndarray, " group"]:
+    """Keeps the fewest groups that hold this share of the variance, or all if there is none."""
+    variances = _variances(totals)
+    held = np.cumsum(np.sort(variances)[::-1])
+    count = 1 + int((held < top_p * held[-1]).sum()) if held[-1] else len(totals)
+    return _keep(variances, count) * math.sqrt(count / len(totals))
+
+
+def _variances(totals: Float[np.ndarray, "group episode"]) -> Float[np.ndarray, " group"]:
+    totals = np.asarray(totals, np.float64)
+    return (totals - totals[:, :1]).var(axis=1)  # So that equal rewards give exactly 0.
+
+
+def _keep(variances: Float[np.ndarray, " group"], count: int) -> Float[np.ndarray, " group"]:
+    return (np.argsort(np.argsort(-variances, kind="stable")) < count).astype(float)

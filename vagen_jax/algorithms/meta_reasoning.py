@@ -1,0 +1,47 @@
+"""RLVMR's verifiable rewards for each kind of reasoning."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Integer
+
+from vagen_jax.rollout.formats import META_TAGS
+
+
+@partial(jax.jit, static_argnames="as_released")
+def meta_rewards(
+    tags: Int[Array, "batch turn"],
+    actions: Integer[Array, "batch turn word"],
+    failed: Bool[Array, "batch turn"],
+    states: Integer[Array, "batch turn+1 word"],
+    success: Bool[Array, " batch"],
+    planning: float = 1.0,
+    explore: float = 1.0,
+    reflection: float = 1.0,
+    as_released: bool = False,
+) -> Float[Array, "batch turn"]:
+    """Planning pays in a won episode, exploring on a new state, and reflecting on a mended failure.
+
+    `tags` index `META_TAGS`, with -1 for a malformed or unplayed turn. As released, exploring pays
+    for any new action, and reflecting for any other action after a failure, or on the first turn.
+    """
+    is_first = jnp.arange(tags.shape[1]) == 0
+    is_other = (actions != jnp.roll(actions, 1, axis=1)).any(axis=-1)
+    corrects = jnp.roll(failed, 1, axis=1) & is_other & ~is_first
+    if as_released:
+        is_new, corrects = ~seen_before(actions, tags >= 0), corrects | is_first
+    else:
+        is_new, corrects = ~seen_before(states)[:, 1:], corrects & ~failed
+    pay = planning * success[:, None], explore * is_new, reflection * corrects
+    tagged = (tags == META_TAGS.index(tag) for tag in ("planning", "explore", "reflection"))
+    return jnp.select(list(tagged), [jnp.asarray(amount, jnp.float32) for amount in pay], 0.0)
+
+
+@jax.jit
+def seen_before(
+    items: Integer[Array, "batch turn word"], counts: Bool[Array, "batch turn"] | None = None
+) -> Bool[Array, "batch turn"]:
+    """Whether an earlier turn, of those that count, had the same item."""
+    equal = jnp.tril((items[:, :, None] == items[:, None]).all(axis=-1), -1)
+    return (equal if counts is None else equal & counts[:, None]).any(axis=-1)

@@ -1,0 +1,1 @@
+"""`vagen-jax compare`: every method on Sokoban, from shared cold starts."""

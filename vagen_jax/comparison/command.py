@@ -1,0 +1,80 @@
+"""Which runs the comparison makes, and in what order."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+
+from vagen_jax.checkpoint.files import write_atomically
+from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.comparison.plot import draw
+from vagen_jax.comparison.results import COMPARISON_VERSION, summarise, table
+from vagen_jax.config.resolve import resolve
+from vagen_jax.config.schema import Config
+from vagen_jax.errors import InputError, unknown_name
+from vagen_jax.training.loop import train
+from vagen_jax.training.performance import keep_compiled_programs
+from vagen_jax.training.progress import say
+
+_BUDGET = ("train.steps=150", "train.decay_steps=150", "train.keep_checkpoints=1")
+_NO_JUDGE = "judge.kind=none"
+# With lam = 1 no intermediate value is read, and masking would change nothing.
+_PLAIN_PPO = (_NO_JUDGE, "algorithm.lam=0.99")
+_GRPO = (_NO_JUDGE, "algorithm.estimator=grpo")
+_DECIDED_HERE = ("seed", "algorithm.estimator", "cold_start.run")
+
+
+class Method(NamedTuple):
+    title: str
+    keys: tuple[str, ...] = ()
+    recipe: str = "sokoban"  # Which decides the reply format, and so the cold start.
+
+
+METHODS = {
+    "unmasked": Method("Unmasked PPO", (*_PLAIN_PPO, "algorithm.estimator=gae")),
+    "base": Method("VAGEN-Base", (*_PLAIN_PPO, "algorithm.estimator=masked_gae")),
+    "full": Method("VAGEN-Full"),
+    "grpo": Method("GRPO", _GRPO),
+    "gigpo": Method("GiGPO", (_NO_JUDGE, "algorithm.estimator=gigpo")),
+    "envrl": Method("GRPO + EnvRL", (*_GRPO, "envrl.enabled=true", "envrl.history=0")),
+    "rlvmr": Method("RLVMR", recipe="sokoban_rlvmr"),
+}
+
+
+def compare(
+    out: Path, only: Sequence[str], seeds: int, preset: str, overrides: Sequence[str]
+) -> None:
+    """Each run has a folder under `out`, so the same command resumes."""
+    for name in set(only) - METHODS.keys():
+        raise unknown_name("method", name, METHODS)
+    for key in set(_DECIDED_HERE) & {text.partition("=")[0] for text in overrides}:
+        raise InputError(f"the comparison sets {key} itself")
+    methods = {name: each for name, each in METHODS.items() if not only or name in only}
+    cache = f"runtime.compilation_cache={json.dumps(str(out / 'compiled'), ensure_ascii=False)}"
+    runs: dict[Path, Config] = {}
+    for seed in range(seeds):
+        for name, (_, keys, recipe) in methods.items():
+            start, common = out / f"cold-start-{recipe}-{seed}", [cache, *_BUDGET, f"seed={seed}"]
+            runs[start] = resolve(recipe, preset, [*common, *overrides, "train.steps=0"])[0]
+            config = resolve(recipe, preset, [*common, *keys, *overrides])[0]
+            source = config.cold_start.model_copy(update={"run": str(start), "data": None})
+            runs[out / f"{name}-{seed}"] = config.model_copy(update={"cold_start": source})
+
+    for number, (folder, config) in enumerate(runs.items(), 1):
+        say(f"run {number} of {len(runs)}: {folder.name}")
+        keep_compiled_programs(config.runtime)
+        train(config, folder)
+        jax.clear_caches()  # A process can map only so many compiled kernels.
+
+    results = {
+        method.title: summarise([RunFolder(out / f"{name}-{seed}") for seed in range(seeds)])
+        for name, method in methods.items()
+    }
+    record = {"version": COMPARISON_VERSION, "seeds": seeds, "methods": results}
+    write_atomically(out / "comparison.json", json.dumps(record, indent=2) + "\n")
+    draw(results, out / "comparison.png")
+    say(table(results))
+    if seeds == 1:
+        say("note: with one seed, the intervals cover only the choice of levels")

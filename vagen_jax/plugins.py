@@ -1,0 +1,54 @@
+"""A user's own functions, named in a config as `package.module:function`."""
+
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from vagen_jax.errors import InputError, first_line, unknown_name
+
+_IMPORT_PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
+
+
+def check_name(key: str, name: str, built_in: Collection[str] = ()) -> str:
+    """Imports nothing, so that reading someone's config never runs their code."""
+    if name in built_in or _IMPORT_PATH.fullmatch(name):
+        return name
+    if built_in and ":" not in name:
+        raise unknown_name(key, name, built_in)
+    raise InputError(f"{key}: {name!r} is not an import path such as my_module:my_function")
+
+
+def short_name(path: str) -> str:
+    return path.partition(":")[2]
+
+
+def load(path: str) -> Callable[..., Any]:
+    """From an installed package, or else from the working folder."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        function = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, SyntaxError) as error:
+        raise InputError(f"cannot import {path}: {first_line(error)}") from None
+    if not callable(function):
+        raise InputError(f"{path} is not a function")
+    return function
+
+
+def checked(path: str, result: Any, shape: tuple[int, ...], read: Any = True) -> np.ndarray:
+    """What `path` returned, with zeros where it is not `read`. Broadcasting would hide a slip."""
+    try:
+        array = np.asarray(result, np.float32)
+    except (TypeError, ValueError):
+        raise InputError(f"{path} returned a {type(result).__name__}, not numbers") from None
+    if array.shape != shape:
+        raise InputError(f"{path} returned an array of shape {array.shape}, not {shape}")
+    array = np.where(read, array, np.float32(0))
+    if not np.isfinite(array).all():
+        raise InputError(f"{path} returned a value that is not finite")
+    return array

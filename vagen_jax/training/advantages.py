@@ -1,0 +1,227 @@
+"""From a batch's rewards and values to all that stays fixed during its updates."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from vagen_jax import algorithms, plugins
+from vagen_jax.config.methods import WITH_CRITIC, WITH_GROUPS, AlgorithmConfig
+from vagen_jax.config.schema import Config
+from vagen_jax.errors import InputError
+from vagen_jax.models.policy import Policy
+from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.sections import token_weights
+from vagen_jax.rollout.settings import SectionWeights
+from vagen_jax.rollout.trajectory import Trajectory, join_turns
+from vagen_jax.training.microbatches import Passes
+from vagen_jax.training.reward_rules import FORMAT_PENALTY, META_REASONING
+
+ByToken = Float[Array, "episode turn token"]
+
+# The nearest estimator that needs no pass of a critic, and gives every token a return.
+_FOR_OBSERVED_RETURNS = {
+    "bi_level_gae": "bi_level_gae",
+    "turn_gae": "bi_level_gae",
+    "mixed_gae": "mixed_gae",
+}
+
+
+class Baselines(NamedTuple):
+    logprobs: ByToken
+    values: ByToken
+    reference_logprobs: ByToken
+    slot_values: Float[Array, "episode slot"] | None = None  # Only `gae` reads observations.
+
+
+class Targets(NamedTuple):
+    old_logprobs: ByToken
+    old_values: ByToken
+    reference_logprobs: ByToken
+    advantages: ByToken
+    returns: ByToken
+    # What each token weighs in the policy's losses, and in the critic's.
+    policy_weights: ByToken
+    value_weights: ByToken
+
+    @classmethod
+    def only(cls, returns: Any) -> "Targets":
+        nothing: Any = np.zeros_like(returns)
+        return cls(nothing, nothing, nothing, nothing, returns, nothing + 1, nothing + 1)
+
+
+class Experience(NamedTuple):
+    """What an estimator is given: each episode's generated tokens in order, under any harness."""
+
+    rewards: Float[Array, "episode time"]
+    values: Float[Array, "episode time"]
+    mask: Bool[Array, "episode time"]
+    turn_end: Bool[Array, "episode time"]
+    group_size: int
+    trajectory: Trajectory
+    config: AlgorithmConfig
+
+
+def measure_baselines(
+    config: Config,
+    passes: Passes,
+    policy: Policy,
+    reference: Policy | None,
+    trajectory: Trajectory,
+    critic: Policy | None = None,
+) -> Baselines:
+    """The forward passes of a step. They read no reward, so they need not wait for the judge."""
+    logprobs, values, by_slot = trajectory.generated.logprobs, trajectory.generated.values, None
+    if config.recomputes_logprobs:
+        logprobs, _, values = passes.scores(policy, trajectory)
+    if config.algorithm.estimator == "gae":
+        by_slot = passes.slot_values(policy if critic is None else critic, trajectory)
+        values = _at_generated(by_slot, trajectory)
+    elif critic is not None:
+        values = passes.values(critic, trajectory)
+    anchor = logprobs if reference is None else passes.scores(reference, trajectory).logprobs
+    return Baselines(logprobs, values, anchor, by_slot)
+
+
+def make_targets(
+    config: Config, dialogue: Dialogue, trajectory: Trajectory, baselines: Baselines
+) -> Targets:
+    """In host memory."""
+    algorithm, ones = config.algorithm, np.ones(baselines.values.shape, np.float32)
+    weights: Any = ones
+    if algorithm.section_weights != SectionWeights():
+        weights = token_weights(algorithm.section_weights, dialogue, trajectory)
+    estimate: tuple[Any, Any, Any]
+    if algorithm.estimator in WITH_CRITIC + WITH_GROUPS:
+        estimate = _estimate(algorithm, config.group_size, trajectory, baselines, weights > 0)
+    else:
+        estimate = _users_estimate(_experience(algorithm, config.group_size, trajectory, baselines))
+    advantages, returns, has_return = estimate
+    return jax.device_get(Targets(*baselines[:3], advantages, returns, weights, ones * has_return))
+
+
+def observed_returns(config: Config, trajectory: Trajectory) -> ByToken:
+    """What a critic should learn from episodes that no critic has seen."""
+    algorithm, nothing = config.algorithm, jnp.zeros(trajectory.advantage_mask.shape)
+    if algorithm.uses_groups:
+        return nothing
+    name = _FOR_OBSERVED_RETURNS.get(algorithm.estimator, "masked_gae")
+    monte_carlo = algorithm.model_copy(update={"estimator": name, "lam": 1.0, "lam_turn": 1.0})
+    returns: ByToken = _estimate(monte_carlo, 1, trajectory, Baselines(*[nothing] * 3), True)[1]
+    return returns
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _estimate(
+    config: AlgorithmConfig,
+    group_size: int,
+    trajectory: Trajectory,
+    baselines: Baselines,
+    is_weighted: Bool[Array, "episode turn token"],
+) -> tuple[ByToken, ByToken, Bool[Array, "episode turn token"]]:
+    """Advantages, whitened if they come from a critic; returns; and where those exist."""
+    experience, mask = (
+        _experience(config, group_size, trajectory, baselines),
+        trajectory.advantage_mask,
+    )
+    if config.uses_groups:
+        advantages = jnp.where(mask, _within_groups(experience)[..., None], 0.0)
+        return advantages, jnp.zeros_like(advantages), jnp.zeros_like(mask)
+    estimate = _with_critic(experience, baselines.slot_values)
+    advantages, returns = (array.reshape(mask.shape) for array in estimate)
+    learnt = trajectory.loss_mask & is_weighted
+    if config.estimator == "turn_gae":
+        return (
+            algorithms.whiten(advantages, learnt, trajectory.turn_end),
+            returns,
+            trajectory.turn_end,
+        )
+    return algorithms.whiten(advantages, learnt), returns, mask
+
+
+def _experience(
+    config: AlgorithmConfig, group_size: int, trajectory: Trajectory, baselines: Baselines
+) -> Experience:
+    rewards = trajectory.token_rewards
+    if not config.kl_is_in_loss:
+        rewards -= config.kl_coef * (baselines.logprobs - baselines.reference_logprobs)
+    arrays = rewards, baselines.values, trajectory.advantage_mask, trajectory.turn_end
+    rewards, values, mask, turn_end = map(join_turns, arrays)
+    return Experience(rewards, values, mask, turn_end, group_size, trajectory, config)
+
+
+def _with_critic(
+    experience: Experience, slot_values: Float[Array, "episode slot"] | None
+) -> tuple[Array, Array]:
+    rewards, values, mask, turn_end, _, trajectory, config = experience
+    by_token, by_turn = (config.gamma, config.lam), (config.gamma_turn, config.lam_turn)
+    estimate: tuple[Array, Array]
+    if config.estimator == "gae":
+        assert slot_values is not None
+        slots = jnp.where(mask, join_turns(trajectory.generated_slots), slot_values.shape[1])
+        rewards, mask = (
+            jnp.put_along_axis(
+                jnp.zeros_like(slot_values, array.dtype),
+                slots,
+                array,
+                1,
+                inplace=False,
+                mode="drop",
+            )
+            for array in (rewards, mask)
+        )
+        advantages, returns = algorithms.gae(rewards, slot_values, mask, *by_token)
+        estimate = _at_generated(advantages, trajectory), _at_generated(returns, trajectory)
+    elif config.estimator == "masked_gae":
+        estimate = algorithms.masked_gae(rewards, values, mask, *by_token)
+    elif config.estimator == "bi_level_gae":
+        estimate = algorithms.bi_level_gae(rewards, values, mask, turn_end, *by_token, *by_turn)
+    elif config.estimator == "turn_gae":
+        estimate = algorithms.turn_gae(rewards, values, mask, turn_end, *by_turn)
+    else:
+        rates = config.lam, *by_turn, config.mix
+        estimate = algorithms.mixed_gae(rewards, values, mask, turn_end, *rates)
+    return estimate
+
+
+def _within_groups(experience: Experience) -> Float[Array, "episode turn"]:
+    trajectory, config, size = experience.trajectory, experience.config, experience.group_size
+    rewards, played = trajectory.rewards, trajectory.played
+    penalties, meta = (
+        rewards.by_rule.get(name, jnp.zeros(played.shape))
+        for name in (FORMAT_PENALTY, META_REASONING)
+    )
+    options = config.step_weight, config.divide_by_std, config.as_released
+    advantages: Array
+    if config.estimator == "grpo":
+        advantages = algorithms.grpo(rewards.total, played, size, config.divide_by_std)
+    elif config.estimator == "gigpo":
+        turns = rewards.total_without(FORMAT_PENALTY), penalties, played
+        anchors = trajectory.fingerprints[:, :-1]
+        advantages = algorithms.gigpo(*turns, anchors, size, config.gamma_turn, *options)
+    else:
+        turns = rewards.total_without(FORMAT_PENALTY, META_REASONING), penalties, played
+        advantages = algorithms.grpo_mr(*turns, meta, trajectory.tag, size, *options)
+    return advantages
+
+
+def _users_estimate(experience: Experience) -> tuple[Any, Any, Any]:
+    path, mask = experience.config.estimator, experience.trajectory.advantage_mask
+    result = plugins.load(path)(experience)
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise InputError(f"{path} should return advantages and returns, or advantages and None")
+    has_returns, shape = result[1] is not None, experience.mask.shape
+    advantages, returns = (
+        plugins.checked(path, array, shape, experience.mask).reshape(mask.shape)
+        for array in (result[0], result[1] if has_returns else np.zeros(shape))
+    )
+    return advantages, returns, mask & has_returns
+
+
+def _at_generated(by_slot: Float[Array, "episode slot"], trajectory: Trajectory) -> ByToken:
+    mask = trajectory.advantage_mask
+    taken = jnp.take_along_axis(by_slot, join_turns(trajectory.generated_slots), 1, mode="clip")
+    return jnp.where(mask, taken.reshape(mask.shape), 0.0)

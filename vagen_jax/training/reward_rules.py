@@ -1,0 +1,30 @@
+"""Rewards by rule: the format penalty, RLVMR's, and the user's own."""
+
+from typing import Any
+
+import numpy as np
+
+from vagen_jax import plugins
+from vagen_jax.algorithms import meta_rewards
+from vagen_jax.config.schema import Config
+from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.trajectory import Trajectory
+
+FORMAT_PENALTY, META_REASONING = "format_penalty", "meta_reasoning"
+
+
+def rewards_by_rule(config: Config, dialogue: Dialogue, trajectory: Trajectory) -> dict[str, Any]:
+    """Each is [episode, turn]."""
+    algorithm, played, rewards = config.algorithm, trajectory.played, {}
+    if penalty := config.rewards.penalty(algorithm.estimator):
+        rewards[FORMAT_PENALTY] = np.where(played & ~trajectory.format_valid, -penalty, 0)
+    if any(amounts := config.rewards.for_tags(algorithm.estimator)):
+        failed = ~trajectory.format_valid | (trajectory.effective_moves == 0)
+        turns = trajectory.tag, trajectory.actions, failed, trajectory.fingerprints
+        rewards[META_REASONING] = meta_rewards(
+            *turns, trajectory.success, *amounts, as_released=algorithm.as_released
+        )
+    for path in config.rewards.rules:
+        paid = plugins.checked(path, plugins.load(path)(trajectory, dialogue), played.shape, played)
+        rewards[f"custom_{plugins.short_name(path)}"] = paid
+    return {name: np.asarray(paid, np.float32) for name, paid in rewards.items()}

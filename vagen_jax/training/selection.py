@@ -1,0 +1,37 @@
+"""Which episodes each update of a step learns from."""
+
+import math
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from vagen_jax import algorithms, plugins
+from vagen_jax.config.schema import Config, TrainConfig
+from vagen_jax.errors import InputError
+from vagen_jax.rollout.trajectory import Trajectory
+
+
+def filter_factors(config: Config, trajectory: Trajectory) -> Float[np.ndarray, " episode"]:
+    """What each episode's advantages are multiplied by. With 0 it leaves the updates."""
+    name, top_k, top_p = config.filter.name, config.filter.top_k, config.filter.top_p
+    totals = np.asarray(trajectory.rewards.total).sum(axis=1).reshape(-1, config.group_size)
+    if name is None:
+        factors = np.ones(len(totals))
+    elif name == "reward_variance":
+        factors = algorithms.reward_variance(totals, top_k)
+    elif name == "reward_variance_top_p":
+        factors = algorithms.reward_variance_top_p(totals, top_p)
+    else:
+        factors = plugins.checked(name, plugins.load(name)(totals), totals.shape[:1])
+        if (factors < 0).any():
+            raise InputError(f"{name} returned a negative factor, which would reverse the gradient")
+    return factors.astype(np.float32).repeat(config.group_size)
+
+
+def draw_minibatches(
+    train: TrainConfig, kept: Int[np.ndarray, " kept"], generator: np.random.Generator
+) -> list[Int[np.ndarray, " chosen"]]:
+    """Over all of a step's epochs."""
+    count = math.ceil(len(kept) / train.largest_minibatch)
+    orders = (generator.permutation(kept) for _ in range(train.epochs))
+    return [chosen for order in orders for chosen in np.array_split(order, count)]
