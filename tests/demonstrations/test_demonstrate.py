@@ -35,7 +35,10 @@ def replies(record):
 
 
 def test_each_chat_wins_its_game_through_the_real_parser(tmp_path):
-    records, job = demonstrate(tmp_path / "a.jsonl", "env.render_mode=text"), tiny.job(TAGGED)
+    records, job = (
+        demonstrate(tmp_path / "a.jsonl", "env.render_mode=text"),
+        tiny.job(TAGGED, "rollout.max_reply_tokens=40"),
+    )
     assert len(records) == 12
     for record in records:
         assert (record["version"], record["labels"]) == (1, "by rule")

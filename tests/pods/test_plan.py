@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -183,6 +184,14 @@ def test_every_program_lowers_for_cuda():
     }
     assert len(lowered) == 4
     assert all("bf16" in text for text in lowered.values())
+
+
+def test_the_update_lowers_for_a_tpu_with_splash_attention_under_other_methods():
+    keys = *SMALL[2:], "harness.name=compact", "envrl.enabled=true", "algorithm.estimator=gigpo"
+    job = Job.prepare(resolve("sokoban", "tpu", keys)[0])
+    job = replace(job, model_config=replace(job.model_config, attention="splash"))
+    [(_, update)] = programs(job, ["update"])
+    assert "tpu_custom_call" in update.lower(lowering_platforms=("tpu",)).as_text()
 
 
 @needs_libtpu

@@ -76,7 +76,8 @@ def test_the_answer_alone_can_be_learnt_and_a_malformed_reply_stays_whole():
     trajectory = judged(job, [[tiny.wm("down,up"), "<answer>up"]]).trajectory
     learnt = targets(job, trajectory).policy_weights[0] * trajectory.loss_mask[0] > 0
     texts = [job.model.tokenizer.decode(trajectory.reply.ids[0, t][learnt[t]]) for t in (0, 1)]
-    assert texts == ["down,up</answer>", "<answer>up<|im_end|>"]
+    # Nano has one token for those two tags.
+    assert texts == ["down,up</answer><prediction>", "<answer>up<|im_end|>"]
 
 
 @pytest.mark.parametrize("estimator", ["gigpo", "grpo_mr"])
@@ -88,7 +89,9 @@ def test_tagged_episodes_from_text_to_advantages(estimator):
         [("explore", "right", 1), ("explore", "right,down,down", 1)],
     ]
     keys = f"algorithm.estimator={estimator}", "algorithm.group_size=4", "env.format_reward=0"
-    job = tiny.variant(tiny.job("env.prompt_format=rlvmr", keys[-1]), *keys)
+    job = tiny.variant(
+        tiny.job("env.prompt_format=rlvmr", "rollout.max_reply_tokens=40", keys[-1]), *keys
+    )
     texts = [
         [f"<{t}>a</{t}><action>{a}</action>" if t else "oh" for t, a, _ in e] for e in episodes
     ]

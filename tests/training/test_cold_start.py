@@ -35,7 +35,8 @@ def test_the_demonstrator_never_walks_into_a_hole():
 
 @pytest.mark.parametrize("format_name", FORMATS)
 def test_every_format_can_be_demonstrated_within_the_presets_budget(format_name):
-    job = tiny.job(f"env.prompt_format={format_name}")
+    recipe = "sokoban_rlvmr" if "rlvmr" in format_name else "sokoban"
+    job = Job.prepare(tiny.config(f"env.prompt_format={format_name}", recipe=recipe), tiny.model())
     check_lessons_fit(job)
     assert job.dialogue.format.write(SECTION_HINTS) in job.dialogue.system_prompt
 
