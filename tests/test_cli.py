@@ -29,7 +29,7 @@ def refusal(capsys, *arguments):
         ("bogus={}", "unknown key 'bogus'"),
         ("train=3", "'train' and 'train."),
         ("steps", "expected key=value"),
-        ("algorithm.estimator=ppo", "'masked_gae', 'bi_level_gae' or 'grpo'"),
+        ("algorithm.estimator=ppo", "unknown algorithm.estimator 'ppo'"),
         ("env.prompt_format=free_thing", "did you mean 'free_think'"),
         ("env.board=#@$#", "1 boxes and 0 targets"),
         ("model.image_pixels=100", "a multiple of 16"),
