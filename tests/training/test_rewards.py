@@ -149,6 +149,7 @@ def test_only_descriptions_that_are_both_common_and_wrong_are_penalised():
 def test_in_shipped_recipes_any_win_beats_any_loss_and_any_slower_win(recipe):
     config = tiny.config(recipe=recipe)
     turns, discount = config.rollout.max_turns, config.algorithm.gamma_turn
+    discount = 1 if config.algorithm.uses_groups else discount
     most = (
         config.env.format_reward
         + config.judge.state_estimation_reward
@@ -166,6 +167,8 @@ def test_in_shipped_recipes_any_win_beats_any_loss_and_any_slower_win(recipe):
         ]
 
     ranked = [returns(played, True) for played in range(1, turns + 1)] + [returns(turns, False)]
+    if config.algorithm.uses_groups:  # Nothing is discounted, so wins tie.
+        ranked = [sum(ranked[:-1], []), ranked[-1]]
     assert all(min(better) > max(worse) for better, worse in itertools.pairwise(ranked))
     assert round(most * turns, 9) <= 0.3
     assert shaping_warning(config, 0.0) is None
