@@ -127,7 +127,7 @@ class Compact(Concat):
         opening = (*observe.leads[Lead.SYSTEM_PROMPT], prompts.SUMMARY_HEADING)
         self._heading = chat.encode(vocabulary, opening)
         self.request_tokens = self._request.width
-        self.summary_tokens = config.summary_budget(self.budget)
+        self.summary_tokens = self._summary_budget(self.budget)
         self.prompt_tokens += len(self._heading) + self.summary_tokens
         if self._fewest_turns(self.budget) < 2:
             least = next(b for b in itertools.count(self.budget) if self._fewest_turns(b) >= 2)
@@ -180,10 +180,15 @@ class Compact(Concat):
             f"{turns} turns cannot reach more than {most}"
         )
 
+    def _summary_budget(self, budget: int) -> int:
+        """A quarter alone would leave short games no budget that both works and is reached."""
+        usual = min(budget // 4, self._rollout.max_reply_tokens)
+        return self._config.compact_summary_budget or usual
+
     def _fewest_turns(self, budget: int) -> int:
         """In a conversation that ends with a summary."""
         before = len(self._observe.prefix) + len(self._heading)
-        room = budget - before - self._config.summary_budget(budget)
+        room = budget - before - self._summary_budget(budget)
         return math.ceil(room / self.turn_tokens) - 1
 
 

@@ -1,9 +1,10 @@
 """The config keys that a rollout reads."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from vagen_jax.errors import InputError
 from vagen_jax.rollout.formats import META
 from vagen_jax.settings import Settings
 
@@ -25,8 +26,11 @@ class HarnessConfig(Settings):
     compact_budget: int = Field(default=4000, ge=1, le=2**20)
     compact_summary_budget: int | None = Field(default=None, ge=2, le=32_768)
 
-    def summary_budget(self, budget: int) -> int:
-        return self.compact_summary_budget or budget // 4
+    @model_validator(mode="after")
+    def _check_window(self) -> Self:
+        if self.window and self.name != "no_concat":
+            raise InputError("harness.window has no effect unless harness.name is no_concat")
+        return self
 
 
 class SectionWeights(Settings):

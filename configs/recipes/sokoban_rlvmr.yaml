@@ -1,6 +1,7 @@
 # RLVMR on Sokoban: tagged reasoning, its verifiable rewards, and GRPO-MR.
 env:
   name: sokoban
+  min_solution_steps: [1, 5]
   prompt_format: rlvmr_wm  # With both descriptions, which are measured and not paid.
   strict_format: true
   format_reward: 0.03

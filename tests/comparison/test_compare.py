@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from PIL import Image
 from scipy import stats
 
 from tests.commands import contents, metrics, run, saved
+from vagen_jax.comparison.command import METHODS, plan_runs
 from vagen_jax.comparison.results import mean_and_interval
 
 SMALL = [
@@ -21,8 +23,16 @@ def test_methods_share_a_cold_start_and_the_same_command_resumes(tmp_path, capsy
     assert run("demonstrate", "--config", "sokoban", "--out", chats, "--episodes", 12, *SMALL) == 0
     command = ["compare", "--out", out, "--seeds", 1, *SMALL, f"cold_start.data={chats}"]
     assert run(*command, "--only", "grpo") == 0
+    unfinished = shutil.copytree(out / "cold-start-sokoban-0", tmp_path / "unfinished")
+    shutil.rmtree(unfinished / "checkpoints")
+    chats.write_text(chats.read_text() * 2)
+    assert run("train", "--config", unfinished / "config.yaml", "--run-dir", unfinished) == 2
+    assert "has changed since this run began" in capsys.readouterr().err
     before = contents(out / "grpo-0")
     chats.unlink()
+    assert run(*command, "--only", "grpo", "train.steps=1") == 2
+    assert "went past step 1" in capsys.readouterr().err
+    command[2] = f"{out}/../out"
     assert run(*command, "--only", "grpo", "--only", "base") == 0
     assert contents(out / "grpo-0") == before
     assert "| VAGEN-Base | " in capsys.readouterr().out
@@ -45,11 +55,26 @@ def test_methods_share_a_cold_start_and_the_same_command_resumes(tmp_path, capsy
     assert "cold_start.run has model.layers=1" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("given", "cause"), [("--only=grop", "grpo"), ("seed=1", "sets seed")])
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [("--only=grop", "grpo"), ("algorithm={estimator: grpo}", "sets algorithm.estimator")],
+)
 def test_bad_input_is_refused_before_anything_is_written(tmp_path, capsys, given, cause):
     assert run("compare", "--out", tmp_path / "out", given) == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_all_methods_differ_and_have_the_same_levels_and_episodes(tmp_path):
+    runs = plan_runs(tmp_path, METHODS, 1, "cpu", [])
+    configs = [runs[tmp_path / f"{name}-0"] for name in METHODS]
+    assert len({(config.algorithm, config.envrl) for config in configs}) == 7
+    assert len({config.cold_start for config in configs}) == 2
+    terms = [
+        (c.env.model_dump(exclude={"prompt_format"}), c.rollout.max_turns, c.train, c.val)
+        for c in configs
+    ]
+    assert terms == terms[:1] * 7
 
 
 def test_where_only_seeds_differ_the_interval_is_students():

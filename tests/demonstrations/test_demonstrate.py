@@ -83,7 +83,9 @@ def test_a_teachers_tags_are_model_labelled_and_its_slips_are_discarded(tmp_path
 def test_a_cold_start_from_chats_has_pytorchs_gradient(tmp_path, monkeypatch, harness):
     """Under `no_concat` earlier replies have no weight, and one chat has a prompt of its own."""
     file = tmp_path / "a.jsonl"
-    records = demonstrate(file, f"harness.name={harness}", "harness.window=1")[:6]
+    records = demonstrate(
+        file, f"harness.name={harness}", f"harness.window={int(harness != 'concat')}"
+    )[:6]
     if harness == "no_concat":
         records[0]["messages"][0]["content"] = "Win."
     assert {len(replies(record)) for record in records} == {1, 2}

@@ -114,7 +114,7 @@ def test_the_papers_experiments_are_listed_as_commands_that_resolve(capsys):
     assert "never been run" in printed
     commands = [shlex.split(line) for line in printed.splitlines() if "--config" in line]
     configs = {resolve(words[2], words[4], words[5:])[0].model_dump_json() for words in commands}
-    assert len(configs) == 22
+    assert len(configs) == 20
 
 
 def test_flops_agree_with_pytorchs_count():

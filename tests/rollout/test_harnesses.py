@@ -66,7 +66,10 @@ def test_a_budget_that_is_too_small_is_refused_with_the_smallest_that_works(summ
 
 
 def test_a_budget_that_is_never_reached_draws_a_warning():
-    assert tiny.job(*tiny.COMPACT).dialogue.harness.warning() is None
+    assert (
+        tiny.job("harness.name=compact", "harness.compact_budget=280").dialogue.harness.warning()
+        is None
+    )
     assert (
         "nothing will ever be summarised"
         in tiny.job("harness.name=compact").dialogue.harness.warning()

@@ -33,7 +33,7 @@ def targets(job, trajectory, values=0.0):
 )
 def test_the_same_tokens_get_the_same_advantages_however_they_are_cut_into_rows(estimator):
     results, no_concat = [], "harness.name=no_concat"
-    for harness in [(), (no_concat,), (no_concat, "harness.window=1"), ("harness.name=compact",)]:
+    for harness in [(), (no_concat,), (no_concat, "harness.window=1")]:
         keys = f"algorithm.estimator={estimator}", "algorithm.group_size=2", *RATES
         job = tiny.variant(tiny.job(*harness), *keys)
         trajectory = judged(job, [WIN, [tiny.wm("down"), "oh"]]).trajectory
@@ -41,7 +41,27 @@ def test_the_same_tokens_get_the_same_advantages_however_they_are_cut_into_rows(
         result = targets(job, trajectory, np.random.default_rng(0).normal(size=mask.sum()))
         results.append([result.advantages[mask], result.returns[mask]])
     assert np.std(results[0][0]) > 0.5
-    np.testing.assert_allclose(results[1:], results[:1] * 3, atol=1e-5)
+    np.testing.assert_allclose(results[1:], results[:1] * 2, atol=1e-5)
+
+
+@pytest.mark.parametrize("estimator", ["masked_gae", "bi_level_gae", "turn_gae", "mixed_gae"])
+def test_rows_cut_at_a_summary_get_the_returns_of_one_flat_sequence(estimator):
+    job = tiny.variant(
+        tiny.job(*tiny.COMPACT, "env.format_reward=0"), f"algorithm.estimator={estimator}", *RATES
+    )
+    trajectory, generator = judged(job, [WIN]).trajectory, np.random.default_rng(0)
+    lengths = (trajectory.summary.length + trajectory.reply.length)[0]
+    assert trajectory.summary.length.any()
+    values = [generator.normal(size=length).tolist() for length in lengths]
+    rewards = [
+        [0] * (n - 1) + [paid] for n, paid in zip(lengths, trajectory.rewards.total[0], strict=True)
+    ]
+    expected = np.add(ppo.estimate(job.config.algorithm, rewards, values), sum(values, []))
+    result, mask = targets(job, trajectory, sum(values, [])), trajectory.advantage_mask
+    np.testing.assert_allclose(
+        result.returns[mask], expected * result.value_weights[mask], atol=1e-4
+    )
+    assert result.value_weights.sum() == (3 if estimator == "turn_gae" else lengths.sum())
 
 
 @pytest.mark.parametrize("estimator", ["bi_level_gae", "mixed_gae"])
@@ -81,7 +101,8 @@ def test_the_answer_alone_can_be_learnt_and_a_malformed_reply_stays_whole():
 
 
 @pytest.mark.parametrize("estimator", ["gigpo", "grpo_mr"])
-def test_tagged_episodes_from_text_to_advantages(estimator):
+@pytest.mark.parametrize("harness", ["concat", "no_concat"])
+def test_tagged_episodes_from_text_to_advantages(estimator, harness):
     episodes = [  # Tag, moves, and the reward for the reasoning.
         [("planning", "right,right", 1), ("monitor", "down", 0), ("explore", "down", 1)],
         [("planning", "up", 0), ("reflection", "right,right", 1), ("explore", "left,left", 0)],
@@ -90,7 +111,13 @@ def test_tagged_episodes_from_text_to_advantages(estimator):
     ]
     keys = f"algorithm.estimator={estimator}", "algorithm.group_size=4", "env.format_reward=0"
     job = tiny.variant(
-        tiny.job("env.prompt_format=rlvmr", "rollout.max_reply_tokens=40", keys[-1]), *keys
+        tiny.job(
+            "env.prompt_format=rlvmr",
+            "rollout.max_reply_tokens=40",
+            f"harness.name={harness}",
+            keys[-1],
+        ),
+        *keys,
     )
     texts = [
         [f"<{t}>a</{t}><action>{a}</action>" if t else "oh" for t, a, _ in e] for e in episodes

@@ -61,6 +61,7 @@ def test_every_estimator_takes_a_step_under_every_harness(harness, estimator):
         ("algorithm.estimator=grpo train.critic_warmup_steps=2", "no critic to warm up"),
         ("algorithm.estimator=mixed_gae algorithm.gamma=0.9", "gamma must be 1"),
         ("algorithm.estimator=turn_gae judge.credit_site=section_end", "last token"),
+        ("harness.window=2", "no effect"),
         ("algorithm.dual_clip=1.1", "above 1"),
         ("algorithm.section_weights.rest=0", "leave nothing"),
         ("metrics=[os.system]", "not an import path"),

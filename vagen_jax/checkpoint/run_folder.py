@@ -126,6 +126,7 @@ class RunFolder:
         model: ModelSpec,
         system_prompt: str,
         judge: dict[str, Any] | None = None,
+        cold_start: dict[str, Any] | None = None,
     ) -> None:
         """Save what it takes to rerun this run, and to open its checkpoints in later releases."""
         if not self.config_file.exists():
@@ -134,7 +135,7 @@ class RunFolder:
         if self.bucket is not None:
             write_atomically(self.path / _WRITER, uuid.uuid4().hex)
         if not self.model.exists():
-            self._describe(config, model, system_prompt, judge)
+            self._describe(config, model, system_prompt, {"judge": judge, "cold_start": cold_start})
             self._keep_base(model)
         self.publish()
 
@@ -162,14 +163,14 @@ class RunFolder:
         raise InputError(f"{self} is not shared by all hosts; use a network drive or a gs:// path")
 
     def _describe(
-        self, config: Config, model: ModelSpec, system_prompt: str, judge: dict[str, Any] | None
+        self, config: Config, model: ModelSpec, system_prompt: str, sources: dict[str, Any]
     ) -> None:
         about = {
             "version": RUN_VERSION,
             "system_prompt": system_prompt,
             "first_config": config.model_dump(mode="json"),
             "hub_origin": model.origin and model.origin._asdict(),
-            "judge": judge,
+            **sources,
             "device": jax.devices()[0].device_kind,
             "python": platform.python_version(),
             "libraries": {name: metadata.version(name) for name in _LIBRARIES},

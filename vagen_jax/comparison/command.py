@@ -1,7 +1,7 @@
 """Which runs the comparison makes, and in what order."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from vagen_jax.comparison.plot import draw
 from vagen_jax.comparison.results import COMPARISON_VERSION, summarise, table
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
+from vagen_jax.config.yaml_files import read_override
 from vagen_jax.errors import InputError, unknown_name
 from vagen_jax.training.loop import train
 from vagen_jax.training.performance import keep_compiled_programs
@@ -43,25 +44,39 @@ METHODS = {
 }
 
 
-def compare(
-    out: Path, only: Sequence[str], seeds: int, preset: str, overrides: Sequence[str]
-) -> None:
-    """Each run has a folder under `out`, so the same command resumes."""
-    for name in set(only) - METHODS.keys():
-        raise unknown_name("method", name, METHODS)
-    for key in set(_DECIDED_HERE) & {text.partition("=")[0] for text in overrides}:
+def plan_runs(
+    out: Path, methods: Mapping[str, Method], seeds: int, preset: str, overrides: Sequence[str]
+) -> dict[Path, Config]:
+    """In order: each cold start comes before the runs that share it."""
+    for key in set(_DECIDED_HERE) & {key for text in overrides for key in read_override(text)}:
         raise InputError(f"the comparison sets {key} itself")
-    methods = {name: each for name, each in METHODS.items() if not only or name in only}
     cache = f"runtime.compilation_cache={json.dumps(str(out / 'compiled'), ensure_ascii=False)}"
     runs: dict[Path, Config] = {}
     for seed in range(seeds):
         for name, (_, keys, recipe) in methods.items():
             start, common = out / f"cold-start-{recipe}-{seed}", [cache, *_BUDGET, f"seed={seed}"]
             runs[start] = resolve(recipe, preset, [*common, *overrides, "train.steps=0"])[0]
-            config = resolve(recipe, preset, [*common, *keys, *overrides])[0]
-            source = config.cold_start.model_copy(update={"run": str(start), "data": None})
-            runs[out / f"{name}-{seed}"] = config.model_copy(update={"cold_start": source})
+            config, run = (
+                resolve(recipe, preset, [*common, *keys, *overrides])[0],
+                RunFolder(out / f"{name}-{seed}"),
+            )
+            # `out` may have had another name when the run began.
+            path = run.read_config().cold_start.run if run.config_file.exists() else None
+            source = config.cold_start.model_copy(
+                update={"run": path or str(start.resolve()), "data": None}
+            )
+            runs[run.path] = config.model_copy(update={"cold_start": source})
+    return runs
 
+
+def compare(
+    out: Path, only: Sequence[str], seeds: int, preset: str, overrides: Sequence[str]
+) -> None:
+    """Each run has a folder under `out`, so the same command resumes."""
+    for name in set(only) - METHODS.keys():
+        raise unknown_name("method", name, METHODS)
+    methods = {name: each for name, each in METHODS.items() if not only or name in only}
+    runs = plan_runs(out, methods, seeds, preset, overrides)
     for number, (folder, config) in enumerate(runs.items(), 1):
         say(f"run {number} of {len(runs)}: {folder.name}")
         keep_compiled_programs(config.runtime)
@@ -69,7 +84,10 @@ def compare(
         jax.clear_caches()  # A process can map only so many compiled kernels.
 
     results = {
-        method.title: summarise([RunFolder(out / f"{name}-{seed}") for seed in range(seeds)])
+        method.title: summarise(
+            [RunFolder(out / f"{name}-{seed}") for seed in range(seeds)],
+            runs[out / f"{name}-0"].train.steps,
+        )
         for name, method in methods.items()
     }
     record = {"version": COMPARISON_VERSION, "seeds": seeds, "methods": results}

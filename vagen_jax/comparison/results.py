@@ -21,11 +21,16 @@ _BESIDE_SUCCESS = {
 }
 
 
-def summarise(runs: Sequence[RunFolder]) -> dict[str, Any]:
+def summarise(runs: Sequence[RunFolder], last_step: int) -> dict[str, Any]:
     """The runs differ only in their seed, and were validated on the same levels."""
     logs = [_validations(run) for run in runs]
-    steps = sorted(set.intersection(*map(set, logs)))
-    before, after = (np.array([_successes(run, at) for run in runs]) for at in (0, steps[-1]))
+    steps = sorted(step for step in set.intersection(*map(set, logs)) if step <= last_step)
+    if last_step not in steps:
+        raise InputError(
+            f"{runs[0]} or another seed went past step {last_step} without a validation; "
+            "raise train.steps"
+        )
+    before, after = (np.array([_successes(run, at) for run in runs]) for at in (0, last_step))
     curves = {
         name: [[log[step].get(f"val/{name}") for step in steps] for log in logs]
         for name in ("success", *_BESIDE_SUCCESS)

@@ -1,5 +1,6 @@
 """A cold start's examples from a chat file, in the tokens that a rollout would show."""
 
+import hashlib
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,6 +48,8 @@ class ChatLessons:
         self.lessons = [_lesson(job.dialogue, each) for each in read_chats(path)]
         if not self.lessons:
             raise InputError(f"{path} holds no conversation")
+        with path.open("rb") as stream:
+            self.digest = hashlib.file_digest(stream, "sha256").hexdigest()
         is_shared = all(np.array_equal(each.ids[: len(prefix)], prefix) for each in self.lessons)
         self._prefix = prefix if is_shared else None
         # Every batch is padded to the file's longest, so that one program is compiled.

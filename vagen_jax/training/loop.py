@@ -35,7 +35,7 @@ def train(config: Config, run_dir: Path | str) -> None:
         hosts.on_leader(partial(check_upload, config.hub, job.model, job.model_config))
         job = job.with_checked_kernel()
         start = Start(job, run)
-        hosts.together(start.check)
+        source = hosts.together(start.check)
         check_levels_exist(job.dialogue.env, "train")
         validation, about_judge = Validation(job), job.about_judge()
         hosts.together(partial(run.check_judge, about_judge))
@@ -43,7 +43,7 @@ def train(config: Config, run_dir: Path | str) -> None:
         announce_judge(job)
         try:
             prompt = job.dialogue.system_prompt
-            hosts.on_leader(partial(run.start, config, job.model, prompt, about_judge))
+            hosts.on_leader(partial(run.start, config, job.model, prompt, about_judge, source))
             hosts.together(run.check_is_shared)
             _run(job, run, validation, start)
         except OSError as error:

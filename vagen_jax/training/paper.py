@@ -19,7 +19,7 @@ These experiments have never been run at full size. They differ from the paper's
 - a win pays 1 and shaping at most 0.09 a turn, where the paper pays 10 and up to 1.5 a turn;
 - rewards land on each turn, where the paper's runs without a judge put them all on the last token;
 - the judge is the preset's, not GPT-4.1 nano, and sampling uses top-p 1, not 0.95;
-- Vanilla PPO's recursion runs over observations, but its loss leaves them out."""
+- Vanilla PPO is left out: we never train on observations, so at the paper's rates it is `base`."""
 _GAMES = ("sokoban", "frozenlake")
 _WITHOUT_JUDGE = ("algorithm.estimator=masked_gae", "judge.kind=none")
 
@@ -37,7 +37,6 @@ def _baseline(estimator: str, *published: float) -> Method:
 
 
 _METHODS = {
-    "vanilla-ppo": _baseline("gae", 0.18, 0.21),
     "grpo": _baseline("grpo", 0.20, 0.57),
     "turn-ppo": _baseline("turn_gae", 0.38, 0.70),
     "no-think": Method("no_think", (0.57, 0.09)),

@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from vagen_jax import hosts
 from vagen_jax.checkpoint.identity import changes
@@ -25,19 +26,18 @@ class Start:
     def __init__(self, job: Job, run: RunFolder) -> None:
         self._job, self._run, self._config = job, run, job.config.cold_start
 
-    def check(self) -> None:
-        """Before anything is written. A run that is under way may have lost its sources since."""
-        if self._run.about_file.exists():
-            return
-        if self._config.run is not None:
-            with self._other_run() as other:
-                other.checkpoint_step()
-        elif self._chats is None:
-            check_lessons_fit(self._job)
-        elif warning := self._chats.warning():
+    def check(self) -> dict[str, Any] | None:
+        """Before anything is written. A run that is under way may have lost its source since."""
+        if self._run.model.exists():
+            return None
+        if self._chats is not None and (warning := self._chats.warning()):
             say(f"warning: {warning}")
+        if self._source is None:
+            check_lessons_fit(self._job)
+        return self._source
 
     def state(self, stop_signal: Callable[[], int | None]) -> TrainState:
+        hosts.on_leader(self._check_source_is_unchanged)
         job, config = self._job, self._config
         if config.run is not None:
             with self._other_run() as other:
@@ -45,6 +45,21 @@ class Start:
             say(f"starting from step {step} of {config.run}")
             return first_state(job, policy)
         return first_state(job, self._taught(stop_signal) if config.steps else job.initial_policy())
+
+    def _check_source_is_unchanged(self) -> None:
+        if self._source != self._run.read_about().get("cold_start"):
+            raise InputError(
+                f"{self._config.run or self._config.data} has changed since this run began; put "
+                "it back, or use another --run-dir"
+            )
+
+    @cached_property
+    def _source(self) -> dict[str, Any] | None:
+        """What the config's path leaves unsaid."""
+        if self._config.run is not None:
+            with self._other_run() as other:
+                return {"step": other.checkpoint_step()}
+        return None if self._chats is None else {"sha256": self._chats.digest}
 
     @cached_property
     def _chats(self) -> ChatLessons | None:
