@@ -11,7 +11,8 @@ train: install
 	$(BIN)/python scripts/train.py --config $(CONFIG) $(ARGS)
 
 test: install-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not full and not gpu" $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder \
+		-m "not full and not gpu" $(ARGS)
 
 test-full: test
 	$(BIN)/python -m pytest -m full $(ARGS)

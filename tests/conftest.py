@@ -35,6 +35,11 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest folders go first, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.parent.name not in ("pods", "training"))
+
+
 @pytest.fixture(autouse=True)
 def _room_for_more_programs():
     """Each compiled kernel is mapped on its own, and XLA crashes at Linux's limit of 65,530."""

@@ -11,7 +11,7 @@ algorithm:
   estimator: grpo_mr
 presets:
   cpu:
-    rollout.max_reply_tokens: 42  # Nano spells the tags out.
+    rollout.max_reply_tokens: 45  # Nano spells the tags out.
     train:
       steps: 280
       decay_steps: 280

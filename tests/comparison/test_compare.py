@@ -18,6 +18,7 @@ SMALL = [
 ]
 
 
+@pytest.mark.full
 def test_methods_share_a_cold_start_and_the_same_command_resumes(tmp_path, capsys):
     out, chats = tmp_path / "out", tmp_path / "chats.jsonl"
     assert run("demonstrate", "--config", "sokoban", "--out", chats, "--episodes", 12, *SMALL) == 0

@@ -80,6 +80,7 @@ def test_every_gradient_matches_transformers(family, scanned):
         np.testing.assert_allclose(ours[name], weight.grad, atol=2e-4 * size, rtol=0, err_msg=name)
 
 
+@pytest.mark.full
 def test_a_loop_over_layers_gives_the_gradient_of_one_after_another():
     keys = "model.name=nano", "model.layers=4", "model.vision_layers=3", "env.cell_pixels=48"
     plain, looped = (job_for("idefics3", *keys, f"model.scan_layers={on}") for on in (False, True))

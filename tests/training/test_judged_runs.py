@@ -50,6 +50,7 @@ def test_a_step_ends_despite_its_server_and_nothing_is_scored_as_wrong(api, tmp_
     assert not any(KEY.encode() in content for content in contents(tmp_path).values())
 
 
+@pytest.mark.full
 def test_a_run_stops_with_a_checkpoint_when_its_judge_fails_and_resumes_unharmed(
     api, tmp_path, capsys
 ):

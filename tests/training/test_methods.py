@@ -39,7 +39,15 @@ def step(*keys, harness="concat", number=1):
 
 
 @pytest.mark.parametrize(
-    ("harness", "estimator"), [("concat", "gae"), *((h, e) for h in HARNESSES for e in MASKED)]
+    ("harness", "estimator"),
+    [
+        *(("concat", each) for each in ["gae", *MASKED]),
+        *(
+            pytest.param(harness, each, marks=pytest.mark.full)
+            for harness in ("no_concat", "compact")
+            for each in MASKED
+        ),
+    ],
 )
 def test_every_estimator_takes_a_step_under_every_harness(harness, estimator):
     keys = f"algorithm.estimator={estimator}", "algorithm.entropy_coef=0"

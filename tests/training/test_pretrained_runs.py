@@ -99,6 +99,7 @@ def test_actor_critic_and_reference_share_their_frozen_weights(lora_run):
             np.testing.assert_array_equal(weight, base[name])
 
 
+@pytest.mark.full
 def test_it_resumes_to_the_bit_and_uploads_on_the_way(lora_run, tmp_path, hub, capsys):
     folder = shutil.copytree(lora_run[0], tmp_path / "run")
     shutil.rmtree(folder / "checkpoints/4")
@@ -113,6 +114,7 @@ def test_it_resumes_to_the_bit_and_uploads_on_the_way(lora_run, tmp_path, hub, c
     assert metrics(folder)[-1]["step"] == 6
 
 
+@pytest.mark.full
 def test_a_text_model_trains_in_full_without_pytorch_and_warns_of_its_format(tmp_path):
     keys = pretrained.keys("qwen3", *STEPS, "rollout.constrained=false", "algorithm.entropy_coef=1")
     program = (

@@ -184,14 +184,15 @@ def test_a_longer_run_compiles_nothing_after_warm_up_and_logs_to_wandb(
             halfway,
             *RUN,
             "train.steps=53",
-            "val.every=10",
+            "val.every=3",  # So that the warm-up has a validation.
             "train.save_every=10",
             "wandb.project=tests",
             "wandb.mode=offline",
         )
         == 0
     )
-    assert counts[3] < counts[4] == len(compilations)
+    assert counts[3] < counts[4]
+    assert compilations[counts[4] :] == []
     assert [line["step"] for line in metrics(halfway)] == list(range(54))
     (record,) = halfway.glob("wandb/offline-run-*/*.wandb")
     assert all(name in record.read_bytes() for name in (b"train/logprob_gap", b"val/success"))
