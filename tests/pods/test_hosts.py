@@ -68,6 +68,7 @@ def listening_addresses(pid):
     return {row[1].partition(":")[0][-8:] for row in rows if row[3] == "0A" and row[9] in sockets}
 
 
+@pytest.mark.full
 def test_two_hosts_match_one_and_stop_together_and_one_resumes_their_run(alone, tmp_path):
     def ends_at_once(step, episodes):
         return all(line["turn"] == 0 for line in step if line["episode"] in episodes)

@@ -78,7 +78,13 @@ def assert_gradients_match(job, ours, model, expected_names):
         np.testing.assert_allclose(gradient, theirs[name], atol=2e-4 * size, rtol=0, err_msg=name)
 
 
-@pytest.mark.parametrize("setup", SETUPS)
+@pytest.mark.parametrize(
+    "setup",
+    [
+        pytest.param(name, marks=[pytest.mark.full] * ("EnvRL" in name or "summaries" in name))
+        for name in SETUPS
+    ],
+)
 def test_loss_and_every_gradient_match_pytorch(setup, monkeypatch):
     job = tiny.job(*ALGORITHM, *SETUPS[setup])
     if "logit chunks" in setup:

@@ -31,6 +31,7 @@ def lines(file):
     return [json.loads(line) for line in file.read_text().splitlines()]
 
 
+@pytest.mark.full
 def test_a_step_ends_despite_its_server_and_nothing_is_scored_as_wrong(api, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     mishaps = [STALL, error(429, KEY), error(500), completion(f"Nonsense, {KEY}")]

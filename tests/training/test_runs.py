@@ -101,6 +101,7 @@ main(sys.argv[1:])
 """
 
 
+@pytest.mark.full
 def test_a_run_killed_in_mid_save_resumes_and_equals_an_unbroken_one(unbroken, tmp_path, capsys):
     command = [sys.executable, "-c", KILLED_IN_MID_SAVE, "train", "--run-dir", str(tmp_path), *RUN]
     killed = subprocess.run(command, capture_output=True, text=True)
