@@ -44,7 +44,7 @@ def likelihood_and_gradient(job, policy, episode):
 @pytest.mark.parametrize(
     ("family", "scanned"),
     [
-        ("qwen3_vl", False),
+        pytest.param("qwen3_vl", False, marks=pytest.mark.full),
         ("idefics3", True),
         pytest.param("qwen3_vl", True, marks=pytest.mark.full),
     ],

@@ -104,6 +104,7 @@ def test_the_judge_works_while_the_policy_computes_its_baselines(api, tmp_path, 
         pytest.param(0, "sharing the policy's devices", marks=pytest.mark.full),
     ],
 )
+@pytest.mark.full
 def test_a_run_says_where_its_mesh_judge_is_and_warns_if_it_guesses(
     devices, said, tmp_path, capsys
 ):

@@ -39,16 +39,9 @@ def step(*keys, harness="concat", number=1):
 
 
 @pytest.mark.parametrize(
-    ("harness", "estimator"),
-    [
-        *(("concat", each) for each in ["gae", *MASKED]),
-        *(
-            pytest.param(harness, each, marks=pytest.mark.full)
-            for harness in ("no_concat", "compact")
-            for each in MASKED
-        ),
-    ],
+    ("harness", "estimator"), [("concat", "gae"), *((h, e) for h in HARNESSES for e in MASKED)]
 )
+@pytest.mark.full
 def test_every_estimator_takes_a_step_under_every_harness(harness, estimator):
     keys = f"algorithm.estimator={estimator}", "algorithm.entropy_coef=0"
     metrics, moved, _ = step(*keys, harness=harness)
@@ -81,6 +74,7 @@ def test_a_pairing_that_makes_no_sense_is_refused_with_the_reason(keys, reason):
         tiny.config(*keys.split())
 
 
+@pytest.mark.full
 def test_only_the_value_head_moves_while_the_critic_warms_up():
     assert step("train.critic_warmup_steps=2", number=2)[1] == {"value_head"}
     assert {"value_head", "lm_head"} < step("train.critic_warmup_steps=2", number=3)[1]
@@ -97,6 +91,7 @@ def test_envrls_weights_decay(decay, shares):
     )
 
 
+@pytest.mark.full
 def test_a_filter_takes_groups_out_of_the_update():
     whole, _, _ = step()
     for name, key, kept in (
@@ -109,6 +104,7 @@ def test_a_filter_takes_groups_out_of_the_update():
         assert metrics["value_loss"] != pytest.approx(whole["value_loss"])
 
 
+@pytest.mark.full
 def test_a_users_estimator_decides_what_is_learnt():
     keys = "algorithm.estimator=tests.plugins:first_episode_only", "algorithm.entropy_coef=0"
     metrics, moved, change = step(*keys)
@@ -117,6 +113,7 @@ def test_a_users_estimator_decides_what_is_learnt():
     assert "value_loss" not in metrics
 
 
+@pytest.mark.full
 def test_a_users_reward_rule_filter_and_metric():
     plain, _, _ = step()
     metrics, _, _ = step(
@@ -140,6 +137,7 @@ def test_a_users_reward_rule_filter_and_metric():
         ("filter.name=tests.plugins:absent", "cannot import"),
     ],
 )
+@pytest.mark.full
 def test_a_slip_in_a_users_function_is_named(key, cause):
     with pytest.raises(InputError, match=cause):
         step(key)

@@ -77,6 +77,7 @@ def test_nano_exports(unbroken, tmp_path):
     assert f"success is {success:.3f}" in (tmp_path / "README.md").read_text()
 
 
+@pytest.mark.full
 def test_rl_alone_teaches_random_weights_to_cross_a_bridge(tmp_path, capsys):
     bridge = "env.desc=[HHH,SFG,HHH]", "train.steps=40", "train.learning_rate=1e-3"
     quiet = "val.every=1000", "train.save_every=1000"
@@ -278,6 +279,7 @@ def test_only_validation_is_greedy_and_only_it_plays_validation_layouts(tmp_path
     assert set(seen) == {("shown", False), ("sampled", False), ("greedy", True)}
 
 
+@pytest.mark.full
 def test_the_cold_start_teaches_the_format_the_moves_and_the_returns(tmp_path):
     lessons = "cold_start.steps=80", "cold_start.optimiser=muon", "cold_start.first_turn_share=0.5"
     keys = *RUN, *lessons, "env.desc=[HHH,SFG,HHH]", "cold_start.solver_moves=2", "train.steps=0"
