@@ -58,7 +58,11 @@ def test_methods_share_a_cold_start_and_the_same_command_resumes(tmp_path, capsy
 
 @pytest.mark.parametrize(
     ("given", "cause"),
-    [("--only=grop", "grpo"), ("algorithm={estimator: grpo}", "sets algorithm.estimator")],
+    [
+        ("--only=grop", "grpo"),
+        ("seed=1", "sets seed"),
+        ("algorithm={estimator: grpo}", "sets algorithm.estimator"),
+    ],
 )
 def test_bad_input_is_refused_before_anything_is_written(tmp_path, capsys, given, cause):
     assert run("compare", "--out", tmp_path / "out", given) == 2

@@ -40,6 +40,8 @@ SETUPS = {
         "algorithm.estimator=masked_gae",
         "algorithm.kl_in=loss",
     ),
+}
+SLOW_SETUPS = {
     "a window of one turn, turn-wise GAE, dual clip, EnvRL": (
         *("rollout.constrained=true", "harness.name=no_concat", "harness.window=1"),
         *("algorithm.estimator=turn_gae", "algorithm.dual_clip=1.25", "train.microbatch_size=4"),
@@ -80,13 +82,10 @@ def assert_gradients_match(job, ours, model, expected_names):
 
 @pytest.mark.parametrize(
     "setup",
-    [
-        pytest.param(name, marks=[pytest.mark.full] * ("EnvRL" in name or "summaries" in name))
-        for name in SETUPS
-    ],
+    [*SETUPS, *(pytest.param(name, marks=pytest.mark.full) for name in SLOW_SETUPS)],
 )
 def test_loss_and_every_gradient_match_pytorch(setup, monkeypatch):
-    job = tiny.job(*ALGORITHM, *SETUPS[setup])
+    job = tiny.job(*ALGORITHM, *(SETUPS | SLOW_SETUPS)[setup])
     if "logit chunks" in setup:
         monkeypatch.setattr(scoring, "LOGITS_PER_CHUNK", 50_000)
     sampler = tiny.constrained_job() if job.config.harness.name == "concat" else job

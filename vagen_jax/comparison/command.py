@@ -19,7 +19,7 @@ from vagen_jax.training.loop import train
 from vagen_jax.training.performance import keep_compiled_programs
 from vagen_jax.training.progress import say
 
-_BUDGET = ("train.steps=150", "train.decay_steps=150", "train.keep_checkpoints=1")
+_BUDGET = ("train.steps=100", "train.decay_steps=100", "train.keep_checkpoints=1")
 _NO_JUDGE = "judge.kind=none"
 # With lam = 1 no intermediate value is read, and masking would change nothing.
 _PLAIN_PPO = (_NO_JUDGE, "algorithm.lam=0.99")
