@@ -117,6 +117,7 @@ FORMATS = {
     "grounding_worldmodeling": ReplyFormat(
         (Section("think", (_OBSERVATION, _REASONING, _PREDICTION)), ANSWER)
     ),
+    "think_action": ReplyFormat((Section("think"), _ACTION)),
     "rlvmr": ReplyFormat((META, _ACTION)),
     "rlvmr_wm": ReplyFormat((_OBSERVATION, META, _ACTION, _PREDICTION)),
 }

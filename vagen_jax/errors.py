@@ -27,6 +27,10 @@ def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:_LONGEST_CAUSE]
 
 
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(f"{what} needs more packages; in the checkout, run: pip install '.[{extra}]'")
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     """An error that points at the nearest right name."""
     choices = sorted(known)
