@@ -9,7 +9,7 @@ from vagen_jax.benchmarks.results import Row
 from vagen_jax.benchmarks.timing import Timing
 from vagen_jax.config.schema import Config
 from vagen_jax.training.announce import announce_computation
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 from vagen_jax.training.state import first_state
 from vagen_jax.training.step import train_step
 
@@ -29,7 +29,7 @@ _FIGURES = {
 
 def measure_step(config: Config) -> Iterator[Row]:
     """Medians over a few steps, after one that compiles."""
-    job = Job.prepare(config).with_checked_kernel()
+    job = DeviceJob.prepare(config).with_checked_kernel()
     announce_computation(job)
     state, card = first_state(job, job.initial_policy()), jax.devices()[0].device_kind
     began, history = time.perf_counter(), []

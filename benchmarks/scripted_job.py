@@ -13,14 +13,14 @@ from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax.grid import State
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.automaton import Parsed
-from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.device_dialogue import DeviceDialogue
 from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 
 _SIDE, _FRAME_PIXELS = 8, 256
 
 
-class ScriptedJob(Job):
+class ScriptedJob(DeviceJob):
     """FrozenLake, where the player walks along a top row that has no holes."""
 
     def training_levels(self, seeds: UInt32[np.ndarray, "episode 2"]) -> State:
@@ -32,14 +32,14 @@ class ScriptedJob(Job):
         return jax.tree.map(lambda *leaves: np.stack(leaves), *map(lake, seeds))
 
 
-def scripted_job(work: Workload, estimator: str = "bi_level_gae") -> Job:
+def scripted_job(work: Workload, estimator: str = "bi_level_gae") -> DeviceJob:
     job = ScriptedJob.prepare(_config(work, estimator))
     env, filler = job.dialogue.env, work.system_tokens - len(job.dialogue.prefix)
     if filler < 0 or job.model.weights is None or job.model_config.family != "idefics3":
         raise InputError("--model must be a SmolVLM or Idefics3, whose prompt fits --system-tokens")
     words = (word for word in (" and", " a", "a") if len(job.dialogue.vocabulary.encode(word)) == 1)
     env.goal_text = env.goal_text[:-1] + next(words) * filler + "."  # type: ignore[misc]
-    dialogue = Dialogue(env, job.model, job.config.rollout)
+    dialogue = DeviceDialogue(env, job.model, job.config.rollout)
 
     banned = dialogue.vocabulary.banned.copy()
     banned[dialogue.vocabulary.stop_id] = True
@@ -55,7 +55,7 @@ def scripted_job(work: Workload, estimator: str = "bi_level_gae") -> Job:
     return replace(job, dialogue=dialogue)
 
 
-def inputs_of(job: Job, trajectory: Trajectory) -> Inputs:
+def inputs_of(job: DeviceJob, trajectory: Trajectory) -> Inputs:
     dialogue, (episodes, turns, budget) = job.dialogue, trajectory.reply.ids.shape
     if (trajectory.reply.length != budget).any():
         raise RuntimeError("an episode was cut short, so the two sides would not do the same work")

@@ -167,7 +167,9 @@ class GridEnv(environment.Environment, ABC):
 
     def render_text(self, state: State) -> str:
         """The board as a model reads it in text mode."""
-        tiles = self.tiles(state)
+        return self.write_tiles(self.tiles(state))
+
+    def write_tiles(self, tiles: Int[Any, "rows columns"]) -> str:
         return fill([Grid((tiles.shape[0], tiles.shape[1]), tuple(self.legend))], [tiles])
 
     def params_for(self, split: str) -> GridParams:

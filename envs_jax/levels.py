@@ -34,23 +34,27 @@ def draw_levels(env: GridEnv, split: str, seeds: Int[np.ndarray, "level 2"]) -> 
 
 def distinct_levels(env: GridEnv, split: str, count: int) -> State:
     """The split's first `count` different boards: the same for every run and seed."""
+    return draw_levels(env, split, distinct_seeds(env, split, count))
+
+
+def distinct_seeds(env: GridEnv, split: str, count: int) -> Int[np.ndarray, "level 2"]:
     if env.fixed_level is not None:
-        return draw_levels(env, split, np.zeros((count, 2), int))
-    boards: dict[bytes, State] = {}
+        return np.zeros((count, 2), int)
+    boards: dict[bytes, np.ndarray] = {}
     drawn = fruitless = 0
     while len(boards) < count:
-        levels = draw_levels(env, split, _numbered(drawn))
+        seeds = _numbered(drawn)
+        leaves = jax.tree.leaves(draw_levels(env, split, seeds))
         drawn, known = drawn + _CHUNK, len(boards)
-        for index in range(_CHUNK):
-            level = jax.tree.map(lambda leaf, index=index: leaf[index], levels)
-            boards.setdefault(b"".join(leaf.tobytes() for leaf in jax.tree.leaves(level)), level)
+        for index, pair in enumerate(seeds):
+            boards.setdefault(b"".join(leaf[index].tobytes() for leaf in leaves), pair)
         fruitless = fruitless + 1 if len(boards) == known else 0
         if fruitless == 20:
             raise InputError(
                 f"{count} distinct {split} levels are wanted, but this config gives only about "
                 f"{len(boards)}; lower val.episodes, or allow more levels"
             )
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *list(boards.values())[:count])
+    return np.stack(list(boards.values())[:count])
 
 
 @lru_cache(maxsize=128)

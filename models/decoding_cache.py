@@ -27,6 +27,13 @@ class GrowingCache(NamedTuple):
     def slots(self) -> int:
         return self.keys.shape[-1]
 
+    def widened(self, slots: int) -> "GrowingCache":
+        same, more = (0, 0), (0, slots - self.slots)
+        return self._replace(
+            keys=jnp.pad(self.keys, (same, same, same, more)),
+            values=jnp.pad(self.values, (same, same, more, same)),
+        )
+
     def write(self, new: LayerCache, offset: Int[Array, " batch"]) -> "GrowingCache":
         """Each row has its own offset, so rows stay contiguous however their turns differ."""
         write_rows = jax.vmap(jax.lax.dynamic_update_slice_in_dim, (0, 0, 0, None))

@@ -41,12 +41,19 @@ def replicated(mesh: Mesh) -> NamedSharding:
 def empty_cache(
     prefix: Cache, batch: int, slots: int, config: ModelConfig, mesh: Mesh
 ) -> tuple[GrowingCache, ...]:
+    cache = tuple(GrowingCache.after(layer, batch, slots) for layer in prefix)
+    return spread_cache(cache, config, mesh)
+
+
+def spread_cache(
+    cache: tuple[GrowingCache, ...], config: ModelConfig, mesh: Mesh
+) -> tuple[GrowingCache, ...]:
     def spread(array: jax.Array) -> jax.Array:
-        rows = BATCH if len(array) == batch else None
+        rows = BATCH if len(array) == len(cache[0].keys) else None
         spec = PartitionSpec(rows, _kv_axis(config, mesh.shape["tp"]))
         return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, spec))
 
-    return jax.tree.map(spread, tuple(GrowingCache.after(layer, batch, slots) for layer in prefix))
+    return jax.tree.map(spread, cache)
 
 
 def weight_shardings(tree: Any, config: ModelConfig, mesh: Mesh) -> Any:

@@ -83,10 +83,6 @@ class ReplyAutomaton:
             stretch_ends=end.stretch_ends,
         )
 
-    def token_ends(self, ids: Int[Array, "... token"]) -> Int[Array, "... token"]:
-        """In bytes, from the start of the reply."""
-        return jnp.cumsum(jnp.asarray(self._token_sizes)[ids], axis=-1)
-
     def _span(self, section: str, ends: Int[Array, " stretch"]) -> Int[Array, "2"]:
         for index, stretch in enumerate(self._stretches):
             if stretch.section == section:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from vagen_jax.errors import TrainingError
-from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.device_dialogue import DeviceDialogue
 from vagen_jax.rollout.trajectory import Trajectory
 
 
-def check_trajectory(dialogue: Dialogue, trajectory: Trajectory) -> None:
+def check_finite(trajectory: Trajectory) -> None:
     reply = trajectory.generated
     broken = ~(np.isfinite(reply.logprobs) & np.isfinite(reply.values)).all(axis=-1)
     for episode, turn in np.argwhere(broken):
@@ -15,6 +15,9 @@ def check_trajectory(dialogue: Dialogue, trajectory: Trajectory) -> None:
             f"the policy's logits or values are not finite in episode {episode}, turn {turn + 1}"
         )
 
+
+def check_trajectory(dialogue: DeviceDialogue, trajectory: Trajectory) -> None:
+    check_finite(trajectory)
     in_turn = trajectory.turn[..., None] == np.arange(dialogue.config.max_turns)
     found = (in_turn & (trajectory.ids == dialogue.image_token_id)[..., None]).sum(axis=1)
     frames = 1 + np.minimum(np.arange(dialogue.config.max_turns), dialogue.harness.window)

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from vagen_jax.envs_jax.grid import State
 from vagen_jax.models.positions import rope_positions
-from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.device_dialogue import DeviceDialogue
 from vagen_jax.rollout.fingerprints import fingerprint
 from vagen_jax.rollout.harnesses import Compact
 from vagen_jax.rollout.keys import episode_key
@@ -72,7 +72,7 @@ class _Turn(NamedTuple):
 
 
 def play(
-    dialogue: Dialogue,
+    dialogue: DeviceDialogue,
     speak: Speaker,
     summarise: Speaker,
     memory: Any,
@@ -138,7 +138,7 @@ def play(
     return _record(dialogue, levels, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), turns), stop)
 
 
-def _act(dialogue: Dialogue, state: State, prompt: Prompt, reply: Reply) -> _Acted:
+def _act(dialogue: DeviceDialogue, state: State, prompt: Prompt, reply: Reply) -> _Acted:
     env = dialogue.env
     parsed = jax.vmap(dialogue.automaton.parse)(reply.ids, reply.length)
     last = jnp.take_along_axis(reply.ids, jnp.maximum(reply.length - 1, 0)[:, None], axis=1)[:, 0]
@@ -160,7 +160,7 @@ def _act(dialogue: Dialogue, state: State, prompt: Prompt, reply: Reply) -> _Act
     )
 
 
-def _record(dialogue: Dialogue, levels: State, turns: _Turn, stop: Array) -> Trajectory:
+def _record(dialogue: DeviceDialogue, levels: State, turns: _Turn, stop: Array) -> Trajectory:
     """Arrays lead with [episode, turn] here."""
     (summary, exchange, acted, images), max_turns = turns, dialogue.config.max_turns
     slots = dialogue.harness.rows(max_turns) * dialogue.row_tokens

@@ -124,7 +124,10 @@ FORMATS = {
 
 
 @cache
-def format_named(name: str) -> ReplyFormat:
+def format_named(name: str | None) -> ReplyFormat:
+    """With no name, any text is a reply."""
+    if name is None:
+        return ReplyFormat((Content.ANY,))
     notation = next(each for each in reversed(Notation) if name.endswith(each.value))
     plain = name.removesuffix(notation.value)
     if plain not in FORMATS:

@@ -24,7 +24,7 @@ class TokenGrammar:
     def __init__(
         self,
         stretches: Sequence[Stretch],
-        actions: ActionGrammar,
+        actions: ActionGrammar | None,
         vocabulary: Vocabulary,
         indent: str = "",
     ) -> None:
@@ -86,8 +86,9 @@ class _Graph:
             self.spell(*path, end=end)
         return end
 
-    def content(self, state: int, content: Content, actions: ActionGrammar) -> int:
+    def content(self, state: int, content: Content, actions: ActionGrammar | None) -> int:
         if content is Content.ACTIONS:
+            assert actions is not None
             return self.action_list(state, actions)
         return self.free_text(state, required=content is Content.TEXT)
 

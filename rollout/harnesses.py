@@ -121,24 +121,18 @@ class Compact(Concat):
         self, observe: Observations, rollout: RolloutConfig, config: HarnessConfig
     ) -> None:
         super().__init__(observe, rollout)
-        self._config, self.budget, vocabulary = config, config.compact_budget, observe.vocabulary
+        self.budget, vocabulary = config.compact_budget, observe.vocabulary
         asking = (prompts.SUMMARY_REQUEST, *observe.segments.user_to_assistant)
         self._request = TokenTemplate(vocabulary, [[(*lead, *asking) for lead in observe.leads]])
         opening = (*observe.leads[Lead.SYSTEM_PROMPT], prompts.SUMMARY_HEADING)
         self._heading = chat.encode(vocabulary, opening)
         self.request_tokens = self._request.width
-        self.summary_tokens = self._summary_budget(self.budget)
+        sizes = len(observe.prefix), len(self._heading), self.turn_tokens
+        self.summary_tokens, self._fewest_turns = plan_summaries(config, rollout, *sizes)
         self.prompt_tokens += len(self._heading) + self.summary_tokens
-        if self._fewest_turns(self.budget) < 2:
-            least = next(b for b in itertools.count(self.budget) if self._fewest_turns(b) >= 2)
-            raise InputError(
-                f"harness.compact_budget={self.budget} is too small, since a conversation could "
-                f"end after a single turn: the system prompt takes {len(observe.prefix)} tokens "
-                f"and a turn up to {self.turn_tokens}. The smallest budget that works is {least}"
-            )
 
     def rows(self, turns: int) -> int:
-        return math.ceil(turns / self._fewest_turns(self.budget))
+        return math.ceil(turns / self._fewest_turns)
 
     def row_turns(self, turns: int) -> int:
         return min(turns, self.row_tokens(turns) // max(len(self._observe.frame), 1))
@@ -180,16 +174,25 @@ class Compact(Concat):
             f"{turns} turns cannot reach more than {most}"
         )
 
-    def _summary_budget(self, budget: int) -> int:
-        """A quarter alone would leave short games no budget that both works and is reached."""
-        usual = min(budget // 4, self._rollout.max_reply_tokens)
-        return self._config.compact_summary_budget or usual
 
-    def _fewest_turns(self, budget: int) -> int:
-        """In a conversation that ends with a summary."""
-        before = len(self._observe.prefix) + len(self._heading)
-        room = budget - before - self._summary_budget(budget)
-        return math.ceil(room / self.turn_tokens) - 1
+def plan_summaries(
+    config: HarnessConfig, rollout: RolloutConfig, system: int, heading: int, turn: int
+) -> tuple[int, int]:
+    """From sizes in tokens: a summary's budget, and the fewest turns that lead up to one."""
+
+    def plan(budget: int) -> tuple[int, int]:
+        # A quarter alone would leave short games no budget that both works and is reached.
+        summary = config.compact_summary_budget or min(budget // 4, rollout.max_reply_tokens)
+        return summary, math.ceil((budget - system - heading - summary) / turn) - 1
+
+    least = next(b for b in itertools.count(config.compact_budget) if plan(b)[1] >= 2)
+    if least > config.compact_budget:
+        raise InputError(
+            f"harness.compact_budget={config.compact_budget} is too small, since a conversation "
+            f"could end after a single turn: the system prompt takes {system} tokens and a turn "
+            f"up to {turn}. The smallest budget that works is {least}"
+        )
+    return plan(least)
 
 
 def build_harness(config: HarnessConfig, observe: Observations, rollout: RolloutConfig) -> Concat:

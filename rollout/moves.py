@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from vagen_jax.envs_jax.grid import GridEnv, State
+from vagen_jax.rollout.formats import ActionGrammar
 from vagen_jax.rollout.keys import Stream, stream_key
 from vagen_jax.rollout.trajectory import Stop
 
@@ -16,6 +17,10 @@ class Outcome(NamedTuple):
     actions: Int[Array, " action"]  # Those that ran, then -1.
     reward: Float[Array, ""]
     effective: Int[Array, ""]  # How many of them changed the state.
+
+
+def action_grammar(env: GridEnv) -> ActionGrammar:
+    return ActionGrammar(env.action_names, env.config.action_sep, env.config.max_actions_per_step)
 
 
 def run_actions(

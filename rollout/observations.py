@@ -1,7 +1,5 @@
 """The tokens between one reply and the next, built on the device."""
 
-import math
-from collections.abc import Sequence
 from enum import IntEnum
 
 import jax.numpy as jnp
@@ -9,10 +7,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from vagen_jax.envs_jax.grid import GridEnv, State
-from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout import chat, prompts
+from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.token_template import Tokens, TokenTemplate
-from vagen_jax.rollout.vocabulary import Vocabulary
 
 
 class Lead(IntEnum):
@@ -25,25 +22,18 @@ class Lead(IntEnum):
 
 
 class Observations:
-    def __init__(
-        self,
-        env: GridEnv,
-        model: ModelSpec,
-        vocabulary: Vocabulary,
-        system_prompt: str,
-        frame_grids: Sequence[tuple[int, int]],
-        max_turns: int,
-    ) -> None:
-        self.vocabulary, self.segments = vocabulary, chat.cut_template(model, vocabulary)
-        self._env, segments = env, self.segments
+    def __init__(self, env: GridEnv, dialogue: Dialogue) -> None:
+        self.vocabulary, self.segments = vocabulary, segments = (
+            dialogue.vocabulary,
+            dialogue.segments,
+        )
+        self._env, self.frame = env, dialogue.frame_passage
         to_user, spaces = chat.split_trailing_spaces(segments.system_to_user)
-        prefix = (*segments.before_system, system_prompt, *to_user)
+        prefix = (*segments.before_system, dialogue.system_prompt, *to_user)
         self.prefix = np.array(chat.encode(vocabulary, prefix))
         self.leads = (spaces,), segments.assistant_to_user[1:], segments.assistant_to_user, ("\n",)
-        counts = list(map(math.prod, frame_grids))
-        self.frame = chat.expand_images(model, vocabulary, segments.image * len(counts), counts)
 
-        heading, *self._parts = prompts.observation_template(env, max_turns)
+        heading, *self._parts = prompts.observation_template(env, dialogue.config.max_turns)
         # The first word goes with each lead, since it merges with a space that ends one.
         pieces: list[list[chat.Passage]] = [[(*lead, str(heading)) for lead in self.leads]]
         for part in self._parts:

@@ -17,6 +17,10 @@ SUMMARY_REQUEST = "Sum up the game so far."
 SUMMARY_HEADING = "Summary:\n"
 NEXT_BOARD_QUESTION = "Draw the next board.\n"
 MOVES_QUESTION = "Name the last moves.\n"
+# The same two for an environment that has no board.
+TRANSITION_ROLE = "You study how an environment responds to an agent."
+NEXT_OBSERVATION_QUESTION = "Write what is observed after the last action.\n"
+ACTION_QUESTION = "Name the action that led to the last observation.\n"
 META_TAG_USES = (
     "Think in one tag: <planning> to plan, <explore> to try something new, <reflection> after a "
     "slip, <monitor> to go on."

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from vagen_jax.rollout.formats import Content, ReplyFormat
+from vagen_jax.rollout.formats import ActionGrammar, Content, ReplyFormat
 
 
 class Reading(NamedTuple):
@@ -41,3 +41,21 @@ def read_reply(reply_format: ReplyFormat, reply: bytes) -> Reading | None:
             action = body.decode(errors="replace")
         ends.append(at := found.end())
     return Reading(spans, ends, choice or 0, action)
+
+
+def split_reply(
+    reply_format: ReplyFormat, actions: ActionGrammar | None, reply: str
+) -> tuple[str, ...]:
+    """Into the pieces that the grammar spells apart, or whole if it has blanks between tags."""
+    encoded = reply.encode()
+    if (reading := read_reply(reply_format, encoded)) is None:
+        return (reply,)
+    bodies = {}
+    for stretch in reply_format.stretches():
+        if stretch.section is not None:
+            body = encoded[slice(*reading.spans[stretch.section])].decode()
+            bodies[stretch.section] = [body.removeprefix(stretch.optional_opening)]
+            if stretch.content is Content.ACTIONS and actions is not None:
+                bodies[stretch.section] = re.split(f"({re.escape(actions.separator)})", body)
+    pieces = tuple(reply_format.pieces(bodies, reading.choice))
+    return pieces if "".join(pieces) == reply else (reply,)

@@ -53,6 +53,14 @@ class ReplyMachine:
         names = b"".join(self._names)
         return set(b"".join([*self.tags, names, names.upper(), self._separator, b" \t\n\r\v\f"]))
 
+    def read(self, reply: bytes) -> tuple[bool, list[int]]:
+        """On the host: whether it is valid, and its actions, however many."""
+        state, actions = MachineState(), []
+        for byte in reply:
+            state = self.step(state, bytes([byte]))
+            actions += [state.emitted] * (state.emitted != NONE)
+        return self.accepts(state), actions if state.answer is Answer.CLOSED else []
+
     def step(self, state: MachineState, byte: bytes) -> MachineState:
         pending = state.partial_tag + byte
         state = state._replace(partial_tag=b"", emitted=NONE)

@@ -5,19 +5,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from vagen_jax.models.attention import Cache
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.positions import rope_positions
-from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.dialogue import Dialogue, Frames
 from vagen_jax.rollout.distribution import Distribution
+from vagen_jax.rollout.settings import RolloutConfig
 from vagen_jax.rollout.trajectory import Trajectory, join_turns
 
 LOGITS_PER_CHUNK = 2**24
-
-Frames = Float[Array, "episode state image_token feature"]
 
 
 class Scores(NamedTuple):
@@ -35,31 +34,21 @@ def logits_per_chunk(config: ModelConfig) -> int:
     return LOGITS_PER_CHUNK * config.mesh.size * (4 if config.mesh.shape["fsdp"] > 1 else 1)
 
 
-def prefix_cache(policy: Policy, dialogue: Dialogue, batch: int) -> Cache:
+def prefix_cache(
+    policy: Policy, config: RolloutConfig, ids: Int[ArrayLike, " prefix"], batch: int
+) -> Cache:
     """The system prompt's keys and values: one row for the whole batch, unless sharing is off."""
-    rows = 1 if dialogue.config.share_prefix else batch
-    return _read(policy, jnp.tile(dialogue.prefix, (rows, 1)))
+    return _read(policy, jnp.tile(ids, (1 if config.share_prefix else batch, 1)))
 
 
 def encode_frames(
-    policy: Policy, dialogue: Dialogue, trajectory: Trajectory, states: int
+    policy: Policy, dialogue: Dialogue, trajectory: Trajectory, turns: int
 ) -> Frames | None:
-    """Of each episode's first states."""
-    if not dialogue.frame_grids:
+    """Those that each episode shows in its first turns."""
+    if (pixels := dialogue.pixels(trajectory, turns)) is None:
         return None
-    shown = jax.tree.map(lambda leaf: jax.lax.collapse(leaf[:, :states], 0, 2), trajectory.states)
-    images = policy.encode(jax.vmap(dialogue.frame)(shown))
-    return images.reshape(-1, states, *images.shape[1:])
-
-
-def frames_of_rows(
-    frames: Frames, first: Int[Array, "episode row"], count: int
-) -> Float[Array, "episode*row image_token feature"]:
-    """Each row shows up to `count` frames in order, from its `first`."""
-    chosen = jnp.minimum(first[..., None] + jnp.arange(count), frames.shape[1] - 1)
-    return jax.vmap(lambda own, at: own[at])(frames, chosen).reshape(
-        first.size, -1, frames.shape[-1]
-    )
+    images = policy.encode(jax.lax.collapse(pixels, 0, 2))
+    return images.reshape(*pixels.shape[:2], *images.shape[1:])
 
 
 def score_replies(
@@ -138,11 +127,11 @@ def _hidden_before(
     frames: Frames | None,
 ) -> Float[Array, "episode output width"]:
     """A token's log-prob and value both come from the hidden state one slot before it."""
-    harness, batch = dialogue.harness, len(wanted)
-    rows, slots = harness.rows(turns), dialogue.most_tokens(turns)
+    batch, width = len(wanted), dialogue.row_width(trajectory)
+    rows, slots = dialogue.extent(trajectory, turns)
 
     def by_row(array: Array) -> Array:
-        split = array.reshape(batch, -1, dialogue.row_tokens, *array.shape[2:])
+        split = array.reshape(batch, -1, width, *array.shape[2:])
         return jax.lax.collapse(split[:, :rows, :slots], 0, 2)
 
     if frames is None:
@@ -150,19 +139,17 @@ def _hidden_before(
         frames = (
             trajectory.images if is_kept else encode_frames(policy, dialogue, trajectory, turns)
         )
-    images = None if frames is None else jax.lax.collapse(frames[:, :turns], 1, 3)
-    if frames is not None and rows > 1:
-        first = jnp.maximum(by_row(trajectory.turn)[:, 0] - harness.window, 0)
-        images = frames_of_rows(frames, first.reshape(batch, rows), harness.row_turns(turns))
+    images = None if frames is None else dialogue.images_of_rows(frames, trajectory, turns)
     inputs = (
         policy.embed(by_row(trajectory.ids), images),
         by_row(trajectory.positions),
-        prefix or prefix_cache(policy, dialogue, batch * rows),
+        prefix
+        or prefix_cache(policy, dialogue.config, dialogue.prefix_of(trajectory), batch * rows),
     )
     if rows == 1:
         return policy.decoder(*inputs, wanted=jnp.clip(wanted - 1, 0, slots - 1))[0]
     hidden = policy.decoder(*inputs)[0].reshape(batch, rows * slots, -1)
-    row, slot = jnp.divmod(jnp.maximum(wanted - 1, 0), dialogue.row_tokens)
+    row, slot = jnp.divmod(jnp.maximum(wanted - 1, 0), width)
     return jnp.take_along_axis(hidden, (row * slots + slot)[..., None], axis=1, mode="clip")
 
 

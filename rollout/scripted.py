@@ -12,6 +12,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
 from vagen_jax.envs_jax.grid import GridEnv, State
 from vagen_jax.errors import InputError
+from vagen_jax.rollout.device_dialogue import DeviceDialogue
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.driver import Prompt, play
 from vagen_jax.rollout.fingerprints import fingerprint
@@ -31,7 +32,7 @@ class Script:
 
 
 def play_script(
-    dialogue: Dialogue, script: Script, levels: State, seeds: UInt32[np.ndarray, "episode 2"]
+    dialogue: DeviceDialogue, script: Script, levels: State, seeds: UInt32[np.ndarray, "episode 2"]
 ) -> Trajectory:
     env, budget = dialogue.env, dialogue.config.max_reply_tokens
     planned = plan_episodes(env, dialogue.config.max_turns, script.strategy, levels, seeds)
@@ -49,7 +50,7 @@ def play_script(
         pieces = write_reply(env, before, names, after, tags[episode, turn])
         _put(replies, (episode, turn), encode_reply(dialogue, pieces))
         if dialogue.harness.summary_tokens:
-            _put(summaries, (episode, turn), _encode_summary(dialogue, before))
+            _put(summaries, (episode, turn), encode_summary(dialogue, before))
     return replay(dialogue, levels, seeds, *replies, dialogue.context_tokens, summaries)
 
 
@@ -65,7 +66,7 @@ def longest_replies(env: GridEnv, longest_description: str) -> list[tuple[str, .
 
 @partial(jax.jit, static_argnums=0)
 def replay(
-    dialogue: Dialogue,
+    dialogue: DeviceDialogue,
     levels: State,
     seeds: UInt32[Array, "episode 2"],
     ids: Int[Array, "episode turn token"],
@@ -91,16 +92,17 @@ def encode_reply(dialogue: Dialogue, pieces: tuple[str, ...]) -> list[int]:
         texts = ["".join(texts)]
     ids = [*(id_ for text in texts for id_ in vocabulary.encode(text)), vocabulary.stop_id]
     if len(ids) > dialogue.config.max_reply_tokens:
+        named = f"'{dialogue.format_name}' " * (dialogue.format_name is not None)
         raise InputError(
             f"rollout.max_reply_tokens={dialogue.config.max_reply_tokens} is too small: a "
-            f"demonstrated '{dialogue.env.config.prompt_format}' reply can take {len(ids)} tokens"
+            f"demonstrated {named}reply can take {len(ids)} tokens"
         )
     return ids
 
 
-def _encode_summary(dialogue: Dialogue, text: str) -> list[int]:
+def encode_summary(dialogue: Dialogue, text: str) -> list[int]:
     ids = dialogue.vocabulary.encode(dialogue.reply_indent + text)
-    return [*ids[: dialogue.harness.summary_tokens - 1], dialogue.vocabulary.stop_id]
+    return [*ids[: dialogue.summary_tokens - 1], dialogue.vocabulary.stop_id]
 
 
 def _blank(shape: tuple[int, ...], width: int) -> Any:
@@ -128,7 +130,7 @@ def write_reply(
     return tuple(reply_format.pieces(bodies, tag))
 
 
-def _meta_tags(env: GridEnv, states: State) -> Int[Array, " turn"]:
+def meta_tags(env: GridEnv, states: State) -> Int[Array, " turn"]:
     """Plan first; reflect when back at an old board; monitor a win; otherwise explore."""
     seen = jax.vmap(partial(fingerprint, env))(states)[:-1]
     is_old = jnp.tril((seen[:, None] == seen).all(-1), -1).any(-1)
@@ -155,6 +157,6 @@ def plan_episodes(
 
         _, turns = jax.lax.scan(take_turn, level, jnp.arange(max_turns))
         states = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), level, turns.state)
-        return states, turns.actions, _meta_tags(env, states)
+        return states, turns.actions, meta_tags(env, states)
 
     return jax.vmap(plan_episode)(levels, jax.vmap(episode_key)(seeds))

@@ -21,13 +21,14 @@ def token_weights(
     A token that spans two sections has the larger weight. A reply that is not valid has no
     sections, and weighs 1 throughout, so that it can still be discouraged.
     """
-    reply, automaton = trajectory.reply, dialogue.automaton
     by_stretch = np.array([weights.of(stretch.section) for stretch in dialogue.format.stretches()])
-    ends = jax.vmap(jax.vmap(automaton.parse))(reply.ids, reply.length).stretch_ends[..., None, :-1]
-    after = automaton.token_ends(reply.ids)
+    all_ends = dialogue.stretch_ends(trajectory)
+    ends, is_known = all_ends[..., None, :-1], all_ends[..., -1:] >= 0
+    sizes = jnp.asarray(dialogue.vocabulary.token_sizes)
+    after = jnp.cumsum(sizes[trajectory.reply.ids], axis=-1)
     before = jnp.pad(after[..., :-1], ((0, 0), (0, 0), (1, 0)))
     first, last = ((byte[..., None] >= ends).sum(-1) for byte in (before, after - 1))
     stretch = np.arange(len(by_stretch))
     spanned = (first[..., None] <= stretch) & (stretch <= jnp.maximum(first, last)[..., None])
-    by_token = jnp.where(trajectory.format_valid[..., None], (spanned * by_stretch).max(-1), 1.0)
+    by_token = jnp.where(is_known, (spanned * by_stretch).max(-1), 1.0)
     return trajectory.after_summary(by_token, fill=weights.of("summary"))

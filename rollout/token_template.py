@@ -15,6 +15,10 @@ from vagen_jax.rollout.vocabulary import Vocabulary
 _CHECKED_FILLINGS = 64
 
 
+class MergedSlots(InputError):
+    """The tokenizer must see each observation whole, as it does under the host driver."""
+
+
 class Tokens(NamedTuple):
     """Padded on the right."""
 
@@ -78,7 +82,7 @@ class TokenTemplate:
                 joined += encoded[pick]
             if joined != encode(self._vocabulary, whole):
                 text = "".join(item for item in whole[len(before) :] if isinstance(item, str))
-                raise InputError(
+                raise MergedSlots(
                     "the tokenizer merges tokens across an observation's slots, so the device "
                     f"cannot build this prompt exactly: {text!r}"
                 )

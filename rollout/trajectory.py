@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
 from vagen_jax.envs_jax.grid import State
 from vagen_jax.rollout.token_template import Tokens
@@ -22,6 +22,7 @@ class Stop(IntEnum):
     TURN_LIMIT = 3
     STEP_LIMIT = 4
     CONTEXT_LIMIT = 5
+    ENVIRONMENT_ERROR = 6  # The episode has no turns, and counts towards nothing.
 
 
 class Reply(NamedTuple):
@@ -68,9 +69,20 @@ class Rewards(NamedTuple):
         return sum(rest, first)
 
 
+class Hosted(NamedTuple):
+    """What the host driver keeps, since it has no states from which to work things out again."""
+
+    prefix: Int[Array, "episode prefix"]  # The same for all.
+    frames: UInt8[Array, "episode frame height width 3"] | None
+    row_frames: Int[Array, "episode row place"]  # Which of them each row shows, in order.
+    frames_until: Int[Array, "episode turn"]  # How many of them the turns so far need.
+    stretch_ends: Int[Array, "episode turn stretch"]
+    transitions: Any = None  # EnvRL's examples.
+
+
 @struct.dataclass
 class Trajectory:
-    # An episode's rows, each `Dialogue.row_tokens` long and padded on the right, end to end.
+    # An episode's rows, each `Dialogue.row_width` long and padded on the right, end to end.
     ids: Int[Array, "episode slot"]
     positions: Int[Array, "episode slot 3"]
     turn: Int[Array, "episode slot"]  # The turn that a token is read for, or -1 on padding.
@@ -82,11 +94,13 @@ class Trajectory:
     format_valid: Bool[Array, "episode turn"]
     tag: Int[Array, "episode turn"]  # Its pick among a format's tags, or -1 if it is not valid.
     spans: Int[Array, "episode turn description 2"]
-    actions: Int[Array, "episode turn action"]  # Those that ran, then -1.
+    # Those that ran, then -1. Under the host driver, a hash of the turn's action.
+    actions: Int[Array, "episode turn action"]
     effective_moves: Int[Array, "episode turn"]  # How many of them changed the state.
     rewards: Rewards
 
-    states: State  # Leading axes: episode, turn + 1. Turn t leads from state t to state t + 1.
+    # Leading axes: episode, turn + 1. Turn t leads from state t to state t + 1.
+    states: State  # None under the host driver.
     fingerprints: UInt32[Array, "episode turn+1 2"]  # Equal for states that look alike.
     stop: Int[Array, " episode"]
     # What the policy wrote before a turn, under the `compact` harness. It counts as of that turn.
@@ -96,6 +110,7 @@ class Trajectory:
     images: Float[Array, "episode turn image_token feature"] | None = None
     # The token on which each description's reward lands. Otherwise it is the turn's last.
     description_paid_at: Int[Array, "episode turn description"] | None = None
+    hosted: Hosted | None = None
 
     @property
     def played(self) -> Bool[Array, "episode turn"]:
@@ -104,6 +119,10 @@ class Trajectory:
     @property
     def success(self) -> Bool[Array, " episode"]:
         return self.stop == Stop.SUCCESS
+
+    @property
+    def counted(self) -> Bool[Array, " episode"]:
+        return self.stop != Stop.ENVIRONMENT_ERROR
 
     @property
     def generated(self) -> Reply:

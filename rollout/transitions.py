@@ -1,6 +1,6 @@
 """EnvRL's examples: each turn as two short conversations of its own, built on the device."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,9 @@ from jaxtyping import Array, Float, Int
 from vagen_jax.envs_jax.template import Grid
 from vagen_jax.models.policy import Policy
 from vagen_jax.rollout import chat, prompts
-from vagen_jax.rollout.dialogue import Dialogue
-from vagen_jax.rollout.scoring import Frames, frames_of_rows, surprise
+from vagen_jax.rollout.device_dialogue import DeviceDialogue
+from vagen_jax.rollout.dialogue import Frames, frames_of_rows
+from vagen_jax.rollout.scoring import surprise
 from vagen_jax.rollout.token_template import Tokens, TokenTemplate, joined
 from vagen_jax.rollout.trajectory import Trajectory
 
@@ -28,9 +29,18 @@ class Example(NamedTuple):
     answer: Tokens
 
 
-class Transitions:
-    def __init__(self, dialogue: Dialogue, history: int) -> None:
-        self._dialogue, env, segments = dialogue, dialogue.env, dialogue.observe.segments
+class Transitions(Protocol):
+    def taught_tokens(self, trajectory: Trajectory) -> Tasks: ...
+
+    def surprises(
+        self, policy: Policy, trajectory: Trajectory, turns: int, frames: Frames | None
+    ) -> Tasks:
+        """Each task's summed cross-entropy. `frames` run to the state after the last turn."""
+
+
+class DeviceTransitions:
+    def __init__(self, dialogue: DeviceDialogue, history: int) -> None:
+        self._dialogue, env, segments = dialogue, dialogue.env, dialogue.segments
         self.history = min(history, dialogue.config.max_turns - 1)
         system = (*segments.before_system, prompts.game_rules(env), *segments.system_to_user)
         questions = prompts.NEXT_BOARD_QUESTION, prompts.MOVES_QUESTION
@@ -63,7 +73,7 @@ class Transitions:
 
         def board(offset: int) -> Tokens:
             view = (
-                text(*dialogue.observe.frame, "\n") if dialogue.frame_grids else at(grids, offset)
+                text(*dialogue.frame_passage, "\n") if dialogue.frame_grids else at(grids, offset)
             )
             return joined(text("Board:\n"), view).only_if(np.arange(turns) + offset >= 0)
 
@@ -72,7 +82,7 @@ class Transitions:
             return line.only_if(np.arange(turns) + offset >= 0)
 
         def example(last: Tokens, opening: str, answer: Tokens, closing: str) -> Example:
-            asked = text(*dialogue.observe.segments.user_to_assistant)
+            asked = text(*dialogue.segments.user_to_assistant)
             ending = text(closing, dialogue.vocabulary.stop_id)
             whole = joined(text(dialogue.reply_indent + opening), answer, ending)
             question = joined(*past, board(0), last, asked)
@@ -94,13 +104,13 @@ class Transitions:
     def surprises(
         self, policy: Policy, trajectory: Trajectory, turns: int, frames: Frames | None
     ) -> Tasks:
-        """Each task's summed cross-entropy. `frames` run to the state after the last turn."""
         first = jnp.tile(jnp.maximum(jnp.arange(turns) - self.history, 0), (len(trajectory.ids), 1))
 
         def score(example: Example, prefix: Int[np.ndarray, " _"], shown: int) -> Float[Array, ""]:
             question, answer = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), example)
             taught = (question.length[:, None] + jnp.arange(answer.ids.shape[1])) * answer.mask
-            images = None if frames is None else frames_of_rows(frames, first, shown)
+            chosen = first[..., None] + jnp.arange(shown)
+            images = None if frames is None else frames_of_rows(frames, chosen)
             ids = joined(question, answer).ids
             return surprise(policy, self._dialogue, ids, taught, images, prefix)
 

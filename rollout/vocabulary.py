@@ -35,8 +35,10 @@ class Vocabulary:
             elif not added[id_].special:
                 self.token_bytes[id_] = piece.encode()
 
+        self.token_sizes = np.array([len(piece) for piece in self.token_bytes])
+
         # Control tokens and spare rows have no bytes. Of those, a policy may write only the stop.
-        self.banned = np.array([not piece for piece in self.token_bytes])
+        self.banned = self.token_sizes == 0
         self.banned[self.stop_id] = False
 
     def encode(self, text: str) -> list[int]:
@@ -45,6 +47,9 @@ class Vocabulary:
 
     def bytes_of(self, ids: Iterable[int]) -> bytes:
         return b"".join(self.token_bytes[id_] for id_ in ids)
+
+    def text_of(self, ids: Iterable[int]) -> str:
+        return self.bytes_of(ids).decode(errors="replace")
 
     def _reply_end(self) -> int:
         """The control token after a reply, which is not always the tokenizer's end of sequence."""

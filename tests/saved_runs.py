@@ -8,7 +8,7 @@ from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.resolve import resolve
 from vagen_jax.models.parameters import with_weights
 from vagen_jax.models.policy import trained_weights
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 
 
 def nudged(policy, seed, size=0.01):
@@ -24,7 +24,7 @@ def nudged(policy, seed, size=0.01):
 
 def saved_run(folder, keys, edit=dict):
     """Returns the job and the policy saved as step 3."""
-    job, run = Job.prepare(resolve("frozenlake", overrides=keys)[0]), RunFolder(folder)
+    job, run = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0]), RunFolder(folder)
     policy = nudged(job.initial_policy(), 0, 0.03)
     with run.claim(job.config):
         run.start(job.config, job.model, job.dialogue.system_prompt)

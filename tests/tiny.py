@@ -18,7 +18,7 @@ from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.rollout.scripted import replay
 from vagen_jax.rollout.token_template import Tokens
 from vagen_jax.training.advantages import make_targets, measure_baselines
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 
 WIN_RIGHT = "######\n#    #\n#@$. #\n#    #\n#    #\n######"
 WIN_DOWN = "######\n# @ ##\n# $  #\n# .  #\n##   #\n######"
@@ -61,7 +61,7 @@ def job(*overrides):
         "rollout.episodes_at_once=null",
         "train.length_buckets=1",
     )
-    return Job.prepare(config(*base, *overrides), model())
+    return DeviceJob.prepare(config(*base, *overrides), model())
 
 
 def constrained_job(*overrides):

@@ -14,6 +14,10 @@ class TrainingError(RuntimeError):
     """A run cannot go on. Its last healthy checkpoint is left as it was."""
 
 
+class EnvironmentsFailed(TrainingError):
+    """Too many of a batch's did, so the rest are no fair sample."""
+
+
 class Stopped(Exception):
     """A run was asked to stop, and has saved its work."""
 
@@ -22,7 +26,7 @@ class Stopped(Exception):
         self.signal = signal
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     """Of a library's message, which may run to pages."""
     return str(error).strip().partition("\n")[0][:_LONGEST_CAUSE]
 

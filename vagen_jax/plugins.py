@@ -16,11 +16,15 @@ _IMPORT_PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
 
 def check_name(key: str, name: str, built_in: Collection[str] = ()) -> str:
     """Imports nothing, so that reading someone's config never runs their code."""
-    if name in built_in or _IMPORT_PATH.fullmatch(name):
+    if name in built_in or is_import_path(name):
         return name
     if built_in and ":" not in name:
         raise unknown_name(key, name, built_in)
     raise InputError(f"{key}: {name!r} is not an import path such as my_module:my_function")
+
+
+def is_import_path(name: str) -> bool:
+    return _IMPORT_PATH.fullmatch(name) is not None
 
 
 def short_name(path: str) -> str:

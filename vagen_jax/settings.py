@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
@@ -51,6 +52,17 @@ class Settings(BaseModel):
                 yield from group.dotted_keys(f"{prefix}{name}.")
             else:
                 yield prefix + name
+
+
+def check_url(url: str | None, example: str, key_is_in: str) -> str | None:
+    """A config is written to the run folder, so a URL may neither hold nor echo a secret."""
+    if url is not None:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError(f"should be a URL such as {example}")
+        if "@" in parts.netloc or parts.query or parts.fragment:
+            raise ValueError(f"may hold no password or query; see {key_is_in}")
+    return url
 
 
 def _first_leaf(key: str, value: Any) -> str:

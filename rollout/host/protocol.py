@@ -20,10 +20,11 @@ class Task(NamedTuple):
     source: str = "default"  # The label under which its metrics are logged.
     max_turns: int | None = None  # These two can only lower the rollout's own limits.
     max_reply_tokens: int | None = None
+    max_observation_tokens: int | None = None
 
 
 class Observation(NamedTuple):
-    text: str  # With one `IMAGE` for each image. Without images, that word is only text.
+    text: str  # With one `IMAGE` for each image.
     images: "tuple[UInt8[np.ndarray, '_ _ 3'], ...]" = ()
 
 

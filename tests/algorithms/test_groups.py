@@ -17,8 +17,9 @@ def test_each_token_gets_its_episodes_standard_score(rewards, mask):
     totals = [sum(map(float, row[kept])) for row, kept in zip(rewards, mask, strict=True)]
     advantages = grpo(np.where(mask, rewards, np.nan), mask, group_size=3)
     for row, total in enumerate(totals):
-        group = totals[row - row % 3 :][:3]
-        score = (total - statistics.mean(group)) / (statistics.stdev(group) or 1)
+        group = [totals[peer] for peer in range(6) if peer // 3 == row // 3 and mask[peer].any()]
+        spread = len(group) > 1 and statistics.stdev(group)
+        score = (total - statistics.mean(group)) / spread if spread else 0
         np.testing.assert_allclose(advantages[row], score * mask[row], atol=1e-4)
 
 

@@ -50,8 +50,8 @@ CONFIG = pretrained.QWEN_IDS | {
 LOAD = """
 from pathlib import Path
 from vagen_jax.config.resolve import resolve
-from vagen_jax.training.job import Job
-job = Job.prepare(resolve("frozenlake", overrides=sys.argv[2:])[0])
+from vagen_jax.training.device_job import DeviceJob
+job = DeviceJob.prepare(resolve("frozenlake", overrides=sys.argv[2:])[0])
 policy = job.initial_policy()
 """
 SAVE = """

@@ -18,7 +18,7 @@ from vagen_jax.judge.questions import Case
 from vagen_jax.judge.samples import samples
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.models.parameters import map_named, named_leaves
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 
 ENV, _ = make("sokoban")
 
@@ -101,7 +101,7 @@ def test_sharded_scores_equal_unsharded_ones(layout):
 
 def job_with(*overrides):
     judge = "judge.kind=mesh", f"judge.model={pretrained.folder('qwen3')}", "judge.batch_size=4"
-    return Job.prepare(tiny.config(*judge, *overrides), tiny.model())
+    return DeviceJob.prepare(tiny.config(*judge, *overrides), tiny.model())
 
 
 def test_the_arrays_of_judge_and_policy_live_on_disjoint_devices():

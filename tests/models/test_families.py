@@ -18,7 +18,7 @@ from vagen_jax.models.positions import rope_positions
 from vagen_jax.models.settings import ModelSettings
 from vagen_jax.models.source import initial_policy, open_model
 from vagen_jax.models.spec import ModelSpec
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 
 ours = cache(lambda family: load_policy(pretrained.folder(family)))
 theirs = cache(lambda family: folders.load_model(pretrained.folder(family)))
@@ -89,7 +89,7 @@ def test_cached_sampling_over_five_turns(family, mode):
         *("env.desc=[SFFFF,FFFFF,FFFFG]", "env.max_actions_per_step=1", "rollout.max_turns=5"),
         *(f"env.render_mode={mode}", "train.batch_size=2", "rollout.constrained=false"),
     )
-    job = Job.prepare(resolve("frozenlake", overrides=keys)[0])
+    job = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0])
     env, seeds = job.dialogue.env, tiny.seeds(2)
     trajectory = job.play(job.initial_policy(), draw_levels(env, "train", seeds), seeds)
     assert trajectory.played.all()

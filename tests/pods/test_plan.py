@@ -27,7 +27,7 @@ from vagen_jax.models.spec import ModelSpec
 from vagen_jax.planning.collectives import traffic
 from vagen_jax.planning.flops import Work, forward
 from vagen_jax.planning.programs import programs
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 from vagen_jax.training.shaping import shaping_warning
 
 LIBTPU = Path(sys.prefix) / "tpu"
@@ -169,7 +169,7 @@ def test_decoding_has_narrow_weights_that_only_tp_divides():
 
 def test_decoding_under_fsdp_sends_only_whether_a_row_is_still_speaking():
     keys = pretrained.keys("qwen3", "mesh.fsdp=4", "rollout.max_turns=1")
-    job = Job.prepare(tiny.config(*keys, recipe="frozenlake"))
+    job = DeviceJob.prepare(tiny.config(*keys, recipe="frozenlake"))
     assert job.model_config.decoder.tied_head, "so that lookups and logits share a table"
     text = dict(programs(job, ["rollout"]))["rollout"].lower().compile().as_text()
     assert 0 < traffic(text, open_trips=[2]).sent - traffic(text, open_trips=[1]).sent < 100
@@ -177,7 +177,7 @@ def test_decoding_under_fsdp_sends_only_whether_a_row_is_still_speaking():
 
 def test_every_program_lowers_for_cuda():
     keys = [key for key in SMALL[2:] if "width" not in key]
-    job = Job.prepare(resolve("sokoban", "gpu", [*keys, "model.attention=xla"])[0])
+    job = DeviceJob.prepare(resolve("sokoban", "gpu", [*keys, "model.attention=xla"])[0])
     lowered = {
         name: traced.lower(lowering_platforms=("cuda",)).as_text()
         for name, traced in programs(job, ["rollout", "baselines", "update", "judge"])
@@ -188,7 +188,7 @@ def test_every_program_lowers_for_cuda():
 
 def test_the_update_lowers_for_a_tpu_with_splash_attention_under_other_methods():
     keys = *SMALL[2:], "harness.name=compact", "envrl.enabled=true", "algorithm.estimator=gigpo"
-    job = Job.prepare(resolve("sokoban", "tpu", keys)[0])
+    job = DeviceJob.prepare(resolve("sokoban", "tpu", keys)[0])
     job = replace(job, model_config=replace(job.model_config, attention="splash"))
     [(_, update)] = programs(job, ["update"])
     assert "tpu_custom_call" in update.lower(lowering_platforms=("tpu",)).as_text()

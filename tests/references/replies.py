@@ -28,6 +28,7 @@ PATTERNS = {
         "</think>",
         _ANSWER,
     ],
+    "think_action": [rf"<think>{_TEXT}</think>", _ACTION],
     "rlvmr": [_META, _ACTION],
     "rlvmr_wm": [_OBSERVATION, _META, _ACTION, _PREDICTION],
 }
@@ -39,7 +40,7 @@ def parse(reply: bytes, format_name, names, separator, max_actions):
     tags = "|".join(set(re.findall(r"</(\w+)>", pattern)))
     match = re.fullmatch(pattern.replace("TAG", f"</?(?:{tags})>").encode(), reply, re.DOTALL)
 
-    tag = b"action" if "rlvmr" in format_name else b"answer"
+    tag = b"action" if _ACTION in PATTERNS[format_name] else b"answer"
     answer = re.search(b"<%s>(.*?)</%s>" % (tag, tag), reply, re.DOTALL)
     items = answer[1].split(separator.encode()) if answer else []
     items = [item.strip().lower().decode("latin-1") for item in items if item.strip()]

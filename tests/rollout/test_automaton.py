@@ -9,6 +9,8 @@ import pytest
 from tests.references import replies
 from vagen_jax.rollout.automaton import ReplyAutomaton
 from vagen_jax.rollout.formats import FORMATS, META_TAGS, ActionGrammar
+from vagen_jax.rollout.reading import read_reply
+from vagen_jax.rollout.reply_machine import ReplyMachine
 
 NAMES = ("up", "down", "left", "right", "up_left")
 TAGS = [
@@ -61,6 +63,10 @@ def generate(chance, reply_format, separator):
     return reply.encode()
 
 
+def answer(action):
+    return f"<answer>{action}</answer>".encode()
+
+
 def cut_up(chance, reply):
     """Tokens of any length, some splitting a character and some holding no bytes at all."""
     longest, pieces = chance.choice([1, 4, 30]), []
@@ -89,9 +95,19 @@ def test_generated_replies(format_name, separator):
     chance = random.Random(format_name)
     texts = [generate(chance, FORMATS[format_name], separator) for _ in range(3000)]
     parsed = parse_on_device(format_name, separator, [cut_up(chance, text) for text in texts])
-    for text, valid, actions, spans, choice, _ in zip(texts, *parsed, strict=True):
+    machine = ReplyMachine(FORMATS[format_name], ActionGrammar(NAMES, separator, 3))
+    for text, valid, actions, spans, choice, ends in zip(texts, *parsed, strict=True):
         ours = valid, actions[actions >= 0].tolist(), [text[start:end] for start, end in spans]
         assert ours == replies.parse(text, format_name, NAMES, separator, 3), text
+        # The host's two readers. The second takes any text for an action.
+        is_valid, listed = machine.read(text)
+        assert (is_valid, listed[:3]) == ours[:2], text
+        if reading := read_reply(FORMATS[format_name], text):
+            assert (
+                valid == replies.parse(answer(reading.action), "no_think", NAMES, separator, 3)[0]
+            )
+        if valid:
+            assert (reading.choice, reading.stretch_ends[:-1]) == (choice, list(ends[:-1])), text
         if valid and "rlvmr" in format_name:
             assert f"<{META_TAGS[choice]}>".encode() in text
     assert 0.1 < parsed.valid.mean() < 0.8

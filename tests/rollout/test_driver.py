@@ -59,7 +59,9 @@ def test_losing_and_running_out_of_turns_or_steps_are_told_apart():
     assert out_of_steps.stop == Stop.STEP_LIMIT
     assert (out_of_steps.actions >= 0).sum() == 4
 
-    lake = tiny.Job.prepare(tiny.config("env.desc=[SH,FG]", recipe="frozenlake"), tiny.model())
+    lake = tiny.DeviceJob.prepare(
+        tiny.config("env.desc=[SH,FG]", recipe="frozenlake"), tiny.model()
+    )
     fell = tiny.play_replies(lake, ["SH", "FG"], [tiny.wm("right,down")])
     assert fell.stop == Stop.FAILURE
     assert lake.dialogue.env.render_text(fell.state_at(0, 1)) == " _ X\n _ G"

@@ -16,12 +16,12 @@ from vagen_jax.errors import InputError, TrainingError
 from vagen_jax.rollout.checks import check_trajectory
 from vagen_jax.rollout.token_template import TokenTemplate
 from vagen_jax.training.cold_start import demonstrations
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 
 
 def job_with(tokenizer, *overrides):
     config = tiny.config("rollout.max_reply_tokens=120", "mesh.data=1", *overrides)
-    return Job.prepare(config, replace(tiny.model(), tokenizer=tokenizer))
+    return DeviceJob.prepare(config, replace(tiny.model(), tokenizer=tokenizer))
 
 
 def reference_ids(job, trajectory, replies):
@@ -69,7 +69,7 @@ def test_episodes_match_the_chat_template(tokenizer, mode):
 @pytest.mark.parametrize("family", ["idefics3", "qwen3_vl", "llama"])
 def test_demonstrations_match_each_familys_template_and_processor(family):
     keys = pretrained.keys(family, "rollout.constrained=false", "rollout.max_reply_tokens=30")
-    job = Job.prepare(resolve("frozenlake", overrides=keys)[0])
+    job = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0])
     lessons, env = demonstrations(job, 0), job.dialogue.env
     episode = lessons.played[:, 1].argmax()
 
@@ -98,7 +98,7 @@ def test_demonstrations_match_each_familys_template_and_processor(family):
 @pytest.mark.parametrize("family", ["idefics3", "qwen2"])
 def test_under_the_grammar_demonstrations_use_the_tokens_that_it_allows(family):
     keys = pretrained.keys(family, "env.prompt_format=wm", "rollout.max_reply_tokens=200")
-    job = Job.prepare(resolve("frozenlake", overrides=keys)[0])
+    job = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0])
     grammar, lessons = job.dialogue.distribution.grammar, demonstrations(job, 0)
     advance = jax.jit(grammar.advance)
     for episode in range(8):
@@ -110,7 +110,7 @@ def test_under_the_grammar_demonstrations_use_the_tokens_that_it_allows(family):
 
 def test_a_model_that_can_think_is_asked_not_to():
     keys = pretrained.keys("qwen3", "rollout.max_reply_tokens=30")
-    job = Job.prepare(resolve("frozenlake", overrides=keys)[0])
+    job = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0])
     lessons = demonstrations(job, 0)
     text = job.model.tokenizer.decode(tiny.row(job, lessons, lessons.played[:, 1].argmax()))
     assert text.count("assistant\n<think>\n\n</think>\n\n<answer>") == 2

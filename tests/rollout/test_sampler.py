@@ -12,11 +12,11 @@ from vagen_jax.errors import TrainingError
 from vagen_jax.models.parameters import map_named
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import batch_sharding, replicated
-from vagen_jax.rollout import sampler, scoring
+from vagen_jax.rollout import sampler, scoring, turn
 from vagen_jax.rollout.distribution import keep_nucleus, pick_token
 from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.training.advantages import Targets
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 from vagen_jax.training.losses import LossWeights, ppo_gradients
 
 
@@ -67,16 +67,16 @@ def test_sampler_and_learner_agree(overrides):
 
 
 def test_a_planted_position_error_raises_the_gap(monkeypatch):
-    right = sampler.rope_positions
+    right = turn.rope_positions
 
     def resumes_one_late(config, ids, grids, start):
         positions, following = right(config, ids, grids, start)
         return positions, following + len(grids)
 
-    monkeypatch.setattr(sampler, "rope_positions", resumes_one_late)
+    monkeypatch.setattr(turn, "rope_positions", resumes_one_late)
     job = tiny.job()
     policy = tiny.policy(job)
-    assert gap(job, policy, tiny.sample(Job.prepare(job.config, job.model), policy)) > 1e-2
+    assert gap(job, policy, tiny.sample(DeviceJob.prepare(job.config, job.model), policy)) > 1e-2
 
 
 def test_nothing_is_left_over_from_older_weights():
@@ -164,7 +164,7 @@ def test_no_pass_holds_logits_for_a_whole_batch(monkeypatch):
         "text_config": nano.config_json["text_config"] | {"vocab_size": 2**16}
     }
     config = tiny.config("mesh.data=1", "train.microbatch_size=16", "train.length_buckets=1")
-    job = Job.prepare(config, replace(nano, config_json=config_json))
+    job = DeviceJob.prepare(config, replace(nano, config_json=config_json))
     monkeypatch.setattr(scoring, "LOGITS_PER_CHUNK", 2**21)
     trajectory = tiny.sample(tiny.job(), tiny.policy(tiny.job()))
     targets = Targets.only(trajectory.reply.values)

@@ -6,8 +6,8 @@ from tests.references.sokoban import shortest_solution
 from vagen_jax.rollout.formats import FORMATS
 from vagen_jax.rollout.prompts import SECTION_HINTS
 from vagen_jax.rollout.trajectory import Stop
-from vagen_jax.training.cold_start import check_lessons_fit, demonstrations
-from vagen_jax.training.job import Job
+from vagen_jax.training.cold_start import demonstrations
+from vagen_jax.training.device_job import DeviceJob
 from vagen_jax.training.rewards import judge
 
 
@@ -28,7 +28,7 @@ def test_demonstrations_are_true_and_use_the_solver_only_near_a_win():
 
 
 def test_the_demonstrator_never_walks_into_a_hole():
-    job = Job.prepare(tiny.config("mesh.data=1", recipe="frozenlake"))
+    job = DeviceJob.prepare(tiny.config("mesh.data=1", recipe="frozenlake"))
     lessons = demonstrations(job, draw=0)
     assert set(lessons.stop) == {Stop.SUCCESS, Stop.TURN_LIMIT}
 
@@ -36,8 +36,10 @@ def test_the_demonstrator_never_walks_into_a_hole():
 @pytest.mark.parametrize("format_name", FORMATS)
 def test_every_format_can_be_demonstrated_within_the_presets_budget(format_name):
     recipe = "sokoban_rlvmr" if "rlvmr" in format_name else "sokoban"
-    job = Job.prepare(tiny.config(f"env.prompt_format={format_name}", recipe=recipe), tiny.model())
-    check_lessons_fit(job)
+    job = DeviceJob.prepare(
+        tiny.config(f"env.prompt_format={format_name}", recipe=recipe), tiny.model()
+    )
+    job.check_demonstrations()
     assert job.dialogue.format.write(SECTION_HINTS) in job.dialogue.system_prompt
 
 

@@ -17,14 +17,14 @@ from vagen_jax.models.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.rollout.scoring import score_replies
 from vagen_jax.training.cold_start import demonstrations
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 
 
 def job_for(family, *keys):
     keys = pretrained.keys(
         family, "rollout.constrained=false", "rollout.max_reply_tokens=30", *keys
     )
-    return Job.prepare(resolve("frozenlake", overrides=keys)[0])
+    return DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0])
 
 
 def two_turn_episode(job):

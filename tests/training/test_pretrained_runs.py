@@ -20,7 +20,7 @@ from vagen_jax.config.resolve import resolve
 from vagen_jax.models.idefics3.vision import VisionTower
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.planning.memory import estimate_memory
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 from vagen_jax.training.state import first_state, saved_state
 
 STEPS = "train.steps=4", "train.save_every=2", "train.learning_rate=3e-3", "train.weight_decay=0.5"
@@ -84,7 +84,7 @@ def test_of_rollout_reference_critic_and_update_only_the_rollout_runs_the_tower(
 
 def test_actor_critic_and_reference_share_their_frozen_weights(lora_run):
     stored = RunFolder(lora_run[0])
-    job = Job.prepare(stored.read_config(), stored.read_model())
+    job = DeviceJob.prepare(stored.read_config(), stored.read_model())
     with CheckpointStore(stored.checkpoints) as store:
         actor, critic, reference = saved_state(job, stored, store, 4)
         assert store.shapes(4, "policy").keys() == actor.weights.keys()
@@ -146,7 +146,7 @@ def test_evaluate_takes_an_exported_folder(lora_run, tmp_path):
 
 def test_the_memory_estimate_counts_the_arrays_that_a_run_holds():
     keys = lora_keys("mesh.fsdp=2", "mesh.tp=2")
-    job = Job.prepare(resolve("frozenlake", overrides=keys)[0])
+    job = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0])
     actor = first_state(job, job.initial_policy()).actor
 
     def held(tree):

@@ -20,8 +20,8 @@ from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.envs_jax.splits import is_validation
 from vagen_jax.models.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
-from vagen_jax.training import cold_start, loop, step, update
-from vagen_jax.training.job import Job
+from vagen_jax.training import device_job, loop, step, update
+from vagen_jax.training.device_job import DeviceJob
 
 RUN = [*SMALL_RUN, "cold_start.steps=3", "cold_start.batch_size=4", "cold_start.optimiser=adamw"]
 
@@ -220,8 +220,8 @@ def test_a_sampler_that_disagrees_with_the_learner_shows_in_the_metrics(halfway,
         trajectory = play(*arguments, **options)
         return trajectory.replace(positions=trajectory.positions + 1)
 
-    play = Job.play
-    monkeypatch.setattr(Job, "play", misplaced)
+    play = DeviceJob.play
+    monkeypatch.setattr(DeviceJob, "play", misplaced)
     assert run("train", "--run-dir", halfway, *RUN, "train.steps=3") == 0
     assert metrics(halfway)[3]["train/logprob_gap"] > 1e-3
 
@@ -272,9 +272,9 @@ def test_only_validation_is_greedy_and_only_it_plays_validation_layouts(tmp_path
         seen.append(("shown", *splits(levels)))
         return play_script(dialogue, script, levels, seeds)
 
-    seen, play, play_script = [], Job.play, cold_start.play_script
-    monkeypatch.setattr(Job, "play", watched_play)
-    monkeypatch.setattr(cold_start, "play_script", watched_script)
+    seen, play, play_script = [], DeviceJob.play, device_job.play_script
+    monkeypatch.setattr(DeviceJob, "play", watched_play)
+    monkeypatch.setattr(device_job, "play_script", watched_script)
     assert run("train", "--run-dir", tmp_path, *RUN, "train.steps=1") == 0
     assert set(seen) == {("shown", False), ("sampled", False), ("greedy", True)}
 

@@ -24,10 +24,13 @@ def grpo(
     group_size: int,
     divide_by_std: bool = True,
 ) -> Float[Array, "batch time"]:
-    """Each episode's total reward, standardised within its group, on all its masked-in tokens."""
+    """Each episode's total reward, standardised within its group, on all its masked-in tokens.
+
+    An episode with no such token is not of the group.
+    """
     totals = jnp.where(mask, rewards, 0).sum(axis=1)
     group = _groups(len(totals), group_size)
-    scores, _ = _standardise(totals, jnp.ones_like(group, bool), [group], divide_by_std)
+    scores, _ = _standardise(totals, mask.any(axis=1), [group], divide_by_std)
     return jnp.where(mask, scores[:, None], 0)
 
 

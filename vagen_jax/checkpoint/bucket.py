@@ -9,7 +9,7 @@ from pathlib import Path
 
 import fsspec
 
-from vagen_jax.errors import InputError, first_line
+from vagen_jax.errors import InputError, first_line, missing_extra
 
 PREFIX = "gs://"
 # Orbax writes checkpoints straight to the bucket, and Weights & Biases has a store of its own.
@@ -27,7 +27,7 @@ class Bucket:
         try:
             self._files = fsspec.filesystem("gs", use_listings_cache=False)
         except ImportError:
-            raise InputError(f"{url} needs `pip install 'vagen-jax[gcs]'`") from None
+            raise missing_extra(url, "gcs") from None
         self.copy = Path(tempfile.mkdtemp(prefix="vagen-run-"))
         atexit.register(self.remove_copy)
         self._in_step: dict[str, tuple[int, int]] = {}

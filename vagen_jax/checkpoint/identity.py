@@ -18,6 +18,8 @@ _FREE_ON_RESUME = (
     *(f"judge.{key}" for key in ("base_url", "api_key_env", "timeout", "deadline", "retries")),
     *(f"judge.{key}" for key in ("concurrency", "max_answer_tokens", "max_failure_rate")),
     *("judge.audit_samples", "judge.revision"),
+    *(f"host.{key}" for key in ("url", "isolation", "max_open", "max_failure_rate")),
+    *("host.reset_timeout", "host.step_timeout", "env.config.base_urls", "env.config.url_file"),
     *("preset", "mesh.", "runtime.", "wandb.", "hub.", "teacher.", "metrics"),
 )
 
@@ -25,14 +27,13 @@ _FREE_ON_RESUME = (
 def default_run_folder(config: Config) -> Path:
     """The same command finds the same folder and resumes; another config gets its own."""
     digest = hashlib.sha256(json.dumps(_identity(config), sort_keys=True).encode()).hexdigest()
-    return Path("runs") / f"{config.env.name}-{digest[:8]}"
+    return Path("runs") / f"{config.title}-{digest[:8]}"
 
 
 def changes(old: Config, new: Config) -> list[tuple[str, Any, Any]]:
-    before = _identity(old)
-    return [
-        (k, before.get(k), value) for k, value in _identity(new).items() if before.get(k) != value
-    ]
+    before, after = _identity(old), _identity(new)
+    both = ((key, before.get(key), after.get(key)) for key in after | before)
+    return [(key, was, now) for key, was, now in both if was != now]
 
 
 def _identity(config: Config) -> dict[str, Any]:

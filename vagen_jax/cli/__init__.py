@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0, 1 if a run failed, 2 for bad input, 130 after Ctrl-C, 143 after SIGTERM."""
     try:
         options = parse(list(sys.argv[1:] if arguments is None else arguments))
-        return getattr(verbs, options.verb)(options) or 0
+        return getattr(verbs, options.verb.replace("-", "_"))(options) or 0
     except Stopped as stop:
         _say(f"stopped: {stop}")
         return 128 + stop.signal

@@ -64,6 +64,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     compare.add_argument("--only", action="append", default=[], help="a method, such as grpo")
     _add_preset_and_overrides(compare, preset="cpu")
 
+    _add_serve_env(verbs)
     _add_benchmarks(verbs)
     _add_pod_verbs(verbs)
 
@@ -99,12 +100,26 @@ def _add_preset_and_overrides(parser: argparse.ArgumentParser, preset: str = "au
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as seed=1")
 
 
+def _add_serve_env(verbs: "argparse._SubParsersAction[_Parser]") -> None:
+    serve = verbs.add_parser("serve-env", help="serve an environment over VAGEN's remote protocol")
+    serve.add_argument("name", help="a built-in environment, an entry point, or module:Class")
+    serve.add_argument("overrides", nargs="*", metavar="key=value", help="defaults for its config")
+    serve.add_argument("--port", type=int, default=8000, help="0 picks a free one (default: 8000)")
+    serve.add_argument("--host", default="127.0.0.1", help="beyond loopback, set GYM_API_KEY")
+    serve.add_argument("--max-sessions", type=int, help="open episodes (default: 256)")
+    serve.add_argument("--max-body-bytes", type=int, help="of a request (default: 1 MiB)")
+    serve.add_argument("--session-timeout", type=float, help="idle seconds (default: 3600)")
+    serve.add_argument("--call-timeout", type=float, help="seconds for one call (default: 600)")
+
+
 def _add_benchmarks(verbs: "argparse._SubParsersAction[_Parser]") -> None:
     benchmark = verbs.add_parser("benchmark", help="measure throughput beside installed peers")
     kinds = benchmark.add_subparsers(required=True, dest="what")
     envs = kinds.add_parser("envs", help="environment steps and new levels")
     envs.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 64, 1024, 4096])
     envs.add_argument("--seconds", type=float, default=1.0, help="for each measurement")
+    host = kinds.add_parser("host", help="a turn's wait for slow Python environments")
+    host.add_argument("--episodes", type=_count, default=64)
     judge = kinds.add_parser("judge", help="the mesh judge")
     judge.add_argument("--batch-sizes", type=int, nargs="+", default=[32])
     judge.add_argument("--model", default=_SMALL_JUDGE, help="a Hub name or a folder")
@@ -118,7 +133,7 @@ def _add_benchmarks(verbs: "argparse._SubParsersAction[_Parser]") -> None:
             parser.add_argument(f"--{name}", type=int)
         parser.add_argument("--rounds", type=int, help="timings of each side (default: 3)")
         parser.add_argument("--no-peers", action="store_true", help="time only our side")
-    for parser in (envs, judge, rollout, step):
+    for parser in (envs, host, judge, rollout, step):
         parser.add_argument("--json", type=Path, help="also write the rows to this file")
 
 

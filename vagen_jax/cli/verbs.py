@@ -48,6 +48,11 @@ def evaluate(options: argparse.Namespace) -> None:
         source, trained = str(run.config_file), run.read_config()
         mesh = f"mesh={{data: null, fsdp: {1 if trained.mesh.fsdp == 1 else 'null'}, tp: 1}}"
         judge = ["judge.kind=exact"] * trained.judge.uses_model
+        if reached := trained.outside_environments:
+            raise InputError(
+                f"this run's config would run or contact {', '.join(reached)}; if you trust it, "
+                f"add --config {run.config_file}"
+            )
         no_code = "rewards.rules=[]", "metrics=[]"  # The folder may be someone else's.
         overrides = [mesh, "model.attention=auto", *judge, *no_code, *overrides]
     options.config, options.overrides = source, overrides
@@ -56,8 +61,11 @@ def evaluate(options: argparse.Namespace) -> None:
     for warning in summary["warnings"]:
         print(f"warning: {warning}")
     if not summary["unseen_levels"]:
-        print("note: the map is fixed, so every episode plays the same board")
+        print(
+            "note: the map is fixed, or training has the same seeds, so the levels are not unseen"
+        )
     groups = {f"solution of {n} moves": group for n, group in summary["by_solution_length"].items()}
+    groups |= summary["by_source"] if len(summary["by_source"]) > 1 else {}
     for name, group in {summary["player"]: summary, **groups}.items():
         low, high = group["success_interval"]
         print(
@@ -121,6 +129,18 @@ def compare(options: argparse.Namespace) -> None:
     from vagen_jax.comparison.command import compare
 
     compare(options.out, options.only, options.seeds, options.preset, options.overrides)
+
+
+def serve_env(options: argparse.Namespace) -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"  # The accelerators are the trainer's.
+    from vagen_jax.config.yaml_files import nest, read_override
+    from vagen_jax.envs_host.remote.server import serve
+    from vagen_jax.envs_host.remote.sessions import Limits
+
+    typed = (pair for text in options.overrides for pair in read_override(text).items())
+    keys = {key.removeprefix("env.").removeprefix("config."): value for key, value in typed}
+    limits = _parsed(Limits, _given(options, Limits))
+    serve(options.name, nest(keys), options.host, options.port, limits)
 
 
 def benchmark(options: argparse.Namespace) -> None:
@@ -187,6 +207,10 @@ def _benchmark_rows(options: argparse.Namespace) -> "Iterable[Row]":
 
     if options.what == "envs":
         return envs.measure_envs(options.batch_sizes, options.seconds)
+    if options.what == "host":
+        from vagen_jax.benchmarks.host_envs import measure_waits
+
+        return measure_waits(options.episodes)
     if options.what == "judge":
         _start_jax()
         from vagen_jax.benchmarks.judge import measure_judge

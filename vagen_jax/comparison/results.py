@@ -86,4 +86,4 @@ def _validations(run: RunFolder) -> dict[int, dict[str, float]]:
 def _successes(run: RunFolder, step: int) -> Real[np.ndarray, " level"]:
     if not len(won := read_successes(run.validation_file(step))):
         raise InputError(f"{run.validation_file(step)} is gone; remove {run} to make it again")
-    return won.astype(float)
+    return won

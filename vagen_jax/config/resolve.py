@@ -6,9 +6,11 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
+from vagen_jax.config.envs_files import with_entries
 from vagen_jax.config.presets import Hardware, departures, machine, preset_for, read_preset, shipped
 from vagen_jax.config.schema import Config
-from vagen_jax.config.yaml_files import nest, read_keys, read_override
+from vagen_jax.config.yaml_files import check_rereadable, nest, read_keys, read_override
+from vagen_jax.envs_host.registry import import_path
 from vagen_jax.errors import InputError, unknown_name
 from vagen_jax.models.settings import NANO
 
@@ -42,7 +44,9 @@ def resolve(
         keys |= later
     # A heading with nothing under it changes nothing.
     keys = {k: v for k, v in keys.items() if v not in (None, {}) or k not in _groups()}
-    config = Config.parse(nest(keys))
+    import_path(str(keys.get("env.name", "sokoban")))
+    config = Config.parse(nest(with_entries(keys, typed)))
+    check_rereadable(config.model_dump(mode="json"), "the config, with its data files' entries,")
     return config, "\n".join([f"preset {preset} ({reason})", *departures(config)])
 
 

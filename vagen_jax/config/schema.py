@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
+from vagen_jax.config.data import DataConfig, EnvConfig
 from vagen_jax.config.methods import (
     FILTERS,
     AlgorithmConfig,
@@ -14,6 +15,8 @@ from vagen_jax.config.methods import (
     RewardsConfig,
     check_import_paths,
 )
+from vagen_jax.envs_host.registry import plain_name, short_name
+from vagen_jax.envs_host.settings import HostConfig, HostEnvConfig
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
 from vagen_jax.envs_jax.settings import GridConfig
 from vagen_jax.errors import InputError
@@ -147,7 +150,9 @@ class Config(Settings):
     version: int = CONFIG_VERSION
     preset: str = "cpu"
     seed: int = Field(default=0, ge=0, lt=2**63)
-    env: SerializeAsAny[GridConfig] = Field(default={}, validate_default=True)
+    env: SerializeAsAny[EnvConfig] = Field(default={}, validate_default=True)
+    data: DataConfig = DataConfig()
+    host: HostConfig = HostConfig()
     model: ModelSettings = ModelSettings()
     rollout: RolloutConfig = RolloutConfig()
     harness: HarnessConfig = HarnessConfig()
@@ -166,6 +171,43 @@ class Config(Settings):
     hub: HubConfig = HubConfig()
     control: ControlConfig = ControlConfig()
     metrics: tuple[str, ...] = ()
+
+    @property
+    def envs(self) -> list[EnvConfig]:
+        """All that the run plays, training's first."""
+        train, val = (
+            [e.env_over(self.env) for e in own] for own in (self.data.train, self.data.val)
+        )
+        return (train or [self.env]) + val
+
+    @property
+    def title(self) -> str:
+        return "+".join(dict.fromkeys(short_name(env.name) for env in self.envs))
+
+    @property
+    def game(self) -> GridConfig:
+        if not isinstance(self.env, GridConfig):
+            raise InputError(
+                f"this needs {' or '.join(ENVIRONMENTS)}, and env.name is {self.title}"
+            )
+        return self.env
+
+    @property
+    def prompt_format(self) -> str | None:
+        """None unless all environments are known to share one."""
+        formats = {env.prompt_format for env in self.envs}
+        return formats.pop() if len(formats) == 1 else None
+
+    @property
+    def outside_environments(self) -> list[str]:
+        """The code and servers, other than our games, that its episodes would reach."""
+        names = [env.name for env in self.envs if not isinstance(env, GridConfig)]
+        return list(dict.fromkeys(filter(None, [*names, self.host.url])))
+
+    @property
+    def needs_host_driver(self) -> bool:
+        is_asked = self.host.enabled or self.host.url or self.data != DataConfig()
+        return bool(is_asked) or not isinstance(self.env, GridConfig)
 
     @property
     def recomputes_logprobs(self) -> bool:
@@ -188,6 +230,16 @@ class Config(Settings):
     def import_paths(self) -> list[str]:
         names = self.algorithm.estimator, self.filter.name or "", *self.rewards.rules, *self.metrics
         return [name for name in names if ":" in name]
+
+    @model_validator(mode="after")
+    def _check_entries(self) -> Self:
+        for key, entries in (("data.train", self.data.train), ("data.val", self.data.val)):
+            for number, entry in enumerate(entries, start=1):
+                try:
+                    format_named(entry.env_over(self.env).prompt_format)
+                except InputError as error:
+                    raise InputError(f"{key}, entry {number}: {error}") from None
+        return self
 
     @model_validator(mode="after")
     def _check_groups(self) -> Self:
@@ -213,7 +265,7 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _check_pairings(self) -> Self:
-        estimator, name = self.algorithm.estimator, self.env.prompt_format
+        estimator, name = self.algorithm.estimator, self.prompt_format
         if estimator == "gae" and self.harness.name != "concat":
             raise InputError(
                 "gae runs over the observations of one conversation, and the "
@@ -252,10 +304,19 @@ class Config(Settings):
 
     @field_validator("env", mode="before")
     @classmethod
-    def _parse_env(cls, values: Any) -> GridConfig:
+    def _parse_env(cls, values: Any) -> EnvConfig:
         if not isinstance(values, dict):
             raise InputError("env: should be a group of keys, such as env.name=sokoban")
-        name = str(values.get("name", "sokoban")).lower()
+        name = plain_name(str(values.get("name", "sokoban")))
+        if name not in ENVIRONMENTS:
+            for key in sorted(
+                values.keys() & GridConfig.model_fields.keys() - {"name", "prompt_format"}
+            ):
+                raise InputError(
+                    f"env.{key} is a key of the built-in games, and env.name is {name}; write a "
+                    "config file of its own, with its constructor's keys under env.config"
+                )
+            return HostEnvConfig.parse(values, prefix="env.")
         for other, environment in ENVIRONMENTS.items():
             theirs = (
                 environment.config_type.model_fields.keys() - config_class(name).model_fields.keys()
@@ -270,5 +331,6 @@ class Config(Settings):
     @classmethod
     def dotted_keys(cls, prefix: str = "") -> Iterator[str]:
         yield from super().dotted_keys(prefix)
+        yield from HostEnvConfig.dotted_keys(f"{prefix}env.")
         for environment in ENVIRONMENTS.values():
             yield from environment.config_type.dotted_keys(f"{prefix}env.")

@@ -94,6 +94,14 @@ def write_yaml(values: Mapping[str, Any]) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
+def check_rereadable(values: Mapping[str, Any], what: str) -> None:
+    """A run folder's config is read again under the same limits."""
+    content = write_yaml(values).encode()
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{what} is larger than the limit of {MAX_BYTES // 1024} KiB")
+    _load(content, what.rstrip(","))
+
+
 def flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
         if isinstance(value, Mapping) and value:

@@ -44,7 +44,7 @@ def demonstrate(config: Config, episodes: int, out: Path) -> str:
     if out.exists():
         raise InputError(f"{out} exists already; use another --out")
     check_writable("--out", out)
-    env = build(config.env)
+    env = build(config.game)
     check_levels_exist(env, "train")
     teacher = Teacher(config, env) if config.teacher.model else None
     source = f"model-labelled by {config.teacher.model}" if teacher else "by rule"
@@ -74,7 +74,7 @@ def demonstrate(config: Config, episodes: int, out: Path) -> str:
 def _won_episodes(
     config: Config, env: GridEnv, seeds: UInt32[np.ndarray, "episode 2"]
 ) -> list[_Episode]:
-    levels, solver = draw_levels(env, "train", seeds), SolveWithin(config.env.max_steps)
+    levels, solver = draw_levels(env, "train", seeds), SolveWithin(config.game.max_steps)
     planned = plan_episodes(env, config.rollout.max_turns, solver, levels, seeds)
     is_won = np.asarray(jax.vmap(jax.vmap(env.is_won))(planned[0]))[:, -1]
     states, actions, tags = jax.device_get(planned)
@@ -99,7 +99,7 @@ def _chats(
     config: Config, env: GridEnv, episode: _Episode, thoughts: list[Thought]
 ) -> Iterator[list[dict[str, Any]]]:
     """The whole episode, or under `no_concat` each turn with the context that it would have."""
-    prompt = prompts.system_prompt(env, format_named(config.env.prompt_format))
+    prompt = prompts.system_prompt(env, format_named(config.game.prompt_format))
     system = {"role": "system", "content": prompt}
     template = prompts.observation_template(env, config.rollout.max_turns)
     described = [describe(env, s, config.cold_start.objects_per_kind) for s in episode.states]
@@ -107,7 +107,7 @@ def _chats(
     for turn, (actions, thought) in enumerate(zip(episode.actions, thoughts, strict=True)):
         tiles, frame = jax.device_get(_view(env, episode.states[turn]))
         shown: Any = fill(template, [turn + 1, 0, tiles])
-        if config.env.render_mode == "vision":
+        if config.game.render_mode == "vision":
             shown = [{"type": "text", "text": shown}, image_part(frame)]
         reply = "".join(write_reply(env, described[turn], actions, described[turn + 1], *thought))
         messages += [{"role": "user", "content": shown}, {"role": "assistant", "content": reply}]

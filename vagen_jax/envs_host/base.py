@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from vagen_jax.rollout.host.protocol import IMAGE
 
@@ -13,9 +13,6 @@ Info = dict[str, Any]
 
 class GymImageEnv(ABC):
     """One instance plays one episode."""
-
-    takes_split: ClassVar[bool] = False
-    """If true, a config without a `split` is given "train" or "val"."""
 
     def __init__(self, env_config: dict[str, Any]) -> None:
         self.config = env_config

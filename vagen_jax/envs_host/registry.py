@@ -1,12 +1,10 @@
 """From an environment's name to its class."""
 
-from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
 from typing import Any
 
 from vagen_jax import plugins
-from vagen_jax.envs_host.base import GymImageEnv
 from vagen_jax.errors import InputError, unknown_name
 
 ENTRY_POINTS = "vagen_jax.envs"
@@ -14,23 +12,32 @@ BUILT_IN = {
     "sokoban": "vagen_jax.envs_host.grid_games:SokobanGame",
     "frozenlake": "vagen_jax.envs_host.grid_games:FrozenLakeGame",
     "remote": "vagen_jax.envs_host.remote.client:RemoteEnv",
-    "gymnasium": "vagen_jax.envs_host.adapters:GymnasiumEnv",
-    "gymnax": "vagen_jax.envs_host.adapters:GymnaxEnv",
-    "webshop": "vagen_jax.envs_host.webshop.env:WebShop",
+    "gymnasium": "vagen_jax.envs_host.adapters.for_gymnasium:GymnasiumEnv",
+    "gymnax": "vagen_jax.envs_host.adapters.for_gymnax:GymnaxEnv",
 }
+# These cannot take a process down, and in one each they would all load JAX and compile again.
+_IN_THREADS = ("sokoban", "frozenlake", "remote", "gymnax")
 _METHODS = ("reset", "system_prompt", "step", "close")
 
 
-def built_in_name(name: str) -> str | None:
+def plain_name(name: str) -> str:
     """VAGEN writes `Sokoban` and `RemoteEnv`."""
     plain = "remote" if name.lower() == "remoteenv" else name.lower()
-    return plain if plain in BUILT_IN else None
+    return plain if plain in BUILT_IN else name
+
+
+def short_name(name: str) -> str:
+    return plain_name(name).replace(":", ".").rpartition(".")[2]
+
+
+def is_isolated(name: str, isolation: str) -> bool:
+    return plain_name(name) not in _IN_THREADS if isolation == "auto" else isolation == "process"
 
 
 def import_path(name: str) -> str:
     """Imports nothing, so that reading someone's config never runs their code."""
-    if plain := built_in_name(name):
-        return BUILT_IN[plain]
+    if plain_name(name) in BUILT_IN:
+        return BUILT_IN[plain_name(name)]
     installed = {point.name: point for point in metadata.entry_points(group=ENTRY_POINTS)}
     if name in installed:
         return f"{installed[name].module}:{installed[name].attr}"
@@ -47,13 +54,3 @@ def environment_class(name: str) -> Any:
         if not callable(getattr(found, method, None)):
             raise InputError(f"{path} is no environment: it has no method {method}")
     return found
-
-
-def has_expert(name: str) -> bool:
-    usual = GymImageEnv.expert_reply
-    return getattr(environment_class(name), "expert_reply", usual) is not usual
-
-
-def open_environment(name: str, config: Mapping[str, Any]) -> GymImageEnv:
-    env: GymImageEnv = environment_class(name)(dict(config))
-    return env

@@ -5,13 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Float
 
 from vagen_jax.rollout.dialogue import Dialogue
-from vagen_jax.rollout.trajectory import Stop
+from vagen_jax.rollout.host.episode import Episode
+from vagen_jax.rollout.host.turns import action_of
+from vagen_jax.rollout.trajectory import Stop, Trajectory
 from vagen_jax.training.rewards import Judged
 
 EPISODE_VERSION = 1
+
+_Fields = tuple[dict[str, Any], list[dict[str, Any]]]  # An episode's, and each of its turns'.
 
 
 def episode_lines(dialogue: Dialogue, judged: Judged) -> str:
@@ -19,39 +23,64 @@ def episode_lines(dialogue: Dialogue, judged: Judged) -> str:
     return "".join(json.dumps(record) + "\n" for record in records)
 
 
-def read_successes(file: Path) -> Bool[np.ndarray, " episode"]:
-    """Empty if the log is gone."""
+def read_successes(file: Path) -> Float[np.ndarray, " episode"]:
+    """1, 0, or NaN where the environment failed. Empty if the log is gone."""
     lines = file.read_text(encoding="utf-8").splitlines() if file.is_file() else []
-    return np.array([json.loads(line)["success"] for line in lines], bool)
+    return np.array([json.loads(line)["success"] for line in lines], float)
 
 
 def _episode(dialogue: Dialogue, judged: Judged, episode: int) -> dict[str, Any]:
     trajectory = judged.trajectory
     turns = int(trajectory.played[episode].sum())
+    around, by_turn = (
+        _of_game(dialogue, trajectory, episode, turns)
+        if judged.episodes is None
+        else _of_hosted(dialogue, judged.episodes[episode])
+    )
     return {
         "version": EPISODE_VERSION,
         "episode": episode,
-        "success": bool(trajectory.success[episode]),
+        "success": bool(trajectory.success[episode]) if trajectory.counted[episode] else None,
         "stop": Stop(int(trajectory.stop[episode])).name.lower(),
-        "turns": [_turn(dialogue, judged, episode, turn) for turn in range(turns)],
-        "final_board": dialogue.env.to_text(trajectory.state_at(episode, turns)),
+        "turns": [own | _turn(dialogue, judged, episode, n) for n, own in enumerate(by_turn)],
+        **around,
     }
 
 
+def _of_game(dialogue: Dialogue, trajectory: Trajectory, episode: int, turns: int) -> _Fields:
+    env = dialogue.env
+    assert env is not None
+    boards = [env.to_text(trajectory.state_at(episode, turn)) for turn in range(turns + 1)]
+    moves = ([env.action_names[n] for n in ran if n >= 0] for ran in trajectory.actions[episode])
+    by_turn = [{"board": board, "actions": next(moves)} for board in boards[:-1]]
+    return {"final_board": boards[-1]}, by_turn
+
+
+def _of_hosted(dialogue: Dialogue, episode: Episode) -> _Fields:
+    around = {
+        "source": episode.task.source,
+        "seed": episode.task.seed,
+        "error": episode.failure,
+        "final_observation": episode.views[-1].text if episode.views else None,
+    }
+    return around, [
+        {"observation": view.text, "action": action_of(dialogue, episode, turn)}
+        for turn, view in enumerate(episode.views[:-1])
+    ]
+
+
 def _turn(dialogue: Dialogue, judged: Judged, episode: int, turn: int) -> dict[str, Any]:
-    trajectory, env, at = judged.trajectory, dialogue.env, (episode, turn)
+    trajectory, at = judged.trajectory, (episode, turn)
     f1, scores = (
         [None if np.isnan(score) else round(float(score), 6) for score in each[at]]
         for each in (judged.f1, judged.scores)
     )
     rewards = trajectory.rewards.components
     return {
-        "board": env.to_text(trajectory.state_at(*at)),
         "summary": dialogue.summary_text(trajectory, *at),
         "reply": dialogue.reply_text(trajectory, *at),
         "format_valid": bool(trajectory.format_valid[at]),
         "cut_off": bool(trajectory.cut_off[at]),
-        "actions": [env.action_names[action] for action in trajectory.actions[at] if action >= 0],
         "state_estimation_f1": f1[0],
         "transition_modeling_f1": f1[1],
         "state_estimation_score": scores[0],

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from functools import partial
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +17,14 @@ from vagen_jax.evaluation.episode_log import episode_lines
 from vagen_jax.evaluation.validation import Validation
 from vagen_jax.judge.descriptions import longest_description
 from vagen_jax.models.settings import ModelSettings
-from vagen_jax.rollout.scripted import longest_replies, play_script
+from vagen_jax.rollout.scripted import longest_replies
 from vagen_jax.rollout.settings import HarnessConfig
-from vagen_jax.rollout.strategies import SolveWithin, uniform
+from vagen_jax.training.drivers import prepare_job
+from vagen_jax.training.host_job import failure_warning
 from vagen_jax.training.job import Job, Player
 
 SUMMARY_VERSION = 1
+_LONGEST_HOSTED_REPLY = 8192
 _FILES = ("summary.json", "episodes.jsonl", "judgements.jsonl", "config.yaml")
 _PROMPT_KEYS = (
     "env.name",
@@ -50,36 +52,28 @@ def evaluate(
     _check_free(out)
     for path in (*config.rewards.rules, *config.metrics):
         plugins.load(path)
-    player: Player
-    warnings = []
+    warnings, model = [], None
     if backend is not None:
         config = _with_room_for_scripts(config)
-        job = Job.prepare(config)
-        script = job.script(SolveWithin(config.env.max_steps) if backend == "solver" else uniform)
-        player, name = partial(play_script, job.dialogue, script), backend
     elif run is not None:
-        trained = run.read_config()
+        trained, model = run.read_config(), run.require_model()
         warnings.append(_unfamiliar_prompt(trained, config))
         # The run decides what the model is; the config only how it is computed.
-        model = trained.model.model_copy(update={"dtype": config.model.dtype})
-        config = config.model_copy(update={"model": model})
-        job = Job.prepare(config, run.require_model()).with_checked_kernel()
-        policy, step = run.read_policy(job.model, job.model_config, job.mesh)
-        player, name = job.validation_player(policy), f"{run} at step {step}"
-    else:
-        job = Job.prepare(config).with_checked_kernel()
-        name = "untrained " * (not config.model.is_pretrained) + config.model.name
-        player = job.validation_player(job.initial_policy())
+        settings = trained.model.model_copy(update={"dtype": config.model.dtype})
+        config = config.model_copy(update={"model": settings})
 
-    validation = Validation(job)
-    _make_folder(out)
-    judged = validation.play(player)
+    with closing(prepare_job(config, model)) as job:
+        player, name = _player(job, run, backend)
+        validation = Validation(job)
+        _make_folder(out)
+        judged = validation.play(player)
     warnings += [validation.reach_warning(), judged.failure_warning()]
+    warnings += [failure_warning(judged.episodes)]
     summary = {
         "version": SUMMARY_VERSION,
         "player": name,
         "warnings": list(filter(None, warnings)),
-        "unseen_levels": job.dialogue.env.fixed_level is None,
+        "unseen_levels": validation.is_unseen,
         **validation.summary(judged),
         "metrics": validation.figures(judged),
     }
@@ -91,12 +85,24 @@ def evaluate(
     return summary
 
 
+def _player(job: Job, run: RunFolder | None, backend: str | None) -> tuple[Player, str]:
+    if backend is not None:
+        return job.scripted_player(backend), backend
+    job, model = job.with_checked_kernel(), job.config.model
+    if run is None:
+        name = "untrained " * (not model.is_pretrained) + model.name
+        return job.validation_player(job.initial_policy()), name
+    policy, step = run.read_policy(job.model, job.model_config, job.mesh)
+    return job.validation_player(policy), f"{run} at step {step}"
+
+
 def _with_room_for_scripts(config: Config) -> Config:
     """No model plays, so none is fetched and no budget applies. A token is at least a byte."""
-    env = build(config.env)
-    description = longest_description(env, config.cold_start.objects_per_kind)
-    budget = 1 + max(len("".join(reply).encode()) for reply in longest_replies(env, description))
-    limits = {"max_reply_tokens": budget, "max_context_tokens": None}
+    limits = {"max_reply_tokens": _LONGEST_HOSTED_REPLY, "max_context_tokens": 2**30}
+    if not config.needs_host_driver:
+        env = build(config.game)
+        replies = longest_replies(env, longest_description(env, config.cold_start.objects_per_kind))
+        limits["max_reply_tokens"] = 1 + max(len("".join(reply).encode()) for reply in replies)
     rollout = config.rollout.model_copy(update=limits)
     return config.model_copy(
         update={"rollout": rollout, "harness": HarnessConfig(), "model": ModelSettings()}
@@ -105,7 +111,9 @@ def _with_room_for_scripts(config: Config) -> Config:
 
 def _unfamiliar_prompt(trained: Config, config: Config) -> str | None:
     then, now = (dict(flatten(each.model_dump())) for each in (trained, config))
-    changed = [f"{key}={then[key]!r}" for key in _PROMPT_KEYS if then[key] != now[key]]
+    changed = [
+        f"{key}={then[key]!r}" for key in _PROMPT_KEYS if key in then and then[key] != now.get(key)
+    ]
     if not changed:
         return None
     return (

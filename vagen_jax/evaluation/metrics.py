@@ -1,5 +1,7 @@
 """Figures that describe a batch of episodes."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from vagen_jax import plugins
 from vagen_jax.algorithms.meta_reasoning import seen_before
 from vagen_jax.config.schema import Config
 from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.host.episode import Episode
 from vagen_jax.rollout.trajectory import Stop, Trajectory
 from vagen_jax.training.rewards import Judged
 
@@ -17,6 +20,37 @@ _DESCRIBED = ("state_estimation", "transition_modeling")
 
 
 def episode_metrics(judged: Judged) -> dict[str, float]:
+    """If a batch mixes environments, also each one's figures, under its label."""
+    metrics = _of_episodes(judged)
+    if (sources := judged.sources) is not None and len(labels := np.unique(sources)) > 1:
+        for label in labels:
+            own = _of_episodes(judged.only(sources == label))
+            metrics |= {f"{label}/{name}": value for name, value in own.items()}
+    return metrics
+
+
+def _of_episodes(judged: Judged) -> dict[str, float]:
+    if judged.episodes is None:
+        return _of_counted(judged)
+    counted = np.asarray(judged.trajectory.counted)
+    errors = {"environment_errors": float((~counted).sum())}
+    if not counted.any():
+        return errors
+    return _reported(judged.episodes) | _of_counted(judged.only(counted)) | errors
+
+
+def _reported(episodes: Sequence[Episode]) -> dict[str, float]:
+    """The means of the environments' own figures: of every turn, and of each episode's last."""
+    groups = [view.metrics("turn_metrics") for each in episodes for view in each.views[1:]]
+    groups += [each.views[-1].metrics("traj_metrics") for each in episodes if each.views]
+    values = defaultdict(list)
+    for name, value in (pair for group in groups for pair in group.items()):
+        if isinstance(value, int | float):
+            values[f"env_{name}"].append(float(value))
+    return {name: float(np.mean(own)) for name, own in values.items()}
+
+
+def _of_counted(judged: Judged) -> dict[str, float]:
     trajectory, played = judged.trajectory, judged.trajectory.played
     metrics: dict[str, Any] = {
         "success": trajectory.success.mean(),
@@ -48,7 +82,8 @@ def episode_metrics(judged: Judged) -> dict[str, float]:
     return {name: float(value) for name, value in metrics.items()}
 
 
-def users_metrics(config: Config, dialogue: Dialogue, trajectory: Trajectory) -> dict[str, float]:
+def users_metrics(config: Config, dialogue: Dialogue, judged: Judged) -> dict[str, float]:
+    trajectory = judged.only(np.asarray(judged.trajectory.counted)).trajectory
     values = {path: plugins.load(path)(trajectory, dialogue) for path in config.metrics}
     return {
         f"custom_{plugins.short_name(path)}": float(plugins.checked(path, value, ()))

@@ -1,31 +1,33 @@
 """Plays the validation levels, which no training episode can have seen."""
 
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Array, Int
 
-from vagen_jax.envs_jax.grid import GridEnv, State
-from vagen_jax.envs_jax.levels import check_levels_exist, distinct_levels
 from vagen_jax.evaluation.metrics import episode_metrics, users_metrics, wilson_interval
 from vagen_jax.rollout.keys import Phase, episode_seeds
+from vagen_jax.training.host_job import HostJob
 from vagen_jax.training.job import Job, Player
 from vagen_jax.training.rewards import Judged, judge
 
 
 class Validation:
     def __init__(self, job: Job) -> None:
-        self._job, env = job, job.dialogue.env
-        check_levels_exist(env, "val")
-        self._levels = distinct_levels(env, "val", job.config.val.episodes)
-        self.solution_lengths = np.asarray(_solution_lengths(env, self._levels))
+        self._job = job
+        self._levels, self._count, self.solution_lengths = job.validation_levels()
+
+    @property
+    def is_unseen(self) -> bool:
+        """As far as we can know: what a seed means is up to its environment."""
+        job, env = self._job, self._job.dialogue.env
+        shares_seeds = isinstance(job, HostJob) and job.curriculum.shared_seeds() > 0
+        return not shares_seeds and (env is None or env.fixed_level is None)
 
     def reach_warning(self) -> str | None:
         """Says so if the move budget caps success, however well a policy plays."""
-        env, turns = self._job.config.env, self._job.config.rollout.max_turns
+        if self.solution_lengths is None:
+            return None
+        env, turns = self._job.config.game, self._job.config.rollout.max_turns
         moves = min(turns * env.max_actions_per_step, env.max_steps)
         beyond = (self.solution_lengths > moves).sum()
         if not beyond:
@@ -37,17 +39,10 @@ class Validation:
         )
 
     def play(self, player: Player) -> Judged:
-        """In batches of the training size, so that training's compiled rollout serves."""
-        config = self._job.config
-        count, batch = config.val.episodes, config.train.batch_size
-        inputs = self._levels, episode_seeds(config.seed, Phase.EVALUATION, 0, count)
-        parts = []
-        for first in range(0, count, batch):
-            chosen = np.arange(first, first + batch) % count
-            played = player(*jax.tree.map(partial(_rows, chosen), inputs))
-            parts.append(jax.device_get(replace(played, images=None)))
-        trajectory = jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
-        return judge(config, self._job.dialogue, trajectory, self._job.judge)
+        job = self._job
+        seeds = episode_seeds(job.config.seed, Phase.EVALUATION, 0, self._count)
+        trajectory, episodes, _ = player(self._levels, seeds)
+        return judge(job.config, job.dialogue, trajectory, job.judge, episodes)
 
     def metrics(self, judged: Judged) -> dict[str, float]:
         summary = self.summary(judged)
@@ -60,16 +55,21 @@ class Validation:
 
     def figures(self, judged: Judged) -> dict[str, float]:
         job = self._job
-        return episode_metrics(judged) | users_metrics(job.config, job.dialogue, judged.trajectory)
+        return episode_metrics(judged) | users_metrics(job.config, job.dialogue, judged)
 
     def summary(self, judged: Judged) -> dict[str, Any]:
-        success, lengths = np.asarray(judged.trajectory.success), self.solution_lengths
-        by_length = {str(n): _success(success[lengths == n]) for n in np.unique(lengths)}
-        return _success(success) | {"by_solution_length": by_length}
+        """An episode whose environment failed is no loss, and is counted apart."""
+        success, counted = map(np.asarray, (judged.trajectory.success, judged.trajectory.counted))
 
+        def by(labels: Any) -> dict[str, Any]:
+            groups = () if labels is None else np.unique(labels[counted])
+            return {str(each): _success(success[counted & (labels == each)]) for each in groups}
 
-def _rows(chosen: np.ndarray, array: np.ndarray) -> np.ndarray:
-    return array[chosen]
+        return _success(success[counted]) | {
+            "n_errors": int((~counted).sum()),
+            "by_solution_length": by(self.solution_lengths),
+            "by_source": by(judged.sources),
+        }
 
 
 def _success(won: np.ndarray) -> dict[str, Any]:
@@ -78,9 +78,3 @@ def _success(won: np.ndarray) -> dict[str, Any]:
         "success_interval": list(wilson_interval(int(won.sum()), len(won))),
         "n_episodes": len(won),
     }
-
-
-@partial(jax.jit, static_argnums=0)
-def _solution_lengths(env: GridEnv, levels: State) -> Int[Array, " level"]:
-    most = max(env.config.solution_range[1], env.config.max_steps if env.fixed_level else 0)
-    return jax.vmap(lambda level: env.solve(level, most).length)(levels)

@@ -2,9 +2,12 @@
 
 import re
 
+import numpy as np
 import yaml
 
 from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.config.schema import Config
+from vagen_jax.envs_jax.settings import GridConfig
 from vagen_jax.evaluation.episode_log import read_successes
 from vagen_jax.evaluation.metrics import wilson_interval
 from vagen_jax.models.spec import ModelSpec
@@ -15,7 +18,7 @@ def model_card(run: RunFolder, model: ModelSpec, step: int, adapter: bool) -> st
     header = {
         "library_name": "peft" if adapter else "transformers",
         "pipeline_tag": "image-text-to-text" if sees else "text-generation",
-        "tags": ["reinforcement-learning", "vagen-jax", config.env.name],
+        "tags": ["reinforcement-learning", "vagen-jax", config.title],
     }
     base = "random weights" if model.weights is None else "a local model"
     if model.origin is not None:
@@ -26,25 +29,33 @@ def model_card(run: RunFolder, model: ModelSpec, step: int, adapter: bool) -> st
         method = f"with LoRA of rank {config.model.lora_rank}" + ", merged here" * (not adapter)
     prompt = run.read_about()["system_prompt"]
     fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", prompt)))
-    shown = "the frame" if config.env.render_mode == "vision" else "the board"
     paragraphs = [
         f"---\n{yaml.safe_dump(header)}---",
-        f"# A policy for {config.env.name}",
+        f"# A policy for {config.title}",
         f"Trained with vagen-jax from {base}, {method}: {config.cold_start.steps} supervised "
         f"steps, then {step} of PPO with `{config.algorithm.estimator}`. The critic is left out.",
         _result(run, step),
         "## Prompt",
-        f"Each user message is `Turn N:`, a line end, and {shown}; after a reply that ran no move "
-        "it begins `Turn N again:`. Pass `enable_thinking=False` if the chat template takes it. "
+        f"{_user_messages(config)} Pass `enable_thinking=False` if the chat template takes it. "
         "The system prompt is:",
         f"{fence}text\n{prompt}\n{fence}",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
+def _user_messages(config: Config) -> str:
+    if not isinstance(game := config.envs[0], GridConfig):
+        return "Each user message is the environment's observation, as it stands."
+    shown = "the frame" if game.render_mode == "vision" else "the board"
+    return (
+        f"Each user message is `Turn N:`, a line end, and {shown}; after a reply that ran no move "
+        "it begins `Turn N again:`."
+    )
+
+
 def _result(run: RunFolder, step: int) -> str | None:
     config, won = run.read_config(), read_successes(run.validation_file(step))
-    if not len(won):
+    if not len(won := won[~np.isnan(won)]):
         return None
     low, high = wilson_interval(int(won.sum()), len(won))
     decoding = "greedy" if config.val.greedy else "sampled"

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from vagen_jax.errors import InputError
+from vagen_jax.errors import InputError, missing_extra
 from vagen_jax.judge.questions import Answer, Case, Question
 from vagen_jax.judge.settings import ServerConfig
 
@@ -33,7 +33,7 @@ class ChatServer:
         try:
             import openai
         except ImportError:
-            raise InputError(f"{asked_by} needs `pip install 'vagen-jax[api]'`") from None
+            raise missing_extra(asked_by, "api") from None
         self._openai, self._config, self._group = openai, config, group
         url = config.base_url or os.environ.get("OPENAI_BASE_URL") or None
         self._base_url = ServerConfig.parse({"base_url": url}, f"the {group}'s ").base_url

@@ -31,7 +31,7 @@ from vagen_jax.training.progress import progress, say
 
 def audit_or_tune(config: Config, samples: int, out: Path | None, tuning: Tuning | None) -> None:
     # Without the cache, the rate is the judge's own.
-    settings, env = config.judge.model_copy(update={"cache_size": 0}), build(config.env)
+    settings, env = config.judge.model_copy(update={"cache_size": 0}), build(config.game)
     if not 2 <= samples <= MAX_AUDIT_SAMPLES:
         raise InputError(f"--samples must be 2 to {MAX_AUDIT_SAMPLES}")
     if settings.kind == "none":

@@ -30,11 +30,11 @@ Relations = tuple[Relation, ...]
 
 
 def true_relations(env: GridEnv, state: State) -> Relations:
-    return tuple(
-        Relation.at(kind, *offset)
-        for kind, offsets in env.objects(state).items()
-        for offset in offsets
-    )
+    return relations_of(env.objects(state))
+
+
+def relations_of(objects: Mapping[str, Iterable[tuple[int, int]]]) -> Relations:
+    return tuple(Relation.at(kind, *to) for kind, offsets in objects.items() for to in offsets)
 
 
 def in_words(relations: Iterable[Relation]) -> str:

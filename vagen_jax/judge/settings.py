@@ -2,12 +2,11 @@
 
 import re
 from typing import Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
 from vagen_jax.errors import InputError
-from vagen_jax.settings import Settings
+from vagen_jax.settings import Settings, check_url
 
 MAX_AUDIT_SAMPLES = 100_000
 
@@ -25,18 +24,12 @@ class ServerConfig(Settings):
     retries: int = Field(default=2, ge=0, le=10)
     concurrency: int = Field(default=32, ge=1, le=1000)
 
-    # The config is written to the run folder, so neither of these may hold or echo a secret.
     @field_validator("base_url")
     @classmethod
     def _check_url(cls, url: str | None) -> str | None:
-        if url is not None:
-            parts = urlsplit(url)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError("should be a URL such as http://localhost:8000/v1")
-            if "@" in parts.netloc or parts.query or parts.fragment:
-                raise ValueError("may hold no password or query; see api_key_env")
-        return url
+        return check_url(url, "http://localhost:8000/v1", "api_key_env")
 
+    # The config is written to the run folder, so this may neither hold nor echo a secret.
     @field_validator("api_key_env")
     @classmethod
     def _check_variable(cls, name: str) -> str:

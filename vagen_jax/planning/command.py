@@ -15,7 +15,7 @@ from vagen_jax.planning.memory import Memory, estimate_memory, remedy
 from vagen_jax.planning.programs import open_trips, programs
 from vagen_jax.planning.roofline import ASSUMPTIONS, project
 from vagen_jax.planning.topologies import Topology
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 from vagen_jax.training.progress import say
 
 PLAN_VERSION = 1
@@ -31,7 +31,7 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
     """Prints as it goes. `compiled` names the programs to compile, if the topology is a TPU's."""
     compiled = compiled if topology.chip.platform == "tpu" else ()
     devices = topology.compiling_devices() if compiled else topology.stand_ins()
-    job, room = Job.prepare(_without_weights(config), devices=devices), topology.chip.memory
+    job, room = DeviceJob.prepare(_without_weights(config), devices=devices), topology.chip.memory
     axes = ", ".join(f"{axis} {size}" for axis, size in job.mesh.shape.items())
     say(f"{config.model.name} on {topology.name}; mesh: {axes}; attention: {job.attention.name}")
 

@@ -18,7 +18,7 @@ from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import decoding_spec, is_decoded_with, weight_shardings
 from vagen_jax.planning.chips import GIB
 from vagen_jax.rollout.scoring import logits_per_chunk
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 
 
 class Memory(NamedTuple):
@@ -32,7 +32,7 @@ class Memory(NamedTuple):
         return sum(self.resident.values()) + max(sum(p.values()) for p in self.phases.values())
 
 
-def estimate_memory(job: Job) -> Memory:
+def estimate_memory(job: DeviceJob) -> Memory:
     config, model, mesh = job.config, job.model_config, job.mesh
     sizes, value = _weight_bytes(model, mesh), jnp.dtype(model.dtype).itemsize
     trained = sum(size for name, size in sizes.items() if model.trains(name))
@@ -71,7 +71,7 @@ def estimate_memory(job: Job) -> Memory:
     return Memory(resident, phases)
 
 
-def memory_lines(job: Job, room: float | None) -> list[str]:
+def memory_lines(job: DeviceJob, room: float | None) -> list[str]:
     """`room` is a device's memory, if that is known."""
     memory = estimate_memory(job)
     largest = max(memory.phases.values(), key=lambda phase: sum(phase.values()))
@@ -84,14 +84,14 @@ def memory_lines(job: Job, room: float | None) -> list[str]:
     return lines
 
 
-def remedy(job: Job, room: float) -> str:
+def remedy(job: DeviceJob, room: float) -> str:
     """The first changes that fit by the estimate. Those that leave the method alone come first."""
     keys, peak = dict(flatten(job.config.model_dump(mode="json"))), estimate_memory(job).peak
     changes: dict[str, Any] = {}
     for key, value in _savings(job.config):
         try:
             config = Config.parse(nest(keys | changes | {key: value}))
-            smaller = estimate_memory(Job.prepare(config, job.model, job.devices)).peak
+            smaller = estimate_memory(DeviceJob.prepare(config, job.model, job.devices)).peak
         except InputError:
             continue
         if smaller < peak * 0.98:
@@ -128,7 +128,7 @@ def _values(model: ModelConfig, mesh: Mesh, counts: Callable[[str], bool]) -> in
     return sum(size // shapes[name].dtype.itemsize for name, size in sizes.items() if counts(name))
 
 
-def _decoding_values(job: Job) -> int:
+def _decoding_values(job: DeviceJob) -> int:
     """Those that decoding holds a copy of."""
     model, mesh = job.model_config, job.mesh
     turned = values_copied_for_few_rows(model, job.devices[0].platform)
@@ -140,14 +140,14 @@ def _decoding_values(job: Job) -> int:
     return job.config.rollout.gather_weights * (gathered + turned)
 
 
-def _output_layer(job: Job) -> int:
+def _output_layer(job: DeviceJob) -> int:
     """Under FSDP it is gathered whole, and its gradient is whole before it is summed."""
     model, mesh = job.model_config, job.mesh
     values = model.decoder.vocab_size * model.decoder.width // mesh.shape["tp"]
     return values * (mesh.shape["fsdp"] > 1) * (2 if model.lora else 8)
 
 
-def cached_tokens(job: Job) -> int:
+def cached_tokens(job: DeviceJob) -> int:
     """On each device, in a rollout."""
     episodes, dialogue = job.config.train.batch_size // batch_shards(job.mesh), job.dialogue
     prefixes = 1 if dialogue.config.share_prefix else episodes
@@ -160,7 +160,7 @@ def cached_values(model: ModelConfig, mesh: Mesh) -> int:
     return 2 * text.layers * math.ceil(text.kv_heads / mesh.shape["tp"]) * text.head_size
 
 
-def _activations(job: Job) -> int:
+def _activations(job: DeviceJob) -> int:
     """Values that one episode's backward pass keeps."""
     model, dialogue = job.model_config, job.dialogue
 
@@ -173,16 +173,16 @@ def _activations(job: Job) -> int:
     text, vision, turns = model.decoder, model.vision, dialogue.config.max_turns
     decoder = text.layers, text.width, text.mlp_width, text.heads
     total = dialogue.harness.rows(turns) * stack(dialogue.context_tokens, *decoder)
-    if (transitions := job.passes.transitions) is not None:
-        total += turns * stack(transitions.tokens_per_turn, *decoder)
+    if job.config.envrl.enabled:
+        total += turns * stack(job.new_transitions().tokens_per_turn, *decoder)
     if vision is not None and not model.frozen_tower:
         patches = dialogue.frame_tokens * vision.merge**2
         frame = stack(patches, vision.layers, vision.width, vision.mlp_width, vision.heads)
-        total += (turns + (transitions is not None)) * frame
+        total += (turns + job.config.envrl.enabled) * frame
     return total
 
 
-def _logits(job: Job, rows: int) -> int:
+def _logits(job: DeviceJob, rows: int) -> int:
     rollout, model = job.config.rollout, job.model_config
     every = rows * rollout.max_turns * rollout.max_reply_tokens * model.decoder.vocab_size
     return min(every, logits_per_chunk(model) // job.mesh.size)

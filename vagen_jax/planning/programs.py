@@ -18,14 +18,14 @@ from vagen_jax.models.sharding import batch_sharding, placed, replicated
 from vagen_jax.rollout.sampler import Decoding, rollout
 from vagen_jax.rollout.shifts import shift_size
 from vagen_jax.training.advantages import Targets
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 from vagen_jax.training.losses import LossWeights
 from vagen_jax.training.microbatches import Microbatches, forward_pass
 from vagen_jax.training.optimiser import StepSize, new_learner
 from vagen_jax.training.update import trace_update
 
 
-def calls_per_step(job: Job) -> dict[str, int]:
+def calls_per_step(job: DeviceJob) -> dict[str, int]:
     """A separate critic's programs are the actor's less the logits, so those stand for them."""
     config, judge = job.config, job.mesh_judge
     critics = config.model.critic == "separate"
@@ -40,7 +40,7 @@ def calls_per_step(job: Job) -> dict[str, int]:
     return {name: count for name, count in calls.items() if count}
 
 
-def programs(job: Job, names: Collection[str]) -> Iterator[tuple[str, Traced]]:
+def programs(job: DeviceJob, names: Collection[str]) -> Iterator[tuple[str, Traced]]:
     """Those among `names` that the run would call."""
     config, mesh, env, passes = job.config, job.mesh, job.dialogue.env, job.passes
     wanted, batch = calls_per_step(job).keys() & names, config.train.batch_size
@@ -74,19 +74,19 @@ def programs(job: Job, names: Collection[str]) -> Iterator[tuple[str, Traced]]:
         yield "update", trace_update(passes, *arguments)
 
 
-def requests_per_host(job: Job) -> int:
+def requests_per_host(job: DeviceJob) -> int:
     """If every turn is played, and no text is repeated."""
     hosts = len({device.process_index for device in job.devices})
     return math.ceil(2 * job.config.train.batch_size * job.config.rollout.max_turns / hosts)
 
 
-def shifts_per_turn(job: Job) -> int:
+def shifts_per_turn(job: DeviceJob) -> int:
     """If no episode has finished."""
     rows = job.config.train.batch_size // batch_shards(job.mesh)
     return rows // shift_size(rows, job.config.rollout.episodes_at_once)
 
 
-def open_trips(job: Job, program: str) -> list[int]:
+def open_trips(job: DeviceJob, program: str) -> list[int]:
     """Of a program's loops that have no fixed count, outermost first."""
     config, shifts = job.config, shifts_per_turn(job)
     return {

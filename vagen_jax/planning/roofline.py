@@ -11,7 +11,7 @@ from vagen_jax.planning.collectives import Traffic
 from vagen_jax.planning.flops import Work, forward, matrix_values, step_flops
 from vagen_jax.planning.memory import cached_tokens, cached_values
 from vagen_jax.planning.programs import calls_per_step, requests_per_host, shifts_per_turn
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 
 COMPUTE_SHARE, BANDWIDTH_SHARE, SECONDS_PER_COLLECTIVE = 0.5, 0.7, 1e-5
 _TOKENS_PER_JUDGEMENT = 80
@@ -22,7 +22,7 @@ ASSUMPTIONS = (
 )
 
 
-def project(job: Job, chip: Chip, compiled: Mapping[str, Traffic]) -> dict[str, float]:
+def project(job: DeviceJob, chip: Chip, compiled: Mapping[str, Traffic]) -> dict[str, float]:
     """Seconds for each phase of a step, and for what all of them send.
 
     `compiled` has the traffic of one call of a program. For the others it comes from a formula.
@@ -30,7 +30,7 @@ def project(job: Job, chip: Chip, compiled: Mapping[str, Traffic]) -> dict[str, 
     config, model, dialogue, mesh = job.config, job.model_config, job.dialogue, job.mesh
     batch, turns, row = config.train.batch_size, config.rollout.max_turns, dialogue.row_tokens
     budget, value = turns * config.rollout.max_reply_tokens, jnp.dtype(model.dtype).itemsize
-    tokens, transitions = batch * dialogue.harness.rows(turns) * row, job.passes.transitions
+    tokens = batch * dialogue.harness.rows(turns) * row
     work = Work(
         tokens=tokens,
         attended=tokens * (len(dialogue.prefix) + row / 2),
@@ -45,8 +45,8 @@ def project(job: Job, chip: Chip, compiled: Mapping[str, Traffic]) -> dict[str, 
             1 + (config.model.critic == "separate")
         )
         flops["update"] += config.train.epochs * (again + head)
-    if transitions is not None:
-        flops["update"] *= 1 + batch * turns * transitions.tokens_per_turn / tokens
+    if config.envrl.enabled:
+        flops["update"] *= 1 + batch * turns * job.new_transitions().tokens_per_turn / tokens
     rows = job.passes.layout(config.train.minibatch_size)
     flops["update"] *= (
         math.prod(rows) / config.train.minibatch_size
@@ -71,7 +71,7 @@ def project(job: Job, chip: Chip, compiled: Mapping[str, Traffic]) -> dict[str, 
     return seconds
 
 
-def _sending(job: Job, chip: Chip, program: str, compiled: Traffic | None) -> float:
+def _sending(job: DeviceJob, chip: Chip, program: str, compiled: Traffic | None) -> float:
     sent, operations = compiled or _by_formula(job, program)
     seconds = sent / (chip.links * BANDWIDTH_SHARE) + operations * SECONDS_PER_COLLECTIVE
     if program == "update" and count_islands(job.devices) > 1:
@@ -81,7 +81,7 @@ def _sending(job: Job, chip: Chip, program: str, compiled: Traffic | None) -> fl
     return seconds
 
 
-def _by_formula(job: Job, program: str) -> Traffic:
+def _by_formula(job: DeviceJob, program: str) -> Traffic:
     """FSDP moves the weights for each pass, and again for the system prompt's."""
     model, train = job.model_config, job.config.train
     if job.mesh.size == 1:

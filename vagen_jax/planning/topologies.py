@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from jax.experimental import topologies
 
-from vagen_jax.errors import InputError, unknown_name
+from vagen_jax.errors import InputError, missing_extra, unknown_name
 from vagen_jax.planning.chips import CHIPS, Chip
 
 _MOST_CHIPS = 1024
@@ -76,9 +76,7 @@ class Topology(NamedTuple):
     def compiling_devices(self) -> Sequence[Any]:
         """A TPU's own compiler, with no TPU."""
         if find_spec("libtpu") is None:
-            raise InputError(
-                "compiling for a TPU needs `pip install 'vagen-jax[tpu]'`; --estimate does not"
-            )
+            raise missing_extra("compiling for a TPU, unlike --estimate,", "tpu")
         os.environ.update(_NO_CLOUD)
         sides = [2, 2, 1] if self.generation == "v5p" else [2, 2]
         while math.prod(sides) < self.chips:

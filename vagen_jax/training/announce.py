@@ -5,6 +5,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.envs_host.registry import short_name
 from vagen_jax.evaluation.validation import Validation
 from vagen_jax.judge.audit import audit, audit_samples
 from vagen_jax.judge.judges import listed
@@ -13,7 +14,10 @@ from vagen_jax.models.policy import abstract_policy
 from vagen_jax.planning.chips import memory_of
 from vagen_jax.planning.memory import memory_lines
 from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
 from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.training.device_job import DeviceJob
+from vagen_jax.training.host_job import failure_warning
 from vagen_jax.training.job import Job
 from vagen_jax.training.progress import say
 from vagen_jax.training.rewards import Judged
@@ -25,15 +29,19 @@ _HIGHEST_SAFE_RATE = 2e-4  # For training a pretrained decoder in full.
 
 
 def announce(job: Job, run: RunFolder, validation: Validation) -> None:
-    env = job.dialogue.env
+    config, env = job.config, job.dialogue.env
     say(f"run folder: {run}")
     announce_computation(job)
-    if env.fixed_level is not None:
+    if env is not None and env.fixed_level is not None:
         say("note: the map is fixed, so validation plays the very board that training does")
+    elif not validation.is_unseen:
+        say("warning: data.train and data.val share seeds, so validation is not on unseen tasks")
+    is_one_game = env is not None and all(each == config.env for each in config.envs)
     for warning in (
-        shaping_warning(job.config, env.max_progress_reward),
+        env and is_one_game and shaping_warning(config, env.max_progress_reward),
         validation.reach_warning(),
-        job.dialogue.harness.warning(),
+        isinstance(job, DeviceJob) and job.dialogue.harness.warning(),
+        _unjudged_warning(job),
         _rate_warning(job),
     ):
         if warning:
@@ -43,12 +51,17 @@ def announce(job: Job, run: RunFolder, validation: Validation) -> None:
 def announce_computation(job: Job) -> None:
     model, device = job.model_config, jax.local_devices()[0]
     hosts = f" on {jax.process_count()} hosts" * (jax.process_count() > 1)
-    say(f"{job.config.model.name} on {job.dialogue.env.name}; mesh: {_axes(job.mesh)}{hosts}")
+    say(f"{job.config.model.name} on {job.config.title}; mesh: {_axes(job.mesh)}{hosts}")
     sizes = {name: array.size for name, array in named_leaves(abstract_policy(model)).items()}
     trained = sum(size for name, size in sizes.items() if model.trains(name))
     frames = f"; {job.dialogue.frame_tokens} tokens a frame" * bool(job.dialogue.frame_tokens)
     say(f"training {trained:,} of {sum(sizes.values()):,} parameters{frames}")
     say(f"attention: {job.attention.name} ({job.attention.reason})")
+    if not isinstance(job, DeviceJob):
+        say(
+            "the host driver plays; its memory grows with the longest episode, and is not estimated"
+        )
+        return
     sharers = len(job.mesh.local_devices) if device.platform == "cpu" else 1
     for line in memory_lines(job, (memory_of(device) or 0) / sharers):
         say(line)
@@ -57,7 +70,7 @@ def announce_computation(job: Job) -> None:
 def announce_judge(job: Job) -> None:
     """Say where a judge that is a model runs, and audit it before the run is spent on it."""
     config, judge = job.config.judge, job.judge
-    if not config.uses_model:
+    if not config.uses_model or judge is None:
         return
     where = "through an API"
     if job.mesh_judge is not None:
@@ -80,8 +93,14 @@ def announce_judge(job: Job) -> None:
             say(f"warning: in its audit the judge failed: {listed(summary['failures'])}")
 
 
+def say_trained(dialogue: Dialogue, step: int, judged: Judged, in_full: bool) -> None:
+    badly_formed = in_full and format_warning(dialogue, judged.trajectory)
+    for warning in filter(None, (badly_formed, failure_warning(judged.episodes))):
+        say(f"warning: at step {step}, {warning}")
+
+
 def say_validated(step: int, metrics: dict[str, float], judged: Judged) -> None:
-    if warning := judged.failure_warning():
+    for warning in filter(None, (judged.failure_warning(), failure_warning(judged.episodes))):
         say(f"warning: in validation {warning}")
     say(
         f"step {step}: validation success {metrics['success']:.3f} "
@@ -96,18 +115,34 @@ def format_warning(dialogue: Dialogue, trajectory: Trajectory) -> str | None:
     if valid[played].mean() >= _LOW_FORMAT_RATE:
         return None
     episode, turn = np.argwhere(played & ~valid)[0]
+    name = f"'{dialogue.format_name}'" if dialogue.format_name else "environment's"
     advice = "try rollout.constrained=true, a cold start or a simpler env.prompt_format"
     if np.asarray(trajectory.cut_off)[played].mean() > 0.5:
         advice = f"most ran out of rollout.max_reply_tokens; raise that, or {advice}"
     return (
         f"{valid[played].sum()} of {played.sum()} replies follow the "
-        f"'{dialogue.env.config.prompt_format}' format; {advice}. One that does not: "
+        f"{name} format; {advice}. One that does not: "
         f"{dialogue.reply_text(trajectory, episode, turn)[:_SAMPLE_CHARACTERS]!r}"
     )
 
 
 def _axes(mesh: Mesh) -> str:
     return ", ".join(f"{axis} {size}" for axis, size in mesh.shape.items())
+
+
+def _unjudged_warning(job: Job) -> str | None:
+    config, judged = job.config, job.dialogue.env and job.dialogue.env.name
+    names = {
+        short_name(env.name)
+        for env in config.envs
+        if env.name != judged and any(map(format_named(env.prompt_format).has, DESCRIPTIONS))
+    }
+    if config.judge.kind == "none" or not (names or (config.judge.uses_model and not judged)):
+        return None
+    return (
+        f"no description is judged in {', '.join(sorted(names)) or config.title}: a judge knows "
+        "the truth of one built-in game, and needs one reply format for the whole run"
+    )
 
 
 def _rate_warning(job: Job) -> str | None:

@@ -86,7 +86,7 @@ class ChatLessons:
     def _batches(self, chosen: list[int]) -> _Batches:
         job, (slots, tokens, pictures) = self._job, self._most
         skipped = 0 if self._prefix is None else len(self._prefix)
-        shape, frame_shape = job.passes.layout(len(chosen)), job.dialogue.env.frame_shape
+        shape, frame_shape = job.passes.layout(len(chosen)), job.dialogue.frame_shape or (0, 0)
         ids, taught = (np.zeros((*shape, width), np.int32) for width in (slots - skipped, tokens))
         frames = np.zeros((*shape, pictures, *frame_shape, 3), np.uint8)
         for at, index in zip(np.ndindex(shape), chosen, strict=False):
@@ -101,14 +101,14 @@ class ChatLessons:
 
 
 def _lesson(dialogue: Dialogue, source: Chat) -> Lesson:
-    segments, vocabulary = dialogue.observe.segments, dialogue.vocabulary
+    segments, vocabulary = dialogue.segments, dialogue.vocabulary
     system = dialogue.system_prompt if source.system is None else source.system
     lead: chat.Passage = (*segments.before_system, system, *segments.system_to_user)
     ids: list[int] = []
     taught, pictures, longest = [], [], 0
     for user, reply in zip(source.messages[::2], source.messages[1::2], strict=True):
         shown = (
-            (part,) if isinstance(part, str) else dialogue.observe.frame for part in user.parts
+            (part,) if isinstance(part, str) else dialogue.frame_passage for part in user.parts
         )
         ids += chat.encode(vocabulary, (*lead, *sum(shown, ()), *segments.user_to_assistant))
         text = dialogue.reply_indent + "".join(map(str, reply.parts))
@@ -131,11 +131,11 @@ def _check(dialogue: Dialogue, lesson: Lesson) -> None:
     if len(lesson.ids) > limit:
         raise InputError(f"the conversation has {len(lesson.ids)} tokens, and the limit is {limit}")
     if lesson.pictures and not dialogue.frame_grids:
-        raise InputError("the conversation has an image, and env.render_mode is text")
+        raise InputError("the conversation has an image, and the environment shows only text")
     if dialogue.vocabulary.banned[lesson.ids[lesson.taught]].any():
         raise InputError("a reply holds a token that the policy may never write")
     for picture in lesson.pictures:
-        decode(picture, dialogue.env.frame_shape)
+        decode(picture, dialogue.frame_shape or (0, 0))
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)

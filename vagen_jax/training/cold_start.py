@@ -10,17 +10,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-import jax
 import numpy as np
 from jaxtyping import Array
 
 from vagen_jax import hosts
 from vagen_jax.errors import TrainingError
-from vagen_jax.judge.descriptions import longest_description
 from vagen_jax.rollout.distribution import Distribution
 from vagen_jax.rollout.keys import Phase, episode_seeds
-from vagen_jax.rollout.scripted import encode_reply, longest_replies, play_script
-from vagen_jax.rollout.strategies import SolveWithin
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.training.advantages import Targets, observed_returns
 from vagen_jax.training.job import Job
@@ -60,14 +56,6 @@ def cold_start(
         yield step, learner, float(loss)
 
 
-def check_lessons_fit(job: Job) -> None:
-    """Refuse at start-up a reply budget that some demonstration would exceed."""
-    env, config = job.dialogue.env, job.config.cold_start
-    if config.steps:
-        for reply in longest_replies(env, longest_description(env, config.objects_per_kind)):
-            encode_reply(job.dialogue, reply)
-
-
 def _from_the_script(job: Job) -> Teach:
     config, (passes, room) = job.config.cold_start, _passes_and_room(job)
     value = 0.0 if job.config.algorithm.uses_groups else config.value_coef
@@ -96,9 +84,8 @@ def demonstrations(job: Job, draw: int) -> Trajectory:
     config = job.config.cold_start
     count = _STEPS_PER_DRAW * config.batch_size
     seeds = episode_seeds(job.config.seed, Phase.COLD_START, draw, count)
-    levels = job.training_levels(seeds)
-    played = play_script(job.dialogue, job.script(SolveWithin(config.solver_moves)), levels, seeds)
-    return judge(job.config, job.dialogue, jax.device_get(played)).trajectory
+    trajectory, episodes, _ = job.demonstrate(job.training_levels(seeds), seeds)
+    return judge(job.config, job.dialogue, trajectory, episodes=episodes).trajectory
 
 
 def _passes_and_room(job: Job) -> tuple[Passes, int]:

@@ -1,23 +1,20 @@
-"""What a config turns into before any model runs: a dialogue, a mesh, a judge, and checks."""
+"""What a config turns into before any model runs: a dialogue, a mesh, a judge, and a driver."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import UInt32
+from jaxtyping import Int, UInt32
 
 from vagen_jax import hosts
 from vagen_jax.config.schema import Config
-from vagen_jax.envs_jax import build
-from vagen_jax.envs_jax.grid import State
-from vagen_jax.envs_jax.levels import draw_levels
 from vagen_jax.errors import InputError
-from vagen_jax.judge.descriptions import describe
 from vagen_jax.judge.judges import Judge, open_judge
 from vagen_jax.judge.mesh import MeshModel
 from vagen_jax.judge.placement import devices_for_judge, devices_left_for_policy
@@ -25,53 +22,102 @@ from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.kernel_choice import Choice, checked, choose_kernel
 from vagen_jax.models.mesh import count_islands, make_mesh
 from vagen_jax.models.policy import Policy
-from vagen_jax.models.sharding import batch_sharding, check_mesh_divides, widest_fsdp
-from vagen_jax.models.source import initial_policy, open_model
+from vagen_jax.models.sharding import check_mesh_divides, widest_fsdp
+from vagen_jax.models.source import initial_policy
 from vagen_jax.models.spec import ModelSpec
-from vagen_jax.rollout.checks import check_trajectory
 from vagen_jax.rollout.dialogue import Dialogue
-from vagen_jax.rollout.sampler import Decoding, rollout
-from vagen_jax.rollout.scripted import Script
-from vagen_jax.rollout.strategies import Strategy
+from vagen_jax.rollout.host.episode import Episode
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.rollout.transitions import Transitions
 from vagen_jax.training.microbatches import Passes
 
-Player = Callable[[State, UInt32[np.ndarray, "episode 2"]], Trajectory]
-"""Plays a batch of levels, given their episode seeds."""
+Levels = Any
+"""Where some episodes start: stacked states, or under the host driver a list of tasks."""
+Seeds = UInt32[np.ndarray, "episode 2"]
+
+
+class Played(NamedTuple):
+    trajectory: Trajectory  # In host memory.
+    episodes: Sequence[Episode] | None = None  # The host driver's, with their texts.
+    environment_seconds: float | None = None
+
+
+Player = Callable[[Levels, Seeds], Played]
+"""Plays any number of levels, given their episode seeds."""
+
+
+class ValidationLevels(NamedTuple):
+    levels: Levels
+    size: int
+    solution_lengths: Int[np.ndarray, " level"] | None
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(ABC):
     config: Config
     model: ModelSpec
     dialogue: Dialogue
     mesh: Mesh
     model_config: ModelConfig
-    judge: Judge
+    judge: Judge | None  # None if no environment has a truth to judge by.
     devices: Sequence[jax.Device]
     attention: Choice
 
     @classmethod
-    def prepare(
+    def around(
         cls,
         config: Config,
-        model: ModelSpec | None = None,
-        devices: Sequence[jax.Device] | None = None,
-    ) -> "Job":
-        """`model` is that of an existing run, and `devices` are those of a plan."""
-        env, devices = build(config.env), devices or jax.devices()
-        model = model or open_model(config.model)
-        model_config = config.model.configure(model)
+        model: ModelSpec,
+        dialogue: Dialogue,
+        devices: Sequence[jax.Device],
+        *own_fields: Any,
+    ) -> Self:
+        model_config, judge = config.model.configure(model), None
         mesh = _mesh_for(config, model_config, devices)
         kernel = choose_kernel(config.model.attention, model_config, devices[0])
         model_config = replace(model_config, attention=kernel.name, mesh=mesh.abstract_mesh)
-        dialogue = Dialogue(env, model, config.rollout, config.harness, config.control.blank_frames)
-        its = devices_for_judge(config.judge, devices, mesh)
-        judge = open_judge(config.judge, env, its, its[0] in mesh.devices.flat)
-        return cls(config, model, dialogue, mesh, model_config, judge, devices, kernel)
+        if dialogue.env is not None:
+            its = devices_for_judge(config.judge, devices, mesh)
+            judge = open_judge(config.judge, dialogue.env, its, its[0] in mesh.devices.flat)
+        return cls(config, model, dialogue, mesh, model_config, judge, devices, kernel, *own_fields)
 
-    def with_checked_kernel(self) -> "Job":
+    @abstractmethod
+    def training_levels(self, seeds: Seeds) -> Levels: ...
+
+    @abstractmethod
+    def validation_levels(self) -> ValidationLevels: ...
+
+    @abstractmethod
+    def roll_out(self, policy: Policy, levels: Levels, seeds: Seeds) -> Played:
+        """A training batch."""
+
+    @abstractmethod
+    def validation_player(self, policy: Policy) -> Player: ...
+
+    @abstractmethod
+    def scripted_player(self, backend: str) -> Player:
+        """The `solver`, or a `random` player."""
+
+    @abstractmethod
+    def demonstrate(self, levels: Levels, seeds: Seeds) -> Played:
+        """A cold start's lessons."""
+
+    @abstractmethod
+    def check_demonstrations(self) -> None:
+        """Refuse at start-up what `demonstrate` would fail on."""
+
+    @abstractmethod
+    def check_training_levels(self) -> None:
+        """The same for `training_levels`."""
+
+    @abstractmethod
+    def new_transitions(self) -> Transitions: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """End any environments."""
+
+    def with_checked_kernel(self) -> Self:
         """If the kernel is wrong on any host, all fall back."""
         check = partial(checked, self.attention, self.config.model.attention, self.model_config)
         verdicts = [Choice(*each) for each in hosts.gather(hosts.together(check))]
@@ -79,16 +125,14 @@ class Job:
         model_config = replace(self.model_config, attention=kernel.name)
         return replace(self, model_config=model_config, attention=kernel)
 
-    def training_levels(self, seeds: UInt32[np.ndarray, "episode 2"]) -> State:
-        return hosts.share_out(partial(draw_levels, self.dialogue.env, "train"), seeds)
-
     @property
     def mesh_judge(self) -> MeshModel | None:
-        return self.judge.answerer if isinstance(self.judge.answerer, MeshModel) else None
+        answerer = self.judge and self.judge.answerer
+        return answerer if isinstance(answerer, MeshModel) else None
 
     def about_judge(self) -> dict[str, Any] | None:
         """What the config leaves unsaid about a judge that is a model."""
-        if not self.config.judge.uses_model:
+        if not self.config.judge.uses_model or self.judge is None:
             return None
         spec = self.mesh_judge and self.mesh_judge.spec
         return {
@@ -103,36 +147,9 @@ class Job:
     @cached_property
     def passes(self) -> Passes:
         dialogue, train = self.dialogue, self.config.train
-        sizes, envrl = (train.microbatch_size, train.length_buckets), self.config.envrl
-        transitions = Transitions(dialogue, envrl.history) if envrl.enabled else None
+        sizes = train.microbatch_size, train.length_buckets
+        transitions = self.new_transitions() if self.config.envrl.enabled else None
         return Passes(dialogue, dialogue.distribution, self.mesh, *sizes, transitions)
-
-    def script(self, strategy: Strategy) -> Script:
-        per_kind = self.config.cold_start.objects_per_kind
-        return Script(strategy, partial(describe, per_kind=per_kind))
-
-    def validation_player(self, policy: Policy) -> Player:
-        return partial(
-            self.play, policy, greedy=self.config.val.greedy, top_p=self.config.val.top_p
-        )
-
-    def play(
-        self,
-        policy: Policy,
-        levels: State,
-        seeds: UInt32[np.ndarray, "episode 2"],
-        greedy: bool = False,
-        top_p: float = 1.0,
-    ) -> Trajectory:
-        """One batch of episodes, brought to host memory and checked."""
-        inputs = hosts.put((levels, seeds), batch_sharding(self.mesh))
-        decoding = Decoding(greedy, self.dialogue.context_tokens)
-        trajectory = hosts.fetch(
-            rollout(policy, *inputs, decoding, dialogue=self.dialogue, mesh=self.mesh, top_p=top_p),
-            self.mesh,
-        )
-        check_trajectory(self.dialogue, trajectory)
-        return trajectory
 
 
 def _mesh_for(config: Config, model: ModelConfig, devices: Sequence[jax.Device]) -> Mesh:

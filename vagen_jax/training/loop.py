@@ -4,21 +4,23 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from vagen_jax import hosts, plugins
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.schema import Config
-from vagen_jax.envs_jax.levels import check_levels_exist
-from vagen_jax.errors import Stopped, TrainingError
+from vagen_jax.errors import EnvironmentsFailed, Stopped, TrainingError
 from vagen_jax.evaluation.validation import Validation
 from vagen_jax.export.upload import check_upload, upload_checkpoint
-from vagen_jax.training.announce import announce, announce_judge, format_warning, say_validated
+from vagen_jax.training.announce import announce, announce_judge, say_trained, say_validated
+from vagen_jax.training.drivers import prepare_job
 from vagen_jax.training.job import Job
 from vagen_jax.training.metrics_log import metrics_log
 from vagen_jax.training.performance import profiled
 from vagen_jax.training.progress import progress, say
 from vagen_jax.training.records import Records
+from vagen_jax.training.rewards import Judged
 from vagen_jax.training.start import Start, forget_cold_start
 from vagen_jax.training.state import TrainState, checkpoint_parts, saved_state
 from vagen_jax.training.step import train_step
@@ -31,12 +33,13 @@ def train(config: Config, run_dir: Path | str) -> None:
     with ExitStack() as stack:
         stack.callback(run.close)
         hosts.on_leader(lambda: stack.enter_context(run.claim(config)))
-        job = hosts.together(lambda: Job.prepare(config, run.read_model()))
+        job = hosts.together(lambda: prepare_job(config, run.read_model()))
+        stack.callback(job.close)
         hosts.on_leader(partial(check_upload, config.hub, job.model, job.model_config))
         job = job.with_checked_kernel()
         start = Start(job, run)
         source = hosts.together(start.check)
-        check_levels_exist(job.dialogue.env, "train")
+        job.check_training_levels()
         validation, about_judge = Validation(job), job.about_judge()
         hosts.together(partial(run.check_judge, about_judge))
         announce(job, run, validation)
@@ -97,29 +100,32 @@ def _learn(
             hosts.on_leader(run.check_still_ours)
             store.save(step, checkpoint_parts(job, state))
 
+    def give_up(step: int, cause: str) -> NoReturn:
+        """The step learnt nothing, so resuming plays it again."""
+        save(max(step - 1, 0))
+        raise TrainingError(
+            f"at step {step} {cause}; step {store.latest_step()} is saved, and the same command "
+            "resumes from it"
+        )
+
     with progress("RL", max(first_step - 1, 0), last_step) as advance:
         for step in range(first_step, last_step + 1):
             is_profiled = step == config.runtime.profile_step and hosts.is_leader()
-            with profiled(is_profiled, run.profile):
-                state, metrics, judged, judge_failed = train_step(job, state, step)
+            try:
+                with profiled(is_profiled, run.profile):
+                    state, metrics, judged, judge_failed = train_step(job, state, step)
+            except EnvironmentsFailed as error:
+                give_up(step, str(error))
             validating, validated = step % config.val.every == 0 or step == last_step, None
-            warning = format_warning(job.dialogue, judged.trajectory)
-            if warning and (validating or step == first_step):
-                say(f"warning: at step {step}, {warning}")
+            say_trained(job.dialogue, step, judged, in_full=validating or step == first_step)
             if validating and not (step and judge_failed):
-                validated = validation.play(job.validation_player(state.actor.policy))
-                figures = validation.metrics(validated)
-                say_validated(step, figures, validated)
+                validated, figures = _validate(job, validation, state, step)
                 metrics |= {f"val/{name}": value for name, value in figures.items()}
             records.write(step, metrics, judged, validated)
 
-            if judge_failed:  # The step learnt nothing, so resuming plays it again.
-                save(max(step - 1, 0))
-                raise TrainingError(
-                    f"at step {step} {judged.failure_warning()}, which is above "
-                    f"judge.max_failure_rate={config.judge.max_failure_rate}; step "
-                    f"{store.latest_step()} is saved, and the same command resumes from it"
-                )
+            if judge_failed:
+                limit = f"judge.max_failure_rate={config.judge.max_failure_rate}"
+                give_up(step, f"{judged.failure_warning()}, which is above {limit}")
             if state.skipped >= config.train.max_skipped_updates:
                 raise TrainingError(
                     f"{state.skipped} updates in a row had gradients that were not finite, "
@@ -136,3 +142,17 @@ def _learn(
             if stopped_by:
                 raise Stopped(stopped_by, f"step {step} is saved")
             advance(step, f"success {metrics['train/success']:.2f}")
+
+
+def _validate(
+    job: Job, validation: Validation, state: TrainState, step: int
+) -> tuple[Judged | None, dict[str, float]]:
+    """If the environments are down, the next step finds that out too, and saves this one."""
+    try:
+        validated = validation.play(job.validation_player(state.actor.policy))
+    except EnvironmentsFailed as error:
+        say(f"warning: step {step} has no validation, since {error}")
+        return None, {}
+    figures = validation.metrics(validated)
+    say_validated(step, figures, validated)
+    return validated, figures

@@ -92,14 +92,6 @@ class Passes:
         )
         return hosts.put(stacked, self.sharding), order
 
-    def slots_computed(self, turns: Int[np.ndarray, " episode"]) -> int:
-        """In one pass over episodes of so many turns, padding included."""
-        rows = self.layout(len(turns))[1]
-        longest = np.sort(turns)[::-1][::rows]
-        buckets = np.array(self.buckets)[np.searchsorted(self.buckets, longest)]
-        harness, most_tokens = self.dialogue.harness, self.dialogue.most_tokens
-        return rows * sum(harness.rows(each) * most_tokens(each) for each in buckets.tolist())
-
     def scores(self, policy: Policy, trajectory: Trajectory) -> Scores:
         """A forward pass over episodes in host memory, with the results in host memory."""
         return self._over_all(policy, trajectory, "scores")
@@ -121,11 +113,10 @@ class Passes:
     ) -> tuple[Weights, Metrics]:
         """The gradient for `weights` of `loss` summed over microbatches, and each one's metrics."""
         shardings = weight_shardings(weights, policy.config, self.mesh)
-        count = len(batches.trajectory.ids)
 
         def read_prefix(weights: Weights) -> Cache | None:
             # Widened, since the microbatches' gradients for it are added up.
-            prefix = self._common_prefix(with_weights(policy, weights), count)
+            prefix = self._common_prefix(with_weights(policy, weights), batches.trajectory)
             return optax.tree.cast(prefix, jnp.float32)
 
         reader = jax.checkpoint(read_prefix) if policy.config.remat else read_prefix
@@ -156,10 +147,11 @@ class Passes:
         results = hosts.fetch(forward_pass(self, output, policy, batches.trajectory), self.mesh)
         return jax.tree.map(lambda leaf: np.concatenate(leaf)[np.argsort(order)], results)
 
-    def _common_prefix(self, policy: Policy, microbatches: int) -> Cache | None:
+    def _common_prefix(self, policy: Policy, microbatches: Trajectory) -> Cache | None:
         """The system prompt, computed once if several microbatches can share it."""
-        is_shared = self.dialogue.config.share_prefix and microbatches > 1
-        return prefix_cache(policy, self.dialogue, 1) if is_shared else None
+        config, ids = self.dialogue.config, self.dialogue.prefix_of(microbatches)
+        is_shared = config.share_prefix and len(microbatches.ids) > 1
+        return prefix_cache(policy, config, ids, 1) if is_shared else None
 
     def _score(
         self, policy: Policy, trajectory: Trajectory, turns: int, prefix: Cache | None
@@ -182,9 +174,8 @@ class Passes:
 
     def _in_bucket(self, trajectory: Trajectory, run: Callable[[int], Any]) -> Any:
         """Call `run` with the fewest turns, among those compiled, that cover these episodes."""
-        buckets = self.buckets
-        bucket = (trajectory.played.sum(axis=1).max() > jnp.asarray(buckets)).sum()
-        return jax.lax.switch(bucket, [partial(run, turns) for turns in buckets])
+        bucket = sum(~self.dialogue.covers(trajectory, turns) for turns in self.buckets[:-1])
+        return jax.lax.switch(bucket, [partial(run, turns) for turns in self.buckets])
 
 
 def _scan_filled(
@@ -210,7 +201,7 @@ def _scan_filled(
 
 @partial(jax.jit, static_argnums=(0, 1))
 def forward_pass(passes: Passes, output: Output, policy: Policy, trajectories: Trajectory) -> Any:
-    prefix = passes._common_prefix(policy, len(trajectories.ids))
+    prefix = passes._common_prefix(policy, trajectories)
 
     def run(batch: Trajectory, turns: int) -> Any:
         if output == "slot_values":

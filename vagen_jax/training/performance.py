@@ -21,13 +21,13 @@ from vagen_jax.training.job import Job
 def performance(
     job: Job, trajectory: Trajectory, times: Mapping[str, float], kept_share: float = 1.0
 ) -> dict[str, float]:
-    rows = np.asarray(trajectory.turn).reshape(-1, job.dialogue.row_tokens)
-    prefix, lengths = len(job.dialogue.prefix), (rows >= 0).sum(axis=1)
+    rows = np.asarray(trajectory.turn).reshape(-1, job.dialogue.row_width(trajectory))
+    prefix, lengths = np.size(job.dialogue.prefix_of(trajectory)), (rows >= 0).sum(axis=1)
     work = Work(
         tokens=float(prefix + lengths.sum()),
         attended=float(prefix**2 / 2 + (lengths * (prefix + (lengths + 1) / 2)).sum()),
         generated=float(trajectory.advantage_mask.sum()),
-        frames=float(trajectory.played.sum()) * len(job.dialogue.frame_grids),
+        frames=float(job.dialogue.frames_read(trajectory)),
         frame_tokens=job.dialogue.frame_tokens,
     )
     flops, seconds = step_flops(job.config, job.model_config, work), times["step"]

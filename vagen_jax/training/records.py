@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from vagen_jax import hosts
 from vagen_jax.checkpoint.files import write_atomically
 from vagen_jax.checkpoint.run_folder import RunFolder
@@ -38,7 +40,9 @@ class Records:
         self._write_judgements("val", step, judged)
         if not step or len(before := read_successes(run.validation_file(0))) != len(judged.f1):
             return {}
-        gain = paired_gain(before, judged.trajectory.success)
+        if not (both := ~np.isnan(before) & judged.trajectory.counted).any():
+            return {}
+        gain = paired_gain(before[both], judged.trajectory.success[both])
         return dict(zip(("val/gain", "val/gain_low", "val/gain_high"), gain, strict=True))
 
     def _write_judgements(self, split: str, step: int, judged: Judged) -> None:

@@ -1,8 +1,10 @@
 """Adds the world-model rewards to a rollout's own."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache, partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import jax
@@ -15,10 +17,12 @@ from vagen_jax.judge.exact import read_relations
 from vagen_jax.judge.judges import Judge, Rulings, count_failures, exact_judge, listed
 from vagen_jax.judge.log import judgement_lines
 from vagen_jax.judge.questions import QUESTIONS, Case
-from vagen_jax.judge.relations import true_relations, weighted_f1
+from vagen_jax.judge.relations import Relations, relations_of, true_relations, weighted_f1
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.formats import DESCRIPTIONS
+from vagen_jax.rollout.host.driver import turn_limit
+from vagen_jax.rollout.host.episode import Episode, View
 from vagen_jax.rollout.trajectory import Rewards, Trajectory
 from vagen_jax.training.reward_rules import rewards_by_rule
 from vagen_jax.training.shaping import description_rewards, pay_per_unplayed_turn
@@ -36,6 +40,22 @@ class Judged(NamedTuple):
     penalised: Bool[np.ndarray, "episode turn description"]
     places: list[Place]  # Of the rulings' judgements.
     rulings: Rulings
+    episodes: Sequence[Episode] | None = None  # The host driver's.
+
+    @property
+    def sources(self) -> np.ndarray | None:
+        """Each episode's label."""
+        return None if self.episodes is None else np.array([e.task.source for e in self.episodes])
+
+    def only(self, is_kept: Bool[np.ndarray, " episode"]) -> "Judged":
+        if is_kept.all():
+            return self
+        new_number, (judgements, asked, seconds) = np.cumsum(is_kept) - 1, self.rulings
+        places = [(int(new_number[e]), turn, n) for e, turn, n in self.places if is_kept[e]]
+        judgements = list(compress(judgements, (is_kept[place[0]] for place in self.places)))
+        arrays = jax.tree.map(lambda leaf: leaf[is_kept], self[:5])
+        episodes = self.episodes and list(compress(self.episodes, is_kept))
+        return Judged._make([*arrays, places, Rulings(judgements, asked, seconds), episodes])
 
     @property
     def failure_rate(self) -> float:
@@ -53,21 +73,31 @@ class Judged(NamedTuple):
 
 
 def judge(
-    config: Config, dialogue: Dialogue, trajectory: Trajectory, by: Judge | None = None
+    config: Config,
+    dialogue: Dialogue,
+    trajectory: Trajectory,
+    by: Judge | None = None,
+    episodes: Sequence[Episode] | None = None,
 ) -> Judged:
     """Without `by`, the exact reader judges."""
-    by = by or exact_judge(QUESTIONS[config.judge.method](dialogue.env), cache_size=0)
-    return start_judging(config, dialogue, trajectory, by)()
+    if by is None and dialogue.env is not None:
+        by = exact_judge(QUESTIONS[config.judge.method](dialogue.env), cache_size=0)
+    return start_judging(config, dialogue, trajectory, by, episodes=episodes)()
 
 
 def start_judging(
-    config: Config, dialogue: Dialogue, trajectory: Trajectory, by: Judge, group_size: int = 1
+    config: Config,
+    dialogue: Dialogue,
+    trajectory: Trajectory,
+    by: Judge | None,
+    group_size: int = 1,
+    episodes: Sequence[Episode] | None = None,
 ) -> Callable[[], Judged]:
     """The result waits for the judge. Only the weighted sections are put to it."""
-    env, weights = dialogue.env, description_rewards(config)
-    cases = _cases(dialogue, trajectory)
+    env: Any = dialogue.env  # Without one there are no cases.
+    weights, cases = description_rewards(config), _cases(dialogue, trajectory, episodes)
     asked = [place for place in cases if weights[place[2]]]
-    wait = by.start([cases[place] for place in asked])
+    wait = by.start([cases[place] for place in asked]) if by else lambda: Rulings([], 0, 0.0)
 
     def finish() -> Judged:
         f1, scores = np.full((2, *trajectory.spans.shape[:3]), np.nan, np.float32)
@@ -79,8 +109,8 @@ def start_judging(
         repeated = _repeated(config.judge, env, {place: cases[place] for place in asked}, f1.shape)
         penalised = repeated & (scores < config.judge.repetition_below)
         paid = _pay(config.judge, scores, missing, penalised, group_size) * weights
-        paid_trajectory = _with_rewards(config, dialogue, trajectory, paid)
-        return Judged(paid_trajectory, f1, scores, missing, penalised, asked, rulings)
+        paid_trajectory = _with_rewards(config, dialogue, trajectory, paid, episodes)
+        return Judged(paid_trajectory, f1, scores, missing, penalised, asked, rulings, episodes)
 
     return finish
 
@@ -101,17 +131,33 @@ def shuffled(trajectory: Trajectory, generator: np.random.Generator) -> Trajecto
     return replace(trajectory, rewards=jax.tree.map(deal, trajectory.rewards))
 
 
-def _cases(dialogue: Dialogue, trajectory: Trajectory) -> dict[Place, Case]:
-    """The descriptions in valid replies."""
+def _cases(
+    dialogue: Dialogue, trajectory: Trajectory, episodes: Sequence[Episode] | None
+) -> dict[Place, Case]:
+    """The descriptions in valid replies, where the truth is known."""
+
+    def truth_at(episode: int, turn: int) -> Relations | None:
+        if episodes is not None:
+            return _reported_truth(dialogue, episodes[episode].views[turn])
+        assert dialogue.env is not None
+        return true_relations(dialogue.env, trajectory.state_at(episode, turn))
+
     cases = {}
     for episode, turn in np.argwhere(trajectory.format_valid).tolist():
         reply = dialogue.vocabulary.bytes_of(trajectory.reply_ids(episode, turn))
         for index, (start, end) in enumerate(trajectory.spans[episode, turn].tolist()):
-            if end > start:
-                # The observation describes the state before the turn, the prediction the next.
-                truth = true_relations(dialogue.env, trajectory.state_at(episode, turn + index))
+            # The observation describes the state before the turn, the prediction the next.
+            if end > start and (truth := truth_at(episode, turn + index)) is not None:
                 cases[episode, turn, index] = Case(reply[start:end].decode(errors="replace"), truth)
     return cases
+
+
+def _reported_truth(dialogue: Dialogue, view: View) -> Relations | None:
+    """A judge knows the objects of one game."""
+    env, objects = dialogue.env, view.info.get("objects")
+    if env is None or not isinstance(objects, dict) or objects.keys() != env.object_weights.keys():
+        return None
+    return relations_of(objects)
 
 
 def _repeated(
@@ -160,12 +206,14 @@ def _with_rewards(
     dialogue: Dialogue,
     trajectory: Trajectory,
     paid: Float[np.ndarray, "episode turn description"],
+    episodes: Sequence[Episode] | None,
 ) -> Trajectory:
-    turns, most = trajectory.played.sum(axis=1, keepdims=True), paid.shape[1]
+    turns = trajectory.played.sum(axis=1, keepdims=True)
+    most, for_a_turn = _limit_and_pay(config, dialogue, episodes)
     if config.judge.aggregation == "episode_mean":
         paid = paid * (most / np.maximum(turns, 1))[..., None]
-    winning_turn = trajectory.success[:, None] & (np.arange(most) == turns - 1)
-    unplayed = winning_turn * (most - turns) * pay_per_unplayed_turn(config)
+    winning_turn = trajectory.success[:, None] & (np.arange(paid.shape[1]) == turns - 1)
+    unplayed = winning_turn * (most - turns) * for_a_turn
     task, well_formed = trajectory.rewards[:2]
     added: tuple[Any, Any, Any] = jax.tree.map(np.float32, (paid[..., 0], paid[..., 1], unplayed))
     at_sections = config.judge.credit_site == "section_end"
@@ -174,12 +222,27 @@ def _with_rewards(
     return replace(trajectory, rewards=rewards, description_paid_at=paid_at)
 
 
+def _limit_and_pay(
+    config: Config, dialogue: Dialogue, episodes: Sequence[Episode] | None
+) -> tuple[Any, Any]:
+    """The turns that an episode may last, and what a win earns for each that it leaves."""
+    most = config.rollout.max_turns
+    if episodes is None:
+        return most, pay_per_unplayed_turn(config, config.game.format_reward)
+    pay = cache(partial(pay_per_unplayed_turn, config))
+    firsts = (episode.views[0] if episode.views else View("", (), {}) for episode in episodes)
+    amounts = [
+        [pay(view.amount("max_format_reward"), _reported_truth(dialogue, view) is not None)]
+        for view in firsts
+    ]
+    return np.array([[turn_limit(most, episode)] for episode in episodes]), np.array(amounts)
+
+
 def _section_ends(
     dialogue: Dialogue, trajectory: Trajectory
 ) -> Int[np.ndarray, "episode turn description"]:
     """The token that completes each closing tag, or else the turn's last."""
-    sizes = np.array([len(piece) for piece in dialogue.vocabulary.token_bytes])
-    written = np.cumsum(sizes[trajectory.reply.ids], axis=-1)
+    written = np.cumsum(dialogue.vocabulary.token_sizes[trajectory.reply.ids], axis=-1)
     start, end = trajectory.spans[..., 0], trajectory.spans[..., 1]
     closed = end + np.array([len(f"</{section}>") for section in DESCRIPTIONS])
     token = (written[:, :, None] < closed[..., None]).sum(-1)

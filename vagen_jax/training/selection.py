@@ -14,7 +14,11 @@ from vagen_jax.rollout.trajectory import Trajectory
 def filter_factors(config: Config, trajectory: Trajectory) -> Float[np.ndarray, " episode"]:
     """What each episode's advantages are multiplied by. With 0 it leaves the updates."""
     name, top_k, top_p = config.filter.name, config.filter.top_k, config.filter.top_p
-    totals = np.asarray(trajectory.rewards.total).sum(axis=1).reshape(-1, config.group_size)
+    counted = np.reshape(trajectory.counted, (-1, config.group_size))
+    totals = np.asarray(trajectory.rewards.total).sum(axis=1).reshape(counted.shape)
+    # An episode whose environment failed stands at its group's mean, so that it makes no contrast.
+    means = totals.sum(axis=1, keepdims=True) / np.maximum(counted.sum(axis=1, keepdims=True), 1)
+    totals = np.where(counted, totals, means.astype(totals.dtype))
     if name is None:
         factors = np.ones(len(totals))
     elif name == "reward_variance":
@@ -25,7 +29,7 @@ def filter_factors(config: Config, trajectory: Trajectory) -> Float[np.ndarray, 
         factors = plugins.checked(name, plugins.load(name)(totals), totals.shape[:1])
         if (factors < 0).any():
             raise InputError(f"{name} returned a negative factor, which would reverse the gradient")
-    return factors.astype(np.float32).repeat(config.group_size)
+    return factors.astype(np.float32).repeat(config.group_size) * counted.ravel()
 
 
 def draw_minibatches(

@@ -9,17 +9,18 @@ from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
 
 def description_rewards(config: Config) -> Float[np.ndarray, " description"]:
     weights = config.judge.state_estimation_reward, config.judge.transition_modeling_reward
-    asked = [format_named(config.env.prompt_format).has(section) for section in DESCRIPTIONS]
+    asked = [format_named(config.prompt_format).has(section) for section in DESCRIPTIONS]
     return np.array(weights, np.float32) * np.array(asked) * (config.judge.kind != "none")
 
 
-def pay_per_unplayed_turn(config: Config) -> float:
-    return _most_for_another_turn(config) * config.algorithm.pay_unplayed_turns
+def pay_per_unplayed_turn(config: Config, format_reward: float, is_judged: bool = True) -> float:
+    most = _most_for_another_turn(config, format_reward, is_judged)
+    return most * config.algorithm.pay_unplayed_turns
 
 
 def shaping_warning(config: Config, max_progress_reward: float) -> str | None:
     """Says so if, on discounted return, a loss can beat a win or putting off a win can pay."""
-    env, algorithm, turns = config.env, config.algorithm, config.rollout.max_turns
+    env, algorithm, turns = config.game, config.algorithm, config.rollout.max_turns
     if algorithm.estimator in ("bi_level_gae", "turn_gae", "mixed_gae"):
         harshest = mildest = algorithm.gamma_turn
     elif algorithm.uses_groups:
@@ -27,7 +28,7 @@ def shaping_warning(config: Config, max_progress_reward: float) -> str | None:
     else:
         harshest, mildest = algorithm.gamma**config.rollout.max_reply_tokens, algorithm.gamma
     unplayed, step_penalties = (
-        pay_per_unplayed_turn(config),
+        pay_per_unplayed_turn(config, env.format_reward),
         env.step_penalty * env.max_actions_per_step,
     )
     step_penalties += config.rewards.penalty(algorithm.estimator)
@@ -54,19 +55,18 @@ def shaping_warning(config: Config, max_progress_reward: float) -> str | None:
             f"{worst_win:.3g}; lower the format and judge rewards, or raise env.success_reward"
         )
     winning_now = env.success_reward + unplayed
-    a_turn_later = (
-        mildest * (env.success_reward + _most_for_another_turn(config)) - env.step_penalty
-    )
+    for_a_turn = _most_for_another_turn(config, env.format_reward, is_judged=True)
+    a_turn_later = mildest * (env.success_reward + for_a_turn) - env.step_penalty
     if turns > 1 and a_turn_later > winning_now + 1e-9:
         return "putting off a win by a turn pays; set algorithm.pay_unplayed_turns=true"
     return None
 
 
-def _most_for_another_turn(config: Config) -> float:
+def _most_for_another_turn(config: Config, format_reward: float, is_judged: bool) -> float:
     """An episode's mean is the same however long it lasts."""
-    per_turn = config.judge.aggregation == "per_turn"
+    per_turn = is_judged and config.judge.aggregation == "per_turn"
     described = per_turn * float(description_rewards(config).sum())
-    return config.env.format_reward + _most_for_a_tag(config) + described
+    return format_reward + _most_for_a_tag(config) + described
 
 
 def _most_for_a_tag(config: Config) -> float:

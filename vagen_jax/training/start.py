@@ -15,7 +15,7 @@ from vagen_jax.errors import InputError, Stopped
 from vagen_jax.models.parameters import with_weights
 from vagen_jax.models.policy import Policy
 from vagen_jax.training.chat_lessons import ChatLessons
-from vagen_jax.training.cold_start import check_lessons_fit, cold_start
+from vagen_jax.training.cold_start import cold_start
 from vagen_jax.training.job import Job
 from vagen_jax.training.optimiser import Learner, new_learner
 from vagen_jax.training.progress import progress, say
@@ -32,8 +32,8 @@ class Start:
             return None
         if self._chats is not None and (warning := self._chats.warning()):
             say(f"warning: {warning}")
-        if self._source is None:
-            check_lessons_fit(self._job)
+        if self._source is None and self._config.steps:
+            self._job.check_demonstrations()
         return self._source
 
     def state(self, stop_signal: Callable[[], int | None]) -> TrainState:

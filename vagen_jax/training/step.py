@@ -8,6 +8,7 @@ import numpy as np
 from vagen_jax.evaluation.metrics import episode_metrics, users_metrics
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.training.advantages import make_targets, measure_baselines
+from vagen_jax.training.device_job import DeviceJob
 from vagen_jax.training.job import Job
 from vagen_jax.training.optimiser import scheduled_rate
 from vagen_jax.training.padding import padding_share
@@ -34,10 +35,12 @@ def train_step(job: Job, state: TrainState, step: int) -> Step:
 
     # A group's episodes share their level, and each samples with its own seed.
     group = config.group_size
-    played = job.play(policy, job.training_levels(seeds[::group].repeat(group, axis=0)), seeds)
+    levels = job.training_levels(seeds[::group].repeat(group, axis=0))
+    played, episodes, waited = job.roll_out(policy, levels, seeds)
     times = {"rollout": time.perf_counter() - began}
+    times |= {} if waited is None else {"environments": waited}
     # The judge works while the policy's mesh computes values and reference log-probs.
-    wait_for_judge = start_judging(config, job.dialogue, played, job.judge, group)
+    wait_for_judge = start_judging(config, job.dialogue, played, job.judge, group, episodes)
     critic = None if state.critic is None else state.critic.policy
     baselines = measure_baselines(config, job.passes, policy, state.reference, played, critic)
     idle_from = time.perf_counter()
@@ -67,15 +70,16 @@ def train_step(job: Job, state: TrainState, step: int) -> Step:
     if not targets.value_weights.any():
         del losses["value_loss"]
     figures = episode_metrics(judged) | losses | {"learning_rate": pace * train.learning_rate}
-    figures |= users_metrics(config, job.dialogue, judged.trajectory)
+    figures |= users_metrics(config, job.dialogue, judged)
     if config.filter.name is not None:
-        figures["kept_share"] = float((factors > 0).mean())
+        figures["kept_share"] = float((factors > 0)[played.counted].mean())
     if config.judge.uses_model:
         figures["judge_requests"] = judged.rulings.asked
     times["step"] = time.perf_counter() - began
     speeds = performance(job, played, times, len(kept) / len(factors))
     speeds |= {f"{n}_seconds": t for n, t in times.items()}
-    speeds["padding_share"] = padding_share(job, played, minibatches)
+    if isinstance(job, DeviceJob):
+        speeds["padding_share"] = padding_share(job, played, minibatches)
     metrics = {f"train/{name}": value for name, value in figures.items()}
     metrics |= {f"time/{name}": value for name, value in speeds.items()}
     return Step(state, metrics, judged, judge_failed)

@@ -17,7 +17,7 @@ from vagen_jax.models.mesh import make_mesh
 from vagen_jax.models.parameters import Weights
 from vagen_jax.models.settings import ModelSettings
 from vagen_jax.models.source import initial_policy, open_model
-from vagen_jax.training.job import Job
+from vagen_jax.training.device_job import DeviceJob
 from vagen_jax.training.progress import say
 from vagen_jax.training.state import first_state
 from vagen_jax.training.step import train_step
@@ -40,7 +40,7 @@ def verify(config: Config) -> None:
     small = {"batch_size": size, "minibatch_size": size, "learning_rate": rate, "warmup_steps": 0}
     changes = {"model": {"dtype": "bfloat16"}, "judge": {"kind": "exact"}, "train": small}
     groups = {key: getattr(config, key).model_copy(update=new) for key, new in changes.items()}
-    job, failed = Job.prepare(config.model_copy(update=groups)), []
+    job, failed = DeviceJob.prepare(config.model_copy(update=groups)), []
     say(f"{config.model.name} on {jax.device_count()} x {jax.devices()[0].device_kind}")
     for check in _checks(job):
         word = {True: "ok", False: "FAILED", None: "skipped"}[check.passed]
@@ -50,7 +50,7 @@ def verify(config: Config) -> None:
         raise TrainingError(f"these checks failed: {', '.join(failed)}")
 
 
-def _checks(job: Job) -> Iterator[Check]:
+def _checks(job: DeviceJob) -> Iterator[Check]:
     yield _parity(job.config.model)
     kernel = _kernel(job)
     yield kernel
@@ -82,7 +82,7 @@ def _parity(settings: ModelSettings) -> Check:
     return Check(name, gap < _PARITY, f"log-probs differ by up to {gap:.1e} over {len(ids)} tokens")
 
 
-def _kernel(job: Job) -> Check:
+def _kernel(job: DeviceJob) -> Check:
     name, (kernel, reason) = "attention kernel", job.attention
     if kernel == "xla":
         return Check(name, None, f"XLA's own is in use, {reason}")
@@ -93,7 +93,7 @@ def _kernel(job: Job) -> Check:
     return Check(name, error < TOLERANCE, f"{kernel} is within {error:.1e} of XLA, gradients too")
 
 
-def _one_step(job: Job) -> Iterator[Check]:
+def _one_step(job: DeviceJob) -> Iterator[Check]:
     state = first_state(job, job.initial_policy())
     before = jax.device_get(_sums(state.actor.weights))
     state, metrics, *_ = train_step(job, state, step=1)

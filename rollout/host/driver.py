@@ -1,0 +1,127 @@
+"""The host driver: the policy replies for a batch at once, and then its environments all step."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from vagen_jax.rollout.host.contexts import tokens_in_row
+from vagen_jax.rollout.host.dialogue import HostDialogue
+from vagen_jax.rollout.host.episode import Episode, Exchange, Prompt, Turn
+from vagen_jax.rollout.host.protocol import Environments, Failure, Opening, Outcome, Task
+from vagen_jax.rollout.trajectory import Reply, Stop
+
+Speak = Callable[[Mapping[int, Prompt], int, bool], Mapping[int, Reply | Failure]]
+"""Replies to some episodes' prompts, given the turn and whether summaries are asked for."""
+Speaker = Callable[[Sequence[Episode]], Speak]
+
+_UNEXPECTED_IMAGE = "it showed an image, and its first observation had none; set host.image_size"
+
+
+def play(
+    dialogue: HostDialogue, environments: Environments, speaker: Speaker, tasks: Sequence[Task]
+) -> tuple[list[Episode], float]:
+    """Every task to its end, and the seconds spent waiting for environments."""
+    began = time.perf_counter()
+    try:
+        openings = environments.reset(tasks)
+        waited = time.perf_counter() - began
+        episodes = [
+            begin(*pair, dialogue.frame_shape) for pair in zip(tasks, openings, strict=True)
+        ]
+        if _running(episodes):
+            speak = speaker(episodes)
+            for turn in range(dialogue.config.max_turns):
+                waited += _play_turn(dialogue, environments, speak, episodes, turn)
+    finally:
+        environments.finish()
+    return episodes, waited
+
+
+def begin(task: Task, opening: Opening | Failure, frame_shape: tuple[int, int] | None) -> Episode:
+    episode = Episode(task)
+    if isinstance(opening, Failure):
+        episode.fail(opening.cause)
+    elif frame_shape is None and (opening.system.images or opening.observation.images):
+        episode.fail(_UNEXPECTED_IMAGE)
+    else:
+        episode.system = episode.view_of(opening.system, {}, frame_shape)
+        episode.views.append(episode.view_of(opening.observation, opening.info, frame_shape))
+    return episode
+
+
+def _play_turn(
+    dialogue: HostDialogue,
+    environments: Environments,
+    speak: Speak,
+    episodes: Sequence[Episode],
+    turn: int,
+) -> float:
+    def exchange(prompts: Mapping[int, Prompt | None], is_summary: bool) -> dict[int, Exchange]:
+        asked = {index: prompt for index, prompt in prompts.items() if prompt is not None}
+        exchanges = {}
+        for index, reply in (speak(asked, turn, is_summary) if asked else {}).items():
+            if isinstance(reply, Failure):
+                episodes[index].fail(reply.cause)
+            else:
+                exchanges[index] = Exchange(asked[index], reply)
+        return exchanges
+
+    requests = {index: dialogue.contexts.request(episodes[index]) for index in _running(episodes)}
+    summaries = exchange(requests, is_summary=True)
+    prompts = {i: _prompt(dialogue, episodes[i], summaries.get(i)) for i in _running(episodes)}
+    exchanges = exchange(prompts, is_summary=False)
+    texts = {index: dialogue.vocabulary.text_of(each.said) for index, each in exchanges.items()}
+    began = time.perf_counter()
+    # A chat template may leave the space after "Assistant:" to the model.
+    outcomes = environments.step(
+        {index: text.removeprefix(dialogue.reply_indent) for index, text in texts.items()}
+    )
+    waited = time.perf_counter() - began
+    for index, outcome in outcomes.items():
+        episode = episodes[index]
+        if isinstance(outcome, Failure):
+            episode.fail(outcome.cause)
+        elif outcome.observation.images and dialogue.frame_shape is None:
+            episode.fail(_UNEXPECTED_IMAGE)
+        else:
+            said = summaries.get(index), exchanges[index], texts[index]
+            episode.turns.append(Turn(*said, outcome.reward))
+            episode.views.append(
+                episode.view_of(outcome.observation, outcome.info, dialogue.frame_shape)
+            )
+            episode.stop = _stop(
+                outcome, turn + 1 >= turn_limit(dialogue.config.max_turns, episode)
+            )
+    return waited
+
+
+def turn_limit(max_turns: int, episode: Episode) -> int:
+    return min(episode.task.max_turns or max_turns, max_turns)
+
+
+def _prompt(dialogue: HostDialogue, episode: Episode, summary: Exchange | None) -> Prompt | None:
+    """A turn is played whole or not at all, so no limit ever cuts an image or a reward."""
+    prompt = dialogue.contexts.prompt(episode, summary)
+    before = 0 if prompt.opens_row else tokens_in_row(episode)
+    needed = before + len(prompt.ids) + dialogue.config.max_reply_tokens
+    if needed <= dialogue.context_tokens:
+        return prompt
+    if episode.turns:
+        episode.stop = Stop.CONTEXT_LIMIT
+    else:  # The policy had no say, so this is no loss.
+        episode.fail(
+            f"its first turn needs {needed} tokens, and rollout.max_context_tokens allows "
+            f"{dialogue.context_tokens}"
+        )
+    return None
+
+
+def _stop(outcome: Outcome, is_last_turn: bool) -> Stop:
+    if outcome.info.get("success") or outcome.info.get("is_success"):
+        return Stop.SUCCESS
+    if outcome.done:
+        return Stop.STEP_LIMIT if outcome.info.get("truncated") else Stop.FAILURE
+    return Stop.TURN_LIMIT if is_last_turn else Stop.RUNNING
+
+
+def _running(episodes: Sequence[Episode]) -> list[int]:
+    return [index for index, episode in enumerate(episodes) if episode.stop is Stop.RUNNING]

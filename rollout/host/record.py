@@ -1,0 +1,174 @@
+"""Lays episodes out as a Trajectory, in host memory and in few enough sizes to compile."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, ArrayLike, Int
+
+from vagen_jax.errors import TrainingError
+from vagen_jax.models.positions import rope_positions
+from vagen_jax.rollout.formats import DESCRIPTIONS
+from vagen_jax.rollout.host.dialogue import HostDialogue, bucket
+from vagen_jax.rollout.host.episode import Episode, Exchange, digest
+from vagen_jax.rollout.host.transitions import HostTransitions
+from vagen_jax.rollout.host.turns import action_of, verdict_on
+from vagen_jax.rollout.trajectory import Hosted, Reply, Rewards, Trajectory
+
+_LEAST_WIDTH = 64
+
+
+@dataclass
+class _Row:
+    ids: list[int] = field(default_factory=list)
+    turn: list[int] = field(default_factory=list)
+    frames: list[int] = field(default_factory=list)
+    starts: dict[tuple[int, bool], int] = field(default_factory=dict)  # By turn, and if a summary.
+
+
+def record(
+    dialogue: HostDialogue, episodes: Sequence[Episode], transitions: HostTransitions | None = None
+) -> Trajectory:
+    """At least one episode must have a turn."""
+    prefix, shape = dialogue.contexts.shared_prefix(episodes), _by_turn(dialogue, episodes)
+    laid = [_rows(episode, prefix) for episode in episodes]
+    every = [row for rows in laid for row in rows]
+    count = min(bucket(max(map(len, laid))), dialogue.config.max_turns)
+    width = bucket(max(len(row.ids) for row in every), _LEAST_WIDTH)
+    places = bucket(max(len(row.frames) for row in every))
+
+    ids = np.zeros((len(episodes), count, width), np.int32)
+    turn, row_frames = ids - 1, np.zeros((len(episodes), count, places), np.int32)
+    starts = np.zeros((2, *shape), np.int32)
+    for index, rows in enumerate(laid):
+        for place, row in enumerate(rows):
+            at = index, place
+            ids[at][: len(row.ids)], turn[at][: len(row.ids)] = row.ids, row.turn
+            row_frames[at][: len(row.frames)] = row.frames
+            for (number, is_summary), start in row.starts.items():
+                starts[int(is_summary), index, number] = place * width + start
+    positions = np.asarray(_positions(dialogue, places, ids.reshape(-1, width), len(prefix)))
+
+    frames, frames_until = _frames(dialogue, episodes, looks_ahead=transitions is not None)
+    acted = _acted(dialogue, episodes)
+    kept = (
+        np.tile(np.array(prefix, np.int32), (len(episodes), 1)),
+        *(frames, row_frames, frames_until, acted.pop("stretch_ends")),
+        transitions and transitions.examples(episodes),
+    )
+    has_summaries = dialogue.summary_tokens > 0
+    laid_out: dict[str, Any] = {
+        "ids": ids.reshape(len(episodes), -1),
+        "positions": positions.reshape(len(episodes), -1, positions.shape[-1]),
+        "turn": turn.reshape(len(episodes), -1),
+        "reply": _replies(dialogue, episodes, is_summary=False),
+        "reply_start": starts[0],
+        "summary": _replies(dialogue, episodes, is_summary=True) if has_summaries else None,
+        "summary_start": starts[1] if has_summaries else None,
+        "stop": np.array([episode.stop for episode in episodes], np.int32),
+    }
+    return Trajectory(states=None, hosted=Hosted(*kept), **laid_out, **acted)  # type: ignore[arg-type]
+
+
+def _rows(episode: Episode, prefix: list[int]) -> list[_Row]:
+    rows: list[_Row] = []
+    for number, turn in enumerate(episode.turns):
+        for exchange in turn.exchanges:
+            ids, frames, opens_row = exchange.prompt
+            if opens_row:
+                if ids[: len(prefix)] != prefix:
+                    raise TrainingError("the chat template begins conversations with unlike tokens")
+                ids = ids[len(prefix) :]
+                rows.append(_Row())
+            row = rows[-1]
+            row.starts[number, exchange is turn.summary] = len(row.ids) + len(ids)
+            row.ids += ids + exchange.said
+            row.turn += [number] * (len(row.ids) - len(row.turn))
+            row.frames += frames
+    return rows
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _positions(
+    dialogue: HostDialogue, frames: int, ids: Int[Any, "row slot"], start: Int[ArrayLike, ""]
+) -> Int[Array, "row slot 3"]:
+    """From whole rows, so that a slip here or in the sampler shows as a gap in the log-probs."""
+    return rope_positions(dialogue.model_config, ids, dialogue.frame_grids * frames, start)[0]
+
+
+def _replies(dialogue: HostDialogue, episodes: Sequence[Episode], is_summary: bool) -> Reply:
+    shape = _by_turn(dialogue, episodes)
+    width = dialogue.summary_tokens if is_summary else dialogue.config.max_reply_tokens
+    kinds = np.int32, None, np.float32, np.float32, bool, np.int32
+    leaves: list[Any] = [
+        np.zeros(shape, np.int32) if kind is None else np.zeros((*shape, width), kind)
+        for kind in kinds
+    ]
+    for index, episode in enumerate(episodes):
+        for number, turn in enumerate(episode.turns):
+            exchange: Exchange | None = turn.summary if is_summary else turn.exchange
+            for leaf, own in zip(leaves, exchange.reply if exchange else (), strict=False):
+                leaf[index, number] = own
+    return Reply(*leaves)
+
+
+def _frames(
+    dialogue: HostDialogue, episodes: Sequence[Episode], looks_ahead: bool
+) -> tuple[np.ndarray | None, Int[np.ndarray, "episode turn"]]:
+    """EnvRL also sees the frames after a turn. An episode numbers its frames as they come."""
+    until = np.zeros(_by_turn(dialogue, episodes), np.int32)
+    for index, episode in enumerate(episodes):
+        shown = (max(view.frames + episode.system.frames, default=-1) for view in episode.views)
+        needed = np.maximum.accumulate([1 + last for last in shown], dtype=np.int32)
+        until[index, : len(episode.turns)] = needed[1:] if looks_ahead else needed[:-1]
+    if dialogue.frame_shape is None or not until.any():
+        return None, until
+    frames = np.zeros((len(episodes), bucket(int(until.max())), *dialogue.frame_shape, 3), np.uint8)
+    for index, episode in enumerate(episodes):
+        for place in range(until[index].max()):
+            frames[index, place] = episode.frames[place]
+    return frames, until
+
+
+def _acted(dialogue: HostDialogue, episodes: Sequence[Episode]) -> dict[str, Any]:
+    count, turns = shape = _by_turn(dialogue, episodes)
+    cut_off, valid = np.zeros((2, *shape), bool)
+    tag, effective = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)
+    spans = np.zeros((*shape, len(DESCRIPTIONS), 2), np.int32)
+    ends = np.full((*shape, len(dialogue.format.stretches())), -1, np.int32)
+    actions, fingerprints = (
+        np.full((*shape, 1), -1, np.int32),
+        np.zeros((count, turns + 1, 2), "u4"),
+    )
+    task, for_format, unscored = np.zeros((3, *shape), np.float32)
+    for index, episode in enumerate(episodes):
+        for number, view in enumerate(episode.views):
+            fingerprints[index, number:] = np.frombuffer(episode.fingerprint(view), "<u4", count=2)
+        for number, turn in enumerate(episode.turns):
+            at = index, number
+            cut_off[at], valid[at], reading, effective[at] = verdict_on(dialogue, episode, number)
+            action = digest(action_of(dialogue, episode, number).encode())
+            actions[at] = int.from_bytes(action[:4]) >> 1
+            for_format[at] = paid = episode.views[number + 1].amount("format_reward")
+            task[at] = turn.reward - paid
+            if reading is not None:
+                tag[at], ends[at] = reading.choice, reading.stretch_ends
+                spans[at] = [reading.spans.get(section, (0, 0)) for section in DESCRIPTIONS]
+    return {
+        "cut_off": cut_off,
+        "format_valid": valid,
+        "tag": tag,
+        "spans": spans,
+        "actions": actions,
+        "effective_moves": effective,
+        "rewards": Rewards._make([task, for_format, unscored, unscored, unscored, {}]),
+        "fingerprints": fingerprints,
+        "stretch_ends": ends,
+    }
+
+
+def _by_turn(dialogue: HostDialogue, episodes: Sequence[Episode]) -> tuple[int, int]:
+    return len(episodes), dialogue.config.max_turns

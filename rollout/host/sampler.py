@@ -1,0 +1,223 @@
+"""The policy as the host driver's speaker. The cache outlives the turn.
+
+Prompts are read in pieces of one width, so that any length and number of images takes the same
+programs. Only the room in the cache grows, by doubling.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8, UInt32
+
+from vagen_jax import hosts
+from vagen_jax.models.axes import batch_shards
+from vagen_jax.models.policy import Policy
+from vagen_jax.models.sharding import batch_sharding, empty_cache, spread_cache
+from vagen_jax.rollout.host.dialogue import HostDialogue, bucket
+from vagen_jax.rollout.host.episode import Episode, Prompt
+from vagen_jax.rollout.keys import episode_key
+from vagen_jax.rollout.scoring import prefix_cache
+from vagen_jax.rollout.shifts import in_shifts, shift_size
+from vagen_jax.rollout.trajectory import Reply, Stop
+from vagen_jax.rollout.turn import Cue, Memory, decode, feed, reader_and_writer
+
+_TEXT_IN_A_PIECE = 64
+_LEAST_ROOM = 256
+
+
+class _Mind(NamedTuple):
+    memory: Memory
+    hidden: Float[Array, "episode width"]  # After the last token read.
+
+
+class _Piece(NamedTuple):
+    ids: Int[Any, "episode time"]
+    length: Int[Any, " episode"]
+    frame: UInt8[Any, "episode height width 3"] | None
+    forgets: Bool[Any, " episode"]  # All but the prefix, before this is read.
+    unsaid: Int[Any, " episode"]  # Tokens of the last reply that were past its task's limit.
+
+
+class Sampler:
+    """For one batch of episodes. `seeds` has a row for each, and pads them to a compiled size."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        dialogue: HostDialogue,
+        mesh: Mesh,
+        seeds: UInt32[np.ndarray, "row 2"],
+        greedy: bool,
+        top_p: float,
+        episodes: Sequence[Episode],
+    ) -> None:
+        self._policy, self._dialogue, self._mesh, self._episodes = policy, dialogue, mesh, episodes
+        self._seeds, self._greedy, self._top_p = seeds, greedy, top_p
+        self._prefix = dialogue.contexts.shared_prefix(episodes)
+        self._width = _TEXT_IN_A_PIECE + dialogue.frame_tokens
+        self._slots, self._unsaid = np.zeros((2, len(seeds)), np.int32)
+        self._reader, writer = _weights(policy, dialogue, mesh)
+        self._writer = self._reader if writer is None else writer
+        self._mind: _Mind | None = None
+
+    def __call__(
+        self, prompts: Mapping[int, Prompt], turn: int, is_summary: bool
+    ) -> dict[int, Reply]:
+        dialogue, forgets = self._dialogue, np.ones(len(self._seeds), bool)
+        for index, episode in enumerate(self._episodes):
+            opens_row = index in prompts and prompts[index].opens_row
+            forgets[index] = opens_row or episode.stop is not Stop.RUNNING
+        pieces = {index: list(self._pieces(prompt)) for index, prompt in prompts.items()}
+        self._slots[forgets] = 0
+        for index, own in pieces.items():
+            self._slots[index] += sum(len(ids) for ids, _ in own)
+        budget = dialogue.summary_tokens if is_summary else dialogue.config.max_reply_tokens
+        # Padding is written too, and a write past the end would land on earlier tokens.
+        mind = self._with_room(int(self._slots.max()) + max(self._width, budget + 1))
+
+        for column in zip_longest(*pieces.values(), fillvalue=([], None)):
+            piece = self._stacked(dict(zip(pieces, column, strict=True)), forgets)
+            mind = _read(self._policy, self._reader, mind, piece, dialogue, self._mesh)
+            forgets, self._unsaid = np.zeros_like(forgets), np.zeros_like(self._unsaid)
+        asked = np.isin(np.arange(len(forgets)), list(prompts))
+        cue = *hosts.put((asked, self._seeds), batch_sharding(self._mesh)), turn
+        options = self._greedy, dialogue, self._mesh, is_summary, self._top_p
+        self._mind, said = _write(self._writer, mind, *cue, *options)
+        said = jax.device_get(said)
+        return {index: self._reply(said, index, is_summary) for index in prompts}
+
+    def _with_room(self, slots: int) -> _Mind:
+        room, batch = bucket(slots, _LEAST_ROOM), len(self._seeds)
+        if self._mind is None:
+            prefix = np.array(self._prefix, np.int32)
+            return _empty(self._policy, prefix, self._dialogue, self._mesh, batch, room)
+        if room <= self._mind.memory.cache[0].slots:
+            return self._mind
+        return _widened(self._mind, self._dialogue, self._mesh, room)
+
+    def _pieces(self, prompt: Prompt) -> Iterator[tuple[list[int], int | None]]:
+        """Each holds at most one image, whole, and comes with that frame's place."""
+        dialogue, frames = self._dialogue, iter(prompt.frames)
+        ids = prompt.ids[len(self._prefix) :] if prompt.opens_row else prompt.ids
+        images = np.flatnonzero(np.equal(ids, dialogue.image_token_id))
+        starts, at = images[:: max(dialogue.frame_tokens, 1)].tolist(), 0
+        while at < len(ids):
+            end = at + self._width
+            has_image = bool(starts) and starts[0] + dialogue.frame_tokens <= end
+            if has_image:
+                starts.pop(0)
+            end = min([end, *starts[:1]])
+            yield ids[at:end], next(frames) if has_image else None
+            at = end
+
+    def _stacked(
+        self, parts: Mapping[int, tuple[list[int], int | None]], forgets: Bool[np.ndarray, " row"]
+    ) -> _Piece:
+        rows, dialogue = len(forgets), self._dialogue
+        ids, lengths = np.zeros((rows, self._width), np.int32), np.zeros(rows, np.int32)
+        has_frame = any(place is not None for _, place in parts.values())
+        frames = np.zeros((rows, *(dialogue.frame_shape or ()), 3), np.uint8) if has_frame else None
+        for index, (own, place) in parts.items():
+            ids[index, : len(own)], lengths[index] = own, len(own)
+            if frames is not None and place is not None and not dialogue.blank_frames:
+                frames[index] = self._episodes[index].frames[place]
+        piece = _Piece(ids, lengths, frames, forgets, self._unsaid)
+        return hosts.put(piece, batch_sharding(self._mesh))
+
+    def _reply(self, said: Reply, index: int, is_summary: bool) -> Reply:
+        reply = jax.tree.map(lambda leaf: leaf[index], said)
+        limit = None if is_summary else self._episodes[index].task.max_reply_tokens
+        length = min(int(reply.length), limit or int(reply.length))
+        self._slots[index] += length
+        self._unsaid[index] = reply.length - length
+        kept = np.arange(len(reply.ids)) < length
+        return jax.tree.map(lambda leaf: leaf * kept if leaf.ndim else np.int32(length), reply)
+
+
+@partial(jax.jit, static_argnames=("dialogue", "mesh"))
+def _weights(policy: Policy, dialogue: HostDialogue, mesh: Mesh) -> tuple[Policy, Policy | None]:
+    """Returning the same weights twice would copy them."""
+    reader, writer = reader_and_writer(policy, dialogue.config, mesh)
+    return reader, None if writer is reader else writer
+
+
+@partial(jax.jit, static_argnames=("dialogue", "mesh", "batch", "room"))
+def _empty(
+    policy: Policy,
+    prefix: Int[ArrayLike, " prefix"],
+    dialogue: HostDialogue,
+    mesh: Mesh,
+    batch: int,
+    room: int,
+) -> _Mind:
+    config, nowhere = policy.config, jnp.zeros(batch, jnp.int32)
+    read = prefix_cache(policy, dialogue.config, prefix, batch)
+    memory = Memory(empty_cache(read, batch, room, config, mesh), nowhere, nowhere)
+    hidden = jnp.zeros((batch, config.decoder.width), config.dtype)
+    return _placed(_Mind(memory, hidden), dialogue, mesh)
+
+
+@partial(jax.jit, static_argnames=("dialogue", "mesh", "room"))
+def _widened(mind: _Mind, dialogue: HostDialogue, mesh: Mesh, room: int) -> _Mind:
+    cache = tuple(layer.widened(room) for layer in mind.memory.cache)
+    return _placed(mind._replace(memory=mind.memory._replace(cache=cache)), dialogue, mesh)
+
+
+@partial(jax.jit, static_argnames=("dialogue", "mesh"), donate_argnames="mind")
+def _read(
+    policy: Policy, reader: Policy, mind: _Mind, piece: _Piece, dialogue: HostDialogue, mesh: Mesh
+) -> _Mind:
+    def work(mind: _Mind, piece: _Piece) -> tuple[_Mind, None]:
+        images = None if piece.frame is None else policy.encode(piece.frame)
+        grids = [] if images is None else dialogue.frame_grids
+        memory, hidden = feed(reader, mind.memory, piece.ids, piece.length, images, grids)
+        hidden = jnp.where(piece.length[:, None] > 0, hidden, mind.hidden)
+        return _Mind(memory, hidden.astype(mind.hidden.dtype)), None
+
+    cache, slot, position = mind.memory
+    memory = Memory(cache, slot - piece.unsaid, position - piece.unsaid)
+    mind = mind._replace(memory=memory.forget(piece.forgets, cache[0].prefix_keys.shape[-1]))
+    mind, _ = in_shifts(work, mind, piece, piece.length > 0, *_shifts(dialogue, mesh, len(slot)))
+    return _placed(mind, dialogue, mesh)
+
+
+@partial(
+    jax.jit, static_argnames=("dialogue", "mesh", "is_summary", "top_p"), donate_argnames="mind"
+)
+def _write(
+    writer: Policy,
+    mind: _Mind,
+    asked: Bool[Array, " episode"],
+    seeds: UInt32[Array, "episode 2"],
+    turn: Int[ArrayLike, ""],
+    greedy: Bool[ArrayLike, ""],
+    dialogue: HostDialogue,
+    mesh: Mesh,
+    is_summary: bool,
+    top_p: float,
+) -> tuple[_Mind, Reply]:
+    def work(mind: _Mind, cue: Cue) -> tuple[_Mind, Reply]:
+        memory, reply = decode(writer, dialogue, *mind, cue, is_summary, greedy, top_p)
+        return mind._replace(memory=memory), reply
+
+    cue = Cue(asked, jax.vmap(episode_key)(seeds), jnp.asarray(turn))
+    mind, reply = in_shifts(work, mind, cue, asked, *_shifts(dialogue, mesh, len(asked)))
+    return _placed(mind, dialogue, mesh), reply
+
+
+def _shifts(dialogue: HostDialogue, mesh: Mesh, batch: int) -> tuple[int, int]:
+    shards = batch_shards(mesh)
+    return shards, shift_size(batch // shards, dialogue.config.episodes_at_once)
+
+
+def _placed(mind: _Mind, dialogue: HostDialogue, mesh: Mesh) -> _Mind:
+    """Always alike, so that each program's output suits the others as compiled."""
+    (cache, *places), hidden = mind
+    *places, hidden = jax.lax.with_sharding_constraint((*places, hidden), batch_sharding(mesh))
+    return _Mind(Memory(spread_cache(cache, dialogue.model_config, mesh), *places), hidden)

@@ -1,0 +1,25 @@
+"""Our environment server on loopback, in this process, so that it shares what is compiled."""
+
+import socket
+import threading
+from contextlib import contextmanager
+
+import uvicorn
+
+from vagen_jax.envs_host.remote.server import make_app
+from vagen_jax.envs_host.remote.sessions import Limits, Sessions
+
+
+@contextmanager
+def serving(name, defaults=(), key=None, **limits):
+    app = make_app(Sessions(name, dict(defaults), Limits(**limits)), key)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()

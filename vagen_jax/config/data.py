@@ -1,0 +1,88 @@
+"""VAGEN's `envs:` lists: which environments a run plays, and on which seeds."""
+
+import random
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from vagen_jax.envs_host.settings import HostEnvConfig, NamedEnv
+from vagen_jax.envs_jax import ENVIRONMENTS, config_class
+from vagen_jax.envs_jax.settings import GridConfig
+from vagen_jax.errors import InputError
+from vagen_jax.settings import Settings
+
+MAX_ROWS = 2**20
+LARGEST_DRAWN_SEED = 2**31 - 1
+
+EnvConfig = GridConfig | HostEnvConfig
+
+
+class EnvEntry(NamedEnv):
+    n_envs: int = Field(ge=1, le=MAX_ROWS)
+    data_source: str | None = Field(default=None, min_length=1)
+    seed: tuple[int, ...] = Field(default=(0,), min_length=1, max_length=3)
+    seed_list: tuple[int, ...] | None = None
+    split: str | None = None  # Of VAGEN's evaluation files. It only salts the seeds.
+    max_turns: int = Field(default=1, ge=1, le=256)
+    response_length_per_turn: int | None = Field(default=None, ge=1, le=32_768)
+    max_env_response_per_turn: int | None = Field(default=None, ge=1)
+
+    def seeds(self, salt: str) -> list[int]:
+        if self.seed_list is not None:
+            return list(self.seed_list[: self.n_envs])
+        generator = random.Random(f"{salt} {self.name} {self.seed} {self.split}")
+        low, high, *uses = self.seed if len(self.seed) > 1 else (0, LARGEST_DRAWN_SEED)
+        if not uses:
+            return [generator.randint(low, high) for _ in range(self.n_envs)]
+        drawn = generator.sample(range((high - low + 1) * uses[0]), self.n_envs)
+        return [low + each // uses[0] for each in drawn]
+
+    def env_over(self, usual: EnvConfig) -> EnvConfig:
+        """The run's `env` keys are the defaults of entries with that name."""
+        is_usual = self.name == usual.name
+        if self.name in ENVIRONMENTS:
+            keys = usual.model_dump() if is_usual else {}
+            keys |= self.config | {"name": self.name}
+            return config_class(self.name).parse(keys, prefix="config.")
+        if not isinstance(usual, HostEnvConfig):
+            return HostEnvConfig(name=self.name, config=self.config)
+        config = (usual.config if is_usual else {}) | self.config
+        return usual.model_copy(update={"name": self.name, "config": config})
+
+    @field_validator("seed", mode="before")
+    @classmethod
+    def _accept_bare_number(cls, seed: Any) -> Any:
+        return (seed,) if isinstance(seed, int) else seed
+
+    @model_validator(mode="after")
+    def _check_seeds(self) -> Self:
+        if not all(0 <= seed < 2**32 for seed in (*self.seed, *(self.seed_list or ()))):
+            raise ValueError(f"a seed should be from 0 to {2**32 - 1}")
+        if self.seed_list is not None:
+            if len(self.seed_list) < self.n_envs:
+                raise ValueError(f"seed_list has fewer than n_envs={self.n_envs} seeds")
+        elif len(self.seed) > 1:
+            low, high, *uses = self.seed
+            if low > high:
+                raise ValueError(f"seed should be [low, high], got {list(self.seed)}")
+            if uses and (high - low + 1) * min(uses[0], MAX_ROWS) < self.n_envs:
+                raise ValueError(
+                    f"seed={list(self.seed)} uses each value at most {uses[0]} times, which "
+                    f"gives fewer than n_envs={self.n_envs}"
+                )
+            if uses and uses[0] > MAX_ROWS:
+                raise ValueError(f"a seed may be used at most {MAX_ROWS} times")
+        return self
+
+
+class DataConfig(Settings):
+    """A config names files here, and keeps their entries, so that it alone reruns the run."""
+
+    train: tuple[EnvEntry, ...] = ()
+    val: tuple[EnvEntry, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if max(sum(entry.n_envs for entry in own) for own in (self.train, self.val)) > MAX_ROWS:
+            raise InputError(f"data: the entries' n_envs add up to more than {MAX_ROWS}")
+        return self

@@ -1,0 +1,88 @@
+"""Puts the entries of VAGEN's `envs:` files into a config, with the limits that they ask for."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from vagen_jax.config.data import EnvEntry
+from vagen_jax.config.yaml_files import flatten, read_keys
+from vagen_jax.envs_host.registry import import_path, plain_name
+from vagen_jax.envs_jax import ENVIRONMENTS
+from vagen_jax.errors import InputError, unknown_name
+
+# VAGEN sets its world-model reward inside a game's config, and we for the whole run.
+_STATE_REWARD = {
+    "score_base": "judge.score_base",
+    "credit_site": "judge.credit_site",
+    "aggregation": "judge.aggregation",
+    "judge_base_url": "judge.base_url",
+    "judge_model": "judge.model",
+}
+_SECTIONS = {
+    "state_estimation": "judge.state_estimation_reward",
+    "transition_prediction": "judge.transition_modeling_reward",
+}
+
+
+def with_entries(keys: dict[str, Any], typed: Collection[str]) -> dict[str, Any]:
+    """A file goes over the recipe and the preset, and `typed` keys go over the file."""
+    keys, asked, entries = dict(keys), dict[str, Any](), list[EnvEntry]()
+    for key in ("data.train", "data.val"):
+        if keys.get(key) is None:
+            keys.pop(key, None)
+        elif isinstance(keys[key], str):
+            path = Path(keys[key]).expanduser()
+            keys[key], own = _read(path, asked)
+            entries += own
+            if key == "data.val":
+                asked["val.episodes"] = sum(entry.n_envs for entry in own)
+    if entries:
+        asked["rollout.max_turns"] = max(entry.max_turns for entry in entries)
+        usual = keys.get("rollout.max_reply_tokens")
+        if lengths := list(
+            filter(None, (each.response_length_per_turn or usual for each in entries))
+        ):
+            asked["rollout.max_reply_tokens"] = max(lengths)
+    return keys | {key: value for key, value in asked.items() if key not in typed}
+
+
+def _read(path: Path, asked: dict[str, Any]) -> tuple[list[Any], list[EnvEntry]]:
+    """The entries as they are written, and checked."""
+    listed = read_keys(path).get("envs")
+    if not isinstance(listed, list) or not listed:
+        raise InputError(f"{path} should hold a list of environments under 'envs:'")
+    written, entries = [], []
+    for number, entry in enumerate(listed, start=1):
+        try:
+            if not isinstance(entry, dict):
+                raise InputError("should be a group of keys, such as name and n_envs")
+            written.append(_without_state_reward(entry, asked))
+            entries.append(EnvEntry.parse(written[-1]))
+            import_path(entries[-1].name)
+        except InputError as error:
+            raise InputError(f"{path}, entry {number}: {error}") from None
+    return written, entries
+
+
+def _without_state_reward(entry: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+    config = entry.get("config")
+    is_game = plain_name(str(entry.get("name"))) in ENVIRONMENTS
+    if not is_game or not isinstance(config, dict) or "state_reward" not in config:
+        return entry
+    given = dict(flatten({"": config["state_reward"] or {}}))
+    given = {key.removeprefix("."): value for key, value in given.items() if key or value}
+    ours = {_STATE_REWARD[key]: given.pop(key) for key in _STATE_REWARD if key in given}
+    for section, key in _SECTIONS.items():
+        reward = given.pop(f"{section}.reward", None)
+        if not given.pop(f"{section}.enable", reward is not None):
+            ours[key] = 0.0
+        elif reward is not None:
+            ours[key] = reward
+    scorer = given.pop("scorer", "judge" if "judge.base_url" in ours else "exact")
+    ours["judge.kind"] = "api" if scorer == "judge" else scorer
+    for key in given:
+        raise unknown_name("key of state_reward", key, [*_STATE_REWARD, *_SECTIONS, "scorer"])
+    for key, value in ours.items():
+        if asked.setdefault(key, value) != value:
+            raise InputError(f"its state_reward differs from an earlier entry's in {key}")
+    return entry | {"config": {k: v for k, v in config.items() if k != "state_reward"}}

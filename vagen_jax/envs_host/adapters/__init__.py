@@ -1,0 +1,1 @@
+"""Gymnasium and gymnax environments, put into words."""

@@ -1,0 +1,56 @@
+"""A gymnax environment, by its registered id or its class's import path."""
+
+import json
+import threading
+from functools import cache, partial
+from typing import Any
+
+import gymnax
+import jax
+import numpy as np
+from jaxtyping import UInt32
+
+from vagen_jax.envs_host.adapters.wording import Adapter, Stepped, named_class
+from vagen_jax.errors import InputError
+from vagen_jax.rollout.keys import episode_key
+
+# Episodes run in threads, and each would otherwise compile the same programs.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+class GymnaxEnv(Adapter):
+    def start(self, seed: int) -> tuple[Any, Any]:
+        if self.settings.render:
+            raise InputError("gymnax draws no frames; let the observation be an array of uint8")
+        self._seeds, self._steps = np.array(divmod(seed % 2**64, 2**32), np.uint32), 0
+        with _ONE_AT_A_TIME:
+            self._env = _instance(self.settings.id, json.dumps(self.settings.kwargs))
+            observation, self._state = _reset(self._env, self._seeds)
+        return jax.device_get(observation), self._env.action_space(self._env.default_params)
+
+    def act(self, action: Any) -> Stepped:
+        self._steps += 1
+        with _ONE_AT_A_TIME:
+            self._state, stepped = _step(self._env, self._seeds, self._steps, self._state, action)
+        observation, reward, terminated, truncated, info = jax.device_get(stepped)
+        return Stepped(observation, float(reward), bool(terminated), bool(truncated), info)
+
+
+@cache
+def _instance(id_: str, kwargs: str) -> Any:
+    """JAX compiles again for every new instance."""
+    own = named_class(id_)
+    return gymnax.make(id_, **json.loads(kwargs))[0] if own is None else own(**json.loads(kwargs))
+
+
+@partial(jax.jit, static_argnums=0)
+def _reset(env: Any, seeds: UInt32[Any, "2"]) -> tuple[Any, Any]:
+    return env.reset(jax.random.fold_in(episode_key(seeds), 0), env.default_params)
+
+
+@partial(jax.jit, static_argnums=0)
+def _step(env: Any, seeds: UInt32[Any, "2"], count: Any, state: Any, action: Any) -> Any:
+    """`step` resets a finished episode, and puts its last observation in the info."""
+    key = jax.random.fold_in(episode_key(seeds), count)
+    _, state, reward, terminated, truncated, info = env.step(key, state, action, env.default_params)
+    return state, (info.pop("final_observation"), reward, terminated, truncated, info)

@@ -1,0 +1,162 @@
+"""Our JAX games behind VAGEN's four methods, with the device driver's words, rules and levels."""
+
+import threading
+from functools import cache, partial
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Int, UInt32
+from pydantic import Field
+
+from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
+from vagen_jax.envs_jax import build, config_class
+from vagen_jax.envs_jax.grid import GridEnv, State
+from vagen_jax.envs_jax.levels import check_levels_exist, draw_levels
+from vagen_jax.envs_jax.template import fill
+from vagen_jax.judge.descriptions import describe
+from vagen_jax.rollout import prompts
+from vagen_jax.rollout.formats import META, format_named
+from vagen_jax.rollout.host.protocol import IMAGE
+from vagen_jax.rollout.keys import Stream, episode_key, stream_key
+from vagen_jax.rollout.moves import action_grammar, run_actions, stop_reason
+from vagen_jax.rollout.reply_machine import ReplyMachine
+from vagen_jax.rollout.scripted import meta_tags, write_reply
+from vagen_jax.rollout.strategies import SolveWithin
+from vagen_jax.rollout.trajectory import Stop
+from vagen_jax.settings import Settings
+
+# Episodes run in threads, and each would otherwise compile the same programs.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+class GameOptions(Settings):
+    """What the constructor takes beside the game's own keys."""
+
+    split: Literal["train", "val"] = "train"
+    solver_moves: int | None = Field(default=None, ge=0, le=1000)
+    objects_per_kind: int | None = Field(default=None, ge=1)
+
+
+class _Moved(NamedTuple):
+    state: State
+    ran: Int[Array, " action"]
+    reward: Array
+    effective: Array
+    stop: Array
+
+
+def as_seed(pair: UInt32[np.ndarray, "2"]) -> int:
+    """The one number for which `reset` gives the level of the device driver's two."""
+    return int(pair[0]) << 32 | int(pair[1])
+
+
+class _GridGame(GymImageEnv):
+    game: ClassVar[str]
+
+    def __init__(self, env_config: dict[str, Any]) -> None:
+        super().__init__(env_config)
+        ours = {key: env_config[key] for key in GameOptions.model_fields if key in env_config}
+        its = {key: value for key, value in env_config.items() if key not in ours}
+        self._options = GameOptions.parse(ours)
+        with _ONE_AT_A_TIME:
+            self._env = build(config_class(self.game).parse(its | {"name": self.game}))
+            check_levels_exist(self._env, self._options.split)
+        self._format = format_named(self._env.config.prompt_format)
+
+    async def reset(self, seed: int) -> tuple[Obs, Info]:
+        self._seeds = np.array(divmod(seed % 2**64, 2**32), np.uint32)
+        with _ONE_AT_A_TIME:
+            level = draw_levels(self._env, self._options.split, self._seeds[None])
+        self._states = [jax.tree.map(lambda leaf: leaf[0], level)]
+        obs, info = self._observed(idled=False)
+        return obs, info | {"max_format_reward": self._env.config.format_reward}
+
+    async def system_prompt(self) -> Obs:
+        return make_obs(prompts.system_prompt(self._env, self._format))
+
+    async def step(self, action_str: str) -> tuple[Obs, float, bool, Info]:
+        env, config = self._env, self._env.config
+        valid, wanted = _machine(env).read(action_str.encode(errors="replace"))
+        moved = self._move(wanted if valid or not config.strict_format else [])
+        self._states.append(moved.state)
+        ran = [env.action_names[action] for action in moved.ran if action >= 0]
+        obs, info = self._observed(idled=not ran)
+        for_format = config.format_reward if valid and moved.effective else 0.0
+        of_turn = {"action_is_valid": bool(ran), "action_is_effective": bool(moved.effective)}
+        won = bool(moved.stop == Stop.SUCCESS)
+        info |= {
+            "success": won,
+            "truncated": bool(moved.stop == Stop.STEP_LIMIT),
+            "actions": ran,
+            "format_correct": valid,
+            "format_reward": for_format,
+            "metrics": {"turn_metrics": of_turn, "traj_metrics": {"success": won}},
+        }
+        return obs, float(moved.reward) + for_format, bool(moved.stop != Stop.RUNNING), info
+
+    async def expert_reply(self) -> str:
+        env, moves, per_kind = self._env, self._options.solver_moves, self._options.objects_per_kind
+        strategy = SolveWithin(env.config.max_steps if moves is None else moves)
+        turn = len(self._states) - 1
+        with _ONE_AT_A_TIME:
+            planned = np.asarray(_plan(env, strategy, self._states[-1], self._seeds, turn))
+        moved = self._move(planned.tolist())
+        with _ONE_AT_A_TIME:
+            before, after = (describe(env, s, per_kind) for s in (self._states[-1], moved.state))
+            states = jax.tree.map(lambda *leaves: np.stack(leaves), *self._states, moved.state)
+            tag = int(_tags(env, states)[-1]) if self._format.has(META.tag) else 0
+        names = [env.action_names[action] for action in moved.ran if action >= 0]
+        return "".join(write_reply(env, before, names, after, tag))
+
+    def _move(self, wanted: list[int]) -> _Moved:
+        most, turn = self._env.config.max_actions_per_step, len(self._states) - 1
+        actions = np.array([*wanted, *[-1] * most])
+        with _ONE_AT_A_TIME:
+            moved = _run(self._env, self._states[-1], actions[:most], self._seeds, turn)
+            return jax.device_get(moved)
+
+    def _observed(self, idled: bool) -> tuple[Obs, Info]:
+        env, state, turn = self._env, self._states[-1], len(self._states)
+        with _ONE_AT_A_TIME:
+            tiles, frame = jax.device_get(_look(env, state))
+        template = prompts.observation_template(env, turn)
+        text = fill(template, [turn, int(idled), tiles][: len(template) - 1])
+        obs = make_obs(text) if frame is None else make_obs(text + IMAGE, [frame])
+        return obs, {"state_text": env.write_tiles(tiles), "objects": env.objects(state)}
+
+
+class SokobanGame(_GridGame):
+    game = "sokoban"
+
+
+class FrozenLakeGame(_GridGame):
+    game = "frozenlake"
+
+
+@cache
+def _machine(env: GridEnv) -> ReplyMachine:
+    return ReplyMachine(format_named(env.config.prompt_format), action_grammar(env))
+
+
+@partial(jax.jit, static_argnums=0)
+def _run(
+    env: GridEnv, state: State, actions: Int[Any, " action"], seeds: UInt32[Any, "2"], turn: Any
+) -> _Moved:
+    outcome = run_actions(env, state, actions, episode_key(seeds), turn)
+    return _Moved(*outcome, stop_reason(env, outcome.state))
+
+
+@partial(jax.jit, static_argnums=0)
+def _look(env: GridEnv, state: State) -> tuple[Array, Array | None]:
+    return env.tiles(state), env.draw(state) if env.config.render_mode == "vision" else None
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _plan(
+    env: GridEnv, strategy: SolveWithin, state: State, seeds: UInt32[Any, "2"], turn: Any
+) -> Int[Array, " action"]:
+    return strategy(env, state, stream_key(episode_key(seeds), Stream.SCRIPT, turn, 0))
+
+
+_tags = jax.jit(meta_tags, static_argnums=0)

@@ -1,0 +1,1 @@
+"""VAGEN's remote protocol, as a client and as a server."""

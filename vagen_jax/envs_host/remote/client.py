@@ -1,0 +1,155 @@
+"""An environment on a server that speaks VAGEN's protocol."""
+
+import asyncio
+import itertools
+import os
+import random
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import httpx
+from pydantic import Field
+
+from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
+from vagen_jax.envs_host.remote import wire
+from vagen_jax.errors import InputError, first_line
+from vagen_jax.settings import Settings
+
+MAX_REPLY_BYTES = 64 * 2**20
+_BUSY = (429, 502, 503, 504)
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
+_connections = itertools.count()
+_trusted = cache(httpx.create_ssl_context)  # Reading the certificates is slow.
+
+
+class ClientConfig(Settings):
+    """VAGEN's keys. All others go to the server."""
+
+    base_urls: str | tuple[str, ...] = ()
+    url_file: str | None = None
+    token: str | None = Field(default=None, repr=False)
+    timeout: float = Field(default=120.0, gt=0)
+    retries: int = Field(default=6, ge=0, le=100)
+    backoff: float = Field(default=2.0, ge=0)
+    max_delay: float = Field(default=64.0, ge=0)
+    backoff_jitter_min: float = Field(default=0.7, ge=0)
+    backoff_jitter_range: float = Field(default=0.6, ge=0)
+    failover_after_failures: int = Field(default=4, ge=0)
+    log_retries: bool = False
+
+    def urls(self) -> list[str]:
+        listed = self.base_urls if isinstance(self.base_urls, str) else ";".join(self.base_urls)
+        if not listed and self.url_file is not None:
+            try:
+                listed = Path(self.url_file).expanduser().read_text(encoding="utf-8-sig")
+            except (OSError, UnicodeError) as error:
+                raise InputError(f"cannot read url_file: {first_line(error)}") from None
+        lines = (line.strip().rstrip("/") for line in re.split(r"[;\n]", listed))
+        urls = [line for line in lines if line and not line.startswith("#")]
+        if not urls or not all(re.match(r"https?://", url) for url in urls):
+            raise InputError("base_urls or url_file should hold URLs such as http://host:8000")
+        return urls
+
+
+class ServerError(RuntimeError):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class RemoteEnv(GymImageEnv):
+    """Only the server that opened an episode holds it, so only connecting fails over."""
+
+    def __init__(self, env_config: dict[str, Any]) -> None:
+        super().__init__(
+            {k: v for k, v in env_config.items() if k not in ClientConfig.model_fields}
+        )
+        own = {key: value for key, value in env_config.items() if key not in self.config}
+        self._settings = settings = ClientConfig.parse(own)
+        urls, first = settings.urls(), next(_connections)
+        self._urls = [urls[(first + place) % len(urls)] for place in range(len(urls))]
+        self._url, self._session = self._urls[0], None
+        key = settings.token or os.environ.get(wire.KEY_VARIABLE)
+        self._client = httpx.AsyncClient(
+            headers={wire.KEY_HEADER: key} if key else {},
+            timeout=settings.timeout,
+            verify=_trusted(),
+            trust_env=False,
+            # On a kept connection that the server has closed, nobody knows whether a step ran.
+            limits=httpx.Limits(max_keepalive_connections=0),
+        )
+
+    async def reset(self, seed: int) -> tuple[Obs, Info]:
+        if self._session is None:
+            obs, data = await self._request("connect", {"env_config": self.config, "seed": seed})
+            self._session = data["session_id"]
+        else:
+            obs, data = await self._call("reset", seed=seed)
+        return obs, data.get("info", {})
+
+    async def system_prompt(self) -> Obs:
+        return (await self._call("system_prompt"))[0]
+
+    async def step(self, action_str: str) -> tuple[Obs, float, bool, Info]:
+        obs, data = await self._call("step", action_str=action_str)
+        return obs, data["reward"], data["done"], data.get("info", {})
+
+    async def expert_reply(self) -> str:
+        """Our own addition to the protocol."""
+        return (await self._call("expert_reply"))[1]["reply"]
+
+    async def close(self) -> None:
+        if self._session is not None:
+            with suppress(ServerError):  # The server closes idle episodes in the end.
+                await self._call("close")
+        self._session = None
+        await self._client.aclose()
+
+    async def _call(self, method: str, **params: Any) -> tuple[Obs, dict[str, Any]]:
+        request = {"session_id": self._session, "method": method, "params": params}
+        return await self._request(method, request)
+
+    async def _request(self, method: str, request: dict[str, Any]) -> tuple[Obs, dict[str, Any]]:
+        settings, is_connecting = self._settings, method == "connect"
+        for attempt in itertools.count():
+            if is_connecting:
+                rotated = max(attempt + 1 - max(settings.failover_after_failures, 1), 0)
+                self._url = self._urls[rotated % len(self._urls)]
+            try:
+                data, files = await self._post("connect" if is_connecting else "call", request)
+                break
+            except (httpx.HTTPError, ServerError) as error:
+                cause = f"{self._url}: {first_line(error) or type(error).__name__}"
+                if attempt >= settings.retries or not _may_repeat(method, error):
+                    raise ServerError(cause) from None
+            if settings.log_retries:
+                print(f"retrying {method}, after {cause}", flush=True)
+            jitter = settings.backoff_jitter_min + settings.backoff_jitter_range * random.random()
+            await asyncio.sleep(min(settings.backoff * 2**attempt * jitter, settings.max_delay))
+        text: Any = data.get("obs")
+        return make_obs(text, list(map(wire.read_image, files))), data
+
+    async def _post(
+        self, route: str, request: dict[str, Any]
+    ) -> tuple[dict[str, Any], list[bytes]]:
+        content_type, content = wire.encode("form-data", request)
+        url, headers, body = f"{self._url}/{route}", {"Content-Type": content_type}, bytearray()
+        async with self._client.stream("POST", url, content=content, headers=headers) as reply:
+            async for chunk in reply.aiter_bytes():
+                body += chunk
+                if len(body) > MAX_REPLY_BYTES:
+                    raise ServerError(f"a reply is larger than {MAX_REPLY_BYTES >> 20} MiB")
+        if reply.status_code != 200:
+            said = body[:300].decode(errors="replace")
+            raise ServerError(f"status {reply.status_code}, {said}", reply.status_code)
+        return wire.decode(reply.headers.get("Content-Type", ""), bytes(body))
+
+
+def _may_repeat(method: str, error: Exception) -> bool:
+    """A step that may have arrived may have run, whatever came back."""
+    if method in ("step", "close"):
+        return method == "step" and isinstance(error, _NEVER_SENT)
+    return error.status in _BUSY if isinstance(error, ServerError) else True

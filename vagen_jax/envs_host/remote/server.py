@@ -1,0 +1,124 @@
+"""Serves one kind of environment over HTTP, to our client or VAGEN's."""
+
+import asyncio
+import ipaddress
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, closing
+from typing import Any
+
+import uvicorn
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+
+from vagen_jax.envs_host.pool import Pool
+from vagen_jax.envs_host.registry import import_path, plain_name
+from vagen_jax.envs_host.remote import wire
+from vagen_jax.envs_host.remote.sessions import Answer, Limits, Sessions
+from vagen_jax.envs_host.settings import HostConfig
+from vagen_jax.errors import InputError
+from vagen_jax.rollout.host.protocol import Failure, Task
+
+_SWEEP_SECONDS = 60
+
+
+def serve(name: str, defaults: Mapping[str, Any], host: str, port: int, limits: Limits) -> None:
+    """Until SIGTERM or Ctrl-C. A client's `env_config` goes over `defaults`."""
+    import_path(name)
+    if plain_name(name) == "remote":
+        raise InputError("a remote environment has a server already")
+    key = os.environ.get(wire.KEY_VARIABLE) or None
+    with _bound(host, port, key) as listener:
+        with closing(Pool(HostConfig())) as pool:
+            [opening] = pool.reset([Task(name, defaults, 0)])
+        if isinstance(opening, Failure):
+            raise InputError(f"{name} cannot start: {opening.cause}")
+        listener.listen(2048)
+        address, port = listener.getsockname()[:2]
+        address = f"[{address}]" if ":" in address else address
+        print(f"serving {name} at http://{address}:{port}" + ", with a key" * bool(key), flush=True)
+        # No access log, since the key may be in the query.
+        app = make_app(Sessions(name, defaults, limits), key)
+        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)
+        uvicorn.Server(config).run([listener])
+
+
+def make_app(sessions: Sessions, key: str | None) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        sweeper = asyncio.create_task(sweep())
+        yield
+        sweeper.cancel()
+        await sessions.close_all()
+
+    async def sweep() -> None:
+        while True:
+            await asyncio.sleep(min(_SWEEP_SECONDS, sessions.limits.session_timeout))
+            await sessions.close_idle()
+
+    async def admit(request: Request) -> None:
+        if "origin" in request.headers:  # Any web page may post a form to loopback.
+            raise HTTPException(403, "this server does not answer web pages")
+        given = request.headers.get(wire.KEY_HEADER) or request.query_params.get("token", "")
+        if key is not None and not secrets.compare_digest(given.encode(), key.encode()):
+            raise HTTPException(401, f"a wrong key, or none; the client reads {wire.KEY_VARIABLE}")
+
+    async def answer(request: Request, method: Callable[[Any], Awaitable[Answer]]) -> Response:
+        body = await _body(request, sessions.limits.max_body_bytes)
+        try:
+            asked, _ = wire.decode(request.headers.get("content-type", ""), body)
+        except wire.BadMessage as error:
+            raise HTTPException(400, str(error)) from None
+        data, shown = await method(asked)
+        data, images = (data, ()) if shown is None else (data | {"obs": shown.text}, shown.images)
+        content_type, content = wire.encode("mixed", data, images)
+        return Response(content, media_type=content_type)
+
+    app, guarded = FastAPI(lifespan=lifespan, openapi_url=None), [Depends(admit)]
+
+    @app.get("/health")
+    async def health() -> dict[str, Any]:
+        return {"ok": True, "service": "gym-env-service", "max_inflight": "unlimited"}
+
+    @app.get("/sessions", dependencies=guarded)
+    async def listing() -> dict[str, Any]:
+        return sessions.listing()
+
+    @app.post("/connect", dependencies=guarded)
+    async def connect(request: Request) -> Response:
+        return await answer(request, sessions.connect)
+
+    @app.post("/call", dependencies=guarded)
+    async def call(request: Request) -> Response:
+        return await answer(request, sessions.call)
+
+    return app
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    too_large, body = HTTPException(413, f"a body may have {limit} bytes"), bytearray()
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise too_large
+    return bytes(body)
+
+
+def _bound(host: str, port: int, key: str | None) -> socket.socket:
+    try:
+        address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
+    except ValueError:
+        raise InputError(f"--host should be an IP address, such as 0.0.0.0; got {host!r}") from None
+    if key is None and not address.is_loopback:
+        raise InputError(f"to serve beyond this machine, set a key in {wire.KEY_VARIABLE}")
+    listener = socket.socket(socket.AF_INET6 if address.version == 6 else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((str(address), port))
+    except (OSError, OverflowError) as error:
+        listener.close()
+        raise InputError(f"cannot listen on {host}, port {port}: {error}") from None
+    return listener

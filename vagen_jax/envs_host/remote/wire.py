@@ -1,0 +1,76 @@
+"""The protocol's messages: a multipart body of one JSON object, and then any images."""
+
+import io
+import json
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from email.message import Message
+from email.parser import BytesHeaderParser
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vagen_jax.errors import first_line
+
+KEY_VARIABLE, KEY_HEADER = "GYM_API_KEY", "X-API-Key"
+MAX_IMAGE_PIXELS = 2**24
+MAX_PARTS = 257
+
+
+class BadMessage(ValueError):
+    """The other side does not speak the protocol."""
+
+
+def encode(kind: str, data: Mapping[str, Any], images: Sequence[Any] = ()) -> tuple[str, bytes]:
+    """The content type, and the body. A request's `kind` is form-data, and a reply's mixed."""
+    parts = [('name="data"', "application/json; charset=utf-8", json.dumps(data).encode())]
+    for number, image in enumerate(images):
+        Image.fromarray(np.asarray(image)).save(png := io.BytesIO(), "PNG", compress_level=1)
+        parts.append((f'name="images"; filename="{number}.png"', "image/png", png.getvalue()))
+    boundary, body = f"gym_env_{secrets.token_hex(16)}", b""
+    for naming, type_, content in parts:
+        head = f"--{boundary}\r\nContent-Disposition: form-data; {naming}\r\nContent-Type: {type_}"
+        body += f"{head}\r\n\r\n".encode() + content + b"\r\n"
+    return f'multipart/{kind}; boundary="{boundary}"', body + f"--{boundary}--\r\n".encode()
+
+
+def decode(content_type: str, body: bytes) -> tuple[dict[str, Any], list[bytes]]:
+    """The object, and the images' files."""
+    data, images = None, []
+    for headers, content in _parts(content_type, body):
+        name = headers.get_param("name", header="content-disposition")
+        if headers.get_content_maintype() == "image":
+            images.append(content)
+        elif headers.get_content_type() == "application/json" or name == "data":
+            try:
+                data = json.loads(content)
+            except (ValueError, RecursionError):
+                raise BadMessage("the data part is not JSON") from None
+    if not isinstance(data, dict):
+        raise BadMessage("the body has no part with a JSON object")
+    return data, images
+
+
+def read_image(file: bytes) -> Image.Image:
+    try:
+        with Image.open(io.BytesIO(file), formats=("PNG", "JPEG", "WEBP")) as image:
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise ValueError(f"it has more than {MAX_IMAGE_PIXELS} pixels")
+            return image.convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise BadMessage(f"cannot read an image: {first_line(error)}") from None
+
+
+def _parts(content_type: str, body: bytes) -> Iterator[tuple[Message, bytes]]:
+    """Split here, since a mail parser may change the line ends within an image."""
+    outer = Message()
+    outer["Content-Type"] = content_type
+    if outer.get_content_maintype() != "multipart" or not (boundary := outer.get_boundary()):
+        raise BadMessage("the body should be multipart, with a boundary")
+    _, *parts = (b"\r\n" + body).split(b"\r\n--" + boundary.encode(errors="replace"), MAX_PARTS + 1)
+    if not parts or not parts.pop().startswith(b"--"):
+        raise BadMessage(f"the body is cut short, or has more than {MAX_PARTS} parts")
+    for part in parts:
+        head, _, content = part.partition(b"\r\n\r\n")
+        yield BytesHeaderParser().parsebytes(head.lstrip()), content

@@ -1,0 +1,65 @@
+"""The config keys of the host driver, and of an environment that is not one of our games."""
+
+from typing import Any, Literal
+
+from pydantic import Field, JsonValue, field_serializer, field_validator
+
+from vagen_jax.envs_host.registry import plain_name
+from vagen_jax.settings import Settings, check_url
+
+_LONGEST_WAIT = 7 * 86_400.0
+
+
+class HostConfig(Settings):
+    enabled: bool = False
+    url: str | None = None
+    isolation: Literal["auto", "process", "thread"] = "auto"
+    max_open: int = Field(default=128, ge=1, le=4096)
+    reset_timeout: float = Field(default=600.0, gt=0, le=_LONGEST_WAIT)
+    step_timeout: float = Field(default=120.0, gt=0, le=_LONGEST_WAIT)
+    image_size: tuple[int, int] | None = None
+    max_failure_rate: float = Field(default=0.5, ge=0, le=1)
+
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str | None) -> str | None:
+        return check_url(url, "http://localhost:8000", "GYM_API_KEY")
+
+    @field_validator("image_size")
+    @classmethod
+    def _check_size(cls, size: tuple[int, int] | None) -> tuple[int, int] | None:
+        if size is not None and not all(4 <= side <= 4096 for side in size):
+            raise ValueError(f"should be [height, width], each 4 to 4096; got {list(size)}")
+        return size
+
+
+class NamedEnv(Settings):
+    name: str = Field(min_length=1)
+    config: dict[str, JsonValue] = {}
+
+    @field_validator("name")
+    @classmethod
+    def _spell_plainly(cls, name: str) -> str:
+        return plain_name(name)
+
+    @field_validator("config", mode="before")
+    @classmethod
+    def _accept_empty_heading(cls, config: Any) -> Any:
+        return {} if config is None else config
+
+    @field_serializer("config")
+    def _without_secret(self, config: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        """A config is written to the run folder and sent to trackers."""
+        return {k: v for k, v in config.items() if (self.name, k) != ("remote", "token")}
+
+
+class HostEnvConfig(NamedEnv):
+    prompt_format: str | None = None
+    answers: tuple[str, ...] = ()
+
+    @field_validator("answers")
+    @classmethod
+    def _check_answers(cls, answers: tuple[str, ...]) -> tuple[str, ...]:
+        if any(not answer.strip() or "<" in answer for answer in answers):
+            raise ValueError("an answer can be neither blank nor hold a '<'")
+        return answers

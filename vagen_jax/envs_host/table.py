@@ -1,0 +1,67 @@
+"""Runs one environment at a time, and turns whatever goes wrong in it into a `Failure`."""
+
+import asyncio
+import copy
+import inspect
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Literal
+
+from vagen_jax.envs_host.contract import BrokenContract, read_opening, read_outcome
+from vagen_jax.envs_host.registry import environment_class
+from vagen_jax.errors import InputError, first_line
+from vagen_jax.rollout.host.protocol import Failure, Opening, Outcome
+
+Method = Literal["reset", "step", "expert_reply", "close"]
+Result = Opening | Outcome | Failure | str | None
+
+
+class Table:
+    """It has an event loop of its own, so an environment that blocks holds up no other."""
+
+    def __init__(self) -> None:
+        self._runner = asyncio.Runner()
+        self._env: Any = None
+
+    def call(self, method: Method, *arguments: Any) -> Result:
+        return self._runner.run(self._guarded(method, arguments))
+
+    def clear(self) -> None:
+        self.call("close")
+        self._runner.close()
+
+    async def _guarded(self, method: Method, arguments: tuple[Any, ...]) -> Result:
+        try:
+            return await getattr(self, f"_{method}")(*arguments)
+        except (InputError, BrokenContract) as error:
+            return Failure(first_line(error))
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            cause = f"{method} raised {type(error).__name__}: {first_line(error)}"
+            return Failure(cause.removesuffix(": "))
+
+    async def _reset(self, name: str, config: Mapping[str, Any], seed: int) -> Opening:
+        with suppress(Exception):
+            await self._close()
+        self._env = env = environment_class(name)(copy.deepcopy(dict(config)))
+        return read_opening(await _result(env.reset(seed)), await _result(env.system_prompt()))
+
+    async def _step(self, reply: str) -> Outcome:
+        return read_outcome(await _result(self._env.step(reply)))
+
+    async def _expert_reply(self) -> str | Failure:
+        with suppress(NotImplementedError):
+            if (ask := getattr(self._env, "expert_reply", None)) is not None:
+                if not isinstance(reply := await _result(ask()), str):
+                    raise BrokenContract("expert_reply should return text")
+                return reply.encode(errors="replace").decode()
+        return Failure("it has no expert")
+
+    async def _close(self) -> None:
+        env, self._env = self._env, None
+        if env is not None:
+            await _result(env.close())
+
+
+async def _result(returned: Any) -> Any:
+    """The methods of VAGEN's first generation are not async."""
+    return await returned if inspect.isawaitable(returned) else returned

@@ -1,0 +1,120 @@
+"""The tasks that the host driver plays: a config's environments, each with its seeds."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import UInt32
+
+from vagen_jax.config.data import LARGEST_DRAWN_SEED, MAX_ROWS, EnvConfig, EnvEntry
+from vagen_jax.config.schema import Config
+from vagen_jax.envs_host.grid_games import as_seed
+from vagen_jax.envs_host.registry import short_name
+from vagen_jax.envs_jax import build
+from vagen_jax.envs_jax.levels import check_levels_exist, distinct_seeds
+from vagen_jax.envs_jax.settings import GridConfig
+from vagen_jax.rollout.host.protocol import Task
+
+
+class Source(NamedTuple):
+    env: EnvConfig
+    task: Task  # But for its seed.
+    seeds: Sequence[int] | None  # None for any.
+
+
+class Curriculum:
+    def __init__(self, config: Config) -> None:
+        self._config, data = config, config.data
+        self.train = self._sources(data.train, "train", salt=f"train {config.seed}")
+        self.val = self._sources(data.val or data.train, "val", salt="val")
+        self._ends = np.cumsum([len(source.seeds or ()) for source in self.train])
+
+    def training_tasks(self, seeds: UInt32[np.ndarray, "episode 2"]) -> list[Task]:
+        """Equal seeds give equal tasks. A batch repeats no row of a file while it has others."""
+        env, task, listed = self.train[0]
+        if listed is None:
+            return [task._replace(seed=_training_seed(env, pair)) for pair in seeds]
+        distinct, places = np.unique(seeds, axis=0, return_inverse=True)
+        rows, generator = self._ends[-1], np.random.default_rng(distinct[0])
+        chosen = generator.choice(rows, min(rows, len(distinct)), replace=False)
+        return [_row(self.train, row) for row in chosen[places.ravel() % len(chosen)]]
+
+    def validation_tasks(self) -> list[Task]:
+        """The same for every run and seed."""
+        count, sources = self._config.val.episodes, self.val
+        if self._config.data.val:
+            rows = sum(len(source.seeds or ()) for source in sources)
+            spread = np.arange(min(count, rows)) * rows // min(count, rows)
+            return [_row(sources, row) for row in spread.tolist()]
+        shares = np.array_split(np.arange(count), len(sources))
+        return [
+            source.task._replace(seed=seed)
+            for source, share in zip(sources, shares, strict=True)
+            for seed in self._unseen_seeds(source.env, len(share))
+        ]
+
+    def shared_seeds(self) -> int:
+        """Validation tasks that training may play too. Our games split by layout instead."""
+        return sum(
+            len(set(val.seeds or ()).intersection(train.seeds or ()))
+            for val, train in itertools.product(self.val, self.train)
+            if self._config.data.val and val.env == train.env and not _is_game(val.env)
+        )
+
+    def _unseen_seeds(self, env: EnvConfig, count: int) -> list[int]:
+        if isinstance(env, GridConfig):
+            check_levels_exist(build(env), "val")
+            return list(map(as_seed, distinct_seeds(build(env), "val", count))) if count else []
+        seen = {seed for source in self.train for seed in source.seeds or ()}
+        unseen = (seed for seed in itertools.count() if seed not in seen)
+        return list(itertools.islice(unseen, count))
+
+    def _sources(self, entries: Sequence[EnvEntry], split: str, salt: str) -> list[Source]:
+        usual = self._config.env
+        if not entries:
+            return [Source(usual, self._task(usual, split, short_name(usual.name)), None)]
+        sources = []
+        for number, entry in enumerate(entries):
+            env, label = entry.env_over(usual), entry.data_source or short_name(entry.name)
+            task = self._task(env, split, label)._replace(
+                max_turns=entry.max_turns,
+                max_reply_tokens=entry.response_length_per_turn,
+                max_observation_tokens=entry.max_env_response_per_turn,
+            )
+            sources.append(Source(env, task, entry.seeds(f"{salt} {number}")))
+        return sources
+
+    def _task(self, env: EnvConfig, split: str, label: str) -> Task:
+        name, url, lessons = env.name, self._config.host.url, self._config.cold_start
+        if isinstance(env, GridConfig):
+            config = env.model_dump(mode="json", exclude={"name"}) | {
+                "split": split,
+                # Training's expert gives the cold start's lessons, and validation's is the solver.
+                "solver_moves": lessons.solver_moves if split == "train" else None,
+                "objects_per_kind": lessons.objects_per_kind,
+            }
+        else:
+            config = dict(env.config)
+        if url is not None and name != "remote":
+            name, config = "remote", config | {"base_urls": url}
+        return Task(name, config, 0, label)
+
+
+def _is_game(env: EnvConfig) -> bool:
+    return isinstance(env, GridConfig)
+
+
+def _training_seed(env: EnvConfig, pair: UInt32[np.ndarray, "2"]) -> int:
+    """Validation counts up from 0, so another's environment trains on seeds above all of those."""
+    if _is_game(env):
+        return as_seed(pair)
+    return int(np.random.default_rng(pair).integers(MAX_ROWS, LARGEST_DRAWN_SEED))
+
+
+def _row(sources: Sequence[Source], row: int) -> Task:
+    for source in sources:
+        if row < len(seeds := source.seeds or ()):
+            return source.task._replace(seed=seeds[row])
+        row -= len(seeds)
+    raise IndexError(row)

@@ -1,0 +1,155 @@
+"""A job whose environments run in Python, or on servers."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import jax
+import numpy as np
+
+from vagen_jax.config.schema import Config
+from vagen_jax.envs_host.pool import Pool
+from vagen_jax.envs_jax import build
+from vagen_jax.envs_jax.settings import GridConfig
+from vagen_jax.errors import EnvironmentsFailed, InputError
+from vagen_jax.judge.descriptions import longest_description
+from vagen_jax.judge.judges import listed
+from vagen_jax.models.axes import batch_shards
+from vagen_jax.models.policy import Policy
+from vagen_jax.models.source import open_model
+from vagen_jax.models.spec import ModelSpec
+from vagen_jax.rollout.checks import check_finite
+from vagen_jax.rollout.host import driver
+from vagen_jax.rollout.host.dialogue import HostDialogue
+from vagen_jax.rollout.host.episode import Episode
+from vagen_jax.rollout.host.expert import demonstrated, expert
+from vagen_jax.rollout.host.protocol import Failure, Task
+from vagen_jax.rollout.host.record import record
+from vagen_jax.rollout.host.sampler import Sampler
+from vagen_jax.rollout.host.transitions import HostTransitions
+from vagen_jax.rollout.scripted import encode_reply, longest_replies
+from vagen_jax.training.curriculum import Curriculum
+from vagen_jax.training.job import Job, Played, Player, Seeds, ValidationLevels
+from vagen_jax.training.probing import dialogue_for, probe
+
+
+@dataclass(frozen=True)
+class HostJob(Job):
+    dialogue: HostDialogue
+    curriculum: Curriculum
+    pool: Pool
+
+    @classmethod
+    def prepare(cls, config: Config, model: ModelSpec | None = None) -> Self:
+        """Starts each environment once, to see what it shows."""
+        if jax.process_count() > 1:
+            raise InputError("the host driver runs on one host; its environments may be remote")
+        curriculum, pool = Curriculum(config), Pool(config.host)
+        try:
+            openings = probe(pool, [*curriculum.train, *curriculum.val])
+            model = model or open_model(config.model)
+            dialogue = dialogue_for(config, model, openings)
+            return cls.around(config, model, dialogue, jax.devices(), curriculum, pool)
+        except BaseException:
+            pool.close()
+            raise
+
+    def training_levels(self, seeds: Seeds) -> list[Task]:
+        return self.curriculum.training_tasks(seeds)
+
+    def validation_levels(self) -> ValidationLevels:
+        tasks = self.curriculum.validation_tasks()
+        return ValidationLevels(tasks, len(tasks), None)
+
+    def roll_out(self, policy: Policy, levels: Sequence[Task], seeds: Seeds) -> Played:
+        transitions = self.passes.transitions
+        assert isinstance(transitions, HostTransitions | None)
+        return self._play(partial(self._sampler, policy, False, 1.0), levels, seeds, transitions)
+
+    def validation_player(self, policy: Policy) -> Player:
+        val = self.config.val
+        return partial(self._play, partial(self._sampler, policy, val.greedy, val.top_p))
+
+    def scripted_player(self, backend: str) -> Player:
+        if backend != "solver":
+            raise InputError(f"--backend {backend} plays only under the device driver")
+        return self.demonstrate
+
+    def demonstrate(self, levels: Sequence[Task], seeds: Seeds) -> Played:
+        return self._play(lambda _: partial(expert, self.dialogue, self.pool), levels, seeds)
+
+    def check_demonstrations(self) -> None:
+        per_kind = self.config.cold_start.objects_per_kind
+        for source in self.curriculum.train:
+            if isinstance(source.env, GridConfig):
+                env = build(source.env)
+                for pieces in longest_replies(env, longest_description(env, per_kind)):
+                    encode_reply(self.dialogue, pieces)
+            [(task, _)] = probe(self.pool, [source])
+            self.pool.reset([task])
+            reply = self.pool.ask_expert([0])[0]
+            if isinstance(reply, Failure):
+                raise InputError(
+                    f"{task.source} can give no cold start, since {reply.cause}; give it a method "
+                    "expert_reply, or set cold_start.data, or cold_start.steps=0"
+                )
+            demonstrated(self.dialogue, reply)
+        self.pool.finish()
+
+    def check_training_levels(self) -> None:
+        """`prepare` has started each."""
+
+    def new_transitions(self) -> HostTransitions:
+        return HostTransitions(self.dialogue, self.config.envrl.history)
+
+    def close(self) -> None:
+        self.pool.close()
+
+    @property
+    def _wave(self) -> int:
+        """Episodes that are open at once."""
+        return min(self.config.train.batch_size, self.config.host.max_open)
+
+    def _sampler(self, policy: Policy, greedy: bool, top_p: float, seeds: Seeds) -> driver.Speaker:
+        shards = batch_shards(self.mesh)
+        padded = np.resize(seeds, (math.ceil(self._wave / shards) * shards, 2))
+        return partial(Sampler, policy, self.dialogue, self.mesh, padded, greedy, top_p)
+
+    def _play(
+        self,
+        speaker_for: Callable[[Seeds], driver.Speaker],
+        tasks: Sequence[Task],
+        seeds: Seeds,
+        transitions: HostTransitions | None = None,
+    ) -> Played:
+        episodes, seconds = list[Episode](), 0.0
+        for first in range(0, len(tasks), self._wave):
+            wave = slice(first, first + self._wave)
+            own, waited = driver.play(
+                self.dialogue, self.pool, speaker_for(seeds[wave]), tasks[wave]
+            )
+            episodes, seconds = episodes + own, seconds + waited
+        failed, most = (
+            sum(bool(each.failure) for each in episodes),
+            self.config.host.max_failure_rate,
+        )
+        if failed == len(episodes) or failed > most * len(episodes):
+            raise EnvironmentsFailed(
+                f"{failure_warning(episodes)}, too many for host.max_failure_rate={most}"
+            )
+        trajectory = record(self.dialogue, episodes, transitions)
+        check_finite(trajectory)
+        return Played(trajectory, episodes, seconds)
+
+
+def failure_warning(episodes: Sequence[Episode] | None) -> str | None:
+    causes = Counter(
+        f"{each.task.source}: {each.failure}" for each in episodes or () if each.failure
+    )
+    if not causes:
+        return None
+    commonest = listed(dict(causes.most_common(3)))
+    return f"{causes.total()} of {len(episodes or ())} environments failed ({commonest})"

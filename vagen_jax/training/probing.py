@@ -1,0 +1,75 @@
+"""Starts each of a run's environments once, and builds a dialogue that suits what they show."""
+
+from collections.abc import Sequence
+
+from vagen_jax.config.data import MAX_ROWS, EnvConfig
+from vagen_jax.config.schema import Config
+from vagen_jax.envs_host.pool import Pool
+from vagen_jax.envs_jax import build
+from vagen_jax.envs_jax.settings import GridConfig
+from vagen_jax.errors import InputError
+from vagen_jax.models.spec import ModelSpec
+from vagen_jax.rollout.formats import ActionGrammar
+from vagen_jax.rollout.host.dialogue import HostDialogue
+from vagen_jax.rollout.host.driver import begin
+from vagen_jax.rollout.host.protocol import Failure, Opening, Task
+from vagen_jax.rollout.moves import action_grammar
+from vagen_jax.training.curriculum import Source
+
+_TRIES = 3  # One bad seed should not keep a run from starting.
+
+
+def probe(pool: Pool, sources: Sequence[Source]) -> list[tuple[Task, Opening]]:
+    return [_first_opening(pool, source) for source in sources]
+
+
+def dialogue_for(
+    config: Config, model: ModelSpec, openings: Sequence[tuple[Task, Opening]]
+) -> HostDialogue:
+    frame_shape = config.host.image_size or _largest_image([opening for _, opening in openings])
+    if frame_shape is not None and model.config.vision is None:
+        raise InputError(
+            f"a {model.config.family} model reads only text, and an environment shows images; "
+            "have it show text, or name a vision-language model"
+        )
+    grammars, format_name = set(map(_actions, config.envs)), config.prompt_format
+    actions = grammars.pop() if len(grammars) == 1 and format_name else None
+    if config.rollout.constrained and format_name is None:
+        raise InputError(
+            "rollout.constrained needs one reply format for all environments; set env.prompt_format"
+        )
+    games = [build(env) for env in config.envs if isinstance(env, GridConfig)]
+    return HostDialogue(
+        *(model, config.rollout, config.harness),
+        samples=[begin(*each, frame_shape) for each in openings],
+        format_name=format_name,
+        actions=actions,
+        frame_shape=frame_shape,
+        env=games[0] if games and format_name else None,
+        blank_frames=config.control.blank_frames,
+    )
+
+
+def _first_opening(pool: Pool, source: Source) -> tuple[Task, Opening]:
+    for seed in (source.seeds or range(MAX_ROWS, MAX_ROWS + _TRIES))[:_TRIES]:
+        task = source.task._replace(seed=seed)
+        if task.name == "remote":  # A wrong address should not take minutes to show.
+            task = task._replace(config={"retries": 1, **task.config})
+        [opening] = pool.reset([task])
+        pool.finish()
+        if not isinstance(opening, Failure):
+            return task, opening
+        cause = opening.cause
+    raise InputError(f"the environment {source.task.source} cannot start: {cause}")
+
+
+def _largest_image(openings: Sequence[Opening]) -> tuple[int, int] | None:
+    shown = (each.system.images + each.observation.images for each in openings)
+    shapes = [(image.shape[0], image.shape[1]) for images in shown for image in images]
+    return max(shapes, key=lambda shape: shape[0] * shape[1], default=None)
+
+
+def _actions(env: EnvConfig) -> ActionGrammar | None:
+    if isinstance(env, GridConfig):
+        return action_grammar(build(env))
+    return ActionGrammar(env.answers, ",", 1) if env.answers else None
