@@ -17,6 +17,8 @@ test: install-dev
 		-m "not full and not gpu" $(ARGS)
 
 test-full: test
+	@# It compiles a planner, which takes minutes.
+	$(PIP) --editable '.[alfworld]'
 	$(BIN)/python -m pytest -m full $(ARGS)
 	@# Gradients once more, compiled as they are for users.
 	XLA_FLAGS= $(BIN)/python -m pytest tests/training/test_gradients.py tests/training/test_update.py \

@@ -11,6 +11,10 @@ DESCRIPTIONS = ("observation", "prediction")
 """The sections that describe the state before a turn's moves, and after them."""
 META_TAGS = ("planning", "explore", "reflection", "monitor")
 """RLVMR's kinds of reasoning."""
+META_TAG_USES = (
+    "Think in one tag: <planning> to plan, <explore> to try something new, <reflection> after a "
+    "slip, <monitor> to go on."
+)
 
 
 class Notation(Enum):

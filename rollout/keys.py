@@ -26,6 +26,15 @@ def episode_seeds(seed: int, phase: Phase, step: int, count: int) -> UInt32[np.n
     return np.stack([np.full(count, batch), np.arange(count)], axis=1).astype(np.uint32)
 
 
+def as_seed(pair: UInt32[np.ndarray, "2"]) -> int:
+    """As one number, which is what a host environment's `reset` takes."""
+    return int(pair[0]) << 32 | int(pair[1])
+
+
+def as_pair(seed: int) -> UInt32[np.ndarray, "2"]:
+    return np.array(divmod(seed % 2**64, 2**32), np.uint32)
+
+
 def episode_key(seeds: UInt32[Array, "2"]) -> PRNGKeyArray:
     # The level's key folds the same two numbers into another root, so the two are independent.
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(0), seeds[0]), seeds[1])

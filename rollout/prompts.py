@@ -2,7 +2,7 @@
 
 from vagen_jax.envs_jax.grid import GridEnv
 from vagen_jax.envs_jax.template import Choice, Grid, Integer, Template
-from vagen_jax.rollout.formats import DESCRIPTIONS, META, Notation, ReplyFormat
+from vagen_jax.rollout.formats import DESCRIPTIONS, META, META_TAG_USES, Notation, ReplyFormat
 
 SECTION_HINTS = {
     "observation": "now",
@@ -21,10 +21,6 @@ MOVES_QUESTION = "Name the last moves.\n"
 TRANSITION_ROLE = "You study how an environment responds to an agent."
 NEXT_OBSERVATION_QUESTION = "Write what is observed after the last action.\n"
 ACTION_QUESTION = "Name the action that led to the last observation.\n"
-META_TAG_USES = (
-    "Think in one tag: <planning> to plan, <explore> to try something new, <reflection> after a "
-    "slip, <monitor> to go on."
-)
 
 
 def game_rules(env: GridEnv) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from vagen_jax.envs_jax.grid import GridEnv
+from vagen_jax.errors import InputError
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout.dialogue import Dialogue, Extent, Frames, frames_of_rows
 from vagen_jax.rollout.formats import ActionGrammar
@@ -41,6 +42,12 @@ class HostDialogue(Dialogue):
         self.system_prompt = samples[0].system.text
         self.prefix = np.array(self.contexts.shared_prefix(samples[:1]))
         self.context_tokens = config.max_context_tokens or DEFAULT_CONTEXT_TOKENS
+        shortest = min(len(self.contexts.prompt(each, None).ids) for each in samples)
+        if (needed := shortest + config.max_reply_tokens) > self.context_tokens:
+            raise InputError(
+                f"rollout.max_context_tokens={self.context_tokens} is too small for one turn, "
+                f"which needs {needed}"
+            )
         self.summary_tokens = 0
         if harness.name == "compact":
             system = max(len(self.contexts.head(each)) for each in samples)

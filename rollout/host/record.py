@@ -152,8 +152,9 @@ def _acted(dialogue: HostDialogue, episodes: Sequence[Episode]) -> dict[str, Any
             cut_off[at], valid[at], reading, effective[at] = verdict_on(dialogue, episode, number)
             action = digest(action_of(dialogue, episode, number).encode())
             actions[at] = int.from_bytes(action[:4]) >> 1
-            for_format[at] = paid = episode.views[number + 1].amount("format_reward")
-            task[at] = turn.reward - paid
+            paid = episode.views[number + 1].amount("format_reward")
+            # An environment sees only text, and so cannot tell that a reply was cut off.
+            task[at], for_format[at] = turn.reward - paid, paid * (not cut_off[at])
             if reading is not None:
                 tag[at], ends[at] = reading.choice, reading.stretch_ends
                 spans[at] = [reading.spans.get(section, (0, 0)) for section in DESCRIPTIONS]

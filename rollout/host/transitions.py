@@ -61,7 +61,7 @@ class HostTransitions:
         return stacked
 
     def _example(self, episode: Episode, turn: int, is_inverse: bool) -> Examples:
-        """With as much history as the context holds. It is empty if even none is too long."""
+        """With as much history as the context holds. Empty if none fits, or there is no text."""
         dialogue, segments, after = self._dialogue, self._dialogue.segments, episode.views[turn + 1]
         contexts, limit = dialogue.contexts, episode.task.max_observation_tokens
 
@@ -77,6 +77,8 @@ class HostTransitions:
         else:
             question, last = prompts.NEXT_OBSERVATION_QUESTION, done(turn)
             state = after._replace(text=(after.state_text or after.text).replace(IMAGE, ""))
+            if not state.text.strip():
+                return Examples([], [], [])
             text = f"<observation>{contexts.passage(state, limit)[0]}</observation>"
         answer = contexts.encode(dialogue.reply_indent + text, dialogue.vocabulary.stop_id)
         system = *segments.before_system, prompts.TRANSITION_ROLE, *segments.system_to_user

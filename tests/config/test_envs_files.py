@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import tiny, toys
+from vagen_jax.checkpoint.identity import changes
 from vagen_jax.config.data import EnvEntry
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.yaml_files import write_yaml
@@ -69,6 +70,26 @@ def test_a_file_sets_what_it_asks_for_and_typed_keys_go_over_it(file):
         1,
         "sesame",
     )
+
+
+def test_a_typed_limit_can_raise_an_entrys_and_a_validation_file_lowers_none_of_trainings(file):
+    path = file([{"name": "Sokoban", "n_envs": 1, "response_length_per_turn": 20}])
+    typed = tiny.config(f"data.train={path}", "rollout.max_turns=5", "rollout.max_reply_tokens=99")
+    [task] = Curriculum(typed).training_tasks(tiny.seeds(1))
+    assert (task.max_turns, task.max_reply_tokens) == (5, 99)
+    assert tiny.config(f"data.val={path}").rollout == tiny.config().rollout
+
+
+def test_a_server_may_move_but_its_address_may_hold_no_password(file):
+    def config(url, scene=1):
+        entry = {"name": "RemoteEnv", "n_envs": 1, "config": {"base_urls": url, "scene": scene}}
+        return tiny.config(f"data.train={file([entry])}")
+
+    assert not changes(config("http://127.0.0.1:1"), config("http://127.0.0.1:2"))
+    assert changes(config("http://127.0.0.1:1"), config("http://127.0.0.1:1", scene=2))
+    with pytest.raises(InputError, match="no password") as refusal:
+        config("http://me:sesame@127.0.0.1:1")
+    assert "sesame" not in str(refusal.value)
 
 
 def test_the_resolved_config_alone_gives_the_same_run_and_holds_no_key(file):

@@ -32,9 +32,6 @@ def test_a_gymnasium_episode_is_the_environments_own(pool):
     assert opening.system.text.startswith("Balance.\nActions: left, Right.")
     np.testing.assert_allclose(numbers(opening.observation), env.reset(seed=3)[0], atol=1e-7)
 
-    idle = answer(pool, "jump")
-    assert (idle.reward, idle.done, idle.info["format_correct"]) == (0, False, False)
-    assert numbers(idle.observation) == numbers(opening.observation)
     terminated = False
     while not terminated:
         outcome, (seen, reward, terminated, *_) = answer(pool, "right"), env.step(1)
@@ -48,8 +45,17 @@ def test_a_box_takes_numbers_and_clips_them(pool):
     env.reset(seed=1)
     [opening] = pool.reset([Task("gymnasium", {"id": "Pendulum-v1"}, 1)])
     assert "-2 to 2" in opening.system.text
-    assert not any(answer(pool, text).info["format_correct"] for text in ("nan", "1, 2", "x", ""))
     assert answer(pool, "5").reward == pytest.approx(env.step([2.0])[1])
+    assert not any(answer(pool, text).info["format_correct"] for text in ("nan", "1, 2", "x", ""))
+
+
+def test_where_steps_cost_silence_does_too_and_a_threshold_waits_for_the_end(pool):
+    config = {"id": "MountainCar-v0", "kwargs": {"max_episode_steps": 3}, "success_return": -3}
+    pool.reset([Task("gymnasium", config, 0)])
+    outcomes = [answer(pool, text) for text in ("0", "jump", "2")]
+    assert [each.reward for each in outcomes] == [-1, -1, -1]
+    assert [each.info["format_correct"] for each in outcomes] == [True, False, True]
+    assert [each.info["success"] for each in outcomes] == [False, False, True]
 
 
 def test_frames_and_a_win_by_return(pool):

@@ -98,6 +98,7 @@ def test_the_servers_refusals():
         refusals = [
             (503, post(f"{url}/connect", {})),
             (400, post(f"{url}/call", {"method": "close"})),
+            (400, post(f"{url}/connect", {"name": "sokoban"})),
             (400, post(f"{url}/call", [])),
             (400, http.post(f"{url}/call", json={})),
             (400, call(url, session, "step", action_str="before any reset")),
@@ -126,6 +127,7 @@ def test_an_idle_session_makes_room_and_a_client_cannot_name_code():
     ("arguments", "message"),
     [
         ("sokobam", "did you mean 'sokoban'"),
+        ("sokoban --port 70000 board=2024-01-01", "config.board"),
         ("remote", "has a server already"),
         ("sokoban --host 0.0.0.0 --port 70000", "set a key in GYM_API_KEY"),
         ("sokoban --port 70000", "cannot listen"),

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from tests import servers, tiny
-from vagen_jax.envs_host.grid_games import as_seed
 from vagen_jax.evaluation.validation import Validation
-from vagen_jax.rollout.keys import Phase, episode_seeds
+from vagen_jax.rollout.keys import Phase, as_seed, episode_seeds
 from vagen_jax.training.cold_start import demonstrations
 from vagen_jax.training.curriculum import Curriculum
+from vagen_jax.training.device_job import DeviceJob
 from vagen_jax.training.host_job import HostJob
 from vagen_jax.training.rewards import judge
 
@@ -89,6 +89,17 @@ def test_sampled_episodes_are_the_same(overrides):
         played, episodes, _ = job.roll_out(policy, tasks, seeds)
         judged = judge(job.config, job.dialogue, played, episodes=episodes)
         assert_alike(device_job, expected, job, judged.trajectory)
+
+
+@pytest.mark.full
+def test_episodes_on_one_slippery_map_slip_as_on_the_device():
+    keys = "env.desc=[SFF,FHF,FFG]", "env.is_slippery=true", "val.episodes=16", "mesh.data=1"
+    device_job = DeviceJob.prepare(tiny.config(*keys, recipe="frozenlake"), tiny.model())
+    expected = Validation(device_job).play(device_job.scripted_player("solver")).trajectory
+    assert len(set(expected.stop)) > 1
+    with hosted(device_job) as job:
+        played = Validation(job).play(job.scripted_player("solver")).trajectory
+        assert_alike(device_job, expected, job, played)
 
 
 def test_the_cold_starts_lessons_are_the_same():

@@ -11,6 +11,7 @@ from tests import tiny, toys
 from tests.commands import metrics, run, untimed
 from vagen_jax.config.schema import Config
 from vagen_jax.evaluation.metrics import episode_metrics
+from vagen_jax.training import cold_start
 from vagen_jax.training.advantages import Baselines, make_targets
 from vagen_jax.training.host_job import HostJob
 from vagen_jax.training.rewards import judge
@@ -60,13 +61,14 @@ def test_a_mix_trains_counts_its_failures_and_resumes_after_an_outage(mixed, tmp
     assert (failed["seed"], failed["success"], failed["turns"]) == (2, None, [])
     assert logged[-1]["turns"][0]["observation"] == "Hello."
 
-    assert run("train", "--run-dir", broken, *mixed, "train.steps=1", "val.every=1") == 0
-    (tmp_path / "outage").touch()
-    assert run("train", "--run-dir", broken, *mixed) == 1
-    assert "6 of 8 environments failed" in capsys.readouterr().err
-    (tmp_path / "outage").unlink()
-    assert run("train", "--run-dir", broken, *mixed) == 0
-    assert untimed(broken)[2] == untimed(whole)[2]
+    for last_step in (1, 2):  # The first outage is at step 0.
+        command = "train", "--run-dir", broken, *mixed, f"train.steps={last_step}"
+        (tmp_path / "outage").touch()
+        assert run(*command) == 1
+        assert "6 of 8 environments failed" in capsys.readouterr().err
+        (tmp_path / "outage").unlink()
+        assert run(*command) == 0
+    assert untimed(broken)[::2] == untimed(whole)[::2]
 
     assert run("evaluate", "--run-dir", whole, "--out", tmp_path / "out") == 2
     assert "if you trust it" in capsys.readouterr().err
@@ -75,6 +77,28 @@ def test_a_mix_trains_counts_its_failures_and_resumes_after_an_outage(mixed, tmp
     summary = json.loads((tmp_path / "out" / "summary.json").read_text())
     assert (summary["n_episodes"], summary["n_errors"]) == (7, 1)
     assert summary["by_source"]["Faulty"]["n_episodes"] == 5
+
+
+@pytest.mark.full
+def test_an_outage_in_the_cold_start_loses_nothing(tmp_path, monkeypatch, capsys):
+    def fails_after_one_draw(job, draw):
+        if draw:
+            (tmp_path / "outage").touch()
+        return demonstrations(job, draw)
+
+    env = {"name": toys.FAULTY, "config": {"faults": {}, "outage": str(tmp_path / "outage")}}
+    keys = "cold_start.steps=10", "cold_start.batch_size=8", "train.steps=0", "val.episodes=8"
+    command = "train", "--config", written(tmp_path / "own.yaml", env=env), *SMALL, *keys
+    command += "rollout.max_reply_tokens=12", "cold_start.optimiser=adamw"
+    assert run(*command, "--run-dir", tmp_path / "whole") == 0
+    demonstrations = cold_start.demonstrations
+    with monkeypatch.context() as patch:
+        patch.setattr(cold_start, "demonstrations", fails_after_one_draw)
+        assert run(*command, "--run-dir", tmp_path / "broken") == 1
+    assert "step 8 of the cold start is saved" in capsys.readouterr().err
+    (tmp_path / "outage").unlink()
+    assert run(*command, "--run-dir", tmp_path / "broken") == 0
+    assert untimed(tmp_path / "broken") == untimed(tmp_path / "whole")
 
 
 @pytest.mark.parametrize("estimator", ["bi_level_gae", "grpo", "gigpo"])
@@ -123,6 +147,7 @@ def test_an_expert_wins_every_episode_that_fits_the_turn_limit(tmp_path):
         ("env.name=tests.toys:Faulty", "cannot start: reset raised KeyError: 'faults'"),
         ("env.name=tests.toys:NoExpert cold_start.steps=5", "since it has no expert"),
         ("rollout.constrained=true", "set env.prompt_format"),
+        ("rollout.max_context_tokens=50", "too small for one turn"),
         ("env.max_steps=3", "under env.config"),
         ("harness.name=compact harness.compact_budget=50", "The smallest budget that works"),
         ("env.name=remote", "base_urls or url_file should hold URLs"),

@@ -6,6 +6,7 @@ import pytest
 
 from tests import tiny
 from vagen_jax.config.presets import shipped
+from vagen_jax.envs_host.registry import TEXT_TASKS
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.judge.judges import Judge
 from vagen_jax.judge.questions import Answer, Extraction
@@ -145,7 +146,10 @@ def test_only_descriptions_that_are_both_common_and_wrong_are_penalised():
     assert episode_metrics(result)["repetition_rate"] == pytest.approx(3 / 14)
 
 
-@pytest.mark.parametrize("recipe", shipped("recipes"))
+# The text tasks pay nothing but the win.
+@pytest.mark.parametrize(
+    "recipe", [name for name in shipped("recipes") if not name.startswith(TEXT_TASKS)]
+)
 def test_in_shipped_recipes_any_win_beats_any_loss_and_any_slower_win(recipe):
     config = tiny.config(recipe=recipe)
     turns, discount = config.rollout.max_turns, config.algorithm.gamma_turn

@@ -7,6 +7,7 @@ from typing import Any
 
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import flatten
+from vagen_jax.envs_host.remote.settings import for_server
 
 # These say how long, where and how verbosely a run goes on, and leave what it learns alone.
 _FREE_ON_RESUME = (
@@ -19,7 +20,7 @@ _FREE_ON_RESUME = (
     *(f"judge.{key}" for key in ("concurrency", "max_answer_tokens", "max_failure_rate")),
     *("judge.audit_samples", "judge.revision"),
     *(f"host.{key}" for key in ("url", "isolation", "max_open", "max_failure_rate")),
-    *("host.reset_timeout", "host.step_timeout", "env.config.base_urls", "env.config.url_file"),
+    *("host.reset_timeout", "host.step_timeout"),
     *("preset", "mesh.", "runtime.", "wandb.", "hub.", "teacher.", "metrics"),
 )
 
@@ -37,5 +38,9 @@ def changes(old: Config, new: Config) -> list[tuple[str, Any, Any]]:
 
 
 def _identity(config: Config) -> dict[str, Any]:
-    keys = flatten(config.model_dump(mode="json"))
+    values = config.model_dump(mode="json")
+    for env in (values["env"], *values["data"]["train"], *values["data"]["val"]):
+        if env["name"] == "remote":  # A server may move.
+            env["config"] = for_server(env["config"])
+    keys = flatten(values)
     return {key: value for key, value in keys if not key.startswith(_FREE_ON_RESUME)}

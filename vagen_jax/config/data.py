@@ -44,10 +44,9 @@ class EnvEntry(NamedEnv):
             keys = usual.model_dump() if is_usual else {}
             keys |= self.config | {"name": self.name}
             return config_class(self.name).parse(keys, prefix="config.")
-        if not isinstance(usual, HostEnvConfig):
-            return HostEnvConfig(name=self.name, config=self.config)
-        config = (usual.config if is_usual else {}) | self.config
-        return usual.model_copy(update={"name": self.name, "config": config})
+        if is_usual and isinstance(usual, HostEnvConfig):
+            return usual.model_copy(update={"config": usual.config | self.config})
+        return HostEnvConfig(name=self.name, config=self.config)
 
     @field_validator("seed", mode="before")
     @classmethod

@@ -9,7 +9,9 @@ from vagen_jax.config.yaml_files import flatten, read_keys
 from vagen_jax.envs_host.registry import import_path, plain_name
 from vagen_jax.envs_jax import ENVIRONMENTS
 from vagen_jax.errors import InputError, unknown_name
+from vagen_jax.rollout.settings import RolloutConfig
 
+_LIMITS = {"rollout.max_turns": "max_turns", "rollout.max_reply_tokens": "response_length_per_turn"}
 # VAGEN sets its world-model reward inside a game's config, and we for the whole run.
 _STATE_REWARD = {
     "score_base": "judge.score_base",
@@ -27,22 +29,22 @@ _SECTIONS = {
 def with_entries(keys: dict[str, Any], typed: Collection[str]) -> dict[str, Any]:
     """A file goes over the recipe and the preset, and `typed` keys go over the file."""
     keys, asked, entries = dict(keys), dict[str, Any](), list[EnvEntry]()
+    overruled = {own: keys[key] for key, own in _LIMITS.items() if key in typed}
     for key in ("data.train", "data.val"):
-        if keys.get(key) is None:
-            keys.pop(key, None)
-        elif isinstance(keys[key], str):
-            path = Path(keys[key]).expanduser()
-            keys[key], own = _read(path, asked)
+        if isinstance(keys.get(key), str):
+            keys[key], own = _read(Path(keys[key]).expanduser(), asked)
             entries += own
             if key == "data.val":
                 asked["val.episodes"] = sum(entry.n_envs for entry in own)
-    if entries:
-        asked["rollout.max_turns"] = max(entry.max_turns for entry in entries)
-        usual = keys.get("rollout.max_reply_tokens")
-        if lengths := list(
-            filter(None, (each.response_length_per_turn or usual for each in entries))
-        ):
-            asked["rollout.max_reply_tokens"] = max(lengths)
+        if keys.get(key) is None:
+            keys.pop(key, None)
+        elif isinstance(keys[key], list):
+            keys[key] = [each | overruled if isinstance(each, dict) else each for each in keys[key]]
+    for key, limit in _LIMITS.items() if entries else ():
+        usual = keys.get(key, RolloutConfig.model_fields[key.removeprefix("rollout.")].default)
+        limits = [getattr(entry, limit) or usual for entry in entries]
+        if isinstance(usual, int):  # Without a file of its own, training needs what it had.
+            asked[key] = max(limits + [usual] * (not keys.get("data.train")))
     return keys | {key: value for key, value in asked.items() if key not in typed}
 
 

@@ -8,6 +8,7 @@ import jax
 
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import flatten, read_keys
+from vagen_jax.envs_host.registry import TEXT_TASKS
 from vagen_jax.errors import unknown_name
 from vagen_jax.planning.chips import memory_of
 
@@ -64,6 +65,8 @@ def preset_for(hardware: Hardware, is_pretrained: bool) -> tuple[str, str]:
 def departures(config: Config) -> list[str]:
     """From the paper's settings, if the config's preset is built on them."""
     if config.preset not in shipped("presets") or PAPER not in read_preset(config.preset)[1]:
+        return []
+    if any(env.name in TEXT_TASKS for env in config.envs):  # Those are other papers'.
         return []
     ours = dict(flatten(config.model_dump(mode="json")))
     return [

@@ -15,7 +15,7 @@ from vagen_jax.config.methods import (
     RewardsConfig,
     check_import_paths,
 )
-from vagen_jax.envs_host.registry import plain_name, short_name
+from vagen_jax.envs_host.registry import TEXT_TASKS, plain_name, short_name
 from vagen_jax.envs_host.settings import HostConfig, HostEnvConfig
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
 from vagen_jax.envs_jax.settings import GridConfig
@@ -200,8 +200,8 @@ class Config(Settings):
 
     @property
     def outside_environments(self) -> list[str]:
-        """The code and servers, other than our games, that its episodes would reach."""
-        names = [env.name for env in self.envs if not isinstance(env, GridConfig)]
+        """The code and servers, other than our own, that its episodes would reach."""
+        names = [env.name for env in self.envs if env.name not in (*ENVIRONMENTS, *TEXT_TASKS)]
         return list(dict.fromkeys(filter(None, [*names, self.host.url])))
 
     @property
@@ -239,6 +239,11 @@ class Config(Settings):
                     format_named(entry.env_over(self.env).prompt_format)
                 except InputError as error:
                     raise InputError(f"{key}, entry {number}: {error}") from None
+        if self.host.url and len({env.name for env in self.envs} - {"remote"}) > 1:
+            raise InputError(
+                "host.url is one server, which plays one environment; in the data files, make "
+                "each a RemoteEnv with base_urls of its own"
+            )
         return self
 
     @model_validator(mode="after")

@@ -18,7 +18,7 @@ from vagen_jax.judge.descriptions import describe
 from vagen_jax.rollout import prompts
 from vagen_jax.rollout.formats import META, format_named
 from vagen_jax.rollout.host.protocol import IMAGE
-from vagen_jax.rollout.keys import Stream, episode_key, stream_key
+from vagen_jax.rollout.keys import Stream, as_pair, episode_key, stream_key
 from vagen_jax.rollout.moves import action_grammar, run_actions, stop_reason
 from vagen_jax.rollout.reply_machine import ReplyMachine
 from vagen_jax.rollout.scripted import meta_tags, write_reply
@@ -34,6 +34,7 @@ class GameOptions(Settings):
     """What the constructor takes beside the game's own keys."""
 
     split: Literal["train", "val"] = "train"
+    episode_seed: int | None = None  # For slips and the expert's wandering, apart from the level.
     solver_moves: int | None = Field(default=None, ge=0, le=1000)
     objects_per_kind: int | None = Field(default=None, ge=1)
 
@@ -44,11 +45,6 @@ class _Moved(NamedTuple):
     reward: Array
     effective: Array
     stop: Array
-
-
-def as_seed(pair: UInt32[np.ndarray, "2"]) -> int:
-    """The one number for which `reset` gives the level of the device driver's two."""
-    return int(pair[0]) << 32 | int(pair[1])
 
 
 class _GridGame(GymImageEnv):
@@ -65,9 +61,10 @@ class _GridGame(GymImageEnv):
         self._format = format_named(self._env.config.prompt_format)
 
     async def reset(self, seed: int) -> tuple[Obs, Info]:
-        self._seeds = np.array(divmod(seed % 2**64, 2**32), np.uint32)
+        own = self._options.episode_seed
+        self._seeds = as_pair(seed if own is None else own)
         with _ONE_AT_A_TIME:
-            level = draw_levels(self._env, self._options.split, self._seeds[None])
+            level = draw_levels(self._env, self._options.split, as_pair(seed)[None])
         self._states = [jax.tree.map(lambda leaf: leaf[0], level)]
         obs, info = self._observed(idled=False)
         return obs, info | {"max_format_reward": self._env.config.format_reward}

@@ -8,6 +8,7 @@ from vagen_jax.envs_host.registry import is_isolated
 from vagen_jax.envs_host.seat import Seat, Seats
 from vagen_jax.envs_host.settings import HostConfig
 from vagen_jax.envs_host.table import Method
+from vagen_jax.errors import EnvironmentsFailed
 from vagen_jax.rollout.host.protocol import Failure, Opening, Outcome, Task
 
 CLOSE_SECONDS = 10.0
@@ -20,8 +21,12 @@ class Pool:
 
     def reset(self, tasks: Sequence[Task]) -> list[Opening | Failure]:
         self.finish()
-        for task in tasks:
-            self._taken.append(self._seats.take(is_isolated(task.name, self._config.isolation)))
+        try:
+            for task in tasks:
+                self._taken.append(self._seats.take(is_isolated(task.name, self._config.isolation)))
+        except OSError as error:
+            cause = f"no more processes can start ({error.strerror}); lower host.max_open"
+            raise EnvironmentsFailed(cause) from None
         arguments = {index: task[:3] for index, task in enumerate(tasks)}
         return list(self._ask("reset", arguments, self._config.reset_timeout).values())
 

@@ -14,9 +14,13 @@ BUILT_IN = {
     "remote": "vagen_jax.envs_host.remote.client:RemoteEnv",
     "gymnasium": "vagen_jax.envs_host.adapters.for_gymnasium:GymnasiumEnv",
     "gymnax": "vagen_jax.envs_host.adapters.for_gymnax:GymnaxEnv",
+    "webshop": "vagen_jax.envs_host.webshop.env:WebShop",
+    "scienceworld": "vagen_jax.envs_host.scienceworld:ScienceWorld",
+    "alfworld": "vagen_jax.envs_host.alfworld.env:ALFWorld",
 }
-# These cannot take a process down, and in one each they would all load JAX and compile again.
-_IN_THREADS = ("sokoban", "frozenlake", "remote", "gymnax")
+TEXT_TASKS = ("webshop", "scienceworld", "alfworld")
+# In a process each, these would all load JAX and compile, or index the shop, again.
+_IN_THREADS = ("sokoban", "frozenlake", "remote", "gymnax", "webshop")
 _METHODS = ("reset", "system_prompt", "step", "close")
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from vagen_jax.envs_host.table import Method, Result, Table
 from vagen_jax.envs_host.worker import Worker
+from vagen_jax.errors import first_line
+from vagen_jax.rollout.host.protocol import Failure
 
 
 class Seat:
@@ -38,7 +40,11 @@ class Seat:
         table = self._worker or Table()
         while (request := self._requests.get()) is not None:
             answer, method, arguments = request
-            answer.set_result(table.call(method, *arguments))
+            try:
+                answer.set_result(table.call(method, *arguments))
+            except BaseException as error:  # Such as running out of file descriptors.
+                self._has_left = True
+                answer.set_result(Failure(f"{type(error).__name__}: {first_line(error)}"))
         table.clear()
 
 

@@ -1,11 +1,12 @@
 """The config keys of the host driver, and of an environment that is not one of our games."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, JsonValue, field_serializer, field_validator
+from pydantic import Field, JsonValue, field_serializer, field_validator, model_validator
 
 from vagen_jax.envs_host.registry import plain_name
-from vagen_jax.settings import Settings, check_url
+from vagen_jax.envs_host.remote.settings import ClientConfig, check_server_url
+from vagen_jax.settings import Settings
 
 _LONGEST_WAIT = 7 * 86_400.0
 
@@ -23,7 +24,7 @@ class HostConfig(Settings):
     @field_validator("url")
     @classmethod
     def _check_url(cls, url: str | None) -> str | None:
-        return check_url(url, "http://localhost:8000", "GYM_API_KEY")
+        return check_server_url(url)
 
     @field_validator("image_size")
     @classmethod
@@ -46,6 +47,12 @@ class NamedEnv(Settings):
     @classmethod
     def _accept_empty_heading(cls, config: Any) -> Any:
         return {} if config is None else config
+
+    @model_validator(mode="after")
+    def _check_client(self) -> Self:
+        if self.name == "remote":
+            ClientConfig.among(self.config)
+        return self
 
     @field_serializer("config")
     def _without_secret(self, config: dict[str, JsonValue]) -> dict[str, JsonValue]:

@@ -19,6 +19,7 @@ from vagen_jax.rollout.distribution import Distribution
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.training.advantages import Targets, observed_returns
+from vagen_jax.training.host_job import failure_warning
 from vagen_jax.training.job import Job
 from vagen_jax.training.losses import LossWeights
 from vagen_jax.training.microbatches import Passes
@@ -27,6 +28,7 @@ from vagen_jax.training.optimiser import (
     StepSize,
     scheduled_rate,
 )
+from vagen_jax.training.progress import say
 from vagen_jax.training.rewards import judge
 from vagen_jax.training.update import updated
 
@@ -85,6 +87,8 @@ def demonstrations(job: Job, draw: int) -> Trajectory:
     count = _STEPS_PER_DRAW * config.batch_size
     seeds = episode_seeds(job.config.seed, Phase.COLD_START, draw, count)
     trajectory, episodes, _ = job.demonstrate(job.training_levels(seeds), seeds)
+    if warning := failure_warning(episodes):
+        say(f"warning: in the cold start, {warning}")
     return judge(job.config, job.dialogue, trajectory, episodes=episodes).trajectory
 
 

@@ -9,12 +9,13 @@ from jaxtyping import UInt32
 
 from vagen_jax.config.data import LARGEST_DRAWN_SEED, MAX_ROWS, EnvConfig, EnvEntry
 from vagen_jax.config.schema import Config
-from vagen_jax.envs_host.grid_games import as_seed
-from vagen_jax.envs_host.registry import short_name
-from vagen_jax.envs_jax import build
+from vagen_jax.envs_host.registry import TEXT_TASKS, short_name
+from vagen_jax.envs_host.remote.settings import for_server
+from vagen_jax.envs_jax import ENVIRONMENTS, build
 from vagen_jax.envs_jax.levels import check_levels_exist, distinct_seeds
 from vagen_jax.envs_jax.settings import GridConfig
 from vagen_jax.rollout.host.protocol import Task
+from vagen_jax.rollout.keys import as_seed
 
 
 class Source(NamedTuple):
@@ -55,11 +56,11 @@ class Curriculum:
         ]
 
     def shared_seeds(self) -> int:
-        """Validation tasks that training may play too. Our games split by layout instead."""
+        """Validation tasks that training may play too. Our own have splits, whatever the seed."""
         return sum(
             len(set(val.seeds or ()).intersection(train.seeds or ()))
             for val, train in itertools.product(self.val, self.train)
-            if self._config.data.val and val.env == train.env and not _is_game(val.env)
+            if self._config.data.val and _is_same_world(val.task, train.task)
         )
 
     def _unseen_seeds(self, env: EnvConfig, count: int) -> list[int]:
@@ -86,19 +87,43 @@ class Curriculum:
         return sources
 
     def _task(self, env: EnvConfig, split: str, label: str) -> Task:
-        name, url, lessons = env.name, self._config.host.url, self._config.cold_start
+        host, lessons = self._config.host, self._config.cold_start
         if isinstance(env, GridConfig):
             config = env.model_dump(mode="json", exclude={"name"}) | {
                 "split": split,
+                "episode_seed": None,
                 # Training's expert gives the cold start's lessons, and validation's is the solver.
                 "solver_moves": lessons.solver_moves if split == "train" else None,
                 "objects_per_kind": lessons.objects_per_kind,
             }
+        elif env.name in TEXT_TASKS:
+            asked = {} if env.prompt_format is None else {"prompt_format": env.prompt_format}
+            config = {"split": split} | asked | env.config
         else:
             config = dict(env.config)
-        if url is not None and name != "remote":
-            name, config = "remote", config | {"base_urls": url}
-        return Task(name, config, 0, label)
+        if host.url is None or env.name == "remote":
+            return Task(env.name, config, 0, label)
+        client = {"base_urls": host.url, "timeout": max(host.reset_timeout, host.step_timeout)}
+        return Task("remote", client | {"served_name": env.name, "served_config": config}, 0, label)
+
+
+def with_episode_seed(task: Task, seeds: UInt32[np.ndarray, "2"]) -> Task:
+    """So that episodes of our games on one level slip each in its own way, as on the device."""
+    name = task.config.get("served_name") if task.name == "remote" else task.name
+    if name not in ENVIRONMENTS:
+        return task
+    own = {"episode_seed": as_seed(seeds)}
+    if task.name == "remote":
+        return task._replace(config={**task.config, "served_config": for_server(task.config) | own})
+    return task._replace(config={**task.config, **own})
+
+
+def _is_same_world(*tasks: Task) -> bool:
+    first, second = (
+        (task.name, for_server(task.config) if task.name == "remote" else task.config)
+        for task in tasks
+    )
+    return first == second
 
 
 def _is_game(env: EnvConfig) -> bool:

@@ -31,9 +31,10 @@ from vagen_jax.rollout.host.record import record
 from vagen_jax.rollout.host.sampler import Sampler
 from vagen_jax.rollout.host.transitions import HostTransitions
 from vagen_jax.rollout.scripted import encode_reply, longest_replies
-from vagen_jax.training.curriculum import Curriculum
+from vagen_jax.training.curriculum import Curriculum, with_episode_seed
 from vagen_jax.training.job import Job, Played, Player, Seeds, ValidationLevels
 from vagen_jax.training.probing import dialogue_for, probe
+from vagen_jax.training.progress import say
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,9 @@ class HostJob(Job):
         curriculum, pool = Curriculum(config), Pool(config.host)
         try:
             openings = probe(pool, [*curriculum.train, *curriculum.val])
+            for about in dict.fromkeys(each.info.get("about") for _, each in openings):
+                if isinstance(about, str):
+                    say(f"note: {about}")
             model = model or open_model(config.model)
             dialogue = dialogue_for(config, model, openings)
             return cls.around(config, model, dialogue, jax.devices(), curriculum, pool)
@@ -126,6 +130,7 @@ class HostJob(Job):
         transitions: HostTransitions | None = None,
     ) -> Played:
         episodes, seconds = list[Episode](), 0.0
+        tasks = list(map(with_episode_seed, tasks, seeds))
         for first in range(0, len(tasks), self._wave):
             wave = slice(first, first + self._wave)
             own, waited = driver.play(

@@ -63,12 +63,14 @@ def _run(job: Job, run: RunFolder, validation: Validation, start: Start) -> None
         stop_signal = stack.enter_context(stop_requests())
         store = stack.enter_context(CheckpointStore(run.checkpoints, config.train.keep_checkpoints))
         saved = store.latest_step()
-        if saved is not None and saved >= config.train.steps:
+        # Step 0 learns nothing, so if it was saved without its measurements it is played again.
+        is_unmeasured = saved == 0 and not hosts.on_leader(run.validation_file(0).exists)
+        if saved is not None and saved >= config.train.steps and not is_unmeasured:
             say(f"this run has reached step {saved}; raise train.steps to go on")
             return
         # Nothing is rewritten until the checkpoint has proved readable.
         state = None if saved is None else saved_state(job, run, store, saved)
-        first_step = 0 if saved is None else saved + 1
+        first_step = 0 if saved is None or is_unmeasured else saved + 1
         if saved is not None:
             say(f"resuming after step {saved}")
 
@@ -141,6 +143,8 @@ def _learn(
                 say(hosts.on_leader(partial(upload_checkpoint, config.hub, run, step)))
             if stopped_by:
                 raise Stopped(stopped_by, f"step {step} is saved")
+            if step == last_step and validated is None:
+                raise TrainingError(f"step {step} is saved but not validated; use `evaluate`")
             advance(step, f"success {metrics['train/success']:.2f}")
 
 

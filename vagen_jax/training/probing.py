@@ -1,6 +1,7 @@
 """Starts each of a run's environments once, and builds a dialogue that suits what they show."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from vagen_jax.config.data import MAX_ROWS, EnvConfig
 from vagen_jax.config.schema import Config
@@ -32,11 +33,19 @@ def dialogue_for(
             f"a {model.config.family} model reads only text, and an environment shows images; "
             "have it show text, or name a vision-language model"
         )
-    grammars, format_name = set(map(_actions, config.envs)), config.prompt_format
-    actions = grammars.pop() if len(grammars) == 1 and format_name else None
-    if config.rollout.constrained and format_name is None:
+    grammars, format_name = list(map(_actions, config.envs)), config.prompt_format
+    is_one = (
+        len({each and replace(each, names=tuple(sorted(each.names))) for each in grammars}) == 1
+    )
+    actions, budget = (
+        grammars[0] if is_one and format_name else None,
+        config.rollout.max_reply_tokens,
+    )
+    is_shorter = any((task.max_reply_tokens or budget) < budget for task, _ in openings)
+    if config.rollout.constrained and (format_name is None or not is_one or is_shorter):
         raise InputError(
-            "rollout.constrained needs one reply format for all environments; set env.prompt_format"
+            "rollout.constrained needs one reply format, one set of answers and one reply length "
+            "for all environments; set env.prompt_format, or rollout.constrained=false"
         )
     games = [build(env) for env in config.envs if isinstance(env, GridConfig)]
     return HostDialogue(

@@ -11,7 +11,7 @@ from vagen_jax import hosts
 from vagen_jax.checkpoint.identity import changes
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
-from vagen_jax.errors import InputError, Stopped
+from vagen_jax.errors import EnvironmentsFailed, InputError, Stopped, TrainingError
 from vagen_jax.models.parameters import with_weights
 from vagen_jax.models.policy import Policy
 from vagen_jax.training.chat_lessons import ChatLessons
@@ -70,13 +70,21 @@ class Start:
         job, run, config = self._job, self._run, self._config
         teach = hosts.together(lambda: self._chats.teach if self._chats else None)
         learner, done = _resumed(new_learner(job.initial_policy(), config.optimiser, job.mesh), run)
-        with progress("cold start", done, config.steps) as advance:
-            for step, learner, loss in cold_start(job, learner, done + 1, teach):  # noqa: B020
-                advance(step, f"loss {loss:.3f}")
-                if stopped_by := stop_signal():
-                    with CheckpointStore(run.cold_start, keep=1) as store:
-                        store.save(step, _parts(learner))
-                    raise Stopped(stopped_by, f"step {step} of the cold start is saved")
+
+        def saved() -> str:
+            with CheckpointStore(run.cold_start, keep=1) as store:
+                if store.latest_step() != done:
+                    store.save(done, _parts(learner))
+            return f"step {done} of the cold start is saved"
+
+        try:
+            with progress("cold start", done, config.steps) as advance:
+                for done, learner, loss in cold_start(job, learner, done + 1, teach):  # noqa: B007, B020
+                    advance(done, f"loss {loss:.3f}")
+                    if stopped_by := stop_signal():
+                        raise Stopped(stopped_by, saved())
+        except EnvironmentsFailed as error:
+            raise TrainingError(f"{error}; {saved()}, and the same command resumes") from None
         return learner.policy
 
     @contextmanager

@@ -7,31 +7,28 @@ from typing import Any
 
 import gymnax
 import jax
-import numpy as np
 from jaxtyping import UInt32
 
 from vagen_jax.envs_host.adapters.wording import Adapter, Stepped, named_class
 from vagen_jax.errors import InputError
-from vagen_jax.rollout.keys import episode_key
+from vagen_jax.rollout.keys import as_pair, episode_key
 
-# Episodes run in threads, and each would otherwise compile the same programs.
-_ONE_AT_A_TIME = threading.Lock()
+_MAKING = threading.Lock()  # Episodes run in threads.
 
 
 class GymnaxEnv(Adapter):
     def start(self, seed: int) -> tuple[Any, Any]:
         if self.settings.render:
             raise InputError("gymnax draws no frames; let the observation be an array of uint8")
-        self._seeds, self._steps = np.array(divmod(seed % 2**64, 2**32), np.uint32), 0
-        with _ONE_AT_A_TIME:
+        self._seeds, self._steps = as_pair(seed), 0
+        with _MAKING:
             self._env = _instance(self.settings.id, json.dumps(self.settings.kwargs))
-            observation, self._state = _reset(self._env, self._seeds)
+        observation, self._state = _reset(self._env, self._seeds)
         return jax.device_get(observation), self._env.action_space(self._env.default_params)
 
     def act(self, action: Any) -> Stepped:
         self._steps += 1
-        with _ONE_AT_A_TIME:
-            self._state, stepped = _step(self._env, self._seeds, self._steps, self._state, action)
+        self._state, stepped = _step(self._env, self._seeds, self._steps, self._state, action)
         observation, reward, terminated, truncated, info = jax.device_get(stepped)
         return Stepped(observation, float(reward), bool(terminated), bool(truncated), info)
 

@@ -50,9 +50,9 @@ class Adapter(GymImageEnv):
     def act(self, action: Any) -> Stepped: ...
 
     async def reset(self, seed: int) -> tuple[Obs, Info]:
-        self._seen, self._space = self.start(seed)
+        (seen, self._space), self._chance = self.start(seed), np.random.default_rng(seed)
         self._names, self._return = self._action_names(), 0.0
-        return _worded(self._seen, self.settings.decimals), {}
+        return _worded(seen, self.settings.decimals), {}
 
     async def system_prompt(self) -> Obs:
         choices = f"Actions: {', '.join(self._names)}."
@@ -63,20 +63,25 @@ class Adapter(GymImageEnv):
         return make_obs(f"{self.settings.goal}\n{choices}\nReply as:\n<answer>action</answer>")
 
     async def step(self, action_str: str) -> tuple[Obs, float, bool, Info]:
-        """A reply that names no action takes its turn, and leaves the environment as it was."""
+        """A reply that names no action acts at random, or silence would pay where steps cost."""
         found = re.search(r"<answer>([^<]*)</answer>", action_str)
         answer = found[1].strip().lower() if found else ""
-        if (action := self._action(answer)) is None:
-            obs = _worded(self._seen, self.settings.decimals)
-            obs["obs_str"] = "That was no action.\n" + obs["obs_str"]
-            idle = {"turn_metrics": {"action_is_effective": False}}
-            return obs, 0.0, False, {"format_correct": False, "actions": [], "metrics": idle}
-        self._seen, reward, terminated, truncated, info = self.act(action)
-        self._return += reward
-        if self.settings.success_return is not None:
-            info = info | {"success": self._return >= self.settings.success_return}
-        info = info | {"format_correct": True, "actions": [answer], "truncated": not terminated}
-        return _worded(self._seen, self.settings.decimals), reward, terminated or truncated, info
+        if not (is_valid := self._action(answer) is not None):
+            answer = self._any_answer()
+        seen, reward, terminated, truncated, info = self.act(self._action(answer))
+        self._return, is_over = self._return + reward, terminated or truncated
+        if (enough := self.settings.success_return) is not None:
+            # An episode begins above a threshold that is not positive.
+            info = info | {"success": self._return >= enough and (enough > 0 or is_over)}
+        info = info | {"format_correct": is_valid, "actions": [answer], "truncated": not terminated}
+        return _worded(seen, self.settings.decimals), reward, is_over, info
+
+    def _any_answer(self) -> str:
+        if self._names:
+            return str(self._chance.choice(self._names)).lower()
+        low, high = (np.nan_to_num(each, posinf=1, neginf=-1) for each in self._bounds)
+        numbers = low + (high - low) * self._chance.random(self._space.shape)
+        return ", ".join(f"{number:.3g}" for number in np.ravel(numbers))
 
     @property
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:

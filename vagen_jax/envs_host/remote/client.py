@@ -4,54 +4,22 @@ import asyncio
 import itertools
 import os
 import random
-import re
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import httpx
-from pydantic import Field
 
 from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.envs_host.remote import wire
-from vagen_jax.errors import InputError, first_line
-from vagen_jax.settings import Settings
+from vagen_jax.envs_host.remote.settings import KEY_VARIABLE, ClientConfig, checked_key, for_server
+from vagen_jax.errors import first_line
 
 MAX_REPLY_BYTES = 64 * 2**20
 _BUSY = (429, 502, 503, 504)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 _connections = itertools.count()
 _trusted = cache(httpx.create_ssl_context)  # Reading the certificates is slow.
-
-
-class ClientConfig(Settings):
-    """VAGEN's keys. All others go to the server."""
-
-    base_urls: str | tuple[str, ...] = ()
-    url_file: str | None = None
-    token: str | None = Field(default=None, repr=False)
-    timeout: float = Field(default=120.0, gt=0)
-    retries: int = Field(default=6, ge=0, le=100)
-    backoff: float = Field(default=2.0, ge=0)
-    max_delay: float = Field(default=64.0, ge=0)
-    backoff_jitter_min: float = Field(default=0.7, ge=0)
-    backoff_jitter_range: float = Field(default=0.6, ge=0)
-    failover_after_failures: int = Field(default=4, ge=0)
-    log_retries: bool = False
-
-    def urls(self) -> list[str]:
-        listed = self.base_urls if isinstance(self.base_urls, str) else ";".join(self.base_urls)
-        if not listed and self.url_file is not None:
-            try:
-                listed = Path(self.url_file).expanduser().read_text(encoding="utf-8-sig")
-            except (OSError, UnicodeError) as error:
-                raise InputError(f"cannot read url_file: {first_line(error)}") from None
-        lines = (line.strip().rstrip("/") for line in re.split(r"[;\n]", listed))
-        urls = [line for line in lines if line and not line.startswith("#")]
-        if not urls or not all(re.match(r"https?://", url) for url in urls):
-            raise InputError("base_urls or url_file should hold URLs such as http://host:8000")
-        return urls
 
 
 class ServerError(RuntimeError):
@@ -64,15 +32,12 @@ class RemoteEnv(GymImageEnv):
     """Only the server that opened an episode holds it, so only connecting fails over."""
 
     def __init__(self, env_config: dict[str, Any]) -> None:
-        super().__init__(
-            {k: v for k, v in env_config.items() if k not in ClientConfig.model_fields}
-        )
-        own = {key: value for key, value in env_config.items() if key not in self.config}
-        self._settings = settings = ClientConfig.parse(own)
+        self._settings = settings = ClientConfig.among(env_config)
+        super().__init__(for_server(env_config))
         urls, first = settings.urls(), next(_connections)
         self._urls = [urls[(first + place) % len(urls)] for place in range(len(urls))]
         self._url, self._session = self._urls[0], None
-        key = settings.token or os.environ.get(wire.KEY_VARIABLE)
+        key = checked_key(settings.token or os.environ.get(KEY_VARIABLE))
         self._client = httpx.AsyncClient(
             headers={wire.KEY_HEADER: key} if key else {},
             timeout=settings.timeout,
@@ -84,7 +49,9 @@ class RemoteEnv(GymImageEnv):
 
     async def reset(self, seed: int) -> tuple[Obs, Info]:
         if self._session is None:
-            obs, data = await self._request("connect", {"env_config": self.config, "seed": seed})
+            request = {"env_config": self.config, "seed": seed}
+            request |= {"name": name} if (name := self._settings.served_name) else {}
+            obs, data = await self._request("connect", request)
             self._session = data["session_id"]
         else:
             obs, data = await self._call("reset", seed=seed)
@@ -152,4 +119,6 @@ def _may_repeat(method: str, error: Exception) -> bool:
     """A step that may have arrived may have run, whatever came back."""
     if method in ("step", "close"):
         return method == "step" and isinstance(error, _NEVER_SENT)
+    if method == "connect" and isinstance(error, httpx.ReadTimeout):
+        return False  # Each would leave a session open.
     return error.status in _BUSY if isinstance(error, ServerError) else True

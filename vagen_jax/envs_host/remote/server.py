@@ -16,7 +16,8 @@ from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_host.registry import import_path, plain_name
 from vagen_jax.envs_host.remote import wire
 from vagen_jax.envs_host.remote.sessions import Answer, Limits, Sessions
-from vagen_jax.envs_host.settings import HostConfig
+from vagen_jax.envs_host.remote.settings import KEY_VARIABLE, checked_key
+from vagen_jax.envs_host.settings import HostConfig, HostEnvConfig
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.host.protocol import Failure, Task
 
@@ -28,7 +29,8 @@ def serve(name: str, defaults: Mapping[str, Any], host: str, port: int, limits: 
     import_path(name)
     if plain_name(name) == "remote":
         raise InputError("a remote environment has a server already")
-    key = os.environ.get(wire.KEY_VARIABLE) or None
+    HostEnvConfig.parse({"name": name, "config": dict(defaults)})
+    key = checked_key(os.environ.get(KEY_VARIABLE))
     with _bound(host, port, key) as listener:
         with closing(Pool(HostConfig())) as pool:
             [opening] = pool.reset([Task(name, defaults, 0)])
@@ -62,7 +64,7 @@ def make_app(sessions: Sessions, key: str | None) -> FastAPI:
             raise HTTPException(403, "this server does not answer web pages")
         given = request.headers.get(wire.KEY_HEADER) or request.query_params.get("token", "")
         if key is not None and not secrets.compare_digest(given.encode(), key.encode()):
-            raise HTTPException(401, f"a wrong key, or none; the client reads {wire.KEY_VARIABLE}")
+            raise HTTPException(401, f"a wrong key, or none; the client reads {KEY_VARIABLE}")
 
     async def answer(request: Request, method: Callable[[Any], Awaitable[Answer]]) -> Response:
         body = await _body(request, sessions.limits.max_body_bytes)
@@ -113,7 +115,7 @@ def _bound(host: str, port: int, key: str | None) -> socket.socket:
     except ValueError:
         raise InputError(f"--host should be an IP address, such as 0.0.0.0; got {host!r}") from None
     if key is None and not address.is_loopback:
-        raise InputError(f"to serve beyond this machine, set a key in {wire.KEY_VARIABLE}")
+        raise InputError(f"to serve beyond this machine, set a key in {KEY_VARIABLE}")
     listener = socket.socket(socket.AF_INET6 if address.version == 6 else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:

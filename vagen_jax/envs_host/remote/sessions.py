@@ -11,7 +11,7 @@ from fastapi import HTTPException
 from pydantic import Field
 
 from vagen_jax.envs_host.pool import CLOSE_SECONDS, timed_out
-from vagen_jax.envs_host.registry import is_isolated, plain_name
+from vagen_jax.envs_host.registry import is_isolated, plain_name, short_name
 from vagen_jax.envs_host.seat import Seat, Seats
 from vagen_jax.envs_host.table import Method
 from vagen_jax.rollout.host.protocol import Failure, Observation
@@ -19,8 +19,8 @@ from vagen_jax.settings import Settings
 
 Answer = tuple[dict[str, Any], Observation | None]
 
-# An adapter imports what `id` names, and calls it with `kwargs`.
-_SERVERS_OWN = {"gymnasium": ("id", "kwargs"), "gymnax": ("id", "kwargs")}
+# These name code to run, or files to read.
+_SERVERS_OWN = {"gymnasium": ("id", "kwargs"), "gymnax": ("id", "kwargs"), "webshop": ("data",)}
 
 
 class Limits(Settings):
@@ -49,7 +49,9 @@ class Sessions:
         self._seats = Seats()
 
     async def connect(self, request: Mapping[str, Any]) -> Answer:
-        asked = _field(request, "env_config", dict, {})
+        asked, served = _field(request, "env_config", dict, {}), short_name(self._name)
+        if short_name(_field(request, "name", str, served)) != served:
+            raise HTTPException(400, f"this server plays {served}")
         for key in _SERVERS_OWN.get(plain_name(self._name), ()):
             if asked.get(key, self._defaults.get(key)) != self._defaults.get(key):
                 raise HTTPException(400, f"only the server's own command line may set {key}")
@@ -57,7 +59,10 @@ class Sessions:
         await self.close_idle()
         if len(self._open) >= self.limits.max_sessions:
             raise HTTPException(503, f"all {self.limits.max_sessions} sessions are in use")
-        id_, seat = secrets.token_hex(16), self._seats.take(is_isolated(self._name, "auto"))
+        try:
+            id_, seat = secrets.token_hex(16), self._seats.take(is_isolated(self._name, "auto"))
+        except OSError as error:
+            raise HTTPException(503, f"cannot start a process: {error.strerror}") from None
         session = self._open[id_] = _Session(seat, self._defaults | asked)
         try:
             data, shown = ({}, None) if seed is None else await self._reset(session, seed)

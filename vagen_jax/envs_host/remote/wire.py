@@ -13,7 +13,7 @@ from PIL import Image
 
 from vagen_jax.errors import first_line
 
-KEY_VARIABLE, KEY_HEADER = "GYM_API_KEY", "X-API-Key"
+KEY_HEADER = "X-API-Key"
 MAX_IMAGE_PIXELS = 2**24
 MAX_PARTS = 257
 

@@ -1,0 +1,34 @@
+# RLVMR on ScienceWorld, after a cold start from its gold paths.
+env:
+  name: scienceworld
+  prompt_format: rlvmr
+harness:
+  name: no_concat
+  window: 3
+rollout:
+  max_turns: 30
+  temperature: 1.0
+judge:
+  kind: none
+algorithm:
+  estimator: grpo_mr
+  dual_clip: 3.0
+host:
+  max_open: 32  # A JVM takes about 650 MB.
+val:
+  episodes: 128
+presets:
+  paper:
+    model: {name: Qwen/Qwen2.5-1.5B-Instruct, critic: value_head}
+    rollout.max_reply_tokens: 1024
+    algorithm.kl_coef: 0.01
+    train: {steps: 100, minibatch_size: 8, microbatch_size: 1, weight_decay: 0.01}
+    cold_start: {steps: 100, batch_size: 10, learning_rate: 1e-5}  # 1,000 episodes.
+  cpu:
+    env.config.tasks: [find-living-thing, find-non-living-thing]
+    host.max_open: 2
+    harness.window: 0
+    rollout: {max_turns: 12, max_reply_tokens: 160}
+    cold_start: {steps: 200, batch_size: 4, first_turn_share: 0}
+    train: {steps: 20, decay_steps: 20, batch_size: 16, minibatch_size: 8, microbatch_size: 2, length_buckets: 1}
+    val.episodes: 16

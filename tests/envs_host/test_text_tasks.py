@@ -1,0 +1,222 @@
+"""ALFWorld, ScienceWorld and the shop: an expert wins, an idler does not, and the rules hold."""
+
+import json
+import random
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.commands import metrics, run
+from vagen_jax.envs_host.alfworld.generator import TYPES, generate_game
+from vagen_jax.envs_host.table import Table
+from vagen_jax.rollout.host.protocol import Failure
+
+
+@pytest.fixture(autouse=True)
+def _no_official_games(tmp_path, monkeypatch):
+    monkeypatch.setenv("ALFWORLD_DATA", str(tmp_path))
+
+
+@pytest.fixture
+def table():
+    table = Table()
+    yield table
+    table.clear()
+
+
+def give(table, *commands):
+    return [table.call("step", f"<think>hm</think><action>{each}</action>") for each in commands][
+        -1
+    ]
+
+
+def follow_expert(table, turns):
+    for _ in range(turns):
+        outcome = table.call("step", table.call("expert_reply"))
+        assert outcome.info["format_correct"]
+        if outcome.done:
+            break
+    return outcome
+
+
+def task_of(opening):
+    return opening.system.text.rpartition("Task: ")[2]
+
+
+def solver(tmp_path, recipe, *overrides):
+    command = "evaluate", "--config", recipe, "--backend", "solver", "--out", tmp_path / "out"
+    assert run(*command, *overrides) == 0
+    return json.loads((tmp_path / "out" / "summary.json").read_text())
+
+
+def test_the_shops_expert_wins_through_the_evaluator_and_an_idler_never(tmp_path, table):
+    keys = "val.episodes=64", "rollout.max_turns=15", "env.config.products=1000"
+    summary = solver(tmp_path, "webshop_envrl", *keys, "env.config.page_size=10")
+    assert (summary["success_rate"], summary["n_episodes"]) == (1, 64)
+    assert summary["metrics"]["reward"] == 10
+    table.call("reset", "webshop", {}, 0)
+    for idle in ("", "click[buy now]", "search[<image> zzz]", "click[next >]"):
+        assert give(table, idle)[1:3] == (0, False)
+
+
+def item(asin, name, query, shelf, price, **options):
+    listed = {name: [{"value": each} for each in values] for name, values in options.items()}
+    return {
+        **{"asin": asin, "name": name, "query": query, "product_category": shelf, "pricing": price},
+        **{"full_description": "Any goods.", "small_description": "Hand wash"},
+        "customization_options": listed | {"Style": None} if options else "",
+    }
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """In WebShop's layout, with one goal: a warm wool scarf in navy blue, for under $20 to $50."""
+    items = [
+        item(
+            "B01",
+            "Soft Wool Scarf",
+            "scarves",
+            "Fashion › Scarves",
+            "$12.99",
+            Color=["Navy Blue", "Red/Tan"],
+        ),
+        item("B02", "Silk Scarf, warm", "shawls", "Gifts", "$1,200.00 - $1,300.00"),
+        item("B03", "Steel Kettle", "kettles", "Home", ""),
+        item("B01", "A repeat", "", "", ""),
+        {"asin": "nan"},
+    ]
+    wish = {
+        "instruction": "i want a scarf.",
+        "instruction_attributes": ["warm", "pure wool", "hand wash"],
+    }
+    files = {
+        "items_shuffle_1000.json": items,
+        "items_ins_v2_1000.json": {"B01": {"attributes": ["wool, pure", "warm"]}, "B02": {}},
+        "items_human_ins.json": {"B01": [wish | {"instruction_options": ["blue navy"]}]},
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text("\ufeff" + json.dumps(content, indent=1), newline="\r\n")
+    return {"data": str(tmp_path), "human_goals": True, "page_size": 2, "split": "val"}
+
+
+@pytest.mark.parametrize(
+    ("clicks", "score"),
+    [
+        (["b01", "red | tan", "navy blue"], 1),
+        (["b01", "navy blue", "features", "< prev"], 1),
+        (["b01", "navy blue", "red | tan"], 4 / 5),
+        (["b01", "navy blue", "< prev", "b01"], 4 / 5),
+        (["b02"], 2 / 5),  # A third of the title is shared, and two attributes are in its text.
+        (["next >", "b03"], 0),
+    ],
+)
+def test_purchases_worked_by_hand(table, shop, clicks, score):
+    assert task_of(table.call("reset", "webshop", shop, 0)).startswith(
+        "i want a scarf, for under $"
+    )
+    assert "Page 1, of 3 results" in give(table, "Search[Scarf goods]").observation.text
+    outcome = give(table, *(f"click[{label}]" for label in clicks), "click[Buy Now]")
+    assert outcome.info["metrics"]["traj_metrics"]["score"] == pytest.approx(score)
+    assert (outcome.reward, outcome.done) == (10 * (score == 1), True)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("[", "cannot read"), ("{}", "should hold a JSON list"), ('[{"asin": "B"}]', "item 1")],
+)
+def test_a_bad_catalogue(table, shop, content, cause):
+    Path(shop["data"], "items_shuffle_1000.json").write_text(content)
+    assert cause in table.call("reset", "webshop", shop, 0).cause
+
+
+def test_a_missing_extra_names_its_install_command(table, monkeypatch):
+    monkeypatch.setitem(sys.modules, "bm25s", None)
+    assert "pip install '.[webshop]'" in table.call("reset", "webshop", {"products": 11}, 0).cause
+
+
+def test_scienceworlds_gold_path_wins_and_a_wrong_focus_loses(table):
+    config = {
+        "level": "L2",
+        "tasks": ["find-plant", "boil"],
+        "split": "val",
+        "prompt_format": "rlvmr",
+    }
+    assert "find a(n) plant" in task_of(table.call("reset", "scienceworld", config, 0))
+    assert follow_expert(table, 30)[1:3] == (10, True)
+    table.call("reset", "scienceworld", config, 0)
+    idle = give(table, "dance")
+    assert (idle.done, idle.info["metrics"]["turn_metrics"]) == (
+        False,
+        {"action_is_effective": False},
+    )
+    assert give(table, "focus on air")[1:3] == (0, True)
+
+
+@pytest.mark.full
+def test_scienceworlds_expert_wins_whatever_fits_the_turn_limit(tmp_path):
+    keys = "env.config.tasks=[]", "val.episodes=16", "rollout.max_turns=30", "host.max_open=1"
+    figures = solver(tmp_path, "scienceworld_rlvmr", *keys)["metrics"]
+    assert figures["success"] > 0.3
+    assert figures["success"] + figures["stop_turn_limit"] == 1
+    assert figures["environment_errors"] == 0
+
+
+@pytest.mark.full
+def test_alfworlds_planner_wins_every_type_and_an_idler_none(tmp_path, table):
+    summary = solver(tmp_path, "alfworld_rlvmr", "val.episodes=12", "host.max_open=1")
+    assert (summary["success_rate"], summary["n_episodes"]) == (1, 12)
+    for seed, word in enumerate(["put a", "desklamp", "clean", "hot", "cool", "two"]):
+        assert word in task_of(table.call("reset", "alfworld", {}, seed))
+        assert give(table, "look", "take it")[1:3] == (0, False)
+
+
+@pytest.mark.full
+def test_official_games_are_taken_by_split_and_type(tmp_path, table):
+    from alfworld import info
+
+    domain, grammar = (
+        Path(each).read_text() for each in (info.ALFRED_PDDL_PATH, info.ALFRED_TWL2_PATH)
+    )
+    for part in ("train", "valid_seen", "valid_unseen"):
+        for kind, is_solvable in ((TYPES[0], True), (TYPES[4], True), (TYPES[5], False)):
+            (folder := tmp_path / "json_2.1.1" / part / f"{kind}-Egg-1" / "trial").mkdir(
+                parents=True
+            )
+            game = {"pddl_domain": domain, "solvable": is_solvable}
+            game["grammar"] = grammar.replace("UNKNOWN GOAL", f"{part} {kind}")
+            game["pddl_problem"] = generate_game(kind, True, random.Random(0)).problem
+            (folder / "game.tw-pddl").write_text(json.dumps(game))
+
+    def tasks(**config):
+        return {task_of(table.call("reset", "alfworld", config, seed)) for seed in range(3)}
+
+    assert tasks(split="val") == {f"valid_seen {TYPES[0]}.", f"valid_seen {TYPES[4]}."}
+    assert tasks(level="L2") == {f"train {TYPES[0]}."}
+    assert tasks(level="L2", split="val") == {f"valid_unseen {TYPES[4]}."}
+    assert follow_expert(table, 12).reward == 10
+    assert isinstance(table.call("reset", "alfworld", {"task_types": [6]}, 0), Failure)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        "webshop_envrl",
+        "alfworld_envrl algorithm.estimator=gigpo",
+        "alfworld_rlvmr",
+        "scienceworld_rlvmr",
+    ],
+)
+def test_each_recipe_takes_steps(recipe, tmp_path):
+    brief = [
+        *("cold_start.steps=2", "cold_start.batch_size=1", "train.steps=1", "val.episodes=2"),
+        *("train.batch_size=2", "algorithm.group_size=2", "rollout.max_turns=2", "host.max_open=1"),
+        *("model.layers=1", "mesh.data=1", "train.optimiser=adamw", "cold_start.optimiser=adamw"),
+    ]
+    assert run("train", "--run-dir", tmp_path / "run", "--config", *recipe.split(), *brief) == 0
+    for line in metrics(tmp_path / "run"):
+        assert line["train/logprob_gap"] < 1e-4
+        assert line["train/environment_errors"] == 0
+        assert line["train/grad_norm"] > 0
+        assert ("train/state_prediction_loss" in line) == ("envrl" in recipe)

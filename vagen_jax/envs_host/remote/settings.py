@@ -1,0 +1,75 @@
+"""The keys of a remote environment's config that are the client's own."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, JsonValue, field_validator
+
+from vagen_jax.errors import InputError, first_line
+from vagen_jax.settings import Settings, check_url
+
+KEY_VARIABLE = "GYM_API_KEY"
+
+
+class ClientConfig(Settings):
+    """VAGEN's, and two for `host.url`."""
+
+    base_urls: str | tuple[str, ...] = ()
+    url_file: str | None = None
+    token: str | None = Field(default=None, repr=False)
+    timeout: float = Field(default=120.0, gt=0)
+    retries: int = Field(default=6, ge=0, le=100)
+    backoff: float = Field(default=2.0, ge=0)
+    max_delay: float = Field(default=64.0, ge=0)
+    backoff_jitter_min: float = Field(default=0.7, ge=0)
+    backoff_jitter_range: float = Field(default=0.6, ge=0)
+    failover_after_failures: int = Field(default=4, ge=0)
+    log_retries: bool = False
+    served_name: str | None = None  # Our server refuses to stand in for another environment.
+    served_config: dict[str, JsonValue] = {}  # Its keys may be named like these.
+
+    @classmethod
+    def among(cls, config: Mapping[str, Any]) -> Self:
+        return cls.parse({key: config[key] for key in cls.model_fields if key in config})
+
+    def urls(self) -> list[str]:
+        urls = _listed(self.base_urls)
+        if not urls and self.url_file is not None:
+            try:
+                urls = _listed(Path(self.url_file).expanduser().read_text(encoding="utf-8-sig"))
+            except (OSError, ValueError) as error:
+                raise InputError(f"url_file: {first_line(error)}") from None
+        if not urls:
+            raise InputError("base_urls or url_file should hold URLs such as http://host:8000")
+        return urls
+
+    @field_validator("base_urls")
+    @classmethod
+    def _check_urls(cls, urls: str | tuple[str, ...]) -> str | tuple[str, ...]:
+        _listed(urls)
+        return urls
+
+
+def for_server(config: Mapping[str, Any]) -> dict[str, Any]:
+    """What decides the episodes, wherever they are served."""
+    others = {key: value for key, value in config.items() if key not in ClientConfig.model_fields}
+    return others | dict(config.get("served_config", {}))
+
+
+def checked_key(key: str | None) -> str | None:
+    """A library that refused it as a header would print it."""
+    if (key := (key or "").strip()) and not (key.isascii() and key.isprintable()):
+        raise InputError(f"the key, in token or {KEY_VARIABLE}, should be printable ASCII")
+    return key or None
+
+
+def check_server_url(url: str | None) -> str | None:
+    return check_url(url, "http://localhost:8000", KEY_VARIABLE)
+
+
+def _listed(urls: str | tuple[str, ...]) -> list[str]:
+    lines = map(str.strip, re.split(r"[;\n]", urls if isinstance(urls, str) else ";".join(urls)))
+    kept = [line.rstrip("/") for line in lines if line and not line.startswith("#")]
+    return list(filter(None, map(check_server_url, kept)))

@@ -1,0 +1,1 @@
+"""A shop with WebShop's commands, pages and reward."""
