@@ -206,6 +206,7 @@ def test_official_games_are_taken_by_split_and_type(tmp_path, table):
         "alfworld_envrl algorithm.estimator=gigpo",
         "alfworld_rlvmr",
         "scienceworld_rlvmr",
+        "svg",
     ],
 )
 def test_each_recipe_takes_steps(recipe, tmp_path):

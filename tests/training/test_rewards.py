@@ -6,7 +6,7 @@ import pytest
 
 from tests import tiny
 from vagen_jax.config.presets import shipped
-from vagen_jax.envs_host.registry import TEXT_TASKS
+from vagen_jax.envs_host.registry import BENCHMARK_TASKS
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.judge.judges import Judge
 from vagen_jax.judge.questions import Answer, Extraction
@@ -146,9 +146,9 @@ def test_only_descriptions_that_are_both_common_and_wrong_are_penalised():
     assert episode_metrics(result)["repetition_rate"] == pytest.approx(3 / 14)
 
 
-# The text tasks pay nothing but the win.
+# The benchmark tasks pay by rules of their own.
 @pytest.mark.parametrize(
-    "recipe", [name for name in shipped("recipes") if not name.startswith(TEXT_TASKS)]
+    "recipe", [name for name in shipped("recipes") if not name.startswith(BENCHMARK_TASKS)]
 )
 def test_in_shipped_recipes_any_win_beats_any_loss_and_any_slower_win(recipe):
     config = tiny.config(recipe=recipe)

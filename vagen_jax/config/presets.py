@@ -8,7 +8,7 @@ import jax
 
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import flatten, read_keys
-from vagen_jax.envs_host.registry import TEXT_TASKS
+from vagen_jax.envs_host.registry import BENCHMARK_TASKS
 from vagen_jax.errors import unknown_name
 from vagen_jax.planning.chips import memory_of
 
@@ -66,7 +66,7 @@ def departures(config: Config) -> list[str]:
     """From the paper's settings, if the config's preset is built on them."""
     if config.preset not in shipped("presets") or PAPER not in read_preset(config.preset)[1]:
         return []
-    if any(env.name in TEXT_TASKS for env in config.envs):  # Those are other papers'.
+    if any(env.name in BENCHMARK_TASKS for env in config.envs):  # Those are the grid games'.
         return []
     ours = dict(flatten(config.model_dump(mode="json")))
     return [

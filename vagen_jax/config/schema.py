@@ -15,7 +15,7 @@ from vagen_jax.config.methods import (
     RewardsConfig,
     check_import_paths,
 )
-from vagen_jax.envs_host.registry import TEXT_TASKS, plain_name, short_name
+from vagen_jax.envs_host.registry import BENCHMARK_TASKS, plain_name, short_name
 from vagen_jax.envs_host.settings import HostConfig, HostEnvConfig
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
 from vagen_jax.envs_jax.settings import GridConfig
@@ -201,7 +201,7 @@ class Config(Settings):
     @property
     def outside_environments(self) -> list[str]:
         """The code and servers, other than our own, that its episodes would reach."""
-        names = [env.name for env in self.envs if env.name not in (*ENVIRONMENTS, *TEXT_TASKS)]
+        names = [env.name for env in self.envs if env.name not in (*ENVIRONMENTS, *BENCHMARK_TASKS)]
         return list(dict.fromkeys(filter(None, [*names, self.host.url])))
 
     @property

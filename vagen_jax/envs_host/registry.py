@@ -17,10 +17,12 @@ BUILT_IN = {
     "webshop": "vagen_jax.envs_host.webshop.env:WebShop",
     "scienceworld": "vagen_jax.envs_host.scienceworld:ScienceWorld",
     "alfworld": "vagen_jax.envs_host.alfworld.env:ALFWorld",
+    "svg": "vagen_jax.envs_host.svg.env:SvgDrawing",
 }
-TEXT_TASKS = ("webshop", "scienceworld", "alfworld")
+# These take the run's split and reply format.
+BENCHMARK_TASKS = ("webshop", "scienceworld", "alfworld", "svg")
 # In a process each, these would all load JAX and compile, or index the shop, again.
-_IN_THREADS = ("sokoban", "frozenlake", "remote", "gymnax", "webshop")
+_IN_THREADS = ("sokoban", "frozenlake", "remote", "gymnax", "webshop", "svg")
 _METHODS = ("reset", "system_prompt", "step", "close")
 
 

@@ -5,7 +5,8 @@ import shutil
 import threading
 from typing import Any, Literal
 
-from vagen_jax.envs_host.text_task import Advice, Scene, TextConfig, TextTask, package_of
+from vagen_jax.envs_host.extras import package_of
+from vagen_jax.envs_host.text_task import Advice, Scene, TextConfig, TextTask
 from vagen_jax.errors import InputError, unknown_name
 
 _HELD_OUT_IN_L2 = (

@@ -2,13 +2,12 @@
 
 import re
 from abc import abstractmethod
-from importlib import import_module
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import Field
 
 from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
-from vagen_jax.errors import InputError, missing_extra
+from vagen_jax.errors import InputError
 from vagen_jax.rollout.formats import DESCRIPTIONS, META, META_TAG_USES, META_TAGS, format_named
 from vagen_jax.rollout.host.protocol import IMAGE
 from vagen_jax.rollout.reading import read_reply
@@ -108,13 +107,6 @@ class TextTask(GymImageEnv, Generic[C]):
 
     def _shown(self, scene: Scene) -> Obs:
         return make_obs(_plain(f"{scene.text}\n{scene.choices}".strip()))
-
-
-def package_of(extra: str, module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        raise missing_extra(extra, extra) from None
 
 
 def _plain(text: str) -> str:

@@ -9,7 +9,7 @@ from jaxtyping import UInt32
 
 from vagen_jax.config.data import LARGEST_DRAWN_SEED, MAX_ROWS, EnvConfig, EnvEntry
 from vagen_jax.config.schema import Config
-from vagen_jax.envs_host.registry import TEXT_TASKS, short_name
+from vagen_jax.envs_host.registry import BENCHMARK_TASKS, short_name
 from vagen_jax.envs_host.remote.settings import for_server
 from vagen_jax.envs_jax import ENVIRONMENTS, build
 from vagen_jax.envs_jax.levels import check_levels_exist, distinct_seeds
@@ -96,7 +96,7 @@ class Curriculum:
                 "solver_moves": lessons.solver_moves if split == "train" else None,
                 "objects_per_kind": lessons.objects_per_kind,
             }
-        elif env.name in TEXT_TASKS:
+        elif env.name in BENCHMARK_TASKS:
             asked = {} if env.prompt_format is None else {"prompt_format": env.prompt_format}
             config = {"split": split} | asked | env.config
         else:

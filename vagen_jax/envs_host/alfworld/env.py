@@ -10,7 +10,8 @@ from pydantic import Field
 
 from vagen_jax.envs_host.alfworld import official
 from vagen_jax.envs_host.alfworld.generator import TYPES, generate_game
-from vagen_jax.envs_host.text_task import Advice, Scene, TextConfig, TextTask, package_of
+from vagen_jax.envs_host.extras import package_of
+from vagen_jax.envs_host.text_task import Advice, Scene, TextConfig, TextTask
 from vagen_jax.errors import InputError
 
 _HELD_OUT_IN_L2 = (5, 6)

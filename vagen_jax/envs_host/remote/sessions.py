@@ -20,7 +20,12 @@ from vagen_jax.settings import Settings
 Answer = tuple[dict[str, Any], Observation | None]
 
 # These name code to run, or files to read.
-_SERVERS_OWN = {"gymnasium": ("id", "kwargs"), "gymnax": ("id", "kwargs"), "webshop": ("data",)}
+_SERVERS_OWN = {
+    "gymnasium": ("id", "kwargs"),
+    "gymnax": ("id", "kwargs"),
+    "webshop": ("data",),
+    "svg": ("folder", "dataset", "dino_model", "dreamsim_weight"),
+}
 
 
 class Limits(Settings):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from vagen_jax.envs_host.text_task import package_of
+from vagen_jax.envs_host.extras import package_of
 from vagen_jax.envs_host.webshop.catalogue import Product
 
 _DEAREST_LIMIT = 990

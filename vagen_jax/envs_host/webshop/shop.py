@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vagen_jax.envs_host.text_task import package_of
+from vagen_jax.envs_host.extras import package_of
 from vagen_jax.envs_host.webshop.catalogue import Product, read_catalogue
 from vagen_jax.envs_host.webshop.generator import generate_catalogue
 from vagen_jax.envs_host.webshop.goals import words_of

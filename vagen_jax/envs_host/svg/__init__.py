@@ -1,0 +1,1 @@
+"""Draw a picture in SVG, see the result, and improve it."""

@@ -1,0 +1,24 @@
+"""SVG on standard input to PNG on standard output, within limits that the kernel enforces."""
+
+import resource
+import sys
+from contextlib import suppress
+from importlib import import_module
+
+_MEMORY_BYTES = 2**31
+
+if __name__ == "__main__":
+    pixels, seconds = map(int, sys.argv[1:])
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+    with suppress(ValueError):  # macOS has no such limit.
+        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
+    png = import_module("resvg_py").svg_to_bytes(
+        svg_string=sys.stdin.buffer.read().decode(),
+        background="white",
+        skip_system_fonts=True,
+        width=pixels,
+        height=pixels,
+        dpi=96,
+    )
+    sys.stdout.buffer.write(bytes(png))
