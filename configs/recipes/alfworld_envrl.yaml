@@ -25,6 +25,8 @@ presets:
     rollout.max_reply_tokens: 512
     algorithm.kl_coef: 0.01
     train: {steps: 150, minibatch_size: 8, microbatch_size: 1, weight_decay: 0.01}
+  cpu-pretrained:
+    host.max_open: 4
   cpu:
     host.max_open: 4
     rollout: {max_turns: 12, max_reply_tokens: 96}

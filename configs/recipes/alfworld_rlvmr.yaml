@@ -22,6 +22,9 @@ presets:
     algorithm.kl_coef: 0.01
     train: {steps: 100, minibatch_size: 8, microbatch_size: 1, weight_decay: 0.01}
     cold_start: {steps: 100, batch_size: 10, learning_rate: 1e-5}  # 1,000 episodes.
+  cpu-pretrained:
+    host.max_open: 4
+    cold_start.steps: 100
   cpu:
     host.max_open: 4
     rollout: {max_turns: 12, max_reply_tokens: 96}

@@ -134,12 +134,16 @@ def test_a_group_shares_a_row_and_a_batch_repeats_none_while_it_has_others(file)
     assert min(task.seed for task in curriculum.validation_tasks()) == 8
 
 
-def test_seeds_that_both_splits_hold_are_counted(file):
+def test_tasks_that_both_splits_hold_are_found(file):
     train, val = (
         file([{"name": toys.GALLERY, "n_envs": 31, "seed": [low, low + 30, 1]}], f"{low}.yaml")
         for low in (0, 30)
     )
-    assert Curriculum(tiny.config(f"data.train={train}", f"data.val={val}")).shared_seeds() == 1
+    curriculum = Curriculum(tiny.config(f"data.train={train}", f"data.val={val}"))
+    assert curriculum.shares_tasks()
+    assert not Curriculum(tiny.config(f"data.train={train}")).shares_tasks()
+    assert not Curriculum(tiny.config(recipe="svg")).shares_tasks()
+    assert Curriculum(tiny.config("env.config.split=val", recipe="svg")).shares_tasks()
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,29 @@ def test_a_drawing_with_references_inside_itself():
     assert (picture[:, 128:] == [255, 0, 0]).all()
 
 
+def test_drawings_as_editors_write_them():
+    blur = '<filter id="f"><feGaussianBlur stdDeviation="0"/></filter>'
+    bodies = [
+        f'<switch><foreignObject requiredExtensions="x"/><a href="x.html">{LEFT}</a></switch>',
+        f'{blur}<g style="filter:url(#f)">{LEFT}</g>',
+        f'<defs><g id="a">{LEFT}</g></defs><use href="#a" xlink:href="#a"/>',
+        svg(LEFT),
+    ]
+    for body in bodies:
+        picture = render(find_svg(f"First {svg(body)}, or else {svg('')}"))
+        np.testing.assert_array_equal(picture, render(svg(LEFT)), body)
+
+
+def test_a_background_alone_does_not_win(tmp_path):
+    tile, table = '<rect width="8" height="8" fill="blue"/>', Table()
+    (tmp_path / "a.svg").write_text(
+        svg(icon := f'{tile}<circle cx="4" cy="4" r="0.5" fill="red"/>')
+    )
+    table.call("reset", "svg", {"folder": str(tmp_path), "dino_weight": 0}, 0)
+    assert [answer(table, body).done for body in (tile, icon)] == [False, True]
+    table.clear()
+
+
 def test_no_file_that_a_drawing_names_is_opened(tmp_path):
     Image.new("RGB", (8, 8), "black").save(secret := tmp_path / "secret.png")
     size = 'width="8" height="8"'

@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 
 from tests.commands import metrics, run
+from vagen_jax.envs_host import scienceworld
 from vagen_jax.envs_host.alfworld.generator import TYPES, generate_game
 from vagen_jax.envs_host.table import Table
+from vagen_jax.envs_host.webshop.generator import generate_catalogue
+from vagen_jax.envs_host.webshop.goals import draw_goal, score
 from vagen_jax.rollout.host.protocol import Failure
 
 
@@ -51,13 +54,21 @@ def solver(tmp_path, recipe, *overrides):
 
 
 def test_the_shops_expert_wins_through_the_evaluator_and_an_idler_never(tmp_path, table):
-    keys = "val.episodes=64", "rollout.max_turns=15", "env.config.products=1000"
+    keys = "val.episodes=64", "rollout.max_turns=15"  # Fewer of its products are validation's.
     summary = solver(tmp_path, "webshop_envrl", *keys, "env.config.page_size=10")
-    assert (summary["success_rate"], summary["n_episodes"]) == (1, 64)
+    assert (summary["success_rate"], summary["n_episodes"]) == (1, 43)
     assert summary["metrics"]["reward"] == 10
     table.call("reset", "webshop", {}, 0)
     for idle in ("", "click[buy now]", "search[<image> zzz]", "click[next >]"):
         assert give(table, idle)[1:3] == (0, False)
+
+
+def test_in_the_generated_shop_another_kind_of_product_scores_nothing():
+    products, chance = generate_catalogue(200), random.Random(0)
+    for wanted in products[:20]:
+        goal = draw_goal(wanted, chance)
+        assert score(goal, wanted, goal.options) == 1
+        assert not any(score(goal, p, goal.options) for p in products if p.kind != wanted.kind)
 
 
 def item(asin, name, query, shelf, price, **options):
@@ -101,7 +112,7 @@ def shop(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("clicks", "score"),
+    ("clicks", "paid"),
     [
         (["b01", "red | tan", "navy blue"], 1),
         (["b01", "navy blue", "features", "< prev"], 1),
@@ -111,14 +122,14 @@ def shop(tmp_path):
         (["next >", "b03"], 0),
     ],
 )
-def test_purchases_worked_by_hand(table, shop, clicks, score):
+def test_purchases_worked_by_hand(table, shop, clicks, paid):
     assert task_of(table.call("reset", "webshop", shop, 0)).startswith(
         "i want a scarf, for under $"
     )
     assert "Page 1, of 3 results" in give(table, "Search[Scarf goods]").observation.text
     outcome = give(table, *(f"click[{label}]" for label in clicks), "click[Buy Now]")
-    assert outcome.info["metrics"]["traj_metrics"]["score"] == pytest.approx(score)
-    assert (outcome.reward, outcome.done) == (10 * (score == 1), True)
+    assert outcome.info["metrics"]["traj_metrics"]["score"] == pytest.approx(paid)
+    assert (outcome.reward, outcome.done) == (10 * (paid == 1), True)
 
 
 @pytest.mark.parametrize(
@@ -145,12 +156,27 @@ def test_scienceworlds_gold_path_wins_and_a_wrong_focus_loses(table):
     assert "find a(n) plant" in task_of(table.call("reset", "scienceworld", config, 0))
     assert follow_expert(table, 30)[1:3] == (10, True)
     table.call("reset", "scienceworld", config, 0)
+    assert [give(table, each)[1:3] for each in ("", "task")] == [(0, False)] * 2
     idle = give(table, "dance")
     assert (idle.done, idle.info["metrics"]["turn_metrics"]) == (
         False,
         {"action_is_effective": False},
     )
     assert give(table, "focus on air")[1:3] == (0, True)
+
+
+@pytest.mark.full
+def test_scienceworlds_splits_have_rlvmrs_sizes_and_a_dead_jvm_costs_one_episode(table):
+    def size(level, split, **more):
+        opening = table.call("reset", "scienceworld", {"level": level, "split": split, **more}, 0)
+        return opening.info["split_size"]
+
+    sizes = [size(level, split) for level in ("L0", "L1", "L2") for split in ("train", "val")]
+    assert sizes == [3322, 1661, 3322, 1684, 2242, 549]
+    (jvm := scienceworld._seat.world._gateway.java_process).kill()
+    jvm.wait()
+    assert isinstance(give(table, "look around"), Failure)
+    assert size("L0", "val", tasks=["boil"])
 
 
 @pytest.mark.full

@@ -97,6 +97,9 @@ class RunFolder:
     def model(self) -> Path:
         return self.path / "base_model"
 
+    def has_metrics(self) -> bool:
+        return self.metrics_file.is_file() and self.metrics_file.stat().st_size > 0
+
     def validation_file(self, step: int) -> Path:
         return self.episodes / f"val_{step:06d}.jsonl"
 

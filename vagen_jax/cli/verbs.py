@@ -50,8 +50,8 @@ def evaluate(options: argparse.Namespace) -> None:
         judge = ["judge.kind=exact"] * trained.judge.uses_model
         if reached := trained.outside_environments:
             raise InputError(
-                f"this run's config would run or contact {', '.join(reached)}; if you trust it, "
-                f"add --config {run.config_file}"
+                f"this run's config would run, read or contact {', '.join(reached)}; if you "
+                f"trust it, add --config {run.config_file}"
             )
         no_code = "rewards.rules=[]", "metrics=[]"  # The folder may be someone else's.
         overrides = [mesh, "model.attention=auto", *judge, *no_code, *overrides]
@@ -62,7 +62,7 @@ def evaluate(options: argparse.Namespace) -> None:
         print(f"warning: {warning}")
     if not summary["unseen_levels"]:
         print(
-            "note: the map is fixed, or training has the same seeds, so the levels are not unseen"
+            "note: the map is fixed, or training has the same tasks, so the levels are not unseen"
         )
     groups = {f"solution of {n} moves": group for n, group in summary["by_solution_length"].items()}
     groups |= summary["by_source"] if len(summary["by_source"]) > 1 else {}

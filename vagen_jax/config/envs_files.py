@@ -6,6 +6,7 @@ from typing import Any
 
 from vagen_jax.config.data import EnvEntry
 from vagen_jax.config.yaml_files import flatten, read_keys
+from vagen_jax.envs_host.alfworld.official import games_at_hand
 from vagen_jax.envs_host.registry import import_path, plain_name
 from vagen_jax.envs_jax import ENVIRONMENTS
 from vagen_jax.errors import InputError, unknown_name
@@ -29,6 +30,7 @@ _SECTIONS = {
 def with_entries(keys: dict[str, Any], typed: Collection[str]) -> dict[str, Any]:
     """A file goes over the recipe and the preset, and `typed` keys go over the file."""
     keys, asked, entries = dict(keys), dict[str, Any](), list[EnvEntry]()
+    has_training_file = isinstance(keys.get("data.train"), str)
     overruled = {own: keys[key] for key, own in _LIMITS.items() if key in typed}
     for key in ("data.train", "data.val"):
         if isinstance(keys.get(key), str):
@@ -44,7 +46,7 @@ def with_entries(keys: dict[str, Any], typed: Collection[str]) -> dict[str, Any]
         usual = keys.get(key, RolloutConfig.model_fields[key.removeprefix("rollout.")].default)
         limits = [getattr(entry, limit) or usual for entry in entries]
         if isinstance(usual, int):  # Without a file of its own, training needs what it had.
-            asked[key] = max(limits + [usual] * (not keys.get("data.train")))
+            asked[key] = max(limits + [usual] * (not has_training_file))
     return keys | {key: value for key, value in asked.items() if key not in typed}
 
 
@@ -61,6 +63,8 @@ def _read(path: Path, asked: dict[str, Any]) -> tuple[list[Any], list[EnvEntry]]
             written.append(_without_state_reward(entry, asked))
             entries.append(EnvEntry.parse(written[-1]))
             import_path(entries[-1].name)
+            if entries[-1].name == "alfworld":
+                written[-1] |= {"config": {"games": games_at_hand()} | entries[-1].config}
         except InputError as error:
             raise InputError(f"{path}, entry {number}: {error}") from None
     return written, entries

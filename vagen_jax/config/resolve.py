@@ -10,7 +10,8 @@ from vagen_jax.config.envs_files import with_entries
 from vagen_jax.config.presets import Hardware, departures, machine, preset_for, read_preset, shipped
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import check_rereadable, nest, read_keys, read_override
-from vagen_jax.envs_host.registry import import_path
+from vagen_jax.envs_host.alfworld.official import games_at_hand
+from vagen_jax.envs_host.registry import import_path, plain_name
 from vagen_jax.errors import InputError, unknown_name
 from vagen_jax.models.settings import NANO
 
@@ -45,6 +46,8 @@ def resolve(
     # A heading with nothing under it changes nothing.
     keys = {k: v for k, v in keys.items() if v not in (None, {}) or k not in _groups()}
     import_path(str(keys.get("env.name", "sokoban")))
+    if plain_name(str(keys.get("env.name"))) == "alfworld" and not keys.get("host.url"):
+        keys.setdefault("env.config.games", games_at_hand())  # So that it cannot change in a run.
     config = Config.parse(nest(with_entries(keys, typed)))
     check_rereadable(config.model_dump(mode="json"), "the config, with its data files' entries,")
     return config, "\n".join([f"preset {preset} ({reason})", *departures(config)])

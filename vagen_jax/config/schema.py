@@ -15,7 +15,7 @@ from vagen_jax.config.methods import (
     RewardsConfig,
     check_import_paths,
 )
-from vagen_jax.envs_host.registry import BENCHMARK_TASKS, plain_name, short_name
+from vagen_jax.envs_host.registry import BENCHMARK_TASKS, TRUSTED_KEYS, plain_name, short_name
 from vagen_jax.envs_host.settings import HostConfig, HostEnvConfig
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
 from vagen_jax.envs_jax.settings import GridConfig
@@ -200,8 +200,14 @@ class Config(Settings):
 
     @property
     def outside_environments(self) -> list[str]:
-        """The code and servers, other than our own, that its episodes would reach."""
+        """The code, files and servers, other than our own, that its episodes would reach."""
         names = [env.name for env in self.envs if env.name not in (*ENVIRONMENTS, *BENCHMARK_TASKS)]
+        names += [
+            f"{key}={env.config[key]}"
+            for env in self.envs
+            for key in TRUSTED_KEYS.get(env.name, ())
+            if isinstance(env, HostEnvConfig) and env.config.get(key)
+        ]
         return list(dict.fromkeys(filter(None, [*names, self.host.url])))
 
     @property

@@ -23,6 +23,13 @@ BUILT_IN = {
 BENCHMARK_TASKS = ("webshop", "scienceworld", "alfworld", "svg")
 # In a process each, these would all load JAX and compile, or index the shop, again.
 _IN_THREADS = ("sokoban", "frozenlake", "remote", "gymnax", "webshop", "svg")
+# These name code to run, or files to read.
+TRUSTED_KEYS = {
+    "gymnasium": ("id", "kwargs"),
+    "gymnax": ("id", "kwargs"),
+    "webshop": ("data",),
+    "svg": ("folder", "dataset", "dino_model", "dreamsim_weight"),
+}
 _METHODS = ("reset", "system_prompt", "step", "close")
 
 

@@ -22,7 +22,7 @@ _HELD_OUT_IN_L2 = (
     "test-conductivity-of-unknown-substances",
 )
 _IN_NO_SPLIT = "use-thermometer"
-_NOT_UNDERSTOOD = "No known action matches"
+_NOT_UNDERSTOOD = ("No known action", "Ambiguous request", "ERROR:")
 _SEARCHING = ("look", "go to", "teleport", "open")
 
 # A seat keeps its JVM from episode to episode, so `host.max_open` bounds their number.
@@ -40,19 +40,16 @@ class ScienceWorld(TextTask[ScienceWorldConfig]):
     role = "You carry out a science task in a house, by text commands. Focus only on what it names."
 
     def begin(self, seed: int) -> tuple[str, Scene]:
-        config, chance, self._world = self.settings, random.Random(seed), _simulator()
-        tasks = self._tasks()
-        [task] = chance.choices(tasks, [self._world.get_max_variations(each) for each in tasks])
+        config, self._world = self.settings, _simulator()
         part = "train" if config.split == "train" else "dev" if config.level == "L0" else "test"
-        if (task, part) not in _seat.variations:
-            self._world.load(task, 0, config.simplification)
-            _seat.variations[task, part] = getattr(self._world, f"get_variations_{part}")()
-        self._chosen = task, chance.choice(_seat.variations[task, part]), config.simplification
-        self._world.load(*self._chosen)
-        self._gold: list[str] | None = None
+        pairs = [(task, each) for task in self._tasks() for each in self._variations(task)[part]]
+        random.Random(0).shuffle(pairs)
+        self.split_size, self._gold = len(pairs), list[str]()
+        self._chosen = *pairs[seed % len(pairs)], config.simplification
+        first = self._start()
         self._forms = ", ".join(self._world.get_possible_actions())
         task_text = self._world.get_task_description().removeprefix("Task Description:").strip()
-        return task_text, self._scene_of(self._world.look())
+        return task_text, self._scene_of(first)
 
     def obey(self, command: str) -> Scene:
         # The package's own `step` lists every valid command, which takes most of its time.
@@ -60,12 +57,26 @@ class ScienceWorld(TextTask[ScienceWorldConfig]):
 
     def advise(self) -> Advice:
         """The gold path, which holds only from the start."""
-        if self._gold is None and not self.turns:
+        if not self._gold and not self.turns:
             self._world.load(*self._chosen, generateGoldPath=True)
             self._gold = self._world.get_gold_action_sequence()
-            self._world.load(*self._chosen)
-        command = [*(self._gold or ())[self.turns :], "wait1"][0]
+            self._start()
+        command = [*self._gold[self.turns :], "wait1"][0]
         return Advice(command, command.startswith(_SEARCHING))
+
+    def _start(self) -> str:
+        """Loading leaves the last episode's score in place, until a step."""
+        self._world.load(*self._chosen)
+        return self._world.server.step("look around")
+
+    def _variations(self, task: str) -> dict[str, list[int]]:
+        if task not in _seat.variations:
+            self._world.load(task, 0, "")
+            parts = ("train", "dev", "test")
+            _seat.variations[task] = {
+                p: getattr(self._world, f"get_variations_{p}")() for p in parts
+            }
+        return _seat.variations[task]
 
     def _tasks(self) -> list[str]:
         config, known = self.settings, sorted(self._world.get_task_names())
@@ -83,11 +94,14 @@ class ScienceWorld(TextTask[ScienceWorldConfig]):
         score, things = round(self._world.server.getScore(), 2), self._world.get_possible_objects()
         choices = f"Commands: {self._forms}\nOBJ may be: {', '.join(things)}"
         is_over = score < 0 or self._world.server.getCompleted()
-        return Scene(text.strip(), choices, _NOT_UNDERSTOOD not in text, is_over, max(score, 0))
+        return Scene(
+            text.strip(), choices, not text.startswith(_NOT_UNDERSTOOD), is_over, max(score, 0)
+        )
 
 
 def _simulator() -> Any:
-    if not hasattr(_seat, "world"):
+    """A new one, if the last has died."""
+    if not hasattr(_seat, "world") or _seat.world._gateway.java_process.poll() is not None:
         package = package_of("scienceworld", "scienceworld")
         if shutil.which("java") is None:
             raise InputError("scienceworld needs Java, such as Debian's default-jre-headless")

@@ -54,6 +54,7 @@ class TextTask(GymImageEnv, Generic[C]):
         if any(map(self._format.has, DESCRIPTIONS)):
             raise InputError(f"a text task has no board for the '{name}' format to describe")
         self.about: str | None = None
+        self.split_size: int | None = None
 
     @abstractmethod
     def begin(self, seed: int) -> tuple[str, Scene]:
@@ -67,7 +68,8 @@ class TextTask(GymImageEnv, Generic[C]):
 
     async def reset(self, seed: int) -> tuple[Obs, Info]:
         (self._task, self._scene), self.turns = self.begin(seed), 0
-        return self._shown(self._scene), {"state_text": self._scene.text, "about": self.about}
+        info = {"state_text": self._scene.text, "about": self.about, "split_size": self.split_size}
+        return self._shown(self._scene), info
 
     async def system_prompt(self) -> Obs:
         example = self._reply("your reasoning", "one command")
@@ -76,8 +78,9 @@ class TextTask(GymImageEnv, Generic[C]):
 
     async def step(self, action_str: str) -> tuple[Obs, float, bool, Info]:
         """A malformed reply still gives its first command, as in the papers' code."""
-        found = _COMMAND.search(action_str)
-        command, self.turns = " ".join(found[2].lower().split()) if found else "", self.turns + 1
+        reading, found = read_reply(self._format, action_str.encode()), _COMMAND.search(action_str)
+        given = reading.action[:MAX_COMMAND_CHARACTERS] if reading else found[2] if found else ""
+        command, self.turns = " ".join(given.lower().split()), self.turns + 1
         scene = self._scene._replace(is_effective=False)
         if command:
             scene = self._scene = self.obey(command)
@@ -85,7 +88,7 @@ class TextTask(GymImageEnv, Generic[C]):
         info = {
             "success": won,
             "actions": [command] * bool(command),
-            "format_correct": read_reply(self._format, action_str.encode()) is not None,
+            "format_correct": reading is not None,
             "state_text": scene.text,
             "metrics": {
                 "turn_metrics": {"action_is_effective": scene.is_effective},
@@ -111,4 +114,4 @@ class TextTask(GymImageEnv, Generic[C]):
 
 def _plain(text: str) -> str:
     """A page may echo a search, and a policy must not be able to break its own episode."""
-    return text.replace(IMAGE, "image")
+    return text.replace(IMAGE, "[image]")

@@ -20,8 +20,8 @@ class Validation:
     def is_unseen(self) -> bool:
         """As far as we can know: what a seed means is up to its environment."""
         job, env = self._job, self._job.dialogue.env
-        shares_seeds = isinstance(job, HostJob) and job.curriculum.shared_seeds() > 0
-        return not shares_seeds and (env is None or env.fixed_level is None)
+        is_shared = isinstance(job, HostJob) and job.curriculum.shares_tasks()
+        return not is_shared and (env is None or env.fixed_level is None)
 
     def reach_warning(self) -> str | None:
         """Says so if the move budget caps success, however well a policy plays."""

@@ -35,7 +35,7 @@ def announce(job: Job, run: RunFolder, validation: Validation) -> None:
     if env is not None and env.fixed_level is not None:
         say("note: the map is fixed, so validation plays the very board that training does")
     elif not validation.is_unseen:
-        say("warning: data.train and data.val share seeds, so validation is not on unseen tasks")
+        say("warning: training and validation share seeds or a split, so some tasks are seen")
     is_one_game = env is not None and all(each == config.env for each in config.envs)
     for warning in (
         env and is_one_game and shaping_warning(config, env.max_progress_reward),

@@ -22,6 +22,7 @@ class Source(NamedTuple):
     env: EnvConfig
     task: Task  # But for its seed.
     seeds: Sequence[int] | None  # None for any.
+    size: int | None = None  # If known: seeds that differ by so many give the same task.
 
 
 class Curriculum:
@@ -33,7 +34,7 @@ class Curriculum:
 
     def training_tasks(self, seeds: UInt32[np.ndarray, "episode 2"]) -> list[Task]:
         """Equal seeds give equal tasks. A batch repeats no row of a file while it has others."""
-        env, task, listed = self.train[0]
+        env, task, listed, _ = self.train[0]
         if listed is None:
             return [task._replace(seed=_training_seed(env, pair)) for pair in seeds]
         distinct, places = np.unique(seeds, axis=0, return_inverse=True)
@@ -42,8 +43,8 @@ class Curriculum:
         return [_row(self.train, row) for row in chosen[places.ravel() % len(chosen)]]
 
     def validation_tasks(self) -> list[Task]:
-        """The same for every run and seed."""
-        count, sources = self._config.val.episodes, self.val
+        """The same for every run and seed, and none twice."""
+        count, sources = self._config.val.episodes, list(map(_without_repeats, self.val))
         if self._config.data.val:
             rows = sum(len(source.seeds or ()) for source in sources)
             spread = np.arange(min(count, rows)) * rows // min(count, rows)
@@ -52,22 +53,24 @@ class Curriculum:
         return [
             source.task._replace(seed=seed)
             for source, share in zip(sources, shares, strict=True)
-            for seed in self._unseen_seeds(source.env, len(share))
+            for seed in self._unseen_seeds(source.env, min(len(share), source.size or count))
         ]
 
-    def shared_seeds(self) -> int:
-        """Validation tasks that training may play too. Our own have splits, whatever the seed."""
-        return sum(
-            len(set(val.seeds or ()).intersection(train.seeds or ()))
+    def shares_tasks(self) -> bool:
+        """Between training and validation. In our own environments the split decides."""
+        return any(
+            val.env.name in BENCHMARK_TASKS
+            or (self._config.data.val and set(val.seeds or ()).intersection(train.seeds or ()))
             for val, train in itertools.product(self.val, self.train)
-            if self._config.data.val and _is_same_world(val.task, train.task)
+            if _is_same_world(val.task, train.task)
         )
 
     def _unseen_seeds(self, env: EnvConfig, count: int) -> list[int]:
         if isinstance(env, GridConfig):
             check_levels_exist(build(env), "val")
             return list(map(as_seed, distinct_seeds(build(env), "val", count))) if count else []
-        seen = {seed for source in self.train for seed in source.seeds or ()}
+        others = () if env.name in BENCHMARK_TASKS else self.train
+        seen = {seed for source in others for seed in source.seeds or ()}
         unseen = (seed for seed in itertools.count() if seed not in seen)
         return list(itertools.islice(unseen, count))
 
@@ -116,6 +119,12 @@ def with_episode_seed(task: Task, seeds: UInt32[np.ndarray, "2"]) -> Task:
     if task.name == "remote":
         return task._replace(config={**task.config, "served_config": for_server(task.config) | own})
     return task._replace(config={**task.config, **own})
+
+
+def _without_repeats(source: Source) -> Source:
+    if not source.seeds or not source.size:
+        return source
+    return source._replace(seeds=list({seed % source.size: seed for seed in source.seeds}.values()))
 
 
 def _is_same_world(*tasks: Task) -> bool:

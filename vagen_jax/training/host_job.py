@@ -54,6 +54,11 @@ class HostJob(Job):
             for about in dict.fromkeys(each.info.get("about") for _, each in openings):
                 if isinstance(about, str):
                     say(f"note: {about}")
+            sizes = (each.info.get("split_size") for _, each in openings[len(curriculum.train) :])
+            curriculum.val = [
+                source._replace(size=size if isinstance(size, int) and size > 0 else None)
+                for source, size in zip(curriculum.val, sizes, strict=True)
+            ]
             model = model or open_model(config.model)
             dialogue = dialogue_for(config, model, openings)
             return cls.around(config, model, dialogue, jax.devices(), curriculum, pool)
@@ -66,6 +71,8 @@ class HostJob(Job):
 
     def validation_levels(self) -> ValidationLevels:
         tasks = self.curriculum.validation_tasks()
+        if len(tasks) < (asked := self.config.val.episodes):
+            say(f"note: validation has {len(tasks)} different tasks, and not val.episodes={asked}")
         return ValidationLevels(tasks, len(tasks), None)
 
     def roll_out(self, policy: Policy, levels: Sequence[Task], seeds: Seeds) -> Played:

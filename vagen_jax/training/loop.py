@@ -64,7 +64,7 @@ def _run(job: Job, run: RunFolder, validation: Validation, start: Start) -> None
         store = stack.enter_context(CheckpointStore(run.checkpoints, config.train.keep_checkpoints))
         saved = store.latest_step()
         # Step 0 learns nothing, so if it was saved without its measurements it is played again.
-        is_unmeasured = saved == 0 and not hosts.on_leader(run.validation_file(0).exists)
+        is_unmeasured = saved == 0 and not hosts.on_leader(run.has_metrics)
         if saved is not None and saved >= config.train.steps and not is_unmeasured:
             say(f"this run has reached step {saved}; raise train.steps to go on")
             return

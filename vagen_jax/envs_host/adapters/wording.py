@@ -127,7 +127,7 @@ def _worded(observation: Any, decimals: int) -> Obs:
 
     def word(value: Any) -> str:
         if isinstance(value, str):
-            return value.replace(IMAGE, "image")
+            return value.replace(IMAGE, "[image]")
         if isinstance(value, dict):
             return "\n".join(f"{name}: {word(inner)}" for name, inner in value.items())
         if isinstance(value, tuple):

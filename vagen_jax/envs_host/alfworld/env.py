@@ -1,6 +1,5 @@
 """The engine as an environment."""
 
-import os
 import random
 import threading
 from pathlib import Path
@@ -25,7 +24,7 @@ _seat = threading.local()
 class ALFWorldConfig(TextConfig):
     level: Literal["L0", "L1", "L2"] = "L0"
     task_types: tuple[Annotated[int, Field(ge=1, le=len(TYPES))], ...] = (1, 2, 3, 4, 5, 6)
-    games: Literal["auto", "official", "generated"] = "auto"
+    games: Literal["official", "generated"] | None = None
 
 
 class ALFWorld(TextTask[ALFWorldConfig]):
@@ -63,10 +62,10 @@ class ALFWorld(TextTask[ALFWorldConfig]):
             raise InputError(f"none of env.config.task_types is in the {config.split} split")
         part = "valid_seen" if config.level == "L0" else "valid_unseen"
         part = "train" if config.split == "train" else part
-        folder = Path(os.environ.get("ALFWORLD_DATA", info.ALFWORLD_DATA), official.FOLDER)
-        if config.games == "official" or (config.games == "auto" and folder.is_dir()):
-            self.about = f"the games are the official ones, in {folder}"
-            return official.read_game(official.game_files(folder / part, kinds), seed)
+        if (config.games or official.games_at_hand()) == "official":
+            files = official.game_files(official.folder() / part, kinds)
+            self.about, self.split_size = f"the games are in {official.folder()}", len(files)
+            return official.read_game(files[seed % len(files)])
         self.about, chance = "the games are generated", random.Random(f"{part} {seed}")
         task, problem = generate_game(kinds[seed % len(kinds)], part != "valid_unseen", chance)
         return {

@@ -11,21 +11,13 @@ from fastapi import HTTPException
 from pydantic import Field
 
 from vagen_jax.envs_host.pool import CLOSE_SECONDS, timed_out
-from vagen_jax.envs_host.registry import is_isolated, plain_name, short_name
+from vagen_jax.envs_host.registry import TRUSTED_KEYS, is_isolated, plain_name, short_name
 from vagen_jax.envs_host.seat import Seat, Seats
 from vagen_jax.envs_host.table import Method
 from vagen_jax.rollout.host.protocol import Failure, Observation
 from vagen_jax.settings import Settings
 
 Answer = tuple[dict[str, Any], Observation | None]
-
-# These name code to run, or files to read.
-_SERVERS_OWN = {
-    "gymnasium": ("id", "kwargs"),
-    "gymnax": ("id", "kwargs"),
-    "webshop": ("data",),
-    "svg": ("folder", "dataset", "dino_model", "dreamsim_weight"),
-}
 
 
 class Limits(Settings):
@@ -57,7 +49,7 @@ class Sessions:
         asked, served = _field(request, "env_config", dict, {}), short_name(self._name)
         if short_name(_field(request, "name", str, served)) != served:
             raise HTTPException(400, f"this server plays {served}")
-        for key in _SERVERS_OWN.get(plain_name(self._name), ()):
+        for key in TRUSTED_KEYS.get(plain_name(self._name), ()):
             if asked.get(key, self._defaults.get(key)) != self._defaults.get(key):
                 raise HTTPException(400, f"only the server's own command line may set {key}")
         seed = None if request.get("seed") is None else _field(request, "seed", int)

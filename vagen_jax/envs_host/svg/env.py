@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.envs_host.svg import similarity
 from vagen_jax.envs_host.svg.rendering import PIXELS, Picture, blank, find_svg, render
-from vagen_jax.envs_host.svg.targets import candidates
+from vagen_jax.envs_host.svg.targets import candidates, split_size
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.formats import Content, format_named
 from vagen_jax.rollout.host.protocol import IMAGE
@@ -18,7 +18,7 @@ from vagen_jax.rollout.reading import read_reply
 from vagen_jax.settings import Settings
 
 _TRIES = 20
-_SHADES_OFF, _SHARE_OFF = 32, 0.05  # A win has so few pixels, among those with ink, so far off.
+_SHADES_OFF, _SHARE_OFF = 32, 0.05  # A win has so few pixels so far off, as a share of the ink.
 _HINTS = {
     "observation": "what the target shows",
     "prediction": "what the drawing will show",
@@ -68,7 +68,9 @@ class SvgDrawing(GymImageEnv):
             raise InputError(f"{_TRIES} targets in a row, or all that there are, draw nothing")
         self._target, self._feature = target, None
         self._score, _ = self._scored(blank())
-        return self._shown("Draw this:", target), {"max_format_reward": config.format_reward}
+        size = split_size(config.folder, config.dataset, config.split)
+        info = {"max_format_reward": config.format_reward, "split_size": size}
+        return self._shown("Draw this:", target), info
 
     async def system_prompt(self) -> Obs:
         task = "Draw the picture in SVG, without text or images. You then see your drawing, and "
@@ -123,6 +125,10 @@ class SvgDrawing(GymImageEnv):
 
 
 def _matches(picture: Picture, target: Picture) -> bool:
-    is_inked = (np.minimum(picture, target) < 255 - _SHADES_OFF).any(axis=-1)
-    is_off = (abs(picture.astype(int) - target) > _SHADES_OFF).any(axis=-1)
-    return bool(is_off.sum() <= _SHARE_OFF * is_inked.sum())
+    """Ink is what differs from the target's commonest colour."""
+
+    def differs(other: Any) -> int:
+        return int((abs(target.astype(int) - other) > _SHADES_OFF).any(axis=-1).sum())
+
+    _, background = max(Image.fromarray(target).getcolors(PIXELS**2) or ())
+    return differs(picture) <= _SHARE_OFF * differs(background)

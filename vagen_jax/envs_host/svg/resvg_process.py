@@ -8,17 +8,16 @@ from importlib import import_module
 _MEMORY_BYTES = 2**31
 
 if __name__ == "__main__":
-    pixels, seconds = map(int, sys.argv[1:])
+    pixels, seconds, if_unreadable = map(int, sys.argv[1:])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
     with suppress(ValueError):  # macOS has no such limit.
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
-    png = import_module("resvg_py").svg_to_bytes(
-        svg_string=sys.stdin.buffer.read().decode(),
-        background="white",
-        skip_system_fonts=True,
-        width=pixels,
-        height=pixels,
-        dpi=96,
-    )
+    draw, svg = import_module("resvg_py").svg_to_bytes, sys.stdin.buffer.read().decode()
+    try:
+        png = draw(
+            svg, background="white", skip_system_fonts=True, width=pixels, height=pixels, dpi=96
+        )
+    except BaseException:  # A panic in Rust is no Exception.
+        sys.exit(if_unreadable)
     sys.stdout.buffer.write(bytes(png))

@@ -16,6 +16,11 @@ _COLOURS = ("red", "blue", "green", "black", "orange", "purple")
 _READING = threading.Lock()
 
 
+def split_size(folder: str | None, dataset: str | None, split: str) -> int | None:
+    with _READING:
+        return len(_collection(folder, dataset, split)) if folder or dataset else None
+
+
 def candidates(
     folder: str | None, dataset: str | None, shapes: int, split: str, seed: int
 ) -> Iterator[str]:

@@ -30,6 +30,7 @@ class Product(NamedTuple):
     description: str
     features: tuple[str, ...]
     wishes: tuple[Wish, ...]
+    nouns: tuple[str, ...] = ()  # Of the title, if they are known.
 
 
 def read_catalogue(folder: Path, use_small: bool, human_goals: bool) -> list[Product]:

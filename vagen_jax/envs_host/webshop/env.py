@@ -43,7 +43,7 @@ class WebShop(TextTask[WebShopConfig]):
         if not (wanted := self._shop.wanted[config.split]):
             raise InputError(f"no product of the {config.split} split has an instruction")
         self._goal = draw_goal(wanted[seed % len(wanted)], random.Random(seed))
-        self._page = Page()
+        self._page, self.split_size = Page(), len(wanted)
         return self._goal.text, self._scene_now(is_effective=True)
 
     def obey(self, command: str) -> Scene:

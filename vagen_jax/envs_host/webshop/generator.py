@@ -69,4 +69,5 @@ def _product(number: int) -> Product:
         description=f"{brand} makes this {kind}.",
         features=tuple(attributes),
         wishes=tuple(Wish(f"find {', '.join(each)} {kind}", tuple(each)) for each in wanted),
+        nouns=(kind,),
     )

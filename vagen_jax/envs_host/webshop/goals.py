@@ -10,7 +10,7 @@ from vagen_jax.envs_host.extras import package_of
 from vagen_jax.envs_host.webshop.catalogue import Product
 
 _DEAREST_LIMIT = 990
-# WebShop takes a title's nouns, by a tagger. We take its words, less these.
+# WebShop takes a title's nouns, by a tagger. Where we do not know them, its words less these.
 _NOT_NOUNS = {"a", "an", "and", "by", "for", "from", "in", "of", "on", "or", "the", "to", "with"}
 
 
@@ -58,7 +58,7 @@ def words_of(text: str) -> list[str]:
 
 
 def _likeness(wanted: Product, bought: Product) -> float:
-    nouns = set(words_of(wanted.title)) - _NOT_NOUNS
+    nouns = set(wanted.nouns or words_of(wanted.title)) - _NOT_NOUNS
     shared = len(nouns.intersection(words_of(bought.title))) / len(nouns) if nouns else 0.2
     if shared < 0.1:
         return 0.1 if shared else 0.0
