@@ -24,6 +24,8 @@ _NO_JUDGE = "judge.kind=none"
 # With lam = 1 no intermediate value is read, and masking would change nothing.
 _PLAIN_PPO = (_NO_JUDGE, "algorithm.lam=0.99")
 _GRPO = (_NO_JUDGE, "algorithm.estimator=grpo")
+# Nano has never seen EnvRL's tasks. At the paper's 0.2 their gradient is 25 times the policy's.
+_FOR_NANO = ("envrl.state_prediction_coef=0.01", "envrl.inverse_dynamics_coef=0.01")
 _DECIDED_HERE = ("seed", "algorithm.estimator", "cold_start.run")
 
 
@@ -39,7 +41,7 @@ METHODS = {
     "full": Method("VAGEN-Full"),
     "grpo": Method("GRPO", _GRPO),
     "gigpo": Method("GiGPO", (_NO_JUDGE, "algorithm.estimator=gigpo")),
-    "envrl": Method("GRPO + EnvRL", (*_GRPO, "envrl.enabled=true", "envrl.history=0")),
+    "envrl": Method("GRPO + EnvRL", (*_GRPO, "envrl.enabled=true", "envrl.history=0", *_FOR_NANO)),
     "rlvmr": Method("RLVMR", recipe="sokoban_rlvmr"),
 }
 
