@@ -25,7 +25,9 @@ _NO_JUDGE = "judge.kind=none"
 _PLAIN_PPO = (_NO_JUDGE, "algorithm.lam=0.99")
 _GRPO = (_NO_JUDGE, "algorithm.estimator=grpo")
 # Nano has never seen EnvRL's tasks. At the paper's 0.2 their gradient is 25 times the policy's.
-_FOR_NANO = ("envrl.state_prediction_coef=0.01", "envrl.inverse_dynamics_coef=0.01")
+_ENVRL = ("envrl.state_prediction_coef=0.01", "envrl.inverse_dynamics_coef=0.01", "envrl.history=0")
+# Nano's thoughts are a fixed word, so their rewards are mostly noise.
+_RLVMR = ("algorithm.step_weight=0.25",)
 _DECIDED_HERE = ("seed", "algorithm.estimator", "cold_start.run")
 
 
@@ -41,8 +43,8 @@ METHODS = {
     "full": Method("VAGEN-Full"),
     "grpo": Method("GRPO", _GRPO),
     "gigpo": Method("GiGPO", (_NO_JUDGE, "algorithm.estimator=gigpo")),
-    "envrl": Method("GRPO + EnvRL", (*_GRPO, "envrl.enabled=true", "envrl.history=0", *_FOR_NANO)),
-    "rlvmr": Method("RLVMR", recipe="sokoban_rlvmr"),
+    "envrl": Method("GRPO + EnvRL", (*_GRPO, "envrl.enabled=true", *_ENVRL)),
+    "rlvmr": Method("RLVMR", _RLVMR, recipe="sokoban_rlvmr"),
 }
 
 
