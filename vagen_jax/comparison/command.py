@@ -26,7 +26,7 @@ _PLAIN_PPO = (_NO_JUDGE, "algorithm.lam=0.99")
 _GRPO = (_NO_JUDGE, "algorithm.estimator=grpo")
 # Nano has never seen EnvRL's tasks. At the paper's 0.2 their gradient is 25 times the policy's.
 _ENVRL = ("envrl.state_prediction_coef=0.01", "envrl.inverse_dynamics_coef=0.01", "envrl.history=0")
-# Nano's thoughts are a fixed word, so their rewards are mostly noise.
+# Nano's thoughts are a fixed word, and with the paper's equal weights it gains less.
 _RLVMR = ("algorithm.step_weight=0.25",)
 _DECIDED_HERE = ("seed", "algorithm.estimator", "cold_start.run")
 
