@@ -1,5 +1,7 @@
 """The shipped recipes learn what the manual says, and the controls do not."""
 
+import json
+
 import pytest
 
 from tests.commands import metrics, run_plainly, script
@@ -7,10 +9,15 @@ from tests.commands import metrics, run_plainly, script
 pytestmark = pytest.mark.full
 
 
-def first_and_last(folder, recipe, *overrides):
+def trained(folder, recipe, *overrides):
     run_plainly(script("train", "--config", recipe, "--run-dir", folder, *overrides))
     lines = metrics(folder)
     assert max(line["train/logprob_gap"] for line in lines) < 1e-4
+    return lines
+
+
+def first_and_last(folder, recipe, *overrides):
+    lines = trained(folder, recipe, *overrides)
     assert lines[0]["val/format_rate"] >= 0.95
     return lines[0]["val/success"], lines[-1]["val/success"]
 
@@ -21,10 +28,17 @@ def test_sokoban(tmp_path, seed):
     assert after >= max(0.85, before + 0.25)
 
 
-@pytest.mark.parametrize("control", ["shuffle_rewards", "blank_frames"])
-def test_sokoban_controls(tmp_path, control):
-    before, after = first_and_last(tmp_path, "sokoban", f"control.{control}=true")
+def test_shuffled_rewards_teach_nothing(tmp_path):
+    before, after = first_and_last(tmp_path, "sokoban", "control.shuffle_rewards=true")
     assert after < before + 0.15
+
+
+def test_blank_frames_leave_one_script_for_all_boards(tmp_path):
+    """Its gain says little, since the script that the cold start happens on may be a poor one."""
+    lines = trained(tmp_path, "sokoban", "control.blank_frames=true")
+    episodes = map(json.loads, max(tmp_path.glob("episodes/val_*.jsonl")).read_text().splitlines())
+    assert len({episode["turns"][0]["reply"] for episode in episodes}) == 1
+    assert lines[-1]["val/success"] < 0.5  # Where a policy that sees begins.
 
 
 def test_frozenlake(tmp_path):
