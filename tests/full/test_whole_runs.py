@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.commands import metrics, run_plainly, script
+from vagen_jax.checkpoint.run_folder import RunFolder
 
 pytestmark = pytest.mark.full
 
@@ -36,7 +37,8 @@ def test_shuffled_rewards_teach_nothing(tmp_path):
 def test_blank_frames_leave_one_script_for_all_boards(tmp_path):
     """Its gain says little, since the script that the cold start happens on may be a poor one."""
     lines = trained(tmp_path, "sokoban", "control.blank_frames=true")
-    episodes = map(json.loads, max(tmp_path.glob("episodes/val_*.jsonl")).read_text().splitlines())
+    log = RunFolder(tmp_path).validation_file(lines[-1]["step"])
+    episodes = map(json.loads, log.read_text().splitlines())
     assert len({episode["turns"][0]["reply"] for episode in episodes}) == 1
     assert lines[-1]["val/success"] < 0.5  # Where a policy that sees begins.
 
