@@ -1,7 +1,7 @@
 """The `model` config keys."""
 
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -13,6 +13,8 @@ from vagen_jax.settings import Settings
 NANO = "nano"
 RANDOM = "random:"  # Before a name: its dimensions, with random weights.
 
+_Word = Annotated[str, Field(pattern=r"^[!-~]([ -~]{0,62}[!-~])?$")]
+
 
 class ModelSettings(Settings):
     name: str = Field(default=NANO, min_length=1)
@@ -20,6 +22,7 @@ class ModelSettings(Settings):
     width: int = Field(default=64, ge=64, le=4096, multiple_of=64)
     layers: int = Field(default=2, ge=1, le=128)
     vision_layers: int = Field(default=2, ge=1, le=128)
+    words: tuple[_Word, ...] = Field(default=(), max_length=4096)
     image_pixels: int | None = Field(default=None, ge=1, le=4096)
     dtype: Literal["float32", "bfloat16"] = "float32"
     remat: bool = False
@@ -50,6 +53,11 @@ class ModelSettings(Settings):
         for key in ("width", "layers", "vision_layers"):
             if self.name != NANO and getattr(self, key) != type(self).model_fields[key].default:
                 raise InputError(f"model.{key} sizes nano; {self.name} has a config.json for that")
+        if self.words and self.name != NANO:
+            raise InputError(
+                f"model.words are for nano's tokenizer, and {self.name} has its own; set "
+                "model.words=[]"
+            )
         return self
 
     def configure(self, model: ModelSpec) -> ModelConfig:

@@ -21,7 +21,7 @@ def open_model(settings: ModelSettings) -> ModelSpec:
     if settings.revision is not None and not hub.is_on_hub(name):
         raise InputError(f"model.revision is for a model on the Hub, and '{name}' is not")
     if name == NANO:
-        nano = nano_spec(settings.width, settings.layers, settings.vision_layers)
+        nano = nano_spec(settings.width, settings.layers, settings.vision_layers, settings.words)
         return nano.at_resolution(settings.image_pixels)
     if not settings.is_pretrained and (shipped := shipped_spec(name)):
         return shipped.at_resolution(settings.image_pixels)

@@ -1,5 +1,7 @@
 """Nano: a Qwen2.5-VL small enough to train from random weights on two CPU cores."""
 
+from collections.abc import Sequence
+
 from transformers import PreTrainedTokenizerFast
 
 from vagen_jax.models.nano.tokenizer import build_tokenizer
@@ -8,8 +10,8 @@ from vagen_jax.models.spec import ModelSpec
 _VOCAB_MULTIPLE = 64  # Spare rows let any usual `tp` divide the output layer.
 
 
-def nano_spec(width: int, layers: int, vision_layers: int) -> ModelSpec:
-    tokenizer = build_tokenizer()
+def nano_spec(width: int, layers: int, vision_layers: int, words: Sequence[str] = ()) -> ModelSpec:
+    tokenizer = build_tokenizer(words)
     frequencies = width // 8
     config_json = {
         "architectures": ["Qwen2_5_VLForConditionalGeneration"],
