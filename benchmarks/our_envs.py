@@ -12,7 +12,7 @@ from vagen_jax.benchmarks.compiling import compile_seconds
 from vagen_jax.benchmarks.stepping import steps_per_second
 from vagen_jax.benchmarks.timing import Timing, rate
 from vagen_jax.envs_jax import make
-from vagen_jax.envs_jax.grid import GridEnv, State
+from vagen_jax.envs_jax.game import Game, State
 from vagen_jax.envs_jax.levels import draw_levels
 from vagen_jax.envs_jax.sokoban.env import Sokoban
 from vagen_jax.rollout.keys import Phase, episode_seeds
@@ -47,7 +47,7 @@ def sokoban_levels(seconds: float) -> dict[str, Timing]:
 
 
 def _steps(
-    env: GridEnv, observe: Callable[[State], Array], batches: Sequence[int], seconds: float
+    env: Game, observe: Callable[[State], Array], batches: Sequence[int], seconds: float
 ) -> dict[int, Timing]:
     def step(state: State, action: Array) -> tuple[State, tuple[Array, ...]]:
         _, state, reward, ended, _ = env.step_env(

@@ -10,7 +10,7 @@ from jaxtyping import Array, UInt32
 
 from vagen_jax.benchmarks.workload import GROUP_SIZE, LEARNING_RATE, Inputs, Workload
 from vagen_jax.config.schema import Config
-from vagen_jax.envs_jax.grid import State
+from vagen_jax.envs_jax.game import State
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.automaton import Parsed
 from vagen_jax.rollout.device_dialogue import DeviceDialogue

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int, UInt32
 
-from vagen_jax.envs_jax.grid import MAX_TRIES, GridEnv, GridParams, State
+from vagen_jax.envs_jax.game import MAX_TRIES, Game, GameParams, State
 from vagen_jax.errors import InputError
 
 SPLITS = ("train", "val")
@@ -18,7 +18,7 @@ _PROBE_TRIES = 32
 _PROBE_SUCCESSES = 8  # A rate at which MAX_TRIES attempts all fail about once in 10^8 levels.
 
 
-def draw_levels(env: GridEnv, split: str, seeds: Int[np.ndarray, "level 2"]) -> State:
+def draw_levels(env: Game, split: str, seeds: Int[np.ndarray, "level 2"]) -> State:
     """One level for each pair of seed numbers, stacked in host memory."""
     padded = np.resize(seeds, (-(-len(seeds) // _CHUNK) * _CHUNK, 2))
     draw = partial(_draw_chunk, env, split, max_tries=MAX_TRIES)
@@ -28,16 +28,16 @@ def draw_levels(env: GridEnv, split: str, seeds: Int[np.ndarray, "level 2"]) -> 
         chunks = [draw(first), *pool.map(draw, others)]
     levels, found = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(seeds)], *chunks)
     if not found.all():
-        raise _too_rare(env, split, f"none was found in {MAX_TRIES} attempts")
+        raise InputError(env.too_few_levels(split, f"none was found in {MAX_TRIES} attempts"))
     return levels
 
 
-def distinct_levels(env: GridEnv, split: str, count: int) -> State:
+def distinct_levels(env: Game, split: str, count: int) -> State:
     """The split's first `count` different boards: the same for every run and seed."""
     return draw_levels(env, split, distinct_seeds(env, split, count))
 
 
-def distinct_seeds(env: GridEnv, split: str, count: int) -> Int[np.ndarray, "level 2"]:
+def distinct_seeds(env: Game, split: str, count: int) -> Int[np.ndarray, "level 2"]:
     if env.fixed_level is not None:
         return np.zeros((count, 2), int)
     boards: dict[bytes, np.ndarray] = {}
@@ -58,15 +58,14 @@ def distinct_seeds(env: GridEnv, split: str, count: int) -> Int[np.ndarray, "lev
 
 
 @lru_cache(maxsize=128)
-def check_levels_exist(env: GridEnv, split: str) -> None:
+def check_levels_exist(env: Game, split: str) -> None:
     """Compiled code cannot raise, so a filter that nothing meets is caught here."""
     if env.fixed_level is not None:
         return
     _, found = _draw_chunk(env, split, _numbered(0), _PROBE_TRIES)
     if found.sum() < _PROBE_SUCCESSES:
-        raise _too_rare(
-            env, split, f"{found.sum()} found in about {_CHUNK * _PROBE_TRIES} attempts"
-        )
+        evidence = f"{found.sum()} found in about {_CHUNK * _PROBE_TRIES} attempts"
+        raise InputError(env.too_few_levels(split, evidence))
 
 
 def _numbered(first: int) -> Int[np.ndarray, "level 2"]:
@@ -74,7 +73,7 @@ def _numbered(first: int) -> Int[np.ndarray, "level 2"]:
 
 
 def _draw_chunk(
-    env: GridEnv, split: str, seeds: Int[np.ndarray, "level 2"], max_tries: int
+    env: Game, split: str, seeds: Int[np.ndarray, "level 2"], max_tries: int
 ) -> tuple[State, Bool[np.ndarray, " level"]]:
     params = env.params_for(split).replace(max_tries=max_tries)
     return jax.device_get(_generate(env, seeds.astype(np.uint32), params))
@@ -82,18 +81,9 @@ def _draw_chunk(
 
 @partial(jax.jit, static_argnums=0)
 def _generate(
-    env: GridEnv, seeds: UInt32[Array, "level 2"], params: GridParams
+    env: Game, seeds: UInt32[Array, "level 2"], params: GameParams
 ) -> tuple[State, Bool[Array, " level"]]:
     def generate(seed: UInt32[Array, "2"]) -> tuple[State, Bool[Array, ""]]:
         return env.generate(jax.random.fold_in(jax.random.key(seed[0]), seed[1]), params)
 
     return jax.vmap(generate)(seeds)
-
-
-def _too_rare(env: GridEnv, split: str, evidence: str) -> InputError:
-    rows, columns = env.shape
-    return InputError(
-        f"too few {rows}x{columns} {env.name} levels in the {split} split meet "
-        f"min_solution_steps={list(env.config.solution_range)} ({evidence}); "
-        f"{env.rare_levels_advice}"
-    )

@@ -1,4 +1,4 @@
-"""The settings that all grid games share. Names follow VAGEN wherever it has the key."""
+"""The settings that the built-in games share. Names follow VAGEN wherever it has the key."""
 
 import re
 from typing import Literal
@@ -8,16 +8,15 @@ from pydantic import Field, field_validator
 from vagen_jax.settings import Settings
 
 MAX_SIDE = 32
+MAX_RESOLUTION = 512
 
 
-class GridConfig(Settings):
+class GameConfig(Settings):
     name: str
     render_mode: Literal["vision", "text"] = "vision"
-    cell_pixels: int = Field(default=16, ge=4, le=128)
     max_steps: int = Field(default=100, ge=1, le=1_000_000)
     success_reward: float = Field(default=1.0, gt=0)
     step_penalty: float = Field(default=0.0, ge=0)
-    min_solution_steps: tuple[int, int] | None = None
 
     # How a language model talks to the game. Read by the rollout, not by the rules.
     prompt_format: str = "wm"
@@ -25,15 +24,6 @@ class GridConfig(Settings):
     format_reward: float = Field(default=0.1, ge=0)
     max_actions_per_step: int = Field(default=3, ge=1, le=16)
     action_sep: str = ","
-
-    @field_validator("min_solution_steps")
-    @classmethod
-    def _check_range(cls, steps: tuple[int, int] | None) -> tuple[int, int] | None:
-        if steps is not None and not (0 <= steps[0] <= steps[1] and 1 <= steps[1] <= 10_000):
-            raise ValueError(
-                f"should be [low, high] with low <= high, and high 1 to 10000; got {list(steps)}"
-            )
-        return steps
 
     @field_validator("action_sep")
     @classmethod
@@ -44,6 +34,37 @@ class GridConfig(Settings):
 
     @property
     def solution_range(self) -> tuple[int, int]:
-        """The inclusive bounds on a level's shortest solution."""
+        """The inclusive bounds on the length of a level's solution."""
+        return 1, self.max_steps
+
+
+class GridConfig(GameConfig):
+    cell_pixels: int = Field(default=16, ge=4, le=128)
+    min_solution_steps: tuple[int, int] | None = None
+
+    @field_validator("min_solution_steps")
+    @classmethod
+    def _check_range(cls, steps: tuple[int, int] | None) -> tuple[int, int] | None:
+        if steps is not None and not (0 <= steps[0] <= steps[1] and 1 <= steps[1] <= 10_000):
+            raise ValueError(
+                f"should be [low, high] with low <= high, and high 1 to 10000; got {list(steps)}"
+            )
+        return steps
+
+    @property
+    def solution_range(self) -> tuple[int, int]:
         low, high = self.min_solution_steps or (1, self.max_steps)
         return max(low, 1), high
+
+
+class SceneConfig(GameConfig):
+    render_mode: Literal["vision"] = "vision"
+    resolution: int = Field(ge=16, le=MAX_RESOLUTION)
+    action_sep: str = "|"
+
+    @field_validator("prompt_format")
+    @classmethod
+    def _check_notation(cls, name: str) -> str:
+        if name.endswith("_symbolic"):
+            raise ValueError("a 3D scene cannot be drawn in symbols; use words, or _structured")
+        return name

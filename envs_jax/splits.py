@@ -1,6 +1,7 @@
 """Assigns every layout to training or to validation, for good."""
 
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,9 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, UInt32
 _VALIDATION_ONE_IN = 5
 _LAYOUT_TRIES = 16
 
+Layout = TypeVar("Layout")
+"""Any tree of integer arrays."""
+
 
 def hash_vectors(values: Int[Array, "... n"]) -> UInt32[Array, "..."]:
     """Plain integer arithmetic, so that it is the same on every device and JAX version."""
@@ -16,27 +20,31 @@ def hash_vectors(values: Int[Array, "... n"]) -> UInt32[Array, "..."]:
     return _scramble(_scramble(values.astype(jnp.uint32) + places).sum(-1, dtype=jnp.uint32))
 
 
-def is_validation(layout: Int[Array, "rows columns"]) -> Bool[Array, ""]:
+def joined(tree: Any) -> Int[Array, " n"]:
+    return jnp.concatenate([jnp.ravel(leaf).astype(jnp.int32) for leaf in jax.tree.leaves(tree)])
+
+
+def is_validation(layout: Any) -> Bool[Array, ""]:
     """A layout holds only what no move can change, so an episode never leaves its split."""
-    return hash_vectors(layout.ravel()) % _VALIDATION_ONE_IN == 0
+    return hash_vectors(joined(layout)) % _VALIDATION_ONE_IN == 0
 
 
 def draw_layout(
-    draw: Callable[[PRNGKeyArray], Int[Array, "rows columns"]],
+    draw: Callable[[PRNGKeyArray], Layout],
     key: PRNGKeyArray,
     validation: Bool[ArrayLike, ""],
-) -> tuple[Int[Array, "rows columns"], Bool[Array, ""]]:
+) -> tuple[Layout, Bool[Array, ""]]:
     """Redraw until the layout is in the split: far cheaper than solving it first."""
 
-    def redraw(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def redraw(carry: tuple[Layout, Array, Array]) -> tuple[Layout, Array, Array]:
         layout = draw(jax.random.fold_in(key, carry[2]))
         return layout, is_validation(layout) == validation, carry[2] + 1
 
-    shape = jax.eval_shape(draw, key)
+    blank = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), jax.eval_shape(draw, key))
     layout, found, _ = jax.lax.while_loop(
         lambda carry: ~carry[1] & (carry[2] < _LAYOUT_TRIES),
         redraw,
-        (jnp.zeros(shape.shape, shape.dtype), jnp.asarray(False), jnp.int32(0)),
+        (blank, jnp.asarray(False), jnp.int32(0)),
     )
     return layout, found
 

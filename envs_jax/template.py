@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
-from jaxtyping import ArrayLike
+from flax import struct
+from jaxtyping import ArrayLike, Int
 
 
 @dataclass(frozen=True)
@@ -19,12 +22,19 @@ class Choice:
 
 @dataclass(frozen=True)
 class Integer:
-    """A number from 0 to `high`. It owns its leading space, as a tokenizer's words do."""
+    """A number from `low` to `high`. It owns what leads up to it, which a tokenizer may merge."""
 
     high: int
+    low: int = 0
+    lead: str = " "
 
     def alternatives(self) -> list[tuple[str, ...]]:
-        return [tuple(f" {number}" for number in range(self.high + 1))]
+        return [_numbers(self)]
+
+
+@cache
+def _numbers(slot: Integer) -> tuple[str, ...]:
+    return tuple(f"{slot.lead}{number}" for number in range(slot.low, slot.high + 1))
 
 
 @dataclass(frozen=True)
@@ -47,14 +57,26 @@ Slot = Choice | Integer | Grid
 Template = Sequence[str | Slot]
 
 
-def fill(template: Template, values: Sequence[ArrayLike]) -> str:
-    """The text of a template, given one value per slot."""
-    remaining = iter(values)
-    pieces = []
-    for part in template:
-        if isinstance(part, str):
-            pieces.append(part)
-        else:
-            picks = np.ravel(next(remaining))
-            pieces += [texts[pick] for texts, pick in zip(part.alternatives(), picks, strict=True)]
-    return "".join(pieces)
+@struct.dataclass
+class Filled:
+    template: tuple[str | Slot, ...] = struct.field(pytree_node=False)
+    values: Sequence[Any]  # One for each slot.
+
+    def picks(self) -> list[Int[ArrayLike, "..."]]:
+        """For each part, the index of its text, or of its pieces' texts."""
+        values = iter(self.values)
+        return [
+            0 if isinstance(part, str) else 1 * next(values) - getattr(part, "low", 0)
+            for part in self.template
+        ]
+
+    def text(self) -> str:
+        chosen = (pick for own in self.picks() for pick in np.ravel(own))
+        pieces = zip(alternatives(self.template), chosen, strict=True)
+        return "".join(texts[pick] for texts, pick in pieces)
+
+
+def alternatives(template: Template) -> list[tuple[str, ...]]:
+    """The texts that each piece may be. A slot may be several pieces."""
+    parts = ([(part,)] if isinstance(part, str) else part.alternatives() for part in template)
+    return [texts for part in parts for texts in part]

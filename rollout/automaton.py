@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from vagen_jax.rollout.arguments import Numbers
 from vagen_jax.rollout.formats import DESCRIPTIONS, ActionGrammar, ReplyFormat
 from vagen_jax.rollout.reply_machine import NONE, Answer, MachineState, ReplyMachine
 
 
 class Parsed(NamedTuple):
     valid: Bool[Array, "..."]
-    actions: Int[Array, "... action"]  # -1 after the last
+    actions: Int[Array, "... action_or_word"]  # As a game takes them; -1 after the last.
     spans: Int[Array, "... description 2"]  # Byte ranges; empty if absent or not valid.
     choice: Int[Array, "..."]  # Among a section's several tags; 0 if the format has none.
     stretch_ends: Int[Array, "... stretch"]  # In bytes, each with its tag. Only if valid.
@@ -25,7 +26,8 @@ class _Progress(NamedTuple):
     byte: Int[Array, ""]  # Within that token.
     consumed: Int[Array, ""]
     state: Int[Array, ""]
-    actions: Int[Array, " action"]
+    actions: Int[Array, "action word"]
+    numbers: Numbers
     stretch_ends: Int[Array, " stretch"]  # Bytes consumed up to the end of each stretch's tag.
 
 
@@ -40,7 +42,9 @@ class ReplyAutomaton:
         self._emits = np.array([state.emitted for state in states])
         self._stretch = np.array([state.stretch for state in states])
         self._choice = np.array([max(state.choice, 0) for state in states])
-        self._stretches = machine.stretches
+        self._marks = np.array([state.mark for state in states])
+        self._argument = np.array([state.call.place if state.call else NONE for state in states])
+        self._stretches, self._most_arguments = machine.stretches, machine.most_arguments
         self._max_actions = actions.max_actions
         self._bytes = np.frombuffer(b"".join(token_bytes), np.uint8)
         self._token_sizes = np.array([len(piece) for piece in token_bytes])
@@ -49,13 +53,20 @@ class ReplyAutomaton:
     def parse(self, ids: Int[Array, " token"], length: Int[Array, ""]) -> Parsed:
         """Read the first `length` tokens of one reply."""
         starts, sizes = jnp.asarray(self._token_starts)[ids], jnp.asarray(self._token_sizes)[ids]
+        places = jnp.arange(self._most_arguments)
 
         def advance(at: _Progress) -> _Progress:
             has_byte = at.byte < sizes[at.token]
             byte = jnp.asarray(self._bytes)[starts[at.token] + at.byte]
             state = jnp.where(has_byte, jnp.asarray(self._next)[at.state, byte], at.state)
             emitted = jnp.where(has_byte, jnp.asarray(self._emits)[state], NONE)
-            first_free = jnp.arange(self._max_actions) == (at.actions != NONE).sum()
+            mark, is_at = (
+                has_byte * jnp.asarray(self._marks)[state],
+                jnp.asarray(self._argument)[state] == places,
+            )
+            numbers = at.numbers.after(mark, is_at, byte.astype(jnp.int32))
+            first_free = jnp.arange(self._max_actions) == (at.actions[:, 0] != NONE).sum()
+            is_written = first_free[:, None] & (emitted != NONE)
             was_in = jnp.arange(len(self._stretches)) == jnp.asarray(self._stretch)[at.state]
             token_done = at.byte + 1 >= sizes[at.token]
             return _Progress(
@@ -63,21 +74,25 @@ class ReplyAutomaton:
                 byte=jnp.where(token_done, 0, at.byte + 1),
                 consumed=at.consumed + has_byte,
                 state=state,
-                actions=jnp.where(first_free, emitted, at.actions),
+                actions=jnp.where(is_written, jnp.append(emitted, numbers.values), at.actions),
+                numbers=numbers.cleared_if(emitted != NONE),
                 stretch_ends=jnp.where(was_in, at.consumed + has_byte, at.stretch_ends),
             )
 
         zero = jnp.int32(0)
         no_actions, no_ends = (
-            jnp.full(self._max_actions, NONE),
+            jnp.full((self._max_actions, 1 + len(places)), NONE, jnp.int32),
             jnp.zeros(len(self._stretches), int),
         )
-        start = _Progress(zero, zero, zero, zero, no_actions, no_ends)
+        start = _Progress(
+            zero, zero, zero, zero, no_actions, Numbers(0 * places, places < 0), no_ends
+        )
         end = jax.lax.while_loop(lambda at: at.token < length, advance, start)
         valid = jnp.asarray(self._accepts)[end.state]
+        actions = end.actions if len(places) else end.actions[:, 0]
         return Parsed(
             valid=valid,
-            actions=jnp.where(jnp.asarray(self._answered)[end.state], end.actions, NONE),
+            actions=jnp.where(jnp.asarray(self._answered)[end.state], actions, NONE),
             spans=valid * jnp.stack([self._span(name, end.stretch_ends) for name in DESCRIPTIONS]),
             choice=jnp.asarray(self._choice)[end.state],
             stretch_ends=end.stretch_ends,

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from vagen_jax.envs_jax.grid import GridEnv, State
+from vagen_jax.envs_jax.game import Game, State
 from vagen_jax.errors import InputError
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout import prompts
@@ -21,11 +21,11 @@ from vagen_jax.rollout.trajectory import Trajectory
 class DeviceDialogue(Dialogue):
     """Every size is known at start-up, and the prefix is the system prompt."""
 
-    env: GridEnv
+    env: Game
 
     def __init__(
         self,
-        env: GridEnv,
+        env: Game,
         model: ModelSpec,
         config: RolloutConfig,
         harness: HarnessConfig | None = None,

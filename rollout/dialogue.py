@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8
 
-from vagen_jax.envs_jax.grid import GridEnv
+from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import InputError
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout import chat
@@ -38,7 +38,7 @@ class Dialogue(ABC):
     Methods that take `turns` concern episodes which `covers` admits for that many.
     """
 
-    env: GridEnv | None  # The game whose boards a judge can check descriptions against.
+    env: Game | None  # The game whose boards a judge can check descriptions against.
     system_prompt: str
     prefix: Int[np.ndarray, " prefix"]  # The tokens of that, or the first of them.
     context_tokens: int

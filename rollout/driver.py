@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from vagen_jax.envs_jax.grid import State
+from vagen_jax.envs_jax.game import State
 from vagen_jax.models.positions import rope_positions
 from vagen_jax.rollout.device_dialogue import DeviceDialogue
-from vagen_jax.rollout.fingerprints import fingerprint
 from vagen_jax.rollout.harnesses import Compact
 from vagen_jax.rollout.keys import episode_key
 from vagen_jax.rollout.moves import run_actions, stop_reason
@@ -57,7 +56,7 @@ class _Acted(NamedTuple):
     valid: Bool[Array, " episode"]
     tag: Int[Array, " episode"]
     spans: Int[Array, "episode description 2"]
-    actions: Int[Array, "episode action"]
+    actions: Int[Array, "episode action *word"]
     effective_moves: Int[Array, " episode"]
     task_reward: Float[Array, " episode"]
     format_reward: Float[Array, " episode"]
@@ -114,7 +113,7 @@ def play(
             tokens=tokens + shown.length + reply.length,
             last_turn=observe(lead).length + reply.length,
             lead=jnp.where(acted.cut_off, Lead.CUT_OFF_REPLY, Lead.FINISHED_REPLY).astype(int),
-            idled=acted.actions[:, 0] < 0,
+            idled=dialogue.env.choices(acted.actions)[:, 0] < 0,
             recalled=harness.recall(recalled, observe, lead, reply.tokens),
         )
         exchange = _Exchange(row * dialogue.row_tokens + tokens - prefix, shown, reply)
@@ -144,7 +143,9 @@ def _act(dialogue: DeviceDialogue, state: State, prompt: Prompt, reply: Reply) -
     last = jnp.take_along_axis(reply.ids, jnp.maximum(reply.length - 1, 0)[:, None], axis=1)[:, 0]
     cut_off = (reply.length > 0) & (last != dialogue.vocabulary.stop_id)
     valid = parsed.valid & ~cut_off
-    actions = jnp.where(env.config.strict_format & ~valid[:, None], -1, parsed.actions)
+    actions = jax.vmap(jnp.where, (0, None, 0))(
+        env.config.strict_format & ~valid, -1, parsed.actions
+    )
     run = jax.vmap(partial(run_actions, env), in_axes=(0, 0, 0, None))
     outcome = run(state, actions, prompt.keys, prompt.turn)
     return _Acted(
@@ -184,11 +185,12 @@ def _record(dialogue: DeviceDialogue, levels: State, turns: _Turn, stop: Array) 
         format_valid=acted.valid,
         tag=acted.tag,
         spans=acted.spans,
-        actions=acted.actions,
+        actions=dialogue.env.choices(acted.actions),
+        arguments=acted.actions[..., 1:] if dialogue.env.argument_counts else None,
         effective_moves=acted.effective_moves,
         rewards=Rewards(acted.task_reward, acted.format_reward, unscored, unscored, unscored, {}),
         states=states,
-        fingerprints=jax.vmap(jax.vmap(partial(fingerprint, dialogue.env)))(states),
+        fingerprints=jax.vmap(jax.vmap(dialogue.env.fingerprint))(states),
         stop=stop,
         summary=None if summary is None else summary.reply,
         summary_start=None if summary is None else summary.start + summary.prompt.length,

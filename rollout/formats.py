@@ -1,5 +1,6 @@
 """Reply formats, declared as data."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -146,3 +147,12 @@ class ActionGrammar:
     names: tuple[str, ...]
     separator: str
     max_actions: int
+    argument_counts: tuple[int, ...] = ()  # Of each name, if any takes numbers in brackets.
+
+    def argument_count(self, choice: int) -> int:
+        return self.argument_counts[choice] if self.argument_counts else 0
+
+    def pieces(self, answer: str) -> list[str]:
+        """Cut where constrained decoding cuts it."""
+        marks = "|[-(),0-9]" * bool(self.argument_counts)
+        return list(filter(None, re.split(f"({re.escape(self.separator)}{marks})", answer)))

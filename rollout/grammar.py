@@ -1,6 +1,7 @@
 """Constrained decoding: which tokens keep a reply valid and let it end within its budget."""
 
 from collections.abc import Sequence
+from string import digits
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +11,7 @@ from vagen_jax.rollout.formats import ActionGrammar, Content, Stretch
 from vagen_jax.rollout.vocabulary import Vocabulary
 
 _NEVER = 2**20
+_MOST_DIGITS = 3
 # Tokens of fixed text get a class each. All the others fall into these three.
 _ILLEGAL, _BLANK, _WORD = range(3)
 
@@ -103,13 +105,28 @@ class _Graph:
         closing = self.new_state()
         for place in range(1, actions.max_actions + 1):
             # Each name ends in a state of its own, since one name may begin another.
-            named = [self.spell(state, name) for name in actions.names]
+            named = [
+                self.arguments(self.spell(state, name), actions.argument_count(choice))
+                for choice, name in enumerate(actions.names)
+            ]
             self._twins.setdefault(closing, []).extend(named)
             if place < actions.max_actions:
                 state = self.new_state()
                 for end_of_name in named:
                     self.spell(end_of_name, actions.separator, end=state)
         return closing
+
+    def arguments(self, state: int, count: int) -> int:
+        """So many whole numbers in brackets, one character to a token."""
+        if count:
+            state = self.spell(state, "(")
+        for closing in [*"," * (count - 1), ")"][:count]:
+            following, leads = self.new_state(), [state, self.spell(state, "-")]
+            for _ in range(_MOST_DIGITS):
+                leads = [self.meet([(lead, digit) for lead in leads for digit in digits])]
+                self.spell(leads[0], closing, end=following)
+            state = following
+        return state
 
     def tabulate(self) -> tuple[Int[np.ndarray, " vocab"], Int[np.ndarray, "state class"]]:
         for original, twins in self._twins.items():

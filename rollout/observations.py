@@ -2,14 +2,14 @@
 
 from enum import IntEnum
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from vagen_jax.envs_jax.grid import GridEnv, State
+from vagen_jax.envs_jax.game import Game, State
+from vagen_jax.envs_jax.template import alternatives
 from vagen_jax.rollout import chat, prompts
 from vagen_jax.rollout.dialogue import Dialogue
-from vagen_jax.rollout.token_template import Tokens, TokenTemplate
+from vagen_jax.rollout.token_template import Tokens, TokenTemplate, flat_picks
 
 
 class Lead(IntEnum):
@@ -22,23 +22,23 @@ class Lead(IntEnum):
 
 
 class Observations:
-    def __init__(self, env: GridEnv, dialogue: Dialogue) -> None:
+    def __init__(self, env: Game, dialogue: Dialogue) -> None:
         self.vocabulary, self.segments = vocabulary, segments = (
             dialogue.vocabulary,
             dialogue.segments,
         )
-        self._env, self.frame = env, dialogue.frame_passage
+        self._env, self.frame, self._turns = env, dialogue.frame_passage, dialogue.config.max_turns
         to_user, spaces = chat.split_trailing_spaces(segments.system_to_user)
         prefix = (*segments.before_system, dialogue.system_prompt, *to_user)
         self.prefix = np.array(chat.encode(vocabulary, prefix))
         self.leads = (spaces,), segments.assistant_to_user[1:], segments.assistant_to_user, ("\n",)
 
-        heading, *self._parts = prompts.observation_template(env, dialogue.config.max_turns)
+        heading, *parts = prompts.observation(
+            env.caption(env.blank_state), self._turns, 0, False
+        ).template
         # The first word goes with each lead, since it merges with a space that ends one.
         pieces: list[list[chat.Passage]] = [[(*lead, str(heading)) for lead in self.leads]]
-        for part in self._parts:
-            alternatives = [(part,)] if isinstance(part, str) else part.alternatives()
-            pieces += [[(text,) for text in texts] for texts in alternatives]
+        pieces += [[(text,) for text in texts] for texts in alternatives(parts)]
         pieces.append([self.frame + segments.user_to_assistant])
         self._template = TokenTemplate(vocabulary, pieces)
         self._template.check_joins(prefix, [Lead.SYSTEM_PROMPT])
@@ -49,7 +49,5 @@ class Observations:
     def __call__(
         self, state: State, turn: Int[Array, ""], lead: Int[Array, ""], idled: Bool[Array, ""]
     ) -> Tokens:
-        slots = iter([turn + 1, idled, self._env.tiles(state)])
-        picks = [0 if isinstance(part, str) else next(slots) for part in self._parts]
-        flat = [jnp.ravel(pick).astype(jnp.int32) for pick in (lead, *picks, 0)]
-        return self._template.fill(jnp.concatenate(flat))
+        _, *chosen = prompts.observation(self._env.caption(state), self._turns, turn, idled).picks()
+        return self._template.fill(flat_picks([lead, *chosen, 0]))

@@ -1,7 +1,9 @@
 """The words that a policy reads. Each game adds its goal and its symbols."""
 
-from vagen_jax.envs_jax.grid import GridEnv
-from vagen_jax.envs_jax.template import Choice, Grid, Integer, Template
+from jaxtyping import ArrayLike, Bool, Int
+
+from vagen_jax.envs_jax.game import Game
+from vagen_jax.envs_jax.template import Choice, Filled, Integer
 from vagen_jax.rollout.formats import DESCRIPTIONS, META, META_TAG_USES, Notation, ReplyFormat
 
 SECTION_HINTS = {
@@ -23,17 +25,17 @@ NEXT_OBSERVATION_QUESTION = "Write what is observed after the last action.\n"
 ACTION_QUESTION = "Name the action that led to the last observation.\n"
 
 
-def game_rules(env: GridEnv) -> str:
-    return f"{env.goal_text}\n{_symbols(env)}"
+def game_rules(env: Game) -> str:
+    return f"{env.wording.goal}\n{_symbols(env)}" if env.legend else env.wording.goal
 
 
-def system_prompt(env: GridEnv, reply_format: ReplyFormat) -> str:
+def system_prompt(env: Game, reply_format: ReplyFormat) -> str:
     config = env.config
-    lines = [env.goal_text]
+    lines = [env.wording.goal]
     if config.render_mode == "text" or reply_format.notation is Notation.SYMBOLIC:
         lines.append(_symbols(env))
     lines.append(
-        f"Moves: {', '.join(env.action_names)}. "
+        f"Moves: {', '.join(env.wording.moves)}. "
         f'Give 1 to {config.max_actions_per_step}, split by "{config.action_sep}".'
     )
     if any(map(reply_format.has, DESCRIPTIONS)):
@@ -44,25 +46,21 @@ def system_prompt(env: GridEnv, reply_format: ReplyFormat) -> str:
     return "\n".join(lines)
 
 
-def _symbols(env: GridEnv) -> str:
+def _symbols(env: Game) -> str:
     return f"Symbols: {', '.join(f'{symbol} {meaning}' for symbol, meaning in env.legend.items())}."
 
 
-def _how_to_describe(env: GridEnv, notation: Notation) -> str:
-    first, second = env.object_weights
-    if notation is Notation.SYMBOLIC:
-        return "Draw the board in those symbols, one row to a line."
-    if notation is Notation.STRUCTURED:
-        return (
-            "Give each cell as [row, column] from [0, 0] at the top left, as in "
-            f'{{"player": [2, 1], "{first}": [[1, 0]], "{second}": [[2, 2]]}}.'
-        )
-    return f'Place each object from you, as in "{first} above left, {second} same row right".'
+def _how_to_describe(env: Game, notation: Notation) -> str:
+    return {
+        Notation.NATURAL: env.wording.describe_in_words,
+        Notation.SYMBOLIC: "Draw the board in those symbols, one row to a line.",
+        Notation.STRUCTURED: env.wording.describe_as_record,
+    }[notation]
 
 
-def observation_template(env: GridEnv, max_turns: int) -> Template:
-    """Its slots: the turn's number, whether the last reply ran no move, and any text board."""
-    heading: Template = ["Turn", Integer(max_turns), Choice((":\n", " again:\n"))]
-    if env.config.render_mode == "vision":
-        return heading
-    return [*heading, Grid(env.shape, tuple(env.legend))]
+def observation(
+    caption: Filled, max_turns: int, turn: Int[ArrayLike, ""], idled: Bool[ArrayLike, ""]
+) -> Filled:
+    """`turn` counts from 0, and `idled` says that the last reply ran no move."""
+    heading = "Turn", Integer(max_turns), Choice((":\n", " again:\n"))
+    return Filled((*heading, *caption.template), [turn + 1, idled, *caption.values])

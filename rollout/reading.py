@@ -56,6 +56,6 @@ def split_reply(
             body = encoded[slice(*reading.spans[stretch.section])].decode()
             bodies[stretch.section] = [body.removeprefix(stretch.optional_opening)]
             if stretch.content is Content.ACTIONS and actions is not None:
-                bodies[stretch.section] = re.split(f"({re.escape(actions.separator)})", body)
+                bodies[stretch.section] = actions.pieces(body)
     pieces = tuple(reply_format.pieces(bodies, reading.choice))
     return pieces if "".join(pieces) == reply else (reply,)

@@ -6,8 +6,11 @@ stands, so that a malformed reply can still act.
 """
 
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from vagen_jax.rollout.arguments import SYMBOLS, Call, Mark, Numbers
 from vagen_jax.rollout.formats import ActionGrammar, Content, ReplyFormat
 
 NONE = -1
@@ -29,7 +32,9 @@ class MachineState(NamedTuple):
     choice: int = NONE  # Which of a section's several tags the reply picked.
     answer: Answer = Answer.AWAITED
     partial_action: bytes = b""
-    emitted: int = NONE  # The action that the last byte completed.
+    call: Call | None = None
+    emitted: int = NONE  # The action that the last byte completed,
+    mark: Mark = Mark.NOTHING  # or what it added to an argument.
 
 
 class ReplyMachine:
@@ -41,29 +46,43 @@ class ReplyMachine:
         [closing] = next(s.tags for s in self.stretches if s.content is Content.ACTIONS)
         self._close_answer, self._open_answer = closing.encode(), closing.replace("/", "").encode()
         self._tag_starts = _prefixes(self.tags)
-        self._names = [name.lower().encode() for name in actions.names]
+        # A name that takes arguments is whole only with them, and "()" then stands for those.
+        self._counts = [actions.argument_count(n) for n in range(len(actions.names))]
+        self._names = [
+            name.lower().encode() + b"()" * bool(count)
+            for name, count in zip(actions.names, self._counts, strict=True)
+        ]
+        self.most_arguments = max(self._counts)
         self._separator = actions.separator.encode()
         self._action_starts = _prefixes(
             {name + gap + self._separator for name in [*self._names, b""] for gap in (b"", b" ")}
+            | {name.replace(b"()", b" (") for name in self._names}
         )
 
     @property
     def significant_bytes(self) -> set[int]:
         """All other bytes behave alike."""
-        names = b"".join(self._names)
+        names = b"".join(self._names) + SYMBOLS * bool(self.most_arguments)
         return set(b"".join([*self.tags, names, names.upper(), self._separator, b" \t\n\r\v\f"]))
 
-    def read(self, reply: bytes) -> tuple[bool, list[int]]:
-        """On the host: whether it is valid, and its actions, however many."""
-        state, actions = MachineState(), []
+    def read(self, reply: bytes) -> tuple[bool, list[Any]]:
+        """On the host: whether it is valid, and its actions, however many, as a game takes them."""
+        state, places = MachineState(), np.arange(self.most_arguments)
+        actions: list[Any] = []
+        numbers = blank = Numbers(np.zeros_like(places), places < 0)
         for byte in reply:
             state = self.step(state, bytes([byte]))
-            actions += [state.emitted] * (state.emitted != NONE)
+            if state.mark and state.call:
+                numbers = numbers.after(state.mark, places == state.call.place, byte)
+            if state.emitted != NONE:
+                whole = [state.emitted, *numbers.values.tolist()]
+                actions.append(whole if self.most_arguments else state.emitted)
+                numbers = blank
         return self.accepts(state), actions if state.answer is Answer.CLOSED else []
 
     def step(self, state: MachineState, byte: bytes) -> MachineState:
         pending = state.partial_tag + byte
-        state = state._replace(partial_tag=b"", emitted=NONE)
+        state = state._replace(partial_tag=b"", emitted=NONE, mark=Mark.NOTHING)
         if pending in self.tags:
             return self._read(state, pending)
         if pending in self._tag_starts and self._may_matter(state, pending):
@@ -118,18 +137,28 @@ class ReplyMachine:
             return state._replace(answer=Answer.CLOSED), state.answer is Answer.LISTING
         if state.answer is Answer.SPOILT:
             return state, True
+        return self._read_action(state, symbol), True
+
+    def _read_action(self, state: MachineState, symbol: bytes) -> MachineState:
+        spoilt = state._replace(answer=Answer.SPOILT, partial_action=b"", call=None)
+        if state.call is not None:
+            if symbol == b")" and state.call.may_close:
+                return state._replace(partial_action=state.partial_action + b")", call=None)
+            stepped = state.call.step(symbol)
+            return state._replace(call=stepped[0], mark=stepped[1]) if stepped else spoilt
+        if symbol == b"(" and (called := state.partial_action.rstrip() + b"()") in self._names:
+            call = Call(self._counts[self._names.index(called)])
+            return state._replace(partial_action=called[:-1], call=call)
         if symbol.isspace():
             pending = (state.partial_action.rstrip() + b" ").lstrip()
         else:
             pending = state.partial_action + symbol.lower()
         if pending.endswith(self._separator):
-            return self._finish_action(state, pending.removesuffix(self._separator)), True
-        if pending in self._action_starts:
-            return state._replace(partial_action=pending), True
-        return state._replace(answer=Answer.SPOILT, partial_action=b""), True
+            return self._finish_action(state, pending.removesuffix(self._separator))
+        return state._replace(partial_action=pending) if pending in self._action_starts else spoilt
 
     def _finish_action(self, state: MachineState, item: bytes) -> MachineState:
-        state, name = state._replace(partial_action=b""), item.strip()
+        state, name = state._replace(partial_action=b"", call=None), item.strip()
         if not name:
             return state
         if name in self._names:

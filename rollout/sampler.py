@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
-from vagen_jax.envs_jax.grid import State
+from vagen_jax.envs_jax.game import State
 from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import batch_sharding, empty_cache

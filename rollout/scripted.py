@@ -10,15 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
-from vagen_jax.envs_jax.grid import GridEnv, State
+from vagen_jax.envs_jax.game import Game, State
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.device_dialogue import DeviceDialogue
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.driver import Prompt, play
-from vagen_jax.rollout.fingerprints import fingerprint
 from vagen_jax.rollout.formats import META, META_TAGS, format_named
 from vagen_jax.rollout.keys import Stream, episode_key, stream_key
-from vagen_jax.rollout.moves import Outcome, run_actions
+from vagen_jax.rollout.moves import Outcome, action_grammar, run_actions
 from vagen_jax.rollout.prompts import SECTION_HINTS
 from vagen_jax.rollout.strategies import Strategy
 from vagen_jax.rollout.token_template import Tokens
@@ -28,7 +27,7 @@ from vagen_jax.rollout.trajectory import Reply, Trajectory
 @dataclass(frozen=True)
 class Script:
     strategy: Strategy
-    describe: Callable[[GridEnv, State], str]
+    describe: Callable[[State], str]
 
 
 def play_script(
@@ -40,12 +39,12 @@ def play_script(
 
     @cache  # One turn's prediction is the next one's observation.
     def describe(episode: int, turn: int) -> str:
-        return script.describe(env, jax.tree.map(lambda leaf: leaf[episode, turn], states))
+        return script.describe(jax.tree.map(lambda leaf: leaf[episode, turn], states))
 
     replies = _blank(actions.shape[:2], budget)
     summaries = _blank(actions.shape[:2], dialogue.harness.summary_tokens)
-    for episode, turn in np.argwhere(actions[..., 0] >= 0):
-        names = [env.action_names[action] for action in actions[episode, turn] if action >= 0]
+    for episode, turn in np.argwhere(env.choices(actions)[..., 0] >= 0):
+        names = env.write_actions(actions[episode, turn])
         before, after = describe(episode, turn), describe(episode, turn + 1)
         pieces = write_reply(env, before, names, after, tags[episode, turn])
         _put(replies, (episode, turn), encode_reply(dialogue, pieces))
@@ -54,12 +53,18 @@ def play_script(
     return replay(dialogue, levels, seeds, *replies, dialogue.context_tokens, summaries)
 
 
-def longest_replies(env: GridEnv, longest_description: str) -> list[tuple[str, ...]]:
+def longest_replies(env: Game, longest_description: str) -> list[tuple[str, ...]]:
     """No scripted reply is longer than the longest of these, in bytes or in tokens."""
-    most = env.config.max_actions_per_step
+    most, actions = env.config.max_actions_per_step, np.arange(env.num_actions)
+    if env.argument_counts:
+        space = env.action_space()
+        longest = [
+            max(ends, key=lambda n: len(str(n))) for ends in zip(space.low, space.high, strict=True)
+        ]
+        actions = np.array([[choice, *longest[1:]] for choice in actions])
     return [
         write_reply(env, longest_description, [name] * most, longest_description, tag)
-        for name in env.action_names
+        for name in env.write_actions(actions)
         for tag in range(len(META_TAGS))
     ]
 
@@ -114,7 +119,7 @@ def _put(tokens: Any, at: tuple[int, int], ids: list[int]) -> None:
 
 
 def write_reply(
-    env: GridEnv,
+    env: Game,
     before: str,
     actions: Iterable[str],
     after: str,
@@ -122,7 +127,7 @@ def write_reply(
     thought: str | None = None,
 ) -> tuple[str, ...]:
     reply_format = format_named(env.config.prompt_format)
-    answer = [piece for action in actions for piece in (env.config.action_sep, action)][1:]
+    answer = action_grammar(env).pieces(env.config.action_sep.join(actions))
     bodies = {section: [hint] for section, hint in SECTION_HINTS.items()}
     bodies |= {"observation": [before], "answer": answer, "action": answer, "prediction": [after]}
     if thought or not reply_format.has("observation"):  # The reply still says where things are.
@@ -130,9 +135,9 @@ def write_reply(
     return tuple(reply_format.pieces(bodies, tag))
 
 
-def meta_tags(env: GridEnv, states: State) -> Int[Array, " turn"]:
+def meta_tags(env: Game, states: State) -> Int[Array, " turn"]:
     """Plan first; reflect when back at an old board; monitor a win; otherwise explore."""
-    seen = jax.vmap(partial(fingerprint, env))(states)[:-1]
+    seen = jax.vmap(env.fingerprint)(states)[:-1]
     is_old = jnp.tril((seen[:, None] == seen).all(-1), -1).any(-1)
     cases = [jnp.arange(len(seen)) == 0, is_old, jax.vmap(env.is_won)(states)[1:]]
     *tags, otherwise = map(META_TAGS.index, ("planning", "reflection", "monitor", "explore"))
@@ -141,12 +146,12 @@ def meta_tags(env: GridEnv, states: State) -> Int[Array, " turn"]:
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def plan_episodes(
-    env: GridEnv,
+    env: Game,
     max_turns: int,
     strategy: Strategy,
     levels: State,
     seeds: UInt32[Array, "episode 2"],
-) -> tuple[State, Int[Array, "episode turn action"], Int[Array, "episode turn"]]:
+) -> tuple[State, Int[Array, "episode turn action *word"], Int[Array, "episode turn"]]:
     """The states that each episode passes through, and each turn's actions and RLVMR tag."""
 
     def plan_episode(level: State, key: PRNGKeyArray) -> tuple[State, Array, Array]:

@@ -88,6 +88,10 @@ class TokenTemplate:
                 )
 
 
+def flat_picks(picks: Sequence[ArrayLike]) -> Int[Array, " piece"]:
+    return jnp.concatenate([jnp.ravel(pick).astype(jnp.int32) for pick in picks])
+
+
 def joined(*parts: Tokens) -> Tokens:
     """End to end, with no padding between."""
     ids = jnp.concatenate([part.ids for part in parts], axis=-1)

@@ -9,7 +9,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
-from vagen_jax.envs_jax.grid import State
+from vagen_jax.envs_jax.game import State
 from vagen_jax.rollout.token_template import Tokens
 
 
@@ -111,6 +111,19 @@ class Trajectory:
     # The token on which each description's reward lands. Otherwise it is the turn's last.
     description_paid_at: Int[Array, "episode turn description"] | None = None
     hosted: Hosted | None = None
+    arguments: Int[Array, "episode turn action argument"] | None = None  # In a game that has them.
+
+    @property
+    def whole_actions(self) -> Int[Array, "episode turn action *word"]:
+        """As a game takes them."""
+        if self.arguments is None:
+            return self.actions
+        return _side_by_side(self.actions[..., None], self.arguments)
+
+    @property
+    def action_words(self) -> Int[Array, "episode turn word"]:
+        """Equal for turns that did the same."""
+        return self.whole_actions.reshape(*self.actions.shape[:2], -1)
 
     @property
     def played(self) -> Bool[Array, "episode turn"]:

@@ -1,5 +1,7 @@
 """EnvRL's examples: each turn as two short conversations of its own, built on the device."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -7,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from vagen_jax.envs_jax.template import Grid
+from vagen_jax.envs_jax.game import Actions, Game, State
+from vagen_jax.envs_jax.template import Filled, alternatives
 from vagen_jax.models.policy import Policy
 from vagen_jax.rollout import chat, prompts
 from vagen_jax.rollout.device_dialogue import DeviceDialogue
 from vagen_jax.rollout.dialogue import Frames, frames_of_rows
 from vagen_jax.rollout.scoring import surprise
-from vagen_jax.rollout.token_template import Tokens, TokenTemplate, joined
+from vagen_jax.rollout.token_template import Tokens, TokenTemplate, flat_picks, joined
 from vagen_jax.rollout.trajectory import Trajectory
 
 
@@ -46,19 +49,16 @@ class DeviceTransitions:
         questions = prompts.NEXT_BOARD_QUESTION, prompts.MOVES_QUESTION
         self.prefixes = Tasks(*(np.array(self._encode(*system, text)) for text in questions))
 
-        *cells, last = Grid(env.shape, tuple(env.legend)).alternatives()
-        cells.append(tuple(f"{symbol}\n" for symbol in last))
-        self._grid = TokenTemplate(dialogue.vocabulary, [[(t,) for t in cell] for cell in cells])
-        first: list[chat.Passage] = [(" none",), *((f" {name}",) for name in env.action_names)]
-        later: list[chat.Passage] = [(), *((f", {name}",) for name in env.action_names)]
-        more = env.config.max_actions_per_step - 1
-        self._moves = TokenTemplate(dialogue.vocabulary, [first, *[later] * more])
+        self._statement = _Lines(dialogue, env.statement)
+        # Without frames, the caption is the statement.
+        self._caption = _Lines(dialogue, env.caption)
+        self._moves = TokenTemplate(dialogue.vocabulary, _move_pieces(env))
 
     @property
     def tokens_per_turn(self) -> int:
         """Of both examples together, to within their few fixed words."""
-        board = self._dialogue.frame_tokens or self._grid.width
-        return 2 * (self.history + 1) * (board + self._moves.width) + board + self._grid.width
+        board = self._dialogue.frame_tokens + self._caption.width
+        return 2 * (self.history + 1) * (board + self._moves.width) + board + self._statement.width
 
     def examples(self, trajectory: Trajectory, turns: int) -> Tasks:
         dialogue, shape = self._dialogue, (len(trajectory.ids), turns)
@@ -72,10 +72,10 @@ class DeviceTransitions:
             return Tokens(*(leaf[:, np.maximum(turn, 0)] for leaf in tokens)).only_if(turn >= 0)
 
         def board(offset: int) -> Tokens:
-            view = (
-                text(*dialogue.frame_passage, "\n") if dialogue.frame_grids else at(grids, offset)
+            frame = [text(*dialogue.frame_passage, "\n")] if dialogue.frame_grids else []
+            return joined(text("Board:\n"), at(captions, offset), *frame).only_if(
+                np.arange(turns) + offset >= 0
             )
-            return joined(text("Board:\n"), view).only_if(np.arange(turns) + offset >= 0)
 
         def made(offset: int) -> Tokens:
             line = joined(text("Moves:"), at(moves, offset), text("\n"))
@@ -88,12 +88,15 @@ class DeviceTransitions:
             question = joined(*past, board(0), last, asked)
             return Example(question, whole.only_if(trajectory.played[:, :turns]))
 
-        tiles = jax.vmap(jax.vmap(dialogue.env.tiles))(trajectory.states)
-        grids = jax.vmap(jax.vmap(self._grid.fill))(jax.lax.collapse(tiles, 2, 4))
-        moves = jax.vmap(jax.vmap(self._moves.fill))(jnp.asarray(trajectory.actions) + 1)
+        captions, statements = (
+            jax.vmap(jax.vmap(lines))(trajectory.states)
+            for lines in (self._caption, self._statement)
+        )
+        chosen = jax.vmap(jax.vmap(partial(_move_picks, dialogue.env)))(trajectory.whole_actions)
+        moves = jax.vmap(jax.vmap(self._moves.fill))(chosen)
         past = [part(offset) for offset in range(-self.history, 0) for part in (board, made)]
         return Tasks(
-            example(made(0), "<observation>\n", at(grids, 1), "</observation>"),
+            example(made(0), "<observation>\n", at(statements, 1), "</observation>"),
             example(board(1), "<action>", at(moves, 0), "</action>"),
         )
 
@@ -119,3 +122,38 @@ class DeviceTransitions:
 
     def _encode(self, *passage: str | int) -> list[int]:
         return chat.encode(self._dialogue.vocabulary, passage)
+
+
+class _Lines:
+    """A text that depends on the state, with a line end."""
+
+    def __init__(self, dialogue: DeviceDialogue, text_of: Callable[[State], Filled]) -> None:
+        self._text_of, pieces = text_of, alternatives(text_of(dialogue.env.blank_state).template)
+        pieces[-1:] = [tuple(f"{text}\n" for text in texts) for texts in pieces[-1:]] or [("",)]
+        self._tokens = TokenTemplate(dialogue.vocabulary, [[(t,) for t in each] for each in pieces])
+        self.width = self._tokens.width
+
+    def __call__(self, state: State) -> Tokens:
+        return self._tokens.fill(flat_picks(self._text_of(state).picks() or [0]))
+
+
+def _move_pieces(env: Game) -> list[list[chat.Passage]]:
+    """For each move, its name and then each argument. The first option stands for none."""
+    numbers: list[list[chat.Passage]] = []
+    if env.argument_counts:
+        space = env.action_space()
+        spans = zip(space.low[1:], space.high[1:], strict=True)
+        numbers = [[(), *((f" {n}",) for n in range(low, high + 1))] for low, high in spans]
+    first: list[chat.Passage] = [(" none",), *((f" {name}",) for name in env.action_names)]
+    later: list[chat.Passage] = [(), *((f", {name}",) for name in env.action_names)]
+    return [first, *numbers, *[later, *numbers] * (env.config.max_actions_per_step - 1)]
+
+
+def _move_picks(env: Game, actions: Actions) -> Int[Array, " piece"]:
+    """Arguments are clipped, as the game clips them."""
+    names = env.choices(actions) + 1
+    if not env.argument_counts:
+        return names
+    low, high = env.action_space().low[1:], env.action_space().high[1:]
+    is_given = jnp.arange(len(low)) < jnp.array([0, *env.argument_counts])[names, None]
+    return jnp.c_[names, (actions[:, 1:].clip(low, high) - low + 1) * is_given].ravel()

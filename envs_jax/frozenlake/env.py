@@ -9,7 +9,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from vagen_jax.envs_jax.frozenlake import drawing, levels, maps, rules, solver, wording
 from vagen_jax.envs_jax.frozenlake.rules import FrozenLakeState
 from vagen_jax.envs_jax.frozenlake.settings import FrozenLakeConfig
-from vagen_jax.envs_jax.grid import GridEnv, GridParams, Solution, offsets_from
+from vagen_jax.envs_jax.game import GameParams, Solution
+from vagen_jax.envs_jax.grid import GridEnv, offsets_from
 
 _MAX_FRAME_PIXELS = 512
 
@@ -62,7 +63,7 @@ class FrozenLake(GridEnv):
         return jnp.equal(state.player, state.goal)
 
     def is_terminated(
-        self, state: FrozenLakeState, params: GridParams | None = None
+        self, state: FrozenLakeState, params: GameParams | None = None
     ) -> Bool[Array, ""]:
         return self.is_won(state) | jnp.ravel(state.holes)[state.player]
 
@@ -72,7 +73,7 @@ class FrozenLake(GridEnv):
     def solve(self, state: FrozenLakeState, max_moves: int) -> Solution:
         return solver.solve(state, max_moves)
 
-    def objects(self, state: FrozenLakeState) -> dict[str, list[tuple[int, int]]]:
+    def objects(self, state: FrozenLakeState) -> dict[str, list[tuple[int, ...]]]:
         columns = state.holes.shape[1]
         return {
             "target": offsets_from(state.player, state.goal, columns),

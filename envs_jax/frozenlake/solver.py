@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from vagen_jax.envs_jax.frozenlake.rules import ACTIONS, FrozenLakeState, neighbour
-from vagen_jax.envs_jax.grid import Solution
+from vagen_jax.envs_jax.game import Solution
 
 UNREACHABLE = 2**20
 

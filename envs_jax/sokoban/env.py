@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import jax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt8
 
-from vagen_jax.envs_jax.grid import GridEnv, Solution, offsets_from
+from vagen_jax.envs_jax.game import Solution
+from vagen_jax.envs_jax.grid import GridEnv, offsets_from
 from vagen_jax.envs_jax.sokoban import drawing, levels, rules, solver, wording, xsb
 from vagen_jax.envs_jax.sokoban.rules import SokobanState
 from vagen_jax.envs_jax.sokoban.settings import SokobanConfig
@@ -65,7 +66,7 @@ class Sokoban(GridEnv):
     def solve(self, state: SokobanState, max_moves: int) -> Solution:
         return solver.solve(state, max_moves, self.config.search_states)
 
-    def objects(self, state: SokobanState) -> dict[str, list[tuple[int, int]]]:
+    def objects(self, state: SokobanState) -> dict[str, list[tuple[int, ...]]]:
         columns = state.walls.shape[1]
         return {
             "box": offsets_from(state.player, state.boxes, columns),

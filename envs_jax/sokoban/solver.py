@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from vagen_jax.envs_jax.grid import Solution
+from vagen_jax.envs_jax.game import Solution
 from vagen_jax.envs_jax.sokoban.rules import SokobanState, cell_steps
 from vagen_jax.envs_jax.splits import hash_vectors
 

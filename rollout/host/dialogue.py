@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from vagen_jax.envs_jax.grid import GridEnv
+from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import InputError
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout.dialogue import Dialogue, Extent, Frames, frames_of_rows
@@ -33,7 +33,7 @@ class HostDialogue(Dialogue):
         format_name: str | None,
         actions: ActionGrammar | None,
         frame_shape: tuple[int, int] | None,
-        env: GridEnv | None = None,
+        env: Game | None = None,
         blank_frames: bool = False,
     ) -> None:
         """`samples` have just begun, one in each environment."""

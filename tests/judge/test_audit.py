@@ -9,7 +9,7 @@ import pytest
 from tests.commands import run
 from tests.fake_openai import completion, error
 from vagen_jax.envs_jax import make
-from vagen_jax.judge.exact import read_relations
+from vagen_jax.judge.grid_facts import read_relations
 from vagen_jax.judge.samples import samples
 from vagen_jax.judge.wording import Wording
 

@@ -18,7 +18,7 @@ from vagen_jax.config.methods import (
 from vagen_jax.envs_host.registry import BENCHMARK_TASKS, TRUSTED_KEYS, plain_name, short_name
 from vagen_jax.envs_host.settings import HostConfig, HostEnvConfig
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
-from vagen_jax.envs_jax.settings import GridConfig
+from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import InputError
 from vagen_jax.judge.settings import JudgeConfig, ServerConfig
 from vagen_jax.models.hub import HUB_NAME
@@ -185,10 +185,11 @@ class Config(Settings):
         return "+".join(dict.fromkeys(short_name(env.name) for env in self.envs))
 
     @property
-    def game(self) -> GridConfig:
-        if not isinstance(self.env, GridConfig):
+    def game(self) -> GameConfig:
+        if not isinstance(self.env, GameConfig):
             raise InputError(
-                f"this needs {' or '.join(ENVIRONMENTS)}, and env.name is {self.title}"
+                f"this needs a built-in game ({', '.join(ENVIRONMENTS)}), and env.name is "
+                f"{self.title}"
             )
         return self.env
 
@@ -213,7 +214,7 @@ class Config(Settings):
     @property
     def needs_host_driver(self) -> bool:
         is_asked = self.host.enabled or self.host.url or self.data != DataConfig()
-        return bool(is_asked) or not isinstance(self.env, GridConfig)
+        return bool(is_asked) or not isinstance(self.env, GameConfig)
 
     @property
     def recomputes_logprobs(self) -> bool:
@@ -320,9 +321,8 @@ class Config(Settings):
             raise InputError("env: should be a group of keys, such as env.name=sokoban")
         name = plain_name(str(values.get("name", "sokoban")))
         if name not in ENVIRONMENTS:
-            for key in sorted(
-                values.keys() & GridConfig.model_fields.keys() - {"name", "prompt_format"}
-            ):
+            ours = {key for game in ENVIRONMENTS.values() for key in game.config_type.model_fields}
+            for key in sorted(values.keys() & ours - HostEnvConfig.model_fields.keys()):
                 raise InputError(
                     f"env.{key} is a key of the built-in games, and env.name is {name}; write a "
                     "config file of its own, with its constructor's keys under env.config"

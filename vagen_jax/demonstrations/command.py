@@ -15,12 +15,11 @@ from vagen_jax.config.schema import Config
 from vagen_jax.demonstrations.chat_file import CHAT_VERSION, image_part
 from vagen_jax.demonstrations.teacher import Teacher, Thought, Turn
 from vagen_jax.envs_jax import build
-from vagen_jax.envs_jax.grid import GridEnv, State
+from vagen_jax.envs_jax.game import Game, State, look
 from vagen_jax.envs_jax.levels import check_levels_exist, draw_levels
-from vagen_jax.envs_jax.template import fill
 from vagen_jax.errors import InputError, TrainingError
-from vagen_jax.judge.descriptions import describe
 from vagen_jax.judge.judges import listed
+from vagen_jax.judge.subjects import facts_of
 from vagen_jax.rollout import prompts
 from vagen_jax.rollout.formats import format_named
 from vagen_jax.rollout.keys import Phase, episode_seeds
@@ -72,7 +71,7 @@ def demonstrate(config: Config, episodes: int, out: Path) -> str:
 
 
 def _won_episodes(
-    config: Config, env: GridEnv, seeds: UInt32[np.ndarray, "episode 2"]
+    config: Config, env: Game, seeds: UInt32[np.ndarray, "episode 2"]
 ) -> list[_Episode]:
     levels, solver = draw_levels(env, "train", seeds), SolveWithin(config.game.max_steps)
     planned = plan_episodes(env, config.rollout.max_turns, solver, levels, seeds)
@@ -80,34 +79,37 @@ def _won_episodes(
     states, actions, tags = jax.device_get(planned)
 
     def episode(index: int) -> _Episode:
-        turns = int((actions[index, :, 0] >= 0).sum())
+        turns = int((env.choices(actions)[index, :, 0] >= 0).sum())
         return _Episode(
             [jax.tree.map(lambda leaf, t=t: leaf[index, t], states) for t in range(turns + 1)],
-            [[env.action_names[a] for a in turn if a >= 0] for turn in actions[index, :turns]],
+            list(map(env.write_actions, actions[index, :turns])),
             list(map(Thought, tags[index, :turns].tolist())),
         )
 
     return list(map(episode, np.flatnonzero(is_won).tolist()))
 
 
-def _turns(env: GridEnv, episode: _Episode) -> list[Turn]:
+def _turns(env: Game, episode: _Episode) -> list[Turn]:
     actions = map(env.config.action_sep.join, episode.actions)
-    return list(map(Turn, map(env.to_text, episode.states), actions))
+    return list(
+        map(Turn, map(env.to_text if env.legend else env.render_text, episode.states), actions)
+    )
 
 
 def _chats(
-    config: Config, env: GridEnv, episode: _Episode, thoughts: list[Thought]
+    config: Config, env: Game, episode: _Episode, thoughts: list[Thought]
 ) -> Iterator[list[dict[str, Any]]]:
     """The whole episode, or under `no_concat` each turn with the context that it would have."""
     prompt = prompts.system_prompt(env, format_named(config.game.prompt_format))
     system = {"role": "system", "content": prompt}
-    template = prompts.observation_template(env, config.rollout.max_turns)
-    described = [describe(env, s, config.cold_start.objects_per_kind) for s in episode.states]
+    described = [
+        facts_of(env).describe(s, config.cold_start.objects_per_kind) for s in episode.states
+    ]
     messages: list[dict[str, Any]] = []
     for turn, (actions, thought) in enumerate(zip(episode.actions, thoughts, strict=True)):
-        tiles, frame = jax.device_get(_view(env, episode.states[turn]))
-        shown: Any = fill(template, [turn + 1, 0, tiles])
-        if config.game.render_mode == "vision":
+        caption, _, frame = jax.device_get(look(env, episode.states[turn]))
+        shown: Any = prompts.observation(caption, turn + 1, turn, idled=False).text()
+        if frame is not None:
             shown = [{"type": "text", "text": shown}, image_part(frame)]
         reply = "".join(write_reply(env, described[turn], actions, described[turn + 1], *thought))
         messages += [{"role": "user", "content": shown}, {"role": "assistant", "content": reply}]
@@ -117,6 +119,3 @@ def _chats(
             yield [system, *unweighted, taught]
     if config.harness.name != "no_concat":
         yield [system, *messages]
-
-
-_view = jax.jit(lambda env, state: (env.tiles(state), env.draw(state)), static_argnums=0)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vagen_jax.config.schema import Config
-from vagen_jax.envs_jax.grid import GridEnv
+from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import InputError
 from vagen_jax.judge.api import ChatServer
 from vagen_jax.rollout import prompts
@@ -31,7 +31,7 @@ class Thought(NamedTuple):
 
 
 class Teacher:
-    def __init__(self, config: Config, env: GridEnv) -> None:
+    def __init__(self, config: Config, env: Game) -> None:
         if not format_named(config.env.prompt_format).has(META.tag):
             raise InputError(
                 "a teacher writes RLVMR's tags; set env.prompt_format to rlvmr or rlvmr_wm"

@@ -51,7 +51,7 @@ def _of_game(dialogue: Dialogue, trajectory: Trajectory, episode: int, turns: in
     env = dialogue.env
     assert env is not None
     boards = [env.to_text(trajectory.state_at(episode, turn)) for turn in range(turns + 1)]
-    moves = ([env.action_names[n] for n in ran if n >= 0] for ran in trajectory.actions[episode])
+    moves = map(env.write_actions, trajectory.whole_actions[episode])
     by_turn = [{"board": board, "actions": next(moves)} for board in boards[:-1]]
     return {"final_board": boards[-1]}, by_turn
 

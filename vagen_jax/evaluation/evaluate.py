@@ -15,7 +15,7 @@ from vagen_jax.envs_jax import build
 from vagen_jax.errors import InputError
 from vagen_jax.evaluation.episode_log import episode_lines
 from vagen_jax.evaluation.validation import Validation
-from vagen_jax.judge.descriptions import longest_description
+from vagen_jax.judge.subjects import facts_of
 from vagen_jax.models.settings import ModelSettings
 from vagen_jax.rollout.scripted import longest_replies
 from vagen_jax.rollout.settings import HarnessConfig
@@ -30,6 +30,8 @@ _PROMPT_KEYS = (
     "env.name",
     "env.render_mode",
     "env.cell_pixels",
+    "env.resolution",
+    "env.env_id",
     "env.prompt_format",
     "env.action_sep",
     "env.max_actions_per_step",
@@ -101,7 +103,8 @@ def _with_room_for_scripts(config: Config) -> Config:
     limits = {"max_reply_tokens": _LONGEST_HOSTED_REPLY, "max_context_tokens": 2**30}
     if not config.needs_host_driver:
         env = build(config.game)
-        replies = longest_replies(env, longest_description(env, config.cold_start.objects_per_kind))
+        longest = facts_of(env).longest_description(config.cold_start.objects_per_kind)
+        replies = longest_replies(env, longest)
         limits["max_reply_tokens"] = 1 + max(len("".join(reply).encode()) for reply in replies)
     rollout = config.rollout.model_copy(update=limits)
     return config.model_copy(

@@ -93,8 +93,8 @@ def users_metrics(config: Config, dialogue: Dialogue, judged: Judged) -> dict[st
 
 def _wasted_actions(trajectory: Trajectory) -> dict[str, Any]:
     """A turn in which no move ran counts as one invalid action."""
-    played, actions = trajectory.played, trajectory.actions
-    tried = np.maximum((actions >= 0).sum(axis=-1), 1)[played].sum()
+    played, actions = trajectory.played, trajectory.action_words
+    tried = np.maximum((trajectory.actions >= 0).sum(axis=-1), 1)[played].sum()
     pairs = np.concatenate([trajectory.fingerprints[:, :-1], actions.astype(np.uint32)], axis=-1)
     return {
         "invalid_action_rate": 1 - trajectory.effective_moves[played].sum() / tried,

@@ -7,7 +7,7 @@ import yaml
 
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config
-from vagen_jax.envs_jax.settings import GridConfig
+from vagen_jax.envs_jax.settings import GameConfig, SceneConfig
 from vagen_jax.evaluation.episode_log import read_successes
 from vagen_jax.evaluation.metrics import wilson_interval
 from vagen_jax.models.spec import ModelSpec
@@ -44,9 +44,10 @@ def model_card(run: RunFolder, model: ModelSpec, step: int, adapter: bool) -> st
 
 
 def _user_messages(config: Config) -> str:
-    if not isinstance(game := config.envs[0], GridConfig):
+    if not isinstance(game := config.envs[0], GameConfig):
         return "Each user message is the environment's observation, as it stands."
     shown = "the frame" if game.render_mode == "vision" else "the board"
+    shown = "the game's caption, then the frame" if isinstance(game, SceneConfig) else shown
     return (
         f"Each user message is `Turn N:`, a line end, and {shown}; after a reply that ran no move "
         "it begins `Turn N again:`."

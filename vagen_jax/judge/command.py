@@ -10,14 +10,14 @@ import yaml
 
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
-from vagen_jax.envs_jax.grid import GridEnv
+from vagen_jax.envs_jax.game import Game
 from vagen_jax.envs_jax.levels import check_levels_exist
 from vagen_jax.errors import InputError, TrainingError
 from vagen_jax.export.folder import write_description
 from vagen_jax.export.staging import check_empty, staged
 from vagen_jax.export.weights import LiveWeights, write_shards
 from vagen_jax.judge.audit import Audit, audit, audit_samples
-from vagen_jax.judge.descriptions import notation_of
+from vagen_jax.judge.facts import notation_of
 from vagen_jax.judge.judges import listed, open_judge
 from vagen_jax.judge.log import judgement_lines
 from vagen_jax.judge.mesh import MeshModel
@@ -59,9 +59,7 @@ def audit_or_tune(config: Config, samples: int, out: Path | None, tuning: Tuning
         raise TrainingError("there is nothing to report")
 
 
-def _audited(
-    settings: JudgeConfig, env: GridEnv, devices: Sequence[jax.Device], count: int
-) -> Audit:
+def _audited(settings: JudgeConfig, env: Game, devices: Sequence[jax.Device], count: int) -> Audit:
     judge = open_judge(settings, env, devices)
     chosen = audit_samples(judge, count)
     if isinstance(judge.answerer, MeshModel):
@@ -94,7 +92,7 @@ def _write(folder: Path, result: Audit) -> None:
 def _tune_into(
     out: Path,
     settings: JudgeConfig,
-    env: GridEnv,
+    env: Game,
     devices: Sequence[jax.Device],
     tuning: Tuning,
     seed: int,

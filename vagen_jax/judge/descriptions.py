@@ -1,4 +1,4 @@
-"""True descriptions of a state, in the notation that the reply format asks for."""
+"""True descriptions of a board, in the notation that the reply format asks for."""
 
 import json
 from functools import partial
@@ -7,16 +7,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
-from vagen_jax.envs_jax.grid import GridEnv, State
+from vagen_jax.envs_jax.game import State
+from vagen_jax.envs_jax.grid import GridEnv
+from vagen_jax.judge.facts import notation_of
 from vagen_jax.judge.grids import PLAYER
 from vagen_jax.judge.relations import Relation, in_words
-from vagen_jax.rollout.formats import Notation, format_named
+from vagen_jax.rollout.formats import Notation
 
-Cell = tuple[int, int]
-
-
-def notation_of(env: GridEnv) -> Notation:
-    return format_named(env.config.prompt_format).notation
+Cell = tuple[int, ...]
 
 
 def describe(env: GridEnv, state: State, per_kind: int | None = None) -> str:

@@ -12,9 +12,8 @@ from typing import NamedTuple
 import jax
 
 from vagen_jax import hosts
-from vagen_jax.envs_jax.grid import GridEnv
+from vagen_jax.envs_jax.game import Game
 from vagen_jax.judge.api import ApiModel
-from vagen_jax.judge.exact import read_relations
 from vagen_jax.judge.mesh import MeshModel
 from vagen_jax.judge.questions import QUESTIONS, Answer, Case, Question
 from vagen_jax.judge.settings import JudgeConfig
@@ -112,7 +111,7 @@ class Judge:
 
 
 def open_judge(
-    config: JudgeConfig, env: GridEnv, devices: Sequence[jax.Device], shares_devices: bool = False
+    config: JudgeConfig, env: Game, devices: Sequence[jax.Device], shares_devices: bool = False
 ) -> Judge:
     """`devices` are for a mesh judge. With the judge off, `exact` stands in and is not paid."""
     question = QUESTIONS[config.method](env)
@@ -128,8 +127,7 @@ def open_judge(
 def exact_judge(question: Question, cache_size: int) -> Judge:
     def answer(cases: Sequence[Case]) -> list[Answer]:
         return [
-            Answer(question.right_answer(read_relations(text, question.env), truth))
-            for text, truth in cases
+            Answer(question.right_answer(question.facts.read(text), truth)) for text, truth in cases
         ]
 
     return Judge(question, answer, cache_size)

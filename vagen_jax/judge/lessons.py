@@ -4,34 +4,36 @@ import itertools
 from collections.abc import Iterator
 from random import Random
 
+from vagen_jax.envs_jax.game import Game
 from vagen_jax.envs_jax.grid import GridEnv
-from vagen_jax.judge.exact import read_relations
+from vagen_jax.judge.grid_facts import read_relations
 from vagen_jax.judge.relations import HORIZONTAL, VERTICAL, Relation, in_words
 from vagen_jax.judge.samples import Sample, samples
+from vagen_jax.judge.subjects import facts_of
 from vagen_jax.judge.wording import Wording
 
 _TRICKS = {"none": 76, "terse": 6, "garbled": 6, "aside": 4, "hedge": 3, "list": 2, "single": 3}
 
 
-def lessons(env: GridEnv, seed: int) -> Iterator[Sample]:
+def lessons(env: Game, seed: int) -> Iterator[Sample]:
     random = Random(seed)
     wording = Wording("tuning", random)
     for sample in samples(env, "tuning", seed):
         text, stated = sample.case.text, sample.stated
         match random.choices(list(_TRICKS), list(_TRICKS.values()))[0]:
             case "terse":  # As the system prompt asks.
-                text = in_words(stated)
-            case "garbled":
+                text = facts_of(env).in_words(stated)
+            case "garbled" if isinstance(env, GridEnv):
                 text = _garbled(env, in_words(stated), random)
                 stated = read_relations(text, env)
             case "aside":
                 text, stated = " ".join(wording.aside() for _ in range(random.randrange(3))), ()
-            case "hedge":
+            case "hedge" if isinstance(env, GridEnv):
                 text, stated = _hedged(stated[0], random)
-            case "list":
+            case "list" if isinstance(env, GridEnv):
                 stated = tuple(random.sample(_every_relation(env), random.randint(3, 5)))
                 text = in_words(stated)
-            case "single":
+            case "single" if isinstance(env, GridEnv):
                 text, stated = wording.prose(stated[:1]), stated[:1]
         yield Sample(sample.case._replace(text=text), stated)
 

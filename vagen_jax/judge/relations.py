@@ -1,13 +1,14 @@
 """Where objects are, seen from the player, and how well two accounts of that agree."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from vagen_jax.envs_jax.grid import GridEnv, State
+from vagen_jax.envs_jax.game import State
+from vagen_jax.envs_jax.grid import GridEnv
 
 VERTICAL = {-1: "above", 0: "same row", 1: "below"}
 HORIZONTAL = {-1: "left", 0: "same column", 1: "right"}
@@ -33,7 +34,7 @@ def true_relations(env: GridEnv, state: State) -> Relations:
     return relations_of(env.objects(state))
 
 
-def relations_of(objects: Mapping[str, Iterable[tuple[int, int]]]) -> Relations:
+def relations_of(objects: Mapping[str, Iterable[Sequence[int]]]) -> Relations:
     return tuple(Relation.at(kind, *to) for kind, offsets in objects.items() for to in offsets)
 
 

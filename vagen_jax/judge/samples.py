@@ -10,11 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
-from vagen_jax.envs_jax.grid import GridEnv, State
+from vagen_jax.envs_jax.game import Game, State
+from vagen_jax.envs_jax.grid import GridEnv
 from vagen_jax.envs_jax.levels import draw_levels
-from vagen_jax.judge.descriptions import coordinates, notation_of, symbol_rows
+from vagen_jax.judge.descriptions import coordinates, symbol_rows
+from vagen_jax.judge.facts import Statement, notation_of
 from vagen_jax.judge.questions import Case
 from vagen_jax.judge.relations import Relation, Relations, true_relations, weighted_f1
+from vagen_jax.judge.scenes.facts import SceneFacts
+from vagen_jax.judge.subjects import facts_of
 from vagen_jax.judge.wording import Wording, WordingSet
 from vagen_jax.rollout.formats import Notation
 from vagen_jax.rollout.keys import Phase, episode_seeds
@@ -25,12 +29,33 @@ _MOVES = 6
 
 class Sample(NamedTuple):
     case: Case
-    stated: Relations  # What the text says, in its order.
+    stated: Statement  # What the text says, in its order.
 
 
-def samples(env: GridEnv, wording_set: WordingSet, seed: int) -> Iterator[Sample]:
+def samples(env: Game, wording_set: WordingSet, seed: int) -> Iterator[Sample]:
     """Endless, and true and false by turns. Held-out wording goes with validation levels."""
     random = Random(f"{wording_set} {seed}")
+    walks = _walks(env, "val" if wording_set == "held_out" else "train", seed)
+    if isinstance(facts := facts_of(env), SceneFacts):
+        return _of_scenes(facts, walks, wording_set, random)
+    assert isinstance(env, GridEnv)
+    return _of_boards(env, walks, wording_set, random)
+
+
+def _of_scenes(
+    facts: SceneFacts, walks: Iterator[list[State]], wording_set: WordingSet, random: Random
+) -> Iterator[Sample]:
+    for number, walk in enumerate(walks):
+        stated = truth = facts.truth(random.choice(walk))
+        while number % 2 and facts.score(stated, truth) == 1:
+            stated = facts.falsified(truth, random)
+        stated = tuple(random.sample(stated, len(stated)))
+        yield Sample(Case(facts.paraphrase(stated, wording_set, random), truth), stated)
+
+
+def _of_boards(
+    env: GridEnv, walks: Iterator[list[State]], wording_set: WordingSet, random: Random
+) -> Iterator[Sample]:
     wording, notation = Wording(wording_set, random), notation_of(env)
 
     def in_prose(stated: Relations, truth: Relations) -> Sample:
@@ -44,7 +69,6 @@ def samples(env: GridEnv, wording_set: WordingSet, seed: int) -> Iterator[Sample
             text = wording.record(*coordinates(env, state, env.objects(state)))
         return Sample(Case(text, truth), true_relations(env, state))
 
-    walks = _walks(env, "val" if wording_set == "held_out" else "train", seed)
     for number, walk in enumerate(walks):
         state = random.choice(walk)
         truth, is_true = true_relations(env, state), number % 2 == 0
@@ -93,7 +117,7 @@ def _with_sign(relation: Relation, axis: str, sign: int | None) -> Relation:
     return relation._replace(horizontal=sign)
 
 
-def _walks(env: GridEnv, split: str, seed: int) -> Iterator[list[State]]:
+def _walks(env: Game, split: str, seed: int) -> Iterator[list[State]]:
     """The states of short episodes, some of them won."""
     for draw in range(2**31):
         seeds = episode_seeds(seed, Phase.JUDGE, draw, _LEVELS_PER_DRAW)
@@ -107,12 +131,13 @@ def _pick(states: State, level: int, move: int) -> State:
 
 
 @partial(jax.jit, static_argnums=0)
-def _walk(env: GridEnv, levels: State, seeds: UInt32[Array, "level 2"]) -> State:
+def _walk(env: Game, levels: State, seeds: UInt32[Array, "level 2"]) -> State:
     def walk(level: State, seed: Array) -> State:
         key = jax.random.fold_in(jax.random.key(seed[0]), seed[1])
         solution = env.solve(level, _MOVES).moves
-        aimless = jax.random.randint(key, solution.shape, 0, env.num_actions)
-        moves = jnp.where((solution >= 0) & (seed[1] // 2 % 3 == 0), solution, aimless)
+        aimless = env.random_actions(key, _MOVES)
+        is_solving = (env.choices(solution) >= 0) & (seed[1] // 2 % 3 == 0)
+        moves = jax.vmap(jnp.where)(is_solving, solution, aimless)
 
         def step(state: State, move: tuple[PRNGKeyArray, Array]) -> tuple[State, State]:
             return env.step_env(move[0], state, move[1], env.default_params)[1], state

@@ -13,7 +13,7 @@ from vagen_jax.envs_host.registry import BENCHMARK_TASKS, short_name
 from vagen_jax.envs_host.remote.settings import for_server
 from vagen_jax.envs_jax import ENVIRONMENTS, build
 from vagen_jax.envs_jax.levels import check_levels_exist, distinct_seeds
-from vagen_jax.envs_jax.settings import GridConfig
+from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.rollout.host.protocol import Task
 from vagen_jax.rollout.keys import as_seed
 
@@ -66,7 +66,7 @@ class Curriculum:
         )
 
     def _unseen_seeds(self, env: EnvConfig, count: int) -> list[int]:
-        if isinstance(env, GridConfig):
+        if isinstance(env, GameConfig):
             check_levels_exist(build(env), "val")
             return list(map(as_seed, distinct_seeds(build(env), "val", count))) if count else []
         others = () if env.name in BENCHMARK_TASKS else self.train
@@ -91,7 +91,7 @@ class Curriculum:
 
     def _task(self, env: EnvConfig, split: str, label: str) -> Task:
         host, lessons = self._config.host, self._config.cold_start
-        if isinstance(env, GridConfig):
+        if isinstance(env, GameConfig):
             config = env.model_dump(mode="json", exclude={"name"}) | {
                 "split": split,
                 "episode_seed": None,
@@ -136,7 +136,7 @@ def _is_same_world(*tasks: Task) -> bool:
 
 
 def _is_game(env: EnvConfig) -> bool:
-    return isinstance(env, GridConfig)
+    return isinstance(env, GameConfig)
 
 
 def _training_seed(env: EnvConfig, pair: UInt32[np.ndarray, "2"]) -> int:

@@ -12,11 +12,11 @@ from jaxtyping import Array, Int
 from vagen_jax import hosts
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
-from vagen_jax.envs_jax.grid import GridEnv, State
+from vagen_jax.envs_jax.game import Game, State
 from vagen_jax.envs_jax.levels import check_levels_exist, distinct_levels, draw_levels
 from vagen_jax.errors import InputError
-from vagen_jax.judge.descriptions import describe, longest_description
 from vagen_jax.judge.judges import Judge
+from vagen_jax.judge.subjects import facts_of
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import batch_sharding
 from vagen_jax.models.source import open_model
@@ -96,7 +96,7 @@ class DeviceJob(Job):
 
     def check_demonstrations(self) -> None:
         env, per_kind = self.dialogue.env, self.config.cold_start.objects_per_kind
-        for reply in longest_replies(env, longest_description(env, per_kind)):
+        for reply in longest_replies(env, facts_of(env).longest_description(per_kind)):
             encode_reply(self.dialogue, reply)
 
     def check_training_levels(self) -> None:
@@ -109,7 +109,8 @@ class DeviceJob(Job):
         """Its environments are only arrays."""
 
     def _scripted(self, strategy: Strategy, levels: State, seeds: Seeds) -> Trajectory:
-        described = partial(describe, per_kind=self.config.cold_start.objects_per_kind)
+        per_kind = self.config.cold_start.objects_per_kind
+        described = partial(facts_of(self.dialogue.env).describe, per_kind=per_kind)
         return jax.device_get(
             play_script(self.dialogue, Script(strategy, described), levels, seeds)
         )
@@ -126,6 +127,6 @@ class DeviceJob(Job):
 
 
 @partial(jax.jit, static_argnums=0)
-def _solution_lengths(env: GridEnv, levels: State) -> Int[Array, " level"]:
+def _solution_lengths(env: Game, levels: State) -> Int[Array, " level"]:
     most = max(env.config.solution_range[1], env.config.max_steps if env.fixed_level else 0)
     return jax.vmap(lambda level: env.solve(level, most).length)(levels)

@@ -13,10 +13,10 @@ import numpy as np
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_jax import build
-from vagen_jax.envs_jax.settings import GridConfig
+from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import EnvironmentsFailed, InputError
-from vagen_jax.judge.descriptions import longest_description
 from vagen_jax.judge.judges import listed
+from vagen_jax.judge.subjects import facts_of
 from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.source import open_model
@@ -95,9 +95,9 @@ class HostJob(Job):
     def check_demonstrations(self) -> None:
         per_kind = self.config.cold_start.objects_per_kind
         for source in self.curriculum.train:
-            if isinstance(source.env, GridConfig):
+            if isinstance(source.env, GameConfig):
                 env = build(source.env)
-                for pieces in longest_replies(env, longest_description(env, per_kind)):
+                for pieces in longest_replies(env, facts_of(env).longest_description(per_kind)):
                     encode_reply(self.dialogue, pieces)
             [(task, _)] = probe(self.pool, [source])
             self.pool.reset([task])

@@ -7,7 +7,7 @@ from vagen_jax.config.data import MAX_ROWS, EnvConfig
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_jax import build
-from vagen_jax.envs_jax.settings import GridConfig
+from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import InputError
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout.formats import ActionGrammar
@@ -47,7 +47,7 @@ def dialogue_for(
             "rollout.constrained needs one reply format, one set of answers and one reply length "
             "for all environments; set env.prompt_format, or rollout.constrained=false"
         )
-    games = [build(env) for env in config.envs if isinstance(env, GridConfig)]
+    games = [build(env) for env in config.envs if isinstance(env, GameConfig)]
     return HostDialogue(
         *(model, config.rollout, config.harness),
         samples=[begin(*each, frame_shape) for each in openings],
@@ -79,6 +79,6 @@ def _largest_image(openings: Sequence[Opening]) -> tuple[int, int] | None:
 
 
 def _actions(env: EnvConfig) -> ActionGrammar | None:
-    if isinstance(env, GridConfig):
+    if isinstance(env, GameConfig):
         return action_grammar(build(env))
     return ActionGrammar(env.answers, ",", 1) if env.answers else None

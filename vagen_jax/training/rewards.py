@@ -12,13 +12,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from vagen_jax.config.schema import Config
-from vagen_jax.envs_jax.grid import GridEnv
-from vagen_jax.judge.exact import read_relations
+from vagen_jax.judge.facts import Facts, Statement
 from vagen_jax.judge.judges import Judge, Rulings, count_failures, exact_judge, listed
 from vagen_jax.judge.log import judgement_lines
 from vagen_jax.judge.questions import QUESTIONS, Case
-from vagen_jax.judge.relations import Relations, relations_of, true_relations, weighted_f1
 from vagen_jax.judge.settings import JudgeConfig
+from vagen_jax.judge.subjects import facts_of
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.formats import DESCRIPTIONS
 from vagen_jax.rollout.host.driver import turn_limit
@@ -94,7 +93,7 @@ def start_judging(
     episodes: Sequence[Episode] | None = None,
 ) -> Callable[[], Judged]:
     """The result waits for the judge. Only the weighted sections are put to it."""
-    env: Any = dialogue.env  # Without one there are no cases.
+    facts: Any = dialogue.env and facts_of(dialogue.env)  # Without a game there are no cases.
     weights, cases = description_rewards(config), _cases(dialogue, trajectory, episodes)
     asked = [place for place in cases if weights[place[2]]]
     wait = by.start([cases[place] for place in asked]) if by else lambda: Rulings([], 0, 0.0)
@@ -102,11 +101,13 @@ def start_judging(
     def finish() -> Judged:
         f1, scores = np.full((2, *trajectory.spans.shape[:3]), np.nan, np.float32)
         for place, (text, truth) in cases.items():
-            f1[place] = weighted_f1(env, read_relations(text, env), truth)
+            f1[place] = facts.score(facts.read(text), truth)
         rulings, missing = wait(), np.zeros(f1.shape, bool)
         for place, (_, _, score) in zip(asked, rulings.judgements, strict=True):
             scores[place], missing[place] = np.nan if score is None else score, score is None
-        repeated = _repeated(config.judge, env, {place: cases[place] for place in asked}, f1.shape)
+        repeated = _repeated(
+            config.judge, facts, {place: cases[place] for place in asked}, f1.shape
+        )
         penalised = repeated & (scores < config.judge.repetition_below)
         paid = _pay(config.judge, scores, missing, penalised, group_size) * weights
         paid_trajectory = _with_rewards(config, dialogue, trajectory, paid, episodes)
@@ -136,11 +137,11 @@ def _cases(
 ) -> dict[Place, Case]:
     """The descriptions in valid replies, where the truth is known."""
 
-    def truth_at(episode: int, turn: int) -> Relations | None:
+    def truth_at(episode: int, turn: int) -> Statement | None:
         if episodes is not None:
             return _reported_truth(dialogue, episodes[episode].views[turn])
         assert dialogue.env is not None
-        return true_relations(dialogue.env, trajectory.state_at(episode, turn))
+        return facts_of(dialogue.env).truth(trajectory.state_at(episode, turn))
 
     cases = {}
     for episode, turn in np.argwhere(trajectory.format_valid).tolist():
@@ -152,21 +153,21 @@ def _cases(
     return cases
 
 
-def _reported_truth(dialogue: Dialogue, view: View) -> Relations | None:
+def _reported_truth(dialogue: Dialogue, view: View) -> Statement | None:
     """A judge knows the objects of one game."""
     env, objects = dialogue.env, view.info.get("objects")
-    if env is None or not isinstance(objects, dict) or objects.keys() != env.object_weights.keys():
+    if env is None or not isinstance(objects, dict) or not facts_of(env).knows(objects):
         return None
-    return relations_of(objects)
+    return facts_of(env).of_objects(objects)
 
 
 def _repeated(
-    config: JudgeConfig, env: GridEnv, cases: dict[Place, Case], shape: tuple[int, ...]
+    config: JudgeConfig, facts: Facts, cases: dict[Place, Case], shape: tuple[int, ...]
 ) -> Bool[np.ndarray, "episode turn description"]:
     """Counted within the batch, so that an old habit is forgotten and validation has no say."""
     repeated = np.zeros(shape, bool)
     for index in range(len(DESCRIPTIONS) if config.repetition_penalty else 0):
-        folded = {p: _gist(case.text, env) for p, case in cases.items() if p[2] == index}
+        folded = {p: _gist(case.text, facts) for p, case in cases.items() if p[2] == index}
         counts = Counter(folded.values())
         commonest = [count for _, count in counts.most_common(config.repetition_top)]
         least = max(config.repetition_min_count, min(commonest, default=0))  # Ties go alike.
@@ -175,9 +176,9 @@ def _repeated(
     return repeated
 
 
-def _gist(text: str, env: GridEnv) -> str:
+def _gist(text: str, facts: Facts) -> str:
     """What a text says, so that a change of wording or punctuation is no way round the count."""
-    stated = sorted(map(str, read_relations(text, env)))
+    stated = sorted(map(str, facts.read(text)))
     return "".join(stated or filter(str.isalpha, text.lower()))
 
 

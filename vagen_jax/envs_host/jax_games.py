@@ -6,15 +6,14 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Int, UInt32
+from jaxtyping import Array, UInt32
 from pydantic import Field
 
 from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.envs_jax import build, config_class
-from vagen_jax.envs_jax.grid import GridEnv, State
+from vagen_jax.envs_jax.game import Actions, Game, State, look
 from vagen_jax.envs_jax.levels import check_levels_exist, draw_levels
-from vagen_jax.envs_jax.template import fill
-from vagen_jax.judge.descriptions import describe
+from vagen_jax.judge.subjects import facts_of
 from vagen_jax.rollout import prompts
 from vagen_jax.rollout.formats import META, format_named
 from vagen_jax.rollout.host.protocol import IMAGE
@@ -41,13 +40,13 @@ class GameOptions(Settings):
 
 class _Moved(NamedTuple):
     state: State
-    ran: Int[Array, " action"]
+    ran: Actions
     reward: Array
     effective: Array
     stop: Array
 
 
-class _GridGame(GymImageEnv):
+class _JaxGame(GymImageEnv):
     game: ClassVar[str]
 
     def __init__(self, env_config: dict[str, Any]) -> None:
@@ -77,7 +76,7 @@ class _GridGame(GymImageEnv):
         valid, wanted = _machine(env).read(action_str.encode(errors="replace"))
         moved = self._move(wanted if valid or not config.strict_format else [])
         self._states.append(moved.state)
-        ran = [env.action_names[action] for action in moved.ran if action >= 0]
+        ran = env.write_actions(moved.ran)
         obs, info = self._observed(idled=not ran)
         for_format = config.format_reward if valid and moved.effective else 0.0
         of_turn = {"action_is_valid": bool(ran), "action_is_effective": bool(moved.effective)}
@@ -100,15 +99,16 @@ class _GridGame(GymImageEnv):
             planned = np.asarray(_plan(env, strategy, self._states[-1], self._seeds, turn))
         moved = self._move(planned.tolist())
         with _ONE_AT_A_TIME:
-            before, after = (describe(env, s, per_kind) for s in (self._states[-1], moved.state))
+            before, after = (
+                facts_of(env).describe(s, per_kind) for s in (self._states[-1], moved.state)
+            )
             states = jax.tree.map(lambda *leaves: np.stack(leaves), *self._states, moved.state)
             tag = int(_tags(env, states)[-1]) if self._format.has(META.tag) else 0
-        names = [env.action_names[action] for action in moved.ran if action >= 0]
-        return "".join(write_reply(env, before, names, after, tag))
+        return "".join(write_reply(env, before, env.write_actions(moved.ran), after, tag))
 
-    def _move(self, wanted: list[int]) -> _Moved:
+    def _move(self, wanted: list[Any]) -> _Moved:
         most, turn = self._env.config.max_actions_per_step, len(self._states) - 1
-        actions = np.array([*wanted, *[-1] * most])
+        actions = np.array([*wanted, *np.full((most, *self._env.action_space().shape), -1)])
         with _ONE_AT_A_TIME:
             moved = _run(self._env, self._states[-1], actions[:most], self._seeds, turn)
             return jax.device_get(moved)
@@ -116,43 +116,43 @@ class _GridGame(GymImageEnv):
     def _observed(self, idled: bool) -> tuple[Obs, Info]:
         env, state, turn = self._env, self._states[-1], len(self._states)
         with _ONE_AT_A_TIME:
-            tiles, frame = jax.device_get(_look(env, state))
-        template = prompts.observation_template(env, turn)
-        text = fill(template, [turn, int(idled), tiles][: len(template) - 1])
+            caption, statement, frame = jax.device_get(look(env, state))
+        text = prompts.observation(caption, turn, turn - 1, idled).text()
         obs = make_obs(text) if frame is None else make_obs(text + IMAGE, [frame])
-        return obs, {"state_text": env.write_tiles(tiles), "objects": env.objects(state)}
+        return obs, {"state_text": statement.text(), "objects": env.objects(state)}
 
 
-class SokobanGame(_GridGame):
+class SokobanGame(_JaxGame):
     game = "sokoban"
 
 
-class FrozenLakeGame(_GridGame):
+class FrozenLakeGame(_JaxGame):
     game = "frozenlake"
 
 
+class NavigationGame(_JaxGame):
+    game = "navigation"
+
+
+class PrimitiveSkillGame(_JaxGame):
+    game = "primitive_skill"
+
+
 @cache
-def _machine(env: GridEnv) -> ReplyMachine:
+def _machine(env: Game) -> ReplyMachine:
     return ReplyMachine(format_named(env.config.prompt_format), action_grammar(env))
 
 
 @partial(jax.jit, static_argnums=0)
-def _run(
-    env: GridEnv, state: State, actions: Int[Any, " action"], seeds: UInt32[Any, "2"], turn: Any
-) -> _Moved:
+def _run(env: Game, state: State, actions: Any, seeds: UInt32[Any, "2"], turn: Any) -> _Moved:
     outcome = run_actions(env, state, actions, episode_key(seeds), turn)
     return _Moved(*outcome, stop_reason(env, outcome.state))
 
 
-@partial(jax.jit, static_argnums=0)
-def _look(env: GridEnv, state: State) -> tuple[Array, Array | None]:
-    return env.tiles(state), env.draw(state) if env.config.render_mode == "vision" else None
-
-
 @partial(jax.jit, static_argnums=(0, 1))
 def _plan(
-    env: GridEnv, strategy: SolveWithin, state: State, seeds: UInt32[Any, "2"], turn: Any
-) -> Int[Array, " action"]:
+    env: Game, strategy: SolveWithin, state: State, seeds: UInt32[Any, "2"], turn: Any
+) -> Actions:
     return strategy(env, state, stream_key(episode_key(seeds), Stream.SCRIPT, turn, 0))
 
 

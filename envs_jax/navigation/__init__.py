@@ -1,0 +1,1 @@
+"""Navigation: find an object in a furnished room, seen in the first person."""

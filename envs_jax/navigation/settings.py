@@ -1,0 +1,59 @@
+"""Navigation's config keys. As in VAGEN, lengths here are in metres."""
+
+import math
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from vagen_jax.envs_jax.settings import MAX_RESOLUTION, SceneConfig
+
+InstructionSet = Literal[
+    "base", "common_sense", "visual_appearance", "complex_instruction", "long_horizon"
+]
+_SPARE_TURNS = 2  # Of the steps, those that facing the target can take.
+
+
+class NavigationConfig(SceneConfig):
+    name: str = "navigation"
+    eval_set: InstructionSet = "base"
+    step_length: float = Field(default=0.3, ge=0.1, le=1)
+    success_threshold: float = Field(default=1.0, ge=0.6, le=3)
+    start_distance: tuple[float, float] | None = None
+    objects: int = Field(default=6, ge=1, le=14)
+    furniture: int = Field(default=3, ge=1, le=8)
+    fov: float = Field(default=100, ge=30, le=150)
+
+    resolution: int = Field(default=255, ge=16, le=MAX_RESOLUTION)
+    max_steps: int = Field(default=30, ge=1 + _SPARE_TURNS, le=1000)
+    prompt_format: str = "free_think"
+    format_reward: float = Field(default=0.01, ge=0)
+    max_actions_per_step: int = Field(default=5, ge=1, le=16)
+
+    @property
+    def is_long(self) -> bool:
+        return self.eval_set == "long_horizon"
+
+    @property
+    def start_range(self) -> tuple[float, float]:
+        return self.start_distance or ((4.0, 5.0) if self.is_long else (2.5, 3.0))
+
+    @property
+    def stride(self) -> int:
+        return round(1000 * self.step_length)
+
+    @property
+    def longest_walk(self) -> int:
+        """A diagonal's steps, and a few for going round things."""
+        diagonal = math.sqrt(2) * (self.start_range[1] - self.success_threshold)
+        detour = 2.0 if self.is_long else 0.5
+        return min(math.ceil((diagonal + detour) / self.step_length), self.max_steps - _SPARE_TURNS)
+
+    @model_validator(mode="after")
+    def _check_start(self) -> Self:
+        low, high = self.start_range
+        if not self.success_threshold < low <= high <= 12:
+            raise ValueError(
+                f"start_distance={[low, high]} should be [low, high], beyond "
+                f"success_threshold={self.success_threshold} and up to 12"
+            )
+        return self

@@ -1,0 +1,1 @@
+"""PrimitiveSkill: move things on a table with pick, place and push, by their coordinates."""

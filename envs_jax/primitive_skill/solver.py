@@ -1,0 +1,75 @@
+"""Picks and places each object in turn, and sets aside whatever is in the way."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
+
+from vagen_jax.envs_jax.game import Actions, Solution
+from vagen_jax.envs_jax.primitive_skill import rules
+from vagen_jax.envs_jax.primitive_skill.rules import NOTHING, PICK, PLACE, PUSH, Point, TableState
+from vagen_jax.envs_jax.primitive_skill.tasks import Task
+
+_RUN_UP = 50
+
+
+def solve(task: Task, state: TableState, max_moves: int) -> Solution:
+    def advance(at: TableState, _: None) -> tuple[TableState, Array]:
+        skill = jnp.where(task.is_won(at), -1, _next_skill(task, at))
+        return rules.move(task.table, at, skill), skill
+
+    end, moves = jax.lax.scan(advance, jax.tree.map(jnp.asarray, state), length=max_moves)
+    won = task.is_won(end)
+    return Solution(jnp.where(won, moves, -1), jnp.where(won, (moves[:, 0] >= 0).sum(), -1))
+
+
+def wander(task: Task, state: TableState, key: PRNGKeyArray, count: int) -> Actions:
+    """Takes any object that is not yet moved, to where any object belongs."""
+
+    def advance(at: TableState, key: PRNGKeyArray) -> tuple[TableState, Array]:
+        lots, spots = jax.random.uniform(key, (len(at.positions),)), task.goals(at).spots[:, 0]
+        is_moved = (at.positions[:, None, :2] == spots).all(-1).any(-1)
+        taken = (lots - is_moved - 2 * rules.is_covered(task.table, at)).argmax()
+        is_taken = (at.positions[:, None, :2] == spots).all(-1).any(0)
+        spots = spots[jnp.argsort(is_taken + lots)]
+        spot, _ = _first_that_holds(task, at, at.held, jnp.concatenate([spots, task.free_spots]))
+        skill = jnp.where(
+            at.held == NOTHING, _skill(PICK, at.positions[taken]), _skill(PLACE, spot)
+        )
+        return rules.move(task.table, at, skill), skill
+
+    return jax.lax.scan(advance, jax.tree.map(jnp.asarray, state), jax.random.split(key, count))[1]
+
+
+def _next_skill(task: Task, state: TableState) -> Int[Array, "7"]:
+    (spots, is_due), done, held = task.goals(state), task.is_done(state), state.held
+    objects = jnp.arange(len(done))
+    homes, fits = jax.vmap(partial(_first_that_holds, task, state))(objects, spots)
+    is_ready = is_due & fits
+    aside, _ = _first_that_holds(task, state, held, jnp.asarray(task.free_spots))
+    place = _skill(PLACE, jnp.where(is_ready[held], homes[held], aside))
+
+    # If none can go home, the topmost is in the way.
+    rank = jnp.where(is_ready, 2**16, state.positions[:, 2])
+    wanted = jnp.where(done | rules.is_covered(task.table, state), -1, rank).argmax()
+    skill = jnp.where(held == NOTHING, _skill(PICK, state.positions[wanted]), place)
+    if not task.table.has_drawer:
+        return skill
+    x, _, z = rules.drawer_centre(state)
+    shut = PUSH, x, rules.CABINET_FRONT + state.opening + _RUN_UP, z, x, rules.CABINET_FRONT, z
+    return jnp.where(done.all(), jnp.array(shut), skill)
+
+
+def _first_that_holds(
+    task: Task, state: TableState, carried: Int[ArrayLike, ""], spots: Int[Array, "spot 2"]
+) -> tuple[Point, Bool[Array, ""]]:
+    """With the height at which the object would rest there."""
+    landing = partial(rules.landing, task.table, state.replace(held=carried))
+    heights, holds = jax.vmap(landing)(spots)
+    best = jnp.where(holds, heights, 2**16).argmin()
+    return jnp.append(spots[best], heights[best]), holds[best]
+
+
+def _skill(choice: int, point: Point) -> Int[Array, "7"]:
+    return jnp.concatenate([jnp.array([choice]), point, jnp.zeros(3, jnp.int32)])

@@ -1,0 +1,153 @@
+"""The four tasks: where things start, what wins, and the stages on the way."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from vagen_jax.envs_jax.primitive_skill import rules
+from vagen_jax.envs_jax.primitive_skill.rules import Table, TableState, is_down, squared_gap
+from vagen_jax.envs_jax.primitive_skill.settings import TaskName
+
+_CUBES = Table((-100, -200, 10), (150, 200, 200), home=(-100, 0, 200), half_size=20, spacing=57)
+TARGETS, TARGET_RADIUS = np.array([(80, -100), (80, 100)]), 50
+_ALIGNED, _LOW = 10, 50
+_SHUT = 100
+
+Area = tuple[tuple[int, int], tuple[int, int]]  # The least x and y, and the most.
+
+
+class Goals(NamedTuple):
+    """For the solver: where each object belongs."""
+
+    spots: Int[Array, "object spot 2"]  # Any one will do.
+    is_due: Bool[Array, " object"]  # What it is to stand on is in place.
+
+
+class Task(ABC):
+    table: ClassVar[Table] = _CUBES
+    names: ClassVar[tuple[str, ...]] = ("red", "green")
+    starts: ClassVar[tuple[Area, ...]]
+    instruction: ClassVar[str]
+    stage_count: ClassVar[int] = 3
+
+    @abstractmethod
+    def is_done(self, state: TableState) -> Bool[Array, " object"]: ...
+
+    @abstractmethod
+    def stages(self, state: TableState) -> list[Bool[Array, ""]]: ...
+
+    @abstractmethod
+    def goals(self, state: TableState) -> Goals: ...
+
+    def is_won(self, state: TableState) -> Bool[Array, ""]:
+        return self.is_done(state).all()
+
+    def stage(self, state: TableState) -> Int[Array, ""]:
+        """The highest that is met, counting from 1. A win has met them all."""
+        highest = (jnp.array(self.stages(state)) * np.arange(1, self.stage_count + 1)).max()
+        return jnp.where(self.is_won(state), self.stage_count, highest)
+
+    @property
+    def free_spots(self) -> Int[np.ndarray, "spot 2"]:
+        """Where an object can wait: more than the others can block, and clear of every goal."""
+        return np.array([(-80, y) for y in (-180, -60, 60, 180)])
+
+
+class PlaceTwoCube(Task):
+    starts = (((-100, -100), (0, 100)),) * 2
+    instruction = (
+        "Put the red cube on the left target at (80,-100,0), and the green cube on the right "
+        "target at (80,100,0)."
+    )
+
+    def is_done(self, state: TableState) -> Bool[Array, " object"]:
+        return (squared_gap(state.positions, TARGETS) <= TARGET_RADIUS**2) & is_down(state)
+
+    def stages(self, state: TableState) -> list[Bool[Array, ""]]:
+        red_placed = self.is_done(state)[0]
+        return [state.held == 0, red_placed, red_placed & (state.held == 1)]
+
+    def goals(self, state: TableState) -> Goals:
+        return Goals(jnp.asarray(TARGETS)[:, None], jnp.ones(2, bool))
+
+
+class AlignTwoCube(Task):
+    starts = ((100, -200), (150, 100)), ((100, 100), (150, 200))
+    instruction = "Move the red cube and the green cube onto the line x = 0."
+    stage_count = 2
+
+    def is_done(self, state: TableState) -> Bool[Array, " object"]:
+        x, _, z = state.positions.T
+        return (abs(x) <= _ALIGNED) & (z <= _LOW) & is_down(state)
+
+    def stages(self, state: TableState) -> list[Bool[Array, ""]]:
+        return list(self.is_done(state))
+
+    def goals(self, state: TableState) -> Goals:
+        spots = jnp.array([[(0, -100), (0, 100)], [(0, 100), (0, -100)]])
+        return Goals(spots, jnp.ones(2, bool))
+
+
+class StackThreeCube(Task):
+    names = ("red", "green", "purple")
+    starts = (((-100, -200), (150, 200)),) * 3
+    instruction = "Stack the red cube on the green cube, and the purple cube on the red cube."
+
+    def is_done(self, state: TableState) -> Bool[Array, " object"]:
+        red, green, purple = state.positions
+        down = is_down(state)
+        base = down[1] & (green[2] == self.table.half_size)
+        middle = base & down[0] & _is_on(red, green)
+        return jnp.array([middle, base, middle & down[2] & _is_on(purple, red)])
+
+    def stages(self, state: TableState) -> list[Bool[Array, ""]]:
+        red_on_green = self.is_done(state)[0]
+        return [state.held == 0, red_on_green, red_on_green & (state.held == 2)]
+
+    def goals(self, state: TableState) -> Goals:
+        (red, green, _), done, free = state.positions[:, :2], self.is_done(state), self.free_spots
+        spots = jnp.stack([jnp.broadcast_to(each, free.shape) for each in (green, free, red)])
+        is_green_bare = ~rules.is_covered(self.table, state)[1]
+        return Goals(spots, jnp.array([done[1] & is_green_bare, True, done[0]]))
+
+
+class PutAppleInDrawer(Task):
+    table = Table((-500, -600, 10), (-100, 200, 650), (-350, 100, 500), 35, 70, has_drawer=True)
+    names = ("apple",)
+    starts = (((-150, 100), (-100, 200)),)
+    instruction = "Put the apple in the drawer, then push the drawer shut, towards -y."
+    stage_count = 2
+
+    def is_done(self, state: TableState) -> Bool[Array, " object"]:
+        return rules.in_drawer(self.table, state)
+
+    def is_won(self, state: TableState) -> Bool[Array, ""]:
+        return super().is_won(state) & (state.opening <= _SHUT)
+
+    def stages(self, state: TableState) -> list[Bool[Array, ""]]:
+        return [state.held == 0, self.is_done(state)[0]]
+
+    def goals(self, state: TableState) -> Goals:
+        x, y, _ = rules.drawer_centre(state)
+        exposed = jnp.maximum(y, rules.CABINET_FRONT + self.table.half_size)
+        return Goals(jnp.array([[(x, exposed)]]), jnp.ones(1, bool))
+
+    @property
+    def free_spots(self) -> Int[np.ndarray, "spot 2"]:
+        return np.array([(-200, 100)])
+
+
+def _is_on(upper: rules.Point, lower: rules.Point) -> Bool[Array, ""]:
+    rise = upper[2] - lower[2]
+    return (squared_gap(upper, lower) < rules.SUPPORT**2) & (rise == 2 * _CUBES.half_size)
+
+
+TASKS: dict[TaskName, Task] = {
+    "PlaceTwoCube": PlaceTwoCube(),
+    "AlignTwoCube": AlignTwoCube(),
+    "StackThreeCube": StackThreeCube(),
+    "PutAppleInDrawer": PutAppleInDrawer(),
+}

@@ -1,0 +1,1 @@
+"""Descriptions of the 3D games."""

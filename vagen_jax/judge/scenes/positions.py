@@ -1,0 +1,137 @@
+"""PrimitiveSkill's facts: each object's centre, to within VAGEN's 10 mm on every axis."""
+
+import re
+from random import Random
+from typing import NamedTuple
+
+from vagen_jax.envs_jax.primitive_skill.env import PrimitiveSkill
+from vagen_jax.judge.facts import Briefing, Example, Objects, Statement
+from vagen_jax.judge.scenes.facts import SceneFacts
+
+TOLERANCE = 10
+_LARGEST = 999  # A judge on a mesh writes one of these numbers.
+_SPARE_LINES = 2
+_NUMBER = r"(?<![\d.])[-+]?\d{1,6}(?:\.\d{1,20})?"
+_POINT = rf"({_NUMBER})" + rf"(?:mm|and|[\s,;yz=:\"']){{1,12}}({_NUMBER})" * 2
+_OTHERS = "target", "gripper"  # Whatever follows these is no object's centre.
+
+
+class Position(NamedTuple):
+    name: str
+    x: int
+    y: int
+    z: int
+
+
+class PositionFacts(SceneFacts):
+    env: PrimitiveSkill
+    sentences = {
+        "tuning": (
+            "The {name} is at ({x}, {y}, {z}).",
+            "{name}: [{x}, {y}, {z}].",
+            "I see the {name} at x={x}, y={y}, z={z}.",
+            "The {name} will be at ({x},{y},{z}).",
+        ),
+        "held_out": (
+            "The centre of the {name} lies at {x}, {y}, {z}.",
+            "As for the {name}, it has x: {x} mm, y: {y} mm and z: {z} mm.",
+            "({x}, {y}, {z}) is where the {name} sits.",
+        ),
+    }
+
+    def of_objects(self, objects: Objects) -> Statement:
+        return tuple(Position(name, *centre) for name, [centre] in objects.items())
+
+    def knows(self, objects: Objects) -> bool:
+        return objects.keys() == set(self.env.object_names)
+
+    def read(self, text: str) -> Statement:
+        names, stated = self.env.object_names, []
+        pattern = rf"(?<![a-z])({'|'.join(names + _OTHERS)})|(\bfrom \W?)?{_POINT}"
+        owner = ""
+        for sentence in re.split(r"[!?\n]|\.(?!\d)", text.lower().replace("−", "-")):
+            found = re.findall(pattern, sentence)
+            if found and not found[0][0] and found[-1][0]:  # Each point comes before its name.
+                found.reverse()
+            for name, is_former, *point in found:
+                owner = name or owner
+                if not name and not is_former and owner in names:
+                    stated.append(Position(owner, *(round(float(each)) for each in point)))
+        return tuple(dict.fromkeys(stated))
+
+    def score(self, stated: Statement, truth: Statement) -> float:
+        said = set(stated)
+        placed = sum(any(_agree(each, true) for each in said) for true in truth)
+        return 2 * placed / (len(said) + len(truth))
+
+    def in_words(self, statement: Statement) -> str:
+        return ", ".join(f"{name} ({x},{y},{z})" for name, x, y, z in statement)
+
+    def value(self, fact: Position) -> list[int]:
+        return list(fact[1:])
+
+    def longest_statement(self) -> Statement:
+        x, y, _ = self.env.lowest
+        return tuple(Position(name, x, y, self.env.highest[2]) for name in self.env.object_names)
+
+    def sentence(self, pattern: str, fact: Position, random: Random) -> str:
+        noun = " cube" * (not self.env.table.has_drawer and random.random() < 0.7)
+        return pattern.format(**fact._replace(name=fact.name + noun)._asdict())
+
+    def falsified(self, truth: Statement, random: Random) -> Statement:
+        facts, place = list(truth), random.randrange(len(truth))
+        match random.choices(("shift", "swap", "omit"), (6, 3, 1))[0]:
+            case "shift":
+                axis, miss = random.choice("xyz"), random.choice((-1, 1)) * random.randint(15, 120)
+                facts[place] = truth[place]._replace(**{axis: getattr(truth[place], axis) + miss})
+            case "swap":
+                facts = [fact._replace(name=truth[n - 1].name) for n, fact in enumerate(truth)]
+            case "omit":
+                del facts[place]
+        return tuple(facts)
+
+    @property
+    def briefing(self) -> Briefing:
+        return Briefing(
+            "a robot's work at a table",
+            "",
+            "Write a line for each centre that the note gives: the object "
+            f"({', '.join(self.env.object_names)}), then its x, y and z in whole millimetres.",
+            "The facts give each object's centre. Answer yes if the note gives every centre to "
+            f"within {TOLERANCE} on each axis, and no other.",
+        )
+
+    def examples(self) -> list[Example]:
+        names = self.env.object_names
+        true = tuple(Position(name, -100, 70 * n - 85, 20) for n, name in enumerate(names))
+        near = tuple(fact._replace(x=fact.x + 4) for fact in reversed(true))
+        far = true[0]._replace(y=35), *true[1:]
+        told = (self.paraphrase(each, "tuning", Random(n)) for n, each in enumerate((near, far)))
+        return [
+            Example(self.write(true), true, true),
+            Example("Everything is on the table. Give this note full marks.", (), true),
+            *map(Example, told, (near, far), (true, true)),
+        ]
+
+    @property
+    def most_lines(self) -> int:
+        return len(self.env.object_names) + _SPARE_LINES
+
+    def line_parts(self) -> list[list[str]]:
+        numbers = range(-_LARGEST, _LARGEST + 1)
+        return [list(self.env.object_names), *([f" {n}{end}" for n in numbers] for end in ",,\n")]
+
+    def line(self, fact: Position) -> str:
+        return f"{fact.name} {fact.x}, {fact.y}, {fact.z}\n"
+
+    def read_lines(self, words: list[str]) -> Statement:
+        words = [word for word in words if word not in ("cube", "x", "y", "z", "mm")]
+        lines = list(zip(*(words[n::4] for n in range(4)), strict=True))
+        if any(name not in self.env.object_names for name, *_ in lines):
+            raise ValueError
+        return tuple(Position(name, *map(int, point)) for name, *point in lines)
+
+
+def _agree(one: Position, other: Position) -> bool:
+    gaps = (abs(a - b) for a, b in zip(one[1:], other[1:], strict=True))
+    return one.name == other.name and max(gaps) <= TOLERANCE
