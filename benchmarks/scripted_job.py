@@ -38,7 +38,7 @@ def scripted_job(work: Workload, estimator: str = "bi_level_gae") -> DeviceJob:
     if filler < 0 or job.model.weights is None or job.model_config.family != "idefics3":
         raise InputError("--model must be a SmolVLM or Idefics3, whose prompt fits --system-tokens")
     words = (word for word in (" and", " a", "a") if len(job.dialogue.vocabulary.encode(word)) == 1)
-    env.goal_text = env.goal_text[:-1] + next(words) * filler + "."  # type: ignore[misc]
+    env.goal_text = env.goal_text[:-1] + next(words) * filler + "."
     dialogue = DeviceDialogue(env, job.model, job.config.rollout)
 
     banned = dialogue.vocabulary.banned.copy()

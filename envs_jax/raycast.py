@@ -5,9 +5,9 @@ depth above the paint and the shade, so the nearest hit is a plain minimum that 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, UInt8
 
 Colour = tuple[int, int, int]
+_Numbers = ArrayLike | Sequence[Any]
 
 _SHADE_BITS, _PAINT_BITS, _DEPTH_BITS = 6, 8, 17
 _SHADES, _DEPTHS = 2**_SHADE_BITS, 2**_DEPTH_BITS
@@ -25,7 +26,7 @@ _TINY = 1e-9
 
 
 class Camera(NamedTuple):
-    position: Float[ArrayLike, "3"]
+    position: Float[Array, "3"] | tuple[float, float, float]
     yaw: Float[ArrayLike, ""]  # From +x towards +y.
     pitch: Float[ArrayLike, ""]  # Upwards.
     field_of_view: float  # From side to side, and from top to bottom.
@@ -44,9 +45,7 @@ class Solids(NamedTuple):
         return jax.tree.map(lambda *both: jnp.concatenate(both), self, other)
 
 
-def solids(
-    centre: ArrayLike, half_size: ArrayLike, colour: ArrayLike, yaw: ArrayLike = 0.0
-) -> Solids:
+def solids(centre: _Numbers, half_size: _Numbers, colour: _Numbers, yaw: ArrayLike = 0.0) -> Solids:
     """As many as there are centres; the rest is broadcast."""
     centres = jnp.asarray(centre, jnp.float32).reshape(-1, 3)
     sizes, colours = (jnp.broadcast_to(jnp.float32(a), centres.shape) for a in (half_size, colour))
@@ -95,7 +94,7 @@ def render(scene: Scene, camera: Camera, pixels: int) -> UInt8[Array, "pixels pi
 
 def _rays(camera: Camera, pixels: int) -> _Rays:
     reach = math.tan(camera.field_of_view / 2)
-    across = np.float32((np.arange(pixels) + 0.5) * 2 / pixels - 1) * np.float32(reach)
+    across = (((np.arange(pixels) + 0.5) * 2 / pixels - 1) * reach).astype(np.float32)
     upwards = -across[:, None]
     ahead = jnp.cos(camera.pitch) - jnp.sin(camera.pitch) * upwards
     cos, sin = jnp.cos(camera.yaw), jnp.sin(camera.yaw)
@@ -115,7 +114,7 @@ def _floor(rays: _Rays, eye: Array, tile: float, far: float) -> Int[Array, "row 
 def _box(rays: _Rays, centre: Array, half_size: Array, yaw: Array) -> _Hit:
     cos, sin = jnp.cos(yaw), jnp.sin(yaw)
 
-    def unturned(x: ArrayLike, y: ArrayLike, z: ArrayLike) -> tuple[ArrayLike, ...]:
+    def unturned(x: Array, y: Array, z: Array) -> tuple[Array, ...]:
         return x * cos + y * sin, y * cos - x * sin, z
 
     centres = unturned(*centre)
@@ -123,7 +122,7 @@ def _box(rays: _Rays, centre: Array, half_size: Array, yaw: Array) -> _Hit:
     # Of two opposite faces, only that on the eye's side can be seen.
     lights = [-jnp.sign(at) * to for at, to in zip(centres, unturned(*_LIGHT), strict=True)]
     side = jnp.maximum(near[0], near[1])
-    light = jnp.where(near[2] > side, lights[2], jnp.where(near[0] > near[1], *lights[:2]))
+    light = jnp.where(near[2] > side, lights[2], jnp.where(near[0] > near[1], lights[0], lights[1]))
     depth = jnp.maximum(side, near[2])
     return jnp.where(depth < jnp.minimum(jnp.minimum(far[0], far[1]), far[2]), depth, 0), light
 
@@ -141,7 +140,7 @@ def _cylinder(rays: _Rays, centre: Array, half_size: Array, yaw: Array) -> _Hit:
     return jnp.where(depth < jnp.minimum(leaving, other_cap), depth, 0), light
 
 
-def _slab(ray: ArrayLike, centre: ArrayLike, half_size: Array) -> tuple[Array, Array]:
+def _slab(ray: Array, centre: Array, half_size: Array) -> tuple[Array, Array]:
     """The depths between which a ray is within `half_size` of `centre`, along one axis."""
     inverse = _inverse(ray)
     middle, half = centre * inverse, half_size * abs(inverse)
@@ -151,10 +150,10 @@ def _slab(ray: ArrayLike, centre: ArrayLike, half_size: Array) -> tuple[Array, A
 def _round(rays: tuple[Array, ...], centre: Array, radius: Array) -> tuple[Array, Array, Array]:
     """The same for a ball in so many dimensions, and the light where the ray enters it."""
 
-    def along(vector: ArrayLike) -> Array:
-        return sum(ray * part for ray, part in zip(rays, vector, strict=False))  # type: ignore[arg-type, return-value]
+    def along(vector: Any) -> Any:
+        return sum(ray * part for ray, part in zip(rays, vector, strict=False))
 
-    inverse = _inverse(along(rays))  # type: ignore[arg-type]
+    inverse = _inverse(along(rays))
     middle = along(centre) * inverse
     half = jnp.sqrt(jnp.maximum(middle**2 - (centre @ centre - radius**2) * inverse, 0))
     half = jnp.where(radius > 0, half, 0)
@@ -162,7 +161,7 @@ def _round(rays: tuple[Array, ...], centre: Array, radius: Array) -> tuple[Array
     return middle - half, middle + half, light * _inverse(radius)
 
 
-def _inverse(value: ArrayLike) -> Array:
+def _inverse(value: Array) -> Array:
     return 1 / jnp.where(abs(value) < _TINY, _TINY, value)
 
 

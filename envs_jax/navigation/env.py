@@ -39,7 +39,7 @@ class Navigation(SceneGame):
     def move(
         self, key: PRNGKeyArray, state: NavigationState, action: Action
     ) -> tuple[NavigationState, Float[Array, ""]]:
-        return rules.move(state, action, self.config.stride), jnp.float32(0)
+        return rules.move(state, jnp.asarray(action), self.config.stride), jnp.float32(0)
 
     def is_won(self, state: NavigationState) -> Bool[Array, ""]:
         return jnp.asarray(solver.is_near(self.config, state, state.position))
@@ -64,7 +64,7 @@ class Navigation(SceneGame):
 
     def objects(self, state: NavigationState) -> dict[str, list[tuple[int, ...]]]:
         """The target, by its name: millimetres ahead, and to the right."""
-        return {NAMES[state.kinds[0]]: [tuple(map(int, rules.target_offset(state)))]}  # type: ignore[arg-type]
+        return {NAMES[state.kinds[0]]: [tuple(map(int, rules.target_offset(state)))]}
 
     def solve(self, state: NavigationState, max_moves: int) -> Solution:
         return solver.solve(self.config, state, max_moves)
@@ -72,19 +72,14 @@ class Navigation(SceneGame):
     def wander(self, state: NavigationState, key: PRNGKeyArray) -> Actions:
         """One turn to look around, or a walk that goes mostly forwards."""
         count = self.config.max_actions_per_step
-        dice, steps = (
-            Dice(key, count + 2),
-            jnp.array([*[rules.FORWARD] * 3, rules.LEFT, rules.RIGHT]),
-        )
-        walk, turn = (
-            steps[dice.between(0, 4, count)],
-            dice.between(rules.TURN_RIGHT, rules.TURN_LEFT),
-        )
+        dice = Dice(key, count + 2)
+        walk = jnp.array([*[rules.FORWARD] * 3, rules.LEFT, rules.RIGHT])[dice.between(0, 4, count)]
+        turn = dice.between(rules.TURN_RIGHT, rules.TURN_LEFT)
         looks = dice.between(0, 4) < jnp.where(state.bumped, 4, 2)
         return jnp.where(looks, jnp.where(jnp.arange(count) == 0, turn, -1), walk)
 
     def is_possible(self, state: NavigationState) -> bool:
-        ranges = [
+        ranges: list[tuple[Array, int, int | Array]] = [
             (state.room, 1, solver.room_sides(self.config)[1]),
             (state.position, 0, state.room),
             (state.places, 0, state.room),

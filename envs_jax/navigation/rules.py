@@ -32,7 +32,7 @@ class NavigationState(environment.EnvState):
     bumped: Bool[Array, ""]
 
 
-def move(state: NavigationState, action: Int[ArrayLike, ""], stride: int) -> NavigationState:
+def move(state: NavigationState, action: Int[Array, ""], stride: int) -> NavigationState:
     """A number that is no action does nothing."""
     is_step = (action >= FORWARD) & (action <= LEFT)
     step = stride * direction(state.heading + jnp.asarray(SIDES)[jnp.clip(action, FORWARD, LEFT)])
@@ -47,7 +47,7 @@ def move(state: NavigationState, action: Int[ArrayLike, ""], stride: int) -> Nav
     )
 
 
-def direction(heading: Int[ArrayLike, "..."]) -> Int[Array, "... 2"]:
+def direction(heading: Int[Array, "..."]) -> Int[Array, "... 2"]:
     return jnp.asarray(HEADINGS)[heading % 4]
 
 
@@ -67,7 +67,7 @@ def squared_distance(state: NavigationState, point: Int[Array, "... 2"]) -> Int[
     return ((point - state.places[0]) ** 2).sum(-1)
 
 
-def target_offset(state: NavigationState) -> tuple[Int[ArrayLike, ""], Int[ArrayLike, ""]]:
+def target_offset(state: NavigationState) -> tuple[Int[Array, ""], Int[Array, ""]]:
     """Ahead, and to the right. Arrays in host memory stay there."""
     (x, y), heading = state.places[0] - state.position, state.heading
     cos, sin = (1 - heading) * (1 - heading % 2), (2 - heading) * (heading % 2)

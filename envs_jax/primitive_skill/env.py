@@ -98,8 +98,8 @@ class PrimitiveSkill(SceneGame):
 
     def is_possible(self, state: TableState) -> bool:
         at, widest = state.positions, rules.DRAWER_OPENING * self.table.has_drawer
-        is_listable = bool(((self.lowest <= at) & (at <= self.highest)).all())
-        return is_listable and -1 <= state.held < len(at) and 0 <= state.opening <= widest
+        is_listable = np.array_equal(at, np.clip(at, self.lowest, self.highest))
+        return is_listable and -1 <= int(state.held) < len(at) and 0 <= int(state.opening) <= widest
 
     def _centres(self, state: TableState, arrays: Any) -> Int[Array, "object 3"]:
         drawer = [arrays.array([rules.drawer_centre(state)])] if self.table.has_drawer else []
@@ -107,5 +107,5 @@ class PrimitiveSkill(SceneGame):
 
     def _listed(self, labels: Sequence[str], centres: Int[Array, "object 3"]) -> Filled:
         point = list(map(Integer, self.highest, self.lowest, (" (", ",", ",")))
-        parts = (part for label in labels for part in (label, *point))
+        parts: list[Any] = [part for label in labels for part in (label, *point)]
         return Filled((*parts, ")"), list(centres.ravel()))

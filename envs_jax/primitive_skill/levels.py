@@ -16,7 +16,8 @@ def try_level(
     task: Task, key: PRNGKeyArray, validation: Bool[ArrayLike, ""]
 ) -> tuple[TableState, Bool[Array, ""]]:
     """Yaws never change, and so keep an episode in its split. Starts are split as well."""
-    table, count, (low, high) = task.table, len(task.names), np.moveaxis(task.starts, 1, 0)
+    table, count = task.table, len(task.names)
+    low, high = np.array(task.starts).swapaxes(0, 1)
     yaw_key, place_key = jax.random.split(key)
     turn = 360 if table.has_drawer else 90  # After which it looks the same again.
     yaws, yaws_fit = draw_layout(

@@ -64,7 +64,8 @@ class PlaceTwoCube(Task):
     )
 
     def is_done(self, state: TableState) -> Bool[Array, " object"]:
-        return (squared_gap(state.positions, TARGETS) <= TARGET_RADIUS**2) & is_down(state)
+        gaps = squared_gap(state.positions, jnp.asarray(TARGETS))
+        return (gaps <= TARGET_RADIUS**2) & is_down(state)
 
     def stages(self, state: TableState) -> list[Bool[Array, ""]]:
         red_placed = self.is_done(state)[0]

@@ -54,8 +54,9 @@ def coordinates(
 ) -> tuple[Cell, dict[str, list[Cell]]]:
     """The player's cell, and those at `offsets` from it."""
     row, column = divmod(int(state.player), _tiles(env, state).shape[1])
-    cells = {kind: [(row + r, column + c) for r, c in each] for kind, each in offsets.items()}
-    return (row, column), cells
+    return (row, column), {
+        kind: [(row + r, column + c) for r, c in each] for kind, each in offsets.items()
+    }
 
 
 def as_record(player: Cell, cells: dict[str, list[Cell]]) -> str:
