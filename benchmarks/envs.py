@@ -13,6 +13,11 @@ _STEPPED = {
     "sokoban_frames": ("Sokoban 6x6, 96x96 frame", "gym-sokoban", "gym_sokoban"),
     "frozenlake_frames": ("FrozenLake 4x4, 256x256 frame", "Gymnasium", "pygame"),
 }
+# Their originals need Unity or SAPIEN, on a GPU.
+_PEERLESS = {
+    "navigation_frames": "Navigation, 128x128 frame",
+    "primitive_skill_frames": "PrimitiveSkill, 128x128 frame",
+}
 
 
 def measure_envs(batch_sizes: Sequence[int], seconds: float) -> Iterator[Row]:
@@ -24,6 +29,9 @@ def measure_envs(batch_sizes: Sequence[int], seconds: float) -> Iterator[Row]:
         theirs = measure(f"env_peers.{work}", [package], batches=batches, seconds=seconds)
         for batch, timing in ours.items():
             yield Row(f"{title}, batch {batch}", timing, "steps/s", theirs.get(batch), peer_name)
+    for work, title in _PEERLESS.items():
+        for batch, timing in measure(f"our_envs.{work}", batches=batches, seconds=seconds).items():
+            yield Row(f"{title}, batch {batch}", timing, "steps/s")
     ours = measure("our_envs.sokoban_levels", seconds=seconds)
     theirs = measure("env_peers.sokoban_levels", ["gym_sokoban"], seconds=seconds)
     title = "Sokoban 6x6, new levels of 1 to 5 moves"

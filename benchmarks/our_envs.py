@@ -36,6 +36,16 @@ def frozenlake_frames(batches: Sequence[int], seconds: float) -> dict[int, Timin
     return _steps(env, env.draw, batches, seconds)
 
 
+def navigation_frames(batches: Sequence[int], seconds: float) -> dict[int, Timing]:
+    env, _ = make("navigation", resolution=128)
+    return _steps(env, env.draw, batches, seconds)
+
+
+def primitive_skill_frames(batches: Sequence[int], seconds: float) -> dict[int, Timing]:
+    env, _ = make("primitive_skill", resolution=128)
+    return _steps(env, env.draw, batches, seconds)
+
+
 def sokoban_levels(seconds: float) -> dict[str, Timing]:
     (env, _), draws = make("sokoban", min_solution_steps=(1, 5)), count()
 
@@ -59,4 +69,5 @@ def _steps(
         return jax.device_put(jax.tree.map(lambda a: a[np.arange(batch) % len(a)], levels))
 
     levels = draw_levels(env, "train", episode_seeds(0, Phase.TRAINING, 0, _DISTINCT_LEVELS))
-    return {batch: steps_per_second(step, boards(batch), batch, seconds) for batch in batches}
+    draw = env.random_actions
+    return {batch: steps_per_second(step, boards(batch), batch, seconds, draw) for batch in batches}

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from vagen_jax.benchmarks.compiling import compile_seconds
 from vagen_jax.benchmarks.timing import Timing, rate
@@ -14,28 +14,36 @@ from vagen_jax.benchmarks.timing import Timing, rate
 _MOST_STEPS = 32
 _MOST_OUTPUT_BYTES = 2**25
 _Step = Callable[[Any, Array], tuple[Any, Any]]
+_Draw = Callable[[PRNGKeyArray, int], Array]
 
 
-def steps_per_second(step: _Step, states: Any, batch: int, seconds: float) -> Timing:
+def _one_of_four(key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
+    return jax.random.randint(key, (count,), 0, 4)
+
+
+def steps_per_second(
+    step: _Step, states: Any, batch: int, seconds: float, draw: _Draw = _one_of_four
+) -> Timing:
     """`step` maps a state and an action to the next state and its outputs.
 
     XLA's speed depends on the shape that those are stored in, so the better of two counts.
     """
+    drawn = draw(jax.random.key(0), _MOST_STEPS * batch)
+    actions = drawn.reshape(_MOST_STEPS, batch, *drawn.shape[1:])
 
     def flattened(state: Any, action: Array) -> tuple[Any, Any]:
         state, outputs = step(state, action)
         return state, jax.tree.map(jnp.ravel, outputs)
 
-    return max(_stored(each, states, batch, seconds) for each in (step, flattened))
+    return max(_stored(each, states, actions, seconds) for each in (step, flattened))
 
 
-def _stored(step: _Step, states: Any, batch: int, seconds: float) -> Timing:
+def _stored(step: _Step, states: Any, actions: Array, seconds: float) -> Timing:
     """Every step's outputs are returned, so that XLA cannot delete the work.
 
     They overwrite those of the call before, as in a replay buffer, or the kernel's clearing of new
     pages would be timed.
     """
-    actions = jax.random.randint(jax.random.key(0), (_MOST_STEPS, batch), 0, 4)
     shapes = jax.eval_shape(jax.vmap(step), states, actions[0])[1]
     step_bytes = sum(shape.size * shape.dtype.itemsize for shape in jax.tree.leaves(shapes))
     actions = actions[: max(_MOST_OUTPUT_BYTES // step_bytes, 1)]
@@ -55,4 +63,4 @@ def _stored(step: _Step, states: Any, batch: int, seconds: float) -> Timing:
         _, outputs = jax.block_until_ready(run(states, actions, outputs))
 
     compiling = compile_seconds(call)
-    return rate(call, actions.size, seconds)._replace(compile_seconds=compiling)
+    return rate(call, len(actions) * actions.shape[1], seconds)._replace(compile_seconds=compiling)

@@ -52,7 +52,7 @@ def config(*overrides, recipe="sokoban"):
 
 
 @cache
-def job(*overrides):
+def job(*overrides, recipe="sokoban"):
     base = (
         "mesh.data=1",
         "env.strict_format=false",
@@ -61,7 +61,7 @@ def job(*overrides):
         "rollout.episodes_at_once=null",
         "train.length_buckets=1",
     )
-    return DeviceJob.prepare(config(*base, *overrides), model())
+    return DeviceJob.prepare(config(*base, *overrides, recipe=recipe), model())
 
 
 def constrained_job(*overrides):

@@ -87,19 +87,24 @@ class PrimitiveSkill(SceneGame):
         return solver.wander(self.task, state, key, self.config.max_actions_per_step)
 
     def random_actions(self, key: PRNGKeyArray, count: int) -> Actions:
-        space = self.action_space()
-        drawn = jax.random.randint(key, (count, *space.shape), space.low, space.high + 1)
+        low, high = self._action_bounds
+        drawn = jax.random.randint(key, (count, len(low)), low, high + 1)
         used = jnp.array(self.argument_counts)[drawn[:, :1]]
         return drawn * (jnp.arange(drawn.shape[1]) <= used)
 
     def action_space(self, params: GameParams | None = None) -> spaces.Box:
-        low, high = (0, *self.table.low * 2), (self.num_actions - 1, *self.table.high * 2)
-        return spaces.Box(np.array(low), np.array(high), (len(low),), jnp.int32)
+        """It holds 0 too, which stands for an argument that a skill does not take."""
+        low, high = self._action_bounds
+        return spaces.Box(np.minimum(low, 0), np.maximum(high, 0), low.shape, jnp.int32)
 
     def is_possible(self, state: TableState) -> bool:
         at, widest = state.positions, rules.DRAWER_OPENING * self.table.has_drawer
         is_listable = np.array_equal(at, np.clip(at, self.lowest, self.highest))
         return is_listable and -1 <= int(state.held) < len(at) and 0 <= int(state.opening) <= widest
+
+    @property
+    def _action_bounds(self) -> Int[np.ndarray, "2 word"]:
+        return np.array([(0, *self.table.low * 2), (self.num_actions - 1, *self.table.high * 2)])
 
     def _centres(self, state: TableState, arrays: Any) -> Int[Array, "object 3"]:
         drawer = [arrays.array([rules.drawer_centre(state)])] if self.table.has_drawer else []

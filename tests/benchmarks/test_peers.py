@@ -57,7 +57,7 @@ def test_the_filter_on_gym_sokobans_rooms_agrees_with_a_plain_search():
 def test_environments_are_reported_beside_their_peers(tmp_path):
     rows = rows_of(tmp_path, "envs", "--batch-sizes", 2, "--seconds", 0.01)
     peers = [row["peer_name"] for row in rows]
-    assert peers == ["Jumanji", "gym-sokoban", "Gymnasium", "gym-sokoban"]
+    assert peers == ["Jumanji", "gym-sokoban", "Gymnasium", None, None, "gym-sokoban"]
 
 
 @pytest.mark.full

@@ -5,26 +5,32 @@ import subprocess
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tests import games
+from tests.games import each, numbered
 from vagen_jax.envs_jax import make
 from vagen_jax.envs_jax.levels import distinct_levels, draw_levels
 
-CONFIGS = {"sokoban": {"min_solution_steps": (1, 5)}, "frozenlake": {}}
+SLOW = ("long_horizon", "AlignTwoCube", "StackThreeCube", "PutAppleInDrawer")
 
 
-@pytest.fixture(params=CONFIGS)
+@pytest.fixture(
+    params=[pytest.param(name, marks=[pytest.mark.full] * (name in SLOW)) for name in games.CONFIGS]
+)
 def env(request):
-    return make(request.param, **CONFIGS[request.param])[0]
+    return games.env(request.param)
 
 
-def numbered(count, batch=7):
-    return np.stack([np.full(count, batch), np.arange(count)], axis=1)
-
-
-def each(levels):
-    return [jax.tree.map(lambda x, i=i: x[i], levels) for i in range(len(levels.player))]
+def layout(env, level):
+    """What no move changes."""
+    if env.name == "navigation":
+        return b"".join(a.tobytes() for a in (level.room, level.blocks, level.kinds, level.places))
+    if env.name == "primitive_skill":
+        return level.yaws.tobytes()
+    return env.to_text(level).translate(str.maketrans("@$+*S", "  ..F"))
 
 
 def test_gymnax_contract_under_jit_and_vmap(env):
@@ -34,7 +40,8 @@ def test_gymnax_contract_under_jit_and_vmap(env):
     )
     states = draw_levels(env, "train", numbered(8))
     step = jax.jit(jax.vmap(env.step, in_axes=(0, 0, 0, None)))
-    actions = np.arange(8) % env.num_actions
+    actions = env.random_actions(keys[0], 8)
+    assert all(map(env.action_space(params).contains, actions))
     _, states, _, ended, truncated, _ = step(keys, states, actions, params)
     assert not truncated.any()
     seen, states, reward, _, truncated, info = step(keys, jax.device_get(states), actions, params)
@@ -50,11 +57,12 @@ def test_gymnax_contract_under_jit_and_vmap(env):
 
 def test_the_solver_wins_every_level_and_a_won_level_stays_frozen(env):
     def play(state):
-        solution = env.solve(state, 16)
+        solution = env.solve(state, 30)
 
         def step(state, move):
+            move = jnp.where(env.choices(move) < 0, 0, move)
             _, state, reward, _, _ = env.step_env(
-                jax.random.key(0), state, move % 4, env.default_params
+                jax.random.key(0), state, move, env.default_params
             )
             return state, reward
 
@@ -63,16 +71,17 @@ def test_the_solver_wins_every_level_and_a_won_level_stays_frozen(env):
     lengths, final, rewards = jax.jit(jax.vmap(play))(distinct_levels(env, "val", 256))
     assert jax.vmap(env.is_won)(final).all()
     np.testing.assert_array_equal(final.time, lengths)
-    np.testing.assert_array_equal(rewards, np.arange(16) == lengths[:, None] - 1)
+    assert not rewards[np.arange(30) >= lengths[:, None]].any()
+    assert (rewards[np.arange(256), lengths - 1] >= 1).all()
+    np.testing.assert_allclose(rewards.sum(-1), 1 + env.max_progress_reward, rtol=1e-6)
 
 
 def test_no_validation_layout_is_a_training_layout(env):
-    movable = str.maketrans({"@": " ", "$": " ", "+": ".", "*": ".", "S": "F"})
-    validation = [env.to_text(level) for level in each(distinct_levels(env, "val", 256))]
-    training = [env.to_text(level) for level in each(draw_levels(env, "train", numbered(4096)))]
-    assert len(set(validation)) == 256
-    layouts = [{board.translate(movable) for board in split} for split in (validation, training)]
-    assert len(layouts[1]) > 500
+    validation = each(distinct_levels(env, "val", 256))
+    training = each(draw_levels(env, "train", numbered(4096)))
+    assert len(set(map(env.to_text, validation))) == 256
+    layouts = [{layout(env, level) for level in split} for split in (validation, training)]
+    assert len(layouts[1]) > 250
     assert not layouts[0] & layouts[1]
 
 
@@ -92,6 +101,15 @@ def test_boards_survive_text_and_back(env):
         jax.tree.map(np.testing.assert_array_equal, env.from_text(env.to_text(level)), level)
 
 
+def test_a_turn_of_wandering_is_made_of_actions(env):
+    keys, levels = jax.random.split(jax.random.key(0), 64), draw_levels(env, "train", numbered(64))
+    turns = np.asarray(jax.jit(jax.vmap(env.wander))(levels, keys))
+    assert turns.shape[1] == env.config.max_actions_per_step
+    assert all(map(env.action_space().contains, turns[:, 0]))
+    assert len(np.unique(turns, axis=0)) > 3
+
+
+@pytest.mark.parametrize("env", ["sokoban", "frozenlake"], indirect=True)
 def test_a_frame_shows_one_distinct_sprite_per_tile(env):
     side, sprites = env.cell_pixels, {}
     for level in each(draw_levels(env, "train", numbered(16))):
@@ -136,6 +154,12 @@ digest = hashlib.sha256(b"".join(parts) + build_tokenizer().backend_tokenizer.to
         ("sokoban", {"min_solution_steps": (5, 1)}, "low <= high"),
         ("frozenlake", {"size": "4"}, "size: should be a valid integer"),
         ("frozenlake", {"min_solution_steps": (30, 40)}, r"meet min_solution_steps=\[30, 40\]"),
+        ("navigation", {"eval_set": "hard"}, "eval_set"),
+        ("navigation", {"start_distance": (0.5, 2)}, "beyond success_threshold"),
+        ("navigation", {"render_mode": "text"}, "render_mode"),
+        ("navigation", {"resolution": 513}, "resolution"),
+        ("PrimitiveSkill", {"env_id": "LiftCube"}, "env_id"),
+        ("PrimitiveSkill", {"prompt_format": "grounding_symbolic"}, "cannot be drawn in symbols"),
     ],
 )
 def test_bad_settings_are_refused(name, arguments, message):

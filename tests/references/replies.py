@@ -1,6 +1,7 @@
 """The reply formats as regular expressions, written from their documentation."""
 
 import re
+from decimal import ROUND_HALF_UP, Decimal
 
 _TEXT, _ANY = r"(\s*(?!TAG)\S(?:(?!TAG).)*)", r"(?:(?!TAG).)*"
 _OBSERVATION = rf"<observation>(?P<observation>{_TEXT})</observation>"
@@ -34,8 +35,22 @@ PATTERNS = {
 }
 
 
-def parse(reply: bytes, format_name, names, separator, max_actions):
-    """Returns validity, action indices, and the two descriptions (empty unless valid)."""
+def _call(item, names, counts):
+    """The skill's index and its arguments, padded with zeros; None if it is no call."""
+    match = re.fullmatch(r"(\w+)\s*\((.*)\)", item, re.DOTALL | re.ASCII)
+    if not match or match[1] not in names:
+        return None
+    choice, given = names.index(match[1]), match[2].split(",")
+    number = r"\s*[-+]?(\d+\.?\d*|\.\d+)\s*"
+    if len(given) != counts[choice] or not all(re.fullmatch(number, n, re.ASCII) for n in given):
+        return None
+    bounded = (max(min(Decimal(n.strip()), 99_999), -99_999) for n in given)
+    whole = [int(Decimal(n).quantize(1, ROUND_HALF_UP)) for n in bounded]
+    return [choice, *whole, *[0] * (max(counts) - len(whole))]
+
+
+def parse(reply: bytes, format_name, names, separator, max_actions, counts=()):
+    """Returns validity, the actions, and the two descriptions (empty unless valid)."""
     pattern = r"\s*" + r"\s*".join(PATTERNS[format_name]) + r"\s*"
     tags = "|".join(set(re.findall(r"</(\w+)>", pattern)))
     match = re.fullmatch(pattern.replace("TAG", f"</?(?:{tags})>").encode(), reply, re.DOTALL)
@@ -46,9 +61,10 @@ def parse(reply: bytes, format_name, names, separator, max_actions):
     items = [item.strip().lower().decode("latin-1") for item in items if item.strip()]
     actions = []
     for item in items:
-        if item not in names:
+        action = names.index(item) if item in names else None
+        if (action := _call(item, names, counts) if counts else action) is None:
             break
-        actions.append(names.index(item))
+        actions.append(action)
 
     valid = bool(match) and 0 < len(actions) == len(items)
     sections = match.groupdict() if valid else {}

@@ -98,13 +98,13 @@ class Extraction(Question):
         return "".join(map(self.facts.line, stated)) + _END
 
     def score(self, answer: str, truth: Statement) -> float | None:
-        if not (words := re.findall(r"-\d+|\w+", _said(answer))):
+        if not (words := re.findall(r"-?\d+\.\d+|-\d+|\w+", _said(answer))):
             return None
         if words[-1] == _END:
             words.pop()
         try:
             stated = self.facts.read_lines([] if words in (["none"], ["nothing"]) else words)
-        except (KeyError, ValueError):
+        except (KeyError, ValueError, OverflowError):
             return None
         return self.facts.score(stated, truth)
 

@@ -56,7 +56,7 @@ class PositionFacts(SceneFacts):
             for name, is_former, *point in found:
                 owner = name or owner
                 if not name and not is_former and owner in names:
-                    stated.append(Position(owner, *(round(float(each)) for each in point)))
+                    stated.append(_position(owner, point))
         return tuple(dict.fromkeys(stated))
 
     def score(self, stated: Statement, truth: Statement) -> float:
@@ -129,7 +129,11 @@ class PositionFacts(SceneFacts):
         lines = list(zip(*(words[n::4] for n in range(4)), strict=True))
         if any(name not in self.env.object_names for name, *_ in lines):
             raise ValueError
-        return tuple(Position(name, *map(int, point)) for name, *point in lines)
+        return tuple(_position(name, point) for name, *point in lines)
+
+
+def _position(name: str, numbers: list[str]) -> Position:
+    return Position(name, *(round(float(each)) for each in numbers))
 
 
 def _agree(one: Position, other: Position) -> bool:

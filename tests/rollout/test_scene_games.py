@@ -1,0 +1,101 @@
+"""Navigation and PrimitiveSkill through the real prompts, parser and drivers."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests import games, other_tokenizers, tiny
+from tests.commands import metrics, run
+from tests.envs_jax.test_navigation import SETS
+from tests.rollout.test_host_driver import assert_alike, hosted
+from vagen_jax.rollout.formats import FORMATS
+from vagen_jax.training.cold_start import demonstrations
+from vagen_jax.training.device_job import DeviceJob
+
+RECIPES = ["navigation", "primitive_skill"]
+SMALL = "env.resolution=32", "rollout.max_reply_tokens=180", "cold_start.batch_size=2"
+
+
+def job_of(recipe, *keys):
+    return tiny.job(*SMALL, "harness.name=concat", *keys, recipe=recipe)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_demonstrations_match_the_chat_template(recipe):
+    tokenizer = other_tokenizers.qwen_style()
+    job = DeviceJob.prepare(job_of(recipe).config, replace(tiny.model(), tokenizer=tokenizer))
+    lessons, env = demonstrations(job, 0), job.dialogue.env
+    assert lessons.format_valid[lessons.played].all()
+    assert lessons.success.any()
+    for episode, played in enumerate(lessons.played):
+        messages = [{"role": "system", "content": job.dialogue.system_prompt}]
+        for turn in range(played.sum()):
+            text = f"Turn {turn + 1}:\n{env.caption(lessons.state_at(episode, turn)).text()}"
+            reply = tokenizer.decode(lessons.reply_ids(episode, turn)[:-1])
+            messages += [
+                {"role": "user", "content": [{"type": "text", "text": text}, {"type": "image"}]},
+                {"role": "assistant", "content": reply},
+            ]
+        text = tokenizer.apply_chat_template(messages, tokenize=False).removesuffix("\n")
+        expected = tokenizer.encode(text.replace("<|image_pad|>", "<|image_pad|>" * 4))
+        assert tiny.row(job, lessons, episode) == expected
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_the_host_driver_gives_the_same_lessons(recipe):
+    device_job = job_of(recipe)
+    with hosted(device_job) as job:
+        assert_alike(device_job, demonstrations(device_job, 0), job, demonstrations(job, 0))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("name", [*FORMATS, "wm_structured"])
+def test_lessons_are_valid_and_true_in_every_format(recipe, name):
+    lessons = demonstrations(job_of(recipe, f"env.prompt_format={name}"), 0)
+    assert lessons.format_valid[lessons.played].all()
+    assert (lessons.actions[lessons.played].reshape(lessons.played.sum(), -1)[:, 0] >= 0).all()
+    if FORMATS[name.removesuffix("_structured")].has("observation"):
+        np.testing.assert_allclose(lessons.rewards.state_estimation[lessons.played], 0.02)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_sampled_replies_train_under_the_grammar_with_envrl(recipe, tmp_path):
+    keys = [
+        *("env.resolution=32", "env.prompt_format=no_think", "rollout.constrained=true"),
+        *("cold_start.steps=0", "train.steps=1", "train.batch_size=8", "train.minibatch_size=8"),
+        *("envrl.enabled=true", "val.episodes=8", "mesh.data=1", "train.length_buckets=1"),
+    ]
+    assert run("train", "--config", recipe, "--run-dir", tmp_path, *keys) == 0
+    last = metrics(tmp_path)[-1]
+    assert last["train/logprob_gap"] < 1e-4
+    assert last["val/format_rate"] == 1
+    assert all(np.isfinite(value) for value in last.values())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("recipe", "key", "most"),
+    [
+        *(("navigation", f"env.eval_set={name}", 0.15) for name in SETS),
+        *(("primitive_skill", f"env.env_id={name}", 0.02) for name in games.TASKS),
+    ],
+)
+def test_the_solver_wins_every_level_and_chance_hardly_any(recipe, key, most, tmp_path):
+    """With the rooms and limits of the larger presets."""
+    keys = key, "val.episodes=1000", "rollout.max_reply_tokens=256", "mesh.data=1"
+    if recipe == "navigation":
+        rooms = "objects=6", "furniture=3", "step_length=0.3", "max_actions_per_step=5"
+        keys += (*(f"env.{each}" for each in rooms), f"rollout.max_turns={5 + ('long' in key)}")
+    rates = []
+    for backend in ("solver", "random"):
+        out = tmp_path / backend
+        assert run("evaluate", "--config", recipe, "--backend", backend, "--out", out, *keys) == 0
+        rates.append(json.loads((out / "summary.json").read_text())["success_rate"])
+    print(key, rates)
+    assert rates[0] == 1
+    assert rates[1] < most
