@@ -6,7 +6,7 @@ env:
   strict_format: true
   format_reward: 0.01
 rollout:
-  max_turns: 5
+  max_turns: 6  # Of five actions each, for all of `max_steps`.
 judge:
   kind: exact
   state_estimation_reward: 0.02
@@ -19,7 +19,7 @@ presets:
   cpu:
     env: {resolution: 64, objects: 2, furniture: 2, step_length: 0.5, max_actions_per_step: 3}
     harness.name: no_concat
-    rollout.max_reply_tokens: 20
+    rollout: {max_turns: 5, max_reply_tokens: 20}
     cold_start: {steps: 2500, first_turn_share: 0.9, solver_moves: 3}
     train: {steps: 150, decay_steps: 150, learning_rate: 1.6e-3}
     model.words: [

@@ -90,7 +90,7 @@ def test_the_solver_wins_every_level_and_chance_hardly_any(recipe, key, most, tm
     keys = key, "val.episodes=1000", "rollout.max_reply_tokens=256", "mesh.data=1"
     if recipe == "navigation":
         rooms = "objects=6", "furniture=3", "step_length=0.3", "max_actions_per_step=5"
-        keys += (*(f"env.{each}" for each in rooms), f"rollout.max_turns={5 + ('long' in key)}")
+        keys += (*(f"env.{each}" for each in rooms), "rollout.max_turns=6")
     rates = []
     for backend in ("solver", "random"):
         out = tmp_path / backend
