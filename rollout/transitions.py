@@ -150,7 +150,7 @@ def _move_pieces(env: Game) -> list[list[chat.Passage]]:
 
 
 def _move_picks(env: Game, actions: Actions) -> Int[Array, " piece"]:
-    """Arguments are clipped, as the game clips them."""
+    """Arguments are clipped to the action space."""
     names = env.choices(actions) + 1
     if not env.argument_counts:
         return names

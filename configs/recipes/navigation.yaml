@@ -29,7 +29,7 @@ presets:
       lamp, plant, basketball, fridge, television, bin, stool, vase, globe, extinguisher, gift, safe, candle, washer,
     ]
   paper:
-    env.prompt_format: grounding_worldmodeling
+    env: {prompt_format: grounding_worldmodeling, step_length: 0.5, success_threshold: 1.5, max_steps: 25}
     rollout: {max_turns: 5, max_reply_tokens: 256}
     judge: {kind: mesh, method: verdict, score_base: 0}
     algorithm.gamma_turn: 0.95

@@ -12,7 +12,7 @@ judge:
   kind: exact
   state_estimation_reward: 0.02
   transition_modeling_reward: 0.02
-  score_base: 0  # No guess comes within 10 mm.
+  score_base: 0.5  # What matching the listed centres to two cubes by chance scores.
 algorithm:
   estimator: bi_level_gae
   gamma_turn: 0.8
@@ -26,10 +26,14 @@ presets:
     model.words: [
       You work a robot arm., Put the, cube on the, "Lengths are in mm, with x towards you, y to your right and z up.",
       You reach, Cubes are, wide, The centres are listed without names., "Give each centre, as in", Centres,
+      "pick lifts what is centred at a point, and holds it at", place sets it down.,
+      "push slides the gripper from point to point, with an object", ahead of it.,
       "pick(x,y,z), place(x,y,z), push(x1,y1,z1,x2,y2,z2)", pick(, place(, push(, red, green, purple, apple, drawer,
       "(", "),", ",-", ",20", "100", "200", at, and, the,
     ]
+  cpu-pretrained:
+    rollout.max_reply_tokens: 180  # Most tokenizers spend a token on each digit.
   paper:
     env.prompt_format: grounding_worldmodeling
-    judge: {kind: mesh, method: verdict}
+    judge: {kind: mesh, method: verdict, score_base: 0}
     algorithm.gamma_turn: 0.95

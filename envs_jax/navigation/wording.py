@@ -51,6 +51,6 @@ def wording(config: NavigationConfig) -> Wording:
         f"You are in a room. Get within {config.success_threshold:g} m of the target. A step is "
         f"{config.step_length:g} m, and a turn is a quarter circle.",
         ACTIONS,
-        'Place the target from you, as in "lamp ahead left" or "bin behind".',
-        'Place the target from you, as in {"lamp": "ahead left"} or {"bin": "behind"}.',
+        'Place the target from you, as in "lamp ahead left" or "target behind".',
+        'Place the target from you, as in {"lamp": "ahead left"} or {"target": "behind"}.',
     )

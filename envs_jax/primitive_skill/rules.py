@@ -145,7 +145,7 @@ def _push_object(table: Table, state: TableState, start: Point, end: Point) -> T
     way, offsets = path / jnp.maximum(length, 1), (state.positions - start)[:, :2]
     along, aside = (offsets * way).sum(-1), offsets[:, 0] * way[1] - offsets[:, 1] * way[0]
     contact = along - jnp.sqrt(jnp.maximum(reach**2 - aside**2, 0))
-    touched = (abs(aside) < reach) & (along > 0) & (contact < length)
+    touched = (abs(aside) < reach) & (along >= 0) & (contact < length)
     touched &= abs(state.positions[:, 2] - start[2]) <= table.half_size
     first = jnp.where(touched, contact, jnp.inf).argmin()
     slides = (state.positions[:, 2] == table.half_size) & ~is_covered(table, state)

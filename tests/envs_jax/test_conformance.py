@@ -83,6 +83,9 @@ def test_no_validation_layout_is_a_training_layout(env):
     layouts = [{layout(env, level) for level in split} for split in (validation, training)]
     assert len(layouts[1]) > 250
     assert not layouts[0] & layouts[1]
+    if env.name == "primitive_skill":
+        starts = [{level.positions.tobytes() for level in part} for part in (validation, training)]
+        assert not starts[0] & starts[1]
 
 
 def test_a_validation_environment_stays_one_when_params_are_left_out():

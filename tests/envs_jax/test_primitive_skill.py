@@ -97,6 +97,11 @@ def test_a_pushed_cube_stops_at_another_or_at_the_edge(first, last, stop):
     assert abs(stop) - 5 <= abs(red[1]) <= abs(stop)
 
 
+def test_a_push_from_a_cubes_centre_leaves_it_ahead_of_the_gripper():
+    state, _, _ = played("StackThreeCube", push((-50, -60, 20), (50, -60, 20)))
+    assert state.positions[0].tolist() == [80, -60, 20]
+
+
 INTO_DRAWER = pick(*APPLE), place(-300, -300, 300)
 SHUT = push((-300, -150, 200), (-300, -400, 200))
 EPISODES = {

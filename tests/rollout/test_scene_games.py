@@ -10,6 +10,8 @@ from tests import games, other_tokenizers, tiny
 from tests.commands import metrics, run
 from tests.envs_jax.test_navigation import SETS
 from tests.rollout.test_host_driver import assert_alike, hosted
+from vagen_jax.config.resolve import resolve
+from vagen_jax.evaluation.validation import Validation
 from vagen_jax.rollout.formats import FORMATS
 from vagen_jax.training.cold_start import demonstrations
 from vagen_jax.training.device_job import DeviceJob
@@ -77,25 +79,39 @@ def test_sampled_replies_train_under_the_grammar_with_envrl(recipe, tmp_path):
     assert all(np.isfinite(value) for value in last.values())
 
 
+def test_a_limit_that_allows_no_win_gets_a_warning():
+    warning = Validation(job_of("primitive_skill", "env.max_steps=3")).reach_warning()
+    assert "need more than the 3 moves" in warning
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_the_papers_own_limits_are_no_departure(recipe):
+    assert "departs" not in resolve(recipe, "paper")[1]
+    assert "max_turns=9, not" in resolve(recipe, "paper", ["rollout.max_turns=9"])[1]
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("recipe", "key", "most"),
+    ("recipe", "preset", "key", "most"),
     [
-        *(("navigation", f"env.eval_set={name}", 0.15) for name in SETS),
-        *(("primitive_skill", f"env.env_id={name}", 0.02) for name in games.TASKS),
+        *(("navigation", "cpu-pretrained", f"env.eval_set={name}", 0.15) for name in SETS),
+        *(("navigation", "paper", f"env.eval_set={name}", 0.15) for name in ("base", SETS[-1])),
+        ("navigation", "cpu", "env.eval_set=base", 0.15),
+        *(("primitive_skill", "paper", f"env.env_id={name}", 0.02) for name in games.TASKS),
     ],
 )
-def test_the_solver_wins_every_level_and_chance_hardly_any(recipe, key, most, tmp_path):
-    """With the rooms and limits of the larger presets."""
-    keys = key, "val.episodes=1000", "rollout.max_reply_tokens=256", "mesh.data=1"
-    if recipe == "navigation":
-        rooms = "objects=6", "furniture=3", "step_length=0.3", "max_actions_per_step=5"
-        keys += (*(f"env.{each}" for each in rooms), "rollout.max_turns=6")
+def test_the_solver_wins_every_level_and_chance_hardly_any(recipe, preset, key, most, tmp_path):
+    """With each preset's rooms and limits."""
+    config = resolve(recipe, preset, [key])[0]
+    world = config.game.model_dump(mode="json", exclude={"resolution", "prompt_format"})
+    keys = [f"env.{name}={json.dumps(value)}" for name, value in world.items()]
+    keys += f"rollout.max_turns={config.rollout.max_turns}", "rollout.max_reply_tokens=256"
+    keys += "val.episodes=1000", "mesh.data=1"
     rates = []
     for backend in ("solver", "random"):
         out = tmp_path / backend
         assert run("evaluate", "--config", recipe, "--backend", backend, "--out", out, *keys) == 0
         rates.append(json.loads((out / "summary.json").read_text())["success_rate"])
-    print(key, rates)
+    print(preset, key, rates)
     assert rates[0] == 1
     assert rates[1] < most

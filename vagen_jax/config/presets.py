@@ -1,5 +1,6 @@
 """The hardware presets: which one suits these devices, and where it departs from the paper."""
 
+from collections.abc import Mapping
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from typing import Any, NamedTuple
@@ -62,16 +63,17 @@ def preset_for(hardware: Hardware, is_pretrained: bool) -> tuple[str, str]:
     return hardware.platform, found
 
 
-def departures(config: Config) -> list[str]:
-    """From the paper's settings, if the config's preset is built on them."""
+def departures(config: Config, for_task: Mapping[str, Any]) -> list[str]:
+    """From the paper's settings, if the preset is built on them. A recipe gives its task's own."""
     if config.preset not in shipped("presets") or PAPER not in read_preset(config.preset)[1]:
         return []
     if any(env.name in BENCHMARK_TASKS for env in config.envs):  # Those are the grid games'.
         return []
     ours = dict(flatten(config.model_dump(mode="json")))
+    papers = {key: for_task.get(key, value) for key, value in read_preset(PAPER)[0].items()}
     return [
         f"departs from the paper: {key}={_spelt(ours[key])}, not {_spelt(value)}"
-        for key, value in read_preset(PAPER)[0].items()
+        for key, value in papers.items()
         if key.startswith(_OF_THE_METHOD) and ours[key] != value
     ]
 

@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from vagen_jax.config.envs_files import with_entries
-from vagen_jax.config.presets import Hardware, departures, machine, preset_for, read_preset, shipped
+from vagen_jax.config.presets import (
+    PAPER,
+    Hardware,
+    departures,
+    machine,
+    preset_for,
+    read_preset,
+    shipped,
+)
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import check_rereadable, nest, read_keys, read_override
 from vagen_jax.envs_host.alfworld.official import games_at_hand
@@ -50,7 +58,8 @@ def resolve(
         keys.setdefault("env.config.games", games_at_hand())  # So that it cannot change in a run.
     config = Config.parse(nest(with_entries(keys, typed)))
     check_rereadable(config.model_dump(mode="json"), "the config, with its data files' entries,")
-    return config, "\n".join([f"preset {preset} ({reason})", *departures(config)])
+    notes = departures(config, for_presets.get(PAPER, {}))
+    return config, "\n".join([f"preset {preset} ({reason})", *notes])
 
 
 def _groups() -> set[str]:

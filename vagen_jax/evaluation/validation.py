@@ -29,7 +29,7 @@ class Validation:
             return None
         env, turns = self._job.config.game, self._job.config.rollout.max_turns
         moves = min(turns * env.max_actions_per_step, env.max_steps)
-        beyond = (self.solution_lengths > moves).sum()
+        beyond = ((self.solution_lengths > moves) | (self.solution_lengths < 0)).sum()
         if not beyond:
             return None
         return (
@@ -50,6 +50,7 @@ class Validation:
         by_length = {
             f"success_length_{length}": group["success_rate"]
             for length, group in summary["by_solution_length"].items()
+            if int(length) >= 0  # Otherwise the solver found no win.
         }
         return self.figures(judged) | {"success_low": low, "success_high": high} | by_length
 

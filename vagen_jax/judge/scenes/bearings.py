@@ -31,12 +31,16 @@ _WAYS = {
     "right": r"right",
 }
 _WAY = "|".join(_WAYS.values())
-# Moves, denials and idioms, in which a direction places nothing.
+_OWN = "player|agent|robot|camera|view|frame|image|picture|screen"
+# Moves, denials, idioms and landmarks, in which a direction places nothing.
 _NO_PLACE = re.compile(
     rf"\b(?:mov|turn|step|walk|go|rotat|look)\w* (?:(?:to|the|my|and|then|{_WAY})\b ?)+"
-    rf"|(?:\bnot|n't|\bnever)\b(?:(?!\bbut\b)[^,]){{0,40}}"
+    rf"|(?:\bnot|n't|\bnever)\b(?:(?!\b(?:but|so|and)\b)[^,]){{0,40}}"
     r"|\bright (?=ahead|in front|behind|there|here|next|now)"
+    rf"|\b(?:behind|(?:{_WAY}) of) (?:an?|the) (?!{_OWN})"
+    r"|\b(?:and|while|with) (?:an?|the|there) (?!little|bit|few|touch).*"
 )
+_WALL = re.compile(rf"\b(?:{_WAY}) (?=wall)")
 _SPARE_LINES = 5
 _SPELLINGS = {
     "ahead": ("ahead", "in front of me"),
@@ -148,7 +152,7 @@ class BearingFacts(SceneFacts):
 def _bearings(text: str) -> Iterator[Bearing]:
     waiting = None  # Named and not placed, so that "it" may be placed next.
     for sentence in re.split(r"[!?;\n]|\.(?!\d)", re.sub(r"[-_\"*]", " ", text.lower())):
-        first, *parts = _MENTION.split(sentence)
+        first, *parts = _MENTION.split(_WALL.sub("", sentence))
         names, ways = parts[::2], list(map(_ways, [first, *parts[1::2]]))
         if not names and waiting:
             names = [waiting]

@@ -1,6 +1,7 @@
 """PrimitiveSkill's facts: each object's centre, to within VAGEN's 10 mm on every axis."""
 
 import re
+from collections import Counter
 from random import Random
 from typing import NamedTuple
 
@@ -14,6 +15,9 @@ _SPARE_LINES = 2
 _NUMBER = r"(?<![\d.])[-+]?\d{1,6}(?:\.\d{1,20})?"
 _POINT = rf"({_NUMBER})" + rf"(?:mm|and|[\s,;yz=:\"']){{1,12}}({_NUMBER})" * 2
 _OTHERS = "target", "gripper"  # Whatever follows these is no object's centre.
+_BESIDE = r"\b(?:on|onto|on top of|in|into|inside|by|above|over) (?:the )?(?:left |right )?"
+_SKILL = re.compile(r"\b(?:pick|place|push)\([^()]{0,200}\)")
+_BRACKETED = re.compile(r"[\[{(][^\[\]{}()]{0,200}[\]})]")
 
 
 class Position(NamedTuple):
@@ -47,21 +51,27 @@ class PositionFacts(SceneFacts):
 
     def read(self, text: str) -> Statement:
         names, stated = self.env.object_names, []
-        pattern = rf"(?<![a-z])({'|'.join(names + _OTHERS)})|(\bfrom \W?)?{_POINT}"
+        pattern = rf"({_BESIDE})?(?<![a-z])({'|'.join(names + _OTHERS)})|(\bfrom \W?)?{_POINT}"
         owner = ""
-        for sentence in re.split(r"[!?\n]|\.(?!\d)", text.lower().replace("−", "-")):
-            found = re.findall(pattern, sentence)
-            if found and not found[0][0] and found[-1][0]:  # Each point comes before its name.
+        for sentence in _sentences(text):
+            found, is_waiting = re.findall(pattern, sentence), False
+            if found and not found[0][1] and found[-1][1]:  # Each point comes before its name.
                 found.reverse()
-            for name, is_former, *point in found:
-                owner = name or owner
-                if not name and not is_former and owner in names:
+            for is_landmark, name, is_former, *point in found:
+                if name and not (is_landmark and is_waiting):  # As in "red is on green at ...".
+                    owner, is_waiting = name, name in names
+                elif not name and not is_former and owner in names:
                     stated.append(_position(owner, point))
+                    is_waiting = False
         return tuple(dict.fromkeys(stated))
 
     def score(self, stated: Statement, truth: Statement) -> float:
+        """The centres are listed, so giving an object several of them must earn nothing."""
         said = set(stated)
-        placed = sum(any(_agree(each, true) for each in said) for true in truth)
+        counts = Counter(each.name for each in said)
+        placed = sum(
+            counts[each.name] == 1 and _agree(each, true) for each in said for true in truth
+        )
         return 2 * placed / (len(said) + len(truth))
 
     def in_words(self, statement: Statement) -> str:
@@ -130,6 +140,13 @@ class PositionFacts(SceneFacts):
         if any(name not in self.env.object_names for name, *_ in lines):
             raise ValueError
         return tuple(_position(name, point) for name, *point in lines)
+
+
+def _sentences(text: str) -> list[str]:
+    """Without skills, whose arguments place nothing. A line break in brackets ends none."""
+    text = _SKILL.sub(" ", text.lower().replace("−", "-"))
+    text = _BRACKETED.sub(lambda match: " ".join(match[0].split()), text)
+    return re.split(r"[!?\n]|\.(?!\d)", text)
 
 
 def _position(name: str, numbers: list[str]) -> Position:
