@@ -116,3 +116,9 @@ def test_a_class_is_found_by_its_entry_point_and_need_not_be_async(tmp_path, mon
         assert (opening.system.text, opening.observation.text) == ("Greet.", "Hello.")
         assert pool.ask_expert([0]) == {0: Failure("it has no expert")}
         assert pool.step({0: "hi"})[0][1:] == (1.0, True, {})
+
+
+def test_an_environments_process_loads_no_jax():
+    """It would cost each of them seconds, and hundreds of megabytes."""
+    check = "import sys, vagen_jax.envs_host.worker; assert 'jax' not in sys.modules"
+    subprocess.run([sys.executable, "-c", check], cwd=ROOT, check=True)

@@ -5,15 +5,17 @@ from importlib import metadata
 from typing import Any
 
 from vagen_jax import plugins
-from vagen_jax.envs_jax import ENVIRONMENTS, game_name
 from vagen_jax.errors import InputError, unknown_name
 
 ENTRY_POINTS = "vagen_jax.envs"
-BUILT_IN = {
+# By name alone, since each environment's process imports this module, and must not load JAX.
+_GAMES = {
     "sokoban": "vagen_jax.envs_host.jax_games:SokobanGame",
     "frozenlake": "vagen_jax.envs_host.jax_games:FrozenLakeGame",
     "navigation": "vagen_jax.envs_host.jax_games:NavigationGame",
     "primitive_skill": "vagen_jax.envs_host.jax_games:PrimitiveSkillGame",
+}
+BUILT_IN = _GAMES | {
     "remote": "vagen_jax.envs_host.remote.client:RemoteEnv",
     "gymnasium": "vagen_jax.envs_host.adapters.for_gymnasium:GymnasiumEnv",
     "gymnax": "vagen_jax.envs_host.adapters.for_gymnax:GymnaxEnv",
@@ -25,7 +27,7 @@ BUILT_IN = {
 # These take the run's split and reply format.
 BENCHMARK_TASKS = ("webshop", "scienceworld", "alfworld", "svg")
 # In a process each, these would all load JAX and compile, or index the shop, again.
-_IN_THREADS = (*ENVIRONMENTS, "remote", "gymnax", "webshop", "svg")
+_IN_THREADS = (*_GAMES, "remote", "gymnax", "webshop", "svg")
 # These name code to run, or files to read.
 TRUSTED_KEYS = {
     "gymnasium": ("id", "kwargs"),
@@ -37,9 +39,9 @@ _METHODS = ("reset", "system_prompt", "step", "close")
 
 
 def plain_name(name: str) -> str:
-    """VAGEN writes `Sokoban` and `RemoteEnv`."""
-    plain = "remote" if name.lower() == "remoteenv" else game_name(name).lower()
-    return plain if plain in BUILT_IN else name
+    """VAGEN writes `Sokoban`, `PrimitiveSkill` and `RemoteEnv`."""
+    known = {each.replace("_", ""): each for each in BUILT_IN} | {"remoteenv": "remote"}
+    return known.get(name.lower().replace("_", ""), name)
 
 
 def short_name(name: str) -> str:
