@@ -1,5 +1,6 @@
 """A catalogue with its search index and its splits, which all episodes share."""
 
+import logging
 import threading
 import zlib
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ _OPENING = threading.Lock()
 class Shop:
     def __init__(self, products: Sequence[Product]) -> None:
         self._products, self._index = products, package_of("webshop", "bm25s").BM25()
+        logging.getLogger("bm25s").setLevel(logging.WARNING)  # Its import turns on debugging.
         self._index.index(list(map(_searchable, products)), show_progress=False)
         # By product, since two wishes for one product have the same answer.
         self.wanted: dict[str, list[Product]] = {"train": [], "val": []}
