@@ -5,13 +5,12 @@ env:
   prompt_format: wm
   strict_format: true
   format_reward: 0.01
-  stage_reward: 0.05
 rollout:
   max_turns: 3
 judge:
   kind: exact
-  state_estimation_reward: 0.02
-  transition_modeling_reward: 0.02
+  state_estimation_reward: 0.1
+  transition_modeling_reward: 0.1
   score_base: 0.5  # What matching the listed centres to two cubes by chance scores.
 algorithm:
   estimator: bi_level_gae
@@ -21,8 +20,9 @@ presets:
     env.resolution: 64
     harness.name: no_concat
     rollout.max_reply_tokens: 76  # Enough for two cubes.
-    cold_start: {steps: 1500, first_turn_share: 0.7}
-    train: {steps: 100, decay_steps: 100}
+    cold_start: {steps: 2500, first_turn_share: 0.7}
+    train: {steps: 400, decay_steps: 400, learning_rate: 6.0e-4}
+    algorithm.entropy_coef: 0  # Most tokens are copied digits, which noise only spoils.
     model.words: [
       You work a robot arm., Put the, cube on the, "Lengths are in mm, with x towards you, y to your right and z up.",
       You reach, Cubes are, wide, The centres are listed without names., "Give each centre, as in", Centres,

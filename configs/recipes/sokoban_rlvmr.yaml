@@ -11,7 +11,13 @@ algorithm:
   estimator: grpo_mr
 presets:
   cpu:
-    rollout.max_reply_tokens: 45  # Nano spells the tags out.
+    # As in the other formats, what stands between two sections is one token.
+    model.words: [
+      </observation><planning>, </observation><explore>, </observation><reflection>, </observation><monitor>,
+      </planning><action>, </explore><action>, </reflection><action>, </monitor><action>, </action><prediction>,
+    ]
+    # Only later turns show tags other than `planning`.
+    cold_start: {steps: 3000, first_turn_share: 0.55}
     train:
       steps: 280
       decay_steps: 280

@@ -5,7 +5,10 @@ import json
 import pytest
 
 from tests.commands import metrics, run_plainly, script
+from tests.references.blind import best_blind_success
 from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.envs_jax import build
+from vagen_jax.envs_jax.levels import distinct_levels
 
 pytestmark = pytest.mark.full
 
@@ -46,3 +49,27 @@ def test_blank_frames_leave_one_script_for_all_boards(tmp_path):
 def test_frozenlake(tmp_path):
     before, after = first_and_last(tmp_path, "frozenlake")
     assert after >= before + 0.15
+
+
+@pytest.mark.parametrize("recipe", ["navigation", "primitive_skill"])
+def test_3d_tasks(tmp_path, recipe):
+    before, after = first_and_last(tmp_path, recipe)
+    assert after >= before + 0.1
+
+
+def test_navigation_needs_the_frame(tmp_path):
+    lines = trained(tmp_path, "navigation", "control.blank_frames=true")
+    config = RunFolder(tmp_path).read_config()
+    env = build(config.env)
+    levels = distinct_levels(env, "val", config.val.episodes)
+    assert lines[-1]["val/success"] <= best_blind_success(env, levels, config.rollout.max_turns)
+
+
+def test_primitive_skill_needs_the_frame(tmp_path):
+    lines = trained(tmp_path, "primitive_skill", "control.blank_frames=true")
+    assert lines[-1]["val/success"] < 0.58  # A guess at the colours wins half, give or take.
+
+
+def test_the_generated_shop(tmp_path):
+    lines = trained(tmp_path, "webshop_envrl", "envrl.enabled=false")
+    assert lines[-1]["val/success"] >= lines[0]["val/success"] + 0.1

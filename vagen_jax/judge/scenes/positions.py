@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
+from operator import attrgetter
 from random import Random
 from typing import NamedTuple
 
+from vagen_jax.envs_jax.game import State
 from vagen_jax.envs_jax.primitive_skill.env import PrimitiveSkill
 from vagen_jax.judge.facts import Briefing, Example, Objects, Statement
 from vagen_jax.judge.scenes.facts import SceneFacts
@@ -73,6 +75,10 @@ class PositionFacts(SceneFacts):
             counts[each.name] == 1 and _agree(each, true) for each in said for true in truth
         )
         return 2 * placed / (len(said) + len(truth))
+
+    def describe(self, state: State, per_kind: int | None = None) -> str:
+        """In the caption's order, so that each name is one choice that the frame alone settles."""
+        return self.write(tuple(sorted(self.truth(state), key=attrgetter("y", "x", "z"))))
 
     def in_words(self, statement: Statement) -> str:
         return ", ".join(f"{name} ({x},{y},{z})" for name, x, y, z in statement)
