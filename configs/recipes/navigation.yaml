@@ -9,8 +9,8 @@ rollout:
   max_turns: 6  # Of five actions each, for all of `max_steps`.
 judge:
   kind: exact
-  state_estimation_reward: 0.02
-  transition_modeling_reward: 0.02
+  state_estimation_reward: 0.005  # Any more, and a slower win could beat a faster one.
+  transition_modeling_reward: 0.005
   score_base: 0.25  # What a guess scores.
 algorithm:
   estimator: bi_level_gae

@@ -5,12 +5,13 @@ env:
   prompt_format: wm
   strict_format: true
   format_reward: 0.01
+  stage_reward: 0.1  # So that the slowest win beats a loss with every stage and description paid.
 rollout:
   max_turns: 3
 judge:
   kind: exact
-  state_estimation_reward: 0.1
-  transition_modeling_reward: 0.1
+  state_estimation_reward: 0.04
+  transition_modeling_reward: 0.04
   score_base: 0.5  # What matching the listed centres to two cubes by chance scores.
 algorithm:
   estimator: bi_level_gae
