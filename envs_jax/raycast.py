@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, UInt8
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8
 
 Colour = tuple[int, int, int]
 _Numbers = ArrayLike | Sequence[Any]
@@ -82,14 +82,27 @@ def render(scene: Scene, camera: Camera, pixels: int) -> UInt8[Array, "pixels pi
 
     def add(meet: _Meet, nearest: Array, each: tuple[Array, Solids]) -> tuple[Array, None]:
         paint, (centre, size, yaw, _) = each
-        depth, light = meet(rays, centre - eye, size, yaw)
-        return jnp.minimum(nearest, _packed(depth, paint, light, camera.far)), None
+
+        def drawn() -> Array:
+            depth, light = meet(rays, centre - eye, size, yaw)
+            return jnp.minimum(nearest, _packed(depth, paint, light, camera.far))
+
+        return jax.lax.cond(_may_show(camera, centre - eye, size), drawn, lambda: nearest), None
 
     for group, meet in shapes:
         paints = sum(map(len, colours)) + jnp.arange(len(group.centre))
         nearest, _ = jax.lax.scan(partial(add, meet), nearest, (paints, group))
         colours.append(group.colour)
     return _coloured(nearest, jnp.concatenate(colours))
+
+
+def _may_show(camera: Camera, centre: Array, half_size: Array) -> Bool[Array, ""]:
+    """Whether a ball round the solid reaches between the view's left and right edges."""
+    cos, sin, half_field = jnp.cos(camera.yaw), jnp.sin(camera.yaw), camera.field_of_view / 2
+    level, across = centre[0] * cos + centre[1] * sin, centre[0] * sin - centre[1] * cos
+    ahead = level * jnp.cos(camera.pitch) + centre[2] * jnp.sin(camera.pitch)
+    outside = abs(across) * math.cos(half_field) - ahead * math.sin(half_field)
+    return (half_size[0] > 0) & (outside < jnp.linalg.norm(half_size))
 
 
 def _rays(camera: Camera, pixels: int) -> _Rays:

@@ -1,7 +1,8 @@
 """Navigation as a gymnax environment."""
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, UInt8
 
 from vagen_jax.envs_jax.dice import Dice
 from vagen_jax.envs_jax.game import Action, Actions, Solution, Wording
@@ -49,6 +50,12 @@ class Navigation(SceneGame):
 
     def view(self, state: NavigationState) -> tuple[Scene, Camera]:
         return drawing.view(state, self.config.fov)
+
+    def draw(self, state: NavigationState) -> UInt8[Array, "height width 3"]:
+        """Most of a room is out of view, but only a frame that is drawn alone can skip it."""
+        at_once = super().draw
+        one_by_one = jax.custom_batching.sequential_vmap(at_once)
+        return jax.lax.platform_dependent(state, cpu=one_by_one, default=at_once)
 
     def caption(self, state: NavigationState) -> Filled:
         target = state.kinds[0]

@@ -39,6 +39,21 @@ def test_each_pixel_shows_what_a_walk_along_its_ray_meets_first(seed):
     assert (ours != expected).sum() <= 1  # Two surfaces may cross within a step.
 
 
+@pytest.mark.parametrize("kind", range(3))
+@pytest.mark.parametrize(("side", "pitch"), [(1, -0.5), (-1, 0.3)])
+def test_a_solid_whose_centre_is_beside_the_view_still_shows_at_its_edge(kind, side, pitch):
+    eye, yaw = np.array([0.0, 0, 600]), 2.0
+    directions = rays(yaw, pitch, FIELD, PIXELS)
+    edge, middle = directions[PIXELS // 2, [0, PIXELS - 1][side > 0]], directions.mean((0, 1))
+    centres = np.array([eye + 600 * (edge + 0.25 * (edge - middle))] * 3)
+    halves = np.where(np.arange(3)[:, None] == kind, 130.0, np.zeros((3, 3)))
+    shapes = [(KINDS[kind], centres[kind], halves[kind], 0.5)]
+    expected = first_met(shapes, eye, directions, FAR, step=1) == 0
+    ours = shown(drawn(centres, halves, np.full(3, 0.5), eye, yaw, pitch)) == kind
+    assert expected.sum() > 10
+    assert (ours != expected).sum() <= 1
+
+
 def test_what_is_behind_the_eye_or_has_no_size_is_not_drawn():
     eye, ahead = np.array([0.0, 0, 200]), np.array([(500.0, 0, 200)] * 3)
     for centres, half in ((ahead * (-1, 1, 1), 100.0), (ahead, 0.0)):
