@@ -92,8 +92,8 @@ class Episode:
 
     def fingerprint(self, view: View) -> bytes:
         """Equal for states that look alike, in any episode."""
-        if view.state_text is not None:
-            return digest(view.state_text.encode())
+        if (named := view.info.get("state_id") or view.state_text) is not None:
+            return digest(str(named).encode())
         return digest(view.text.encode(), *(self.frames[place].tobytes() for place in view.frames))
 
 

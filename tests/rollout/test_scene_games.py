@@ -57,11 +57,12 @@ def test_the_host_driver_gives_the_same_lessons(recipe):
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("name", [*FORMATS, "wm_structured"])
 def test_lessons_are_valid_and_true_in_every_format(recipe, name):
-    lessons = demonstrations(job_of(recipe, f"env.prompt_format={name}"), 0)
+    job = job_of(recipe, f"env.prompt_format={name}")
+    lessons, in_full = demonstrations(job, 0), job.config.judge.state_estimation_reward
     assert lessons.format_valid[lessons.played].all()
     assert (lessons.actions[lessons.played].reshape(lessons.played.sum(), -1)[:, 0] >= 0).all()
     if FORMATS[name.removesuffix("_structured")].has("observation"):
-        np.testing.assert_allclose(lessons.rewards.state_estimation[lessons.played], 0.02)
+        np.testing.assert_allclose(lessons.rewards.state_estimation[lessons.played], in_full, 1e-5)
 
 
 @pytest.mark.full

@@ -117,9 +117,12 @@ class _JaxGame(GymImageEnv):
         env, state, turn = self._env, self._states[-1], len(self._states)
         with _ONE_AT_A_TIME:
             caption, statement, frame = jax.device_get(look(env, state))
+            fingerprint = _fingerprint(env, state).tolist()
         text = prompts.observation(caption, turn, turn - 1, idled).text()
         obs = make_obs(text) if frame is None else make_obs(text + IMAGE, [frame])
-        return obs, {"state_text": statement.text(), "objects": env.objects(state)}
+        # A 3D task's statement leaves out some of what its frame shows.
+        named = {"state_text": statement.text(), "state_id": str(fingerprint)}
+        return obs, named | {"objects": env.objects(state)}
 
 
 class SokobanGame(_JaxGame):
@@ -154,6 +157,11 @@ def _plan(
     env: Game, strategy: SolveWithin, state: State, seeds: UInt32[Any, "2"], turn: Any
 ) -> Actions:
     return strategy(env, state, stream_key(episode_key(seeds), Stream.SCRIPT, turn, 0))
+
+
+@partial(jax.jit, static_argnums=0)
+def _fingerprint(env: Game, state: State) -> UInt32[Array, "2"]:
+    return env.fingerprint(state)
 
 
 _tags = jax.jit(meta_tags, static_argnums=0)
