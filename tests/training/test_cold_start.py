@@ -35,10 +35,11 @@ def test_the_demonstrator_never_walks_into_a_hole():
 
 @pytest.mark.parametrize("format_name", FORMATS)
 def test_every_format_can_be_demonstrated_within_the_presets_budget(format_name):
-    recipe = "sokoban_rlvmr" if "rlvmr" in format_name else "sokoban"
-    job = DeviceJob.prepare(
-        tiny.config(f"env.prompt_format={format_name}", recipe=recipe), tiny.model()
-    )
+    key = f"env.prompt_format={format_name}"
+    if "rlvmr" in format_name:  # Its recipe gives the model words of its own.
+        job = DeviceJob.prepare(tiny.config(key, recipe="sokoban_rlvmr"))
+    else:
+        job = DeviceJob.prepare(tiny.config(key), tiny.model())
     job.check_demonstrations()
     assert job.dialogue.format.write(SECTION_HINTS) in job.dialogue.system_prompt
 
