@@ -55,7 +55,8 @@ def solver(tmp_path, recipe, *overrides):
 
 def test_the_shops_expert_wins_through_the_evaluator_and_an_idler_never(tmp_path, table):
     keys = "val.episodes=64", "rollout.max_turns=15"  # Fewer of its products are validation's.
-    summary = solver(tmp_path, "webshop_envrl", *keys, "env.config.page_size=10")
+    shop = "env.config.products=200", "env.config.page_size=10"
+    summary = solver(tmp_path, "webshop_envrl", *keys, *shop)
     assert (summary["success_rate"], summary["n_episodes"]) == (1, 43)
     assert summary["metrics"]["reward"] == 10
     table.call("reset", "webshop", {}, 0)
