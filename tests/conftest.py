@@ -70,8 +70,10 @@ def api(monkeypatch):
 @pytest.fixture
 def compilations():
     """The programs that JAX compiles, or fetches from its cache, while the test runs."""
-    from jax import monitoring
+    from jax import monitoring, random
 
+    # A process's first key compiles, which would count against whichever test runs first.
+    random.key(0)
     names = []
 
     def note(event, _seconds, **details):

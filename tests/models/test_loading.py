@@ -170,7 +170,6 @@ def test_a_damaged_folder(message, tmp_path, capsys, compilations):
         ("llama", "model.revision=main", "is for a model on the Hub"),
         ("llama", "model.layers=3", "model.layers sizes nano"),
         ("llama", "model.lora_targets=[q_prog]", "did you mean 'q_proj'"),
-        ("llama", "hub.repo=me/mine hub.adapter=true", "no adapter to export"),
         ("qwen2_5_vl", "model.image_pixels=100", "must be a multiple of 28"),
         ("idefics3", "model.image_pixels=100", "must be a multiple of 16"),
         ("qwen3_vl", "env.prompt_format=wm", "write <think> and </think>, which its tokenizer"),
@@ -181,6 +180,13 @@ def test_a_damaged_folder(message, tmp_path, capsys, compilations):
 def test_settings_that_do_not_suit_the_model(family, keys, message, tmp_path, capsys, compilations):
     assert message in refusal(tmp_path, capsys, *pretrained.keys(family, *keys.split()))
     assert not compilations
+
+
+def test_an_adapter_upload_needs_an_adapter(tmp_path, capsys, compilations):
+    keys = pretrained.keys("llama", "hub.repo=me/mine", "hub.adapter=true")
+    assert "no adapter to export" in refusal(tmp_path, capsys, *keys)
+    # The text prompt is built by now, which takes a few operations on a blank board.
+    assert not {"jit(_generate)", "jit(_update)", "jit(rollout)"} & set(compilations)
 
 
 def test_no_room_for_the_base_model(tmp_path, capsys, monkeypatch):
