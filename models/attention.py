@@ -39,9 +39,6 @@ class LayerCache(NamedTuple):
         return jax.tree.map(join, self, new)
 
 
-Cache = tuple[LayerCache, ...]
-
-
 def attend(
     queries: Float[Array, "batch time head size"],
     memory: LayerCache,

@@ -1,6 +1,7 @@
 """The mesh's axes, as the layers need to know them."""
 
 import math
+from typing import Any
 
 import jax
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
@@ -27,3 +28,15 @@ def by_batch(x: Float[Array, "batch ..."], mesh: AbstractMesh | None) -> Float[A
     if mesh is None or mesh.size == 1 or len(x) % batch_shards(mesh):
         return x
     return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec(BATCH)))
+
+
+def by_head(tree: Any, mesh: AbstractMesh | None) -> Any:
+    """For arrays that lead with batch and head. A shared prefix has a single row."""
+    if mesh is None or mesh.size == 1:
+        return tree
+
+    def spread(array: Array) -> Array:
+        spec = PartitionSpec(None if len(array) % batch_shards(mesh) else BATCH, "tp")
+        return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, spec))
+
+    return jax.tree.map(spread, tree)

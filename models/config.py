@@ -7,8 +7,22 @@ from dataclasses import dataclass
 from jax.sharding import AbstractMesh
 
 NO_IMAGE_TOKEN = -1
-LORA_TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 _PROJECTOR = re.compile(r"visual\.\w*merger")
+
+
+@dataclass(frozen=True)
+class DeltaNetConfig:
+    layers: tuple[int, ...]  # Those that have it in the place of attention.
+    key_heads: int
+    value_heads: int
+    key_size: int
+    value_size: int
+    taps: int  # Of the convolution.
+
+    @property
+    def channels(self) -> int:
+        """Queries, keys and values together."""
+        return 2 * self.key_heads * self.key_size + self.value_heads * self.value_size
 
 
 @dataclass(frozen=True)
@@ -21,13 +35,48 @@ class DecoderConfig:
     kv_heads: int
     head_size: int
     norm_epsilon: float
-    rope_frequencies: tuple[float, ...]
+    rope_frequencies: tuple[float, ...]  # Each turns two channels. Any left over stay still.
     rope_axes: tuple[int, ...]  # What each frequency follows: time, row or column.
     tied_head: bool
     qkv_bias: bool
     output_bias: bool
     mlp_bias: bool
     qk_norm: bool
+
+    rope_pairs_neighbours: bool = False
+    gated_attention: bool = False  # `q_proj` also gives a gate for each head's output.
+    norms_add_one: bool = False  # Norms scale by one plus their weight.
+    normed_outputs: bool = False  # Attention's and the MLP's, before they are added.
+    fused_mlp: bool = False  # One matrix for gate and up.
+    delta_net: DeltaNetConfig | None = None
+
+    @property
+    def recurrent_layers(self) -> tuple[int, ...]:
+        return () if self.delta_net is None else self.delta_net.layers
+
+    @property
+    def attention_layers(self) -> int:
+        return self.layers - len(self.recurrent_layers)
+
+    @property
+    def state_values(self) -> int:
+        """Of one row, in all the recurrent layers."""
+        if (net := self.delta_net) is None:
+            return 0
+        return len(net.layers) * net.value_heads * net.key_size * net.value_size
+
+    @property
+    def period(self) -> int:
+        """After so many layers, their kinds repeat."""
+        kinds = [index in self.recurrent_layers for index in range(self.layers)]
+        return next(n for n in range(1, self.layers + 1) if kinds[n:] == kinds[: len(kinds) - n])
+
+    @property
+    def adaptable(self) -> tuple[str, ...]:
+        """The layers that can take an adapter, by transformers' names."""
+        mlp = ("gate_up_proj",) if self.fused_mlp else ("gate_proj", "up_proj")
+        recurrent = ("in_proj_qkv", "in_proj_z", "out_proj") if self.recurrent_layers else ()
+        return "q_proj", "k_proj", "v_proj", "o_proj", *mlp, "down_proj", *recurrent
 
 
 @dataclass(frozen=True)
@@ -79,7 +128,7 @@ class ModelConfig:
     image_token_id: int = NO_IMAGE_TOKEN
 
     dtype: str = "float32"  # Of the computation.
-    frozen_dtype: str = "float32"  # Of frozen weights. Trained ones are always float32.
+    frozen_dtype: str = "float32"  # Of frozen matrices. All else is always float32.
     remat: bool = False
     light_remat: bool = False
     scan_layers: bool = False

@@ -1,6 +1,7 @@
 """Reads a decoder's part of `config.json`, as published or as transformers 5 saves it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,10 +29,12 @@ _SHARED_DEFAULTS: dict[str, Any] = {
 }
 
 
-def read_decoder(kind: str, text: Mapping[str, Any], tied_head: bool) -> DecoderConfig:
+def read_decoder(
+    kind: str, text: Mapping[str, Any], tied_head: bool, may_turn_partly: bool = False
+) -> DecoderConfig:
     """A decoder of `kind`, whose every frequency follows time."""
     if kind not in _DEFAULTS:
-        raise InputError(f"its text model is a {kind!r}, which is not supported")
+        raise unsupported("its text model", kind, _DEFAULTS)
     text = _SHARED_DEFAULTS | _DEFAULTS[kind] | {k: v for k, v in text.items() if v is not None}
     require(text, "hidden_act", "silu")
     if (
@@ -41,6 +44,12 @@ def read_decoder(kind: str, text: Mapping[str, Any], tied_head: bool) -> Decoder
         raise InputError("sliding-window attention in the decoder is not supported")
     heads, attention_bias = text["num_attention_heads"], text.get("attention_bias", False)
     head_size = text.get("head_dim", text["hidden_size"] // heads)
+    rope = rope_parameters(text)
+    if not may_turn_partly:
+        require(rope, "partial_rotary_factor", 1.0)
+    pairs = int(head_size * rope.get("partial_rotary_factor", 1.0)) // 2
+    if not 0 < 2 * pairs <= head_size:
+        raise InputError(f"RoPE would turn {2 * pairs} of a head's {head_size} channels")
     return DecoderConfig(
         vocab_size=text["vocab_size"],
         width=text["hidden_size"],
@@ -50,14 +59,36 @@ def read_decoder(kind: str, text: Mapping[str, Any], tied_head: bool) -> Decoder
         kv_heads=text.get("num_key_value_heads", heads),
         head_size=head_size,
         norm_epsilon=text["rms_norm_eps"],
-        rope_frequencies=tuple(_frequencies(rope_parameters(text), head_size // 2).tolist()),
-        rope_axes=(0,) * (head_size // 2),
+        rope_frequencies=tuple(_frequencies(rope, pairs).tolist()),
+        rope_axes=(0,) * pairs,
         tied_head=tied_head,
         qkv_bias=kind == "qwen2" or attention_bias,
         output_bias=kind != "qwen2" and attention_bias,
         mlp_bias=kind == "llama" and text.get("mlp_bias", False),
         qk_norm=kind == "qwen3",
     )
+
+
+def with_axes_in_bands(decoder: DecoderConfig, bands: Sequence[int]) -> DecoderConfig:
+    """Time, rows and columns each get a run of RoPE's frequencies."""
+    axes = tuple(axis % 3 for axis, count in enumerate(bands) for _ in range(count))
+    if len(axes) != len(decoder.rope_axes):
+        raise InputError(
+            f"mrope_section={bands} does not add up to {len(decoder.rope_axes)} frequencies"
+        )
+    return replace(decoder, rope_axes=axes)
+
+
+def with_axes_in_turn(decoder: DecoderConfig, shares: Sequence[int]) -> DecoderConfig:
+    """The axes take turns, until rows and columns have had their share."""
+    axes = (n % 3 if n // 3 < shares[n % 3] else 0 for n in range(len(decoder.rope_axes)))
+    return replace(decoder, rope_axes=tuple(axes))
+
+
+def unsupported(what: str, kind: object, supported: Iterable[str]) -> InputError:
+    has_experts = "moe" in str(kind) or kind in ("gpt_oss", "mixtral")
+    cause = "a mixture of experts, which is " * has_experts
+    return InputError(f"{what} {kind!r} is {cause}not supported; these are: {', '.join(supported)}")
 
 
 def rope_parameters(section: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,7 +104,6 @@ def require(section: Mapping[str, Any], key: str, supported: object) -> None:
 
 
 def _frequencies(rope: Mapping[str, Any], count: int) -> Float[np.ndarray, " half"]:
-    require(rope, "partial_rotary_factor", 1.0)
     plain = float(rope["rope_theta"]) ** -(np.arange(count) / count)
     kind = rope.get("rope_type", rope.get("type", "default"))
     if kind in ("default", "mrope"):

@@ -22,6 +22,8 @@ class Family:
     """From our parameter names to those of transformers' modules."""
     to_published: Renames = ()
     """From those to the names in the publisher's files, where the two differ."""
+    unused_tensors: tuple[str, ...] = ()
+    """Patterns for those in the publisher's files that transformers leaves out too."""
 
     tower: Callable[[Any, ModelConfig, nnx.Rngs], Tower] | None = None
     image_settings: Callable[[Json, Json, int | None], dict[str, Any]] | None = None

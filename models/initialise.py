@@ -52,7 +52,7 @@ def _draw(name: str, like: jax.ShapeDtypeStruct, seed: int) -> np.ndarray:
     if name.endswith(".scale"):
         return np.ones(like.shape, like.dtype)
     # A value head of zeros keeps a new critic's first gradients out of the shared layers.
-    if name.endswith(("bias", ".lora_b")) or name.startswith("value_head"):
+    if name.endswith(("bias", ".excess", ".lora_b")) or name.startswith("value_head"):
         return np.zeros(like.shape, like.dtype)
     inputs = math.prod(like.shape[:-1])
     std = _EMBEDDING_STD if name.endswith(".embedding") else _KERNEL_GAIN / math.sqrt(inputs)

@@ -15,6 +15,12 @@ from vagen_jax.models.config import PixelConfig, VisionConfig
 
 _FRACTION_BITS = 22  # Of Pillow's fixed-point weights, which we copy to get its very bytes.
 _PIXELS_AT_ONCE = 2**24
+# What most of transformers' image processors take when their files do not say.
+CLIP_PROCESSOR: dict[str, Any] = {
+    "resample": int(Resampling.BICUBIC),
+    "image_mean": [0.48145466, 0.4578275, 0.40821073],
+    "image_std": [0.26862954, 0.26130258, 0.27577711],
+}
 
 
 def _cubic(x: np.ndarray) -> np.ndarray:

@@ -97,7 +97,7 @@ def abstract_policy(config: ModelConfig) -> Policy:
     """Shapes and dtypes, with no memory behind them."""
 
     def retype(name: str, array: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
-        dtype = "float32" if config.trains(name) else config.frozen_dtype
+        dtype = "float32" if config.trains(name) or array.ndim == 1 else config.frozen_dtype
         return jax.ShapeDtypeStruct(array.shape, jnp.dtype(dtype))
 
     return map_named(

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from vagen_jax.errors import InputError, unknown_name
-from vagen_jax.models.config import LORA_TARGETS, LoraConfig, ModelConfig
+from vagen_jax.models.config import LoraConfig, ModelConfig
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.settings import Settings
 
@@ -31,7 +31,7 @@ class ModelSettings(Settings):
     attention: Literal["auto", "xla", "cudnn", "splash"] = "auto"
     lora_rank: int = Field(default=0, ge=0, le=4096)
     lora_alpha: float | None = Field(default=None, gt=0)
-    lora_targets: tuple[str, ...] = Field(default=LORA_TARGETS, min_length=1)
+    lora_targets: tuple[str, ...] | None = Field(default=None, min_length=1)
     freeze_tower: bool | None = None
     freeze_projector: bool | None = None
     critic: Literal["value_head", "separate"] = "value_head"
@@ -39,14 +39,6 @@ class ModelSettings(Settings):
     @property
     def is_pretrained(self) -> bool:
         return self.name != NANO and not self.name.startswith(RANDOM)
-
-    @field_validator("lora_targets")
-    @classmethod
-    def _check_targets(cls, targets: tuple[str, ...]) -> tuple[str, ...]:
-        for target in targets:
-            if target not in LORA_TARGETS:
-                raise unknown_name("model.lora_targets entry", target, LORA_TARGETS)
-        return targets
 
     @model_validator(mode="after")
     def _check_size_is_nanos(self) -> Self:
@@ -62,10 +54,14 @@ class ModelSettings(Settings):
 
     def configure(self, model: ModelSpec) -> ModelConfig:
         """The model's dimensions, with the way that it is computed and trained."""
-        lora = None
+        lora, adaptable = None, model.config.decoder.adaptable
+        for target in self.lora_targets or ():
+            if target not in adaptable:
+                unknown = unknown_name("model.lora_targets entry", target, adaptable)
+                raise InputError(f"{unknown} (this model's are {', '.join(adaptable)})")
         if self.lora_rank:
             alpha = self.lora_alpha or 2.0 * self.lora_rank
-            lora = LoraConfig(self.lora_rank, alpha, self.lora_targets)
+            lora = LoraConfig(self.lora_rank, alpha, self.lora_targets or adaptable)
         tower, projector = (
             lora is not None if frozen is None else frozen
             for frozen in (self.freeze_tower, self.freeze_projector)

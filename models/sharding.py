@@ -9,10 +9,12 @@ import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from vagen_jax.errors import InputError
-from vagen_jax.models.attention import Cache
+from vagen_jax.models.attention import LayerCache
 from vagen_jax.models.axes import BATCH
 from vagen_jax.models.config import ModelConfig, is_matrix
+from vagen_jax.models.decoder import Cache, DecodingCache
 from vagen_jax.models.decoding_cache import GrowingCache
+from vagen_jax.models.delta_net import GrowingRecurrence, Recurrence
 from vagen_jax.models.parameters import map_named, named_leaves
 from vagen_jax.models.policy import Policy, abstract_policy
 
@@ -23,10 +25,12 @@ _TABLE: tuple[tuple[str, tuple[str | None, ...]], ...] = (
     (r"(k|v)_proj\.kernel", ("fsdp", "kv")),
     (r"(k|v)_proj\.bias", ("kv",)),
     (r"(q_proj|gate_proj|up_proj|fc1|lm_head|merger\.expand)\.kernel", ("fsdp", "tp")),
+    (r"in_proj_(qkv|z)\.kernel", ("fsdp", "tp")),
     (r"(q_proj|gate_proj|up_proj|fc1|merger\.expand)\.bias", ("tp",)),
     (r"(o_proj|out_proj|down_proj|fc2|attn\.proj|merger(\.project)?)\.kernel", ("tp", "fsdp")),
     (r"attn\.qkv\.kernel|lora_a", ("fsdp", None)),
     (r"lora_b", (None, "fsdp")),
+    (r"merger\.downsample", (None, None, None, "fsdp")),
 )
 
 
@@ -40,20 +44,25 @@ def replicated(mesh: Mesh) -> NamedSharding:
 
 def empty_cache(
     prefix: Cache, batch: int, slots: int, config: ModelConfig, mesh: Mesh
-) -> tuple[GrowingCache, ...]:
-    cache = tuple(GrowingCache.after(layer, batch, slots) for layer in prefix)
-    return spread_cache(cache, config, mesh)
+) -> DecodingCache:
+    def with_room(layer: LayerCache | Recurrence) -> GrowingCache | GrowingRecurrence:
+        if isinstance(layer, Recurrence):
+            return GrowingRecurrence(layer, layer.for_rows(batch))
+        return GrowingCache.after(layer, batch, slots)
+
+    return spread_cache(tuple(map(with_room, prefix)), config, mesh)
 
 
-def spread_cache(
-    cache: tuple[GrowingCache, ...], config: ModelConfig, mesh: Mesh
-) -> tuple[GrowingCache, ...]:
-    def spread(array: jax.Array) -> jax.Array:
-        rows = BATCH if len(array) == len(cache[0].keys) else None
-        spec = PartitionSpec(rows, _kv_axis(config, mesh.shape["tp"]))
+def spread_cache(cache: DecodingCache, config: ModelConfig, mesh: Mesh) -> DecodingCache:
+    batch = max(map(len, jax.tree.leaves(cache)))
+    second_axis = {"recent": None, "state": "tp"}
+
+    def spread(name: str, array: jax.Array) -> jax.Array:
+        heads = second_axis.get(name.rpartition(".")[2], _kv_axis(config, mesh.shape["tp"]))
+        spec = PartitionSpec(BATCH if len(array) == batch else None, heads)
         return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, spec))
 
-    return jax.tree.map(spread, cache)
+    return map_named(spread, cache)
 
 
 def weight_shardings(tree: Any, config: ModelConfig, mesh: Mesh) -> Any:
@@ -108,6 +117,10 @@ def check_mesh_divides(config: ModelConfig, fsdp: int, tp: int, keys: str = "mes
         raise InputError(
             f"{keys}.tp={tp} does not divide the model's {heads} attention heads and "
             f"{kv_heads} KV heads"
+        )
+    if (recurrent := config.decoder.delta_net) and recurrent.value_heads % tp:
+        raise InputError(
+            f"{keys}.tp={tp} does not divide the model's {recurrent.value_heads} DeltaNet heads"
         )
     for name, array in named_leaves(abstract_policy(config)).items():
         for size, axis in zip(array.shape, _spec(name, config, tp), strict=False):

@@ -1,6 +1,7 @@
-"""Runs a stack of like layers: one after another, or as a loop that is compiled once."""
+"""Runs a stack of layers: one after another, or as a loop that is compiled once."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import jax
@@ -27,8 +28,12 @@ def run_layers(
     inputs: Sequence[Any],
     config: ModelConfig,
     may_scan: bool = True,
+    period: int = 1,
 ) -> tuple[Activations, list[Any]]:
-    """`call(layer, x, its_input)` gives the next `x`, and an output that is kept for each layer."""
+    """`call(layer, x, its_input)` gives the next `x`, and an output that is kept for each layer.
+
+    Layers that are `period` apart are alike, so a loop takes that many at a time.
+    """
 
     def step(x: Activations, given: tuple[Any, Any]) -> tuple[Activations, Any]:
         return call(given[0], by_batch(x, config.mesh), given[1])
@@ -38,18 +43,26 @@ def run_layers(
 
     kept = None if config.remat else _PRODUCTS
     run = jax.checkpoint(step, policy=kept) if config.remat or config.light_remat else step
-    if config.scan_layers and may_scan and len(layers) > 1:
-        # Narrowed first, as the layer would: the copy is smaller, and so is what FSDP gathers.
-        each = zip((map_named(narrowed, layer) for layer in layers), inputs, strict=True)
-        x, stacked = jax.lax.scan(run, x, jax.tree.map(lambda *leaves: jnp.stack(leaves), *each))
-        leaves, structure = jax.tree.flatten(stacked)
-        parts = [jnp.unstack(leaf) for leaf in leaves]
-        return x, [jax.tree.unflatten(structure, [p[n] for p in parts]) for n in range(len(layers))]
-    outputs = []
-    for given in zip(layers, inputs, strict=True):
-        x, output = run(x, given)
-        outputs.append(output)
-    return x, outputs
+
+    def in_turn(x: Activations, group: Sequence[tuple[Any, Any]]) -> tuple[Activations, list[Any]]:
+        outputs = []
+        for given in group:
+            x, output = run(x, given)
+            outputs.append(output)
+        return x, outputs
+
+    pairs, trips = list(zip(layers, inputs, strict=True)), len(layers) // period
+    if not config.scan_layers or not may_scan or trips < 2:
+        return in_turn(x, pairs)
+    # Narrowed first, as the layer would: the copy is smaller, and so is what FSDP gathers.
+    looped = [(map_named(narrowed, layer), given) for layer, given in pairs[: trips * period]]
+    groups = (looped[first : first + period] for first in range(0, len(looped), period))
+    x, stacked = jax.lax.scan(in_turn, x, jax.tree.map(lambda *leaves: jnp.stack(leaves), *groups))
+    leaves, structure = jax.tree.flatten(stacked)
+    parts = [jnp.unstack(leaf) for leaf in leaves]
+    by_trip = (jax.tree.unflatten(structure, [part[n] for part in parts]) for n in range(trips))
+    x, left_over = in_turn(x, pairs[len(looped) :])
+    return x, [*chain.from_iterable(by_trip), *left_over]
 
 
 def run_blocks(

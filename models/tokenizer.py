@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from transformers import GPT2Tokenizer, PreTrainedTokenizerFast, Qwen2Tokenizer
+from transformers import GPT2Tokenizer, PreTrainedTokenizerFast, Qwen2Tokenizer, Qwen3_5Tokenizer
 
-# These two ignore the splitting rules in tokenizer.json and bring their own.
-_CLASSES = {"GPT2Tokenizer": GPT2Tokenizer, "Qwen2Tokenizer": Qwen2Tokenizer}
+# These ignore the splitting rules in tokenizer.json and bring their own.
+_CLASSES = {kind.__name__: kind for kind in (GPT2Tokenizer, Qwen2Tokenizer, Qwen3_5Tokenizer)}
 # For these architectures transformers distrusts the class that the files name.
-_OVERRULED = {"qwen2": "Qwen2Tokenizer", "smolvlm": "PreTrainedTokenizerFast"}
+_OVERRULED = {
+    "qwen2": "Qwen2Tokenizer",
+    "qwen3_5": "Qwen3_5Tokenizer",
+    "smolvlm": "PreTrainedTokenizerFast",
+}
 
 
 def load_tokenizer(

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -15,13 +16,14 @@ from safetensors import SafetensorError, safe_open
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.weight_table import weight_table
+from vagen_jax.models.families import family_named
+from vagen_jax.models.weight_table import head_names, weight_table
 
 SINGLE_FILE, INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
 _FLOATS = ("F32", "BF16", "F16", "F64")
 _BLOCK_VALUES = 2**24
 _ALIGNMENT = 64  # JAX's CPU devices use such a buffer as it is, and replicas share it.
-_HEAD, _EMBEDDING = "lm_head.weight", "decoder.embed_tokens.embedding"
+_EMBEDDING = "decoder.embed_tokens.embedding"
 
 
 class _Stored(NamedTuple):
@@ -54,11 +56,12 @@ class WeightFiles:
         """Reads only headers, and refuses files that do not hold exactly this model."""
         self.folder, self._table = folder, weight_table(config)
         found = _list_tensors(folder)
+        head = next((name for name in head_names(config) if name in found), "")
         self._stored: dict[str, _Stored] = {}
         for name, entry in self._table.items():
             stored = found.pop(entry.published, None) or found.pop(entry.in_module, None)
             if stored is None and name == _EMBEDDING and config.decoder.tied_head:
-                stored = found.pop(_HEAD, None)
+                stored = found.pop(head, None)
             if stored is None:
                 raise InputError(f"the weights in {folder} lack the tensor {entry.published}")
             if stored.shape != entry.shape:
@@ -72,18 +75,20 @@ class WeightFiles:
                     "supported"
                 )
             self._stored[name] = stored
-        if _HEAD in found and not _equal(found.pop(_HEAD), self._stored[_EMBEDDING]):
+        if head in found and not _equal(found.pop(head), self._stored[_EMBEDDING]):
             raise InputError(
-                f"config.json in {folder} ties the output layer to the embedding, but {_HEAD} "
+                f"config.json in {folder} ties the output layer to the embedding, but {head} "
                 "differs from it; set tie_word_embeddings to false"
             )
         # Old checkpoints hold RoPE's frequencies, which follow from the config.
-        for key in sorted(key for key in found if not key.endswith(".inv_freq")):
+        unused = "|".join([r"\.inv_freq$", *family_named(config.family).unused_tensors])
+        for key in sorted(key for key in found if not re.search(unused, key)):
             raise InputError(f"{found[key].file} holds {key}, which has no place in this model")
 
     @property
     def is_bfloat16(self) -> bool:
-        return all(stored.dtype == "BF16" for stored in self._stored.values())
+        """Vectors do not count: some publishers keep a few in float32, and we keep them all so."""
+        return all(each.dtype == "BF16" for each in self._stored.values() if len(each.shape) > 1)
 
     def fingerprint(self) -> str:
         """Of each tensor's first row, which any training changes and which is quick to read."""

@@ -12,7 +12,8 @@ from vagen_jax.models.family import Renames
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
 
-_LEAF_NAMES = ((r"\.(kernel|scale|embedding)$", ".weight"),)
+_HEAD = "lm_head.weight"
+_LEAF_NAMES = ((r"\.(kernel|scale|excess|embedding)$", ".weight"),)
 
 
 class Entry(NamedTuple):
@@ -34,6 +35,11 @@ def weight_table(config: ModelConfig) -> dict[str, Entry]:
     return table
 
 
+def head_names(config: ModelConfig) -> tuple[str, str]:
+    """Those that the output layer would be stored under, even where it is tied."""
+    return _HEAD, _rename(_HEAD, family_named(config.family).to_published)
+
+
 def merged(config: ModelConfig, name: str, weights: Mapping[str, np.ndarray]) -> np.ndarray:
     """The array `name`, with its adapter added in if it has one."""
     layer = name.removesuffix(".kernel")
@@ -50,6 +56,6 @@ def _rename(name: str, renames: Renames) -> str:
 
 
 def _their_axes(name: str, rank: int) -> tuple[int, ...]:
-    if name.endswith("patch_embed"):  # A convolution: outputs, then channels, then the rest.
+    if rank > 3:  # A convolution: outputs, then channels, then the rest.
         return (rank - 1, rank - 2, *range(rank - 2))
     return (1, 0) if name.endswith(".kernel") else tuple(range(rank))

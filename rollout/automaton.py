@@ -33,9 +33,14 @@ class _Progress(NamedTuple):
 
 class ReplyAutomaton:
     def __init__(
-        self, reply_format: ReplyFormat, actions: ActionGrammar, token_bytes: Sequence[bytes]
+        self,
+        reply_format: ReplyFormat,
+        actions: ActionGrammar,
+        token_bytes: Sequence[bytes],
+        thought_end: int | None = None,
     ) -> None:
-        machine = ReplyMachine(reply_format, actions)
+        """With `thought_end`, the format holds after that token, and all before it is a stretch."""
+        machine, self._thought_end = ReplyMachine(reply_format, actions), thought_end
         states, self._next = _explore(machine)
         self._accepts = np.array([machine.accepts(state) for state in states])
         self._answered = np.array([state.answer is Answer.CLOSED for state in states])
@@ -79,23 +84,27 @@ class ReplyAutomaton:
                 stretch_ends=jnp.where(was_in, at.consumed + has_byte, at.stretch_ends),
             )
 
-        zero = jnp.int32(0)
+        zero = first = jnp.int32(0)
+        if self._thought_end is not None:
+            first = jnp.minimum(jnp.append(ids == self._thought_end, True).argmax() + 1, length)
+        skipped = sizes.sum(where=jnp.arange(len(ids)) < first)
         no_actions, no_ends = (
             jnp.full((self._max_actions, 1 + len(places)), NONE, jnp.int32),
             jnp.zeros(len(self._stretches), int),
         )
         start = _Progress(
-            zero, zero, zero, zero, no_actions, Numbers(0 * places, places < 0), no_ends
+            first, zero, skipped, zero, no_actions, Numbers(0 * places, places < 0), no_ends
         )
         end = jax.lax.while_loop(lambda at: at.token < length, advance, start)
         valid = jnp.asarray(self._accepts)[end.state]
         actions = end.actions if len(places) else end.actions[:, 0]
+        thought = [] if self._thought_end is None else [skipped]
         return Parsed(
             valid=valid,
             actions=jnp.where(jnp.asarray(self._answered)[end.state], actions, NONE),
             spans=valid * jnp.stack([self._span(name, end.stretch_ends) for name in DESCRIPTIONS]),
             choice=jnp.asarray(self._choice)[end.state],
-            stretch_ends=end.stretch_ends,
+            stretch_ends=jnp.hstack([*thought, end.stretch_ends]),
         )
 
     def _span(self, section: str, ends: Int[Array, " stretch"]) -> Int[Array, "2"]:

@@ -10,6 +10,7 @@ from jinja2 import TemplateError
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.spec import ModelSpec
+from vagen_jax.rollout.formats import THINK_CLOSE, THINK_OPEN
 from vagen_jax.rollout.vocabulary import Vocabulary
 
 Passage = tuple[str | int, ...]
@@ -17,13 +18,10 @@ Passage = tuple[str | int, ...]
 
 _STAND_IN = "\ue000"  # A private-use character, which no template holds.
 _UNFINISHED_TAG = r"<[^<>\s]*\Z"  # The next text could complete it into a control token.
-# Qwen3 would otherwise think first, and Llama 3.2 would put today's date in the system prompt.
-_TRAINING_OPTIONS = {
-    "add_generation_prompt": True,
-    "enable_thinking": False,
-    "date_string": "26 Jul 2024",
-}
-_EMPTY_THOUGHT = re.compile(r"<think>\s*</think>\s*\Z")
+# Llama 3.2 would otherwise put today's date in the system prompt.
+_TRAINING_OPTIONS = {"add_generation_prompt": True, "date_string": "26 Jul 2024"}
+_EMPTY_THOUGHT = re.compile(rf"{THINK_OPEN}\s*{THINK_CLOSE}(\s*)\Z")
+_OPEN_THOUGHT = re.compile(rf"{THINK_OPEN}(\s*)\Z")
 
 
 class ChatSegments(NamedTuple):
@@ -32,10 +30,23 @@ class ChatSegments(NamedTuple):
     before_system: Passage
     system_to_user: Passage
     image: Passage  # With a single placeholder. Empty for a text model.
-    user_to_assistant: Passage
+    user_to_assistant: Passage  # For a model that is to think, it ends within the block.
     assistant_to_user: Passage  # Begins with the stop token.
     reply_indent: str  # Whitespace that the template leaves to the model, as after "Assistant:".
     user_to_earlier_reply: Passage  # As the template writes a finished turn, the indent included.
+    user_to_direct_reply: Passage  # For one that is never thought about, such as a summary.
+    after_thought: str  # Whitespace.
+
+
+class _Markup(NamedTuple):
+    """What a template writes around the texts of two exchanges."""
+
+    system: str
+    user: str
+    picture: str
+    before_old_reply: str
+    after_reply: str
+    before_reply: str
 
 
 def encode(vocabulary: Vocabulary, passage: Iterable[str | int]) -> list[int]:
@@ -77,40 +88,43 @@ def parts_of(message: Mapping[str, Any]) -> Sequence[Mapping[str, Any]]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def cut_template(model: ModelSpec, vocabulary: Vocabulary) -> ChatSegments:
-    text = {"type": "text", "text": _STAND_IN}
-    image = [] if model.config.vision is None else [{"type": "image"}]
-    messages = [
-        {"role": "system", "content": [text]},
-        {"role": "user", "content": [text, *image, text]},
-        {"role": "assistant", "content": [text]},
-        {"role": "user", "content": [text]},
-    ]
-    pieces = _apply_template(model, messages, **_TRAINING_OPTIONS).split(_STAND_IN)
-    if len(pieces) != 6:
-        raise InputError("the chat template drops or repeats a message, which is not supported")
-    system, user, picture, before_old_reply, after_reply, before_reply = pieces
-    # An empty thought stays in the history, as the policy saw it, though the template drops it.
-    opening = _EMPTY_THOUGHT.sub("", before_reply)
-    indent = _EMPTY_THOUGHT.sub("", before_old_reply).removeprefix(opening)
-    if not before_old_reply.startswith(opening) or indent.strip():
+def always_thinks(model: ModelSpec) -> bool:
+    """Whether its template opens a thought even when it is asked not to."""
+    return bool(_OPEN_THOUGHT.search(_markup(model, thinking=False).before_reply))
+
+
+def cut_template(model: ModelSpec, vocabulary: Vocabulary, thinking: bool = False) -> ChatSegments:
+    """Any thought, even an empty one, stays in the history as the policy saw it.
+
+    Many templates drop it there, and a learner that read their version would score other tokens
+    than were sampled.
+    """
+    markup = _markup(model, thinking=False)
+    direct, earlier = _with_thought_closed(markup.before_reply), markup.before_old_reply
+    opening, empty_thought = _EMPTY_THOUGHT.sub("", direct), _EMPTY_THOUGHT.search(direct)
+    indent = _EMPTY_THOUGHT.sub("", earlier).removeprefix(opening)
+    if not earlier.startswith(opening) or indent.strip():
         raise InputError(
-            "the chat template opens a new reply otherwise than an earlier one, as those of "
-            "thinking models do; that is not supported"
+            "the chat template opens a new reply otherwise than an earlier one, which is not "
+            "supported"
         )
+    if thinking:
+        markup = _markup(model, thinking=True)
     cut = partial(_split_controls, vocabulary)
     segments = ChatSegments(
-        cut(system),
-        cut(user),
-        cut(picture),
-        cut(before_reply),
-        cut(after_reply),
-        indent,
-        cut(before_old_reply),
+        before_system=cut(markup.system),
+        system_to_user=cut(markup.user),
+        image=cut(markup.picture),
+        user_to_assistant=cut(_with_thought_open(markup) if thinking else direct),
+        assistant_to_user=cut(markup.after_reply),
+        reply_indent=indent,
+        user_to_earlier_reply=cut(earlier),
+        user_to_direct_reply=cut(direct),
+        after_thought=empty_thought[1] if empty_thought else "",
     )
     if segments.assistant_to_user[:1] != (vocabulary.stop_id,):
         raise InputError("the chat template does not end a reply with a control token")
-    if image and segments.image.count(model.config.image_token_id) != 1:
+    if model.config.vision and segments.image.count(model.config.image_token_id) != 1:
         raise InputError("the chat template does not write the model's image token for an image")
     return segments
 
@@ -141,6 +155,34 @@ def split_trailing_spaces(passage: Passage) -> tuple[Passage, str]:
         return passage, ""
     kept = passage[-1].rstrip(" ")
     return (*passage[:-1], kept), passage[-1][len(kept) :]
+
+
+def _markup(model: ModelSpec, thinking: bool) -> _Markup:
+    text = {"type": "text", "text": _STAND_IN}
+    image = [] if model.config.vision is None else [{"type": "image"}]
+    messages = [
+        {"role": "system", "content": [text]},
+        {"role": "user", "content": [text, *image, text]},
+        {"role": "assistant", "content": [text]},
+        {"role": "user", "content": [text]},
+    ]
+    rendered = _apply_template(model, messages, enable_thinking=thinking, **_TRAINING_OPTIONS)
+    if len(pieces := rendered.split(_STAND_IN)) != len(_Markup._fields):
+        raise InputError("the chat template drops or repeats a message, which is not supported")
+    return _Markup(*pieces)
+
+
+def _with_thought_closed(before_reply: str) -> str:
+    """Spaced as Qwen's templates space an empty one."""
+    opened = _OPEN_THOUGHT.search(before_reply)
+    return f"{before_reply}{opened[1]}{THINK_CLOSE}{opened[1] * 2}" if opened else before_reply
+
+
+def _with_thought_open(markup: _Markup) -> str:
+    """Some templates leave that to the model. We do it for them, so that every reply is alike."""
+    if _OPEN_THOUGHT.search(markup.before_reply):
+        return markup.before_reply
+    return _EMPTY_THOUGHT.sub("", markup.before_old_reply) + THINK_OPEN
 
 
 def _apply_template(model: ModelSpec, messages: Sequence[Mapping[str, Any]], **options: Any) -> str:

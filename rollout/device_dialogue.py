@@ -11,6 +11,7 @@ from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout import prompts
 from vagen_jax.rollout.automaton import ReplyAutomaton
 from vagen_jax.rollout.dialogue import Dialogue, Extent, Frames, frames_of_rows
+from vagen_jax.rollout.formats import format_named
 from vagen_jax.rollout.harnesses import build_harness
 from vagen_jax.rollout.moves import action_grammar
 from vagen_jax.rollout.observations import Observations
@@ -35,10 +36,13 @@ class DeviceDialogue(Dialogue):
         actions = action_grammar(env)
         frame_shape = env.frame_shape if game.render_mode == "vision" else None
         super().__init__(model, config, game.prompt_format, actions, frame_shape, blank_frames)
-        self.system_prompt = prompts.system_prompt(env, self.format)
+        self.system_prompt = prompts.system_prompt(env, format_named(game.prompt_format))
         self.observe = Observations(env, self)
         self.prefix = self.observe.prefix
-        self.automaton = ReplyAutomaton(self.format, actions, self.vocabulary.token_bytes)
+        thought_end = self.channel.end_id if self.channel else None
+        self.automaton = ReplyAutomaton(
+            self.format, actions, self.vocabulary.token_bytes, thought_end
+        )
 
         harness = harness or HarnessConfig()
         self.harness = build_harness(harness, self.observe, config)

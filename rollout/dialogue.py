@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,8 +18,10 @@ from vagen_jax.rollout import chat
 from vagen_jax.rollout.distribution import Distribution
 from vagen_jax.rollout.formats import ActionGrammar, Content, format_named
 from vagen_jax.rollout.grammar import TokenGrammar
+from vagen_jax.rollout.reading import Reading, read_reply
 from vagen_jax.rollout.reserved import check_format_is_writable
 from vagen_jax.rollout.settings import RolloutConfig
+from vagen_jax.rollout.thinking import ThinkingChannel
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.rollout.vocabulary import Vocabulary
 
@@ -62,23 +65,34 @@ class Dialogue(ABC):
             raise InputError("control.blank_frames hides nothing when env.render_mode is text")
         self.frame_tokens = sum(map(math.prod, self.frame_grids))
 
-        self.format_name, self.format, self.actions = (
-            format_name,
-            format_named(format_name),
-            actions,
-        )
+        thinks = _thinks(model, config)
+        self.segments = chat.cut_template(model, self.vocabulary, thinks)
+        self.reply_indent, self.actions = self.segments.reply_indent, actions
+        # With a thinking channel, the format is that of what follows the thought.
+        self.format_name, self.format, self.channel = format_name, format_named(format_name), None
+        if thinks:
+            asked = self.format if format_name else None
+            self.channel = ThinkingChannel(self.vocabulary, self.segments.after_thought, asked)
+            self.format = self.format.after_thought()
         if format_name is not None:
-            check_format_is_writable(format_name, model.tokenizer)
-        self.segments = chat.cut_template(model, self.vocabulary)
-        self.reply_indent = self.segments.reply_indent
+            check_format_is_writable(format_name, model.tokenizer, thinks)
         counts = list(map(math.prod, self.frame_grids))
         self.frame_passage = chat.expand_images(
             model, self.vocabulary, self.segments.image * len(counts), counts
         )
         grammar = self._grammar()
         self.distribution = Distribution(
-            self.vocabulary.banned, config.temperature, grammar if config.constrained else None
+            self.vocabulary.banned,
+            config.temperature,
+            grammar if config.has_grammar else None,
+            self.channel.rules(config, grammar.shortest_reply) if self.channel else None,
         )
+
+    @property
+    def sections(self) -> list[str | None]:
+        """That of each of a reply's stretches. A thought counts as one."""
+        own = [stretch.section for stretch in self.format.stretches()]
+        return ["think", *own] if self.channel else own
 
     @abstractmethod
     def prefix_of(self, trajectory: Trajectory) -> Int[ArrayLike, " prefix"]:
@@ -112,6 +126,21 @@ class Dialogue(ABC):
     def frames_read(self, trajectory: Trajectory) -> int:
         """By a pass over a trajectory in host memory."""
 
+    def read(self, ids: Sequence[int]) -> Reading | None:
+        """A reply's sections, on the host."""
+        if self.channel is None:
+            return read_reply(self.format, self.vocabulary.bytes_of(ids))
+        if (parts := self.channel.split(ids)) is None:
+            return None
+        reading = read_reply(self.format, b"".join(parts), start=len(parts[0]))
+        return reading and reading._replace(stretch_ends=[len(parts[0]), *reading.stretch_ends])
+
+    def for_environment(self, ids: Sequence[int]) -> str:
+        """A chat template may leave the space after "Assistant:" to the model."""
+        if self.channel is not None:
+            return self.channel.for_environment(ids)
+        return self.vocabulary.text_of(ids).removeprefix(self.reply_indent)
+
     def reply_text(self, trajectory: Trajectory, episode: int, turn: int) -> str:
         return self.vocabulary.text_of(trajectory.reply_ids(episode, turn))
 
@@ -123,13 +152,15 @@ class Dialogue(ABC):
         return self.vocabulary.text_of(summary.ids[episode, turn, :length].tolist())
 
     def _grammar(self) -> TokenGrammar:
-        stretches = self.format.stretches()
+        stretches, indent = self.format.stretches(), self.reply_indent
+        if self.channel is not None:  # It goes straight on, or it would think outside the block.
+            stretches, indent = self.format.without_free_text().stretches(), self.channel.gap
         if self.actions is None:
             stretches = [
                 replace(each, content=Content.TEXT) if each.content is Content.ACTIONS else each
                 for each in stretches
             ]
-        grammar = TokenGrammar(stretches, self.actions, self.vocabulary, self.reply_indent)
+        grammar = TokenGrammar(stretches, self.actions, self.vocabulary, indent)
         if (budget := self.config.max_reply_tokens) < grammar.shortest_reply:
             raise InputError(
                 f"rollout.max_reply_tokens={budget} is too small: the shortest valid "
@@ -144,6 +175,12 @@ def frames_of_rows(
     """Places after a row's last image are never read, so they may hold any number."""
     shown = jax.vmap(lambda own, at: own[at])(frames, jnp.minimum(chosen, frames.shape[1] - 1))
     return shown.reshape(math.prod(chosen.shape[:2]), -1, frames.shape[-1])
+
+
+def _thinks(model: ModelSpec, config: RolloutConfig) -> bool:
+    if config.thinking is not None:
+        return config.thinking
+    return config.thinking_token_budget is not None or chat.always_thinks(model)
 
 
 def _frame_grids(model: ModelSpec, shape: tuple[int, int] | None) -> list[tuple[int, int]]:

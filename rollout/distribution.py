@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,16 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from vagen_jax.rollout.grammar import TokenGrammar
 
 FREE_TEXT = -1  # The grammar state of text that has no format, as a summary has none.
+THOUGHT = -2  # That within a thinking channel, up to and with the token that closes it.
 _EXCLUDED = -1e30  # Finite, so that p * log p and its gradient are exactly zero there.
+
+
+class Thought(NamedTuple):
+    """A reply opens with one. The last two fields bind only under a grammar."""
+
+    end_id: int
+    allowed: Bool[np.ndarray, " vocab"]
+    left_at_close: int  # With so many of the reply's tokens left, it must end.
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,14 +29,22 @@ class Distribution:
     banned: Bool[np.ndarray, " vocab"]
     temperature: float = 1.0
     grammar: TokenGrammar | None = None
+    thought: Thought | None = None
+
+    def first_state(self, is_summary: bool) -> int:
+        return FREE_TEXT if is_summary else 0 if self.thought is None else THOUGHT
 
     def allowed(
         self, grammar_state: Int[Array, "..."], tokens_left: Int[Array, "..."]
     ) -> Bool[Array, "... vocab"]:
         if self.grammar is None:
             return jnp.asarray(~self.banned)
-        in_format = self.grammar.allowed(grammar_state, tokens_left)
-        return jnp.where(grammar_state[..., None] == FREE_TEXT, ~self.banned, in_format)
+        allowed = self.grammar.allowed(grammar_state, tokens_left)
+        if (thought := self.thought) is not None:
+            is_end = jnp.arange(len(self.banned)) == thought.end_id
+            inside = thought.allowed & (is_end | (tokens_left[..., None] > thought.left_at_close))
+            allowed = jnp.where(grammar_state[..., None] == THOUGHT, inside, allowed)
+        return jnp.where(grammar_state[..., None] == FREE_TEXT, ~self.banned, allowed)
 
     def log_probs(
         self, logits: Float[Array, "... vocab"], allowed: Bool[Array, "... vocab"]
@@ -36,10 +54,13 @@ class Distribution:
     def advance(
         self, grammar_state: Int[Array, "..."], token: Int[Array, "..."]
     ) -> Int[Array, "..."]:
-        if self.grammar is None:
-            return grammar_state
-        following = self.grammar.advance(grammar_state, token)
-        return jnp.where(grammar_state == FREE_TEXT, FREE_TEXT, following)
+        following = grammar_state
+        if self.grammar is not None:
+            is_outside = (grammar_state == FREE_TEXT) | (grammar_state == THOUGHT)
+            following = jnp.where(is_outside, following, self.grammar.advance(following, token))
+        if self.thought is None:
+            return following
+        return jnp.where((grammar_state == THOUGHT) & (token == self.thought.end_id), 0, following)
 
 
 def pick_token(

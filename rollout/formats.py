@@ -10,6 +10,7 @@ from vagen_jax.errors import InputError, unknown_name
 
 DESCRIPTIONS = ("observation", "prediction")
 """The sections that describe the state before a turn's moves, and after them."""
+THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 META_TAGS = ("planning", "explore", "reflection", "monitor")
 """RLVMR's kinds of reasoning."""
 META_TAG_USES = (
@@ -76,6 +77,19 @@ class ReplyFormat:
 
     def has(self, section: str) -> bool:
         return any(stretch.section == section for stretch in self.stretches())
+
+    @property
+    def opens_with_thought(self) -> bool:
+        """A model's thinking channel can stand for such a section."""
+        first = self.parts[0]
+        return isinstance(first, Section) and (first.tag, first.body) == ("think", Content.TEXT)
+
+    def after_thought(self) -> "ReplyFormat":
+        """What is left to write once a thinking channel has closed."""
+        return replace(self, parts=self.parts[self.opens_with_thought :])
+
+    def without_free_text(self) -> "ReplyFormat":
+        return replace(self, parts=tuple(part for part in self.parts if part is not Content.ANY))
 
     def write(self, bodies: Mapping[str, str], choice: int = 0) -> str:
         """A reply with the given text in each section."""

@@ -122,7 +122,7 @@ class Compact(Concat):
     ) -> None:
         super().__init__(observe, rollout)
         self.budget, vocabulary = config.compact_budget, observe.vocabulary
-        asking = (prompts.SUMMARY_REQUEST, *observe.segments.user_to_assistant)
+        asking = (prompts.SUMMARY_REQUEST, *observe.segments.user_to_direct_reply)
         self._request = TokenTemplate(vocabulary, [[(*lead, *asking) for lead in observe.leads]])
         opening = (*observe.leads[Lead.SYSTEM_PROMPT], prompts.SUMMARY_HEADING)
         self._heading = chat.encode(vocabulary, opening)

@@ -2,6 +2,7 @@
 
 from enum import IntEnum
 
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
@@ -33,9 +34,8 @@ class Observations:
         self.prefix = np.array(chat.encode(vocabulary, prefix))
         self.leads = (spaces,), segments.assistant_to_user[1:], segments.assistant_to_user, ("\n",)
 
-        heading, *parts = prompts.observation(
-            env.caption(env.blank_state), self._turns, 0, False
-        ).template
+        caption = jax.eval_shape(env.caption, env.blank_state)
+        heading, *parts = prompts.observation(caption, self._turns, 0, False).template
         # The first word goes with each lead, since it merges with a space that ends one.
         pieces: list[list[chat.Passage]] = [[(*lead, str(heading)) for lead in self.leads]]
         pieces += [[(text,) for text in texts] for texts in alternatives(parts)]

@@ -15,12 +15,12 @@ class Reading(NamedTuple):
     action: str
 
 
-def read_reply(reply_format: ReplyFormat, reply: bytes) -> Reading | None:
+def read_reply(reply_format: ReplyFormat, reply: bytes, start: int = 0) -> Reading | None:
     """By the automaton's rules, but for the action list, which need only hold some text."""
     stretches = reply_format.stretches()
     tags = {tag for each in stretches for tag in (*each.tags, each.optional_opening) if tag}
     next_tag = re.compile("|".join([*map(re.escape, tags), r"\Z"]).encode())
-    spans, ends, choice, action, at = {}, [], None, "", 0
+    spans, ends, choice, action, at = {}, [], None, "", start
     for stretch in stretches:
         start = at
         found = next(next_tag.finditer(reply, at))

@@ -64,7 +64,8 @@ def rollout(
         (memory, window), shown = _before_prompt(dialogue, kept, prompt, images)
         grids = [] if shown is None else dialogue.frame_grids * (dialogue.harness.window + 1)
         memory, hidden = feed(reader, memory, prompt.ids, prompt.length, shown, grids)
-        cue = Cue(prompt.length > 0, prompt.keys, prompt.turn)
+        budget = dialogue.summary_tokens if is_summary else config.max_reply_tokens
+        cue = Cue(budget * (prompt.length > 0), prompt.keys, prompt.turn)
         memory, reply = decode(
             writer, dialogue, memory, hidden, cue, is_summary, decoding.greedy, top_p
         )

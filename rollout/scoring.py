@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from vagen_jax.models.attention import Cache
 from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.decoder import Cache
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.positions import rope_positions
 from vagen_jax.rollout.dialogue import Dialogue, Frames
@@ -37,7 +37,7 @@ def logits_per_chunk(config: ModelConfig) -> int:
 def prefix_cache(
     policy: Policy, config: RolloutConfig, ids: Int[ArrayLike, " prefix"], batch: int
 ) -> Cache:
-    """The system prompt's keys and values: one row for the whole batch, unless sharing is off."""
+    """The system prompt's cache: one row for the whole batch, unless sharing is off."""
     return _read(policy, jnp.tile(ids, (1 if config.share_prefix else batch, 1)))
 
 

@@ -19,6 +19,7 @@ from vagen_jax.rollout.formats import META, META_TAGS, format_named
 from vagen_jax.rollout.keys import Stream, episode_key, stream_key
 from vagen_jax.rollout.moves import Outcome, action_grammar, run_actions
 from vagen_jax.rollout.prompts import SECTION_HINTS
+from vagen_jax.rollout.reading import split_reply
 from vagen_jax.rollout.strategies import Strategy
 from vagen_jax.rollout.token_template import Tokens
 from vagen_jax.rollout.trajectory import Reply, Trajectory
@@ -92,10 +93,14 @@ def replay(
 @lru_cache(maxsize=2**16)
 def encode_reply(dialogue: Dialogue, pieces: tuple[str, ...]) -> list[int]:
     """Under the grammar, in the only tokens that it allows. Otherwise as the tokenizer would."""
-    vocabulary, texts = dialogue.vocabulary, [dialogue.reply_indent + pieces[0], *pieces[1:]]
-    if not dialogue.config.constrained:
+    vocabulary, indent, ids = dialogue.vocabulary, dialogue.reply_indent, list[int]()
+    if (channel := dialogue.channel) is not None:
+        ids, rest = channel.encode_thought("".join(pieces))
+        indent, pieces = channel.gap, split_reply(dialogue.format, dialogue.actions, rest)
+    texts = [indent + pieces[0], *pieces[1:]]
+    if not dialogue.config.has_grammar:
         texts = ["".join(texts)]
-    ids = [*(id_ for text in texts for id_ in vocabulary.encode(text)), vocabulary.stop_id]
+    ids += [*(id_ for text in texts for id_ in vocabulary.encode(text)), vocabulary.stop_id]
     if len(ids) > dialogue.config.max_reply_tokens:
         named = f"'{dialogue.format_name}' " * (dialogue.format_name is not None)
         raise InputError(

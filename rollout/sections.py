@@ -21,7 +21,7 @@ def token_weights(
     A token that spans two sections has the larger weight. A reply that is not valid has no
     sections, and weighs 1 throughout, so that it can still be discouraged.
     """
-    by_stretch = np.array([weights.of(stretch.section) for stretch in dialogue.format.stretches()])
+    by_stretch = np.array(list(map(weights.of, dialogue.sections)))
     all_ends = dialogue.stretch_ends(trajectory)
     ends, is_known = all_ends[..., None, :-1], all_ends[..., -1:] >= 0
     sizes = jnp.asarray(dialogue.vocabulary.token_sizes)

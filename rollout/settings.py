@@ -15,9 +15,24 @@ class RolloutConfig(Settings):
     max_context_tokens: int | None = Field(default=None, ge=1, le=2**30)
     temperature: float = Field(default=1.0, ge=0.01)
     constrained: bool = False
+    thinking: bool | None = None
+    thinking_token_budget: int | None = Field(default=None, ge=0, le=32_768)
     episodes_at_once: int | None = Field(default=None, ge=1)
     share_prefix: bool = True
     gather_weights: bool = True
+
+    @property
+    def has_grammar(self) -> bool:
+        """Without one, a model whose thought was cut short would go on thinking in its answer."""
+        return self.constrained or self.thinking_token_budget is not None
+
+    @model_validator(mode="after")
+    def _check_thinking(self) -> Self:
+        if self.thinking is False and self.thinking_token_budget is not None:
+            raise InputError(
+                "rollout.thinking_token_budget has no effect when rollout.thinking is false"
+            )
+        return self
 
 
 class HarnessConfig(Settings):

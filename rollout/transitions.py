@@ -82,7 +82,7 @@ class DeviceTransitions:
             return line.only_if(np.arange(turns) + offset >= 0)
 
         def example(last: Tokens, opening: str, answer: Tokens, closing: str) -> Example:
-            asked = text(*dialogue.segments.user_to_assistant)
+            asked = text(*dialogue.segments.user_to_direct_reply)
             ending = text(closing, dialogue.vocabulary.stop_id)
             whole = joined(text(dialogue.reply_indent + opening), answer, ending)
             question = joined(*past, board(0), last, asked)
@@ -128,7 +128,8 @@ class _Lines:
     """A text that depends on the state, with a line end."""
 
     def __init__(self, dialogue: DeviceDialogue, text_of: Callable[[State], Filled]) -> None:
-        self._text_of, pieces = text_of, alternatives(text_of(dialogue.env.blank_state).template)
+        self._text_of = text_of
+        pieces = alternatives(jax.eval_shape(text_of, dialogue.env.blank_state).template)
         pieces[-1:] = [tuple(f"{text}\n" for text in texts) for texts in pieces[-1:]] or [("",)]
         self._tokens = TokenTemplate(dialogue.vocabulary, [[(t,) for t in each] for each in pieces])
         self.width = self._tokens.width

@@ -8,24 +8,24 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from vagen_jax.models.decoding_cache import GrowingCache
+from vagen_jax.models.decoder import DecodingCache
 from vagen_jax.models.few_rows import for_few_rows, values_copied_for_few_rows
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.positions import rope_positions
 from vagen_jax.models.sharding import for_decoding
 from vagen_jax.rollout.dialogue import Dialogue
-from vagen_jax.rollout.distribution import FREE_TEXT, keep_nucleus, pick_token
+from vagen_jax.rollout.distribution import keep_nucleus, pick_token
 from vagen_jax.rollout.keys import Stream, stream_key
 from vagen_jax.rollout.settings import RolloutConfig
 from vagen_jax.rollout.trajectory import Reply
 
 
 class Memory(NamedTuple):
-    cache: tuple[GrowingCache, ...]
+    cache: DecodingCache
     slot: Int[Array, " episode"]  # Where the next token goes in the cache,
     position: Int[Array, " episode"]  # and its rotary position, which images make smaller.
 
-    def forget(self, opens_row: Bool[Array, " episode"], prefix: int) -> "Memory":
+    def forget(self, opens_row: Bool[Array, " episode"], prefix: Int[ArrayLike, ""]) -> "Memory":
         """All but a prefix of that length."""
         slot, position = jnp.where(opens_row, 0, self.slot), self.position
         return Memory(self.cache, slot, jnp.where(opens_row, prefix, position))
@@ -34,7 +34,7 @@ class Memory(NamedTuple):
 class Cue(NamedTuple):
     """Who is to reply, and where its random numbers come from."""
 
-    asked: Bool[Array, " episode"]
+    most_tokens: Int[Array, " episode"]  # 0 for one that is not asked.
     keys: PRNGKeyArray
     turn: Int[Array, ""]
 
@@ -73,7 +73,7 @@ def feed(
     last = jnp.maximum(length - 1, 0)[:, None]
     wanted = last if ids.shape[1] > 1 else None
     hidden, cache = policy.decoder(
-        policy.embed(ids, images), positions, memory.cache, memory.slot, wanted
+        policy.embed(ids, images), positions, memory.cache, memory.slot, wanted, length=length
     )
     position = jnp.where(length > 0, jnp.take_along_axis(following, last, 1)[:, 0], memory.position)
     return Memory(cache, memory.slot + length, position), hidden[:, 0]
@@ -120,13 +120,14 @@ def decode(
             grammar_state=note(at.reply.grammar_state, at.grammar_state),
         )
         memory, hidden = feed(policy, at.memory, token[:, None], at.speaking.astype(int))
-        speaking = at.speaking & (token != dialogue.vocabulary.stop_id)
+        goes_on = (token != dialogue.vocabulary.stop_id) & (reply.length < cue.most_tokens)
+        speaking = at.speaking & goes_on
         grammar_state = jnp.where(speaking, distribution.advance(at.grammar_state, token), 0)
         return _Decoder(memory, hidden, speaking, grammar_state, reply, at.step + 1)
 
-    zeros = jnp.zeros_like(cue.asked, jnp.int32)
+    zeros = jnp.zeros_like(cue.most_tokens, jnp.int32)
     empty = Reply.from_ids(jnp.zeros((len(zeros), budget), jnp.int32), zeros)
-    grammar_state = zeros + FREE_TEXT * is_summary
-    start = _Decoder(memory, hidden, cue.asked, grammar_state, empty, jnp.int32(0))
-    end = jax.lax.while_loop(lambda at: at.speaking.any() & (at.step < budget), next_token, start)
+    grammar_state = zeros + distribution.first_state(is_summary)
+    start = _Decoder(memory, hidden, cue.most_tokens > 0, grammar_state, empty, jnp.int32(0))
+    end = jax.lax.while_loop(lambda at: at.speaking.any(), next_token, start)
     return end.memory, end.reply

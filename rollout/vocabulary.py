@@ -52,17 +52,16 @@ class Vocabulary:
         return self.bytes_of(ids).decode(errors="replace")
 
     def _reply_end(self) -> int:
-        """The control token after a reply, which is not always the tokenizer's end of sequence."""
-        said = "\ue000"
+        """The control token after a reply. For GLM it is the one that opens the user's turn."""
+        said, roles = "\ue000", ("user", "assistant", "user")
         # Some templates take only a string, and some only a list of parts.
         for content in (said, [{"type": "text", "text": said}]):
-            messages = [{"role": role, "content": content} for role in ("user", "assistant")]
+            messages = [{"role": role, "content": content} for role in roles]
             with suppress(TemplateError, TypeError, AttributeError):
                 pieces = str(self.tokenizer.apply_chat_template(messages, tokenize=False)).split(
                     said
                 )
-                found = re.match(self.control_pattern, pieces[-1])
-                if len(pieces) == 3 and found:
+                if len(pieces) == 4 and (found := re.match(self.control_pattern, pieces[2])):
                     return self.control_ids[found[0]]
         return self.tokenizer.eos_token_id
 

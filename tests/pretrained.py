@@ -13,7 +13,8 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_token
 
 from tests import tiny
 
-VISION = ("qwen2_5_vl", "qwen3_vl", "idefics3")
+THINKING = ("qwen3_5", "internvl", "glm4v")
+VISION = ("qwen2_5_vl", "qwen3_vl", "idefics3", *THINKING)
 TEXT = ("qwen2", "qwen3", "llama")
 
 CONTROLS = [
@@ -21,6 +22,12 @@ CONTROLS = [
     *("<|image_pad|>", "<|video_pad|>", "<image>", "<fake_token_around_image>", "<global-img>"),
     "<end_of_utterance>",
 ]
+# In the places of some of those, so that the ids are alike in all.
+RENAMED = {
+    "internvl": {3: "<img>", 4: "</img>", 5: "<IMG_CONTEXT>"},
+    "glm4v": {1: "<|assistant|>", 2: "<|user|>", 5: "<|image|>", 7: "<|system|>", 8: "[gMASK]"},
+}
+RENAMED["glm46v"] = RENAMED["glm4v"]
 QWEN_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -40,7 +47,38 @@ STRINGS_TEMPLATE = (
     "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + TEXT + '<|im_end|>\n' }}"
     "{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
 )
+PARTS = (
+    "{% set said %}{% if m.content is string %}{{ m.content }}{% else %}"
+    "{% for part in m.content %}{{ part.text if part.type == 'text' else 'IMAGE' }}{% endfor %}"
+    "{% endif %}{% endset %}"
+)
+EACH_MESSAGE = "{% for m in messages %}" + PARTS
+# Drops earlier reasoning, and opens the block itself.
+OPENING_TEMPLATE = (
+    EACH_MESSAGE.replace("IMAGE", "<|vision_start|><|image_pad|><|vision_end|>")
+    + "{{ '<|im_start|>' + m.role + '\n' }}"
+    "{{ (said.split('</think>')[-1] if m.role == 'assistant' else said) | trim }}"
+    "{{ '<|im_end|>\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n<think>\n' }}"
+    "{{ '\n</think>\n\n' if enable_thinking is false }}{% endif %}"
+)
+# Has no token to end a message, empties earlier reasoning, and asks the user's turn for none.
+ROLES_TEMPLATE = (
+    "[gMASK]"
+    + EACH_MESSAGE.replace("IMAGE", "<|vision_start|><|image|><|vision_end|>")
+    + "{{ '<|' + m.role + '|>\n' }}"
+    "{{ '<think></think>\n' + said.split('</think>')[-1] if m.role == 'assistant' else said }}"
+    "{{ '/nothink' if m.role == 'user' and enable_thinking is false }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|assistant|>\n' }}"
+    "{{ '<think></think>\n' if enable_thinking is false }}{% endif %}"
+)
 TEMPLATES = {
+    "qwen3_5": OPENING_TEMPLATE,
+    "internvl": STRINGS_TEMPLATE.replace("TEXT", "said").replace(
+        "{% for m in messages %}", EACH_MESSAGE.replace("IMAGE", "<IMG_CONTEXT>\n")
+    ),
+    "glm4v": ROLES_TEMPLATE,
+    "glm46v": ROLES_TEMPLATE,
     "idefics3": COLON_TEMPLATE,
     "smolvlm": COLON_TEMPLATE,
     "qwen2": STRINGS_TEMPLATE.replace("TEXT", "m.content"),
@@ -83,7 +121,45 @@ TILES = {
     "scale_factor": 2,
     "image_token_id": 7,
 }
+GLM = {
+    "image_token_id": 5,
+    "text_config": DECODER
+    | {
+        "model_type": "glm4v_text",
+        "rope_parameters": {
+            "rope_theta": 50.0,
+            "partial_rotary_factor": 0.5,
+            "mrope_section": [2, 1, 1],
+        },
+    },
+    "vision_config": QWEN_TOWER | {"model_type": "glm4v_vision", "depth": 2, "image_size": 70},
+}
+INTERN_TOWER = TILES["vision_config"] | {"attention_bias": True}
 CONFIGS = {
+    "qwen3_5": QWEN_IDS
+    | {
+        "tie_word_embeddings": True,
+        "text_config": DECODER
+        | {
+            "num_hidden_layers": 3,
+            "full_attention_interval": 2,  # So that the first and the last are recurrent.
+            "head_dim": 48,
+            "rope_parameters": {"rope_theta": 50.0, "mrope_section": [3, 2, 1]},
+            "linear_num_key_heads": 2,
+            "linear_num_value_heads": 6,
+            "linear_key_head_dim": 8,
+            "linear_value_head_dim": 12,
+        },
+        "vision_config": QWEN_TOWER | {"depth": 2, "num_position_embeddings": 25},
+    },
+    "internvl": {
+        "image_token_id": 5,
+        "tie_word_embeddings": False,
+        "text_config": DECODER | {"model_type": "qwen3", "head_dim": 8},
+        "vision_config": INTERN_TOWER,
+    },
+    "glm4v": GLM,
+    "glm46v": GLM,
     "qwen2_5_vl": QWEN_IDS
     | {
         "tie_word_embeddings": True,
@@ -124,7 +200,15 @@ TILE_PROCESSOR = {
     "size": {"longest_edge": 128},
     "max_image_size": {"longest_edge": 48},
 }
+GLM_PROCESSOR = {"size": {"shortest_edge": 6272, "longest_edge": 60_000}}
 PROCESSORS = {
+    "qwen3_5": QWEN_PROCESSOR | {"max_pixels": 30_000, "patch_size": 16},
+    "internvl": {
+        "image_processor_type": "GotOcr2ImageProcessor",
+        "size": {"height": 48, "width": 48},
+    },
+    "glm4v": GLM_PROCESSOR | {"image_processor_type": "Glm4vImageProcessor"},
+    "glm46v": GLM_PROCESSOR | {"image_processor_type": "Glm46VImageProcessor"},
     "qwen2_5_vl": QWEN_PROCESSOR | {"max_pixels": 30_000},
     "qwen3_vl": QWEN_PROCESSOR
     | {"max_pixels": 30_000, "patch_size": 16, "image_mean": [0.5] * 3, "image_std": [0.5] * 3},
@@ -136,7 +220,7 @@ PROCESSORS = {
 def tokenizer(family):
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    if family.startswith("qwen"):
+    if family.startswith(("qwen", "internvl", "glm")):
         backend.pre_tokenizer = pre_tokenizers.Sequence(
             [
                 pre_tokenizers.Split(Regex(QWEN_SPLIT), "isolated"),
@@ -145,13 +229,14 @@ def tokenizer(family):
         )
     backend.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
+    controls = [RENAMED.get(family, {}).get(n, token) for n, token in enumerate(CONTROLS)]
     backend.train_from_iterator(
         CORPUS,
         trainers.BpeTrainer(
-            special_tokens=CONTROLS, initial_alphabet=alphabet, show_progress=False
+            special_tokens=controls, initial_alphabet=alphabet, show_progress=False
         ),
     )
-    if family.startswith("qwen3"):
+    if family.startswith(("qwen3", "internvl", "glm")):
         backend.add_tokens([AddedToken(tag, normalized=False) for tag in ("<think>", "</think>")])
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=backend,
@@ -176,15 +261,22 @@ def scratch_folder(name):
 
 @cache
 def folder(family, dtype="float32", **saving):
+    return made(family, CONFIGS[family], dtype, **saving)
+
+
+def made(family, config, dtype="float32", **saving):
     path = scratch_folder(family)
-    config = transformers.AutoConfig.for_model(family, **json.loads(json.dumps(CONFIGS[family])))
+    config = transformers.AutoConfig.for_model(family, **json.loads(json.dumps(config)))
     auto = "AutoModelForCausalLM" if family in TEXT else "AutoModelForImageTextToText"
     model = getattr(transformers, auto).from_config(config)
     torch.manual_seed(0)
     with torch.no_grad():
         for name, weight in model.named_parameters():
             is_scale = ("norm" in name or "ln_q" in name) and name.endswith("weight")
+            is_scale &= family != "qwen3_5" or "visual" in name or "linear_attn" in name
             weight.normal_(is_scale, 0.02 if "patch_embed" in name else 0.15)
+            if name.endswith("A_log"):  # From heads that forget at once to some that hardly do.
+                weight += torch.linspace(-6, 3, len(weight))
     model.to(getattr(torch, dtype)).save_pretrained(path, **saving)
     save_description(family, path)
     return path

@@ -33,6 +33,36 @@ Qwen/Qwen2.5-VL-7B-Instruct:
   num_attention_heads: 28
   num_key_value_heads: 4
   vision_config: {<<: *tower, out_hidden_size: 3584}
+Qwen/Qwen3.5-4B:
+  model_type: qwen3_5
+  dtype: bfloat16
+  tie_word_embeddings: true
+  text_config:
+    vocab_size: 248320
+    hidden_size: 2560
+    intermediate_size: 9216
+    num_hidden_layers: 32
+    num_attention_heads: 16
+    num_key_value_heads: 4
+    head_dim: 256
+    full_attention_interval: 4
+    linear_conv_kernel_dim: 4
+    linear_key_head_dim: 128
+    linear_value_head_dim: 128
+    linear_num_key_heads: 16
+    linear_num_value_heads: 32
+    rms_norm_eps: 1.0e-6
+    rope_parameters: {rope_theta: 10000000.0, partial_rotary_factor: 0.25, mrope_section: [11, 11, 10]}
+  vision_config:
+    depth: 24
+    hidden_size: 1024
+    intermediate_size: 4096
+    num_heads: 16
+    out_hidden_size: 2560
+    num_position_embeddings: 2304
+    patch_size: 16
+    spatial_merge_size: 2
+    temporal_patch_size: 2
 Qwen/Qwen3-4B-Instruct-2507:
   model_type: qwen3
   dtype: bfloat16

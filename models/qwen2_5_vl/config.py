@@ -1,11 +1,15 @@
 """Reads Qwen2.5-VL's `config.json`. Published files keep the text model's keys at the top."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.decoder_config import read_decoder, require, rope_parameters
+from vagen_jax.models.decoder_config import (
+    read_decoder,
+    require,
+    rope_parameters,
+    with_axes_in_bands,
+)
 from vagen_jax.models.family import Json
 from vagen_jax.models.qwen2_5_vl.frames import QwenVision, processor_for, shared_fields
 
@@ -35,13 +39,9 @@ def read_config(config: Json, image: Json) -> ModelConfig:
     require(vision, "hidden_act", "silu")
     tied = any(section.get("tie_word_embeddings") for section in (config, text))
     decoder = read_decoder("qwen2", text, tied)
-    bands = rope_parameters(text)["mrope_section"]
-    axes = tuple(axis % 3 for axis, count in enumerate(bands) for _ in range(count))
-    if len(axes) != len(decoder.rope_axes):
-        raise InputError(f"mrope_section={bands} does not add up to half a head")
     return ModelConfig(
         family=config["model_type"],
-        decoder=replace(decoder, rope_axes=axes),
+        decoder=with_axes_in_bands(decoder, rope_parameters(text)["mrope_section"]),
         vision=WindowedVision(
             **shared_fields(vision, image),
             window_pixels=vision["window_size"],

@@ -1,23 +1,16 @@
-"""How Qwen's vision models size a frame. Qwen3-VL shares this."""
+"""How Qwen's vision models size a frame. GLM's build on it."""
 
 import math
 from dataclasses import dataclass
 from typing import Any
 
-from PIL.Image import Resampling
-
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import VisionConfig
 from vagen_jax.models.decoder_config import require, rope_parameters
 from vagen_jax.models.family import Json
-from vagen_jax.models.pixels import read_pixel_config
+from vagen_jax.models.pixels import CLIP_PROCESSOR, read_pixel_config
 
-_PROCESSOR_DEFAULTS = {
-    "image_processor_type": "Qwen2VLImageProcessor",
-    "resample": int(Resampling.BICUBIC),
-    "image_mean": [0.48145466, 0.4578275, 0.40821073],
-    "image_std": [0.26862954, 0.26130258, 0.27577711],
-}
+_PROCESSOR_DEFAULTS = {"image_processor_type": "Qwen2VLImageProcessor"} | CLIP_PROCESSOR
 _DEFAULT_AREA = {"shortest_edge": 56 * 56, "longest_edge": 28 * 28 * 1280}
 
 

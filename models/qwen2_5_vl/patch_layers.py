@@ -1,4 +1,4 @@
-"""The parts of Qwen2.5-VL's tower that Qwen3-VL's shares."""
+"""The parts of Qwen2.5-VL's tower that other families' share."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +6,7 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8
 
 from vagen_jax.models.attention import LayerCache, attend
-from vagen_jax.models.layers import linear, rotate, rotation
+from vagen_jax.models.layers import GatedMLP, linear, rms_norm, rotate, rotation
 from vagen_jax.models.pixels import patches
 from vagen_jax.models.qwen2_5_vl.frames import QwenVision
 
@@ -14,10 +14,10 @@ NORM_EPSILON = 1e-6
 
 
 class PatchAttention(nnx.Module):
-    def __init__(self, config: QwenVision, dtype: str, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: QwenVision, dtype: str, rngs: nnx.Rngs, bias: bool = True) -> None:
         self.heads = config.heads
-        self.qkv = linear(config.width, 3 * config.width, bias=True, dtype=dtype, rngs=rngs)
-        self.proj = linear(config.width, config.width, bias=True, dtype=dtype, rngs=rngs)
+        self.qkv = linear(config.width, 3 * config.width, bias=bias, dtype=dtype, rngs=rngs)
+        self.proj = linear(config.width, config.width, bias=bias, dtype=dtype, rngs=rngs)
 
     def __call__(
         self,
@@ -30,6 +30,30 @@ class PatchAttention(nnx.Module):
         )
         memory = LayerCache.of(rotate(keys, turned_by), values)
         return self.proj(attend(rotate(queries, turned_by), memory, visible))
+
+
+class GatedBlock(nnx.Module):
+    def __init__(
+        self,
+        config: QwenVision,
+        dtype: str,
+        rngs: nnx.Rngs,
+        epsilon: float = NORM_EPSILON,
+        bias: bool = True,
+    ) -> None:
+        self.norm1 = rms_norm(config.width, epsilon, dtype=dtype, rngs=rngs)
+        self.attn = PatchAttention(config, dtype, rngs, bias)
+        self.norm2 = rms_norm(config.width, epsilon, dtype=dtype, rngs=rngs)
+        self.mlp = GatedMLP(config.width, config.mlp_width, bias=bias, dtype=dtype, rngs=rngs)
+
+    def __call__(
+        self,
+        x: Float[Array, "image patch width"],
+        turned_by: Float[Array, "patch size"],
+        visible: Bool[ArrayLike, "1 patch patch"] | None,
+    ) -> Float[Array, "image patch width"]:
+        x += self.attn(self.norm1(x), turned_by, visible)
+        return x + self.mlp(self.norm2(x))
 
 
 def patch_kernel(config: QwenVision) -> nnx.Param:

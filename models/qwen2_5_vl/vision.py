@@ -2,38 +2,21 @@
 
 import jax
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Bool, Float, UInt8
+from jaxtyping import Array, Bool, Float, UInt8
 
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.layers import GatedMLP, linear, rms_norm
+from vagen_jax.models.layers import linear, rms_norm
 from vagen_jax.models.pixels import patch_places, resized
 from vagen_jax.models.qwen2_5_vl.config import WindowedVision
 from vagen_jax.models.qwen2_5_vl.patch_layers import (
     NORM_EPSILON,
-    PatchAttention,
+    GatedBlock,
     embed_patches,
     patch_kernel,
     patch_rotation,
 )
 from vagen_jax.models.stacks import run_layers
 from vagen_jax.models.tower import Tower
-
-
-class VisionBlock(nnx.Module):
-    def __init__(self, config: WindowedVision, dtype: str, rngs: nnx.Rngs) -> None:
-        self.norm1 = rms_norm(config.width, NORM_EPSILON, dtype=dtype, rngs=rngs)
-        self.attn = PatchAttention(config, dtype, rngs)
-        self.norm2 = rms_norm(config.width, NORM_EPSILON, dtype=dtype, rngs=rngs)
-        self.mlp = GatedMLP(config.width, config.mlp_width, bias=True, dtype=dtype, rngs=rngs)
-
-    def __call__(
-        self,
-        x: Float[Array, "image patch width"],
-        turned_by: Float[Array, "patch size"],
-        visible: Bool[ArrayLike, "1 patch patch"] | None,
-    ) -> Float[Array, "image patch width"]:
-        x += self.attn(self.norm1(x), turned_by, visible)
-        return x + self.mlp(self.norm2(x))
 
 
 class Merger(nnx.Module):
@@ -52,7 +35,7 @@ class VisionTower(Tower):
     def __init__(self, config: WindowedVision, model: ModelConfig, rngs: nnx.Rngs) -> None:
         self.config, self.dtype, self.model = config, model.dtype, model
         self.patch_embed = patch_kernel(config)
-        self.blocks = nnx.List(VisionBlock(config, self.dtype, rngs) for _ in range(config.layers))
+        self.blocks = nnx.List(GatedBlock(config, self.dtype, rngs) for _ in range(config.layers))
         self.merger = Merger(config, model.decoder.width, self.dtype, rngs)
 
     def encode(
@@ -67,7 +50,7 @@ class VisionTower(Tower):
         x = embed_patches(config, self.patch_embed[...], frames, self.dtype)
         is_full = [index in config.full_attention_layers for index in range(config.layers)]
 
-        def call(block: VisionBlock, x: Array, full: Bool[Array, ""]) -> tuple[Array, None]:
+        def call(block: GatedBlock, x: Array, full: Bool[Array, ""]) -> tuple[Array, None]:
             return block(x, turned_by, full | same_window if window.any() else None), None
 
         x, _ = run_layers(call, list(self.blocks), x, is_full, self.model)

@@ -1,11 +1,17 @@
 """Reads Qwen3-VL's `config.json`."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.decoder_config import read_decoder, require, rope_parameters
+from vagen_jax.models.decoder_config import (
+    read_decoder,
+    require,
+    rope_parameters,
+    with_axes_in_turn,
+)
 from vagen_jax.models.family import Json
 from vagen_jax.models.qwen2_5_vl.frames import QwenVision, shared_fields
 
@@ -18,24 +24,22 @@ class DeepStackVision(QwenVision):
 
 def read_config(config: Json, image: Json) -> ModelConfig:
     text, vision = {"rope_theta": 5e5, **config["text_config"]}, config["vision_config"]
-    require(vision, "hidden_act", "gelu_pytorch_tanh")
-    taps = tuple(vision["deepstack_visual_indexes"])
-    if list(taps) != sorted(set(taps) & set(range(vision["depth"]))):
-        raise InputError(f"deepstack_visual_indexes={list(taps)} are not rising block numbers")
     decoder = read_decoder("qwen3", text, config.get("tie_word_embeddings", False))
-    # The axes take turns, until rows and columns have had their share.
     shares = rope_parameters(text).get("mrope_section", (24, 20, 20))
-    axes = tuple(
-        index % 3 if index // 3 < shares[index % 3] else 0
-        for index in range(len(decoder.rope_axes))
-    )
     return ModelConfig(
         family=config["model_type"],
-        decoder=replace(decoder, rope_axes=axes),
-        vision=DeepStackVision(
-            **shared_fields(vision, image),
-            table_side=math.isqrt(vision["num_position_embeddings"]),
-            taps=taps,
-        ),
+        decoder=with_axes_in_turn(decoder, shares),
+        vision=read_vision(vision, image, vision["deepstack_visual_indexes"]),
         image_token_id=config.get("image_token_id", 151655),
+    )
+
+
+def read_vision(vision: Json, image: Json, taps: Sequence[int]) -> DeepStackVision:
+    require(vision, "hidden_act", "gelu_pytorch_tanh")
+    if list(taps) != sorted(set(taps) & set(range(vision["depth"]))):
+        raise InputError(f"deepstack_visual_indexes={list(taps)} are not rising block numbers")
+    return DeepStackVision(
+        **shared_fields(vision, image),
+        table_side=math.isqrt(vision["num_position_embeddings"]),
+        taps=tuple(taps),
     )

@@ -2,15 +2,14 @@
 
 from itertools import pairwise
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, UInt8
 
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.layers import GeluMLP, layer_norm
 from vagen_jax.models.pixels import patch_places, resized
+from vagen_jax.models.position_tables import linear_between_corners, stretched
 from vagen_jax.models.qwen2_5_vl.patch_layers import (
     NORM_EPSILON,
     PatchAttention,
@@ -68,7 +67,8 @@ class VisionTower(Tower):
         places = patch_places(config, *frames.shape[1:3])
         turned_by = patch_rotation(config, places)
         x = embed_patches(config, self.patch_embed[...], frames, self.dtype)
-        x += (self.patch_bias[...] + self._learned_positions(places)).astype(self.dtype)
+        positions = stretched(self.position_table[...], places, linear_between_corners)
+        x += (self.patch_bias[...] + positions).astype(self.dtype)
 
         blocks, tapped = list(self.blocks), []
         for start, end in pairwise(sorted({0, *(tap + 1 for tap in config.taps), len(blocks)})):
@@ -81,16 +81,3 @@ class VisionTower(Tower):
         mergers = [self.merger, *self.deepstack_merger]
         levels = zip(mergers, jnp.split(features, len(mergers), axis=-1), strict=True)
         return jnp.concatenate([merger(level) for merger, level in levels], axis=-1)
-
-    def _learned_positions(self, places: Int[np.ndarray, "patch 2"]) -> Float[Array, "patch width"]:
-        """The table, stretched bilinearly so that its corners meet the frame's."""
-        side = self.config.table_side
-        rows, columns = (
-            np.maximum(1 - abs(np.linspace(0, side - 1, last + 1)[:, None] - np.arange(side)), 0)
-            for last in places.max(axis=0)
-        )
-        table = self.position_table[...].astype(jnp.float32).reshape(side, side, -1)
-        stretched = jnp.einsum(
-            "ra,cb,abw->rcw", rows, columns, table, precision=jax.lax.Precision.HIGHEST
-        )
-        return stretched[places[:, 0], places[:, 1]]

@@ -61,7 +61,7 @@ class Contexts:
         last_turn = seen + len(episode.turns[last].exchange.said)
         if tokens_in_row(episode) + last_turn < self._harness.compact_budget:
             return None
-        asking = prompts.SUMMARY_REQUEST, *self._segments.user_to_assistant
+        asking = prompts.SUMMARY_REQUEST, *self._segments.user_to_direct_reply
         return Prompt(self.encode(*self._lead(episode, last + 1), *asking))
 
     def first_turn(self, episode: Episode) -> int:

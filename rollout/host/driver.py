@@ -71,9 +71,8 @@ def _play_turn(
     exchanges = exchange(prompts, is_summary=False)
     texts = {index: dialogue.vocabulary.text_of(each.said) for index, each in exchanges.items()}
     began = time.perf_counter()
-    # A chat template may leave the space after "Assistant:" to the model.
     outcomes = environments.step(
-        {index: text.removeprefix(dialogue.reply_indent) for index, text in texts.items()}
+        {index: dialogue.for_environment(each.said) for index, each in exchanges.items()}
     )
     waited = time.perf_counter() - began
     for index, outcome in outcomes.items():

@@ -138,7 +138,7 @@ def _acted(dialogue: HostDialogue, episodes: Sequence[Episode]) -> dict[str, Any
     cut_off, valid = np.zeros((2, *shape), bool)
     tag, effective = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)
     spans = np.zeros((*shape, len(DESCRIPTIONS), 2), np.int32)
-    ends = np.full((*shape, len(dialogue.format.stretches())), -1, np.int32)
+    ends = np.full((*shape, len(dialogue.sections)), -1, np.int32)
     actions, fingerprints = (
         np.full((*shape, 1), -1, np.int32),
         np.zeros((count, turns + 1, 2), "u4"),

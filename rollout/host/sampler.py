@@ -7,6 +7,7 @@ programs. Only the room in the cache grows, by doubling.
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import zip_longest
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -41,7 +42,6 @@ class _Piece(NamedTuple):
     length: Int[Any, " episode"]
     frame: UInt8[Any, "episode height width 3"] | None
     forgets: Bool[Any, " episode"]  # All but the prefix, before this is read.
-    unsaid: Int[Any, " episode"]  # Tokens of the last reply that were past its task's limit.
 
 
 class Sampler:
@@ -61,7 +61,7 @@ class Sampler:
         self._seeds, self._greedy, self._top_p = seeds, greedy, top_p
         self._prefix = dialogue.contexts.shared_prefix(episodes)
         self._width = _TEXT_IN_A_PIECE + dialogue.frame_tokens
-        self._slots, self._unsaid = np.zeros((2, len(seeds)), np.int32)
+        self._slots, self._room = np.zeros(len(seeds), np.int32), 0
         self._reader, writer = _weights(policy, dialogue, mesh)
         self._writer = self._reader if writer is None else writer
         self._mind: _Mind | None = None
@@ -83,21 +83,27 @@ class Sampler:
 
         for column in zip_longest(*pieces.values(), fillvalue=([], None)):
             piece = self._stacked(dict(zip(pieces, column, strict=True)), forgets)
-            mind = _read(self._policy, self._reader, mind, piece, dialogue, self._mesh)
-            forgets, self._unsaid = np.zeros_like(forgets), np.zeros_like(self._unsaid)
-        asked = np.isin(np.arange(len(forgets)), list(prompts))
-        cue = *hosts.put((asked, self._seeds), batch_sharding(self._mesh)), turn
+            weights, prefix = (self._policy, self._reader), len(self._prefix)
+            mind = _read(*weights, mind, piece, prefix, dialogue, self._mesh)
+            forgets = np.zeros_like(forgets)
+        most_tokens = np.zeros(len(forgets), np.int32)
+        for index in prompts:
+            own_limit = None if is_summary else self._episodes[index].task.max_reply_tokens
+            most_tokens[index] = min(own_limit or budget, budget)
+        cue = *hosts.put((most_tokens, self._seeds), batch_sharding(self._mesh)), turn
         options = self._greedy, dialogue, self._mesh, is_summary, self._top_p
         self._mind, said = _write(self._writer, mind, *cue, *options)
         said = jax.device_get(said)
-        return {index: self._reply(said, index, is_summary) for index in prompts}
+        self._slots += said.length
+        return {index: jax.tree.map(itemgetter(index), said) for index in prompts}
 
     def _with_room(self, slots: int) -> _Mind:
         room, batch = bucket(slots, _LEAST_ROOM), len(self._seeds)
+        had, self._room = self._room, max(self._room, room)
         if self._mind is None:
             prefix = np.array(self._prefix, np.int32)
             return _empty(self._policy, prefix, self._dialogue, self._mesh, batch, room)
-        if room <= self._mind.memory.cache[0].slots:
+        if room <= had:
             return self._mind
         return _widened(self._mind, self._dialogue, self._mesh, room)
 
@@ -127,17 +133,8 @@ class Sampler:
             ids[index, : len(own)], lengths[index] = own, len(own)
             if frames is not None and place is not None and not dialogue.blank_frames:
                 frames[index] = self._episodes[index].frames[place]
-        piece = _Piece(ids, lengths, frames, forgets, self._unsaid)
+        piece = _Piece(ids, lengths, frames, forgets)
         return hosts.put(piece, batch_sharding(self._mesh))
-
-    def _reply(self, said: Reply, index: int, is_summary: bool) -> Reply:
-        reply = jax.tree.map(lambda leaf: leaf[index], said)
-        limit = None if is_summary else self._episodes[index].task.max_reply_tokens
-        length = min(int(reply.length), limit or int(reply.length))
-        self._slots[index] += length
-        self._unsaid[index] = reply.length - length
-        kept = np.arange(len(reply.ids)) < length
-        return jax.tree.map(lambda leaf: leaf * kept if leaf.ndim else np.int32(length), reply)
 
 
 @partial(jax.jit, static_argnames=("dialogue", "mesh"))
@@ -171,7 +168,13 @@ def _widened(mind: _Mind, dialogue: HostDialogue, mesh: Mesh, room: int) -> _Min
 
 @partial(jax.jit, static_argnames=("dialogue", "mesh"), donate_argnames="mind")
 def _read(
-    policy: Policy, reader: Policy, mind: _Mind, piece: _Piece, dialogue: HostDialogue, mesh: Mesh
+    policy: Policy,
+    reader: Policy,
+    mind: _Mind,
+    piece: _Piece,
+    prefix: Int[ArrayLike, ""],
+    dialogue: HostDialogue,
+    mesh: Mesh,
 ) -> _Mind:
     def work(mind: _Mind, piece: _Piece) -> tuple[_Mind, None]:
         images = None if piece.frame is None else policy.encode(piece.frame)
@@ -180,10 +183,8 @@ def _read(
         hidden = jnp.where(piece.length[:, None] > 0, hidden, mind.hidden)
         return _Mind(memory, hidden.astype(mind.hidden.dtype)), None
 
-    cache, slot, position = mind.memory
-    memory = Memory(cache, slot - piece.unsaid, position - piece.unsaid)
-    mind = mind._replace(memory=memory.forget(piece.forgets, cache[0].prefix_keys.shape[-1]))
-    mind, _ = in_shifts(work, mind, piece, piece.length > 0, *_shifts(dialogue, mesh, len(slot)))
+    mind, reads = mind._replace(memory=mind.memory.forget(piece.forgets, prefix)), piece.length > 0
+    mind, _ = in_shifts(work, mind, piece, reads, *_shifts(dialogue, mesh, len(reads)))
     return _placed(mind, dialogue, mesh)
 
 
@@ -193,7 +194,7 @@ def _read(
 def _write(
     writer: Policy,
     mind: _Mind,
-    asked: Bool[Array, " episode"],
+    most_tokens: Int[Array, " episode"],
     seeds: UInt32[Array, "episode 2"],
     turn: Int[ArrayLike, ""],
     greedy: Bool[ArrayLike, ""],
@@ -206,7 +207,7 @@ def _write(
         memory, reply = decode(writer, dialogue, *mind, cue, is_summary, greedy, top_p)
         return mind._replace(memory=memory), reply
 
-    cue = Cue(asked, jax.vmap(episode_key)(seeds), jnp.asarray(turn))
+    cue, asked = Cue(most_tokens, jax.vmap(episode_key)(seeds), jnp.asarray(turn)), most_tokens > 0
     mind, reply = in_shifts(work, mind, cue, asked, *_shifts(dialogue, mesh, len(asked)))
     return _placed(mind, dialogue, mesh), reply
 

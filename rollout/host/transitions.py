@@ -84,7 +84,7 @@ class HostTransitions:
         system = *segments.before_system, prompts.TRANSITION_ROLE, *segments.system_to_user
         for first in range(max(turn - self._history, 0), turn + 1):
             past = [item for at in range(first, turn) for item in (*seen(at), *done(at))]
-            asked = *system, question, *past, *seen(turn), *last, *segments.user_to_assistant
+            asked = *system, question, *past, *seen(turn), *last, *segments.user_to_direct_reply
             ids = contexts.encode(*asked)
             if len(ids) + len(answer) <= dialogue.context_tokens:
                 shown = episode.views[first : turn + 1 + is_inverse]

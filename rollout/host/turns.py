@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.host.episode import Episode
-from vagen_jax.rollout.reading import Reading, read_reply
+from vagen_jax.rollout.reading import Reading
 
 
 class Verdict(NamedTuple):
@@ -29,9 +29,10 @@ def action_of(dialogue: Dialogue, episode: Episode, turn: int) -> str:
     if isinstance(actions := episode.views[turn + 1].info.get("actions"), list):
         return ", ".join(map(str, actions)) or "none"
     reading = _reading(dialogue, episode, turn)
-    return reading.action if reading and reading.action else episode.turns[turn].text.strip()
+    if reading and reading.action:
+        return reading.action
+    return dialogue.for_environment(episode.turns[turn].exchange.said).strip()
 
 
 def _reading(dialogue: Dialogue, episode: Episode, turn: int) -> Reading | None:
-    said = dialogue.vocabulary.bytes_of(episode.turns[turn].exchange.said)
-    return read_reply(dialogue.format, said)
+    return dialogue.read(episode.turns[turn].exchange.said)

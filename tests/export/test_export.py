@@ -23,6 +23,7 @@ from vagen_jax.export import weights
 LORA = "model.lora_rank=4", "model.lora_alpha=6"
 MESH = "mesh.data=2", "mesh.fsdp=2", "mesh.tp=2"
 SIDES = {"qwen2_5_vl": 56, "qwen3_vl": 64, "idefics3": 32}
+SIDES |= {"qwen3_5": 64, "internvl": 80, "glm4v": 56}
 
 
 def conversation(family):
@@ -59,6 +60,9 @@ def test_a_full_checkpoint_from_eight_devices(family, tmp_path, monkeypatch):
         ("qwen2_5_vl", ["model.freeze_tower=false"]),
         ("qwen3_vl", ["model.freeze_projector=false"]),
         ("idefics3", ["model.freeze_projector=false", "model.lora_targets=[q_proj,down_proj]"]),
+        ("qwen3_5", []),
+        ("internvl", ["model.freeze_tower=false", "model.freeze_projector=false"]),
+        ("glm4v", ["model.freeze_projector=false"]),
         ("qwen3", []),
         ("llama", []),
     ],

@@ -20,6 +20,7 @@ from vagen_jax.models.source import initial_policy, open_model
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.training.device_job import DeviceJob
 
+FULL = pytest.mark.full
 ours = cache(lambda family: load_policy(pretrained.folder(family)))
 theirs = cache(lambda family: folders.load_model(pretrained.folder(family)))
 
@@ -39,8 +40,9 @@ def test_a_conversation_with_images(family, images):
     assert_scores_agree(family, conversations.with_images(conversations.pictures(images)))
 
 
-def test_smolvlm_under_its_own_architecture_name():
-    assert_scores_agree("smolvlm", conversations.with_images(conversations.pictures(1)))
+@pytest.mark.parametrize("family", ["smolvlm", "glm46v"])
+def test_a_family_under_its_other_architecture_name(family):
+    assert_scores_agree(family, conversations.with_images(conversations.pictures(1)))
 
 
 @pytest.mark.parametrize("family", pretrained.TEXT)
@@ -48,9 +50,7 @@ def test_a_conversation_of_text(family):
     assert_scores_agree(family, conversations.TEXT_ONLY)
 
 
-@pytest.mark.parametrize("family", pretrained.VISION)
-def test_every_logit(family):
-    folder, images = pretrained.folder(family), conversations.pictures(2)
+def assert_logits_agree(folder, images):
     settings = ModelSettings(name=str(folder))
     model = open_model(settings)
     inputs = folders.chat_inputs(
@@ -60,13 +60,32 @@ def test_every_logit(family):
     @jax.jit
     def logits(policy, ids, frames):
         grids = [policy.config.vision.token_grid(*frame.shape[:2]) for frame in frames]
-        seen = jax.numpy.concatenate([policy.encode(frame[None]) for frame in frames], axis=1)
+        seen = [policy.encode(frame[None]) for frame in frames]
+        seen = jax.numpy.concatenate(seen, axis=1) if seen else None
         positions, _ = rope_positions(policy.config, ids, grids, 0)
         return policy.logits(policy.decoder(policy.embed(ids, seen), positions)[0][0])
 
     policy = initial_policy(model, model.config, make_mesh(), 0)
     found = logits(policy, inputs["input_ids"].numpy(), list(map(np.asarray, images)))
-    np.testing.assert_allclose(found, folders.logits(theirs(family), inputs), atol=1e-4)
+    expected = folders.logits(folders.load_model(folder), inputs).numpy()
+    print(f"largest error: {abs(found - expected).max():.1e}")
+    np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("images", [2, *(pytest.param(n, marks=FULL) for n in (0, 1, 5))])
+@pytest.mark.parametrize("family", pretrained.VISION)
+def test_every_logit(family, images):
+    assert_logits_agree(pretrained.folder(family), conversations.pictures(images))
+
+
+def test_internvl_with_the_tower_of_its_largest_models_and_a_tied_qwen2():
+    tower = {"norm_type": "rms_norm", "use_qk_norm": True, "use_mean_pooling": False}
+    config = pretrained.CONFIGS["internvl"] | {
+        "tie_word_embeddings": True,
+        "text_config": pretrained.DECODER | {"model_type": "qwen2"},
+        "vision_config": pretrained.INTERN_TOWER | tower | {"attention_bias": False},
+    }
+    assert_logits_agree(pretrained.made("internvl", config), conversations.pictures(1))
 
 
 @pytest.mark.parametrize("mode", ["L", "P", "RGBA"])
@@ -80,7 +99,7 @@ def test_images_in_other_modes(mode):
     ("family", "mode"),
     [(family, "vision") for family in pretrained.VISION]
     + [(family, "text") for family in pretrained.TEXT]
-    + [pytest.param(family, "text", marks=pytest.mark.full) for family in pretrained.VISION],
+    + [pytest.param(family, "text", marks=FULL) for family in pretrained.VISION],
 )
 def test_cached_sampling_over_five_turns(family, mode):
     """Turn n is sampled after n frames, which are not square and need resizing."""
@@ -117,7 +136,7 @@ def test_cached_sampling_over_five_turns(family, mode):
 
 @pytest.mark.parametrize("ends_on_image", [False, True])
 @pytest.mark.parametrize("images", [1, 2, 5])
-@pytest.mark.parametrize("family", ["qwen2_5_vl", "qwen3_vl"])
+@pytest.mark.parametrize("family", ["qwen2_5_vl", "qwen3_vl", "qwen3_5", "glm4v"])
 def test_positions_with_padding(family, images, ends_on_image):
     folder = pretrained.folder(family)
     config = ModelSpec.load(folder).config

@@ -16,6 +16,7 @@ from vagen_jax.models.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.settings import ModelSettings
 from vagen_jax.models.source import initial_policy, open_model
+from vagen_jax.models.spec import ModelSpec
 
 EMBEDDING, NORM = "model.embed_tokens.weight", "model.norm.weight"
 
@@ -44,7 +45,7 @@ def test_shards_under_todays_names_load_onto_a_mesh_block_by_block(family, monke
     monkeypatch.setattr(weight_files, "_BLOCK_VALUES", 3000)
     policy = load(folder, make_mesh(2, 2, 2))
     assert_same(policy, expected)
-    matrix = policy.decoder.layers[0].mlp.up_proj.kernel[...]
+    matrix = policy.decoder.layers[0].mlp.down_proj.kernel[...]
     assert matrix.addressable_shards[0].data.size == matrix.size // 4
 
 
@@ -68,6 +69,45 @@ def test_qwen2_5_vl_as_it_was_published(tmp_path):
         for each in (folder, pretrained.folder("qwen2_5_vl"))
     )
     assert (model.config, model.tokenizer.chat_template) == (original.config, template)
+
+
+def test_qwen3_5_as_it_was_published(tmp_path):
+    """With a drafting head, and a few vectors in float32 among weights in bfloat16."""
+    folder = pretrained.copy("qwen3_5", tmp_path / "model", dtype="bfloat16")
+    rate = np.linspace(0.1, 2, 6, dtype=np.float32)
+    extra = {"model.language_model.layers.0.linear_attn.A_log": rate, "mtp.fc.weight": rate}
+    edit_tensors(folder, lambda tensors: tensors.update(extra))
+    layer = load(folder, lora_rank=2, dtype="bfloat16").decoder.layers[0].linear_attn
+    assert layer.in_proj_qkv.kernel.dtype == "bfloat16"
+    np.testing.assert_array_equal(layer.log_rate[...], rate)
+
+
+def test_glm_with_its_text_models_keys_at_the_top(tmp_path):
+    folder = pretrained.copy("glm4v", tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    flat = config.pop("text_config") | config
+    del flat["rope_parameters"]
+    rope = {"type": "default", "mrope_section": [2, 1, 1]}
+    flat |= {"rope_theta": 50.0, "partial_rotary_factor": 0.5, "rope_scaling": rope}
+    (folder / "config.json").write_text(json.dumps(flat))
+    found, original = (ModelSpec.load(each) for each in (folder, pretrained.folder("glm4v")))
+    assert found.config == original.config
+
+
+@pytest.mark.parametrize(
+    ("family", "experts"), [("internvl", "qwen3_moe"), ("glm46v", "glm4v_moe_text")]
+)
+def test_a_mixture_of_experts_within_a_known_family(family, experts, tmp_path):
+    folder = pretrained.copy(family, tmp_path / "model")
+    pretrained.edit_json(folder / "config.json", text_config={"model_type": experts})
+    with pytest.raises(ValueError, match=f"'{experts}' is a mixture of experts"):
+        load(folder)
+
+
+def test_a_recurrent_model_is_refused_as_a_judge_on_the_mesh(tmp_path, capsys):
+    judge = "judge.kind=mesh", f"judge.model={pretrained.folder('qwen3_5')}", "judge.devices=0"
+    keys = pretrained.keys("qwen2", *judge, "env.prompt_format=wm", "rollout.max_reply_tokens=99")
+    assert "has recurrent layers" in refusal(tmp_path, capsys, *keys)
 
 
 def test_a_tied_head_may_be_stored_too_and_so_may_old_rope_buffers(tmp_path):
@@ -113,7 +153,13 @@ def index_names(shard):
 
 
 DAMAGE = {
-    "'qwen3_moe' is not supported; these are: qwen2_5_vl": config_says(model_type="qwen3_moe"),
+    "'gemma3' is not supported; these are: qwen2_5_vl": config_says(model_type="gemma3"),
+    "'qwen3_5_moe' is a mixture of experts": config_says(model_type="qwen3_5_moe"),
+    "'glm4v_moe' is a mixture of experts": config_says(model_type="glm4v_moe"),
+    "whose name ends in -HF": config_says(model_type="internvl_chat"),
+    "partial_rotary_factor=0.5 is not supported": config_says(
+        rope_parameters={"rope_theta": 1e4, "partial_rotary_factor": 0.5}
+    ),
     "type 'yarn' is not supported": config_says(rope_scaling={"type": "yarn", "rope_theta": 1}),
     "hidden_act='gelu' is not supported": config_says(hidden_act="gelu"),
     "sliding-window": config_says(use_sliding_window=True, max_window_layers=1),
@@ -139,8 +185,8 @@ DAMAGE = {
     "no config.json": remove("config.json"),
     "no tokenizer.json": remove("tokenizer.json"),
     "no chat template": remove("chat_template.jinja"),
-    "as those of thinking models do": lambda f: (f / "chat_template.jinja").write_text(
-        pretrained.TEMPLATES["qwen2"].replace("assistant\n", "assistant\n<think>\n")
+    "opens a new reply otherwise": lambda f: (f / "chat_template.jinja").write_text(
+        pretrained.TEMPLATES["qwen2"].replace("assistant\n", "assistant\nWell, ")
     ),
 }
 
@@ -175,18 +221,21 @@ def test_a_damaged_folder(message, tmp_path, capsys, compilations):
         ("qwen3_vl", "env.prompt_format=wm", "write <think> and </think>, which its tokenizer"),
         ("qwen3", "env.prompt_format=grounding", "work: free_wm, answer, no_think, eval_mode"),
         ("qwen3", "env.prompt_format=free_think", "needs the model to write </think>"),
+        ("llama", "hub.repo=me/mine hub.adapter=true", "no adapter to export"),
+        ("internvl", "model.image_pixels=100", "must be a multiple of 16"),
+        ("glm4v", "model.image_pixels=100", "must be a multiple of 28"),
+        ("glm4v", "model.lora_targets=[up_proj]", "o_proj, gate_up_proj, down_proj)"),
+        ("qwen3_5", "mesh.tp=4", "does not divide the model's 6 DeltaNet heads"),
+        ("qwen3_5", "env.prompt_format=free_think", "or set rollout.thinking=true"),
+        ("qwen3_5", "env.prompt_format=wm rollout.thinking=true", "work: free_wm, free_think"),
+        ("qwen3_5", "rollout.thinking_token_budget=12", "must hold a thought of 12 tokens"),
+        ("qwen3_5", "rollout.thinking=false rollout.thinking_token_budget=2", "has no effect"),
+        ("qwen2_5_vl", "rollout.thinking_token_budget=2", "has no thinking channel"),
     ],
 )
 def test_settings_that_do_not_suit_the_model(family, keys, message, tmp_path, capsys, compilations):
     assert message in refusal(tmp_path, capsys, *pretrained.keys(family, *keys.split()))
     assert not compilations
-
-
-def test_an_adapter_upload_needs_an_adapter(tmp_path, capsys, compilations):
-    keys = pretrained.keys("llama", "hub.repo=me/mine", "hub.adapter=true")
-    assert "no adapter to export" in refusal(tmp_path, capsys, *keys)
-    # The text prompt is built by now, which takes a few operations on a blank board.
-    assert not {"jit(_generate)", "jit(_update)", "jit(rollout)"} & set(compilations)
 
 
 def test_no_room_for_the_base_model(tmp_path, capsys, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import pytest
+import torch
+import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
 from tests import pretrained, tiny
@@ -32,6 +35,7 @@ from vagen_jax.training.shaping import shaping_warning
 
 LIBTPU = Path(sys.prefix) / "tpu"
 needs_libtpu = pytest.mark.skipif(not LIBTPU.is_dir(), reason="libtpu could not be installed")
+QWEN3_5 = "Qwen/Qwen3.5-4B"
 SMALL = [
     *("--preset", "tpu", "model.name=nano", "model.width=256", "model.layers=3"),
     *("model.vision_layers=1", "model.critic=value_head", "judge.model=nano", "judge.batch_size=8"),
@@ -61,6 +65,15 @@ def test_shipped_dimensions_give_the_published_number_of_parameters(name, parame
     config = shipped_spec(name).config
     value_head = config.decoder.width + 1
     assert sum(a.size for a in jax.tree.leaves(abstract_policy(config))) == parameters + value_head
+
+
+def test_qwen3_5s_shipped_dimensions_give_as_many_parameters_as_transformers_does():
+    spec = shipped_spec(QWEN3_5)
+    with torch.device("meta"):
+        config = transformers.AutoConfig.for_model(**json.loads(json.dumps(spec.config_json)))
+        theirs = transformers.AutoModelForImageTextToText.from_config(config).num_parameters()
+    value_head = spec.config.decoder.width + 1
+    assert sum(a.size for a in jax.tree.leaves(abstract_policy(spec.config))) == theirs + value_head
 
 
 @pytest.mark.parametrize(
@@ -192,6 +205,29 @@ def test_the_update_lowers_for_a_tpu_with_splash_attention_under_other_methods()
     job = replace(job, model_config=replace(job.model_config, attention="splash"))
     [(_, update)] = programs(job, ["update"])
     assert "tpu_custom_call" in update.lower(lowering_platforms=("tpu",)).as_text()
+
+
+@pytest.mark.full
+def test_qwen3_5_4b_lowers_for_a_tpu_with_splash_attention():
+    keys = f"model.name=random:{QWEN3_5}", "judge.kind=exact"
+    job = DeviceJob.prepare(resolve("sokoban", "tpu", keys)[0])
+    job = replace(job, model_config=replace(job.model_config, attention="splash"))
+    lowered = {
+        name: traced.lower(lowering_platforms=("tpu",)).as_text()
+        for name, traced in programs(job, ["rollout", "baselines", "update"])
+    }
+    assert len(lowered) == 3
+    # A TPU's compiler refuses any other call out of the program, such as one to LAPACK.
+    calls = {call for text in lowered.values() for call in re.findall(r"custom_call @(\w+)", text)}
+    assert calls == {"tpu_custom_call"}
+
+
+@needs_libtpu
+@pytest.mark.full
+def test_qwen3_5_4b_compiles_within_memory(tmp_path):
+    compiled = planned(tmp_path, "v5p-32", f"model.name={QWEN3_5}")["compiled"]
+    assert compiled.keys() == {"rollout", "baselines", "update", "judge"}
+    assert compiled["update"]["splash"]
 
 
 @needs_libtpu

@@ -36,17 +36,18 @@ def chat_inputs(folder, messages, template=(), **processing):
     text = tokenizer.apply_chat_template(messages, tokenize=False, **dict(template))
     if not images:
         return {"input_ids": torch.tensor([tokenizer.encode(text, add_special_tokens=False)])}
-    # Qwen's whole processor needs torchvision, for video, so its one other step is done here.
-    processor = image_processor(folder)
+    # The other whole processors need torchvision, for video, so their one more step is done here.
+    processor, config = image_processor(folder), transformers.AutoConfig.from_pretrained(folder)
     pixels = dict(processor(images=images, return_tensors="pt"))
-    first, *rest = text.split("<|image_pad|>")
-    counts = pixels["image_grid_thw"].prod(-1) // processor.merge_size**2
-    text = first + "".join(
-        "<|image_pad|>" * n + after for n, after in zip(counts, rest, strict=True)
-    )
-    return with_ids(
-        pixels, tokenizer.encode(text), tokenizer.convert_tokens_to_ids("<|image_pad|>")
-    )
+    token = tokenizer.convert_ids_to_tokens(config.image_token_id)
+    if config.model_type == "internvl":
+        count = (pixels["pixel_values"].shape[-1] // config.vision_config.patch_size[0] // 2) ** 2
+        spelt = [f"<img>{token * count * tiles}</img>" for tiles in pixels["num_patches"]]
+    else:
+        spelt = [token * n for n in pixels["image_grid_thw"].prod(-1) // processor.merge_size**2]
+    first, *rest = text.split(token)
+    text = first + "".join(image + after for image, after in zip(spelt, rest, strict=True))
+    return with_ids(pixels, tokenizer.encode(text), config.image_token_id)
 
 
 def with_ids(pixels, ids, image_token_id):
@@ -54,7 +55,7 @@ def with_ids(pixels, ids, image_token_id):
     kinds = (
         {"mm_token_type_ids": (ids == image_token_id).int()} if "image_grid_thw" in pixels else {}
     )
-    return dict(pixels) | kinds | {"input_ids": ids}
+    return {key: pixels[key] for key in pixels if key != "num_patches"} | kinds | {"input_ids": ids}
 
 
 def logits(model, inputs):

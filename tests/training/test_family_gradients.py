@@ -47,10 +47,17 @@ def likelihood_and_gradient(job, policy, episode):
         pytest.param("qwen3_vl", False, marks=pytest.mark.full),
         ("idefics3", True),
         pytest.param("qwen3_vl", True, marks=pytest.mark.full),
+        ("qwen3_5", False),
+        *(pytest.param(family, True, marks=pytest.mark.full) for family in pretrained.THINKING),
     ],
 )
 def test_every_gradient_matches_transformers(family, scanned):
-    job, folder = job_for(family, f"model.scan_layers={scanned}"), pretrained.folder(family)
+    folder = pretrained.folder(family)
+    if (family, scanned) == ("qwen3_5", True):  # Two trips of four layers, and four layers more.
+        config = pretrained.CONFIGS[family]
+        layers = {"num_hidden_layers": 12, "full_attention_interval": 4}
+        folder = pretrained.made(family, config | {"text_config": config["text_config"] | layers})
+    job = job_for(family, f"model.name={folder}", f"model.scan_layers={scanned}")
     episode = two_turn_episode(job)
     value, gradients = likelihood_and_gradient(job, job.initial_policy(), episode)
 

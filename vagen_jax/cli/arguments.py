@@ -123,6 +123,9 @@ def _add_benchmarks(verbs: "argparse._SubParsersAction[_Parser]") -> None:
     judge = kinds.add_parser("judge", help="the mesh judge")
     judge.add_argument("--batch-sizes", type=int, nargs="+", default=[32])
     judge.add_argument("--model", default=_SMALL_JUDGE, help="a Hub name or a folder")
+    delta = kinds.add_parser("delta-rule", help="Qwen3.5's recurrence, by the length of a row")
+    delta.add_argument("--lengths", type=_count, nargs="+", default=[512, 2048, 8192, 32768])
+    delta.add_argument("--seconds", type=float, default=5.0, help="for each measurement")
     rollout = kinds.add_parser("rollout", help="episodes of fixed length")
     step = kinds.add_parser("step", help="PPO and GRPO on those, or with --config a recipe's step")
     step.add_argument("--only", choices=("ppo", "grpo"))
@@ -133,7 +136,7 @@ def _add_benchmarks(verbs: "argparse._SubParsersAction[_Parser]") -> None:
             parser.add_argument(f"--{name}", type=int)
         parser.add_argument("--rounds", type=int, help="timings of each side (default: 3)")
         parser.add_argument("--no-peers", action="store_true", help="time only our side")
-    for parser in (envs, host, judge, rollout, step):
+    for parser in (envs, host, judge, delta, rollout, step):
         parser.add_argument("--json", type=Path, help="also write the rows to this file")
 
 

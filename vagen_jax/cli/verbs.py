@@ -216,6 +216,11 @@ def _benchmark_rows(options: argparse.Namespace) -> "Iterable[Row]":
         from vagen_jax.benchmarks.judge import measure_judge
 
         return measure_judge(options.model, options.batch_sizes)
+    if options.what == "delta-rule":
+        _start_jax()
+        from vagen_jax.benchmarks.delta_rule import measure_delta_rule
+
+        return measure_delta_rule(options.lengths, options.seconds)
     given, with_peers = _given(options, Workload), not options.no_peers
     if options.what == "rollout":
         return models.measure_rollout(_parsed(Workload, given), with_peers)

@@ -38,6 +38,8 @@ _PROMPT_KEYS = (
     "harness.name",
     "harness.window",
     "rollout.constrained",
+    "rollout.thinking",
+    "rollout.thinking_token_budget",
     "rollout.max_reply_tokens",
     "control.blank_frames",
 )

@@ -11,6 +11,7 @@ from vagen_jax import plugins
 from vagen_jax.algorithms.meta_reasoning import seen_before
 from vagen_jax.config.schema import Config
 from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.distribution import THOUGHT
 from vagen_jax.rollout.host.episode import Episode
 from vagen_jax.rollout.trajectory import Stop, Trajectory
 from vagen_jax.training.rewards import Judged
@@ -59,6 +60,7 @@ def _of_counted(judged: Judged) -> dict[str, float]:
         "turns": played.sum(axis=1).mean(),
         "reply_tokens": trajectory.reply.length[played].mean(),
         **_wasted_actions(trajectory),
+        **_thoughts(trajectory),
     }
     if trajectory.summary is not None:
         metrics["summaries"] = (trajectory.summary.length > 0).sum(axis=1).mean()
@@ -99,6 +101,17 @@ def _wasted_actions(trajectory: Trajectory) -> dict[str, Any]:
     return {
         "invalid_action_rate": 1 - trajectory.effective_moves[played].sum() / tried,
         "repeated_action_rate": np.asarray(seen_before(pairs))[played].mean(),
+    }
+
+
+def _thoughts(trajectory: Trajectory) -> dict[str, Any]:
+    """Nothing unless a model sampled them in its thinking channel."""
+    reply, played = trajectory.reply, trajectory.played
+    if not (within := reply.grammar_state == THOUGHT).any():
+        return {}
+    return {
+        "thought_tokens": within.sum(axis=-1)[played].mean(),
+        "thought_cut_rate": (within & reply.forced).any(axis=-1)[played].mean(),
     }
 
 

@@ -37,6 +37,8 @@ def write_adapter(weights: SavedWeights, model: ModelSpec, folder: Path, dtype: 
         tensors[f"{_PREFIX}{module}.lora_{side.upper()}.weight"] = as_tensor(array, (1, 0), dtype)
 
     write_tensors(tensors, folder / "adapter_model.safetensors")
+    # Some modules hold both weights and other modules, and PEFT cannot wrap one within another.
+    outermost = sorted(name for name in whole if not name.startswith(tuple(f"{m}." for m in whole)))
     base, revision = model.origin or (None, None)
     settings = {
         "peft_type": "LORA",
@@ -48,7 +50,7 @@ def write_adapter(weights: SavedWeights, model: ModelSpec, folder: Path, dtype: 
         "lora_dropout": 0.0,
         "bias": "none",
         "target_modules": "|".join(sorted(adapted)),
-        "modules_to_save": sorted(whole) or None,
+        "modules_to_save": outermost or None,
         "inference_mode": True,
     }
     write_json(folder / "adapter_config.json", settings)

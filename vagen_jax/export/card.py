@@ -60,7 +60,7 @@ def _result(run: RunFolder, step: int) -> str | None:
         return None
     low, high = wilson_interval(int(won.sum()), len(won))
     decoding = "greedy" if config.val.greedy else "sampled"
-    grammar = ", under a grammar that forces the reply format" * config.rollout.constrained
+    grammar = ", under a grammar that forces the reply format" * config.rollout.has_grammar
     return (
         f"Validation success is {won.mean():.3f} (95% interval {low:.3f} to {high:.3f}, "
         f"{len(won)} episodes), with {decoding} decoding{grammar}."

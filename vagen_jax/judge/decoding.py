@@ -15,8 +15,8 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from vagen_jax.judge.answer_grammar import DONE, AnswerGrammar
-from vagen_jax.models.attention import Cache
-from vagen_jax.models.decoding_cache import GrowingCache
+from vagen_jax.models.attention import LayerCache
+from vagen_jax.models.decoder import DecodingCache
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.positions import rope_positions
 from vagen_jax.models.sharding import empty_cache
@@ -25,6 +25,8 @@ SEATS = 4  # Requests in a row.
 _CHUNKS = 9  # A row is read in so many parts, and the parts that are all padding are skipped.
 _SHORTEST_BUCKET, _BUCKET_GROWTH = 216, 2  # Few shapes, since each takes a compilation.
 _PADDING = -1
+
+Prefix = tuple[LayerCache, ...]
 
 
 class Packed(NamedTuple):
@@ -38,7 +40,7 @@ class Choices(NamedTuple):
 
 
 class _Reader(NamedTuple):
-    cache: tuple[GrowingCache, ...]
+    cache: DecodingCache
     owners: Int[Array, "row slot"]  # The seat of each token.
     slot: Int[Array, ""]
     hidden: Float[Array, "row seat width"]  # After each request's last token.
@@ -77,14 +79,14 @@ def bucket_for(tokens: int) -> int:
 
 
 @jax.jit
-def read_prefix(model: Policy, ids: Int[Array, " prefix"]) -> Cache:
+def read_prefix(model: Policy, ids: Int[Array, " prefix"]) -> Prefix:
     positions, _ = rope_positions(model.config, ids[None], [], 0)
     return model.decoder(model.embed(ids[None]), positions)[1]
 
 
 @partial(jax.jit, static_argnames="mesh")
 def choose_answers(
-    model: Policy, prefix: Cache, grammar: AnswerGrammar, requests: Packed, *, mesh: Mesh
+    model: Policy, prefix: Prefix, grammar: AnswerGrammar, requests: Packed, *, mesh: Mesh
 ) -> Choices:
     """Greedy."""
     (rows, _), width = requests.ids.shape, grammar.widest_fed_run
@@ -132,7 +134,7 @@ def choose_answers(
     return at.choices
 
 
-def _read(model: Policy, prefix: Cache, requests: Packed, spare: int, mesh: Mesh) -> _Reader:
+def _read(model: Policy, prefix: Prefix, requests: Packed, spare: int, mesh: Mesh) -> _Reader:
     """Leaves room for `spare` more tokens in each row."""
     (rows, bucket), first = requests.ids.shape, prefix[0].slots
     chunk, ends, place = bucket // _CHUNKS, requests.lengths.cumsum(axis=1), jnp.arange(bucket)

@@ -16,6 +16,7 @@ from vagen_jax.judge.decoding import (
     SEATS,
     Choices,
     Packed,
+    Prefix,
     bucket_for,
     choose_answers,
     pack,
@@ -24,7 +25,6 @@ from vagen_jax.judge.decoding import (
 from vagen_jax.judge.questions import Answer, Case, Question
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.judge.transcript import Transcript
-from vagen_jax.models.attention import Cache
 from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.mesh import make_mesh
@@ -47,6 +47,11 @@ class MeshModel:
         )
         try:
             self.spec = open_model(settings)
+            if self.spec.config.decoder.recurrent_layers:
+                raise InputError(
+                    f"a {self.spec.config.family} model has recurrent layers, which cannot keep "
+                    "apart the requests that share a row; serve it and set judge.kind=api"
+                )
             self.transcript = Transcript(self.spec, question)
         except InputError as error:
             raise InputError(f"judge.model: {error}".replace("model.rev", "judge.rev")) from None
@@ -71,7 +76,7 @@ class MeshModel:
         return initial_policy(self.spec, self.model_config, self.mesh, seed=0)
 
     @cached_property
-    def prefix(self) -> Cache:
+    def prefix(self) -> Prefix:
         return read_prefix(self.model, np.array(self.transcript.prefix, np.int32))
 
     def __call__(self, cases: Sequence[Case]) -> list[Answer]:

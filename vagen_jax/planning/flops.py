@@ -35,7 +35,9 @@ def matrix_values(model: ModelConfig, prefix: str) -> int:
 
 def forward(model: ModelConfig, work: Work) -> Forward:
     text, vision, tower = model.decoder, model.vision, 0.0
-    attention = 4 * text.layers * text.heads * text.head_size * work.attended
+    attention = 4 * text.attention_layers * text.heads * text.head_size * work.attended
+    # A recurrent state is recalled from, written to and read, once for each token.
+    attention += 6 * text.state_values * work.tokens
     if vision is not None:
         patches, blocks = work.frame_tokens * vision.merge**2, matrix_values(model, "visual.blocks")
         others = (matrix_values(model, "visual.") - blocks) * work.frame_tokens

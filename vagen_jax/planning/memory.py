@@ -51,6 +51,7 @@ def estimate_memory(job: DeviceJob) -> Memory:
             "stacked weights": narrowed,
             # A loop keeps the cache that it was given beside the one that it writes.
             "cache": 2 * cached_tokens(job) * cached_values(model, mesh) * value,
+            "recurrent state": 2 * state_bytes(job),
             "logits": 16 * episodes * model.decoder.vocab_size,
         },
         "update": {
@@ -157,7 +158,13 @@ def cached_tokens(job: DeviceJob) -> int:
 def cached_values(model: ModelConfig, mesh: Mesh) -> int:
     """On each device, for each token."""
     text = model.decoder
-    return 2 * text.layers * math.ceil(text.kv_heads / mesh.shape["tp"]) * text.head_size
+    return 2 * text.attention_layers * math.ceil(text.kv_heads / mesh.shape["tp"]) * text.head_size
+
+
+def state_bytes(job: DeviceJob) -> int:
+    """Of the recurrent layers, on each device, in a rollout."""
+    episodes = job.config.train.batch_size // batch_shards(job.mesh)
+    return 4 * episodes * job.model_config.decoder.state_values // job.mesh.shape["tp"]
 
 
 def _activations(job: DeviceJob) -> int:

@@ -9,7 +9,7 @@ from vagen_jax.models.mesh import count_islands
 from vagen_jax.planning.chips import Chip
 from vagen_jax.planning.collectives import Traffic
 from vagen_jax.planning.flops import Work, forward, matrix_values, step_flops
-from vagen_jax.planning.memory import cached_tokens, cached_values
+from vagen_jax.planning.memory import cached_tokens, cached_values, state_bytes
 from vagen_jax.planning.programs import calls_per_step, requests_per_host, shifts_per_turn
 from vagen_jax.training.device_job import DeviceJob
 
@@ -56,7 +56,8 @@ def project(job: DeviceJob, chip: Chip, compiled: Mapping[str, Traffic]) -> dict
     text, tp = model.decoder, mesh.shape["tp"]
     weights = (matrix_values(model, "decoder.layers") + text.vocab_size * text.width) / tp
     read = shifts_per_turn(job) * weights + cached_tokens(job) * cached_values(model, mesh)
-    seconds["rollout"] += budget * read * value / (chip.bandwidth * BANDWIDTH_SHARE)
+    moved = read * value + 2 * state_bytes(job)
+    seconds["rollout"] += budget * moved / (chip.bandwidth * BANDWIDTH_SHARE)
 
     if (judge := job.mesh_judge) is not None:
         tokens = requests_per_host(job) * _TOKENS_PER_JUDGEMENT

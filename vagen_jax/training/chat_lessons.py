@@ -111,10 +111,13 @@ def _lesson(dialogue: Dialogue, source: Chat) -> Lesson:
             (part,) if isinstance(part, str) else dialogue.frame_passage for part in user.parts
         )
         ids += chat.encode(vocabulary, (*lead, *sum(shown, ()), *segments.user_to_assistant))
-        text = dialogue.reply_indent + "".join(map(str, reply.parts))
-        said = [*vocabulary.encode(text), vocabulary.stop_id]
+        text, indent, thought = "".join(map(str, reply.parts)), dialogue.reply_indent, list[int]()
+        if (channel := dialogue.channel) is not None:
+            (thought, text), indent = channel.encode_thought(text), channel.gap
+        said = [*thought, *vocabulary.encode(indent + text), vocabulary.stop_id]
         if reply.is_taught:
-            taught += list(range(len(ids), len(ids) + len(said)))
+            # A reply that comes without a thought should not teach the model to stop thinking.
+            taught += list(range(len(ids) + (len(thought) == 1), len(ids) + len(said)))
             longest = max(longest, len(said))
         ids, lead = ids + said, segments.assistant_to_user[1:]
         pictures += [part for part in user.parts if not isinstance(part, str)]

@@ -89,6 +89,8 @@ def demonstrations(job: Job, draw: int) -> Trajectory:
     trajectory, episodes, _ = job.demonstrate(job.training_levels(seeds), seeds)
     if warning := failure_warning(episodes):
         say(f"warning: in the cold start, {warning}")
+    if (channel := job.dialogue.channel) is not None:
+        trajectory = _with_thoughts_untaught(trajectory, channel.end_id)
     return judge(job.config, job.dialogue, trajectory, episodes=episodes).trajectory
 
 
@@ -96,11 +98,20 @@ def _passes_and_room(job: Job) -> tuple[Passes, int]:
     """RL's own where they serve, so that one compiled update does for both."""
     passes, rollout = job.passes.without_transitions(), job.config.rollout
     size = job.config.cold_start.batch_size
-    if rollout.constrained or rollout.temperature != 1:
+    if rollout.has_grammar or rollout.temperature != 1:
         # Without the grammar, so that the format is learnt and not only enforced.
         return replace(passes, distribution=Distribution(job.dialogue.vocabulary.banned)), size
     in_rl = job.config.train.largest_minibatch
     return passes, max(size, in_rl) if passes.layout(size)[1] == passes.layout(in_rl)[1] else size
+
+
+def _with_thoughts_untaught(lessons: Trajectory, end_id: int) -> Trajectory:
+    """A script's thought is a word or nothing, which would teach the model to stop thinking."""
+    closes = np.asarray(lessons.reply.ids) == end_id
+    is_thought = (np.arange(closes.shape[-1]) <= closes.argmax(-1)[..., None]) & closes.any(-1)[
+        ..., None
+    ]
+    return replace(lessons, reply=lessons.reply._replace(forced=is_thought))
 
 
 def _first_turn(lessons: Trajectory) -> Trajectory:

@@ -14,8 +14,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int
 
 from vagen_jax import hosts
-from vagen_jax.models.attention import Cache
 from vagen_jax.models.axes import BATCH, batch_shards
+from vagen_jax.models.decoder import Cache
 from vagen_jax.models.parameters import Weights, with_weights
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import weight_shardings
@@ -115,17 +115,17 @@ class Passes:
         shardings = weight_shardings(weights, policy.config, self.mesh)
 
         def read_prefix(weights: Weights) -> Cache | None:
-            # Widened, since the microbatches' gradients for it are added up.
-            prefix = self._common_prefix(with_weights(policy, weights), batches.trajectory)
-            return optax.tree.cast(prefix, jnp.float32)
+            return self._common_prefix(with_weights(policy, weights), batches.trajectory)
 
         reader = jax.checkpoint(read_prefix) if policy.config.remat else read_prefix
-        prefix, pull_back = jax.vjp(reader, weights)
+        as_read, pull_back = jax.vjp(reader, weights)
+        # Widened, since the microbatches' gradients for it are added up.
+        prefix = optax.tree.cast(as_read, jnp.float32)
 
         def differentiate(batch: Microbatches, turns: int) -> tuple[_Inputs, Metrics]:
             def objective(inputs: _Inputs) -> tuple[Array, Metrics]:
                 model = with_weights(policy, inputs[0])
-                narrowed = optax.tree.cast(inputs[1], policy.config.dtype)
+                narrowed = optax.tree.cast_like(inputs[1], as_read)
                 return loss(*self._score_all(model, batch.trajectory, turns, narrowed), *batch)
 
             return jax.grad(objective, has_aux=True)((weights, prefix))
@@ -138,7 +138,7 @@ class Passes:
         nothing = optax.tree.zeros_like((weights, prefix))
         (total, of_prefix), metrics = _scan_filled(accumulate, nothing, batches)
         if prefix is not None:
-            total = optax.tree.add(total, pull_back(of_prefix)[0])
+            total = optax.tree.add(total, pull_back(optax.tree.cast_like(of_prefix, as_read))[0])
         return jax.lax.with_sharding_constraint(total, shardings), metrics
 
     def _over_all(self, policy: Policy, trajectory: Trajectory, output: Output) -> Any:

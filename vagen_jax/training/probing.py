@@ -42,10 +42,12 @@ def dialogue_for(
         config.rollout.max_reply_tokens,
     )
     is_shorter = any((task.max_reply_tokens or budget) < budget for task, _ in openings)
-    if config.rollout.constrained and (format_name is None or not is_one or is_shorter):
+    if config.rollout.has_grammar and (format_name is None or not is_one or is_shorter):
+        is_asked = config.rollout.constrained
+        key, off = ("constrained", "false") if is_asked else ("thinking_token_budget", "null")
         raise InputError(
-            "rollout.constrained needs one reply format, one set of answers and one reply length "
-            "for all environments; set env.prompt_format, or rollout.constrained=false"
+            f"rollout.{key} needs one reply format, one set of answers and one reply length "
+            f"for all environments; set env.prompt_format, or rollout.{key}={off}"
         )
     games = [build(env) for env in config.envs if isinstance(env, GameConfig)]
     return HostDialogue(

@@ -26,8 +26,9 @@ def reference_logprobs(
             pixels = processor(images=[images], do_image_splitting=False, return_tensors="pt")
         else:
             pixels = processor(images=images, return_tensors="pt")
+        if "image_grid_thw" in pixels:
             pixels["mm_token_type_ids"] = (inputs["input_ids"] == model.config.image_token_id).int()
-        inputs |= {key: value for key, value in pixels.items() if key not in ("rows", "cols")}
+        inputs |= {key: pixels[key] for key in pixels if key not in ("rows", "cols", "num_patches")}
     reference = auto.from_pretrained(folder, dtype=torch.float32).eval()
     with torch.no_grad():
         logprobs = reference(**inputs, use_cache=False).logits[0].log_softmax(-1).numpy()

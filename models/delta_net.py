@@ -1,0 +1,124 @@
+"""Gated DeltaNet: a layer that mixes tokens through a state of fixed size, and that state."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from vagen_jax.models import delta_rule
+from vagen_jax.models.axes import by_head
+from vagen_jax.models.config import DeltaNetConfig, ModelConfig
+from vagen_jax.models.layers import linear, rms_norm
+from vagen_jax.models.lora import adaptable_linear
+
+_LENGTH_EPSILON = 1e-6
+
+
+class Recurrence(NamedTuple):
+    """All that a layer keeps of the past. One of a single row is a prefix that all rows share."""
+
+    recent: Float[Array, "#batch tap channel"]  # The convolution's latest inputs.
+    state: Float[Array, "#batch head key value"]  # Always float32.
+
+    def for_rows(self, batch: int) -> "Recurrence":
+        return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (batch, *leaf.shape[1:])), self)
+
+
+class GrowingRecurrence(NamedTuple):
+    """That of rows which are still growing. It cannot be wound back, except to the prefix."""
+
+    prefix: Recurrence
+    latest: Recurrence
+
+    def widened(self, slots: int) -> "GrowingRecurrence":
+        return self
+
+    def before(self, offset: Int[Array, " batch"]) -> Recurrence:
+        """A row that writes at offset 0 starts afresh, as it does in an attention layer."""
+        return jax.tree.map(
+            lambda old, new: jnp.where((offset == 0).reshape(-1, *[1] * (new.ndim - 1)), old, new),
+            *self,
+        )
+
+
+class GatedDeltaNet(nnx.Module):
+    def __init__(self, config: DeltaNetConfig, model: ModelConfig, rngs: nnx.Rngs) -> None:
+        self.config, self.model = config, model
+        width, dtype, heads = model.decoder.width, model.dtype, config.value_heads
+        adaptable = partial(adaptable_linear, lora=model.lora, bias=False, dtype=dtype, rngs=rngs)
+        self.in_proj_qkv = adaptable("in_proj_qkv", width, config.channels)
+        self.in_proj_z = adaptable("in_proj_z", width, heads * config.value_size)
+        self.out_proj = adaptable("out_proj", heads * config.value_size, width)
+        self.in_proj_a = linear(width, heads, bias=False, dtype=dtype, rngs=rngs)
+        self.in_proj_b = linear(width, heads, bias=False, dtype=dtype, rngs=rngs)
+        self.taps = nnx.Param(jnp.zeros((config.channels, 1, config.taps)))
+        self.log_rate = nnx.Param(jnp.zeros(heads))
+        self.dt_bias = nnx.Param(jnp.zeros(heads))
+        epsilon = model.decoder.norm_epsilon
+        self.norm = rms_norm(config.value_size, epsilon, dtype="float32", rngs=rngs)
+
+    def __call__(
+        self,
+        x: Float[Array, "batch time width"],
+        before: Recurrence | None,
+        length: Int[Array, " batch"] | None,
+    ) -> tuple[Float[Array, "batch time width"], Recurrence]:
+        """The recurrence that comes back is that after each row's first `length` tokens."""
+        batch, time, _ = x.shape
+        length = jnp.full(batch, time) if length is None else length
+        recent, state = (before or self._blank()).for_rows(batch)
+        inputs = jnp.concatenate([recent, self.in_proj_qkv(x)], axis=1)
+        latest = length[:, None, None] + jnp.arange(recent.shape[1])[:, None]
+
+        writes = self._writes(x, self._convolved(inputs), length)
+        state, writes = by_head((state, writes), self.model.mesh)
+        if time == 1:
+            state, read = delta_rule.step(state, jax.tree.map(lambda leaf: leaf[:, :, 0], writes))
+            read = read[:, :, None]
+        else:
+            state, read = delta_rule.in_chunks(state, writes)
+        gate = jax.nn.silu(self.in_proj_z(x).astype(jnp.float32))
+        gated = self.norm(read.swapaxes(1, 2)).reshape(gate.shape) * gate
+        after = Recurrence(jnp.take_along_axis(inputs, latest, axis=1, mode="clip"), state)
+        return self.out_proj(gated.astype(x.dtype)), after
+
+    def _blank(self) -> Recurrence:
+        config = self.config
+        return Recurrence(
+            jnp.zeros((1, config.taps - 1, config.channels), self.model.dtype),
+            jnp.zeros((1, config.value_heads, config.key_size, config.value_size), jnp.float32),
+        )
+
+    def _convolved(
+        self, inputs: Float[Array, "batch tap+time channel"]
+    ) -> Float[Array, "batch time channel"]:
+        taps = self.taps[...][:, 0].astype(jnp.float32).T
+        inputs, time = inputs.astype(jnp.float32), inputs.shape[1] - len(taps) + 1
+        return jax.nn.silu(sum(inputs[:, n : n + time] * tap for n, tap in enumerate(taps)))
+
+    def _writes(
+        self,
+        x: Float[Array, "batch time width"],
+        convolved: Float[Array, "batch time channel"],
+        length: Int[Array, " batch"],
+    ) -> delta_rule.Writes:
+        config, keys = self.config, self.config.key_heads * self.config.key_size
+
+        def unit_heads(flat: Array) -> Array:
+            heads = flat.reshape(*x.shape[:2], -1, config.key_size)
+            heads *= jax.lax.rsqrt((heads**2).sum(-1, keepdims=True) + _LENGTH_EPSILON)
+            return jnp.repeat(heads, config.value_heads // config.key_heads, axis=2)
+
+        is_real = (jnp.arange(x.shape[1]) < length[:, None])[..., None]
+        interval = jax.nn.softplus(self.in_proj_a(x).astype(jnp.float32) + self.dt_bias[...])
+        writes = delta_rule.Writes(
+            queries=unit_heads(convolved[..., :keys]) * config.key_size**-0.5,
+            keys=unit_heads(convolved[..., keys : 2 * keys]),
+            values=convolved[..., 2 * keys :].reshape(*x.shape[:2], -1, config.value_size),
+            log_decay=-jnp.exp(self.log_rate[...]) * interval * is_real,
+            strength=jax.nn.sigmoid(self.in_proj_b(x).astype(jnp.float32)) * is_real,
+        )
+        return jax.tree.map(lambda leaf: leaf.swapaxes(1, 2), writes)

@@ -1,0 +1,41 @@
+"""A tower's square table of learned positions, stretched to fit a frame as PyTorch does it."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+Blend = Callable[[int, int], Float[np.ndarray, "new old"]]
+"""The share of each of the table's lines in each of the frame's, given the numbers of both."""
+
+_SHARPNESS = -0.75  # Of PyTorch's cubic. Pillow's is -0.5.
+
+
+def stretched(
+    table: Float[Array, "side*side width"], places: Int[np.ndarray, "patch 2"], blend: Blend
+) -> Float[Array, "patch width"]:
+    side = math.isqrt(len(table))
+    rows, columns = (blend(side, last + 1) for last in places.max(axis=0))
+    square = table.astype(jnp.float32).reshape(side, side, -1)
+    fitted = jnp.einsum(
+        "ra,cb,abw->rcw", rows, columns, square, precision=jax.lax.Precision.HIGHEST
+    )
+    return fitted[places[:, 0], places[:, 1]]
+
+
+def linear_between_corners(old: int, new: int) -> Float[np.ndarray, "new old"]:
+    return np.maximum(1 - abs(np.linspace(0, old - 1, new)[:, None] - np.arange(old)), 0)
+
+
+def cubic_between_edges(old: int, new: int) -> Float[np.ndarray, "new old"]:
+    """Lines past an edge repeat the last."""
+    centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+    sources = np.floor(centres) + np.arange(-1, 3)
+    gap = abs(sources - centres)
+    near = ((_SHARPNESS + 2) * gap - _SHARPNESS - 3) * gap**2 + 1
+    far = _SHARPNESS * (((gap - 5) * gap + 8) * gap - 4)
+    is_line = sources.clip(0, old - 1)[..., None] == np.arange(old)
+    return (np.where(gap <= 1, near, far)[..., None] * is_line).sum(axis=1)

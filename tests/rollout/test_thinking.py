@@ -1,0 +1,279 @@
+"""A model's own thinking channel: its prompts, its budget, and what is read of a reply."""
+
+import json
+import re
+from contextlib import closing
+from functools import cache
+
+import jax
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests import pretrained, tiny
+from tests.references import folders
+from tests.rollout.test_host_driver import assert_alike
+from vagen_jax.config.resolve import resolve
+from vagen_jax.envs_jax.levels import draw_levels
+from vagen_jax.evaluation.metrics import episode_metrics
+from vagen_jax.models.parameters import map_named
+from vagen_jax.rollout.sections import token_weights
+from vagen_jax.rollout.settings import SectionWeights
+from vagen_jax.training.chat_lessons import ChatLessons
+from vagen_jax.training.cold_start import demonstrations
+from vagen_jax.training.device_job import DeviceJob
+from vagen_jax.training.host_job import HostJob
+from vagen_jax.training.rewards import judge
+
+FULL = pytest.mark.full
+BUDGET = 6
+BUDGETED = f"rollout.thinking_token_budget={BUDGET}"
+MOVES = "(up|down|left|right)(,(up|down|left|right)){0,2}"
+GAPS = {"qwen3_5": "\n\n", "qwen3": "\n\n", "glm4v": "\n", "internvl": ""}
+
+
+@cache
+def job_for(family, *keys):
+    base = "env.render_mode=text", "rollout.constrained=false", "rollout.max_reply_tokens=60"
+    keys = pretrained.keys(family, *base, "env.prompt_format=free_think", *keys)
+    return DeviceJob.prepare(
+        resolve("sokoban", overrides=[k for k in keys if "env.size" not in k])[0]
+    )
+
+
+def token(job, text):
+    return job.model.tokenizer.convert_tokens_to_ids(text)
+
+
+def keen_to_close(job):
+    """So that some thoughts end of themselves, and some at the budget."""
+
+    def edit(name, weights):
+        values = np.array(weights)
+        if name.endswith("embedding"):
+            values[:, 0] = 4
+        if name.endswith("embedding" if job.model_config.decoder.tied_head else "lm_head.kernel"):
+            by_token = values if name.endswith("embedding") else values.T
+            by_token[:, 0] = by_token[:, 0].mean()
+            by_token[token(job, "</think>"), 0] += 0.9
+        return jax.device_put(values, weights.sharding)
+
+    return map_named(edit, job.initial_policy())
+
+
+def sampled(job, policy):
+    seeds = tiny.seeds(8)
+    return job.play(policy, draw_levels(job.dialogue.env, "train", seeds), seeds)
+
+
+def replies(trajectory):
+    return [(at, trajectory.reply_ids(*at)) for at in map(tuple, np.argwhere(trajectory.played))]
+
+
+@pytest.mark.parametrize("thinking", [False, True])
+@pytest.mark.parametrize("family", GAPS)
+def test_the_first_prompt_is_the_templates_and_opens_the_block_if_that_does_not(family, thinking):
+    job = job_for(family, f"rollout.thinking={thinking}", "env.prompt_format=answer")
+    dialogue, tokenizer = job.dialogue, job.model.tokenizer
+    shown = dialogue.observe(dialogue.env.from_text(tiny.WIN_RIGHT), 0, 0, False)
+    ours = tokenizer.decode([*dialogue.prefix, *shown.ids[: shown.length].tolist()])
+    board = re.search(r"Turn 1:\n[ #_XOP\n]*#\s*", ours)[0]
+    messages = [
+        {"role": "system", "content": dialogue.system_prompt},
+        {"role": "user", "content": "BOARD"},
+    ]
+    theirs = tokenizer.apply_chat_template(
+        messages, tokenize=False, add_generation_prompt=True, enable_thinking=thinking
+    )
+    opened = "<think>" * (thinking and family != "qwen3_5")
+    assert ours == theirs.replace("BOARD", board) + opened
+
+
+@pytest.mark.parametrize(("thinking", "ending"), [("null", ""), ("false", "\n</think>\n\n")])
+def test_a_template_that_always_opens_the_block(thinking, ending, tmp_path):
+    folder = pretrained.copy("qwen3", tmp_path / "model")
+    template = pretrained.TEMPLATES["qwen2"].replace("assistant\n", "assistant\n<think>\n")
+    (folder / "chat_template.jinja").write_text(template)
+    keys = f"model.name={folder}", f"rollout.thinking={thinking}", "env.prompt_format=answer"
+    job = job_for("qwen3", *keys)
+    row = job.model.tokenizer.decode(
+        tiny.row(job, tiny.play_replies(job, tiny.WIN_RIGHT, ["X"]), 0)
+    )
+    assert row.count(f"assistant\n<think>\n{ending}X") == 2
+
+
+@pytest.mark.parametrize(
+    ("family", "prompt_format"),
+    [
+        ("qwen3_5", "answer"),  # Its free text would let the model think on outside the block.
+        ("glm4v", "free_think"),
+        pytest.param("internvl", "eval_mode", marks=FULL),
+        pytest.param("qwen3", "no_think", marks=FULL),
+    ],
+)
+def test_with_a_budget_every_reply_answers_and_the_learner_agrees(family, prompt_format):
+    job = job_for(family, BUDGETED, f"env.prompt_format={prompt_format}")
+    policy, tokenizer, end = keen_to_close(job), job.model.tokenizer, token(job, "</think>")
+    trajectory = sampled(job, policy)
+    assert trajectory.format_valid[trajectory.played].all()
+    lengths = []
+    for at, ids in replies(trajectory):
+        lengths.append(thought := ids.index(end))
+        answer = tokenizer.decode(ids[thought + 1 : -1])
+        assert re.fullmatch(f"{GAPS[family]}<answer>{MOVES}</answer>", answer)
+        assert trajectory.loss_mask[at][:thought].all()
+        assert trajectory.loss_mask[at][thought] == (thought < BUDGET)
+        assert not trajectory.loss_mask[at][thought + 1]
+        assert trajectory.advantage_mask[at].sum() == len(ids)
+    assert min(lengths) < max(lengths) == BUDGET
+
+    scores = job.passes.scores(policy, trajectory)
+    np.testing.assert_allclose(scores.logprobs, trajectory.reply.logprobs, atol=1e-4)
+    figures = episode_metrics(judge(job.config, job.dialogue, trajectory))
+    assert figures["thought_tokens"] == pytest.approx(np.mean(lengths) + 1)
+    assert figures["thought_cut_rate"] == pytest.approx(np.mean(np.equal(lengths, BUDGET)))
+
+
+def test_later_turns_are_sampled_after_earlier_thoughts_which_the_template_would_drop():
+    job = job_for("qwen3_5", BUDGETED, "env.prompt_format=answer")
+    trajectory = sampled(job, job.initial_policy())
+    episode = trajectory.played[:, 1].argmax()
+    row, first = tiny.row(job, trajectory, episode), trajectory.reply_ids(episode, 0)
+    starts = trajectory.reply_start[episode] + len(job.dialogue.prefix)
+    assert row[starts[0] :][: len(first)] == first
+
+    model = folders.load_model(pretrained.folder("qwen3_5"))
+    logits = folders.logits(model, folders.with_ids({}, row, 0))[starts[1] - 1 :][:BUDGET]
+    logits[:, [*range(len(pretrained.CONTROLS)), token(job, "<think>")]] = -torch.inf
+    logits[:, len(job.model.tokenizer) :] = -torch.inf
+    expected = logits.log_softmax(-1)[np.arange(BUDGET), row[starts[1] :][:BUDGET]]
+    np.testing.assert_allclose(trajectory.reply.logprobs[episode, 1, :BUDGET], expected, atol=1e-4)
+
+
+@FULL
+@pytest.mark.parametrize("budget", [0, 4, 16, 64, 256])
+def test_a_tighter_budget_never_gives_a_longer_reply(budget):
+    keys = f"rollout.thinking_token_budget={budget}", "rollout.max_reply_tokens=400"
+    job = job_for("qwen3_5", *keys, "env.prompt_format=answer")
+    trajectory, encode = sampled(job, job.initial_policy()), job.dialogue.vocabulary.encode
+    lengths = trajectory.reply.length[trajectory.played]
+    longest_move = max(len(encode(move)) for move in ("up", "down", "left", "right"))
+    answer = len(encode("\n\n<answer>") + encode("</answer>")) + 3 * longest_move + 3
+    print(f"budget {budget}: mean {lengths.mean():.1f}, most {lengths.max()}, answer {answer}")
+    assert trajectory.format_valid[trajectory.played].all()
+    assert budget < lengths.max() <= budget + 1 + answer
+
+
+@settings(max_examples=60)
+@given(
+    thought=st.lists(
+        st.sampled_from(
+            [
+                "<answer>left</answer>",
+                "<answer>",
+                "<observation>no</observation>",
+                "</thi",
+                "nk>",
+                " √",
+            ]
+        ),
+        max_size=4,
+    ),
+    closed=st.booleans(),
+)
+def test_nothing_in_a_thought_is_read(thought, closed):
+    keys = "rollout.thinking=true", "env.prompt_format=free_wm", "rollout.max_reply_tokens=200"
+    job = job_for("qwen3", *keys, "env.strict_format=false")
+    dialogue, encode = job.dialogue, job.dialogue.vocabulary.encode
+    thinking = [id_ for piece in thought for id_ in encode(piece)]
+    thinking += [token(job, "</think>")] * closed
+    rest = "\n<observation>here</observation><answer>right</answer><prediction>there</prediction>"
+    ids = [*thinking, *encode(rest), dialogue.vocabulary.stop_id]
+    played, reading = tiny.play_replies(job, tiny.WIN_RIGHT, [ids]), dialogue.read(ids)
+    assert played.format_valid[0, 0] == played.success[0] == (reading is not None) == closed
+    assert dialogue.for_environment(ids) == rest.lstrip() * closed
+    if not closed:
+        assert (played.actions < 0).all()
+        return
+    said = dialogue.vocabulary.bytes_of(ids)
+    for spans in (played.spans[0, 0], [reading.spans["observation"], reading.spans["prediction"]]):
+        assert [said[start:end] for start, end in spans] == [b"here", b"there"]
+    assert reading.stretch_ends[:-1] == dialogue.stretch_ends(played)[0, 0, :-1].tolist()
+    weights = token_weights(SectionWeights(reasoning=0.25), dialogue, played)[0, 0, : len(ids)]
+    assert weights.tolist() == [0.25] * len(thinking) + [1] * (len(ids) - len(thinking))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("env.prompt_format=answer",),
+        pytest.param(("harness.name=no_concat", "rollout.episodes_at_once=2"), marks=FULL),
+        pytest.param(
+            ("harness.name=compact", "harness.compact_budget=760", "rollout.max_turns=5"),
+            marks=FULL,
+        ),
+    ],
+    ids=["concat", "no_concat, in shifts", "compact"],
+)
+def test_a_recurrent_model_thinks_alike_under_both_drivers_and_for_the_learner(keys):
+    on_device, seeds = job_for("qwen3_5", BUDGETED, *keys), tiny.seeds(8)
+    policy = keen_to_close(on_device)
+    played = on_device.play(policy, on_device.training_levels(seeds), seeds)
+    assert played.summary is None or played.summary.length.any()
+    scores = on_device.passes.scores(policy, played)
+    np.testing.assert_allclose(scores.logprobs, played.generated.logprobs, atol=1e-4)
+
+    expected = judge(on_device.config, on_device.dialogue, played).trajectory
+    with closing(HostJob.prepare(tiny.variant(on_device, "host.enabled=true").config)) as job:
+        played, episodes, _ = job.roll_out(policy, job.training_levels(seeds), seeds)
+        judged = judge(job.config, job.dialogue, played, episodes=episodes)
+        assert_alike(on_device, expected, job, judged.trajectory)
+
+
+def test_a_recurrent_state_stops_where_a_tasks_own_limit_cuts_its_reply():
+    keys = "host.enabled=true", "rollout.thinking=true", "rollout.max_reply_tokens=24"
+    with closing(
+        HostJob.prepare(
+            tiny.variant(
+                job_for("qwen3_5", BUDGETED), *keys, "rollout.thinking_token_budget=null"
+            ).config
+        )
+    ) as job:
+        seeds, policy = tiny.seeds(8), job.initial_policy()
+        tasks = [
+            t._replace(max_reply_tokens=2 + n) for n, t in enumerate(job.training_levels(seeds))
+        ]
+        played = job.roll_out(policy, tasks, seeds).trajectory
+        assert played.reply.length[:, 0].tolist() == list(range(2, 10))
+        assert played.played.all()
+        scores = job.passes.scores(policy, played)
+        np.testing.assert_allclose(scores.logprobs, played.reply.logprobs, atol=1e-4)
+
+
+def test_the_solvers_lessons_teach_the_answer_and_not_the_thought():
+    job = job_for("glm4v", BUDGETED, "env.prompt_format=free_think")
+    lessons = demonstrations(job, 0)
+    assert lessons.format_valid[lessons.played].all()
+    for at, ids in replies(lessons):
+        taught = np.array(ids)[lessons.loss_mask[at][: len(ids)]]
+        text = job.model.tokenizer.decode(taught)
+        assert re.fullmatch(rf"\n<answer>{MOVES}</answer><\|user\|>", text)
+
+
+def test_a_chat_files_thought_is_taught_if_it_has_one(tmp_path):
+    job = job_for("qwen3_5", BUDGETED, "env.prompt_format=answer")
+    said = "Go.", "<think>\nhm\n</think>\n\n<answer>up</answer>", "On.", "<answer>left</answer>"
+    messages = [
+        {"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(said)
+    ]
+    (tmp_path / "chats.jsonl").write_text(json.dumps({"messages": messages}))
+    [lesson], decode = (
+        ChatLessons(job, tmp_path / "chats.jsonl").lessons,
+        job.model.tokenizer.decode,
+    )
+    assert decode(lesson.ids).count("<think>") == decode(lesson.ids).count("</think>") == 2
+    assert decode(lesson.ids[lesson.taught]) == (
+        "hm\n</think>\n\n<answer>up</answer><|im_end|>\n\n<answer>left</answer><|im_end|>"
+    )
