@@ -65,7 +65,7 @@ class Dialogue(ABC):
             raise InputError("control.blank_frames hides nothing when env.render_mode is text")
         self.frame_tokens = sum(map(math.prod, self.frame_grids))
 
-        thinks = _thinks(model, config)
+        thinks = config.asks_for_thought or (config.thinking is None and chat.always_thinks(model))
         self.segments = chat.cut_template(model, self.vocabulary, thinks)
         self.reply_indent, self.actions = self.segments.reply_indent, actions
         # With a thinking channel, the format is that of what follows the thought.
@@ -175,12 +175,6 @@ def frames_of_rows(
     """Places after a row's last image are never read, so they may hold any number."""
     shown = jax.vmap(lambda own, at: own[at])(frames, jnp.minimum(chosen, frames.shape[1] - 1))
     return shown.reshape(math.prod(chosen.shape[:2]), -1, frames.shape[-1])
-
-
-def _thinks(model: ModelSpec, config: RolloutConfig) -> bool:
-    if config.thinking is not None:
-        return config.thinking
-    return config.thinking_token_budget is not None or chat.always_thinks(model)
 
 
 def _frame_grids(model: ModelSpec, shape: tuple[int, int] | None) -> list[tuple[int, int]]:

@@ -22,6 +22,10 @@ class RolloutConfig(Settings):
     gather_weights: bool = True
 
     @property
+    def asks_for_thought(self) -> bool:
+        return bool(self.thinking) or self.thinking_token_budget is not None
+
+    @property
     def has_grammar(self) -> bool:
         """Without one, a model whose thought was cut short would go on thinking in its answer."""
         return self.constrained or self.thinking_token_budget is not None

@@ -1,8 +1,10 @@
 import re
+from unittest.mock import patch
 
 import pytest
 
 from tests.commands import ROOT
+from vagen_jax.models.families import FAMILIES
 
 EXAMPLES = {
     f"{page.name}:{number}": code
@@ -14,4 +16,5 @@ EXAMPLES = {
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_the_examples_run_and_their_assertions_hold(example):
     assert "assert " in EXAMPLES[example]
-    exec(EXAMPLES[example], {})
+    with patch.dict(FAMILIES):
+        exec(EXAMPLES[example], {})

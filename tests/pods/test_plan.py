@@ -96,6 +96,13 @@ def test_each_topology_gets_a_preset_that_fits_and_its_departures(
     assert "(estimated: rollout, update, judge)" in printed
 
 
+def test_a_plan_for_qwen3_5_counts_its_recurrent_state_and_may_think(capsys):
+    keys = f"model.name={QWEN3_5}", "env.prompt_format=free_wm", "rollout.thinking_token_budget=99"
+    assert run("plan", "--config", "sokoban", "--topology", "v5p-32", "--estimate", *keys) == 0
+    # Twice eight rows of 24 layers, each with 32 heads of 128 x 128 float32 values.
+    assert "recurrent state 0.75" in capsys.readouterr().out
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("topology", ["v5e-16", "v5e-32", "v6e-8", "v5p-8", "h200-1", "h100-16"])
 def test_the_preset_chosen_for_other_hardware_fits_it(topology):
@@ -180,8 +187,9 @@ def test_decoding_has_narrow_weights_that_only_tp_divides():
     assert copy["value_head.kernel"].dtype == "float32"
 
 
-def test_decoding_under_fsdp_sends_only_whether_a_row_is_still_speaking():
-    keys = pretrained.keys("qwen3", "mesh.fsdp=4", "rollout.max_turns=1")
+@pytest.mark.parametrize("family", ["qwen3", pytest.param("qwen3_5", marks=pytest.mark.full)])
+def test_decoding_under_fsdp_sends_only_whether_a_row_is_still_speaking(family):
+    keys = pretrained.keys(family, "mesh.fsdp=4", "rollout.max_turns=1")
     job = DeviceJob.prepare(tiny.config(*keys, recipe="frozenlake"))
     assert job.model_config.decoder.tied_head, "so that lookups and logits share a table"
     text = dict(programs(job, ["rollout"]))["rollout"].lower().compile().as_text()

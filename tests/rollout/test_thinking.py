@@ -34,30 +34,30 @@ MOVES = "(up|down|left|right)(,(up|down|left|right)){0,2}"
 GAPS = {"qwen3_5": "\n\n", "qwen3": "\n\n", "glm4v": "\n", "internvl": ""}
 
 
-@cache
-def job_for(family, *keys):
+def config_for(family, *keys):
     base = "env.render_mode=text", "rollout.constrained=false", "rollout.max_reply_tokens=60"
     keys = pretrained.keys(family, *base, "env.prompt_format=free_think", *keys)
-    return DeviceJob.prepare(
-        resolve("sokoban", overrides=[k for k in keys if "env.size" not in k])[0]
-    )
+    keys.remove("env.size=3")
+    return resolve("sokoban", overrides=keys)[0]
+
+
+@cache
+def job_for(family, *keys):
+    return DeviceJob.prepare(config_for(family, *keys))
 
 
 def token(job, text):
     return job.model.tokenizer.convert_tokens_to_ids(text)
 
 
-def keen_to_close(job):
-    """So that some thoughts end of themselves, and some at the budget."""
+def keen_to_close(job, swing=6):
+    """The closing token's logit swings widely, so that only some thoughts reach the budget."""
+    head = "embedding" if job.model_config.decoder.tied_head else "lm_head.kernel"
 
     def edit(name, weights):
         values = np.array(weights)
-        if name.endswith("embedding"):
-            values[:, 0] = 4
-        if name.endswith("embedding" if job.model_config.decoder.tied_head else "lm_head.kernel"):
-            by_token = values if name.endswith("embedding") else values.T
-            by_token[:, 0] = by_token[:, 0].mean()
-            by_token[token(job, "</think>"), 0] += 0.9
+        if name.endswith(head):
+            (values if head == "embedding" else values.T)[token(job, "</think>")] *= swing
         return jax.device_put(values, weights.sharding)
 
     return map_named(edit, job.initial_policy())
@@ -104,21 +104,11 @@ def test_a_template_that_always_opens_the_block(thinking, ending, tmp_path):
     assert row.count(f"assistant\n<think>\n{ending}X") == 2
 
 
-@pytest.mark.parametrize(
-    ("family", "prompt_format"),
-    [
-        ("qwen3_5", "answer"),  # Its free text would let the model think on outside the block.
-        ("glm4v", "free_think"),
-        pytest.param("internvl", "eval_mode", marks=FULL),
-        pytest.param("qwen3", "no_think", marks=FULL),
-    ],
-)
-def test_with_a_budget_every_reply_answers_and_the_learner_agrees(family, prompt_format):
-    job = job_for(family, BUDGETED, f"env.prompt_format={prompt_format}")
-    policy, tokenizer, end = keen_to_close(job), job.model.tokenizer, token(job, "</think>")
-    trajectory = sampled(job, policy)
+def checked_thoughts(job, family, swing):
+    """The length of each."""
+    policy, tokenizer, end = keen_to_close(job, swing), job.model.tokenizer, token(job, "</think>")
+    trajectory, lengths = sampled(job, policy), []
     assert trajectory.format_valid[trajectory.played].all()
-    lengths = []
     for at, ids in replies(trajectory):
         lengths.append(thought := ids.index(end))
         answer = tokenizer.decode(ids[thought + 1 : -1])
@@ -127,13 +117,28 @@ def test_with_a_budget_every_reply_answers_and_the_learner_agrees(family, prompt
         assert trajectory.loss_mask[at][thought] == (thought < BUDGET)
         assert not trajectory.loss_mask[at][thought + 1]
         assert trajectory.advantage_mask[at].sum() == len(ids)
-    assert min(lengths) < max(lengths) == BUDGET
 
     scores = job.passes.scores(policy, trajectory)
     np.testing.assert_allclose(scores.logprobs, trajectory.reply.logprobs, atol=1e-4)
     figures = episode_metrics(judge(job.config, job.dialogue, trajectory))
     assert figures["thought_tokens"] == pytest.approx(np.mean(lengths) + 1)
     assert figures["thought_cut_rate"] == pytest.approx(np.mean(np.equal(lengths, BUDGET)))
+    return lengths
+
+
+@pytest.mark.parametrize(
+    ("family", "prompt_format"),
+    [
+        ("qwen3_5", "answer"),  # Its free text would let the model think on outside the block.
+        pytest.param("glm4v", "free_think", marks=FULL),
+        pytest.param("internvl", "eval_mode", marks=FULL),
+        pytest.param("qwen3", "no_think", marks=FULL),
+    ],
+)
+def test_with_a_budget_every_reply_answers_and_the_learner_agrees(family, prompt_format):
+    job = job_for(family, BUDGETED, f"env.prompt_format={prompt_format}")
+    lengths = [n for swing in (6, -6) for n in checked_thoughts(job, family, swing)]
+    assert min(lengths) < max(lengths) == BUDGET
 
 
 def test_later_turns_are_sampled_after_earlier_thoughts_which_the_template_would_drop():
@@ -154,7 +159,7 @@ def test_later_turns_are_sampled_after_earlier_thoughts_which_the_template_would
 
 @FULL
 @pytest.mark.parametrize("budget", [0, 4, 16, 64, 256])
-def test_a_tighter_budget_never_gives_a_longer_reply(budget):
+def test_a_reply_is_no_longer_than_its_budget_and_an_answer(budget):
     keys = f"rollout.thinking_token_budget={budget}", "rollout.max_reply_tokens=400"
     job = job_for("qwen3_5", *keys, "env.prompt_format=answer")
     trajectory, encode = sampled(job, job.initial_policy()), job.dialogue.vocabulary.encode
@@ -211,7 +216,7 @@ def test_nothing_in_a_thought_is_read(thought, closed):
         ("env.prompt_format=answer",),
         pytest.param(("harness.name=no_concat", "rollout.episodes_at_once=2"), marks=FULL),
         pytest.param(
-            ("harness.name=compact", "harness.compact_budget=760", "rollout.max_turns=5"),
+            ("harness.name=compact", "harness.compact_budget=760", "rollout.max_turns=9"),
             marks=FULL,
         ),
     ],
@@ -234,13 +239,8 @@ def test_a_recurrent_model_thinks_alike_under_both_drivers_and_for_the_learner(k
 
 def test_a_recurrent_state_stops_where_a_tasks_own_limit_cuts_its_reply():
     keys = "host.enabled=true", "rollout.thinking=true", "rollout.max_reply_tokens=24"
-    with closing(
-        HostJob.prepare(
-            tiny.variant(
-                job_for("qwen3_5", BUDGETED), *keys, "rollout.thinking_token_budget=null"
-            ).config
-        )
-    ) as job:
+    config = config_for("qwen3_5", *keys)
+    with closing(HostJob.prepare(config)) as job:
         seeds, policy = tiny.seeds(8), job.initial_policy()
         tasks = [
             t._replace(max_reply_tokens=2 + n) for n, t in enumerate(job.training_levels(seeds))

@@ -8,13 +8,16 @@ import jax
 
 from vagen_jax.config.presets import Hardware
 from vagen_jax.config.schema import Config
+from vagen_jax.models.dimensions import shipped_spec
 from vagen_jax.models.settings import NANO, RANDOM
+from vagen_jax.models.spec import ModelSpec
 from vagen_jax.planning.chips import GIB
 from vagen_jax.planning.collectives import Traffic, traffic
 from vagen_jax.planning.memory import Memory, estimate_memory, remedy
 from vagen_jax.planning.programs import open_trips, programs
 from vagen_jax.planning.roofline import ASSUMPTIONS, project
 from vagen_jax.planning.topologies import Topology
+from vagen_jax.rollout.formats import THINK_CLOSE, THINK_OPEN
 from vagen_jax.training.device_job import DeviceJob
 from vagen_jax.training.progress import say
 
@@ -31,7 +34,8 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
     """Prints as it goes. `compiled` names the programs to compile, if the topology is a TPU's."""
     compiled = compiled if topology.chip.platform == "tpu" else ()
     devices = topology.compiling_devices() if compiled else topology.stand_ins()
-    job, room = DeviceJob.prepare(_without_weights(config), devices=devices), topology.chip.memory
+    planned, room = _without_weights(config), topology.chip.memory
+    job = DeviceJob.prepare(planned, _stand_in_that_thinks(config), devices)
     axes = ", ".join(f"{axis} {size}" for axis, size in job.mesh.shape.items())
     say(f"{config.model.name} on {topology.name}; mesh: {axes}; attention: {job.attention.name}")
 
@@ -97,6 +101,15 @@ def _say_estimate(memory: Memory) -> dict[str, float]:
         basis = "" if name == "always" else ", estimated"
         say(f"  {name}{basis}: {sum(parts.values()) / GIB:.2f} ({listed})")
     return {name: sum(parts.values()) for name, parts in memory.phases.items()}
+
+
+def _stand_in_that_thinks(config: Config) -> ModelSpec | None:
+    """Shipped dimensions come with nano's tokenizer, which has no thinking channel of its own."""
+    if not config.rollout.asks_for_thought:
+        return None
+    if model := shipped_spec(config.model.name.removeprefix(RANDOM)):
+        model.tokenizer.add_tokens([THINK_OPEN, THINK_CLOSE])
+    return model and model.at_resolution(config.model.image_pixels)
 
 
 def _without_weights(config: Config) -> Config:

@@ -171,14 +171,18 @@ def _activations(job: DeviceJob) -> int:
     """Values that one episode's backward pass keeps."""
     model, dialogue = job.model_config, job.dialogue
 
-    def stack(tokens: int, layers: int, width: int, mlp_width: int, heads: int) -> int:
-        layer = tokens * (10 * width + 4 * mlp_width + heads * tokens)
+    def stack(
+        tokens: int, layers: int, width: int, mlp_width: int, heads: int, recurrent: int = 0
+    ) -> int:
+        layer = tokens * (10 * width + 4 * mlp_width + max(heads * tokens, recurrent))
         if not model.remat and not model.light_remat:
             return layer * layers
         return 2 * layer + layers * tokens * (width if model.remat else 5 * width + 2 * mlp_width)
 
     text, vision, turns = model.decoder, model.vision, dialogue.config.max_turns
-    decoder = text.layers, text.width, text.mlp_width, text.heads
+    # A DeltaNet layer keeps some six float32 arrays as wide as its convolution.
+    recurrent = 12 * text.delta_net.channels if text.delta_net else 0
+    decoder = text.layers, text.width, text.mlp_width, text.heads, recurrent
     total = dialogue.harness.rows(turns) * stack(dialogue.context_tokens, *decoder)
     if job.config.envrl.enabled:
         total += turns * stack(job.new_transitions().tokens_per_turn, *decoder)
