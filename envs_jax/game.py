@@ -57,6 +57,8 @@ class Game(environment.Environment, ABC):
     def __init__(self, config: Any, split: str) -> None:
         self.config, self.split = config, split
         self.fixed_level: State | None = None
+        self.shares_levels = False  # Between the splits, though it has more than one.
+        self.note: str | None = None  # What its user should know of its levels.
 
     @property
     @abstractmethod

@@ -49,7 +49,7 @@ def distinct_seeds(env: Game, split: str, count: int) -> Int[np.ndarray, "level 
         for index, pair in enumerate(seeds):
             boards.setdefault(b"".join(leaf[index].tobytes() for leaf in leaves), pair)
         fruitless = fruitless + 1 if len(boards) == known else 0
-        if fruitless == 20:
+        if fruitless == 20 + len(boards) // 8:  # The last few of many are slow to turn up.
             raise InputError(
                 f"{count} distinct {split} levels are wanted, but this config gives only about "
                 f"{len(boards)}; lower val.episodes, or allow more levels"

@@ -13,17 +13,27 @@ MAX_RESOLUTION = 512
 
 class GameConfig(Settings):
     name: str
+    """`sokoban`, `frozenlake`, `navigation` or `primitive_skill`."""
     render_mode: Literal["vision", "text"] = "vision"
+    """Whether a board is shown as a picture or in symbols."""
     max_steps: int = Field(default=100, ge=1, le=1_000_000)
+    """Moves after which an episode is cut short."""
     success_reward: float = Field(default=1.0, gt=0)
+    """Paid on the winning move."""
     step_penalty: float = Field(default=0.0, ge=0)
+    """Charged for each move."""
 
     # How a language model talks to the game. Read by the rollout, not by the rules.
     prompt_format: str = "wm"
+    """The reply format."""
     strict_format: bool = False
+    """A malformed reply runs none of its actions."""
     format_reward: float = Field(default=0.1, ge=0)
+    """Paid for a valid reply of which some move had an effect."""
     max_actions_per_step: int = Field(default=3, ge=1, le=16)
+    """Moves per turn."""
     action_sep: str = ","
+    """The punctuation between moves."""
 
     @field_validator("action_sep")
     @classmethod
@@ -40,7 +50,9 @@ class GameConfig(Settings):
 
 class GridConfig(GameConfig):
     cell_pixels: int = Field(default=16, ge=4, le=128)
+    """The side of a cell in a frame. FrozenLake frames are capped at 512 pixels."""
     min_solution_steps: tuple[int, int] | None = None
+    """`[low, high]`: inclusive bounds on a level's shortest solution."""
 
     @field_validator("min_solution_steps")
     @classmethod
@@ -60,6 +72,7 @@ class GridConfig(GameConfig):
 class SceneConfig(GameConfig):
     render_mode: Literal["vision"] = "vision"
     resolution: int = Field(ge=16, le=MAX_RESOLUTION)
+    """The side of a frame."""
     action_sep: str = "|"
 
     @field_validator("prompt_format")

@@ -11,6 +11,7 @@ from jinja2 import TemplateError
 from vagen_jax.errors import InputError
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout.formats import THINK_CLOSE, THINK_OPEN
+from vagen_jax.rollout.settings import RolloutConfig
 from vagen_jax.rollout.vocabulary import Vocabulary
 
 Passage = tuple[str | int, ...]
@@ -88,8 +89,10 @@ def parts_of(message: Mapping[str, Any]) -> Sequence[Mapping[str, Any]]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def always_thinks(model: ModelSpec) -> bool:
-    """Whether its template opens a thought even when it is asked not to."""
+def thinks(model: ModelSpec, config: RolloutConfig) -> bool:
+    """If the config is silent, whether the template opens a thought even when asked not to."""
+    if config.asks_for_thought or config.thinking is False:
+        return config.asks_for_thought
     return bool(_OPEN_THOUGHT.search(_markup(model, thinking=False).before_reply))
 
 
@@ -186,11 +189,25 @@ def _with_thought_open(markup: _Markup) -> str:
 
 
 def _apply_template(model: ModelSpec, messages: Sequence[Mapping[str, Any]], **options: Any) -> str:
-    if model.config.vision is None:  # The templates of text models take no list of parts.
-        messages = [
-            {**message, "content": "".join(part["text"] for part in message["content"])}
-            for message in messages
-        ]
+    if model.config.vision is None or _prints_lists(model):
+        messages = list(map(_as_one_text, messages))
+    return _rendered(model, messages, **options)
+
+
+def _prints_lists(model: ModelSpec) -> bool:
+    """GLM-4.1V's template takes a list of parts from the user, and from no one else."""
+    parts = [{"type": "text", "text": _STAND_IN}]
+    messages = [{"role": role, "content": parts} for role in ("user", "assistant")]
+    return repr(parts) in _rendered(model, messages)
+
+
+def _as_one_text(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    if any(part["type"] != "text" for part in message["content"]):
+        return message
+    return {**message, "content": "".join(part["text"] for part in message["content"])}
+
+
+def _rendered(model: ModelSpec, messages: Sequence[Mapping[str, Any]], **options: Any) -> str:
     try:
         rendered = model.tokenizer.apply_chat_template(list(messages), tokenize=False, **options)
     except TemplateError as error:

@@ -65,7 +65,7 @@ class Dialogue(ABC):
             raise InputError("control.blank_frames hides nothing when env.render_mode is text")
         self.frame_tokens = sum(map(math.prod, self.frame_grids))
 
-        thinks = config.asks_for_thought or (config.thinking is None and chat.always_thinks(model))
+        thinks = chat.thinks(model, config)
         self.segments = chat.cut_template(model, self.vocabulary, thinks)
         self.reply_indent, self.actions = self.segments.reply_indent, actions
         # With a thinking channel, the format is that of what follows the thought.

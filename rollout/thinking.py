@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.distribution import Thought
 from vagen_jax.rollout.formats import THINK_CLOSE, THINK_OPEN, ReplyFormat
+from vagen_jax.rollout.prompts import SECTION_HINTS
 from vagen_jax.rollout.settings import RolloutConfig
 from vagen_jax.rollout.vocabulary import Vocabulary
 
@@ -58,9 +59,10 @@ class ThinkingChannel:
         return _ELIDED * self._asked.opens_with_thought + parts[1].decode(errors="replace").lstrip()
 
     def encode_thought(self, reply: str) -> tuple[list[int], str]:
-        """A written reply's thought, which may be absent, as closed tokens; and its other text."""
+        """A written reply's thought as closed tokens, and its other text. A script has none."""
         thought, closed, rest = reply.partition(THINK_CLOSE)
         if not closed:
             return [self.end_id], reply
         thought = thought.lstrip().removeprefix(THINK_OPEN).lstrip()
-        return [*self._vocabulary.encode(thought), self.end_id], rest.lstrip()
+        is_filler = thought == SECTION_HINTS["think"]
+        return [*self._vocabulary.encode("" if is_filler else thought), self.end_id], rest.lstrip()

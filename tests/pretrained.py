@@ -275,8 +275,10 @@ def made(family, config, dtype="float32", **saving):
             is_scale = ("norm" in name or "ln_q" in name) and name.endswith("weight")
             is_scale &= family != "qwen3_5" or "visual" in name or "linear_attn" in name
             weight.normal_(is_scale, 0.02 if "patch_embed" in name else 0.15)
-            if name.endswith("A_log"):  # From heads that forget at once to some that hardly do.
-                weight += torch.linspace(-6, 3, len(weight))
+            # Memories of two tokens to hundreds. A head that forgets at once now and then reads
+            # next to nothing, and its norm magnifies rounding, in transformers too, to 1e-4.
+            if name.endswith("A_log"):
+                weight += torch.linspace(-6, -0.5, len(weight))
     model.to(getattr(torch, dtype)).save_pretrained(path, **saving)
     save_description(family, path)
     return path

@@ -1,7 +1,8 @@
 """The ways to end that the command line reports without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 _LONGEST_CAUSE = 300
 
@@ -16,6 +17,10 @@ class TrainingError(RuntimeError):
 
 class EnvironmentsFailed(TrainingError):
     """Too many of a batch's did, so the rest are no fair sample."""
+
+    def __init__(self, message: str, episodes: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.episodes = episodes
 
 
 class Stopped(Exception):

@@ -16,12 +16,19 @@ _SPARE_TURNS = 2  # Of the steps, those that facing the target can take.
 class NavigationConfig(SceneConfig):
     name: str = "navigation"
     eval_set: InstructionSet = "base"
+    """The instruction set."""
     step_length: float = Field(default=0.3, ge=0.1, le=1)
+    """In metres. VAGEN's paper used 0.5."""
     success_threshold: float = Field(default=1.0, ge=0.6, le=3)
+    """In metres from the target. VAGEN's paper used 1.5."""
     start_distance: tuple[float, float] | None = None
+    """From the target, in metres. Unset: `[2.5, 3]`, or `[4, 5]` for `long_horizon`."""
     objects: int = Field(default=6, ge=1, le=14)
+    """In a room."""
     furniture: int = Field(default=3, ge=1, le=8)
+    """Pieces in a room."""
     fov: float = Field(default=100, ge=30, le=150)
+    """Degrees in view."""
 
     resolution: int = Field(default=255, ge=16, le=MAX_RESOLUTION)
     max_steps: int = Field(default=30, ge=1 + _SPARE_TURNS, le=1000)

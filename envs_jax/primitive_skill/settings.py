@@ -12,7 +12,9 @@ TaskName = Literal["PlaceTwoCube", "AlignTwoCube", "StackThreeCube", "PutAppleIn
 class PrimitiveSkillConfig(SceneConfig):
     name: str = "primitive_skill"
     env_id: TaskName = "PlaceTwoCube"
+    """The task."""
     stage_reward: float = Field(default=0.2, ge=0)
+    """Paid for each stage."""
 
     resolution: int = Field(default=300, ge=16, le=MAX_RESOLUTION)
     max_steps: int = Field(default=10, ge=1, le=1000)

@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt8
 
 from vagen_jax.envs_jax.game import Solution
 from vagen_jax.envs_jax.grid import GridEnv, offsets_from
-from vagen_jax.envs_jax.sokoban import drawing, levels, rules, solver, wording, xsb
+from vagen_jax.envs_jax.sokoban import collection, drawing, levels, rules, solver, wording, xsb
 from vagen_jax.envs_jax.sokoban.rules import SokobanState
 from vagen_jax.envs_jax.sokoban.settings import SokobanConfig
 from vagen_jax.errors import InputError
@@ -27,9 +27,15 @@ class Sokoban(GridEnv):
         if config.board is not None:
             self.fixed_level = self.from_text(config.board)
             self._check_solvable(self.fixed_level)
+        self._listed: SokobanState | None = None
+        if config.levels is not None:
+            self._listed = self._read_levels(config.levels)
+            self.shares_levels = not config.split_levels
 
     @property
     def shape(self) -> tuple[int, int]:
+        if self._listed is not None:
+            return self._listed.walls.shape[1], self._listed.walls.shape[2]
         return self.config.dim_room if self.fixed_level is None else self.fixed_level.walls.shape
 
     @property
@@ -44,6 +50,8 @@ class Sokoban(GridEnv):
     def try_level(
         self, key: PRNGKeyArray, validation: Bool[ArrayLike, ""]
     ) -> tuple[SokobanState, Bool[Array, ""]]:
+        if self._listed is not None:
+            return levels.try_listed(self.config, self._listed, key, validation)
         return levels.try_level(self.config, key, validation)
 
     def move(
@@ -78,6 +86,14 @@ class Sokoban(GridEnv):
 
     def to_text(self, state: SokobanState) -> str:
         return xsb.write_board(state)
+
+    def _read_levels(self, path: str) -> SokobanState:
+        if self.config.levels_digest not in (None, collection.digest_of(path)):
+            raise InputError(f"{path} no longer holds the levels that this config was made with")
+        listed, others = collection.read_collection(path, self.config.num_boxes)
+        left_out = f", and {others} with another number of boxes are left out" * bool(others)
+        self.note = f"{path} gives {len(listed.walls)} levels{left_out}"
+        return listed
 
     def _check_solvable(self, state: SokobanState) -> None:
         if self.is_won(state):

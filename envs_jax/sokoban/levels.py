@@ -8,8 +8,8 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 from vagen_jax.envs_jax.grid import OFFSETS
 from vagen_jax.envs_jax.sokoban.rules import SokobanState, boxes_on_targets
 from vagen_jax.envs_jax.sokoban.settings import SokobanConfig
-from vagen_jax.envs_jax.sokoban.solver import search
-from vagen_jax.envs_jax.splits import draw_layout
+from vagen_jax.envs_jax.sokoban.solver import search, solve
+from vagen_jax.envs_jax.splits import draw_layout, is_validation
 
 _WALL, _FLOOR, _TARGET = range(3)
 _TURN_PROBABILITY = 0.35
@@ -46,6 +46,20 @@ def try_level(
         time=jnp.int32(0), walls=walls, targets=targets, boxes=start[1:], player=start[0]
     )
     return state, in_split & eligible[chosen] & (is_target.sum() == config.num_boxes)
+
+
+def try_listed(
+    config: SokobanConfig, listed: SokobanState, key: PRNGKeyArray, validation: Bool[ArrayLike, ""]
+) -> tuple[SokobanState, Bool[Array, ""]]:
+    """One of a collection. Only a filter on its length calls for the solver."""
+    chosen = jax.random.randint(key, (), 0, len(listed.walls))
+    state = jax.tree.map(lambda leaf: jnp.asarray(leaf)[chosen], listed)
+    layout = jnp.where(state.walls, _WALL, _FLOOR).ravel().at[state.targets].set(_TARGET)
+    fits = (is_validation(layout) == validation) | (not config.split_levels)
+    if config.min_solution_steps is not None:
+        low, high = config.solution_range
+        fits &= solve(state, high, config.search_states).length >= low
+    return state, fits
 
 
 def _draw_room(config: SokobanConfig, key: PRNGKeyArray) -> Int[Array, "rows columns"]:

@@ -55,14 +55,18 @@ class Contexts:
 
     def request(self, episode: Episode) -> Prompt | None:
         """For a summary, if another turn as long as the last would reach the budget."""
-        if self._harness.name != "compact" or (last := len(episode.turns) - 1) < 0:
+        if self._harness.name != "compact" or not episode.turns:
             return None
-        seen = len(self._following(episode, last)) if last else self.first_turn(episode)
-        last_turn = seen + len(episode.turns[last].exchange.said)
-        if tokens_in_row(episode) + last_turn < self._harness.compact_budget:
+        if sum(self.tokens_used(episode)) < self._harness.compact_budget:
             return None
         asking = prompts.SUMMARY_REQUEST, *self._segments.user_to_direct_reply
-        return Prompt(self.encode(*self._lead(episode, last + 1), *asking))
+        return Prompt(self.encode(*self._lead(episode, len(episode.turns)), *asking))
+
+    def tokens_used(self, episode: Episode) -> tuple[int, int]:
+        """By the latest conversation, and by its last turn."""
+        last = len(episode.turns) - 1
+        seen = len(self._following(episode, last)) if last else self.first_turn(episode)
+        return tokens_in_row(episode), seen + len(episode.turns[last].exchange.said)
 
     def first_turn(self, episode: Episode) -> int:
         """The tokens of the first observation."""

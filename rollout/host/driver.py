@@ -87,7 +87,7 @@ def _play_turn(
             episode.views.append(
                 episode.view_of(outcome.observation, outcome.info, dialogue.frame_shape)
             )
-            episode.stop = _stop(
+            episode.stop = stop_after(
                 outcome, turn + 1 >= turn_limit(dialogue.config.max_turns, episode)
             )
     return waited
@@ -114,7 +114,7 @@ def _prompt(dialogue: HostDialogue, episode: Episode, summary: Exchange | None) 
     return None
 
 
-def _stop(outcome: Outcome, is_last_turn: bool) -> Stop:
+def stop_after(outcome: Outcome, is_last_turn: bool) -> Stop:
     if outcome.info.get("success") or outcome.info.get("is_success"):
         return Stop.SUCCESS
     if outcome.done:

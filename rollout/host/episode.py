@@ -61,6 +61,14 @@ class Turn(NamedTuple):
         return [self.exchange] if self.summary is None else [self.summary, self.exchange]
 
 
+class Usage(NamedTuple):
+    """The tokens of one request, as a model behind an API counts them."""
+
+    read: int
+    written: int
+    is_summary: bool
+
+
 @dataclass
 class Episode:
     """Turn t leads from view t to view t + 1. One whose environment failed has neither."""
@@ -72,6 +80,7 @@ class Episode:
     frames: list[UInt8[np.ndarray, "height width 3"]] = field(default_factory=list)
     stop: Stop = Stop.RUNNING
     failure: str | None = None
+    usage: list[Usage] = field(default_factory=list)
     _places: dict[bytes, int] = field(default_factory=dict)
 
     def view_of(

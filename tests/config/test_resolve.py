@@ -1,4 +1,5 @@
 import re
+import runpy
 
 import pytest
 
@@ -26,8 +27,17 @@ def from_file(tmp_path, content, *overrides):
         "---\n" + TEXT + "val:\n  # episodes: 8\n",
         "seed: 3\ntrain.learning_rate: 1.0E-6\ntrain.steps: 1_000\n",
         "seed: 003\ntrain: {learning_rate: 1e-6, steps: 01000}\nval: {}\npresets:\n",
+        "Seed: 3\nTRAIN:\n  Learning_Rate: 1e-6\n  Steps: 1000\nEnv: {Name: Sokoban}\n",
     ],
-    ids=["plain", "BOM and CRLF", "UTF-16", "empty heading", "dotted keys", "padded numbers"],
+    ids=[
+        "plain",
+        "BOM and CRLF",
+        "UTF-16",
+        "empty heading",
+        "dotted keys",
+        "padded numbers",
+        "capitals",
+    ],
 )
 def test_files_as_people_save_them(tmp_path, content):
     config = from_file(tmp_path, content)
@@ -81,6 +91,16 @@ def test_a_resolved_config_alone_gives_the_same_config(tmp_path, recipe):
         ("", "should hold keys and values"),
         (b"seed: \xff", "not UTF-8"),
         ("seed: !!python/tuple [1]", "not valid YAML"),
+        ("seed: 1\nSeed: 2\n", "sets 'seed' twice"),
+        (
+            "\r\ntrain:\r\n  steps: 1\r\n  stepz: 2\r\n",
+            r"\.yaml, line 4: unknown key 'train.stepz'",
+        ),
+        (
+            "seed: 1\npresets:\n  cpu:\n    val: {every: no}\n",
+            r"\.yaml, line 4: val.every: should be",
+        ),
+        ("seed: 1\nenv:\n  dim_room: [2, 9]\n", r"\.yaml, line 3: env.dim_room"),
         ("version: 2", "reads config version 1"),
         ("#" * 300_000, "limit of 256 KiB"),
         ("a: " + "[" * 5000, "limit of 8 levels"),
@@ -93,11 +113,15 @@ def test_bad_files_name_their_fault(tmp_path, content, message):
         from_file(tmp_path, content)
 
 
-def test_the_manual_lists_every_key_and_no_other():
-    manual = (ROOT / "docs/configuration.md").read_text()
-    documented = {
-        key
-        for cell in re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE)
-        for key in re.findall("`(.*?)`", cell)
-    }
+def test_the_reference_is_what_the_schema_gives_and_lists_every_key():
+    manual = (ROOT / "docs/keys.md").read_text()
+    assert manual == runpy.run_path(ROOT / "docs/keys.py")["page"](), "run python docs/keys.py"
+    documented = set(re.findall(r"^\| `(.*?)` \|", manual, re.MULTILINE))
     assert documented == set(Config.dotted_keys()) - {"env"}
+
+
+def test_the_manual_lists_every_recipe():
+    listed = re.findall(
+        r"^\| `(\w+)` \|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE
+    )
+    assert sorted(listed) == sorted(shipped("recipes"))

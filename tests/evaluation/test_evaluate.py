@@ -2,10 +2,17 @@ import json
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 from scipy.stats import binomtest
 
+from tests import pretrained
 from tests.commands import contents, run
-from vagen_jax.evaluation.metrics import paired_gain, wilson_interval
+from vagen_jax.config.resolve import resolve
+from vagen_jax.evaluation.intervals import paired_gain, success_figures, wilson_interval
+from vagen_jax.evaluation.journal import Journal
+from vagen_jax.evaluation.metrics import episode_metrics
+from vagen_jax.evaluation.validation import Validation
+from vagen_jax.training.device_job import DeviceJob
 
 
 def evaluate(out, *arguments):
@@ -55,3 +62,88 @@ def test_the_paired_interval_covers_the_true_gain_95_times_in_100(shares):
     _, low, high = np.array([paired_gain(row >= 2, row % 2 == 1) for row in outcomes]).T
     truth = shares[1] - shares[2]
     assert ((low <= truth) & (truth <= high)).mean() == pytest.approx(0.95, abs=0.015)
+
+
+@pytest.mark.parametrize("concentration", [0.05, 1.0, 100.0])
+def test_the_interval_covers_the_rate_however_alike_a_levels_repeats_are(concentration):
+    generator, levels = np.random.default_rng(0), np.arange(400) % 50
+    chances = generator.beta(0.6 * concentration, 0.4 * concentration, (1500, 50))
+    won = (generator.random((1500, 400)) < chances[:, levels]).astype(float)
+    low, high = np.array([success_figures(row, levels)["success_interval"] for row in won]).T
+    assert 0.935 < ((low <= 0.6) & (high >= 0.6)).mean() < 0.975
+
+
+RANDOM = "--config", "sokoban", "--backend", "random", "val.episodes=24", "--repeats", 2
+
+
+def test_an_interrupted_evaluation_ends_as_an_unbroken_one(tmp_path, monkeypatch):
+    whole = evaluate(tmp_path / "whole", *RANDOM, "train.batch_size=8")
+    assert (whole["n_episodes"], whole["n_levels"]) == (48, 24)
+    lines = (tmp_path / "whole/episodes.jsonl").read_text().splitlines()
+    first, again = (json.loads(lines[number])["turns"] for number in (0, 24))
+    assert first[0]["board"] == again[0]["board"]
+    assert [turn["actions"] for turn in first] != [turn["actions"] for turn in again]
+
+    waves, play = [], Validation.play
+
+    def interrupted(validation, player, repeat, chosen):
+        waves.append((repeat, chosen[0]))
+        if len(waves) == 3:
+            raise KeyboardInterrupt
+        return play(validation, player, repeat, chosen)
+
+    monkeypatch.setattr(Validation, "play", interrupted)
+    assert run("evaluate", "--out", tmp_path / "broken", *RANDOM, "train.batch_size=8") == 130
+    assert evaluate(tmp_path / "broken", *RANDOM, "train.batch_size=8") == whole
+    assert waves == [(0, 0), (0, 8), (0, 16), (0, 16), (1, 0), (1, 8), (1, 16)]
+    assert (tmp_path / "broken/episodes.jsonl").read_text().splitlines() == lines
+
+
+def test_figures_that_are_added_up_by_episode_equal_those_of_one_batch(tmp_path):
+    summary = evaluate(tmp_path, *RANDOM[:5], "train.batch_size=8")
+    job = DeviceJob.prepare(
+        resolve("sokoban", overrides=["val.episodes=24", "train.batch_size=8"])[0]
+    )
+    expected = episode_metrics(Validation(job).play(job.scripted_player("random")))
+    assert summary["metrics"] == pytest.approx(expected)
+    assert 0 < expected["invalid_action_rate"] < 1
+
+
+def test_weights_that_changed_under_the_same_name_are_another_player(tmp_path, monkeypatch, capsys):
+    def stop(journal):
+        raise KeyboardInterrupt
+
+    folder = pretrained.copy("qwen3", tmp_path / "model")
+    keys = pretrained.keys("qwen3", "rollout.max_turns=1")[1:]
+    command = (
+        "evaluate",
+        "--config",
+        "frozenlake",
+        "--model",
+        folder,
+        "--out",
+        tmp_path / "out",
+        *keys,
+    )
+    monkeypatch.setattr(Journal, "remove", stop)
+    assert run(*command) == 130
+    tensors = load_file(folder / "model.safetensors")
+    tensors["model.norm.weight"][-1] += 1e-3
+    save_file(tensors, folder / "model.safetensors")
+    assert run(*command) == 2
+    assert "its checksum is" in capsys.readouterr().err
+
+
+@pytest.mark.full
+def test_the_random_player_makes_the_same_moves_under_the_host_driver(tmp_path):
+    on_device = evaluate(tmp_path / "device", *RANDOM)["metrics"]
+    on_host = evaluate(tmp_path / "host", *RANDOM, "host.enabled=true")["metrics"]
+    for name in ("success", "turns", "reward", "transition_modeling_f1"):
+        assert on_host[name] == pytest.approx(on_device[name])
+
+
+def test_the_random_player_picks_among_an_environments_own_actions(tmp_path):
+    keys = "--config", "webshop_envrl", "--backend", "random", "rollout.max_turns=3"
+    figures = evaluate(tmp_path, *keys, "val.episodes=4")["metrics"]
+    assert figures["format_rate"] == 1
+    assert figures["invalid_action_rate"] < 0.5

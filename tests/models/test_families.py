@@ -182,3 +182,13 @@ def test_what_a_model_cannot_read_is_refused():
         ours("llama").score(conversations.with_images(conversations.pictures(1)))
     with pytest.raises(ValueError, match="message 2.*needs a PIL 'image'"):
         ours("qwen3_vl").score(conversations.with_images(["frame.png"]))
+
+
+def test_a_template_that_takes_a_list_of_parts_only_from_the_user(tmp_path):
+    folder, messages = pretrained.copy("glm4v", tmp_path / "model"), conversations.with_images([])
+    template = pretrained.ROLES_TEMPLATE.replace(
+        "m.content is string", "m.role != 'user' or m.content is string"
+    )
+    (folder / "chat_template.jinja").write_text(template)
+    ids, _ = load_policy(folder).score(messages)
+    assert ids.tolist() == ours("glm4v").score(messages)[0].tolist()

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import pretrained, tiny
+from tests.commands import run
 from tests.references import folders
 from tests.rollout.test_host_driver import assert_alike
 from vagen_jax.config.resolve import resolve
@@ -262,9 +263,14 @@ def test_the_solvers_lessons_teach_the_answer_and_not_the_thought():
         assert re.fullmatch(rf"\n<answer>{MOVES}</answer><\|user\|>", text)
 
 
-def test_a_chat_files_thought_is_taught_if_it_has_one(tmp_path):
+def test_a_chat_files_thought_is_taught_unless_it_is_a_scripts_filler(tmp_path):
     job = job_for("qwen3_5", BUDGETED, "env.prompt_format=answer")
-    said = "Go.", "<think>\nhm\n</think>\n\n<answer>up</answer>", "On.", "<answer>left</answer>"
+    said = (
+        "Go.",
+        "<think>\nhm\n</think>\n\n<answer>up</answer>",
+        "On.",
+        "<think>plan</think><answer>left</answer>",
+    )
     messages = [
         {"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(said)
     ]
@@ -277,3 +283,22 @@ def test_a_chat_files_thought_is_taught_if_it_has_one(tmp_path):
     assert decode(lesson.ids[lesson.taught]) == (
         "hm\n</think>\n\n<answer>up</answer><|im_end|>\n\n<answer>left</answer><|im_end|>"
     )
+
+
+def test_environments_with_different_formats_cannot_think(tmp_path):
+    entries = [
+        {"name": "sokoban", "n_envs": 1, "config": {"prompt_format": name}}
+        for name in ("answer", "no_think")
+    ]
+    (tmp_path / "envs.yaml").write_text(json.dumps({"envs": entries}))
+    config = config_for("qwen3", "rollout.thinking=true", f"data.train={tmp_path}/envs.yaml")
+    with pytest.raises(ValueError, match="reply formats differ"):
+        HostJob.prepare(config)
+
+
+def test_the_solver_plays_a_config_whose_model_thinks(tmp_path):
+    keys = BUDGETED, "env.prompt_format=free_think", "val.episodes=4", "train.batch_size=4"
+    assert (
+        run("evaluate", "--config", "sokoban", "--backend", "solver", "--out", tmp_path, *keys) == 0
+    )
+    assert json.loads((tmp_path / "summary.json").read_text())["success_rate"] == 1

@@ -51,6 +51,8 @@ def test_ppo_steps(family, way, tmp_path):
         assert min(lines[-1]["train/kl"], lines[-1]["train/critic_grad_norm"]) > 0
     messages = conversations.with_images(conversations.pictures(1))
     assert_export_is_the_trained_model(tmp_path / "run", tmp_path / "out", family, messages)
+    card = (tmp_path / "out" / "README.md").read_text()
+    assert ("enable_thinking=True" in card) == ("at most 5 tokens" in card) == ("thinking" in way)
 
 
 @FULL

@@ -13,6 +13,7 @@ from vagen_jax.envs_host.remote.settings import for_server
 _FREE_ON_RESUME = (
     *(f"train.{key}" for key in ("steps", "save_every", "keep_checkpoints", "microbatch_size")),
     *("train.length_buckets", "train.max_skipped_updates", "val.every"),
+    *("val.detailed_episodes", "tensorboard.", "api."),
     *("rollout.gather_weights", "rollout.episodes_at_once"),
     *("model.remat", "model.light_remat", "model.scan_layers", "model.attention"),
     *(f"judge.{key}" for key in ("devices", "fsdp", "tp", "batch_size", "cache_size", "log")),
@@ -27,17 +28,17 @@ _FREE_ON_RESUME = (
 
 def default_run_folder(config: Config) -> Path:
     """The same command finds the same folder and resumes; another config gets its own."""
-    digest = hashlib.sha256(json.dumps(_identity(config), sort_keys=True).encode()).hexdigest()
+    digest = hashlib.sha256(json.dumps(identity(config), sort_keys=True).encode()).hexdigest()
     return Path("runs") / f"{config.title}-{digest[:8]}"
 
 
 def changes(old: Config, new: Config) -> list[tuple[str, Any, Any]]:
-    before, after = _identity(old), _identity(new)
+    before, after = identity(old), identity(new)
     both = ((key, before.get(key), after.get(key)) for key in after | before)
     return [(key, was, now) for key, was, now in both if was != now]
 
 
-def _identity(config: Config) -> dict[str, Any]:
+def identity(config: Config) -> dict[str, Any]:
     values = config.model_dump(mode="json")
     for env in (values["env"], *values["data"]["train"], *values["data"]["val"]):
         if env["name"] == "remote":  # A server may move.

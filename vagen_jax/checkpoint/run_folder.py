@@ -103,6 +103,9 @@ class RunFolder:
     def validation_file(self, step: int) -> Path:
         return self.episodes / f"val_{step:06d}.jsonl"
 
+    def training_file(self, step: int) -> Path:
+        return self.episodes / f"train_{step:06d}.jsonl"
+
     @contextmanager
     def claim(self, config: Config) -> Iterator[None]:
         """Hold the folder for `config`. If nothing gets written, a new folder is removed again."""

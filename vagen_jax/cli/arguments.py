@@ -7,6 +7,7 @@ from typing import NoReturn
 from vagen_jax.cluster import DEFAULT_PATIENCE
 from vagen_jax.errors import InputError
 
+BACKENDS = ("solver", "random", "openai", "anthropic", "gemini")
 PROGRAMS = ("rollout", "baselines", "update", "judge")
 _SMALL_JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _ON_SEVERAL_HOSTS = ("train", "verify", "paper")
@@ -31,8 +32,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     player = evaluate.add_mutually_exclusive_group(required=True)
     player.add_argument("--run-dir", help="play this run's latest checkpoint")
     player.add_argument("--model", help="a Hub name, a model's or a run's folder, or 'nano'")
-    player.add_argument("--backend", choices=("solver", "random"), help="play with no model")
-    evaluate.add_argument("--out", type=Path, required=True, help="a folder for the results")
+    player.add_argument("--backend", choices=BACKENDS, help="a script, or api.model behind an API")
+    evaluate.add_argument("--repeats", type=_count, default=1, help="of each level (default: 1)")
+    evaluate.add_argument("--out", type=Path, required=True, help="the same folder again resumes")
 
     export = verbs.add_parser("export", help="write a checkpoint as a Hugging Face folder")
     export.add_argument("--run-dir", required=True)
@@ -63,6 +65,18 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     compare.add_argument("--seeds", type=_count, default=3, help="how many (default: 3)")
     compare.add_argument("--only", action="append", default=[], help="a method, such as grpo")
     _add_preset_and_overrides(compare, preset="cpu")
+
+    view = verbs.add_parser("view", help="write one HTML page of curves and episodes")
+    view.add_argument("runs", nargs="+", metavar="RUN", help="a run's or an evaluation's folder")
+    view.add_argument("--out", type=Path, default=Path("view.html"), help="(default: view.html)")
+    view.add_argument("--steps", type=_count, default=6, help="of each run's logs (default: 6)")
+    view.add_argument("--episodes", type=_count, default=256, help="of each log (default: 256)")
+
+    play = verbs.add_parser("play", help="play in the terminal, seeing what a model would")
+    play.add_argument("config", metavar="ENV", help="a recipe, a config file, or module:Class")
+    play.add_argument("--level", type=int, default=0, help="which validation level (default: 0)")
+    play.add_argument("--frames", type=Path, help="also save each frame in this folder")
+    _add_preset_and_overrides(play, preset="cpu")
 
     _add_serve_env(verbs)
     _add_benchmarks(verbs)

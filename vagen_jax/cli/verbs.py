@@ -57,7 +57,7 @@ def evaluate(options: argparse.Namespace) -> None:
         overrides = [mesh, "model.attention=auto", *judge, *no_code, *overrides]
     options.config, options.overrides = source, overrides
 
-    summary = evaluate(_config(options), options.out, run, options.backend)
+    summary = evaluate(_config(options), options.out, run, options.backend, options.repeats)
     for warning in summary["warnings"]:
         print(f"warning: {warning}")
     if not summary["unseen_levels"]:
@@ -74,10 +74,29 @@ def evaluate(options: argparse.Namespace) -> None:
         )
 
 
+def view(options: argparse.Namespace) -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    from vagen_jax.viewing.page import write_page
+
+    write_page(options.runs, options.out, options.steps, options.episodes)
+    print(f"wrote {options.out}")
+
+
+def play(options: argparse.Namespace) -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    from vagen_jax.viewing.play import config_to_play, play
+
+    play(
+        config_to_play(options.config, options.preset, options.overrides),
+        options.level,
+        options.frames,
+    )
+
+
 def export(options: argparse.Namespace) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"  # Leaves an accelerator to the run that may be using it.
     from vagen_jax.checkpoint.run_folder import RunFolder
-    from vagen_jax.config.schema import HubConfig
+    from vagen_jax.config.groups import HubConfig
     from vagen_jax.export.folder import export
     from vagen_jax.export.upload import open_repo, upload
 

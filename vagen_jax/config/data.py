@@ -78,7 +78,9 @@ class DataConfig(Settings):
     """A config names files here, and keeps their entries, so that it alone reruns the run."""
 
     train: tuple[EnvEntry, ...] = ()
+    """A VAGEN `envs:` file of what to train on."""
     val: tuple[EnvEntry, ...] = ()
+    """One of what to validate on."""
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vagen_jax.config.data import EnvEntry
-from vagen_jax.config.yaml_files import flatten, read_keys
+from vagen_jax.config.yaml_files import flatten, line_named_in, lines_of_keys, read_keys
 from vagen_jax.envs_host.alfworld.official import games_at_hand
 from vagen_jax.envs_host.registry import import_path, plain_name
 from vagen_jax.envs_jax import ENVIRONMENTS
@@ -60,13 +60,20 @@ def _read(path: Path, asked: dict[str, Any]) -> tuple[list[Any], list[EnvEntry]]
         try:
             if not isinstance(entry, dict):
                 raise InputError("should be a group of keys, such as name and n_envs")
-            written.append(_without_state_reward(entry, asked))
+            if len(folded := {str(key).lower(): entry[key] for key in entry}) < len(entry):
+                raise InputError("has a key twice")
+            written.append(_without_state_reward(folded, asked))
             entries.append(EnvEntry.parse(written[-1]))
             import_path(entries[-1].name)
             if entries[-1].name == "alfworld":
                 written[-1] |= {"config": {"games": games_at_hand()} | entries[-1].config}
         except InputError as error:
-            raise InputError(f"{path}, entry {number}: {error}") from None
+            lines, own = lines_of_keys(path), f"envs.{number}"
+            inner = {
+                k.removeprefix(f"{own}."): n for k, n in lines.items() if k.startswith(f"{own}.")
+            }
+            line = line_named_in(str(error), inner) or lines[own]
+            raise InputError(f"{path}, line {line}, entry {number}: {error}") from None
     return written, entries
 
 

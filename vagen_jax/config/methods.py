@@ -17,24 +17,44 @@ FILTERS = ("reward_variance", "reward_variance_top_p")
 
 class AlgorithmConfig(Settings):
     estimator: str = "bi_level_gae"
+    """`bi_level_gae`, `gae`, `masked_gae`, `turn_gae`, `mixed_gae`, `grpo`, `gigpo`, `grpo_mr`, or
+    an import path."""
     gamma: float = Field(default=1.0, ge=0, le=1)
+    """The discount from token to token."""
     lam: float = Field(default=1.0, ge=0, le=1)
+    """GAE's λ from token to token."""
     gamma_turn: float = Field(default=0.95, ge=0, le=1)
+    """The discount from turn to turn."""
     lam_turn: float = Field(default=1.0, ge=0, le=1)
+    """GAE's λ from turn to turn."""
     mix: float = Field(default=0.75, ge=0, le=1)
+    """`mixed_gae`: the share of the pass that discounts."""
     group_size: int | None = Field(default=None, ge=1)
+    """Episodes that share a level. It must divide `train.batch_size`. Unset: 8 if groups are used,
+    else 1."""
     divide_by_std: bool = True
+    """Groups: otherwise only the mean is subtracted."""
     step_weight: float = Field(default=1.0, ge=0)
+    """`gigpo`, `grpo_mr`: the weight of a turn's own advantage."""
     as_released: bool = False
+    """`gigpo`, `grpo_mr`: follow the authors' code where it departs from the paper."""
     clip: float = Field(default=0.2, gt=0)
+    """PPO's bound on the probability ratio."""
     dual_clip: float | None = Field(default=None, gt=1)
+    """A bound on the ratio where the advantage is negative, such as 3."""
     value_clip: float = Field(default=0.5, gt=0)
+    """The bound on a value's change within a step."""
     value_coef: float = Field(default=1.0, ge=0)
+    """Weight of the value loss."""
     entropy_coef: float = Field(default=0.001, ge=0)
+    """Weight of the entropy bonus."""
     kl_coef: float = Field(default=0.0, ge=0)
+    """Weight of the KL to the policy of step 0. At 0 no reference is kept or run."""
     kl_in: Literal["reward", "loss"] = "reward"
+    """Where the KL is charged. Groups always take `loss`."""
     section_weights: SectionWeights = SectionWeights()
     pay_unplayed_turns: bool = True
+    """A win earns the full shaping of the turns it did not need."""
 
     @property
     def uses_groups(self) -> bool:
@@ -64,10 +84,15 @@ class RewardsConfig(Settings):
     """A reward that is not set takes its estimator's default."""
 
     format_penalty: float | None = Field(default=None, ge=0)
+    """Charged for a malformed reply. Unset: 0.1 under `gigpo` and `grpo_mr`, else 0."""
     planning: float | None = Field(default=None, ge=0)
+    """RLVMR's reward for planning. Unset: 1 under `grpo_mr`, else 0."""
     explore: float | None = Field(default=None, ge=0)
+    """The same for exploring."""
     reflection: float | None = Field(default=None, ge=0)
+    """The same for reflecting."""
     rules: tuple[str, ...] = ()
+    """Your own rewards, as import paths."""
 
     def penalty(self, estimator: str) -> float:
         usual = 0.1 if estimator in ("gigpo", "grpo_mr") else 0.0
@@ -85,8 +110,11 @@ class RewardsConfig(Settings):
 
 class FilterConfig(Settings):
     name: str | None = None
+    """`reward_variance`, `reward_variance_top_p`, or an import path."""
     top_k: float = Field(default=0.2, gt=0, le=1)
+    """`reward_variance`: the share of groups to keep."""
     top_p: float = Field(default=0.9, gt=0, le=1)
+    """`reward_variance_top_p`: the share of the variance to keep."""
 
     @field_validator("name")
     @classmethod
@@ -96,11 +124,17 @@ class FilterConfig(Settings):
 
 class EnvRLConfig(Settings):
     enabled: bool = False
+    """Add EnvRL's two losses."""
     state_prediction_coef: float = Field(default=0.2, ge=0)
+    """The first weight of predicting the next state."""
     inverse_dynamics_coef: float = Field(default=0.2, ge=0)
+    """The first weight of naming the moves between two states."""
     decay: Literal["cosine", "linear", "constant"] = "cosine"
+    """How the weights fall."""
     decay_steps: int = Field(default=150, ge=1)
+    """The step at which they reach 0."""
     history: int = Field(default=2, ge=0)
+    """Earlier turns in each example."""
 
     def coefs(self, step: int) -> tuple[float, float]:
         done = min(step / self.decay_steps, 1.0)

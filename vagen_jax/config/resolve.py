@@ -1,6 +1,7 @@
 """Builds a config. Later sources win: preset, recipe, its keys for that preset, overrides."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -17,25 +18,50 @@ from vagen_jax.config.presets import (
     shipped,
 )
 from vagen_jax.config.schema import Config
-from vagen_jax.config.yaml_files import check_rereadable, nest, read_keys, read_override
+from vagen_jax.config.yaml_files import (
+    check_rereadable,
+    in_lower_case,
+    line_named_in,
+    lines_of_keys,
+    nest,
+    read_keys,
+    read_override,
+)
 from vagen_jax.envs_host.alfworld.official import games_at_hand
 from vagen_jax.envs_host.registry import import_path, plain_name
+from vagen_jax.envs_jax.sokoban.collection import digest_of
 from vagen_jax.errors import InputError, unknown_name
 from vagen_jax.models.settings import NANO
 
 
 def resolve(
-    source: str,
+    source: str | None,
     preset: str = "auto",
     overrides: Sequence[str] = (),
     hardware: Hardware | None = None,
 ) -> tuple[Config, str]:
     """The config for a recipe's name or a file, and lines that say which preset and why.
 
-    `hardware` stands in for this machine's.
+    Without a `source` there is no recipe. `hardware` stands in for this machine's.
     """
-    recipe = read_keys(_find_recipe(source))
-    typed = {key: value for text in overrides for key, value in read_override(text).items()}
+    file = None if source is None else _find_recipe(source)
+    recipe = {} if file is None else read_keys(file)
+    pairs = (pair for text in overrides for pair in read_override(text).items())
+    typed = {in_lower_case(key): value for key, value in pairs}
+    try:
+        return _combine(recipe, typed, preset, hardware)
+    except InputError as error:
+        if file is None or not os.path.isfile(str(source)) or ", line " in str(error):
+            raise
+        lines = {re.sub(r"^presets\.[^.]+\.", "", key): n for key, n in lines_of_keys(file).items()}
+        own = {key: n for key, n in lines.items() if key not in typed and key not in _groups()}
+        line = line_named_in(str(error), own)
+        raise error if line is None else InputError(f"{file}, line {line}: {error}") from None
+
+
+def _combine(
+    recipe: dict[str, Any], typed: dict[str, Any], preset: str, hardware: Hardware | None
+) -> tuple[Config, str]:
     presets = shipped("presets")
     preset, reason = _choose_preset(preset, recipe | typed, hardware)
     keys, lineage = read_preset(preset)
@@ -49,6 +75,8 @@ def resolve(
             raise unknown_name("preset", name, presets)
         if name in lineage and inner:
             for_presets[name][inner] = value
+    if "env.levels" in typed:
+        keys.pop("env.levels_digest", None)
     for later in (*for_presets.values(), typed, {"preset": preset}):
         keys |= later
     # A heading with nothing under it changes nothing.
@@ -56,6 +84,8 @@ def resolve(
     import_path(str(keys.get("env.name", "sokoban")))
     if plain_name(str(keys.get("env.name"))) == "alfworld" and not keys.get("host.url"):
         keys.setdefault("env.config.games", games_at_hand())  # So that it cannot change in a run.
+    if isinstance(levels := keys.get("env.levels"), str):  # So that they cannot change in a run.
+        keys["env.levels_digest"] = keys.get("env.levels_digest") or digest_of(levels)
     config = Config.parse(nest(with_entries(keys, typed)))
     check_rereadable(config.model_dump(mode="json"), "the config, with its data files' entries,")
     notes = departures(config, for_presets.get(PAPER, {}))

@@ -1,12 +1,24 @@
-"""Every config key. `docs/configuration.md` says what each does."""
+"""The whole config, and the rules that hold between its groups of keys."""
 
-import math
 from collections.abc import Iterator
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from vagen_jax.config.data import DataConfig, EnvConfig
+from vagen_jax.config.groups import (
+    ApiConfig,
+    ColdStartConfig,
+    ControlConfig,
+    HubConfig,
+    MeshConfig,
+    RuntimeConfig,
+    TeacherConfig,
+    TensorBoardConfig,
+    TrainConfig,
+    ValConfig,
+    WandbConfig,
+)
 from vagen_jax.config.methods import (
     FILTERS,
     AlgorithmConfig,
@@ -20,136 +32,23 @@ from vagen_jax.envs_host.settings import HostConfig, HostEnvConfig
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import InputError
-from vagen_jax.judge.settings import JudgeConfig, ServerConfig
-from vagen_jax.models.hub import HUB_NAME
+from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.models.settings import ModelSettings
 from vagen_jax.rollout.formats import META, format_named
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
 from vagen_jax.settings import Settings
 
 CONFIG_VERSION = 1
-_MAX_EPISODES = 2**20
-
-Optimiser = Literal["adamw", "muon"]
-
-
-class ColdStartConfig(Settings):
-    steps: int = Field(default=0, ge=0)
-    batch_size: int = Field(default=16, ge=1, le=_MAX_EPISODES)
-    optimiser: Optimiser = "adamw"
-    learning_rate: float = Field(default=2e-3, ge=0)
-    first_turn_share: float = Field(default=0.0, ge=0, le=1)
-    value_coef: float = Field(default=1.0, ge=0)
-    solver_moves: int = Field(default=2, ge=0, le=1000)
-    objects_per_kind: int | None = Field(default=None, ge=1)
-    data: str | None = Field(default=None, min_length=1)
-    run: str | None = Field(default=None, min_length=1)
-
-    @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        if self.data is not None and self.run is not None:
-            raise InputError(
-                "cold_start.run replaces the cold start, so cold_start.data has no use"
-            )
-        if self.data is not None and not self.steps:
-            raise InputError("cold_start.data would not be read, since cold_start.steps is 0")
-        return self
-
-
-class TeacherConfig(ServerConfig):
-    max_answer_tokens: int = Field(default=2048, ge=1)
-    timeout: float = Field(default=120.0, gt=0)
-    deadline: float = Field(default=3600.0, gt=0)
-
-
-class TrainConfig(Settings):
-    steps: int = Field(default=300, ge=0)
-    batch_size: int = Field(default=128, ge=1, le=_MAX_EPISODES)
-    minibatch_size: int = Field(default=32, ge=1)
-    microbatch_size: int = Field(default=8, ge=1)
-    epochs: int = Field(default=1, ge=1)
-    optimiser: Optimiser = "adamw"
-    learning_rate: float = Field(default=1e-6, ge=0)
-    critic_learning_rate: float | None = Field(default=None, ge=0)
-    value_head_lr_scale: float = Field(default=10.0, ge=0)
-    warmup_steps: int = Field(default=0, ge=0)
-    critic_warmup_steps: int = Field(default=0, ge=0)
-    decay_steps: int | None = Field(default=None, ge=1)
-    weight_decay: float = Field(default=0.0, ge=0)
-    max_grad_norm: float = Field(default=1.0, gt=0)
-    max_skipped_updates: int = Field(default=5, ge=1)
-    length_buckets: int = Field(default=3, ge=1, le=16)
-    recompute_logprobs: bool | None = None
-    save_every: int = Field(default=20, ge=1)
-    keep_checkpoints: int = Field(default=3, ge=1)
-
-    @property
-    def minibatches(self) -> int:
-        return math.ceil(self.batch_size / self.minibatch_size)
-
-    @property
-    def largest_minibatch(self) -> int:
-        """A batch is split as evenly as it can be."""
-        return math.ceil(self.batch_size / self.minibatches)
-
-    @property
-    def critic_rate(self) -> float:
-        asked = self.critic_learning_rate
-        return self.learning_rate if asked is None else asked
-
-
-class ValConfig(Settings):
-    episodes: int = Field(default=256, ge=1, le=_MAX_EPISODES)
-    every: int = Field(default=20, ge=1)
-    greedy: bool = True
-    top_p: float = Field(default=1.0, gt=0, le=1)
-
-
-class MeshConfig(Settings):
-    data: int | None = Field(default=None, ge=1)
-    fsdp: int | None = Field(default=1, ge=1)
-    tp: int = Field(default=1, ge=1)
-
-
-class RuntimeConfig(Settings):
-    compilation_cache: str | None = Field(default=None, min_length=1)
-    profile_step: int | None = Field(default=None, ge=0)
-
-
-class WandbConfig(Settings):
-    project: str | None = None
-    entity: str | None = None
-    mode: Literal["online", "offline"] | None = None
-
-
-class HubConfig(Settings):
-    repo: str | None = None
-    every: int | None = Field(default=None, ge=1)
-    private: bool = True
-    adapter: bool = False
-    dtype: Literal["float32", "bfloat16"] = "float32"
-
-    @field_validator("repo")
-    @classmethod
-    def _check_repo(cls, repo: str | None) -> str | None:
-        if repo is not None and not HUB_NAME.fullmatch(repo):
-            raise ValueError(f"should be a name such as 'owner/model', got {repo!r}")
-        return repo
-
-    def is_due(self, step: int, last_step: int) -> bool:
-        periodic = self.every is not None and step > 0 and step % self.every == 0
-        return self.repo is not None and (periodic or step == last_step)
-
-
-class ControlConfig(Settings):
-    shuffle_rewards: bool = False
-    blank_frames: bool = False
 
 
 class Config(Settings):
     version: int = CONFIG_VERSION
+    """The config format's version."""
     preset: str = "cpu"
+    """The preset to use when `--preset` is `auto`. A run's `config.yaml` records it."""
     seed: int = Field(default=0, ge=0, lt=2**63)
+    """Decides the first weights, the training levels and all sampling. Validation levels do not
+    depend on it."""
     env: SerializeAsAny[EnvConfig] = Field(default={}, validate_default=True)
     data: DataConfig = DataConfig()
     host: HostConfig = HostConfig()
@@ -163,14 +62,17 @@ class Config(Settings):
     envrl: EnvRLConfig = EnvRLConfig()
     cold_start: ColdStartConfig = ColdStartConfig()
     teacher: TeacherConfig = TeacherConfig()
+    api: ApiConfig = ApiConfig()
     train: TrainConfig = TrainConfig()
     val: ValConfig = ValConfig()
     mesh: MeshConfig = MeshConfig()
     runtime: RuntimeConfig = RuntimeConfig()
     wandb: WandbConfig = WandbConfig()
+    tensorboard: TensorBoardConfig = TensorBoardConfig()
     hub: HubConfig = HubConfig()
     control: ControlConfig = ControlConfig()
     metrics: tuple[str, ...] = ()
+    """Your own metrics, as import paths."""
 
     @property
     def envs(self) -> list[EnvConfig]:

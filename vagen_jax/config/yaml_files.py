@@ -74,11 +74,39 @@ def read_keys(file: Traversable) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f"{file} should hold keys and values, such as 'seed: 0'")
     keys: dict[str, Any] = {}
-    for key, value in flatten(document):
-        if key in keys:
+    for written, value in flatten(document):
+        if (key := in_lower_case(written)) in keys:
             raise InputError(f"{file} sets '{key}' twice")
         keys[key] = value
     return keys
+
+
+def in_lower_case(key: str) -> str:
+    """All but the part that is passed on to someone else's code."""
+    found = re.search(r"(?i)(^|\.)(config|extra_body)\.", key)
+    return key.lower() if found is None else key[: found.end()].lower() + key[found.end() :]
+
+
+def lines_of_keys(file: Traversable) -> dict[str, int]:
+    """Of a file that `read_keys` has accepted. A list's items count as keys 1, 2 and so on."""
+
+    def within(node: Any, prefix: str) -> Iterator[tuple[str, int]]:
+        items: Any = []
+        if isinstance(node, yaml.MappingNode):
+            items = [(key.value, key, value) for key, value in node.value]
+        elif isinstance(node, yaml.SequenceNode):
+            items = [(number, item, item) for number, item in enumerate(node.value, start=1)]
+        for name, start, value in items:
+            yield in_lower_case(f"{prefix}{name}"), start.start_mark.line + 1
+            yield from within(value, f"{prefix}{name}.")
+
+    return dict(within(yaml.compose(file.read_bytes(), _Loader), ""))
+
+
+def line_named_in(message: str, lines: Mapping[str, int]) -> int | None:
+    """That of the first key which the message names."""
+    named = (word.rstrip(".") for word in re.findall(r"[\w.-]+", message))
+    return next((lines[word] for word in named if word in lines), None)
 
 
 def read_override(argument: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from jaxtyping import UInt8
 from PIL import Image, ImageOps
 
 from vagen_jax.errors import InputError, first_line
+from vagen_jax.pictures import data_url
 
 CHAT_VERSION = 1
 MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_IMAGE_PIXELS = 2**30, 2**25, 2**24
@@ -63,9 +64,7 @@ def decode(picture: Picture, shape: tuple[int, int]) -> UInt8[np.ndarray, "heigh
 
 
 def image_part(frame: UInt8[np.ndarray, "height width 3"]) -> dict[str, Any]:
-    Image.fromarray(frame).save(png := io.BytesIO(), "PNG")
-    url = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-    return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "image_url", "image_url": {"url": data_url(frame)}}
 
 
 def _parse(line: bytes) -> Any:

@@ -21,7 +21,7 @@ from vagen_jax.rollout.keys import Stream, as_pair, episode_key, stream_key
 from vagen_jax.rollout.moves import action_grammar, run_actions, stop_reason
 from vagen_jax.rollout.reply_machine import ReplyMachine
 from vagen_jax.rollout.scripted import meta_tags, write_reply
-from vagen_jax.rollout.strategies import SolveWithin
+from vagen_jax.rollout.strategies import SolveWithin, Strategy, uniform
 from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.settings import Settings
 
@@ -34,6 +34,7 @@ class GameOptions(Settings):
 
     split: Literal["train", "val"] = "train"
     episode_seed: int | None = None  # For slips and the expert's wandering, apart from the level.
+    expert: Literal["solver", "random"] = "solver"
     solver_moves: int | None = Field(default=None, ge=0, le=1000)
     objects_per_kind: int | None = Field(default=None, ge=1)
 
@@ -66,7 +67,11 @@ class _JaxGame(GymImageEnv):
             level = draw_levels(self._env, self._options.split, as_pair(seed)[None])
         self._states = [jax.tree.map(lambda leaf: leaf[0], level)]
         obs, info = self._observed(idled=False)
-        return obs, info | {"max_format_reward": self._env.config.format_reward}
+        about = {
+            "max_format_reward": self._env.config.format_reward,
+            "expert": self._options.expert,
+        }
+        return obs, info | about
 
     async def system_prompt(self) -> Obs:
         return make_obs(prompts.system_prompt(self._env, self._format))
@@ -93,7 +98,8 @@ class _JaxGame(GymImageEnv):
 
     async def expert_reply(self) -> str:
         env, moves, per_kind = self._env, self._options.solver_moves, self._options.objects_per_kind
-        strategy = SolveWithin(env.config.max_steps if moves is None else moves)
+        solver = SolveWithin(env.config.max_steps if moves is None else moves)
+        strategy = solver if self._options.expert == "solver" else uniform
         turn = len(self._states) - 1
         with _ONE_AT_A_TIME:
             planned = np.asarray(_plan(env, strategy, self._states[-1], self._seeds, turn))
@@ -154,7 +160,7 @@ def _run(env: Game, state: State, actions: Any, seeds: UInt32[Any, "2"], turn: A
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _plan(
-    env: Game, strategy: SolveWithin, state: State, seeds: UInt32[Any, "2"], turn: Any
+    env: Game, strategy: Strategy, state: State, seeds: UInt32[Any, "2"], turn: Any
 ) -> Actions:
     return strategy(env, state, stream_key(episode_key(seeds), Stream.SCRIPT, turn, 0))
 

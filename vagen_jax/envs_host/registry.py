@@ -30,6 +30,7 @@ BENCHMARK_TASKS = ("webshop", "scienceworld", "alfworld", "svg")
 _IN_THREADS = (*_GAMES, "remote", "gymnax", "webshop", "svg")
 # These name code to run, or files to read.
 TRUSTED_KEYS = {
+    "sokoban": ("levels",),
     "gymnasium": ("id", "kwargs"),
     "gymnax": ("id", "kwargs"),
     "webshop": ("data",),

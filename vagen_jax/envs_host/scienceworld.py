@@ -94,9 +94,11 @@ class ScienceWorld(TextTask[ScienceWorldConfig]):
         score, things = round(self._world.server.getScore(), 2), self._world.get_possible_objects()
         choices = f"Commands: {self._forms}\nOBJ may be: {', '.join(things)}"
         is_over = score < 0 or self._world.server.getCompleted()
-        return Scene(
-            text.strip(), choices, not text.startswith(_NOT_UNDERSTOOD), is_over, max(score, 0)
-        )
+        # Those with two objects would be thousands.
+        forms = [form for form in self._forms.split(", ") if form.count("OBJ") < 2]
+        commands = tuple(dict.fromkeys(f.replace("OBJ", thing) for f in forms for thing in things))
+        is_effective = not text.startswith(_NOT_UNDERSTOOD)
+        return Scene(text.strip(), choices, is_effective, is_over, max(score, 0), commands)
 
 
 def _simulator() -> Any:

@@ -13,13 +13,22 @@ _LONGEST_WAIT = 7 * 86_400.0
 
 class HostConfig(Settings):
     enabled: bool = False
+    """Play a built-in game under the host driver too."""
     url: str | None = None
+    """Play the environments on this `serve-env` server."""
     isolation: Literal["auto", "process", "thread"] = "auto"
+    """What each episode runs in. `auto` gives threads to our games, gymnax, the shop, SVG and the
+    remote client."""
     max_open: int = Field(default=128, ge=1, le=4096)
+    """Episodes at a time."""
     reset_timeout: float = Field(default=600.0, gt=0, le=_LONGEST_WAIT)
+    """Seconds for an environment to start, after which its episode has failed."""
     step_timeout: float = Field(default=120.0, gt=0, le=_LONGEST_WAIT)
+    """The same for a turn."""
     image_size: tuple[int, int] | None = None
+    """`[height, width]`. Unset: that of the largest image at start-up."""
     max_failure_rate: float = Field(default=0.5, ge=0, le=1)
+    """Stop if a larger share of a batch's environments fail."""
 
     @field_validator("url")
     @classmethod
@@ -36,7 +45,10 @@ class HostConfig(Settings):
 
 class NamedEnv(Settings):
     name: str = Field(min_length=1)
+    """`module:Class`, an entry point's name, `gymnax`, `gymnasium`, `remote`, or a
+    benchmark task."""
     config: dict[str, JsonValue] = {}
+    """The keys that its constructor is given. They are text, and a dot in one makes a group."""
 
     @field_validator("name")
     @classmethod
@@ -62,7 +74,9 @@ class NamedEnv(Settings):
 
 class HostEnvConfig(NamedEnv):
     prompt_format: str | None = None
+    """The reply format that it asks for, if it is one of ours."""
     answers: tuple[str, ...] = ()
+    """The only answers that `rollout.constrained` allows, and those of a random player."""
 
     @field_validator("answers")
     @classmethod

@@ -31,6 +31,7 @@ class Scene(NamedTuple):
     is_effective: bool = True
     is_over: bool = False
     score: float = 0.0  # 1 is a win.
+    commands: tuple[str, ...] = ()  # Some or all of those, whole, for a random player.
 
 
 class Advice(NamedTuple):
@@ -69,7 +70,7 @@ class TextTask(GymImageEnv, Generic[C]):
     async def reset(self, seed: int) -> tuple[Obs, Info]:
         (self._task, self._scene), self.turns = self.begin(seed), 0
         info = {"state_text": self._scene.text, "about": self.about, "split_size": self.split_size}
-        return self._shown(self._scene), info
+        return self._shown(self._scene), info | {"admissible_actions": list(self._scene.commands)}
 
     async def system_prompt(self) -> Obs:
         example = self._reply("your reasoning", "one command")
@@ -90,6 +91,7 @@ class TextTask(GymImageEnv, Generic[C]):
             "actions": [command] * bool(command),
             "format_correct": reading is not None,
             "state_text": scene.text,
+            "admissible_actions": list(scene.commands),
             "metrics": {
                 "turn_metrics": {"action_is_effective": scene.is_effective},
                 "traj_metrics": {"score": scene.score},

@@ -1,12 +1,14 @@
 """Episodes as JSON lines, for people and tools to read."""
 
 import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from vagen_jax.evaluation.episode_details import with_details
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.host.episode import Episode
 from vagen_jax.rollout.host.turns import action_of
@@ -18,8 +20,20 @@ EPISODE_VERSION = 1
 _Fields = tuple[dict[str, Any], list[dict[str, Any]]]  # An episode's, and each of its turns'.
 
 
-def episode_lines(dialogue: Dialogue, judged: Judged) -> str:
-    records = (_episode(dialogue, judged, index) for index in range(len(judged.f1)))
+def episode_records(dialogue: Dialogue, judged: Judged, detailed: int) -> list[dict[str, Any]]:
+    """The first `detailed` have their frames and the like."""
+    records = [_episode(dialogue, judged, index) for index in range(len(judged.f1))]
+    for index, record in enumerate(records[:detailed]):
+        records[index] = with_details(record, dialogue, judged.one(index))
+    return records
+
+
+def failure_record(dialogue: Dialogue, episode: Episode) -> dict[str, Any]:
+    stop: dict[str, Any] = {"success": None, "stop": episode.stop.name.lower(), "turns": []}
+    return {"version": EPISODE_VERSION, "episode": 0, **stop, **_of_hosted(dialogue, episode)[0]}
+
+
+def as_lines(records: Iterable[Mapping[str, Any]]) -> str:
     return "".join(json.dumps(record) + "\n" for record in records)
 
 

@@ -1,141 +1,141 @@
-"""Scores a checkpoint, a model as it comes, the solver or a random player."""
+"""Plays unseen levels in waves, keeps every episode, and sums them up."""
 
 import json
-import tempfile
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from vagen_jax import plugins
 from vagen_jax.checkpoint.files import write_atomically
+from vagen_jax.checkpoint.identity import identity
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config
-from vagen_jax.config.yaml_files import flatten, write_yaml
-from vagen_jax.envs_jax import build
-from vagen_jax.errors import InputError
-from vagen_jax.evaluation.episode_log import episode_lines
+from vagen_jax.config.yaml_files import write_yaml
+from vagen_jax.errors import EnvironmentsFailed, InputError, TrainingError
+from vagen_jax.evaluation.episode_log import as_lines, episode_records, failure_record
+from vagen_jax.evaluation.journal import JOURNAL_FILE, Entry, Journal, open_journal
+from vagen_jax.evaluation.metrics import Tally, tallies, users_metrics
+from vagen_jax.evaluation.players import Contestant, contestant
+from vagen_jax.evaluation.summary import error_warning, judge_warning, summarise
 from vagen_jax.evaluation.validation import Validation
-from vagen_jax.judge.subjects import facts_of
-from vagen_jax.models.settings import ModelSettings
-from vagen_jax.rollout.scripted import longest_replies
-from vagen_jax.rollout.settings import HarnessConfig
-from vagen_jax.training.drivers import prepare_job
-from vagen_jax.training.host_job import failure_warning
-from vagen_jax.training.job import Job, Player
+from vagen_jax.training.progress import progress, say
 
 SUMMARY_VERSION = 1
-_LONGEST_HOSTED_REPLY = 8192
-_FILES = ("summary.json", "episodes.jsonl", "judgements.jsonl", "config.yaml")
-_PROMPT_KEYS = (
-    "env.name",
-    "env.render_mode",
-    "env.cell_pixels",
-    "env.resolution",
-    "env.env_id",
-    "env.prompt_format",
-    "env.action_sep",
-    "env.max_actions_per_step",
-    "harness.name",
-    "harness.window",
-    "rollout.constrained",
-    "rollout.thinking",
-    "rollout.thinking_token_budget",
-    "rollout.max_reply_tokens",
-    "control.blank_frames",
-)
+_RESULTS = ("summary.json", "episodes.jsonl", "judgements.jsonl", "config.yaml")
 
 
 def evaluate(
-    config: Config, out: Path, run: RunFolder | None = None, backend: str | None = None
+    config: Config,
+    out: Path,
+    run: RunFolder | None = None,
+    backend: str | None = None,
+    repeats: int = 1,
 ) -> dict[str, Any]:
-    """Write the results to `out`, and return the summary.
-
-    The player is the latest checkpoint in `run`, or the scripted `backend`, or failing both
-    the config's model as it comes.
-    """
-    _check_free(out)
+    """Write the results to `out`, and return the summary. The same call again resumes."""
+    for name in () if (out / JOURNAL_FILE).exists() else _RESULTS:
+        if (out / name).exists():
+            raise InputError(f"{out} already holds {name}; use another --out")
     for path in (*config.rewards.rules, *config.metrics):
         plugins.load(path)
-    warnings, model = [], None
-    if backend is not None:
-        config = _with_room_for_scripts(config)
-    elif run is not None:
-        trained, model = run.read_config(), run.require_model()
-        warnings.append(_unfamiliar_prompt(trained, config))
-        # The run decides what the model is; the config only how it is computed.
-        settings = trained.model.model_copy(update={"dtype": config.model.dtype})
-        config = config.model_copy(update={"model": settings})
 
-    with closing(prepare_job(config, model)) as job:
-        player, name = _player(job, run, backend)
-        validation = Validation(job)
-        _make_folder(out)
-        judged = validation.play(player)
-    warnings += [validation.reach_warning(), judged.failure_warning()]
-    warnings += [failure_warning(judged.episodes)]
-    summary = {
-        "version": SUMMARY_VERSION,
-        "player": name,
-        "warnings": list(filter(None, warnings)),
-        "unseen_levels": validation.is_unseen,
-        **validation.summary(judged),
-        "metrics": validation.figures(judged),
-    }
-    write_atomically(out / "config.yaml", write_yaml(config.model_dump(mode="json")))
-    write_atomically(out / "episodes.jsonl", episode_lines(job.dialogue, judged))
-    if config.judge.log:
-        write_atomically(out / "judgements.jsonl", judged.judgement_lines())
-    write_atomically(out / "summary.json", json.dumps(summary, indent=2) + "\n")
+    with contestant(config, run, backend) as player:
+        validation, env = Validation(player.job), player.job.dialogue.env
+        if env is not None and env.note:
+            say(f"note: {env.note}")
+        keys = {**player.identity, "repeats": repeats, "metrics": config.metrics}
+        with open_journal(out, keys | identity(player.config)) as journal:
+            entries = _play_the_rest(player, validation, repeats, journal)
+            summary = _summary(player, validation, entries, backend is None)
+            _write(out, player.config, entries, summary)
+            if not summary["n_errors"]:
+                journal.remove()
     return summary
 
 
-def _player(job: Job, run: RunFolder | None, backend: str | None) -> tuple[Player, str]:
-    if backend is not None:
-        return job.scripted_player(backend), backend
-    job, model = job.with_checked_kernel(), job.config.model
-    if run is None:
-        name = "untrained " * (not model.is_pretrained) + model.name
-        return job.validation_player(job.initial_policy()), name
-    policy, step = run.read_policy(job.model, job.model_config, job.mesh)
-    return job.validation_player(policy), f"{run} at step {step}"
+def _play_the_rest(
+    player: Contestant, validation: Validation, repeats: int, journal: Journal
+) -> list[Entry]:
+    """Episodes that ended in an error are played again."""
+    size, total = validation.size, validation.size * repeats
+    done = {number for number, entry in journal.entries.items() if not entry.has_failed}
+    if journal.entries:
+        say(f"resuming with {len(done)} of {total} episodes")
+    waiting, finished = [number for number in range(total) if number not in done], len(done)
+    with progress("episodes", finished, total) as advance:
+        for wave in _waves(waiting, size, player.job.config.train.batch_size):
+            journal.add(_play(player, validation, wave))
+            entries, most = list(journal.entries.values()), player.config.host.max_failure_rate
+            failed = sum(entry.has_failed for entry in entries)
+            # Errors that are waiting for their second try say nothing of this one.
+            is_failing = any(journal.entries[number].has_failed for number in wave)
+            if is_failing and (failed == len(entries) or failed > most * len(entries)):
+                raise TrainingError(
+                    f"{error_warning(entries)}, too many for host.max_failure_rate={most}; the "
+                    "same command plays them again"
+                )
+            advance(finished := finished + len(wave), f"{failed} errors" if failed else "playing")
+    return [journal.entries[number] for number in range(total)]
 
 
-def _with_room_for_scripts(config: Config) -> Config:
-    """No model plays, so none is fetched and no budget applies. A token is at least a byte."""
-    limits = {"max_reply_tokens": _LONGEST_HOSTED_REPLY, "max_context_tokens": 2**30}
-    if not config.needs_host_driver:
-        env = build(config.game)
-        longest = facts_of(env).longest_description(config.cold_start.objects_per_kind)
-        replies = longest_replies(env, longest)
-        limits["max_reply_tokens"] = 1 + max(len("".join(reply).encode()) for reply in replies)
-    rollout = config.rollout.model_copy(update=limits)
-    return config.model_copy(
-        update={"rollout": rollout, "harness": HarnessConfig(), "model": ModelSettings()}
-    )
+def _waves(numbers: Sequence[int], levels: int, size: int) -> Iterator[list[int]]:
+    """None spans two repeats."""
+    for _, group in groupby(numbers, lambda number: number // levels):
+        own = list(group)
+        yield from (own[first : first + size] for first in range(0, len(own), size))
 
 
-def _unfamiliar_prompt(trained: Config, config: Config) -> str | None:
-    then, now = (dict(flatten(each.model_dump())) for each in (trained, config))
-    changed = [
-        f"{key}={then[key]!r}" for key in _PROMPT_KEYS if key in then and then[key] != now.get(key)
-    ]
-    if not changed:
-        return None
-    return (
-        f"the checkpoint was trained with {', '.join(changed)}, and this config differs; "
-        "leave out --config to use the run's own"
-    )
-
-
-def _check_free(out: Path) -> None:
-    for name in _FILES:
-        if (out / name).exists():
-            raise InputError(f"{out} already holds {name}; use another --out")
-
-
-def _make_folder(out: Path) -> None:
+def _play(player: Contestant, validation: Validation, numbers: list[int]) -> Iterator[Entry]:
+    job, size = player.job, validation.size
     try:
-        out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out).close()
-    except OSError as error:
-        raise InputError(f"cannot write to {out}: {error.strerror}") from None
+        judged = validation.play(player.play, numbers[0] // size, [n % size for n in numbers])
+    except EnvironmentsFailed as error:
+        if not error.episodes:
+            raise
+        for number, episode in zip(numbers, error.episodes, strict=True):
+            record = failure_record(job.dialogue, episode) | {"episode": number}
+            yield Entry(record, {"environment_errors": Tally(1)})
+        return
+    # Such a metric is of a whole wave, so each of its episodes carries it.
+    custom = users_metrics(job.config, job.dialogue, judged)
+    records = episode_records(job.dialogue, judged, detailed=len(numbers))
+    for place, (number, record) in enumerate(zip(numbers, records, strict=True)):
+        own, weight = judged.one(place), record["success"] is not None
+        yield Entry(
+            record | {"episode": number},
+            tallies(own) | {name: Tally(value * weight, weight) for name, value in custom.items()},
+            own.judgement_lines(number) * job.config.judge.log,
+            tuple(str(j.answer.failure) for j in own.rulings.judgements if j.score is None),
+        )
+
+
+def _summary(
+    player: Contestant, validation: Validation, entries: list[Entry], is_our_model: bool
+) -> dict[str, Any]:
+    repeats, errors = len(entries) // validation.size, error_warning(entries)
+    warnings = [
+        player.warning,
+        validation.reach_warning(),
+        judge_warning(entries),
+        errors and f"{errors}; the same command plays them again",
+        repeats > 1
+        and is_our_model
+        and player.config.val.greedy
+        and "a greedy model repeats itself unless the game is random; set val.greedy=false",
+    ]
+    return {
+        "version": SUMMARY_VERSION,
+        "player": player.name,
+        "warnings": list(filter(None, warnings)),
+        "unseen_levels": validation.is_unseen,
+        "repeats": repeats,
+        **summarise(entries, validation.size, validation.solution_lengths),
+    }
+
+
+def _write(out: Path, config: Config, entries: list[Entry], summary: dict[str, Any]) -> None:
+    write_atomically(out / "config.yaml", write_yaml(config.model_dump(mode="json")))
+    write_atomically(out / "episodes.jsonl", as_lines(entry.record for entry in entries))
+    if config.judge.log:
+        write_atomically(out / "judgements.jsonl", "".join(entry.judgements for entry in entries))
+    write_atomically(out / "summary.json", json.dumps(summary, indent=2) + "\n")

@@ -1,10 +1,12 @@
 """Plays the validation levels, which no training episode can have seen."""
 
-from typing import Any
+from collections.abc import Sequence
 
+import jax
 import numpy as np
 
-from vagen_jax.evaluation.metrics import episode_metrics, users_metrics, wilson_interval
+from vagen_jax.evaluation.intervals import wilson_interval
+from vagen_jax.evaluation.metrics import episode_metrics, users_metrics
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.training.host_job import HostJob
 from vagen_jax.training.job import Job, Player
@@ -14,14 +16,16 @@ from vagen_jax.training.rewards import Judged, judge
 class Validation:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._levels, self._count, self.solution_lengths = job.validation_levels()
+        self._levels, self.size, self.solution_lengths = job.validation_levels()
 
     @property
     def is_unseen(self) -> bool:
         """As far as we can know: what a seed means is up to its environment."""
         job, env = self._job, self._job.dialogue.env
         is_shared = isinstance(job, HostJob) and job.curriculum.shares_tasks()
-        return not is_shared and (env is None or env.fixed_level is None)
+        return not is_shared and (
+            env is None or (env.fixed_level is None and not env.shares_levels)
+        )
 
     def reach_warning(self) -> str | None:
         """Says so if the move budget caps success, however well a policy plays."""
@@ -38,44 +42,26 @@ class Validation:
             "env.max_steps allow"
         )
 
-    def play(self, player: Player) -> Judged:
-        job = self._job
-        seeds = episode_seeds(job.config.seed, Phase.EVALUATION, 0, self._count)
-        trajectory, episodes, _ = player(self._levels, seeds)
+    def play(self, player: Player, repeat: int = 0, chosen: Sequence[int] | None = None) -> Judged:
+        """All the levels, or some. Each repeat has random numbers of its own."""
+        job, levels = self._job, self._levels
+        seeds = episode_seeds(job.config.seed, Phase.EVALUATION, repeat, self.size)
+        if chosen is not None:
+            seeds = seeds[list(chosen)]
+            if isinstance(levels, list):
+                levels = [levels[index] for index in chosen]
+            else:
+                levels = jax.tree.map(lambda leaf: leaf[list(chosen)], levels)
+        trajectory, episodes, _ = player(levels, seeds)
         return judge(job.config, job.dialogue, trajectory, job.judge, episodes)
 
     def metrics(self, judged: Judged) -> dict[str, float]:
-        summary = self.summary(judged)
-        low, high = summary["success_interval"]
-        by_length = {
-            f"success_length_{length}": group["success_rate"]
-            for length, group in summary["by_solution_length"].items()
-            if int(length) >= 0  # Otherwise the solver found no win.
-        }
-        return self.figures(judged) | {"success_low": low, "success_high": high} | by_length
-
-    def figures(self, judged: Judged) -> dict[str, float]:
-        job = self._job
-        return episode_metrics(judged) | users_metrics(job.config, job.dialogue, judged)
-
-    def summary(self, judged: Judged) -> dict[str, Any]:
-        """An episode whose environment failed is no loss, and is counted apart."""
-        success, counted = map(np.asarray, (judged.trajectory.success, judged.trajectory.counted))
-
-        def by(labels: Any) -> dict[str, Any]:
-            groups = () if labels is None else np.unique(labels[counted])
-            return {str(each): _success(success[counted & (labels == each)]) for each in groups}
-
-        return _success(success[counted]) | {
-            "n_errors": int((~counted).sum()),
-            "by_solution_length": by(self.solution_lengths),
-            "by_source": by(judged.sources),
-        }
-
-
-def _success(won: np.ndarray) -> dict[str, Any]:
-    return {
-        "success_rate": float(won.mean()),
-        "success_interval": list(wilson_interval(int(won.sum()), len(won))),
-        "n_episodes": len(won),
-    }
+        """An episode whose environment failed is no loss, and is left out."""
+        job, (won, counted) = self._job, (judged.trajectory.success, judged.trajectory.counted)
+        low, high = wilson_interval(int(won.sum()), int(counted.sum()))
+        figures = episode_metrics(judged) | users_metrics(job.config, job.dialogue, judged)
+        figures |= {"success_low": low, "success_high": high}
+        if (lengths := self.solution_lengths) is not None:
+            for length in np.unique(lengths[lengths >= 0]):  # Otherwise the solver found no win.
+                figures[f"success_length_{length}"] = float(won[lengths == length].mean())
+        return figures

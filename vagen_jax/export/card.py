@@ -9,8 +9,9 @@ from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax.settings import GameConfig, SceneConfig
 from vagen_jax.evaluation.episode_log import read_successes
-from vagen_jax.evaluation.metrics import wilson_interval
+from vagen_jax.evaluation.intervals import wilson_interval
 from vagen_jax.models.spec import ModelSpec
+from vagen_jax.rollout import chat
 
 
 def model_card(run: RunFolder, model: ModelSpec, step: int, adapter: bool) -> str:
@@ -36,11 +37,22 @@ def model_card(run: RunFolder, model: ModelSpec, step: int, adapter: bool) -> st
         f"steps, then {step} of PPO with `{config.algorithm.estimator}`. The critic is left out.",
         _result(run, step),
         "## Prompt",
-        f"{_user_messages(config)} Pass `enable_thinking=False` if the chat template takes it. "
-        "The system prompt is:",
+        f"{_user_messages(config)} {_about_thinking(config, model)} The system prompt is:",
         f"{fence}text\n{prompt}\n{fence}",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _about_thinking(config: Config, model: ModelSpec) -> str:
+    if not chat.thinks(model, config.rollout):
+        return "Pass `enable_thinking=False` if the chat template takes it."
+    text = (
+        "It was trained to think first: pass `enable_thinking=True`, and end the prompt with "
+        "`<think>` if the chat template does not."
+    )
+    if (budget := config.rollout.thinking_token_budget) is None:
+        return text
+    return f"{text} Each thought was closed after at most {budget} tokens."
 
 
 def _user_messages(config: Config) -> str:

@@ -49,7 +49,9 @@ def export(
 
 def write_description(model: ModelSpec, folder: Path, dtype: str) -> None:
     """Every file but the weights, for weights of `dtype`."""
-    replace(model, config_json=_with_dtype(model.config_json, dtype)).save(folder)
+    # Versions of transformers differ in what they assume when a file does not say.
+    stated = {"tie_word_embeddings": model.config.decoder.tied_head} | model.config_json
+    replace(model, config_json=_with_dtype(stated, dtype)).save(folder)
 
 
 def _with_dtype(section: dict[str, Any], dtype: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from huggingface_hub import HfApi
 
 from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.config.schema import HubConfig
+from vagen_jax.config.groups import HubConfig
 from vagen_jax.errors import InputError, first_line
 from vagen_jax.export.adapter import adapter_settings
 from vagen_jax.export.folder import export

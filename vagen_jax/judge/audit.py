@@ -4,7 +4,7 @@ import itertools
 from typing import Any, NamedTuple
 
 from vagen_jax.errors import InputError
-from vagen_jax.evaluation.metrics import wilson_interval
+from vagen_jax.evaluation.intervals import wilson_interval
 from vagen_jax.judge.api import LASTING_FAILURES
 from vagen_jax.judge.judges import Judge, Judgement, count_failures, listed
 from vagen_jax.judge.samples import Sample, samples

@@ -15,14 +15,23 @@ class ServerConfig(Settings):
     """How to reach a model behind an OpenAI-compatible API."""
 
     model: str | None = Field(default=None, min_length=1)
+    """The server's name for it, or for a judge on a mesh a Hub name or a folder."""
     base_url: str | None = None
+    """An OpenAI-compatible server. Unset: `$OPENAI_BASE_URL`, or OpenAI's own."""
     api_key_env: str = "OPENAI_API_KEY"
+    """The environment variable that holds the server's key."""
     temperature: float | None = Field(default=0.0, ge=0, le=2)
+    """Sent with each request, unless `null`."""
     max_answer_tokens: int = Field(default=512, ge=1)
+    """Sent with each request."""
     timeout: float = Field(default=30.0, gt=0)
+    """Seconds for one attempt."""
     deadline: float = Field(default=120.0, gt=0)
+    """Seconds for all the requests of a step, a validation or 256 taught episodes."""
     retries: int = Field(default=2, ge=0, le=10)
+    """Further attempts for each request."""
     concurrency: int = Field(default=32, ge=1, le=1000)
+    """Requests in flight."""
 
     @field_validator("base_url")
     @classmethod
@@ -40,29 +49,51 @@ class ServerConfig(Settings):
 
 class JudgeConfig(ServerConfig):
     kind: Literal["none", "exact", "mesh", "api"] = "exact"
+    """Who scores descriptions. `none` switches the world-model rewards off; accuracy is still
+    logged."""
     method: Literal["extract", "verdict"] = "extract"
+    """Whether it lists what a text states, or says yes or no."""
 
     state_estimation_reward: float = Field(default=0.015, ge=0)
+    """The most that an `<observation>` earns in a turn."""
     transition_modeling_reward: float = Field(default=0.015, ge=0)
+    """The most that a `<prediction>` earns in a turn."""
     score_base: float = Field(default=0.334, ge=0, lt=1)
+    """The score up to which nothing is paid; about the F1 of guessing."""
     credit_site: Literal["turn_end", "section_end"] = "turn_end"
+    """The token that is paid: the turn's last, or the one that closes the description."""
     aggregation: Literal["per_turn", "episode_mean"] = "per_turn"
+    """`episode_mean` scales by `rollout.max_turns` over the turns played."""
     repetition_penalty: float = Field(default=0.0, ge=0)
+    """The share of its reward that a common, wrong description is charged."""
     repetition_top: int = Field(default=5, ge=1)
+    """A description is common if it is among so many of the batch's most frequent,"""
     repetition_min_count: int = Field(default=4, ge=2)
+    """and is seen at least so often."""
     repetition_below: float = Field(default=0.7, gt=0, le=1)
+    """It is wrong if its score is below this."""
 
     cache_size: int = Field(default=65_536, ge=0)
+    """Answers to remember."""
     max_failure_rate: float = Field(default=0.2, ge=0, le=1)
+    """Stop if the judge fails on a larger share of a step's descriptions."""
     audit_samples: int = Field(default=64, ge=0, le=MAX_AUDIT_SAMPLES)
+    """Descriptions that a model is audited on at start-up."""
     log: bool = False
+    """Write every judgement to the run folder."""
 
     revision: str | None = None
+    """`mesh`: a branch, tag or commit on the Hub."""
     dtype: Literal["float32", "bfloat16"] = "float32"
+    """`mesh`: of the computation."""
     devices: int | None = Field(default=None, ge=0)
+    """`mesh`: how many devices are its own. 0 shares the policy's. Unset: any to spare."""
     fsdp: int | None = Field(default=None, ge=1)
+    """`mesh`: shards of its weights. Unset: all that divide them."""
     tp: int | None = Field(default=1, ge=1)
+    """`mesh`: tensor-parallel shards. `null` takes all that divide its KV heads."""
     batch_size: int = Field(default=32, ge=1, le=4096)
+    """`mesh`: requests per call."""
 
     @property
     def uses_model(self) -> bool:

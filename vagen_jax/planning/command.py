@@ -105,11 +105,11 @@ def _say_estimate(memory: Memory) -> dict[str, float]:
 
 def _stand_in_that_thinks(config: Config) -> ModelSpec | None:
     """Shipped dimensions come with nano's tokenizer, which has no thinking channel of its own."""
-    if not config.rollout.asks_for_thought:
+    model = config.rollout.asks_for_thought and shipped_spec(config.model.name.removeprefix(RANDOM))
+    if not model or not model.config.family.startswith("qwen3"):
         return None
-    if model := shipped_spec(config.model.name.removeprefix(RANDOM)):
-        model.tokenizer.add_tokens([THINK_OPEN, THINK_CLOSE])
-    return model and model.at_resolution(config.model.image_pixels)
+    model.tokenizer.add_tokens([THINK_OPEN, THINK_CLOSE])
+    return model.at_resolution(config.model.image_pixels)
 
 
 def _without_weights(config: Config) -> Config:

@@ -32,6 +32,8 @@ def announce(job: Job, run: RunFolder, validation: Validation) -> None:
     config, env = job.config, job.dialogue.env
     say(f"run folder: {run}")
     announce_computation(job)
+    if env is not None and env.note:
+        say(f"note: {env.note}")
     if env is not None and env.fixed_level is not None:
         say("note: the map is fixed, so validation plays the very board that training does")
     elif not validation.is_unseen:

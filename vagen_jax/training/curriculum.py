@@ -110,12 +110,11 @@ class Curriculum:
         return Task("remote", client | {"served_name": env.name, "served_config": config}, 0, label)
 
 
-def with_episode_seed(task: Task, seeds: UInt32[np.ndarray, "2"]) -> Task:
-    """So that episodes of our games on one level slip each in its own way, as on the device."""
+def with_game_options(task: Task, **own: int | str) -> Task:
+    """Any other environment's task stays as it is."""
     name = task.config.get("served_name") if task.name == "remote" else task.name
     if name not in ENVIRONMENTS:
         return task
-    own = {"episode_seed": as_seed(seeds)}
     if task.name == "remote":
         return task._replace(config={**task.config, "served_config": for_server(task.config) | own})
     return task._replace(config={**task.config, **own})

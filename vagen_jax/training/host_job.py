@@ -25,13 +25,14 @@ from vagen_jax.rollout.checks import check_finite
 from vagen_jax.rollout.host import driver
 from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.episode import Episode
-from vagen_jax.rollout.host.expert import demonstrated, expert
+from vagen_jax.rollout.host.expert import demonstrated, expert, guesser
 from vagen_jax.rollout.host.protocol import Failure, Task
 from vagen_jax.rollout.host.record import record
 from vagen_jax.rollout.host.sampler import Sampler
 from vagen_jax.rollout.host.transitions import HostTransitions
+from vagen_jax.rollout.keys import as_seed
 from vagen_jax.rollout.scripted import encode_reply, longest_replies
-from vagen_jax.training.curriculum import Curriculum, with_episode_seed
+from vagen_jax.training.curriculum import Curriculum, with_game_options
 from vagen_jax.training.job import Job, Played, Player, Seeds, ValidationLevels
 from vagen_jax.training.probing import dialogue_for, probe
 from vagen_jax.training.progress import say
@@ -85,9 +86,10 @@ class HostJob(Job):
         return partial(self._play, partial(self._sampler, policy, val.greedy, val.top_p))
 
     def scripted_player(self, backend: str) -> Player:
-        if backend != "solver":
-            raise InputError(f"--backend {backend} plays only under the device driver")
-        return self.demonstrate
+        return self.demonstrate if backend == "solver" else self._at_random
+
+    def player_of(self, speaker: driver.Speaker) -> Player:
+        return partial(self._play, lambda _: speaker)
 
     def demonstrate(self, levels: Sequence[Task], seeds: Seeds) -> Played:
         return self._play(lambda _: partial(expert, self.dialogue, self.pool), levels, seeds)
@@ -124,6 +126,14 @@ class HostJob(Job):
         """Episodes that are open at once."""
         return min(self.config.train.batch_size, self.config.host.max_open)
 
+    def _at_random(self, tasks: Sequence[Task], seeds: Seeds) -> Played:
+        """Our games draw their own moves, as they do on the device."""
+
+        def speaker(seeds: Seeds) -> driver.Speaker:
+            return partial(guesser, self.dialogue, self.pool, seeds)
+
+        return self._play(speaker, [with_game_options(t, expert="random") for t in tasks], seeds)
+
     def _sampler(self, policy: Policy, greedy: bool, top_p: float, seeds: Seeds) -> driver.Speaker:
         shards = batch_shards(self.mesh)
         padded = np.resize(seeds, (math.ceil(self._wave / shards) * shards, 2))
@@ -137,7 +147,9 @@ class HostJob(Job):
         transitions: HostTransitions | None = None,
     ) -> Played:
         episodes, seconds = list[Episode](), 0.0
-        tasks = list(map(with_episode_seed, tasks, seeds))
+        # So that episodes of our games on one level slip each in its own way, as on the device.
+        pairs = zip(tasks, seeds, strict=True)
+        tasks = [with_game_options(task, episode_seed=as_seed(own)) for task, own in pairs]
         for first in range(0, len(tasks), self._wave):
             wave = slice(first, first + self._wave)
             own, waited = driver.play(
@@ -150,7 +162,7 @@ class HostJob(Job):
         )
         if failed == len(episodes) or failed > most * len(episodes):
             raise EnvironmentsFailed(
-                f"{failure_warning(episodes)}, too many for host.max_failure_rate={most}"
+                f"{failure_warning(episodes)}, too many for host.max_failure_rate={most}", episodes
             )
         trajectory = record(self.dialogue, episodes, transitions)
         check_finite(trajectory)

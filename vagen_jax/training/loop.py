@@ -1,34 +1,34 @@
 """A training run from start, or from its last checkpoint, to end."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
 
 from vagen_jax import hosts, plugins
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.schema import Config
-from vagen_jax.errors import EnvironmentsFailed, Stopped, TrainingError
+from vagen_jax.errors import EnvironmentsFailed, TrainingError
 from vagen_jax.evaluation.validation import Validation
-from vagen_jax.export.upload import check_upload, upload_checkpoint
+from vagen_jax.export.upload import check_upload
 from vagen_jax.training.announce import announce, announce_judge, say_trained, say_validated
 from vagen_jax.training.drivers import prepare_job
 from vagen_jax.training.job import Job
-from vagen_jax.training.metrics_log import metrics_log
+from vagen_jax.training.keeper import Keeper
 from vagen_jax.training.performance import profiled
 from vagen_jax.training.progress import progress, say
-from vagen_jax.training.records import Records
+from vagen_jax.training.records import Records, open_records
 from vagen_jax.training.rewards import Judged
-from vagen_jax.training.start import Start, forget_cold_start
-from vagen_jax.training.state import TrainState, checkpoint_parts, saved_state
+from vagen_jax.training.start import Start
+from vagen_jax.training.state import TrainState, saved_state
 from vagen_jax.training.step import train_step
 from vagen_jax.training.stopping import stop_requests
+from vagen_jax.training.trackers import check_trackers
 
 
 def train(config: Config, run_dir: Path | str) -> None:
     hosts.together(lambda: list(map(plugins.load, config.import_paths)))
+    hosts.together(partial(check_trackers, config))
     run = hosts.together(partial(RunFolder.at, run_dir))
     with ExitStack() as stack:
         stack.callback(run.close)
@@ -73,51 +73,29 @@ def _run(job: Job, run: RunFolder, validation: Validation, start: Start) -> None
         first_step = 0 if saved is None or is_unmeasured else saved + 1
         if saved is not None:
             say(f"resuming after step {saved}")
-
-        def open_records() -> Records:
-            if not hosts.is_leader():
-                return Records(job, run, lambda step, metrics: None)
-            log = stack.enter_context(metrics_log(config, run, first_step))
-            run.write_config(config)
-            return Records(job, run, log)
-
-        records = hosts.together(open_records)
+        records = stack.enter_context(open_records(job, run, first_step))
         state = state or start.state(stop_signal)
-        _learn(records, store, validation, state, first_step, stop_signal)
+        _learn(job, state, first_step, validation, records, Keeper(job, run, store, stop_signal))
 
 
 def _learn(
-    records: Records,
-    store: CheckpointStore,
-    validation: Validation,
+    job: Job,
     state: TrainState,
     first_step: int,
-    stop_signal: Callable[[], int | None],
+    validation: Validation,
+    records: Records,
+    keeper: Keeper,
 ) -> None:
-    job, run = records.job, records.run
     config, last_step = job.config, job.config.train.steps
-
-    def save(step: int) -> None:
-        if store.latest_step() != step:
-            hosts.on_leader(run.check_still_ours)
-            store.save(step, checkpoint_parts(job, state))
-
-    def give_up(step: int, cause: str) -> NoReturn:
-        """The step learnt nothing, so resuming plays it again."""
-        save(max(step - 1, 0))
-        raise TrainingError(
-            f"at step {step} {cause}; step {store.latest_step()} is saved, and the same command "
-            "resumes from it"
-        )
-
     with progress("RL", max(first_step - 1, 0), last_step) as advance:
         for step in range(first_step, last_step + 1):
             is_profiled = step == config.runtime.profile_step and hosts.is_leader()
             try:
-                with profiled(is_profiled, run.profile):
+                with profiled(is_profiled, records.run.profile):
                     state, metrics, judged, judge_failed = train_step(job, state, step)
             except EnvironmentsFailed as error:
-                give_up(step, str(error))
+                keeper.give_up(state, step, str(error))
+
             validating, validated = step % config.val.every == 0 or step == last_step, None
             say_trained(job.dialogue, step, judged, in_full=validating or step == first_step)
             if validating and not (step and judge_failed):
@@ -127,22 +105,8 @@ def _learn(
 
             if judge_failed:
                 limit = f"judge.max_failure_rate={config.judge.max_failure_rate}"
-                give_up(step, f"{judged.failure_warning()}, which is above {limit}")
-            if state.skipped >= config.train.max_skipped_updates:
-                raise TrainingError(
-                    f"{state.skipped} updates in a row had gradients that were not finite, "
-                    f"by step {step}; the last healthy checkpoint is step {store.latest_step()}"
-                )
-            uploading, stopped_by = config.hub.is_due(step, last_step), stop_signal()
-            if uploading or stopped_by or step % config.train.save_every == 0 or step == last_step:
-                save(step)
-            if step == 0:
-                forget_cold_start(run, store)
-            if uploading:
-                store.wait()
-                say(hosts.on_leader(partial(upload_checkpoint, config.hub, run, step)))
-            if stopped_by:
-                raise Stopped(stopped_by, f"step {step} is saved")
+                keeper.give_up(state, step, f"{judged.failure_warning()}, which is above {limit}")
+            keeper.after_step(state, step)
             if step == last_step and validated is None:
                 raise TrainingError(f"step {step} is saved but not validated; use `evaluate`")
             advance(step, f"success {metrics['train/success']:.2f}")

@@ -1,48 +1,27 @@
-"""`metrics.jsonl`, and Weights & Biases when asked for."""
+"""`metrics.jsonl`: one line for each step."""
 
 import json
 import math
 import os
-import uuid
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from vagen_jax.checkpoint.files import write_atomically
-from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError
 
 METRICS_VERSION = 1
 
 
-@contextmanager
-def metrics_log(
-    config: Config, run: RunFolder, first_step: int
-) -> Iterator[Callable[[int, Mapping[str, float]], None]]:
-    """Yields a function that logs one step. Lines from `first_step` on are about to be redone."""
-    _keep_steps_before(run.metrics_file, first_step)
-    tracker = _start_wandb(config, run) if config.wandb.project else None
-
-    def log(step: int, metrics: Mapping[str, float]) -> None:
-        # JSON has no NaN.
-        finite = {key: value if math.isfinite(value) else None for key, value in metrics.items()}
-        with run.metrics_file.open("a", encoding="utf-8") as stream:
-            stream.write(json.dumps({"step": step, "version": METRICS_VERSION, **finite}) + "\n")
-            stream.flush()
-            os.fsync(stream.fileno())
-        if tracker is not None:
-            tracker.log(dict(metrics), step=step)
-
-    try:
-        yield log
-    finally:
-        if tracker is not None:
-            tracker.finish()
+def append_step(file: Path, step: int, metrics: Mapping[str, float]) -> None:
+    # JSON has no NaN.
+    finite = {key: value if math.isfinite(value) else None for key, value in metrics.items()}
+    with file.open("a", encoding="utf-8") as stream:
+        stream.write(json.dumps({"step": step, "version": METRICS_VERSION, **finite}) + "\n")
+        stream.flush()
+        os.fsync(stream.fileno())
 
 
-def _keep_steps_before(file: Path, step: int) -> None:
+def keep_steps_before(file: Path, step: int) -> None:
     lines = file.read_text(encoding="utf-8").splitlines(keepends=True) if file.exists() else []
     kept = []
     for number, line in enumerate(lines, start=1):
@@ -62,24 +41,3 @@ def _keep_steps_before(file: Path, step: int) -> None:
         if logged < step:
             kept.append(line.rstrip("\n") + "\n")
     write_atomically(file, "".join(kept))
-
-
-def _start_wandb(config: Config, run: RunFolder) -> Any:
-    import wandb  # Slow to import, and most runs never need it.
-
-    id_file = run.path / "wandb_id.txt"
-    if not id_file.exists():
-        write_atomically(id_file, uuid.uuid4().hex[:12])
-    try:
-        return wandb.init(
-            project=config.wandb.project,
-            entity=config.wandb.entity,
-            mode=config.wandb.mode,
-            name=run.path.name,
-            id=id_file.read_text().strip(),
-            resume="allow",
-            dir=run.path,
-            config=config.model_dump(mode="json"),
-        )
-    except wandb.Error as error:
-        raise InputError(f"Weights & Biases: {error} (wandb.mode=offline needs no login)") from None

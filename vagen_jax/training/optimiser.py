@@ -13,7 +13,7 @@ from flax import struct
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from vagen_jax.config.schema import TrainConfig
+from vagen_jax.config.groups import TrainConfig
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.parameters import Weights, with_weights
 from vagen_jax.models.policy import Policy, trained_weights

@@ -10,6 +10,7 @@ from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import InputError
 from vagen_jax.models.spec import ModelSpec
+from vagen_jax.rollout import chat
 from vagen_jax.rollout.formats import ActionGrammar
 from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.driver import begin
@@ -48,6 +49,15 @@ def dialogue_for(
         raise InputError(
             f"rollout.{key} needs one reply format, one set of answers and one reply length "
             f"for all environments; set env.prompt_format, or rollout.{key}={off}"
+        )
+    if (
+        format_name is None
+        and any(env.prompt_format for env in config.envs)
+        and chat.thinks(model, config.rollout)
+    ):
+        raise InputError(
+            "a thought cannot be kept from environments whose reply formats differ; give them one "
+            "prompt_format, or set rollout.thinking=false"
         )
     games = [build(env) for env in config.envs if isinstance(env, GameConfig)]
     return HostDialogue(

@@ -1,44 +1,69 @@
 """What a run writes as it goes, checkpoints aside. Only the leading host writes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from vagen_jax import hosts
 from vagen_jax.checkpoint.files import write_atomically
 from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.evaluation.episode_log import episode_lines, read_successes
-from vagen_jax.evaluation.metrics import paired_gain
+from vagen_jax.evaluation.episode_log import as_lines, episode_records, read_successes
+from vagen_jax.evaluation.intervals import paired_gain
 from vagen_jax.training.job import Job
+from vagen_jax.training.metrics_log import append_step, keep_steps_before
 from vagen_jax.training.rewards import Judged
+from vagen_jax.training.trackers import Log, trackers
 
 
 @dataclass(frozen=True)
 class Records:
     job: Job
     run: RunFolder
-    log: Callable[[int, Mapping[str, float]], None]
+    track: Log | None  # None on all hosts but the first.
 
     def write(
         self, step: int, metrics: dict[str, float], trained: Judged, validated: Judged | None
     ) -> None:
         """All hosts call this, so that a failure to write stops them all."""
+        hosts.together(partial(self._write, step, metrics, trained, validated))
 
-        def write() -> None:
-            self._write_judgements("train", step, trained)
-            gain = {} if validated is None else self._write_validation(step, validated)
-            self.log(step, metrics | gain)
-            self.run.publish()
+    def _write(
+        self,
+        step: int,
+        metrics: dict[str, float],
+        trained: Judged,
+        validated: Judged | None,
+    ) -> None:
+        if self.track is None:
+            return
+        run, detailed, shown = self.run, self.job.config.val.detailed_episodes, {}
+        self._write_judgements("train", step, trained)
+        if validated is not None:
+            self._write_judgements("val", step, validated)
+            shown["val"] = self._write_episodes(run.validation_file(step), validated)
+            metrics = metrics | self._gain(step, validated)
+            if detailed:
+                first_few = trained.only(np.arange(len(trained.f1)) < detailed)
+                shown["train"] = self._write_episodes(run.training_file(step), first_few)
+        append_step(run.metrics_file, step, metrics)
+        self.track(step, metrics, shown if detailed else {})
+        run.publish()
 
-        hosts.together(write if hosts.is_leader() else lambda: None)
+    def _write_episodes(self, file: Path, judged: Judged) -> list[dict[str, Any]]:
+        """Returns those that are detailed."""
+        detailed = self.job.config.val.detailed_episodes
+        records = episode_records(self.job.dialogue, judged, detailed)
+        write_atomically(file, as_lines(records))
+        return records[:detailed]
 
-    def _write_validation(self, step: int, judged: Judged) -> dict[str, float]:
-        """Returns the gain since step 0."""
-        run = self.run
-        write_atomically(run.validation_file(step), episode_lines(self.job.dialogue, judged))
-        self._write_judgements("val", step, judged)
-        if not step or len(before := read_successes(run.validation_file(0))) != len(judged.f1):
+    def _gain(self, step: int, judged: Judged) -> dict[str, float]:
+        """Since step 0."""
+        if not step or len(before := read_successes(self.run.validation_file(0))) != len(judged.f1):
             return {}
         if not (both := ~np.isnan(before) & judged.trajectory.counted).any():
             return {}
@@ -50,3 +75,16 @@ class Records:
             self.run.judgements.mkdir(exist_ok=True)
             file = self.run.judgements / f"{split}_{step:06d}.jsonl"
             write_atomically(file, judged.judgement_lines())
+
+
+@contextmanager
+def open_records(job: Job, run: RunFolder, first_step: int) -> Iterator[Records]:
+    """What was logged from `first_step` on is about to be redone."""
+
+    def start() -> Log:
+        keep_steps_before(run.metrics_file, first_step)
+        run.write_config(job.config)
+        return stack.enter_context(trackers(job.config, run, first_step))
+
+    with ExitStack() as stack:
+        yield Records(job, run, hosts.together(lambda: start() if hosts.is_leader() else None))

@@ -40,6 +40,7 @@ class Judged(NamedTuple):
     places: list[Place]  # Of the rulings' judgements.
     rulings: Rulings
     episodes: Sequence[Episode] | None = None  # The host driver's.
+    advantages: Any = None  # Of a training batch, by generated token.
 
     @property
     def sources(self) -> np.ndarray | None:
@@ -54,7 +55,12 @@ class Judged(NamedTuple):
         judgements = list(compress(judgements, (is_kept[place[0]] for place in self.places)))
         arrays = jax.tree.map(lambda leaf: leaf[is_kept], self[:5])
         episodes = self.episodes and list(compress(self.episodes, is_kept))
-        return Judged._make([*arrays, places, Rulings(judgements, asked, seconds), episodes])
+        advantages = None if self.advantages is None else self.advantages[is_kept]
+        rulings = Rulings(judgements, asked, seconds)
+        return Judged._make([*arrays, places, rulings, episodes, advantages])
+
+    def one(self, episode: int) -> "Judged":
+        return self.only(np.arange(len(self.f1)) == episode)
 
     @property
     def failure_rate(self) -> float:
@@ -66,8 +72,11 @@ class Judged(NamedTuple):
         failed, causes = self.missing.sum(), listed(count_failures(self.rulings.judgements))
         return f"the judge failed on {failed} of {len(self.places)} descriptions ({causes})"
 
-    def judgement_lines(self) -> str:
-        where = ({"episode": e, "turn": t, "section": DESCRIPTIONS[d]} for e, t, d in self.places)
+    def judgement_lines(self, first: int = 0) -> str:
+        """`first` is the number that its first episode goes by."""
+        where = (
+            {"episode": first + e, "turn": t, "section": DESCRIPTIONS[d]} for e, t, d in self.places
+        )
         return judgement_lines(zip(where, self.rulings.judgements, strict=True))
 
 
@@ -94,7 +103,7 @@ def start_judging(
 ) -> Callable[[], Judged]:
     """The result waits for the judge. Only the weighted sections are put to it."""
     facts: Any = dialogue.env and facts_of(dialogue.env)  # Without a game there are no cases.
-    weights, cases = description_rewards(config), _cases(dialogue, trajectory, episodes)
+    weights, cases = description_rewards(config), described(dialogue, trajectory, episodes)
     asked = [place for place in cases if weights[place[2]]]
     wait = by.start([cases[place] for place in asked]) if by else lambda: Rulings([], 0, 0.0)
 
@@ -132,7 +141,7 @@ def shuffled(trajectory: Trajectory, generator: np.random.Generator) -> Trajecto
     return replace(trajectory, rewards=jax.tree.map(deal, trajectory.rewards))
 
 
-def _cases(
+def described(
     dialogue: Dialogue, trajectory: Trajectory, episodes: Sequence[Episode] | None
 ) -> dict[Place, Case]:
     """The descriptions in valid replies, where the truth is known."""

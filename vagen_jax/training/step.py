@@ -82,4 +82,4 @@ def train_step(job: Job, state: TrainState, step: int) -> Step:
         speeds["padding_share"] = padding_share(job, played, minibatches)
     metrics = {f"train/{name}": value for name, value in figures.items()}
     metrics |= {f"time/{name}": value for name, value in speeds.items()}
-    return Step(state, metrics, judged, judge_failed)
+    return Step(state, metrics, judged._replace(advantages=targets.advantages), judge_failed)

@@ -52,7 +52,7 @@ class Adapter(GymImageEnv):
     async def reset(self, seed: int) -> tuple[Obs, Info]:
         (seen, self._space), self._chance = self.start(seed), np.random.default_rng(seed)
         self._names, self._return = self._action_names(), 0.0
-        return _worded(seen, self.settings.decimals), {}
+        return _worded(seen, self.settings.decimals), {"admissible_actions": list(self._names)}
 
     async def system_prompt(self) -> Obs:
         choices = f"Actions: {', '.join(self._names)}."

@@ -76,8 +76,9 @@ class ALFWorld(TextTask[ALFWorldConfig]):
 
 
 def _scene_of(state: Any, text: str) -> Scene:
-    commands = ", ".join(each for each in state["admissible_commands"] if each != "help")
-    return Scene(text, f"Commands: {commands}", text != _NOTHING, score=float(state["won"]))
+    commands = tuple(each for each in state["admissible_commands"] if each != "help")
+    choices, won = f"Commands: {', '.join(commands)}", float(state["won"])
+    return Scene(text, choices, text != _NOTHING, score=won, commands=commands)
 
 
 def _engine() -> Any:

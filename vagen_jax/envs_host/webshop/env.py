@@ -93,4 +93,6 @@ class WebShop(TextTask[WebShopConfig]):
             return Scene(page.text(size), "", is_over=True, score=paid)
         labels = ", ".join(f"[{label}]" for label in page.buttons(size))
         choices = f"You can click: {labels}" if labels else "You can search."
-        return Scene(page.text(size), choices, is_effective)
+        clicks = tuple(f"click[{label}]" for label in page.buttons(size))
+        commands = clicks or (f"search[{self._goal.text}]",)
+        return Scene(page.text(size), choices, is_effective, commands=commands)

@@ -1,0 +1,135 @@
+"""Sokoban levels from files, as people write and save them."""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vagen_jax.config.resolve import resolve
+from vagen_jax.envs_jax import build, make
+from vagen_jax.envs_jax.levels import distinct_levels, draw_levels
+from vagen_jax.envs_jax.sokoban.collection import read_collection
+from vagen_jax.envs_jax.sokoban.xsb import write_board
+
+SMALL = ["#####", "#@$.#", "#####"]
+RAGGED = ["  ####", "###  #", "#+ $ #", "#    ###", "#      #", "########"]
+TWO_BOXES = ["######", "#@$.*#", "######"]
+WALLED_IN = ["########", "#@$.####", *["########"] * 4]
+FILE = "\n".join(
+    [
+        *("; A collection", "Author: no one #1", "", "####################", "", "# 1", *SMALL),
+        *("Title: first", "Comment:", "#####", "#@ $#", "#####", "Comment-End:", "", "'Second'"),
+        *(*RAGGED, "", "Level 3", *TWO_BOXES, "", ";4, the first again", *SMALL),
+    ]
+)
+
+
+def boards(tmp_path, content, boxes=1):
+    (tmp_path / "levels.txt").write_bytes(content.encode() if isinstance(content, str) else content)
+    listed, others = read_collection(str(tmp_path / "levels.txt"), boxes)
+    levels = zip(listed.walls, listed.targets, listed.boxes, listed.player, strict=True)
+    keys = "walls", "targets", "boxes", "player"
+    return [
+        write_board(listed.replace(**dict(zip(keys, each, strict=True)))) for each in levels
+    ], others
+
+
+def in_boards(change):
+    return "\n".join(change(row) if row in SMALL + RAGGED else row for row in FILE.split("\n"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        FILE,
+        "\ufeff" + FILE.replace("\n", "\r\n") + "\r\n\r\n",
+        FILE.replace("\n", "\r"),
+        FILE.replace("\n", "\n\n"),
+        FILE.encode("utf-16"),
+        FILE.replace("Second", "Zweites Rätsel").encode("cp1252"),
+        in_boards(lambda row: row.replace(" ", "-")),
+        in_boards(lambda row: "   " + row.replace(" ", "_") + " \t"),
+        in_boards(lambda row: row.translate(str.maketrans("@+$", "pPb"))),
+        in_boards(lambda row: re.sub("#{3,}", lambda run: f"{len(run[0])}#", row)),
+        FILE.replace("\n".join(SMALL), "5#|#@$.#|5#"),
+    ],
+    ids=["plain", "BOM,CRLF", "CR", "spaced", "UTF-16", "cp1252", "dashes", "indented", "letters", "runs", "bars"],
+)
+def test_every_spelling_gives_the_same_levels(content, tmp_path):
+    ragged = ["  ####", "###  #", "#+ $ #", *RAGGED[3:]]
+    assert boards(tmp_path, content) == (["\n".join(WALLED_IN), "\n".join(ragged)], 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (FILE.replace("#+ $ #", "#+ X #"), "level at line 18: row 3 of the board holds 'X'"),
+        (FILE.replace("#+ $ #", "#. $ #"), "level at line 18: the board needs one player"),
+        (FILE.replace("#+ $ #", "#+ $  "), "level at line 18: the board's walls do not enclose"),
+        (FILE.replace("#@$.*#", "#@ **#"), "level at line 26: the board is already solved"),
+        ("\n".join(TWO_BOXES), "has num_boxes=1; it has 1 with 2"),
+        ("Nothing here\n", "holds no level"),
+        ("99#|#@$.#|5#", "larger than the limit of 32x32"),
+        (b" " * (2**24 + 1), "larger than the limit of 16 MiB"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_a_fault_is_named_with_its_line(content, message, tmp_path):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        boards(tmp_path, content)
+
+
+@given(
+    titles=st.lists(
+        st.text(st.characters(codec="utf-8", exclude_characters="#*B"), max_size=12),
+        min_size=3,
+        max_size=3,
+    )
+)
+def test_no_title_changes_a_level(titles, tmp_path_factory):
+    parts = titles[0], *SMALL, f"\n{titles[1]};", *RAGGED, titles[2]
+    found, _ = boards(tmp_path_factory.getbasetemp(), "\n".join(parts))
+    assert found == ["\n".join(WALLED_IN), "\n".join(RAGGED)]
+
+
+def corridors():
+    """Sixty levels, of which each pair shares its walls and its target."""
+    for length, target in itertools.product(range(8, 18), (3, 4, 5)):
+        for row in ("#@$", "# @$"):
+            row = row.ljust(target + 1) + "."
+            yield "\n".join(["#" * length, row.ljust(length - 1) + "#", "#" * length])
+
+
+def test_the_splits_share_no_layout_unless_told_to(tmp_path):
+    (tmp_path / "levels.txt").write_text("\n\n".join(corridors()))
+    env, _ = make("sokoban", levels=str(tmp_path / "levels.txt"))
+    seeds = np.arange(2048).reshape(-1, 2)
+
+    def layouts(split):
+        drawn = draw_levels(env, split, seeds)
+        return {
+            (walls.tobytes(), int(t[0]))
+            for walls, t in zip(drawn.walls, drawn.targets, strict=True)
+        }
+
+    assert (
+        len(layouts("train")) + len(layouts("val")) == len(layouts("train") | layouts("val")) == 30
+    )
+    env, _ = make("sokoban", levels=str(tmp_path / "levels.txt"), split_levels=False)
+    assert len(distinct_levels(env, "val", 60).walls) == 60
+
+
+def test_a_config_notices_other_levels_but_not_another_way_of_saving_them(tmp_path):
+    (file := tmp_path / "levels.txt").write_text(FILE)
+    config = resolve("sokoban", overrides=[f"env.levels={file}"])[0]
+    file.write_text(FILE.replace("\n", "\r\n").replace("Second", "Other"))
+    assert (
+        build(config.env).note
+        == f"{file} gives 2 levels, and 1 with another number of boxes are left out"
+    )
+    file.write_text(FILE.replace("#+ $ #", "#+$  #"))
+    with pytest.raises(ValueError, match="no longer holds the levels"):
+        build(config.env, "val")

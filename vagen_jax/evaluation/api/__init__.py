@@ -1,0 +1,1 @@
+"""Models behind an API as players, each through its maker's SDK."""

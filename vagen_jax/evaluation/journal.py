@@ -1,0 +1,85 @@
+"""An evaluation's episodes as they finish, so that an interrupted one goes on where it was."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+from vagen_jax.errors import InputError
+from vagen_jax.evaluation.metrics import Tally
+
+JOURNAL_VERSION = 1
+JOURNAL_FILE = "progress.jsonl"
+
+
+class Entry(NamedTuple):
+    record: dict[str, Any]  # Its `episode` counts through all repeats.
+    tallies: dict[str, Tally]
+    judgements: str = ""
+    judge_failures: tuple[str, ...] = ()
+
+    @property
+    def has_failed(self) -> bool:
+        return self.record["success"] is None
+
+
+class Journal:
+    """Its first line says who plays what. Of two lines on one episode, the later counts."""
+
+    def __init__(self, file: Path, identity: Mapping[str, Any]) -> None:
+        self._file, self.entries = file, dict[int, Entry]()
+        self._heading = json.loads(json.dumps({"version": JOURNAL_VERSION, **identity}))
+        content = file.read_bytes() if file.exists() else b""
+        # A last line without its end was cut off by a kill.
+        self._size = content.rfind(b"\n") + 1
+        for number, line in enumerate(content[: self._size].splitlines(), start=1):
+            try:
+                self._read(json.loads(line), is_heading=number == 1)
+            except InputError:
+                raise
+            except (ValueError, TypeError, KeyError, AttributeError):
+                raise InputError(f"{file}, line {number}: not an evaluation's record") from None
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        lines: list[Any] = [] if self._size else [self._heading]
+        for entry in entries:
+            self.entries[entry.record["episode"]] = entry
+            lines.append(entry._asdict())
+        with self._file.open("ab") as stream:
+            stream.truncate(self._size)
+            self._size += stream.write("".join(json.dumps(each) + "\n" for each in lines).encode())
+            stream.flush()
+            os.fsync(stream.fileno())
+
+    def remove(self) -> None:
+        self._file.unlink()
+
+    def _read(self, line: dict[str, Any], is_heading: bool) -> None:
+        if not is_heading:
+            tallies = {name: Tally(*pair) for name, pair in line.pop("tallies").items()}
+            self.entries[line["record"]["episode"]] = Entry(**line, tallies=tallies)
+            return
+        for key in self._heading | line:
+            if (there := line.get(key)) != (here := self._heading.get(key)):
+                raise InputError(
+                    f"{self._file.parent} holds part of another evaluation ({key} is {there!r} "
+                    f"there and {here!r} here); use another --out"
+                )
+
+
+@contextmanager
+def open_journal(out: Path, identity: Mapping[str, Any]) -> Iterator[Journal]:
+    """For one process at a time."""
+    lock = filelock.FileLock(out / ".lock", timeout=0)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with lock:
+            yield Journal(out / JOURNAL_FILE, identity)
+    except filelock.Timeout:
+        raise InputError(f"{out} is in use by another process") from None
+    except OSError as error:
+        raise InputError(f"cannot write to {out}: {error.strerror}") from None

@@ -1,0 +1,154 @@
+"""Who plays an evaluation: a checkpoint, a model as it comes, a script, or a model's API."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.config.schema import Config
+from vagen_jax.config.yaml_files import flatten
+from vagen_jax.envs_jax import build
+from vagen_jax.evaluation.api.player import ApiPlayer
+from vagen_jax.evaluation.api.vendors import VENDORS
+from vagen_jax.judge.subjects import facts_of
+from vagen_jax.models.parameters import named_leaves
+from vagen_jax.models.policy import Policy
+from vagen_jax.models.settings import ModelSettings
+from vagen_jax.rollout.scripted import longest_replies
+from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
+from vagen_jax.training.drivers import prepare_job
+from vagen_jax.training.host_job import HostJob
+from vagen_jax.training.job import Job, Player
+
+_LONGEST_HOSTED_REPLY = 8192
+_LONGEST_API_REPLY = 32_768
+_MOST_BYTES_A_TOKEN = 8  # On average over a reply.
+_API_IDENTITY = {"model", "temperature", "max_reply_tokens", "extra_body"}
+_PROMPT_KEYS = (
+    "env.name",
+    "env.render_mode",
+    "env.cell_pixels",
+    "env.resolution",
+    "env.env_id",
+    "env.prompt_format",
+    "env.action_sep",
+    "env.max_actions_per_step",
+    "harness.name",
+    "harness.window",
+    "rollout.constrained",
+    "rollout.thinking",
+    "rollout.thinking_token_budget",
+    "rollout.max_reply_tokens",
+    "control.blank_frames",
+)
+
+
+class Contestant(NamedTuple):
+    job: Job
+    play: Player
+    name: str
+    config: Config  # As it is to be recorded.
+    identity: dict[str, Any]  # What tells it from another player under the same config.
+    warning: str | None = None
+
+
+@contextmanager
+def contestant(config: Config, run: RunFolder | None, backend: str | None) -> Iterator[Contestant]:
+    """The latest checkpoint in `run`, or the `backend`, or failing both the config's model."""
+    # A wave's failures are weighed with those of the whole evaluation.
+    lenient = _changed(config, host={"max_failure_rate": 1.0})
+    if backend in VENDORS:
+        api = ApiPlayer(backend, config)
+        with closing(HostJob.prepare(_for_an_api(lenient))) as job:
+            identity = {"player": backend, "api.base_url": api.access.base_url}
+            identity |= dict(flatten({"api": config.api.model_dump(include=_API_IDENTITY)}))
+            play = job.player_of(partial(api.speaker, job.dialogue))
+            yield Contestant(job, play, f"{config.api.model} ({backend})", config, identity)
+    elif backend is not None:
+        with closing(prepare_job(_for_a_script(lenient))) as scripted:
+            play = scripted.scripted_player(backend)
+            yield Contestant(scripted, play, backend, config, {"player": backend})
+    else:
+        with _model(config, lenient, run) as model:
+            yield model
+
+
+@contextmanager
+def _model(config: Config, lenient: Config, run: RunFolder | None) -> Iterator[Contestant]:
+    warning, spec = None, None
+    if run is not None:
+        trained, spec = run.read_config(), run.require_model()
+        warning = _unfamiliar_prompt(trained, config)
+        # The run decides what the model is; the config only how it is computed.
+        own = {"model": trained.model.model_copy(update={"dtype": config.model.dtype})}
+        config, lenient = config.model_copy(update=own), lenient.model_copy(update=own)
+    with closing(prepare_job(lenient, spec)) as unchecked:
+        job = unchecked.with_checked_kernel()
+        if run is None:
+            policy = job.initial_policy()
+            name = "untrained " * (not config.model.is_pretrained) + config.model.name
+        else:
+            policy, step = run.read_policy(job.model, job.model_config, job.mesh)
+            name = f"{run} at step {step}"
+        identity = {"player": "a model", "its checksum": _checksum(job, policy)}
+        yield Contestant(job, job.validation_player(policy), name, config, identity, warning)
+
+
+def _checksum(job: Job, policy: Policy) -> str:
+    """A name can come to mean other weights, or another template."""
+    described = job.model.config_json, job.model.image_json, job.model.tokenizer.chat_template
+    checksum = zlib.crc32(ascii(described).encode())
+    for weight in named_leaves(policy).values():
+        checksum = zlib.crc32(np.asarray(weight).tobytes(), checksum)
+    return f"{checksum:08x}"
+
+
+def _for_a_script(config: Config) -> Config:
+    """No budget applies. A token is at least a byte."""
+    longest_reply = _LONGEST_HOSTED_REPLY
+    if not config.needs_host_driver:
+        env = build(config.game)
+        longest = facts_of(env).longest_description(config.cold_start.objects_per_kind)
+        replies = longest_replies(env, longest)
+        longest_reply = 1 + max(len("".join(reply).encode()) for reply in replies)
+    return _with_nano_standing_in(config, longest_reply, HarnessConfig())
+
+
+def _for_an_api(config: Config) -> Config:
+    """The player keeps to the harness by the API's own count, so nano's is given no limit."""
+    room = min(_MOST_BYTES_A_TOKEN * config.api.max_reply_tokens, _LONGEST_API_REPLY)
+    unlimited = {"compact_budget": 2**20, "compact_summary_budget": room}
+    config = _with_nano_standing_in(config, room, config.harness.model_copy(update=unlimited))
+    wave = {"batch_size": config.api.concurrency}
+    return _changed(config, train=wave, mesh={"data": 1, "fsdp": 1, "tp": 1})
+
+
+def _with_nano_standing_in(config: Config, longest_reply: int, harness: HarnessConfig) -> Config:
+    """No model of ours plays, so none is fetched."""
+    limits = {"max_reply_tokens": longest_reply, "max_context_tokens": 2**30}
+    rollout = RolloutConfig(max_turns=config.rollout.max_turns).model_copy(update=limits)
+    return config.model_copy(
+        update={"rollout": rollout, "harness": harness, "model": ModelSettings()}
+    )
+
+
+def _changed(config: Config, **groups: dict[str, Any]) -> Config:
+    changed = {name: getattr(config, name).model_copy(update=keys) for name, keys in groups.items()}
+    return config.model_copy(update=changed)
+
+
+def _unfamiliar_prompt(trained: Config, config: Config) -> str | None:
+    then, now = (dict(flatten(each.model_dump())) for each in (trained, config))
+    changed = [
+        f"{key}={then[key]!r}" for key in _PROMPT_KEYS if key in then and then[key] != now.get(key)
+    ]
+    if not changed:
+        return None
+    return (
+        f"the checkpoint was trained with {', '.join(changed)}, and this config differs; "
+        "leave out --config to use the run's own"
+    )

@@ -1,0 +1,61 @@
+"""An evaluation's figures, from its episodes however they were batched."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from vagen_jax.evaluation.api.player import MODEL_ERROR
+from vagen_jax.evaluation.intervals import success_figures
+from vagen_jax.evaluation.journal import Entry
+from vagen_jax.evaluation.metrics import figures_of
+from vagen_jax.judge.judges import listed
+
+
+def summarise(
+    entries: Sequence[Entry], levels: int, solution_lengths: Int[np.ndarray, " level"] | None
+) -> dict[str, Any]:
+    """`entries` are in order. An episode that ended in an error is no loss, and counts apart."""
+    won = np.array([entry.record["success"] for entry in entries], float)
+    level, counted = np.arange(len(entries)) % levels, ~np.isnan(won)
+    sources = [entry.record.get("source") for entry in entries]
+
+    def by(labels: Any) -> dict[str, Any]:
+        groups = {each: counted & (labels == each) for each in np.unique(labels[counted])}
+        return {str(each): success_figures(won[own], level[own]) for each, own in groups.items()}
+
+    metrics = figures_of(entry.tallies for entry in entries)
+    for label in sorted(set(map(str, sources))) if len(set(sources)) > 1 else ():
+        own = figures_of(each.tallies for each in entries if each.record["source"] == label)
+        metrics |= {f"{label}/{name}": value for name, value in own.items()}
+    causes = error_causes(entries)
+    return success_figures(won[counted], level[counted]) | {
+        "n_levels": levels,
+        "n_errors": causes.total(),
+        "n_model_errors": sum(n for cause, n in causes.items() if MODEL_ERROR in cause),
+        "errors": dict(causes.most_common()),
+        "by_solution_length": {} if solution_lengths is None else by(solution_lengths[level]),
+        "by_source": {} if sources[0] is None else by(np.array(sources)),
+        "metrics": metrics,
+    }
+
+
+def error_causes(entries: Sequence[Entry]) -> Counter[str]:
+    return Counter(f"{e.record['source']}: {e.record['error']}" for e in entries if e.has_failed)
+
+
+def error_warning(entries: Sequence[Entry]) -> str | None:
+    if not (causes := error_causes(entries)):
+        return None
+    commonest = listed(dict(causes.most_common(3)))
+    return f"{causes.total()} of {len(entries)} episodes ended in an error ({commonest})"
+
+
+def judge_warning(entries: Sequence[Entry]) -> str | None:
+    if not (causes := Counter(cause for entry in entries for cause in entry.judge_failures)):
+        return None
+    rates = (entry.tallies.get("judge_failure_rate") for entry in entries)
+    asked = sum(int(rate.among or 0) for rate in rates if rate)
+    return f"the judge failed on {causes.total()} of {asked} descriptions ({listed(causes)})"

@@ -1,0 +1,1 @@
+"""Ways to look at a run, and at an environment."""
