@@ -1,6 +1,6 @@
 """Draws the figures of results.md: `python docs/figures.py "LABEL=RUN_DIR" ...`.
 
-The episode comes from the first run's last validation.
+The animation comes from the first run's last validation.
 """
 
 import json
@@ -9,7 +9,11 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+import jax
 import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib import font_manager
+from PIL import Image, ImageDraw, ImageFont
 
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.envs_jax import build
@@ -39,20 +43,29 @@ def draw_curves(runs: dict[str, RunFolder]) -> None:
     figure.savefig(IMAGES / "curves.png", dpi=110)
 
 
-def draw_episode(run: RunFolder) -> None:
-    env = build(run.read_config().env)
-    episodes = read_lines(max(run.episodes.glob("val_*.jsonl")))
-    episode = next(e for e in episodes if e["success"] and len(e["turns"]) == 2)
-    boards = [turn["board"] for turn in episode["turns"]] + [episode["final_board"]]
-    replies = [turn["reply"].replace("><", ">\n<") for turn in episode["turns"]] + ["Solved."]
-    figure, axes = plt.subplots(1, len(boards), figsize=(10, 4), layout="constrained")
-    for axis, board, reply in zip(axes, boards, replies, strict=True):
-        axis.imshow(env.draw(env.from_text(board)), interpolation="nearest")
-        lines = [part for line in reply.splitlines() for part in textwrap.wrap(line, 44)]
-        caption = "\n".join(lines)
-        axis.set(xticks=[], yticks=[])
-        axis.set_xlabel(caption, family="monospace", fontsize=8, loc="left", parse_math=False)
-    figure.savefig(IMAGES / "episode.png", dpi=100, bbox_inches="tight")
+def animate_episodes(run: RunFolder) -> None:
+    """Move by move, with the reply that made them."""
+    env, episodes = build(run.read_config().env), read_lines(max(run.episodes.glob("val_*.jsonl")))
+    move, frames, milliseconds = jax.jit(env.move), list[Image.Image](), list[int]()
+    for episode in [each for each in episodes if each["success"] and len(each["turns"]) == 2][:3]:
+        for number, turn in enumerate(episode["turns"], start=1):
+            text = f"Turn {number}\n\n" + turn["reply"].replace("><", ">\n<")
+            states = [env.from_text(turn["board"])]
+            for name in turn["actions"]:
+                states.append(move(jax.random.key(0), states[-1], env.action_names.index(name))[0])
+            frames += [beside(np.asarray(env.draw(state)), text) for state in states]
+            milliseconds += [1800] + [450] * len(turn["actions"])
+        milliseconds[-1] = 1200
+    frames[0].save(IMAGES / "episodes.gif", append_images=frames[1:], duration=milliseconds, loop=0)
+
+
+def beside(frame: np.ndarray, text: str) -> Image.Image:
+    side, image = 2 * len(frame), Image.new("RGB", (720, 2 * len(frame)), "white")
+    image.paste(Image.fromarray(frame).resize((side, side), Image.Resampling.NEAREST))
+    lines = [part for line in text.splitlines() for part in textwrap.wrap(line, 62) or [""]]
+    font = ImageFont.truetype(font_manager.findfont("monospace"), 13)
+    ImageDraw.Draw(image).text((side + 16, 10), "\n".join(lines), "black", font, spacing=6)
+    return image
 
 
 if __name__ == "__main__":
@@ -60,4 +73,4 @@ if __name__ == "__main__":
     folders = {label: RunFolder(Path(path)) for label, path in pairs}
     IMAGES.mkdir(exist_ok=True)
     draw_curves(folders)
-    draw_episode(next(iter(folders.values())))
+    animate_episodes(next(iter(folders.values())))

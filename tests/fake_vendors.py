@@ -34,7 +34,7 @@ class Reply(NamedTuple):
 
 
 class Server(ThreadingHTTPServer):
-    """`respond` takes a Request, and returns text, a Reply, a status, or bytes to send as they are."""
+    """`respond` takes a Request, and returns text, a Reply, a status, or a body as bytes."""
 
     request_queue_size = 128
 
@@ -55,8 +55,8 @@ class Handler(BaseHTTPRequestHandler):
         read, write, complain = {
             "/v1/chat/completions": (from_openai, to_openai, openai_error),
             "/v1/messages": (from_anthropic, to_anthropic, anthropic_error),
-            "/v1beta/models/m:generateContent": (from_gemini, to_gemini, gemini_error),
-        }[self.path]
+            "/v1/models/m:generateContent": (from_gemini, to_gemini, gemini_error),
+        }[self.path.replace("/v1beta/", "/v1/")]
         request = read(body, self.headers)
         self.server.requests.append(request)
         answer, status = self.server.respond(request), 200
@@ -122,7 +122,8 @@ def from_anthropic(body, headers):
 
     assert body["model"] == "m"
     turns = by_turns(body["messages"], "content", "assistant", part_of)
-    return Request(body["system"], turns, body["max_tokens"], headers["x-api-key"], body)
+    key = headers["x-api-key"] or headers["Authorization"].removeprefix("Bearer ")
+    return Request(body["system"], turns, body["max_tokens"], key, body)
 
 
 def to_anthropic(reply):

@@ -9,10 +9,11 @@ from vagen_jax.cli.arguments import parse
 from vagen_jax.config.presets import shipped
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
+from vagen_jax.envs_jax.game import Game
 from vagen_jax.models.families import FAMILIES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NOT_KEYS = ("wandb.init",)
+NOT_KEYS = {"wandb.init"} | {f"env.{name}" for name in dir(Game)}
 EXAMPLES = {
     f"{page.name}:{number}": code
     for page in sorted((ROOT / "docs").glob("*.md"))

@@ -56,7 +56,19 @@ def in_boards(change):
         in_boards(lambda row: re.sub("#{3,}", lambda run: f"{len(run[0])}#", row)),
         FILE.replace("\n".join(SMALL), "5#|#@$.#|5#"),
     ],
-    ids=["plain", "BOM,CRLF", "CR", "spaced", "UTF-16", "cp1252", "dashes", "indented", "letters", "runs", "bars"],
+    ids=[
+        "plain",
+        "BOM,CRLF",
+        "CR",
+        "spaced",
+        "UTF-16",
+        "cp1252",
+        "dashes",
+        "indented",
+        "letters",
+        "runs",
+        "bars",
+    ],
 )
 def test_every_spelling_gives_the_same_levels(content, tmp_path):
     ragged = ["  ####", "###  #", "#+ $ #", *RAGGED[3:]]

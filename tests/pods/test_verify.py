@@ -2,7 +2,7 @@ import pytest
 
 from tests import pretrained
 from tests.commands import run
-from vagen_jax.models import decoder
+from vagen_jax.models import self_attention
 
 pytestmark = pytest.mark.full
 
@@ -12,13 +12,13 @@ def verify(family, *overrides):
     return run("verify", "--model", pretrained.folder(family), "--config", "frozenlake", *keys)
 
 
-@pytest.mark.parametrize("family", ["qwen2_5_vl", "idefics3", "llama"])
+@pytest.mark.parametrize("family", ["qwen2_5_vl", "idefics3", "internvl", "llama"])
 def test_a_sound_model_passes_every_check(family, capsys):
     assert verify(family, "model.attention=cudnn") == 0
     assert capsys.readouterr().out.count("\nok: ") == 4
 
 
 def test_a_fault_in_the_model_fails_parity(monkeypatch, capsys):
-    monkeypatch.setattr(decoder, "rotate", lambda x, by: x)
+    monkeypatch.setattr(self_attention, "rotate", lambda x, *_: x)
     assert verify("qwen2", "model.scan_layers=true") == 1
     assert "failed: parity with transformers" in capsys.readouterr().err

@@ -64,7 +64,10 @@ def evaluate(options: argparse.Namespace) -> None:
         print(
             "note: the map is fixed, or training has the same tasks, so the levels are not unseen"
         )
-    groups = {f"solution of {n} moves": group for n, group in summary["by_solution_length"].items()}
+    groups = {
+        f"solution of {length} moves" if int(length) >= 0 else "no solution found": group
+        for length, group in summary["by_solution_length"].items()
+    }
     groups |= summary["by_source"] if len(summary["by_source"]) > 1 else {}
     for name, group in {summary["player"]: summary, **groups}.items():
         low, high = group["success_interval"]

@@ -61,7 +61,9 @@ def _tokens(dialogue: Dialogue, judged: Judged, turn: int) -> dict[str, Any]:
     arrays = trajectory.generated.ids, judged.advantages, trajectory.loss_mask
     is_there = np.asarray(trajectory.advantage_mask)[0, turn]
     ids, advantages, chosen = (np.asarray(each)[0, turn][is_there].tolist() for each in arrays)
-    # A character that spans tokens goes with its last.
-    texts = [decoder.decode(dialogue.vocabulary.token_bytes[id_]) for id_ in ids]
+    # A character that spans tokens goes with its last. The stop token has no text at all.
+    pieces = [dialogue.vocabulary.token_bytes[id_] for id_ in ids]
+    pairs = zip(pieces, [*pieces[1:], b""], strict=False)
+    texts = [decoder.decode(own, final=not after) if own else None for own, after in pairs]
     rounded = [round(each, 4) if np.isfinite(each) else None for each in advantages]
     return {"tokens": [list(token) for token in zip(texts, rounded, chosen, strict=True)]}

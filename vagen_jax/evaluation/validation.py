@@ -40,6 +40,8 @@ class Validation:
             f"{beyond} of {len(self.solution_lengths)} validation levels need more than the "
             f"{moves} moves that rollout.max_turns, env.max_actions_per_step and "
             "env.max_steps allow"
+            + ", or are beyond the solver"
+            * bool((self.solution_lengths < 0).any())
         )
 
     def play(self, player: Player, repeat: int = 0, chosen: Sequence[int] | None = None) -> Judged:

@@ -10,7 +10,7 @@ function token([text, advantage, isChosen], scale) {
   const colour = advantage >= 0 ? "47, 126, 216" : "232, 119, 26";
   const strength = (0.6 * Math.min(Math.abs(advantage) / scale, 1)).toFixed(3);
   const title = `advantage ${figure(advantage)}${isChosen ? "" : "; forced, so outside the policy's loss"}`;
-  const node = html("span", { class: isChosen ? "token" : "token forced", title }, text || "\u220e");
+  const node = html("span", { class: isChosen ? "token" : "token forced", title }, text ?? "\u220e");
   return painted(node, "backgroundColor", `rgba(${colour}, ${strength})`);
 }
 
@@ -74,7 +74,7 @@ function showEpisode(episode) {
     html("h3", {}, `Episode ${episode.episode}: `, html("span", { class: endOf(episode) }, endOf(episode))),
     html("div", { class: "faint" }, about.filter(Boolean).join("; ")),
     episode.system && html("details", {}, html("summary", {}, "System prompt"), html("pre", {}, episode.system)),
-    sizes.length > 0 && html("div", { class: "scale" }, "Advantage ", key, html("span", { class: "faint" }, " Dotted tokens were forced. \u220e has no text, as the stop token has none.")),
+    sizes.length > 0 && html("div", { class: "scale" }, "Advantage ", key, html("span", { class: "faint" }, " Dotted tokens were forced. \u220e is the stop token.")),
     ...episode.turns.map((turn, number) => turnOf(turn, number, scale)),
     episode.turns.length > 0 && html("article", { class: "turn" }, html("div", {}, html("h3", {}, "In the end"), last)),
   ];

@@ -68,7 +68,7 @@ def _records(file: Path, key: str, kind: type) -> Iterator[dict[str, Any]]:
                 except InputError as error:
                     raise InputError(f"{file}, line {number}: {error}") from None
                 except (ValueError, RecursionError):
-                    if line.endswith(b"\n"):
+                    if line.endswith(b"\n") or b"\r" in line.strip():
                         raise InputError(f"{file}, line {number}: not valid JSON") from None
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
