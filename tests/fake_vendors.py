@@ -34,7 +34,8 @@ class Reply(NamedTuple):
 
 
 class Server(ThreadingHTTPServer):
-    """`respond` takes a Request, and returns text, a Reply, a status, or a body as bytes."""
+    """`respond` takes a Request, and returns text, a Reply, a body as bytes, or a status,
+    perhaps with a message."""
 
     request_queue_size = 128
 
@@ -61,7 +62,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         answer, status = self.server.respond(request), 200
         if isinstance(answer, int):
-            status, answer = answer, json.dumps(complain(answer, f"no, {request.key}")).encode()
+            answer = answer, f"no, {request.key}"
+        if type(answer) is tuple:
+            status, answer = answer[0], json.dumps(complain(*answer)).encode()
         elif not isinstance(answer, bytes):
             answer = json.dumps(
                 write(Reply(answer) if isinstance(answer, str) else answer)

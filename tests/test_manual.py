@@ -13,7 +13,7 @@ from vagen_jax.envs_jax.game import Game
 from vagen_jax.models.families import FAMILIES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NOT_KEYS = {"wandb.init"} | {f"env.{name}" for name in dir(Game)}
+NOT_KEYS = {"wandb.init"} | {f"env.{name}" for name in (*dir(Game), "action_names")}
 EXAMPLES = {
     f"{page.name}:{number}": code
     for page in sorted((ROOT / "docs").glob("*.md"))

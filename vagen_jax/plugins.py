@@ -16,7 +16,9 @@ _IMPORT_PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
 
 def check_name(key: str, name: str, built_in: Collection[str] = ()) -> str:
     """Imports nothing, so that reading someone's config never runs their code."""
-    if name in built_in or is_import_path(name):
+    if name.lower() in built_in:
+        return name.lower()
+    if is_import_path(name):
         return name
     if built_in and ":" not in name:
         raise unknown_name(key, name, built_in)

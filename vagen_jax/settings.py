@@ -1,10 +1,10 @@
 """The base of every group of settings: frozen, strictly typed, with one-line errors."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args, get_origin
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from vagen_jax.errors import InputError, unknown_name
 
@@ -25,6 +25,14 @@ class Settings(BaseModel):
         if isinstance(value, float) and value.is_integer():
             return int(value)
         return value
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _accept_a_choice_in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str):
+            return value
+        choices = _choices(cls.model_fields[str(info.field_name)].annotation)
+        return next((each for each in choices if each.lower() == value.lower()), value)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
@@ -67,6 +75,14 @@ def check_url(url: str | None, example: str, key_is_in: str) -> str | None:
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise ValueError(f"may hold no password or query; see {key_is_in}")
     return url
+
+
+def _choices(annotation: Any) -> Iterator[str]:
+    for each in get_args(annotation):
+        if get_origin(annotation) is not Literal:
+            yield from _choices(each)
+        elif isinstance(each, str):
+            yield each
 
 
 def _first_leaf(key: str, value: Any) -> str:

@@ -45,6 +45,13 @@ def test_files_as_people_save_them(tmp_path, content):
     assert config.env.name == "sokoban"
 
 
+def test_choices_may_be_in_capitals_and_other_text_keeps_them(tmp_path):
+    text = "algorithm.estimator: Masked_GAE\nharness.name: No_Concat\nwandb.project: Mine\n"
+    config = from_file(tmp_path, text)
+    assert (config.algorithm.estimator, config.harness.name) == ("masked_gae", "no_concat")
+    assert config.wandb.project == "Mine"
+
+
 def test_overrides_are_typed_like_yaml_and_other_text_stays_text():
     overrides = [
         "train.learning_rate=1e-6",

@@ -55,6 +55,12 @@ def in_boards(change):
         in_boards(lambda row: row.translate(str.maketrans("@+$", "pPb"))),
         in_boards(lambda row: re.sub("#{3,}", lambda run: f"{len(run[0])}#", row)),
         FILE.replace("\n".join(SMALL), "5#|#@$.#|5#"),
+        FILE.replace("\n".join(RAGGED), "2-4#|3#2-#|#+-$-#|#2(2-)3#|#6-#|2(4#)"),
+        FILE.replace("#@$.#", "#@$.# ; nice"),
+        in_boards(lambda row: row.replace(" ", "\xa0")),
+        "Comment:\n" + FILE,
+        "Title\n" + FILE.replace("'Second'\n", "").replace("\n", "\r\r\n"),
+        "5#|#@$.#|5#\n\n" + "|".join(RAGGED) + "\n" + "|".join(TWO_BOXES),
     ],
     ids=[
         "plain",
@@ -68,6 +74,12 @@ def in_boards(change):
         "letters",
         "runs",
         "bars",
+        "groups",
+        "comment on a row",
+        "no-break spaces",
+        "open comment",
+        "spaced and untitled",
+        "a line each",
     ],
 )
 def test_every_spelling_gives_the_same_levels(content, tmp_path):
@@ -83,6 +95,10 @@ def test_every_spelling_gives_the_same_levels(content, tmp_path):
         (FILE.replace("#+ $ #", "#+ $  "), "level at line 18: the board's walls do not enclose"),
         (FILE.replace("#@$.*#", "#@ **#"), "level at line 26: the board is already solved"),
         ("\n".join(TWO_BOXES), "has num_boxes=1; it has 1 with 2"),
+        (FILE.replace("#@$.#", "#@$.#x"), "level at line 7: row 2 of the board holds 'x'"),
+        (FILE.replace("#@$.#", "#@ x#\n#$.x#"), "level at line 7: row 2 of the board holds 'x'"),
+        (FILE.replace("#+ $ #", "#+ 3 $ #"), "level at line 18: row 3 of the board holds '3'"),
+        (FILE + "\n\n5#|#@$x.#|5#", "level at line 35: row 1 of the board holds '5'"),
         ("Nothing here\n", "holds no level"),
         ("99#|#@$.#|5#", "larger than the limit of 32x32"),
         (b" " * (2**24 + 1), "larger than the limit of 16 MiB"),
@@ -145,3 +161,14 @@ def test_a_config_notices_other_levels_but_not_another_way_of_saving_them(tmp_pa
     file.write_text(FILE.replace("#+ $ #", "#+$  #"))
     with pytest.raises(ValueError, match="no longer holds the levels"):
         build(config.env, "val")
+
+
+def test_so_does_an_entry_of_an_envs_file(tmp_path):
+    (file := tmp_path / "levels.txt").write_text(FILE)
+    entry = f"{{Name: Sokoban, n_envs: 2, Config: {{Levels: {file}}}}}"
+    (envs := tmp_path / "envs.yaml").write_text(f"envs: [{entry}]")
+    config = resolve("sokoban", overrides=[f"data.val={envs}"])[0]
+    assert "gives 2 levels" in build(config.envs[-1]).note
+    file.write_text(FILE.replace("#+ $ #", "#+$  #"))
+    with pytest.raises(ValueError, match="no longer holds the levels"):
+        build(config.envs[-1], "val")

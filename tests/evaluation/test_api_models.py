@@ -116,6 +116,35 @@ def test_an_outage_loses_no_episode_and_no_other_model_may_use_them(server, tmp_
     assert len(server.requests) == 6
 
 
+@pytest.mark.parametrize(
+    ("vendor", "message"),
+    [
+        ("openai", "This model's maximum context length is 4096 tokens."),
+        ("anthropic", "prompt is too long: 200001 tokens > 200000 maximum"),
+        ("gemini", "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
+    ],
+    ids=VENDORS,
+)
+def test_outgrowing_the_context_is_a_loss(vendor, message, server, tmp_path):
+    server.respond = lambda request: RIGHT if len(request.turns) < 5 else (400, message)
+    summary = evaluate(server, vendor, tmp_path, "val.episodes=2")
+    assert (summary["success_rate"], summary["n_episodes"], summary["n_errors"]) == (0, 2, 0)
+    assert [len(each["turns"]) for each in episodes(tmp_path)] == [2, 2]
+
+
+def test_an_episode_that_always_fails_does_not_hold_up_the_rest(server, tmp_path):
+    keys, too_long = ("api.concurrency=1", "api.max_reply_tokens=8"), "\u00e9" * 64 + RIGHT
+    server.respond = lambda request: too_long
+    evaluate(server, "openai", tmp_path, *keys, status=1)
+    count = itertools.count()
+    server.respond = lambda request: RIGHT if next(count) < 9 else too_long
+    summary = evaluate(server, "openai", tmp_path, *keys)
+    assert [each["success"] for each in episodes(tmp_path)] == [None, True, True, True]
+    [warning] = summary["warnings"]
+    assert "a reply of more than 64 bytes" in warning
+    assert "as losses they would make the success rate 0.750" in warning
+
+
 def test_without_concat_it_sees_only_its_window(server, tmp_path):
     evaluate(server, "openai", tmp_path, "harness.name=no_concat", "harness.window=1")
     assert server.requests[-1].texts == ["Turn 2:\n<image>", RIGHT, "Turn 3:\n<image>"]

@@ -168,7 +168,7 @@ def test_loggers_that_fail_do_not_stop_training(logged, tmp_path, monkeypatch, c
 
     folder = shutil.copytree(logged[0], tmp_path / "run", ignore=shutil.ignore_patterns("wandb"))
     monkeypatch.setattr(trackers, "_wandb", broken)
-    monkeypatch.setattr("tensorboardX.SummaryWriter.add_scalar", broken)
+    monkeypatch.setattr("tensorboardX.record_writer.RecordWriter.flush", broken)
     assert run("train", "--run-dir", folder, *KEYS, "train.steps=9") == 0
     printed = capsys.readouterr().out
     assert "Weights & Biases could not start (RuntimeError: down)" in printed

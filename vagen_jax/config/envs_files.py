@@ -9,6 +9,7 @@ from vagen_jax.config.yaml_files import flatten, line_named_in, lines_of_keys, r
 from vagen_jax.envs_host.alfworld.official import games_at_hand
 from vagen_jax.envs_host.registry import import_path, plain_name
 from vagen_jax.envs_jax import ENVIRONMENTS
+from vagen_jax.envs_jax.sokoban.collection import digest_of
 from vagen_jax.errors import InputError, unknown_name
 from vagen_jax.rollout.settings import RolloutConfig
 
@@ -41,7 +42,10 @@ def with_entries(keys: dict[str, Any], typed: Collection[str]) -> dict[str, Any]
         if keys.get(key) is None:
             keys.pop(key, None)
         elif isinstance(keys[key], list):
-            keys[key] = [each | overruled if isinstance(each, dict) else each for each in keys[key]]
+            keys[key] = [
+                _with_digest(each | overruled) if isinstance(each, dict) else each
+                for each in keys[key]
+            ]
     for key, limit in _LIMITS.items() if entries else ():
         usual = keys.get(key, RolloutConfig.model_fields[key.removeprefix("rollout.")].default)
         limits = [getattr(entry, limit) or usual for entry in entries]
@@ -60,9 +64,10 @@ def _read(path: Path, asked: dict[str, Any]) -> tuple[list[Any], list[EnvEntry]]
         try:
             if not isinstance(entry, dict):
                 raise InputError("should be a group of keys, such as name and n_envs")
-            if len(folded := {str(key).lower(): entry[key] for key in entry}) < len(entry):
-                raise InputError("has a key twice")
-            written.append(_without_state_reward(folded, asked))
+            entry = _folded(entry)
+            if _is_game(entry):
+                entry = _without_state_reward(entry | {"config": _folded(entry["config"])}, asked)
+            written.append(entry)
             entries.append(EnvEntry.parse(written[-1]))
             import_path(entries[-1].name)
             if entries[-1].name == "alfworld":
@@ -72,15 +77,34 @@ def _read(path: Path, asked: dict[str, Any]) -> tuple[list[Any], list[EnvEntry]]
             inner = {
                 k.removeprefix(f"{own}."): n for k, n in lines.items() if k.startswith(f"{own}.")
             }
-            line = line_named_in(str(error), inner) or lines[own]
+            line = line_named_in(str(error), inner) or lines.get(own, 1)
             raise InputError(f"{path}, line {line}, entry {number}: {error}") from None
     return written, entries
 
 
+def _folded(group: dict[Any, Any]) -> dict[str, Any]:
+    if len(folded := {str(key).lower(): group[key] for key in group}) < len(group):
+        raise InputError("has a key twice")
+    return folded
+
+
+def _is_game(entry: dict[str, Any]) -> bool:
+    """With a `config`, whose keys are then ours."""
+    is_ours = plain_name(str(entry.get("name"))) in ENVIRONMENTS
+    return is_ours and isinstance(entry.get("config"), dict)
+
+
+def _with_digest(entry: dict[str, Any]) -> dict[str, Any]:
+    """So that a file of levels cannot change in a run."""
+    if not _is_game(entry) or not isinstance(levels := entry["config"].get("levels"), str):
+        return entry
+    digest = entry["config"].get("levels_digest") or digest_of(levels)
+    return entry | {"config": entry["config"] | {"levels_digest": digest}}
+
+
 def _without_state_reward(entry: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
-    config = entry.get("config")
-    is_game = plain_name(str(entry.get("name"))) in ENVIRONMENTS
-    if not is_game or not isinstance(config, dict) or "state_reward" not in config:
+    config = entry["config"]
+    if "state_reward" not in config:
         return entry
     given = dict(flatten({"": config["state_reward"] or {}}))
     given = {key.removeprefix("."): value for key, value in given.items() if key or value}

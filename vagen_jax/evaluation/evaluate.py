@@ -1,6 +1,7 @@
 """Plays unseen levels in waves, keeps every episode, and sums them up."""
 
 import json
+import zlib
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -44,6 +45,7 @@ def evaluate(
         if env is not None and env.note:
             say(f"note: {env.note}")
         keys = {**player.identity, "repeats": repeats, "metrics": config.metrics}
+        keys["the judge's checksum"] = zlib.crc32(ascii(player.job.about_judge()).encode())
         with open_journal(out, keys | identity(player.config)) as journal:
             entries = _play_the_rest(player, validation, repeats, journal)
             summary = _summary(player, validation, entries, backend is None)
@@ -56,26 +58,33 @@ def evaluate(
 def _play_the_rest(
     player: Contestant, validation: Validation, repeats: int, journal: Journal
 ) -> list[Entry]:
-    """Episodes that ended in an error are played again."""
+    """Episodes that ended in an error are played again, but last: they may always fail."""
     size, total = validation.size, validation.size * repeats
-    done = {number for number, entry in journal.entries.items() if not entry.has_failed}
+    most, wave_size = player.config.host.max_failure_rate, player.job.config.train.batch_size
+    untried = [number for number in range(total) if number not in journal.entries]
+    failed = sorted(number for number, entry in journal.entries.items() if entry.has_failed)
+    finished, played = total - len(untried) - len(failed), list[Entry]()
     if journal.entries:
-        say(f"resuming with {len(done)} of {total} episodes")
-    waiting, finished = [number for number in range(total) if number not in done], len(done)
+        say(f"resuming with {finished} of {total} episodes")
     with progress("episodes", finished, total) as advance:
-        for wave in _waves(waiting, size, player.job.config.train.batch_size):
+        for wave in (*_waves(untried, size, wave_size), *_waves(failed, size, wave_size)):
             journal.add(_play(player, validation, wave))
-            entries, most = list(journal.entries.values()), player.config.host.max_failure_rate
-            failed = sum(entry.has_failed for entry in entries)
-            # Errors that are waiting for their second try say nothing of this one.
-            is_failing = any(journal.entries[number].has_failed for number in wave)
-            if is_failing and (failed == len(entries) or failed > most * len(entries)):
-                raise TrainingError(
-                    f"{error_warning(entries)}, too many for host.max_failure_rate={most}; the "
-                    "same command plays them again"
-                )
-            advance(finished := finished + len(wave), f"{failed} errors" if failed else "playing")
-    return [journal.entries[number] for number in range(total)]
+            played += [journal.entries[number] for number in wave]
+            errors = sum(entry.has_failed for entry in played)
+            if len(journal.entries) < total and errors > most * len(played):
+                raise _too_many_errors(played, most)
+            advance(finished + len(played), f"{errors} errors" if errors else "playing")
+    entries = [journal.entries[number] for number in range(total)]
+    if (errors := sum(entry.has_failed for entry in entries)) == total or errors > most * total:
+        raise _too_many_errors(entries, most)
+    return entries
+
+
+def _too_many_errors(entries: list[Entry], most: float) -> TrainingError:
+    return TrainingError(
+        f"{error_warning(entries)}, too many for host.max_failure_rate={most}; the same command "
+        "goes on, and plays them again"
+    )
 
 
 def _waves(numbers: Sequence[int], levels: int, size: int) -> Iterator[list[int]]:
@@ -113,11 +122,13 @@ def _summary(
     player: Contestant, validation: Validation, entries: list[Entry], is_our_model: bool
 ) -> dict[str, Any]:
     repeats, errors = len(entries) // validation.size, error_warning(entries)
+    wins = sum(bool(entry.record["success"]) for entry in entries)
+    as_losses = f"as losses they would make the success rate {wins / len(entries):.3f}"
     warnings = [
         player.warning,
         validation.reach_warning(),
         judge_warning(entries),
-        errors and f"{errors}; the same command plays them again",
+        errors and f"{errors}; {as_losses}; the same command plays them again",
         repeats > 1
         and is_our_model
         and player.config.val.greedy

@@ -1,9 +1,10 @@
 """Weights & Biases and TensorBoard, when asked for. Whatever goes wrong there, training goes on."""
 
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -23,6 +24,7 @@ Log = Callable[[int, Mapping[str, float], Shown], None]
 
 _COLUMNS = ["episode", "turn", "frames", "seen", "reply", "valid", "reward", "success"]
 _MOST_FAILURES_IN_A_ROW = 3
+_WANDB_SECONDS = {"login_timeout": 60, "finish_timeout": 300}  # It would wait for ever.
 
 
 def check_trackers(config: Config) -> None:
@@ -93,6 +95,7 @@ def _wandb(config: Config, run: RunFolder) -> Iterator[Log]:
         resume="allow",
         dir=run.path,
         config=config.model_dump(mode="json"),
+        settings=_WANDB_SECONDS,
     )
     try:
         tracker = start(mode=config.wandb.mode)
@@ -123,24 +126,31 @@ def _wandb(config: Config, run: RunFolder) -> Iterator[Log]:
 
 @contextmanager
 def _tensorboard(run: RunFolder, first_step: int) -> Iterator[Log]:
-    from tensorboardX import SummaryWriter
+    """Not by `SummaryWriter`: after an error on its thread, its queue fills and blocks for good."""
+    from tensorboardX import summary
+    from tensorboardX.event_file_writer import EventsWriter
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
 
     def log(step: int, metrics: Mapping[str, float], shown: Shown) -> None:
-        for name, value in metrics.items():
-            writer.add_scalar(name, value, step)
+        parts = [summary.scalar(name, value) for name, value in metrics.items()]
         for split, records in shown.items():
             for record in (each for each in records if each["turns"]):
                 name, turns = f"{split}/episode_{record['episode']}", record["turns"]
-                writer.add_text(name, _as_code(f"{_seen(t)}\n{t['reply']}" for t in turns), step)
+                parts += [summary.text(name, _as_code(f"{_seen(t)}\n{t['reply']}" for t in turns))]
                 urls = [url for turn in turns for url in turn["frames"]] + record["final_frames"]
                 if urls:
                     strip = np.hstack([np.asarray(from_data_url(url)) for url in urls])
-                    writer.add_image(name, strip, step, dataformats="HWC")
+                    parts += [summary.image(name, strip, dataformats="HWC")]
+        for part in parts:
+            writer.write_event(Event(wall_time=time.time(), step=step, summary=part))
         writer.flush()
 
+    (folder := run.path / "tensorboard").mkdir(exist_ok=True)
     # The suffix keeps a start within the same second from overwriting the last one's file.
-    options = {"purge_step": first_step or None, "filename_suffix": f".{first_step:09d}"}
-    with SummaryWriter(str(run.path / "tensorboard"), **options) as writer:
+    with closing(EventsWriter(str(folder / "events"), f".{first_step:09d}")) as writer:
+        if first_step:  # TensorBoard then forgets what was logged from this step on.
+            restart = SessionLog(status=SessionLog.START)
+            writer.write_event(Event(wall_time=time.time(), step=first_step, session_log=restart))
         yield log
 
 

@@ -24,5 +24,7 @@ class Said(NamedTuple):
     written: int
 
 
+OVERFLOW = Failure("the conversation is longer than the model's context")
+
 Ask = Callable[[Chat], Awaitable[Said | Failure]]
 """A failure is named, never quoted: a server's error text can echo the key."""

@@ -11,7 +11,7 @@ from functools import partial
 
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError, missing_extra
-from vagen_jax.evaluation.api.chats import Ask, Chat, Part, Said
+from vagen_jax.evaluation.api.chats import OVERFLOW, Ask, Chat, Part, Said
 from vagen_jax.evaluation.api.vendors import VENDORS
 from vagen_jax.judge.api import Access, run_to_end
 from vagen_jax.pictures import png
@@ -22,7 +22,7 @@ from vagen_jax.rollout.host.driver import Speak
 from vagen_jax.rollout.host.episode import Episode, Prompt, Usage, View
 from vagen_jax.rollout.host.expert import as_reply
 from vagen_jax.rollout.host.protocol import IMAGE, Failure
-from vagen_jax.rollout.trajectory import Reply
+from vagen_jax.rollout.trajectory import Reply, Stop
 
 MODEL_ERROR = "the model's server: "
 _NOTHING = "(nothing)"  # Some APIs refuse an empty message.
@@ -56,6 +56,9 @@ class ApiPlayer:
             replies: dict[int, Reply | Failure] = {}
             chats = [self._chat(dialogue, episodes[n], summaries[n], is_summary) for n in asked]
             for index, said in zip(asked, run_to_end(self._ask_all(chats)), strict=True):
+                if said == OVERFLOW and episodes[index].turns:
+                    episodes[index].stop = Stop.CONTEXT_LIMIT  # A loss, as for a model of ours.
+                    continue
                 if isinstance(said, Failure):
                     if said.cause in _LASTING:
                         raise InputError(f"{MODEL_ERROR}{said.cause}; check {_LASTING[said.cause]}")
@@ -146,8 +149,12 @@ def _tidied(parts: Sequence[Part]) -> list[Part]:
     return [part for part in joined if part.strip()] or [_NOTHING]
 
 
-def _stored(dialogue: HostDialogue, text: str, is_cut_off: bool, is_summary: bool) -> Reply:
+def _stored(
+    dialogue: HostDialogue, text: str, is_cut_off: bool, is_summary: bool
+) -> Reply | Failure:
     """Every reply has a token, since one without would count as not played."""
     room = dialogue.summary_tokens if is_summary else dialogue.config.max_reply_tokens
     ids = dialogue.vocabulary.encode(text or " " * is_cut_off)
+    if len(ids) >= room and not is_cut_off:
+        return Failure(f"{MODEL_ERROR}a reply of more than {room} bytes, which is all that is kept")
     return as_reply((ids + [dialogue.vocabulary.stop_id] * (not is_cut_off))[:room], room)

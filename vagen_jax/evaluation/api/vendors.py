@@ -1,17 +1,22 @@
 """A chat in each vendor's terms. Their SDKs retry, back off and heed rate limits."""
 
 import base64
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from itertools import cycle
 from typing import Any, NamedTuple
 
 from vagen_jax.config.groups import ApiConfig
-from vagen_jax.evaluation.api.chats import Ask, Chat, Part, Said
+from vagen_jax.evaluation.api.chats import OVERFLOW, Ask, Chat, Part, Said
 from vagen_jax.judge.api import Access
 from vagen_jax.rollout.host.protocol import Failure
 
 _TIMEOUT, _NO_CONNECTION = Failure("no answer within api.timeout"), Failure("no connection")
+# No status says this, so it is told by how the vendors, vLLM and llama.cpp word it.
+_TOO_LONG = re.compile(
+    r"(?i)context.(length|limit|size|window)|prompt is too long|input token count"
+)
 
 
 class Vendor(NamedTuple):
@@ -100,7 +105,7 @@ async def _gemini(config: ApiConfig, access: Access) -> AsyncIterator[Ask]:
                 config=settings | _temperature(config),
             )
         except genai.errors.APIError as error:
-            return Failure(f"HTTP {error.code}")
+            return _refusal(error.code, error)
         except httpx.TransportError as error:
             return _TIMEOUT if isinstance(error, httpx.TimeoutException) else _NO_CONNECTION
         if not response.candidates and not response.prompt_feedback.block_reason:
@@ -150,8 +155,12 @@ def _temperature(config: ApiConfig) -> dict[str, Any]:
 def _failure(sdk: Any, error: Exception) -> Failure:
     """OpenAI's and Anthropic's SDKs name their errors alike."""
     if isinstance(error, sdk.APIStatusError):
-        return Failure(f"HTTP {error.status_code}")
+        return _refusal(error.status_code, error)
     return _TIMEOUT if isinstance(error, sdk.APITimeoutError) else _NO_CONNECTION
+
+
+def _refusal(status: int, error: Exception) -> Failure:
+    return OVERFLOW if status == 400 and _TOO_LONG.search(str(error)) else Failure(f"HTTP {status}")
 
 
 def _text(png: bytes) -> str:
