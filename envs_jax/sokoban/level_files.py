@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vagen_jax.errors import InputError
+from vagen_jax.user_files import read_mostly_ascii
 
 MAX_BYTES, MAX_LEVELS = 2**24, 100_000
 _LONGEST_LINE = 4096  # Longer than the largest board on one line.
@@ -33,8 +34,8 @@ class _Line(NamedTuple):
 
 def boards_in(path: str) -> Iterator[tuple[int, list[str]]]:
     """Each with the number of its first line."""
-    count = 0
-    for number, rows in _candidates(_lines(_text(path))):
+    text, count = read_mostly_ascii(Path(path).expanduser(), MAX_BYTES), 0
+    for number, rows in _candidates(_lines(text)):
         # A rule or a banner of "#" has no piece, and is no board.
         if len(rows) > 1 and re.search("[$*@+]", "".join(rows)):
             if (count := count + 1) > MAX_LEVELS:
@@ -57,7 +58,7 @@ def _candidates(lines: list[_Line]) -> Iterator[tuple[int, list[str]]]:
 
 def _lines(text: str) -> list[_Line]:
     lines = []
-    for number, whole in enumerate(_without_notes(text.split("\n")), start=1):
+    for number, whole in enumerate(_without_notes(re.split(r"\r\n?|\n", text)), start=1):
         own = whole.partition(";")[0].replace("\xa0", " ").rstrip() or whole.strip()[:1]
         is_row = len(own) <= _LONGEST_LINE and _ROW.fullmatch(own) and not _NUMBERED.search(own)
         lines.append(_Line(number, own, bool(is_row)))
@@ -86,17 +87,3 @@ def _spelt_out(line: _Line) -> str:
         return line.text
     singles = re.sub(r"(\d{1,2})([^\d()])", repeated, line.text.translate(_LETTERS))
     return re.sub(r"(\d{1,2})\(([^()]{1,99})\)", repeated, singles)
-
-
-def _text(path: str) -> str:
-    try:
-        with Path(path).expanduser().open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
-    # Boards are ASCII, so the encoding of their titles does not matter.
-    is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-    return re.sub(r"\r\n?", "\n", text)

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from vagen_jax.errors import InputError
+from vagen_jax.user_files import read_bytes
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 8
@@ -63,14 +64,7 @@ for _side in (_Loader, _Dumper):
 
 def read_keys(file: Traversable) -> dict[str, Any]:
     """UTF-8 or UTF-16, with or without a BOM, with any line ends."""
-    try:
-        with file.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{file} is larger than the limit of {MAX_BYTES // 1024} KiB")
-    document = _load(content, str(file))
+    document = _load(read_bytes(file, MAX_BYTES), str(file))
     if not isinstance(document, dict):
         raise InputError(f"{file} should hold keys and values, such as 'seed: 0'")
     keys: dict[str, Any] = {}

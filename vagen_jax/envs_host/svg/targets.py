@@ -11,6 +11,7 @@ from pathlib import Path
 from vagen_jax.envs_host.extras import package_of
 from vagen_jax.envs_host.svg.rendering import MAX_CHARACTERS, find_svg
 from vagen_jax.errors import InputError, first_line
+from vagen_jax.user_files import read_mostly_ascii
 
 _COLOURS = ("red", "blue", "green", "black", "orange", "purple")
 _READING = threading.Lock()
@@ -48,15 +49,7 @@ def _collection(folder: str | None, dataset: str | None, split: str) -> list[str
 
 def _in_folder(folder: Path) -> Iterator[str]:
     for file in sorted(each for each in folder.rglob("*") if each.suffix.lower() == ".svg"):
-        try:
-            with file.open("rb") as stream:
-                content = stream.read(MAX_CHARACTERS + 1)
-        except OSError as error:
-            raise InputError(f"cannot read {file}: {error.strerror}") from None
-        if len(content) > MAX_CHARACTERS:
-            raise InputError(f"{file} is larger than the limit of {MAX_CHARACTERS >> 10} KiB")
-        is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-        yield content.decode("utf-16" if is_wide else "utf-8", errors="replace")
+        yield read_mostly_ascii(file, MAX_CHARACTERS)
 
 
 def _in_dataset(name: str) -> Iterable[str]:
