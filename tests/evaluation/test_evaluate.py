@@ -109,6 +109,7 @@ def test_figures_that_are_added_up_by_episode_equal_those_of_one_batch(tmp_path)
     assert 0 < expected["invalid_action_rate"] < 1
 
 
+@pytest.mark.full
 def test_weights_that_changed_under_the_same_name_are_another_player(tmp_path, monkeypatch, capsys):
     def stop(journal):
         raise KeyboardInterrupt

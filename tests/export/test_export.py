@@ -36,7 +36,13 @@ def resolution(family):
     return [f"model.image_pixels={SIDES[family]}"] if family in SIDES else []
 
 
-@pytest.mark.parametrize("family", pretrained.VISION + pretrained.TEXT)
+@pytest.mark.parametrize(
+    "family",
+    [
+        pytest.param(family, marks=[pytest.mark.full] * (family in pretrained.THINKING))
+        for family in pretrained.VISION + pretrained.TEXT
+    ],
+)
 def test_a_full_checkpoint_from_eight_devices(family, tmp_path, monkeypatch):
     monkeypatch.setattr(weights, "SHARD_BYTES", 200_000)
     saved_run(tmp_path / "run", pretrained.keys(family, *MESH, *resolution(family)))

@@ -69,7 +69,8 @@ def test_answers_and_their_probabilities_match_transformers(family, method):
         assert len({text.count("\n") for text in texts}) > 1
 
 
-@pytest.mark.parametrize("family", [*pretrained.TEXT, *pretrained.VISION])
+# Qwen3.5 is refused as a judge.
+@pytest.mark.parametrize("family", sorted({*pretrained.TEXT, *pretrained.VISION} - {"qwen3_5"}))
 def test_the_prompt_is_that_of_the_chat_template(family):
     judge = mesh_judge(family)
     transcript, messages = judge.answerer.transcript, judge.question.messages(cases()[0])

@@ -253,6 +253,7 @@ def test_a_recurrent_state_stops_where_a_tasks_own_limit_cuts_its_reply():
         np.testing.assert_allclose(scores.logprobs, played.reply.logprobs, atol=1e-4)
 
 
+@FULL
 def test_the_solvers_lessons_teach_the_answer_and_not_the_thought():
     job = job_for("glm4v", BUDGETED, "env.prompt_format=free_think")
     lessons = demonstrations(job, 0)
@@ -296,6 +297,7 @@ def test_environments_with_different_formats_cannot_think(tmp_path):
         HostJob.prepare(config)
 
 
+@FULL
 def test_the_solver_plays_a_config_whose_model_thinks(tmp_path):
     keys = BUDGETED, "env.prompt_format=free_think", "val.episodes=4", "train.batch_size=4"
     assert (

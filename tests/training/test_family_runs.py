@@ -6,7 +6,7 @@ from tests import conversations, pretrained
 from tests.commands import metrics, run
 from tests.training.test_pretrained_runs import assert_export_is_the_trained_model
 
-FULL = pytest.mark.full
+pytestmark = pytest.mark.full
 SPREAD = "mesh.data=2", "mesh.fsdp=2", "mesh.tp=2"
 WAYS = {
     "in full, thinking": (
@@ -32,14 +32,8 @@ def train(folder, family, *overrides):
     return metrics(folder)
 
 
-@pytest.mark.parametrize(
-    ("family", "way"),
-    [
-        pytest.param(family, way, marks=[FULL] * (family != "qwen3_5" or "LoRA" in way))
-        for family in pretrained.THINKING
-        for way in WAYS
-    ],
-)
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("family", pretrained.THINKING)
 def test_ppo_steps(family, way, tmp_path):
     lines = train(tmp_path / "run", family, *WAYS[way])
     print(f"largest gap: {max(line['train/logprob_gap'] for line in lines):.1e}")
@@ -55,7 +49,6 @@ def test_ppo_steps(family, way, tmp_path):
     assert ("enable_thinking=True" in card) == ("at most 5 tokens" in card) == ("thinking" in way)
 
 
-@FULL
 @pytest.mark.parametrize("family", pretrained.THINKING)
 def test_in_bfloat16_after_a_cold_start_and_with_envrl(family, tmp_path):
     base = f"model.name={pretrained.folder(family, 'bfloat16')}", "model.dtype=bfloat16"
