@@ -26,6 +26,7 @@ def rows_of(tmp_path, *arguments):
     return rows
 
 
+@pytest.mark.full
 def test_transformers_is_shown_our_tokens_and_frames_and_says_the_same():
     work = Workload(model=str(pretrained.folder("idefics3")), **SMALL_WORK | {"episodes": 3})
     job, seeds = scripted_job(work), episode_seeds(0, Phase.TRAINING, 0, work.episodes)

@@ -207,6 +207,7 @@ def test_every_program_lowers_for_cuda():
     assert all("bf16" in text for text in lowered.values())
 
 
+@pytest.mark.full
 def test_the_update_lowers_for_a_tpu_with_splash_attention_under_other_methods():
     keys = *SMALL[2:], "harness.name=compact", "envrl.enabled=true", "algorithm.estimator=gigpo"
     job = DeviceJob.prepare(resolve("sokoban", "tpu", keys)[0])

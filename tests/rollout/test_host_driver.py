@@ -50,6 +50,7 @@ def same_states(trajectory):
     return (seen[:, None] == seen).all(axis=-1)
 
 
+@pytest.mark.full
 def test_greedy_validation_is_the_same_in_process_and_over_http():
     device_job = tiny.variant(tiny.constrained_job(), "val.episodes=20")
     policy = tiny.policy(device_job)

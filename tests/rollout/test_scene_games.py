@@ -25,6 +25,7 @@ def job_of(recipe, *keys):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.full
 def test_demonstrations_match_the_chat_template(recipe):
     tokenizer = other_tokenizers.qwen_style()
     job = DeviceJob.prepare(job_of(recipe).config, replace(tiny.model(), tokenizer=tokenizer))

@@ -169,6 +169,7 @@ def test_a_run_moves_to_eight_devices_and_its_save_opens_on_one(unbroken, halfwa
         np.testing.assert_allclose(weights(halfway)[name], expected, atol=2e-5, err_msg=name)
 
 
+@pytest.mark.full
 def test_a_longer_run_compiles_nothing_after_warm_up_and_logs_to_wandb(
     halfway, compilations, monkeypatch
 ):
