@@ -16,7 +16,7 @@ from vagen_jax.judge.mesh import MeshModel
 from vagen_jax.judge.questions import QUESTIONS, Case
 from vagen_jax.judge.samples import samples
 from vagen_jax.judge.settings import JudgeConfig
-from vagen_jax.training.progress import say
+from vagen_jax.progress import say
 
 _ROUNDS = 3
 

@@ -1,8 +1,8 @@
 """Players that need no model. Their replies go through the same prompts, parser and rules."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -11,18 +11,19 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
 from vagen_jax.envs_jax.game import Game, State
-from vagen_jax.errors import InputError
 from vagen_jax.rollout.device_dialogue import DeviceDialogue
-from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.driver import Prompt, play
-from vagen_jax.rollout.formats import META, META_TAGS, format_named
+from vagen_jax.rollout.formats import META_TAGS
 from vagen_jax.rollout.keys import Stream, episode_key, stream_key
-from vagen_jax.rollout.moves import Outcome, action_grammar, run_actions
-from vagen_jax.rollout.prompts import SECTION_HINTS
-from vagen_jax.rollout.reading import split_reply
+from vagen_jax.rollout.moves import Outcome, run_actions
 from vagen_jax.rollout.strategies import Strategy
 from vagen_jax.rollout.token_template import Tokens
 from vagen_jax.rollout.trajectory import Reply, Trajectory
+from vagen_jax.rollout.written_replies import (
+    encode_reply,
+    encode_summary,
+    write_reply,
+)
 
 
 @dataclass(frozen=True)
@@ -54,22 +55,6 @@ def play_script(
     return replay(dialogue, levels, seeds, *replies, dialogue.context_tokens, summaries)
 
 
-def longest_replies(env: Game, longest_description: str) -> list[tuple[str, ...]]:
-    """No scripted reply is longer than the longest of these, in bytes or in tokens."""
-    most, actions = env.config.max_actions_per_step, np.arange(env.num_actions)
-    if env.argument_counts:
-        space = env.action_space()
-        longest = [
-            max(ends, key=lambda n: len(str(n))) for ends in zip(space.low, space.high, strict=True)
-        ]
-        actions = np.array([[choice, *longest[1:]] for choice in actions])
-    return [
-        write_reply(env, longest_description, [name] * most, longest_description, tag)
-        for name in env.write_actions(actions)
-        for tag in range(len(META_TAGS))
-    ]
-
-
 @partial(jax.jit, static_argnums=0)
 def replay(
     dialogue: DeviceDialogue,
@@ -90,54 +75,12 @@ def replay(
     return play(dialogue, *speakers, None, levels, seeds, context_tokens)
 
 
-@lru_cache(maxsize=2**16)
-def encode_reply(dialogue: Dialogue, pieces: tuple[str, ...]) -> list[int]:
-    """Under the grammar, in the only tokens that it allows. Otherwise as the tokenizer would."""
-    vocabulary, indent, ids = dialogue.vocabulary, dialogue.reply_indent, list[int]()
-    if (channel := dialogue.channel) is not None:
-        ids, rest = channel.encode_thought("".join(pieces))
-        indent, pieces = channel.gap, split_reply(dialogue.format, dialogue.actions, rest)
-    texts = [indent + pieces[0], *pieces[1:]]
-    if not dialogue.config.has_grammar:
-        texts = ["".join(texts)]
-    ids += [*(id_ for text in texts for id_ in vocabulary.encode(text)), vocabulary.stop_id]
-    if len(ids) > dialogue.config.max_reply_tokens:
-        named = f"'{dialogue.format_name}' " * (dialogue.format_name is not None)
-        raise InputError(
-            f"rollout.max_reply_tokens={dialogue.config.max_reply_tokens} is too small: a "
-            f"demonstrated {named}reply can take {len(ids)} tokens"
-        )
-    return ids
-
-
-def encode_summary(dialogue: Dialogue, text: str) -> list[int]:
-    ids = dialogue.vocabulary.encode(dialogue.reply_indent + text)
-    return [*ids[: dialogue.summary_tokens - 1], dialogue.vocabulary.stop_id]
-
-
 def _blank(shape: tuple[int, ...], width: int) -> Any:
     return Tokens(*map(partial(np.zeros, dtype=np.int32), [(*shape, width), shape]))  # type: ignore[arg-type]
 
 
 def _put(tokens: Any, at: tuple[int, int], ids: list[int]) -> None:
     tokens.ids[at][: len(ids)], tokens.length[at] = ids, len(ids)
-
-
-def write_reply(
-    env: Game,
-    before: str,
-    actions: Iterable[str],
-    after: str,
-    tag: int,
-    thought: str | None = None,
-) -> tuple[str, ...]:
-    reply_format = format_named(env.config.prompt_format)
-    answer = action_grammar(env).pieces(env.config.action_sep.join(actions))
-    bodies = {section: [hint] for section, hint in SECTION_HINTS.items()}
-    bodies |= {"observation": [before], "answer": answer, "action": answer, "prediction": [after]}
-    if thought or not reply_format.has("observation"):  # The reply still says where things are.
-        bodies[META.tag] = [thought or before]
-    return tuple(reply_format.pieces(bodies, tag))
 
 
 def meta_tags(env: Game, states: State) -> Int[Array, " turn"]:

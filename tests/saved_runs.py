@@ -6,9 +6,9 @@ import numpy as np
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.resolve import resolve
+from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.parameters import with_weights
 from vagen_jax.models.policy import trained_weights
-from vagen_jax.training.device_job import DeviceJob
 
 
 def nudged(policy, seed, size=0.01):

@@ -10,6 +10,7 @@ import yaml
 
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
+from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.initialise import random_policy
 from vagen_jax.models.nano import nano_spec
 from vagen_jax.models.parameters import map_named
@@ -18,7 +19,6 @@ from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.rollout.scripted import replay
 from vagen_jax.rollout.token_template import Tokens
 from vagen_jax.training.advantages import make_targets, measure_baselines
-from vagen_jax.training.device_job import DeviceJob
 
 WIN_RIGHT = "######\n#    #\n#@$. #\n#    #\n#    #\n######"
 WIN_DOWN = "######\n# @ ##\n# $  #\n# .  #\n##   #\n######"

@@ -1,7 +1,7 @@
 """The ways to end that the command line reports without a traceback."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 _LONGEST_CAUSE = 300
@@ -46,3 +46,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0.5)
     hint = f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(choices)}"
     return InputError(f"unknown {kind} '{name}'; {hint}")
+
+
+def listed(failures: Mapping[str, int]) -> str:
+    """Causes, each with its count."""
+    return ", ".join(f"{count} x {cause}" for cause, count in failures.items())

@@ -14,8 +14,8 @@ from vagen_jax.rollout.host.protocol import Environments, Failure
 from vagen_jax.rollout.host.turns import action_of
 from vagen_jax.rollout.prompts import SECTION_HINTS
 from vagen_jax.rollout.reading import split_reply
-from vagen_jax.rollout.scripted import encode_reply, encode_summary
 from vagen_jax.rollout.trajectory import Reply
+from vagen_jax.rollout.written_replies import encode_reply, encode_summary
 
 
 def expert(

@@ -13,7 +13,7 @@ from vagen_jax.config.data import EnvEntry
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.yaml_files import write_yaml
 from vagen_jax.errors import InputError
-from vagen_jax.training.curriculum import Curriculum
+from vagen_jax.jobs.curriculum import Curriculum
 
 MIXED = """
 envs:

@@ -50,7 +50,7 @@ CONFIG = pretrained.QWEN_IDS | {
 LOAD = """
 from pathlib import Path
 from vagen_jax.config.resolve import resolve
-from vagen_jax.training.device_job import DeviceJob
+from vagen_jax.jobs.device_job import DeviceJob
 job = DeviceJob.prepare(resolve("frozenlake", overrides=sys.argv[2:])[0])
 policy = job.initial_policy()
 """

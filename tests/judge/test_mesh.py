@@ -13,12 +13,12 @@ from safetensors.numpy import load_file, save_file
 from tests import pretrained, tiny
 from tests.references import judge as reference
 from vagen_jax.envs_jax import make
+from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.judge.judges import open_judge
 from vagen_jax.judge.questions import Case
 from vagen_jax.judge.samples import samples
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.models.parameters import map_named, named_leaves
-from vagen_jax.training.device_job import DeviceJob
 
 ENV, _ = make("sokoban")
 

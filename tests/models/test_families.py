@@ -13,12 +13,12 @@ from tests.references import folders
 from vagen_jax import load_policy
 from vagen_jax.config.resolve import resolve
 from vagen_jax.envs_jax.levels import draw_levels
+from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.mesh import make_mesh
 from vagen_jax.models.positions import rope_positions
 from vagen_jax.models.settings import ModelSettings
 from vagen_jax.models.source import initial_policy, open_model
 from vagen_jax.models.spec import ModelSpec
-from vagen_jax.training.device_job import DeviceJob
 
 FULL = pytest.mark.full
 ours = cache(lambda family: load_policy(pretrained.folder(family)))

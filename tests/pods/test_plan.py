@@ -21,6 +21,8 @@ from tests.commands import run, script
 from tests.references import folders
 from vagen_jax.config.presets import Hardware
 from vagen_jax.config.resolve import resolve
+from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.jobs.flops import Work, forward
 from vagen_jax.models.dimensions import shipped_spec
 from vagen_jax.models.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
@@ -28,10 +30,8 @@ from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import for_decoding
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.planning.collectives import traffic
-from vagen_jax.planning.flops import Work, forward
 from vagen_jax.planning.programs import programs
-from vagen_jax.training.device_job import DeviceJob
-from vagen_jax.training.shaping import shaping_warning
+from vagen_jax.rewards.shaping import shaping_warning
 
 LIBTPU = Path(sys.prefix) / "tpu"
 needs_libtpu = pytest.mark.skipif(not LIBTPU.is_dir(), reason="libtpu could not be installed")

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from tests import servers, tiny
-from vagen_jax.evaluation.validation import Validation
+from vagen_jax.jobs.curriculum import Curriculum
+from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.jobs.host_job import HostJob
+from vagen_jax.jobs.validation import Validation
+from vagen_jax.rewards.judging import judge
 from vagen_jax.rollout.keys import Phase, as_seed, episode_seeds
 from vagen_jax.training.cold_start import demonstrations
-from vagen_jax.training.curriculum import Curriculum
-from vagen_jax.training.device_job import DeviceJob
-from vagen_jax.training.host_job import HostJob
-from vagen_jax.training.rewards import judge
 
 
 def hosted(device_job, *overrides):

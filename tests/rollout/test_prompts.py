@@ -13,10 +13,10 @@ from tests import other_tokenizers, pretrained, tiny
 from tests.references import folders
 from vagen_jax.config.resolve import resolve
 from vagen_jax.errors import InputError, TrainingError
+from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.rollout.checks import check_trajectory
 from vagen_jax.rollout.token_template import TokenTemplate
 from vagen_jax.training.cold_start import demonstrations
-from vagen_jax.training.device_job import DeviceJob
 
 
 def job_with(tokenizer, *overrides):

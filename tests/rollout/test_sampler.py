@@ -9,6 +9,7 @@ import pytest
 
 from tests import tiny
 from vagen_jax.errors import TrainingError
+from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.parameters import map_named
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import batch_sharding, replicated
@@ -16,7 +17,6 @@ from vagen_jax.rollout import sampler, scoring, turn
 from vagen_jax.rollout.distribution import keep_nucleus, pick_token
 from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.training.advantages import Targets
-from vagen_jax.training.device_job import DeviceJob
 from vagen_jax.training.losses import LossWeights, ppo_gradients
 
 

@@ -12,12 +12,12 @@ from tests import pretrained, tiny
 from tests.references import folders, qwen
 from tests.saved_runs import nudged
 from vagen_jax.config.resolve import resolve
+from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.initialise import random_policy
 from vagen_jax.models.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.rollout.scoring import score_replies
 from vagen_jax.training.cold_start import demonstrations
-from vagen_jax.training.device_job import DeviceJob
 
 
 def job_for(family, *keys):

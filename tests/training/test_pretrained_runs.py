@@ -17,10 +17,10 @@ from vagen_jax import load_policy
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.resolve import resolve
+from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.jobs.memory import estimate_memory
 from vagen_jax.models.idefics3.vision import VisionTower
 from vagen_jax.models.parameters import named_leaves
-from vagen_jax.planning.memory import estimate_memory
-from vagen_jax.training.device_job import DeviceJob
 from vagen_jax.training.state import first_state, saved_state
 
 STEPS = "train.steps=4", "train.save_every=2", "train.learning_rate=3e-3", "train.weight_decay=0.5"

@@ -18,10 +18,11 @@ from tests.references import folders
 from vagen_jax import load_policy
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.envs_jax.splits import is_validation
+from vagen_jax.jobs import device_job
+from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
-from vagen_jax.training import cold_start, device_job, loop, step, update
-from vagen_jax.training.device_job import DeviceJob
+from vagen_jax.training import cold_start, loop, step, update
 
 RUN = [*SMALL_RUN, "cold_start.steps=3", "cold_start.batch_size=4", "cold_start.optimiser=adamw"]
 

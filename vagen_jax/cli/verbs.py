@@ -127,8 +127,8 @@ def export(options: argparse.Namespace) -> None:
 
 def judge(options: argparse.Namespace) -> None:
     _start_jax()
-    from vagen_jax.judge.command import audit_or_tune
-    from vagen_jax.judge.tuning import Tuning
+    from vagen_jax.judge_tuning.command import audit_or_tune
+    from vagen_jax.judge_tuning.tuning import Tuning
 
     given = _given(options, Tuning)
     if given and not options.tune:
@@ -217,7 +217,7 @@ def verify(options: argparse.Namespace) -> None:
 
 def paper(options: argparse.Namespace) -> None:
     _start_jax()
-    from vagen_jax.training.paper import run_experiments
+    from vagen_jax.comparison.paper import run_experiments
 
     run_experiments(options.out, options.only, options.preset, options.overrides, options.dry_run)
 
@@ -280,8 +280,8 @@ def _start_jax() -> None:
 def _config(options: argparse.Namespace) -> "Config":
     from vagen_jax import hosts
     from vagen_jax.config.resolve import resolve
+    from vagen_jax.progress import say
     from vagen_jax.training.performance import keep_compiled_programs
-    from vagen_jax.training.progress import say
 
     config, about_preset = hosts.together(
         lambda: resolve(options.config, options.preset, options.overrides)

@@ -1,1 +1,1 @@
-"""`vagen-jax compare`: every method on Sokoban, from shared cold starts."""
+"""Sets of runs that compare methods: `vagen-jax compare` and `vagen-jax paper`."""

@@ -10,7 +10,7 @@ from scipy import stats
 
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.errors import InputError
-from vagen_jax.evaluation.episode_log import read_successes
+from vagen_jax.reports.episode_log import read_successes
 
 COMPARISON_VERSION = 1
 _BESIDE_SUCCESS = {

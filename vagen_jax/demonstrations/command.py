@@ -17,14 +17,14 @@ from vagen_jax.demonstrations.teacher import Teacher, Thought, Turn
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.game import Game, State, look
 from vagen_jax.envs_jax.levels import check_levels_exist, draw_levels
-from vagen_jax.errors import InputError, TrainingError
-from vagen_jax.judge.judges import listed
+from vagen_jax.errors import InputError, TrainingError, listed
 from vagen_jax.judge.subjects import facts_of
 from vagen_jax.rollout import prompts
 from vagen_jax.rollout.formats import format_named
 from vagen_jax.rollout.keys import Phase, episode_seeds
-from vagen_jax.rollout.scripted import plan_episodes, write_reply
+from vagen_jax.rollout.scripted import plan_episodes
 from vagen_jax.rollout.strategies import SolveWithin
+from vagen_jax.rollout.written_replies import write_reply
 
 MAX_EPISODES = 100_000
 _EPISODES_AT_ONCE = 256

@@ -20,9 +20,10 @@ from vagen_jax.rollout.host.protocol import IMAGE
 from vagen_jax.rollout.keys import Stream, as_pair, episode_key, stream_key
 from vagen_jax.rollout.moves import action_grammar, run_actions, stop_reason
 from vagen_jax.rollout.reply_machine import ReplyMachine
-from vagen_jax.rollout.scripted import meta_tags, write_reply
+from vagen_jax.rollout.scripted import meta_tags
 from vagen_jax.rollout.strategies import SolveWithin, Strategy, uniform
 from vagen_jax.rollout.trajectory import Stop
+from vagen_jax.rollout.written_replies import write_reply
 from vagen_jax.settings import Settings
 
 # Episodes run in threads, and each would otherwise compile the same programs.

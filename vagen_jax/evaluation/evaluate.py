@@ -14,13 +14,13 @@ from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import write_yaml
 from vagen_jax.errors import EnvironmentsFailed, InputError, TrainingError
-from vagen_jax.evaluation.episode_log import as_lines, episode_records, failure_record
 from vagen_jax.evaluation.journal import JOURNAL_FILE, Entry, Journal, open_journal
-from vagen_jax.evaluation.metrics import Tally, tallies, users_metrics
 from vagen_jax.evaluation.players import Contestant, contestant
 from vagen_jax.evaluation.summary import error_warning, judge_warning, summarise
-from vagen_jax.evaluation.validation import Validation
-from vagen_jax.training.progress import progress, say
+from vagen_jax.jobs.validation import Validation
+from vagen_jax.progress import progress, say
+from vagen_jax.reports.episode_log import as_lines, episode_records, failure_record
+from vagen_jax.reports.metrics import Tally, tallies, users_metrics
 
 SUMMARY_VERSION = 1
 _RESULTS = ("summary.json", "episodes.jsonl", "judgements.jsonl", "config.yaml")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import filelock
 
 from vagen_jax.errors import InputError
-from vagen_jax.evaluation.metrics import Tally
+from vagen_jax.reports.metrics import Tally
 
 JOURNAL_VERSION = 1
 JOURNAL_FILE = "progress.jsonl"

@@ -14,15 +14,15 @@ from vagen_jax.config.yaml_files import flatten
 from vagen_jax.envs_jax import build
 from vagen_jax.evaluation.api.player import ApiPlayer
 from vagen_jax.evaluation.api.vendors import VENDORS
+from vagen_jax.jobs.drivers import prepare_job
+from vagen_jax.jobs.host_job import HostJob
+from vagen_jax.jobs.job import Job, Player
 from vagen_jax.judge.subjects import facts_of
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.settings import ModelSettings
-from vagen_jax.rollout.scripted import longest_replies
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
-from vagen_jax.training.drivers import prepare_job
-from vagen_jax.training.host_job import HostJob
-from vagen_jax.training.job import Job, Player
+from vagen_jax.rollout.written_replies import longest_replies
 
 _LONGEST_HOSTED_REPLY = 8192
 _LONGEST_API_REPLY = 32_768

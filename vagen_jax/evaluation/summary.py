@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
+from vagen_jax.errors import listed
 from vagen_jax.evaluation.api.player import MODEL_ERROR
-from vagen_jax.evaluation.intervals import success_figures
 from vagen_jax.evaluation.journal import Entry
-from vagen_jax.evaluation.metrics import figures_of
-from vagen_jax.judge.judges import listed
+from vagen_jax.intervals import success_figures
+from vagen_jax.reports.metrics import figures_of
 
 
 def summarise(

@@ -8,9 +8,9 @@ import yaml
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax.settings import GameConfig, SceneConfig
-from vagen_jax.evaluation.episode_log import read_successes
-from vagen_jax.evaluation.intervals import wilson_interval
+from vagen_jax.intervals import wilson_interval
 from vagen_jax.models.spec import ModelSpec
+from vagen_jax.reports.episode_log import read_successes
 from vagen_jax.rollout import chat
 
 

@@ -3,10 +3,10 @@
 import itertools
 from typing import Any, NamedTuple
 
-from vagen_jax.errors import InputError
-from vagen_jax.evaluation.intervals import wilson_interval
+from vagen_jax.errors import InputError, listed
+from vagen_jax.intervals import wilson_interval
 from vagen_jax.judge.api import LASTING_FAILURES
-from vagen_jax.judge.judges import Judge, Judgement, count_failures, listed
+from vagen_jax.judge.judges import Judge, Judgement, count_failures
 from vagen_jax.judge.samples import Sample, samples
 
 AUDIT_VERSION = 1

@@ -135,7 +135,3 @@ def exact_judge(question: Question, cache_size: int) -> Judge:
 
 def count_failures(judgements: list[Judgement]) -> dict[str, int]:
     return dict(Counter(filter(None, (each.answer.failure for each in judgements))).most_common())
-
-
-def listed(failures: dict[str, int]) -> str:
-    return ", ".join(f"{count} x {cause}" for cause, count in failures.items())

@@ -6,20 +6,20 @@ from typing import Any
 
 import jax
 
+from vagen_jax.chips import GIB
 from vagen_jax.config.presets import Hardware
 from vagen_jax.config.schema import Config
+from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.jobs.memory import Memory, estimate_memory, remedy
 from vagen_jax.models.dimensions import shipped_spec
 from vagen_jax.models.settings import NANO, RANDOM
 from vagen_jax.models.spec import ModelSpec
-from vagen_jax.planning.chips import GIB
 from vagen_jax.planning.collectives import Traffic, traffic
-from vagen_jax.planning.memory import Memory, estimate_memory, remedy
 from vagen_jax.planning.programs import open_trips, programs
 from vagen_jax.planning.roofline import ASSUMPTIONS, project
 from vagen_jax.planning.topologies import Topology
+from vagen_jax.progress import say
 from vagen_jax.rollout.formats import THINK_CLOSE, THINK_OPEN
-from vagen_jax.training.device_job import DeviceJob
-from vagen_jax.training.progress import say
 
 PLAN_VERSION = 1
 

@@ -10,17 +10,17 @@ import numpy as np
 from jax.sharding import Sharding
 from jax.stages import Traced
 
+from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.judge.decoding import SEATS, Packed, choose_answers, read_prefix
 from vagen_jax.judge.mesh import MeshModel
 from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import batch_sharding, placed, replicated
+from vagen_jax.rollout.microbatches import Microbatches, forward_pass
 from vagen_jax.rollout.sampler import Decoding, rollout
 from vagen_jax.rollout.shifts import shift_size
 from vagen_jax.training.advantages import Targets
-from vagen_jax.training.device_job import DeviceJob
 from vagen_jax.training.losses import LossWeights
-from vagen_jax.training.microbatches import Microbatches, forward_pass
 from vagen_jax.training.optimiser import StepSize, new_learner
 from vagen_jax.training.update import trace_update
 

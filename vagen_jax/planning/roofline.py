@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 import jax.numpy as jnp
 
+from vagen_jax.chips import Chip
+from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.jobs.flops import Work, forward, matrix_values, step_flops
+from vagen_jax.jobs.memory import cached_tokens, cached_values, state_bytes
 from vagen_jax.models.mesh import count_islands
-from vagen_jax.planning.chips import Chip
 from vagen_jax.planning.collectives import Traffic
-from vagen_jax.planning.flops import Work, forward, matrix_values, step_flops
-from vagen_jax.planning.memory import cached_tokens, cached_values, state_bytes
 from vagen_jax.planning.programs import calls_per_step, requests_per_host, shifts_per_turn
-from vagen_jax.training.device_job import DeviceJob
 
 COMPUTE_SHARE, BANDWIDTH_SHARE, SECONDS_PER_COLLECTIVE = 0.5, 0.7, 1e-5
 _TOKENS_PER_JUDGEMENT = 80

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from jax.experimental import topologies
 
+from vagen_jax.chips import CHIPS, Chip
 from vagen_jax.errors import InputError, missing_extra, unknown_name
-from vagen_jax.planning.chips import CHIPS, Chip
 
 _MOST_CHIPS = 1024
 _GPUS_PER_NODE, _TPUS_PER_HOST = 8, 4

@@ -5,23 +5,23 @@ import numpy as np
 from jax.sharding import Mesh
 
 from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.chips import memory_of
 from vagen_jax.envs_host.registry import short_name
-from vagen_jax.evaluation.validation import Validation
+from vagen_jax.errors import listed
+from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.jobs.host_job import failure_warning
+from vagen_jax.jobs.job import Job
+from vagen_jax.jobs.memory import memory_lines
+from vagen_jax.jobs.validation import Validation
 from vagen_jax.judge.audit import audit, audit_samples
-from vagen_jax.judge.judges import listed
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
-from vagen_jax.planning.chips import memory_of
-from vagen_jax.planning.memory import memory_lines
+from vagen_jax.progress import say
+from vagen_jax.rewards.judged import Judged
+from vagen_jax.rewards.shaping import description_rewards, shaping_warning
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
 from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.training.device_job import DeviceJob
-from vagen_jax.training.host_job import failure_warning
-from vagen_jax.training.job import Job
-from vagen_jax.training.progress import say
-from vagen_jax.training.rewards import Judged
-from vagen_jax.training.shaping import description_rewards, shaping_warning
 
 _LOW_FORMAT_RATE = 0.05
 _SAMPLE_CHARACTERS = 400

@@ -14,14 +14,14 @@ from jaxtyping import Array, Float, Int, UInt8
 from vagen_jax import hosts
 from vagen_jax.demonstrations.chat_file import Chat, Picture, decode, read_chats
 from vagen_jax.errors import InputError
+from vagen_jax.jobs.job import Job
 from vagen_jax.models.parameters import Weights, with_weights
 from vagen_jax.models.sharding import weight_shardings
 from vagen_jax.rollout import chat
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.keys import Phase
+from vagen_jax.rollout.microbatches import Passes
 from vagen_jax.rollout.scoring import surprise
-from vagen_jax.training.job import Job
-from vagen_jax.training.microbatches import Passes
 from vagen_jax.training.optimiser import Learner, StepSize, Update, apply_gradients
 
 MAX_CHAT_TOKENS = 2**15

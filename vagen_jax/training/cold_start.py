@@ -15,21 +15,21 @@ from jaxtyping import Array
 
 from vagen_jax import hosts
 from vagen_jax.errors import TrainingError
+from vagen_jax.jobs.host_job import failure_warning
+from vagen_jax.jobs.job import Job
+from vagen_jax.progress import say
+from vagen_jax.rewards.judging import judge
 from vagen_jax.rollout.distribution import Distribution
 from vagen_jax.rollout.keys import Phase, episode_seeds
+from vagen_jax.rollout.microbatches import Passes
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.training.advantages import Targets, observed_returns
-from vagen_jax.training.host_job import failure_warning
-from vagen_jax.training.job import Job
 from vagen_jax.training.losses import LossWeights
-from vagen_jax.training.microbatches import Passes
 from vagen_jax.training.optimiser import (
     Learner,
     StepSize,
     scheduled_rate,
 )
-from vagen_jax.training.progress import say
-from vagen_jax.training.rewards import judge
 from vagen_jax.training.update import updated
 
 _STEPS_PER_DRAW = 8  # Demonstrations are cheaper in bulk.

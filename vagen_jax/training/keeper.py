@@ -10,8 +10,8 @@ from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.errors import Stopped, TrainingError
 from vagen_jax.export.upload import upload_checkpoint
-from vagen_jax.training.job import Job
-from vagen_jax.training.progress import say
+from vagen_jax.jobs.job import Job
+from vagen_jax.progress import say
 from vagen_jax.training.start import forget_cold_start
 from vagen_jax.training.state import TrainState, checkpoint_parts
 

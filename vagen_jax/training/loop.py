@@ -9,16 +9,16 @@ from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import EnvironmentsFailed, TrainingError
-from vagen_jax.evaluation.validation import Validation
 from vagen_jax.export.upload import check_upload
+from vagen_jax.jobs.drivers import prepare_job
+from vagen_jax.jobs.job import Job
+from vagen_jax.jobs.validation import Validation
+from vagen_jax.progress import progress, say
+from vagen_jax.rewards.judged import Judged
 from vagen_jax.training.announce import announce, announce_judge, say_trained, say_validated
-from vagen_jax.training.drivers import prepare_job
-from vagen_jax.training.job import Job
 from vagen_jax.training.keeper import Keeper
 from vagen_jax.training.performance import profiled
-from vagen_jax.training.progress import progress, say
 from vagen_jax.training.records import Records, open_records
-from vagen_jax.training.rewards import Judged
 from vagen_jax.training.start import Start
 from vagen_jax.training.state import TrainState, saved_state
 from vagen_jax.training.step import train_step

@@ -11,11 +11,11 @@ from vagen_jax.algorithms import ppo
 from vagen_jax.config.schema import Config
 from vagen_jax.models.parameters import Weights
 from vagen_jax.models.policy import Policy, trained_weights
+from vagen_jax.rollout.microbatches import Metrics, Microbatches, Passes
 from vagen_jax.rollout.scoring import Scores
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.rollout.transitions import Tasks
 from vagen_jax.training.advantages import Targets
-from vagen_jax.training.microbatches import Metrics, Microbatches, Passes
 
 
 class LossWeights(NamedTuple):

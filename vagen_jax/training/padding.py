@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 
+from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.axes import batch_shards
 from vagen_jax.rollout.shifts import shift_size
 from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.training.device_job import DeviceJob
 
 
 def padding_share(

@@ -11,11 +11,11 @@ import jax
 import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
+from vagen_jax.chips import GIB, chip_of
 from vagen_jax.config.groups import RuntimeConfig
-from vagen_jax.planning.chips import GIB, chip_of
-from vagen_jax.planning.flops import Work, step_flops
+from vagen_jax.jobs.flops import Work, step_flops
+from vagen_jax.jobs.job import Job
 from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.training.job import Job
 
 
 def performance(

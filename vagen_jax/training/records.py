@@ -12,11 +12,11 @@ import numpy as np
 from vagen_jax import hosts
 from vagen_jax.checkpoint.files import write_atomically
 from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.evaluation.episode_log import as_lines, episode_records, read_successes
-from vagen_jax.evaluation.intervals import paired_gain
-from vagen_jax.training.job import Job
-from vagen_jax.training.metrics_log import append_step, keep_steps_before
-from vagen_jax.training.rewards import Judged
+from vagen_jax.intervals import paired_gain
+from vagen_jax.jobs.job import Job
+from vagen_jax.reports.episode_log import as_lines, episode_records, read_successes
+from vagen_jax.reports.metrics_log import append_step, keep_steps_before
+from vagen_jax.rewards.judged import Judged
 from vagen_jax.training.trackers import Log, trackers
 
 

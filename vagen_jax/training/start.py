@@ -12,13 +12,13 @@ from vagen_jax.checkpoint.identity import changes
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.errors import EnvironmentsFailed, InputError, Stopped, TrainingError
+from vagen_jax.jobs.job import Job
 from vagen_jax.models.parameters import with_weights
 from vagen_jax.models.policy import Policy
+from vagen_jax.progress import progress, say
 from vagen_jax.training.chat_lessons import ChatLessons
 from vagen_jax.training.cold_start import cold_start
-from vagen_jax.training.job import Job
 from vagen_jax.training.optimiser import Learner, new_learner
-from vagen_jax.training.progress import progress, say
 from vagen_jax.training.state import TrainState, first_state, optimiser_part
 
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 
 from vagen_jax.checkpoint.run_folder import RunFolder, is_saved
 from vagen_jax.checkpoint.store import CheckpointStore
+from vagen_jax.jobs.job import Job
 from vagen_jax.models.parameters import named_leaves, with_weights
 from vagen_jax.models.policy import Policy, trained_weights
 from vagen_jax.models.sharding import placed
-from vagen_jax.training.job import Job
 from vagen_jax.training.optimiser import Learner, new_learner
 
 

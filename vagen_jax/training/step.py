@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vagen_jax.evaluation.metrics import episode_metrics, users_metrics
+from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.jobs.job import Job
+from vagen_jax.reports.metrics import episode_metrics, users_metrics
+from vagen_jax.rewards.control import shuffled
+from vagen_jax.rewards.judged import Judged
+from vagen_jax.rewards.judging import start_judging
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.training.advantages import make_targets, measure_baselines
-from vagen_jax.training.device_job import DeviceJob
-from vagen_jax.training.job import Job
 from vagen_jax.training.optimiser import scheduled_rate
 from vagen_jax.training.padding import padding_share
 from vagen_jax.training.performance import performance
-from vagen_jax.training.rewards import Judged, shuffled, start_judging
 from vagen_jax.training.selection import draw_minibatches, filter_factors
 from vagen_jax.training.state import TrainState
 from vagen_jax.training.update import ppo_step

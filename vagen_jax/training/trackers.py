@@ -16,7 +16,7 @@ from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import first_line, missing_extra
 from vagen_jax.pictures import from_data_url
-from vagen_jax.training.progress import say
+from vagen_jax.progress import say
 
 Shown = Mapping[str, Sequence[Mapping[str, Any]]]
 """Detailed records of episodes, by split."""

@@ -11,10 +11,10 @@ from jaxtyping import Int
 
 from vagen_jax import hosts
 from vagen_jax.config.schema import Config
+from vagen_jax.rollout.microbatches import Metrics, Microbatches, Passes
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.training.advantages import Targets
 from vagen_jax.training.losses import LossWeights, critic_gradients, ppo_gradients
-from vagen_jax.training.microbatches import Metrics, Microbatches, Passes
 from vagen_jax.training.optimiser import Learner, StepSize, Update, apply_gradients
 from vagen_jax.training.state import TrainState
 

@@ -12,13 +12,13 @@ from PIL import Image
 from vagen_jax.chat_policy import ChatPolicy
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import TrainingError
+from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.kernel_choice import TOLERANCE, kernel_error
 from vagen_jax.models.mesh import make_mesh
 from vagen_jax.models.parameters import Weights
 from vagen_jax.models.settings import ModelSettings
 from vagen_jax.models.source import initial_policy, open_model
-from vagen_jax.training.device_job import DeviceJob
-from vagen_jax.training.progress import say
+from vagen_jax.progress import say
 from vagen_jax.training.state import first_state
 from vagen_jax.training.step import train_step
 from vagen_jax.verification.reference import reference_logprobs

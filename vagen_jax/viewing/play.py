@@ -13,13 +13,13 @@ from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.pool import Pool
 from vagen_jax.errors import InputError, TrainingError
+from vagen_jax.jobs.curriculum import Curriculum
 from vagen_jax.pictures import png
 from vagen_jax.rollout.formats import ANSWER, ReplyFormat, format_named
 from vagen_jax.rollout.host.driver import stop_after
 from vagen_jax.rollout.host.protocol import IMAGE, Failure, Observation, Task
 from vagen_jax.rollout.prompts import SECTION_HINTS
 from vagen_jax.rollout.trajectory import Stop
-from vagen_jax.training.curriculum import Curriculum
 from vagen_jax.viewing.terminal import in_blocks, printable
 
 _MOST_LEVELS = 4096

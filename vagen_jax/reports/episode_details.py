@@ -9,9 +9,10 @@ import numpy as np
 from vagen_jax.envs_jax.game import look
 from vagen_jax.judge.subjects import facts_of
 from vagen_jax.pictures import data_url
+from vagen_jax.rewards.judged import Judged
+from vagen_jax.rewards.judging import described
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.formats import DESCRIPTIONS
-from vagen_jax.training.rewards import Judged, described
 
 
 def with_details(record: dict[str, Any], dialogue: Dialogue, judged: Judged) -> dict[str, Any]:

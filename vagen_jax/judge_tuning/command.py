@@ -12,21 +12,21 @@ from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.envs_jax.levels import check_levels_exist
-from vagen_jax.errors import InputError, TrainingError
+from vagen_jax.errors import InputError, TrainingError, listed
 from vagen_jax.export.folder import write_description
 from vagen_jax.export.staging import check_empty, staged
 from vagen_jax.export.weights import LiveWeights, write_shards
 from vagen_jax.judge.audit import Audit, audit, audit_samples
 from vagen_jax.judge.facts import notation_of
-from vagen_jax.judge.judges import listed, open_judge
+from vagen_jax.judge.judges import open_judge
 from vagen_jax.judge.log import judgement_lines
 from vagen_jax.judge.mesh import MeshModel
 from vagen_jax.judge.placement import devices_for_judge_alone
 from vagen_jax.judge.questions import QUESTIONS
 from vagen_jax.judge.settings import MAX_AUDIT_SAMPLES, JudgeConfig
-from vagen_jax.judge.tuning import Tuning, tune
+from vagen_jax.judge_tuning.tuning import Tuning, tune
 from vagen_jax.models.spec import write_json
-from vagen_jax.training.progress import progress, say
+from vagen_jax.progress import progress, say
 
 
 def audit_or_tune(config: Config, samples: int, out: Path | None, tuning: Tuning | None) -> None:

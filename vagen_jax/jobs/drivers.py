@@ -1,12 +1,12 @@
 """Which driver plays a config's episodes."""
 
 from vagen_jax.config.schema import Config
+from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.jobs.host_job import HostJob
+from vagen_jax.jobs.job import Job
 from vagen_jax.models.spec import ModelSpec
+from vagen_jax.progress import say
 from vagen_jax.rollout.token_template import MergedSlots
-from vagen_jax.training.device_job import DeviceJob
-from vagen_jax.training.host_job import HostJob
-from vagen_jax.training.job import Job
-from vagen_jax.training.progress import say
 
 
 def prepare_job(config: Config, model: ModelSpec | None = None) -> Job:

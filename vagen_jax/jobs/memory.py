@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 
+from vagen_jax.chips import GIB
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import flatten, nest
 from vagen_jax.errors import InputError
+from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.config import ModelConfig, is_matrix
 from vagen_jax.models.few_rows import values_copied_for_few_rows
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import decoding_spec, is_decoded_with, weight_shardings
-from vagen_jax.planning.chips import GIB
 from vagen_jax.rollout.scoring import logits_per_chunk
-from vagen_jax.training.device_job import DeviceJob
 
 
 class Memory(NamedTuple):

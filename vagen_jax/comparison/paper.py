@@ -8,9 +8,9 @@ from vagen_jax import hosts
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.resolve import resolve
 from vagen_jax.errors import unknown_name
+from vagen_jax.progress import say
 from vagen_jax.training.loop import train
 from vagen_jax.training.performance import keep_compiled_programs
-from vagen_jax.training.progress import say
 
 _NOTES = """\
 These experiments have never been run at full size. They differ from the paper's:

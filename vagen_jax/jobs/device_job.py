@@ -15,6 +15,7 @@ from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.game import Game, State
 from vagen_jax.envs_jax.levels import check_levels_exist, distinct_levels, draw_levels
 from vagen_jax.errors import InputError
+from vagen_jax.jobs.job import Job, Played, Player, Seeds, ValidationLevels
 from vagen_jax.judge.judges import Judge
 from vagen_jax.judge.subjects import facts_of
 from vagen_jax.models.policy import Policy
@@ -24,11 +25,11 @@ from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout.checks import check_trajectory
 from vagen_jax.rollout.device_dialogue import DeviceDialogue
 from vagen_jax.rollout.sampler import Decoding, rollout
-from vagen_jax.rollout.scripted import Script, encode_reply, longest_replies, play_script
+from vagen_jax.rollout.scripted import Script, play_script
 from vagen_jax.rollout.strategies import SolveWithin, Strategy, uniform
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.rollout.transitions import DeviceTransitions
-from vagen_jax.training.job import Job, Played, Player, Seeds, ValidationLevels
+from vagen_jax.rollout.written_replies import encode_reply, longest_replies
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,16 @@ from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.settings import GameConfig
-from vagen_jax.errors import EnvironmentsFailed, InputError
-from vagen_jax.judge.judges import listed
+from vagen_jax.errors import EnvironmentsFailed, InputError, listed
+from vagen_jax.jobs.curriculum import Curriculum, with_game_options
+from vagen_jax.jobs.job import Job, Played, Player, Seeds, ValidationLevels
+from vagen_jax.jobs.probing import dialogue_for, probe
 from vagen_jax.judge.subjects import facts_of
 from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.source import open_model
 from vagen_jax.models.spec import ModelSpec
+from vagen_jax.progress import say
 from vagen_jax.rollout.checks import check_finite
 from vagen_jax.rollout.host import driver
 from vagen_jax.rollout.host.dialogue import HostDialogue
@@ -31,11 +34,7 @@ from vagen_jax.rollout.host.record import record
 from vagen_jax.rollout.host.sampler import Sampler
 from vagen_jax.rollout.host.transitions import HostTransitions
 from vagen_jax.rollout.keys import as_seed
-from vagen_jax.rollout.scripted import encode_reply, longest_replies
-from vagen_jax.training.curriculum import Curriculum, with_game_options
-from vagen_jax.training.job import Job, Played, Player, Seeds, ValidationLevels
-from vagen_jax.training.probing import dialogue_for, probe
-from vagen_jax.training.progress import say
+from vagen_jax.rollout.written_replies import encode_reply, longest_replies
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from pydantic import Field
 
 from vagen_jax.errors import TrainingError
 from vagen_jax.judge.decoding import read_prefix
-from vagen_jax.judge.lessons import lessons
 from vagen_jax.judge.mesh import MeshModel
 from vagen_jax.judge.transcript import Transcript
+from vagen_jax.judge_tuning.lessons import lessons
 from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.parameters import Weights, with_weights
 from vagen_jax.models.policy import Policy

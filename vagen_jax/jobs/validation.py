@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from vagen_jax.evaluation.intervals import wilson_interval
-from vagen_jax.evaluation.metrics import episode_metrics, users_metrics
+from vagen_jax.intervals import wilson_interval
+from vagen_jax.jobs.host_job import HostJob
+from vagen_jax.jobs.job import Job, Player
+from vagen_jax.reports.metrics import episode_metrics, users_metrics
+from vagen_jax.rewards.judged import Judged
+from vagen_jax.rewards.judging import judge
 from vagen_jax.rollout.keys import Phase, episode_seeds
-from vagen_jax.training.host_job import HostJob
-from vagen_jax.training.job import Job, Player
-from vagen_jax.training.rewards import Judged, judge
 
 
 class Validation:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from vagen_jax.evaluation.episode_details import with_details
+from vagen_jax.reports.episode_details import with_details
+from vagen_jax.rewards.judged import Judged
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.host.episode import Episode
 from vagen_jax.rollout.host.turns import action_of
 from vagen_jax.rollout.trajectory import Stop, Trajectory
-from vagen_jax.training.rewards import Judged
 
 EPISODE_VERSION = 1
 

@@ -9,11 +9,11 @@ import numpy as np
 from vagen_jax import plugins
 from vagen_jax.algorithms.meta_reasoning import seen_before
 from vagen_jax.config.schema import Config
+from vagen_jax.rewards.judged import Judged
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.distribution import THOUGHT
 from vagen_jax.rollout.host.episode import Episode
 from vagen_jax.rollout.trajectory import Stop, Trajectory
-from vagen_jax.training.rewards import Judged
 
 _DESCRIBED = ("state_estimation", "transition_modeling")
 

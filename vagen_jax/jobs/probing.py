@@ -9,6 +9,7 @@ from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import InputError
+from vagen_jax.jobs.curriculum import Source
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout import chat
 from vagen_jax.rollout.formats import ActionGrammar
@@ -16,7 +17,6 @@ from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.driver import begin
 from vagen_jax.rollout.host.protocol import Failure, Opening, Task
 from vagen_jax.rollout.moves import action_grammar
-from vagen_jax.training.curriculum import Source
 
 _TRIES = 3  # One bad seed should not keep a run from starting.
 

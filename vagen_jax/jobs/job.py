@@ -27,9 +27,9 @@ from vagen_jax.models.source import initial_policy
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.host.episode import Episode
+from vagen_jax.rollout.microbatches import Passes
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.rollout.transitions import Transitions
-from vagen_jax.training.microbatches import Passes
 
 Levels = Any
 """Where some episodes start: stacked states, or under the host driver a list of tasks."""

@@ -1,0 +1,1 @@
+"""`vagen-jax judge`: auditing a judge outside a run, and fine-tuning it."""

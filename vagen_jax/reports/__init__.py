@@ -1,0 +1,1 @@
+"""Judged episodes as figures and as logs, for training and evaluation alike."""

@@ -1,0 +1,1 @@
+"""From a rollout's Trajectory to one that holds all its rewards."""
