@@ -1,11 +1,11 @@
 """Times a piece of work. Imports neither JAX nor PyTorch, so that it adds to no side's memory."""
 
-import resource
 import statistics
-import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+from vagen_jax import host_memory
 
 _REPEATS = 5
 
@@ -21,8 +21,7 @@ class Timing(NamedTuple):
 
     @classmethod
     def of(cls, rates: Sequence[float]) -> "Timing":
-        unit = 1 if sys.platform == "darwin" else 1024
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30
+        peak = host_memory.peak_bytes() / 2**30
         return cls(statistics.median(rates), min(rates), max(rates), peak_gib=peak)
 
 

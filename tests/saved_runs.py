@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from vagen_jax.checkpoint import ownership
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.resolve import resolve
@@ -26,8 +27,8 @@ def saved_run(folder, keys, edit=dict):
     """Returns the job and the policy saved as step 3."""
     job, run = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0]), RunFolder(folder)
     policy = nudged(job.initial_policy(), 0, 0.03)
-    with run.claim(job.config):
-        run.start(job.config, job.model, job.dialogue.system_prompt)
+    with ownership.claim(run, job.config):
+        ownership.start(run, job.config, job.model, job.dialogue.system_prompt)
         with CheckpointStore(run.checkpoints, keep=1) as store:
             store.save(3, {"policy": edit(trained_weights(policy))})
     return job, policy

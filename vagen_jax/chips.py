@@ -1,10 +1,10 @@
 """Accelerators, by their makers' published figures."""
 
-import os
 from typing import NamedTuple
 
 import jax
 
+from vagen_jax import host_memory
 from vagen_jax.cluster import GPU_MEMORY_SHARE
 
 GIB = 2**30
@@ -41,5 +41,5 @@ def chip_of(device: jax.Device) -> Chip | None:
 def memory_of(device: jax.Device) -> float | None:
     """Of one of this machine's devices. Those of a CPU all share it."""
     if device.platform == "cpu":
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return host_memory.total_bytes()
     return (device.memory_stats() or {}).get("bytes_limit")

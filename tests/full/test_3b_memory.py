@@ -55,12 +55,13 @@ job = DeviceJob.prepare(resolve("frozenlake", overrides=sys.argv[2:])[0])
 policy = job.initial_policy()
 """
 SAVE = """
+from vagen_jax.checkpoint import ownership
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.models.policy import trained_weights
 run = RunFolder(Path(sys.argv[1]))
-with run.claim(job.config):
-    run.start(job.config, job.model, job.dialogue.system_prompt)
+with ownership.claim(run, job.config):
+    ownership.start(run, job.config, job.model, job.dialogue.system_prompt)
     with CheckpointStore(run.checkpoints, keep=1) as store:
         store.save(0, {"policy": trained_weights(policy)})
 """

@@ -94,7 +94,7 @@ def test_a_step_reuses_the_actors_memory_and_leaves_the_reference_alone(pace):
     job, (trajectory, targets) = tiny.constrained_job("algorithm.kl_coef=0.1"), episodes()
     state, name = first_state(job, tiny.policy(job)), "decoder.norm.scale"
     before, generator = np.array(named_leaves(state.reference)[name]), np.random.default_rng(0)
-    chosen = draw_minibatches(job.config.train, np.arange(16), generator)
+    chosen = draw_minibatches(job.config.train, np.ones(16), generator)
     after, _ = update.ppo_step(job.config, job.passes, state, trajectory, targets, pace, chosen)
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(state.actor.moments))
     np.testing.assert_array_equal(named_leaves(after.reference)[name], before)

@@ -1,18 +1,9 @@
-"""A run's folder: one config, one writer at a time."""
+"""A run's folder: where each thing lies, and how it is read."""
 
-import json
-import platform
-import shutil
-import time
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
 import numpy as np
 from etils import epath
@@ -24,7 +15,7 @@ from vagen_jax.checkpoint.identity import changes
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import nest, read_keys, write_yaml
-from vagen_jax.errors import InputError, TrainingError
+from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.initialise import assemble
 from vagen_jax.models.parameters import named_leaves
@@ -33,10 +24,6 @@ from vagen_jax.models.sharding import placed
 from vagen_jax.models.spec import HubOrigin, ModelSpec, read_json
 
 RUN_VERSION = 1
-
-_WRITER = "writer.txt"
-_SECONDS_TO_APPEAR = 10
-_LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "transformers", "tokenizers", "numpy")
 
 
 def is_saved(name: str, model: ModelSpec, config: ModelConfig) -> bool:
@@ -106,45 +93,6 @@ class RunFolder:
     def training_file(self, step: int) -> Path:
         return self.episodes / f"train_{step:06d}.jsonl"
 
-    @contextmanager
-    def claim(self, config: Config) -> Iterator[None]:
-        """Hold the folder for `config`. If nothing gets written, a new folder is removed again."""
-        is_new = not self.path.exists()
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"the run folder {self} is in use by another process") from None
-        except OSError as error:
-            raise InputError(f"cannot use {self} as a run folder: {error.strerror}") from None
-        try:
-            self._check_holds(config)
-            yield
-        finally:
-            if is_new and all(entry.name == ".lock" for entry in self.path.iterdir()):
-                shutil.rmtree(self.path, ignore_errors=True)
-            lock.release()
-
-    def start(
-        self,
-        config: Config,
-        model: ModelSpec,
-        system_prompt: str,
-        judge: dict[str, Any] | None = None,
-        cold_start: dict[str, Any] | None = None,
-    ) -> None:
-        """Save what it takes to rerun this run, and to open its checkpoints in later releases."""
-        if not self.config_file.exists():
-            self.write_config(config)
-        self.episodes.mkdir(exist_ok=True)
-        if self.bucket is not None:
-            write_atomically(self.path / _WRITER, uuid.uuid4().hex)
-        if not self.model.exists():
-            self._describe(config, model, system_prompt, {"judge": judge, "cold_start": cold_start})
-            self._keep_base(model)
-        self.publish()
-
     def close(self) -> None:
         if self.bucket is not None:
             self.bucket.remove_copy()
@@ -153,43 +101,6 @@ class RunFolder:
         """Bring a bucket up to date."""
         if self.bucket is not None:
             self.bucket.upload()
-
-    def check_still_ours(self) -> None:
-        """A bucket has no locks, so the newest writer wins and the older one stops."""
-        if self.bucket and self.bucket.read(_WRITER) != (self.path / _WRITER).read_bytes():
-            raise TrainingError(f"another process has taken over {self}")
-
-    def check_is_shared(self) -> None:
-        """Once the leading host has started the run, the others must see it."""
-        for _ in range(_SECONDS_TO_APPEAR):
-            # Listing the folder makes NFS look again.
-            if self.bucket or (self.path.is_dir() and self.about_file in self.path.iterdir()):
-                return
-            time.sleep(1)
-        raise InputError(f"{self} is not shared by all hosts; use a network drive or a gs:// path")
-
-    def _describe(
-        self, config: Config, model: ModelSpec, system_prompt: str, sources: dict[str, Any]
-    ) -> None:
-        about = {
-            "version": RUN_VERSION,
-            "system_prompt": system_prompt,
-            "first_config": config.model_dump(mode="json"),
-            "hub_origin": model.origin and model.origin._asdict(),
-            **sources,
-            "device": jax.devices()[0].device_kind,
-            "python": platform.python_version(),
-            "libraries": {name: metadata.version(name) for name in _LIBRARIES},
-        }
-        write_atomically(self.about_file, json.dumps(about, indent=2) + "\n")
-
-    def check_judge(self, judge: dict[str, Any] | None) -> None:
-        """A name can come to mean other weights, which would change the rewards in mid-run."""
-        first = self.read_about()["judge"] if self.checkpoints.exists() else None
-        if first and judge and first["weights"] != judge["weights"]:
-            origin = first["hub_origin"]
-            remedy = f"set judge.revision={origin['revision']}" if origin else "put those back"
-            raise InputError(f"judge.model no longer has the weights that this run had; {remedy}")
 
     def write_config(self, config: Config) -> None:
         write_atomically(self.config_file, write_yaml(config.model_dump(mode="json")))
@@ -266,40 +177,3 @@ class RunFolder:
             return model.weights.read(name, like)
 
         return assemble(config, mesh, supply), step
-
-    def _keep_base(self, model: ModelSpec) -> None:
-        partial = self.path / ".model.partial"
-        shutil.rmtree(partial, ignore_errors=True)
-        try:
-            model.save(partial)
-            if model.weights is not None:  # The Hub's cache never rewrites a file; a user might.
-                model.weights.copy_to(partial, link=model.origin is not None)
-            partial.rename(self.model)
-        except OSError as error:
-            shutil.rmtree(partial, ignore_errors=True)
-            raise InputError(f"cannot copy the model to {self.model}: {error.strerror}") from None
-
-    def _check_holds(self, config: Config) -> None:
-        if not self.config_file.exists():
-            for ours in (
-                self.metrics_file,
-                self.checkpoints,
-                self.episodes,
-                self.judgements,
-                self.model,
-                self.about_file,
-            ):
-                if ours.exists():
-                    raise InputError(
-                        f"{self} holds {ours.name} but no config.yaml; use another --run-dir"
-                    )
-            return
-        differences = [
-            f"{key} is {there!r} there and {here!r} here"
-            for key, there, here in changes(self.read_config(), config)
-        ]
-        if differences:
-            raise InputError(
-                f"the run folder {self} holds another config ({'; '.join(differences[:3])}); "
-                f"use another --run-dir, or resume with that folder's config.yaml"
-            )

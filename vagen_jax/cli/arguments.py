@@ -11,7 +11,7 @@ BACKENDS = ("solver", "random", "openai", "anthropic", "gemini")
 PROGRAMS = ("rollout", "baselines", "update", "judge")
 _SMALL_JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _ON_SEVERAL_HOSTS = ("train", "verify", "paper")
-_MOST_HOSTS = 4096
+_LARGEST_COUNT = 4096
 
 
 class _Parser(argparse.ArgumentParser):
@@ -194,6 +194,6 @@ def _add_pod_verbs(verbs: "argparse._SubParsersAction[_Parser]") -> None:
 
 
 def _count(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= _MOST_HOSTS):
-        raise argparse.ArgumentTypeError(f"should be a whole number from 1 to {_MOST_HOSTS}")
+    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= _LARGEST_COUNT):
+        raise argparse.ArgumentTypeError(f"should be a whole number from 1 to {_LARGEST_COUNT}")
     return int(text)

@@ -3,25 +3,16 @@
 import argparse
 import json
 import os
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
 
-from vagen_jax import cluster
 from vagen_jax.cli.arguments import PROGRAMS
-from vagen_jax.cpu_tuning import tune_for_cpu
+from vagen_jax.cli.benchmarks import benchmark_rows
+from vagen_jax.cli.options import config_of, given_keys, naming, parsed, start_jax
 from vagen_jax.errors import InputError
-
-if TYPE_CHECKING:
-    from vagen_jax.benchmarks.results import Row
-    from vagen_jax.config.schema import Config
-    from vagen_jax.settings import Settings
-
-S = TypeVar("S", bound="Settings")
 
 
 def train(options: argparse.Namespace) -> None:
-    _start_jax()
-    config = _config(options)
+    start_jax()
+    config = config_of(options)
     from vagen_jax.checkpoint.identity import default_run_folder
     from vagen_jax.training.loop import train
 
@@ -29,52 +20,23 @@ def train(options: argparse.Namespace) -> None:
 
 
 def evaluate(options: argparse.Namespace) -> None:
-    _start_jax()
+    start_jax()
     from vagen_jax.checkpoint.run_folder import RunFolder
     from vagen_jax.evaluation.evaluate import evaluate
+    from vagen_jax.evaluation.players import overrides_for_own_config
+    from vagen_jax.evaluation.summary import summary_lines
 
-    run_dir, source, overrides = options.run_dir, options.config, options.overrides
-    run = (
-        None
-        if run_dir is None and options.model is None
-        else RunFolder.at(run_dir or options.model)
-    )
-    if run is not None and run_dir is None and not run.config_file.is_file():
-        run, overrides = None, [*overrides, _naming(options.model)]
-    if source is None:
+    place = options.model if options.run_dir is None else options.run_dir
+    run = None if place is None else RunFolder.at(place)
+    if run is not None and options.run_dir is None and not run.config_file.is_file():
+        run, options.overrides = None, [*options.overrides, naming(options.model)]
+    if options.config is None:
         if run is None:
             raise InputError("--config is needed, unless a run folder supplies it")
-        # The run's own config, but for what needs its machine or its judge's server.
-        source, trained = str(run.config_file), run.read_config()
-        mesh = f"mesh={{data: null, fsdp: {1 if trained.mesh.fsdp == 1 else 'null'}, tp: 1}}"
-        judge = ["judge.kind=exact"] * trained.judge.uses_model
-        if reached := trained.outside_environments:
-            raise InputError(
-                f"this run's config would run, read or contact {', '.join(reached)}; if you "
-                f"trust it, add --config {run.config_file}"
-            )
-        no_code = "rewards.rules=[]", "metrics=[]"  # The folder may be someone else's.
-        overrides = [mesh, "model.attention=auto", *judge, *no_code, *overrides]
-    options.config, options.overrides = source, overrides
-
-    summary = evaluate(_config(options), options.out, run, options.backend, options.repeats)
-    for warning in summary["warnings"]:
-        print(f"warning: {warning}")
-    if not summary["unseen_levels"]:
-        print(
-            "note: the map is fixed, or training has the same tasks, so the levels are not unseen"
-        )
-    groups = {
-        f"solution of {length} moves" if int(length) >= 0 else "no solution found": group
-        for length, group in summary["by_solution_length"].items()
-    }
-    groups |= summary["by_source"] if len(summary["by_source"]) > 1 else {}
-    for name, group in {summary["player"]: summary, **groups}.items():
-        low, high = group["success_interval"]
-        print(
-            f"{name}: success {group['success_rate']:.3f} "
-            f"(95% interval {low:.3f} to {high:.3f}, {group['n_episodes']} episodes)"
-        )
+        options.config = str(run.config_file)
+        options.overrides = [*overrides_for_own_config(run), *options.overrides]
+    summary = evaluate(config_of(options), options.out, run, options.backend, options.repeats)
+    print(*summary_lines(summary), sep="\n")
 
 
 def view(options: argparse.Namespace) -> None:
@@ -126,28 +88,28 @@ def export(options: argparse.Namespace) -> None:
 
 
 def judge(options: argparse.Namespace) -> None:
-    _start_jax()
+    start_jax()
     from vagen_jax.judge_tuning.command import audit_or_tune
     from vagen_jax.judge_tuning.tuning import Tuning
 
-    given = _given(options, Tuning)
+    given = given_keys(options, Tuning)
     if given and not options.tune:
         raise InputError(f"--{next(iter(given)).replace('_', '-')} needs --tune")
     if options.tune and options.out is None:
         raise InputError("--tune needs --out, a folder for the tuned judge")
-    tuning = _parsed(Tuning, given) if options.tune else None
-    audit_or_tune(_config(options), options.samples, options.out, tuning)
+    tuning = parsed(Tuning, given) if options.tune else None
+    audit_or_tune(config_of(options), options.samples, options.out, tuning)
 
 
 def demonstrate(options: argparse.Namespace) -> None:
-    _start_jax()
+    start_jax()
     from vagen_jax.demonstrations.command import demonstrate
 
-    print(demonstrate(_config(options), options.episodes, options.out))
+    print(demonstrate(config_of(options), options.episodes, options.out))
 
 
 def compare(options: argparse.Namespace) -> None:
-    _start_jax()
+    start_jax()
     from vagen_jax.comparison.command import compare
 
     compare(options.out, options.only, options.seeds, options.preset, options.overrides)
@@ -161,14 +123,14 @@ def serve_env(options: argparse.Namespace) -> None:
 
     typed = (pair for text in options.overrides for pair in read_override(text).items())
     keys = {key.removeprefix("env.").removeprefix("config."): value for key, value in typed}
-    limits = _parsed(Limits, _given(options, Limits))
+    limits = parsed(Limits, given_keys(options, Limits))
     serve(options.name, nest(keys), options.host, options.port, limits)
 
 
 def benchmark(options: argparse.Namespace) -> None:
     from vagen_jax.benchmarks.results import report
 
-    report(_benchmark_rows(options), options.json)
+    report(benchmark_rows(options), options.json)
 
 
 def launch(options: argparse.Namespace) -> int:
@@ -205,93 +167,18 @@ def plan(options: argparse.Namespace) -> int:
 
 
 def verify(options: argparse.Namespace) -> None:
-    _start_jax()
+    start_jax()
     from vagen_jax.models.settings import ModelSettings
     from vagen_jax.models.source import reads_images
     from vagen_jax.verification.command import verify
 
     text_only = ["env.render_mode=text"] * (not reads_images(ModelSettings(name=options.model)))
-    options.overrides = [_naming(options.model), *text_only, *options.overrides]
-    verify(_config(options))
+    options.overrides = [naming(options.model), *text_only, *options.overrides]
+    verify(config_of(options))
 
 
 def paper(options: argparse.Namespace) -> None:
-    _start_jax()
+    start_jax()
     from vagen_jax.comparison.paper import run_experiments
 
     run_experiments(options.out, options.only, options.preset, options.overrides, options.dry_run)
-
-
-def _benchmark_rows(options: argparse.Namespace) -> "Iterable[Row]":
-    """Where each side has a process of its own, this one leaves the devices alone."""
-    from vagen_jax.benchmarks import envs, models
-    from vagen_jax.benchmarks.workload import Workload
-
-    if options.what == "envs":
-        return envs.measure_envs(options.batch_sizes, options.seconds)
-    if options.what == "host":
-        from vagen_jax.benchmarks.host_envs import measure_waits
-
-        return measure_waits(options.episodes)
-    if options.what == "judge":
-        _start_jax()
-        from vagen_jax.benchmarks.judge import measure_judge
-
-        return measure_judge(options.model, options.batch_sizes)
-    if options.what == "delta-rule":
-        _start_jax()
-        from vagen_jax.benchmarks.delta_rule import measure_delta_rule
-
-        return measure_delta_rule(options.lengths, options.seconds)
-    given, with_peers = _given(options, Workload), not options.no_peers
-    if options.what == "rollout":
-        return models.measure_rollout(_parsed(Workload, given), with_peers)
-    if options.config is None:
-        if options.overrides or options.preset != "auto":
-            raise InputError("--preset and key=value need --config")
-        methods = [options.only] if options.only else ["ppo", "grpo"]
-        return models.measure_steps(_parsed(Workload, given), methods, with_peers)
-    if given or options.only:
-        raise InputError("with --config, the work is set by key=value and not by other options")
-    _start_jax()
-    from vagen_jax.benchmarks.configured_step import measure_step
-
-    return measure_step(_config(options))
-
-
-def _given(options: argparse.Namespace, settings: "type[Settings]") -> dict[str, Any]:
-    values = {key: getattr(options, key) for key in settings.model_fields}
-    return {key: value for key, value in values.items() if value is not None}
-
-
-def _parsed(settings: type[S], given: dict[str, Any]) -> S:
-    """An error names the option, not the key."""
-    try:
-        return settings.parse(given, prefix="--")
-    except InputError as error:
-        raise InputError(str(error).replace("_", "-")) from None
-
-
-def _start_jax() -> None:
-    tune_for_cpu()
-    cluster.join()
-
-
-def _config(options: argparse.Namespace) -> "Config":
-    from vagen_jax import hosts
-    from vagen_jax.config.resolve import resolve
-    from vagen_jax.progress import say
-    from vagen_jax.training.performance import keep_compiled_programs
-
-    config, about_preset = hosts.together(
-        lambda: resolve(options.config, options.preset, options.overrides)
-    )
-    if len(set(hosts.gather(config.model_dump_json()))) > 1:
-        raise InputError("the hosts have different configs; check their files and versions")
-    say(about_preset)
-    keep_compiled_programs(config.runtime)
-    return config
-
-
-def _naming(model: str) -> str:
-    return f"model.name={json.dumps(model, ensure_ascii=False)}"

@@ -17,7 +17,7 @@ from vagen_jax.config.yaml_files import read_override
 from vagen_jax.errors import InputError, unknown_name
 from vagen_jax.progress import say
 from vagen_jax.training.loop import train
-from vagen_jax.training.performance import keep_compiled_programs
+from vagen_jax.training.runtime import keep_compiled_programs
 
 _BUDGET = ("train.steps=100", "train.decay_steps=100", "train.keep_checkpoints=1")
 _NO_JUDGE = "judge.kind=none"

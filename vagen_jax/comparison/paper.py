@@ -10,7 +10,7 @@ from vagen_jax.config.resolve import resolve
 from vagen_jax.errors import unknown_name
 from vagen_jax.progress import say
 from vagen_jax.training.loop import train
-from vagen_jax.training.performance import keep_compiled_programs
+from vagen_jax.training.runtime import keep_compiled_programs
 
 _NOTES = """\
 These experiments have never been run at full size. They differ from the paper's:

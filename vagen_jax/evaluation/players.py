@@ -12,6 +12,7 @@ from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import flatten
 from vagen_jax.envs_jax import build
+from vagen_jax.errors import InputError
 from vagen_jax.evaluation.api.player import ApiPlayer
 from vagen_jax.evaluation.api.vendors import VENDORS
 from vagen_jax.jobs.drivers import prepare_job
@@ -75,6 +76,19 @@ def contestant(config: Config, run: RunFolder | None, backend: str | None) -> It
     else:
         with _model(config, lenient, run) as model:
             yield model
+
+
+def overrides_for_own_config(run: RunFolder) -> list[str]:
+    """They take out what needs its machine or its judge's server. It may be someone else's."""
+    trained = run.read_config()
+    if reached := trained.outside_environments:
+        raise InputError(
+            f"this run's config would run, read or contact {', '.join(reached)}; if you "
+            f"trust it, add --config {run.config_file}"
+        )
+    mesh = f"mesh={{data: null, fsdp: {1 if trained.mesh.fsdp == 1 else 'null'}, tp: 1}}"
+    judge = ["judge.kind=exact"] * trained.judge.uses_model
+    return [mesh, "model.attention=auto", *judge, "rewards.rules=[]", "metrics=[]"]
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """An evaluation's figures, from its episodes however they were batched."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,24 @@ def summarise(
         "by_source": {} if sources[0] is None else by(np.array(sources)),
         "metrics": metrics,
     }
+
+
+def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    """What `summary.json` says, for a terminal."""
+    yield from (f"warning: {warning}" for warning in summary["warnings"])
+    if not summary["unseen_levels"]:
+        yield "note: the map is fixed, or training has the same tasks, so the levels are not unseen"
+    groups = {
+        f"solution of {length} moves" if int(length) >= 0 else "no solution found": group
+        for length, group in summary["by_solution_length"].items()
+    }
+    groups |= summary["by_source"] if len(summary["by_source"]) > 1 else {}
+    for name, group in {summary["player"]: summary, **groups}.items():
+        low, high = group["success_interval"]
+        yield (
+            f"{name}: success {group['success_rate']:.3f} "
+            f"(95% interval {low:.3f} to {high:.3f}, {group['n_episodes']} episodes)"
+        )
 
 
 def error_causes(entries: Sequence[Entry]) -> Counter[str]:

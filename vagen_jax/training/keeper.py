@@ -6,6 +6,7 @@ from functools import partial
 from typing import NoReturn
 
 from vagen_jax import hosts
+from vagen_jax.checkpoint import ownership
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.errors import Stopped, TrainingError
@@ -51,5 +52,5 @@ class Keeper:
 
     def _save(self, state: TrainState, step: int) -> None:
         if self.store.latest_step() != step:
-            hosts.on_leader(self.run.check_still_ours)
+            hosts.on_leader(partial(ownership.check_still_ours, self.run))
             self.store.save(step, checkpoint_parts(self.job, state))

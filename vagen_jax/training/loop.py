@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from vagen_jax import hosts, plugins
+from vagen_jax.checkpoint import ownership
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.schema import Config
@@ -17,8 +18,8 @@ from vagen_jax.progress import progress, say
 from vagen_jax.rewards.judged import Judged
 from vagen_jax.training.announce import announce, announce_judge, say_trained, say_validated
 from vagen_jax.training.keeper import Keeper
-from vagen_jax.training.performance import profiled
 from vagen_jax.training.records import Records, open_records
+from vagen_jax.training.runtime import profiled
 from vagen_jax.training.start import Start
 from vagen_jax.training.state import TrainState, saved_state
 from vagen_jax.training.step import train_step
@@ -32,7 +33,7 @@ def train(config: Config, run_dir: Path | str) -> None:
     run = hosts.together(partial(RunFolder.at, run_dir))
     with ExitStack() as stack:
         stack.callback(run.close)
-        hosts.on_leader(lambda: stack.enter_context(run.claim(config)))
+        hosts.on_leader(lambda: stack.enter_context(ownership.claim(run, config)))
         job = hosts.together(lambda: prepare_job(config, run.read_model()))
         stack.callback(job.close)
         hosts.on_leader(partial(check_upload, config.hub, job.model, job.model_config))
@@ -41,13 +42,13 @@ def train(config: Config, run_dir: Path | str) -> None:
         source = hosts.together(start.check)
         job.check_training_levels()
         validation, about_judge = Validation(job), job.about_judge()
-        hosts.together(partial(run.check_judge, about_judge))
+        hosts.together(partial(ownership.check_judge, run, about_judge))
         announce(job, run, validation)
         announce_judge(job)
         try:
-            prompt = job.dialogue.system_prompt
-            hosts.on_leader(partial(run.start, config, job.model, prompt, about_judge, source))
-            hosts.together(run.check_is_shared)
+            about = job.dialogue.system_prompt, about_judge, source
+            hosts.on_leader(partial(ownership.start, run, config, job.model, *about))
+            hosts.together(partial(ownership.check_is_shared, run))
             _run(job, run, validation, start)
         except OSError as error:
             raise TrainingError(

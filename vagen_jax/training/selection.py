@@ -34,9 +34,10 @@ def filter_factors(config: Config, trajectory: Trajectory) -> Float[np.ndarray, 
 
 
 def draw_minibatches(
-    train: TrainConfig, kept: Int[np.ndarray, " kept"], generator: np.random.Generator
+    train: TrainConfig, factors: Float[np.ndarray, " episode"], generator: np.random.Generator
 ) -> list[Int[np.ndarray, " chosen"]]:
-    """Over all of a step's epochs."""
+    """Over all of a step's epochs. If a filter keeps nothing, the batch is still measured."""
+    kept = np.flatnonzero(factors) if factors.any() else np.arange(len(factors))
     count = math.ceil(len(kept) / train.largest_minibatch)
     orders = (generator.permutation(kept) for _ in range(train.epochs))
     return [chosen for order in orders for chosen in np.array_split(order, count)]

@@ -1,0 +1,53 @@
+"""From parsed arguments to a started JAX, a config and other settings."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from vagen_jax import cluster
+from vagen_jax.cpu_tuning import tune_for_cpu
+from vagen_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from vagen_jax.config.schema import Config
+    from vagen_jax.settings import Settings
+
+S = TypeVar("S", bound="Settings")
+
+
+def given_keys(options: argparse.Namespace, settings: "type[Settings]") -> dict[str, Any]:
+    values = {key: getattr(options, key) for key in settings.model_fields}
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def parsed(settings: type[S], given: dict[str, Any]) -> S:
+    """An error names the option, not the key."""
+    try:
+        return settings.parse(given, prefix="--")
+    except InputError as error:
+        raise InputError(str(error).replace("_", "-")) from None
+
+
+def start_jax() -> None:
+    tune_for_cpu()
+    cluster.join()
+
+
+def config_of(options: argparse.Namespace) -> "Config":
+    from vagen_jax import hosts
+    from vagen_jax.config.resolve import resolve
+    from vagen_jax.progress import say
+    from vagen_jax.training.runtime import keep_compiled_programs
+
+    config, about_preset = hosts.together(
+        lambda: resolve(options.config, options.preset, options.overrides)
+    )
+    if len(set(hosts.gather(config.model_dump_json()))) > 1:
+        raise InputError("the hosts have different configs; check their files and versions")
+    say(about_preset)
+    keep_compiled_programs(config.runtime)
+    return config
+
+
+def naming(model: str) -> str:
+    return f"model.name={json.dumps(model, ensure_ascii=False)}"
