@@ -15,6 +15,10 @@ def batch_shards(mesh: Mesh | AbstractMesh) -> int:
     return math.prod(mesh.shape[axis] for axis in BATCH)
 
 
+def sizes_in_words(mesh: Mesh) -> str:
+    return ", ".join(f"{axis} {size}" for axis, size in mesh.shape.items())
+
+
 def looked_up(x: Float[Array, "batch time width"], mesh: AbstractMesh | None) -> Array:
     """Rows of a table whose width is sharded. Without this step between, XLA replicates them."""
     if mesh is None or mesh.shape["fsdp"] == 1 or len(x) % batch_shards(mesh):

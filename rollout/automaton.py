@@ -65,10 +65,8 @@ class ReplyAutomaton:
             byte = jnp.asarray(self._bytes)[starts[at.token] + at.byte]
             state = jnp.where(has_byte, jnp.asarray(self._next)[at.state, byte], at.state)
             emitted = jnp.where(has_byte, jnp.asarray(self._emits)[state], NONE)
-            mark, is_at = (
-                has_byte * jnp.asarray(self._marks)[state],
-                jnp.asarray(self._argument)[state] == places,
-            )
+            mark = has_byte * jnp.asarray(self._marks)[state]
+            is_at = jnp.asarray(self._argument)[state] == places
             numbers = at.numbers.after(mark, is_at, byte.astype(jnp.int32))
             first_free = jnp.arange(self._max_actions) == (at.actions[:, 0] != NONE).sum()
             is_written = first_free[:, None] & (emitted != NONE)
@@ -88,10 +86,8 @@ class ReplyAutomaton:
         if self._thought_end is not None:
             first = jnp.minimum(jnp.append(ids == self._thought_end, True).argmax() + 1, length)
         skipped = sizes.sum(where=jnp.arange(len(ids)) < first)
-        no_actions, no_ends = (
-            jnp.full((self._max_actions, 1 + len(places)), NONE, jnp.int32),
-            jnp.zeros(len(self._stretches), int),
-        )
+        no_actions = jnp.full((self._max_actions, 1 + len(places)), NONE, jnp.int32)
+        no_ends = jnp.zeros(len(self._stretches), int)
         start = _Progress(
             first, zero, skipped, zero, no_actions, Numbers(0 * places, places < 0), no_ends
         )

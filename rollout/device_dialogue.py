@@ -46,10 +46,8 @@ class DeviceDialogue(Dialogue):
 
         harness = harness or HarnessConfig()
         self.harness = build_harness(harness, self.observe, config)
-        self.turn_tokens, self.summary_tokens = (
-            self.harness.turn_tokens,
-            self.harness.summary_tokens,
-        )
+        self.turn_tokens = self.harness.turn_tokens
+        self.summary_tokens = self.harness.summary_tokens
         everything = len(self.prefix) + self.harness.row_tokens(config.max_turns)
         self.context_tokens = min(config.max_context_tokens or everything, everything)
         self.row_tokens = self.context_tokens - len(self.prefix)

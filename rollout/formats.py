@@ -119,22 +119,22 @@ def _flatten(section: Section, gap: Content) -> Iterator[Stretch]:
         yield Stretch(Content.BLANK, closing)
 
 
-ANSWER, _ACTION = Section("answer", Content.ACTIONS), Section("action", Content.ACTIONS)
+_ANSWER, _ACTION = Section("answer", Content.ACTIONS), Section("action", Content.ACTIONS)
 META = Section("meta_reasoning", choices=META_TAGS)
 _OBSERVATION, _PREDICTION = map(Section, DESCRIPTIONS)
 _REASONING = Section("reasoning")
 
 FORMATS = {
-    "wm": ReplyFormat((_OBSERVATION, Section("think"), ANSWER, _PREDICTION)),
-    "free_wm": ReplyFormat((_OBSERVATION, Content.ANY, ANSWER, Content.ANY, _PREDICTION)),
-    "free_think": ReplyFormat((Section("think", optional_opening=True), ANSWER)),
-    "answer": ReplyFormat((Content.ANY, ANSWER)),
-    "no_think": ReplyFormat((ANSWER,)),
-    "eval_mode": ReplyFormat((Content.ANY, ANSWER, Content.ANY)),
-    "grounding": ReplyFormat((Section("think", (_OBSERVATION, _REASONING)), ANSWER)),
-    "worldmodeling": ReplyFormat((Section("think", (_REASONING, _PREDICTION)), ANSWER)),
+    "wm": ReplyFormat((_OBSERVATION, Section("think"), _ANSWER, _PREDICTION)),
+    "free_wm": ReplyFormat((_OBSERVATION, Content.ANY, _ANSWER, Content.ANY, _PREDICTION)),
+    "free_think": ReplyFormat((Section("think", optional_opening=True), _ANSWER)),
+    "answer": ReplyFormat((Content.ANY, _ANSWER)),
+    "no_think": ReplyFormat((_ANSWER,)),
+    "eval_mode": ReplyFormat((Content.ANY, _ANSWER, Content.ANY)),
+    "grounding": ReplyFormat((Section("think", (_OBSERVATION, _REASONING)), _ANSWER)),
+    "worldmodeling": ReplyFormat((Section("think", (_REASONING, _PREDICTION)), _ANSWER)),
     "grounding_worldmodeling": ReplyFormat(
-        (Section("think", (_OBSERVATION, _REASONING, _PREDICTION)), ANSWER)
+        (Section("think", (_OBSERVATION, _REASONING, _PREDICTION)), _ANSWER)
     ),
     "think_action": ReplyFormat((Section("think"), _ACTION)),
     "rlvmr": ReplyFormat((META, _ACTION)),

@@ -24,10 +24,8 @@ class Lead(IntEnum):
 
 class Observations:
     def __init__(self, env: Game, dialogue: Dialogue) -> None:
-        self.vocabulary, self.segments = vocabulary, segments = (
-            dialogue.vocabulary,
-            dialogue.segments,
-        )
+        self.vocabulary = vocabulary = dialogue.vocabulary
+        self.segments = segments = dialogue.segments
         self._env, self.frame, self._turns = env, dialogue.frame_passage, dialogue.config.max_turns
         to_user, spaces = chat.split_trailing_spaces(segments.system_to_user)
         prefix = (*segments.before_system, dialogue.system_prompt, *to_user)

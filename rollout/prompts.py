@@ -46,8 +46,12 @@ def system_prompt(env: Game, reply_format: ReplyFormat) -> str:
     return "\n".join(lines)
 
 
+def legend_in_words(env: Game) -> str:
+    return ", ".join(f"{symbol} {meaning}" for symbol, meaning in env.legend.items())
+
+
 def _symbols(env: Game) -> str:
-    return f"Symbols: {', '.join(f'{symbol} {meaning}' for symbol, meaning in env.legend.items())}."
+    return f"Symbols: {legend_in_words(env)}."
 
 
 def _how_to_describe(env: Game, notation: Notation) -> str:

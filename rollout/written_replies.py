@@ -8,7 +8,7 @@ import numpy as np
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.dialogue import Dialogue
-from vagen_jax.rollout.formats import META, META_TAGS, format_named
+from vagen_jax.rollout.formats import FORMATS, META, META_TAGS, ReplyFormat, format_named
 from vagen_jax.rollout.moves import action_grammar
 from vagen_jax.rollout.prompts import SECTION_HINTS
 from vagen_jax.rollout.reading import split_reply
@@ -70,3 +70,9 @@ def write_reply(
     if thought or not reply_format.has("observation"):  # The reply still says where things are.
         bodies[META.tag] = [thought or before]
     return tuple(reply_format.pieces(bodies, tag))
+
+
+def bare_reply(reply_format: ReplyFormat | None, moves: str) -> str:
+    """With filler in every other section. If no format is known, only an answer."""
+    bodies = SECTION_HINTS | {"answer": moves, "action": moves}
+    return (reply_format or FORMATS["no_think"]).write(bodies)

@@ -6,16 +6,14 @@ import numpy as np
 from jaxtyping import UInt32
 
 from vagen_jax.errors import InputError
-from vagen_jax.rollout.formats import ANSWER, ReplyFormat
 from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.driver import Speak
 from vagen_jax.rollout.host.episode import Episode, Prompt
 from vagen_jax.rollout.host.protocol import Environments, Failure
 from vagen_jax.rollout.host.turns import action_of
-from vagen_jax.rollout.prompts import SECTION_HINTS
 from vagen_jax.rollout.reading import split_reply
 from vagen_jax.rollout.trajectory import Reply
-from vagen_jax.rollout.written_replies import encode_reply, encode_summary
+from vagen_jax.rollout.written_replies import bare_reply, encode_reply, encode_summary
 
 
 def expert(
@@ -42,7 +40,7 @@ def guesser(
 ) -> Speak:
     """Picks among the `admissible_actions` that an environment last reported."""
     ask = expert(dialogue, environments, episodes)
-    reply_format = dialogue.format if dialogue.format_name else ReplyFormat((ANSWER,))
+    reply_format = dialogue.format if dialogue.format_name else None
 
     def guess(index: int, turn: int) -> Reply:
         listed = (view.info.get("admissible_actions") for view in reversed(episodes[index].views))
@@ -53,8 +51,7 @@ def guesser(
                 "hold admissible_actions, or set env.prompt_format and env.answers"
             )
         action = str(choices[np.random.default_rng([*seeds[index], turn]).integers(len(choices))])
-        bodies = SECTION_HINTS | {"answer": action, "action": action}
-        return demonstrated(dialogue, reply_format.write(bodies))
+        return demonstrated(dialogue, bare_reply(reply_format, action))
 
     def speak(
         prompts: Mapping[int, Prompt], turn: int, is_summary: bool

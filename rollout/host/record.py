@@ -139,10 +139,8 @@ def _acted(dialogue: HostDialogue, episodes: Sequence[Episode]) -> dict[str, Any
     tag, effective = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)
     spans = np.zeros((*shape, len(DESCRIPTIONS), 2), np.int32)
     ends = np.full((*shape, len(dialogue.sections)), -1, np.int32)
-    actions, fingerprints = (
-        np.full((*shape, 1), -1, np.int32),
-        np.zeros((count, turns + 1, 2), "u4"),
-    )
+    actions = np.full((*shape, 1), -1, np.int32)
+    fingerprints = np.zeros((count, turns + 1, 2), "u4")
     task, for_format, unscored = np.zeros((3, *shape), np.float32)
     for index, episode in enumerate(episodes):
         for number, view in enumerate(episode.views):

@@ -165,3 +165,15 @@ def test_tasks_that_both_splits_hold_are_found(file):
 def test_bad_files(file, content, message):
     with pytest.raises(InputError, match=message):
         tiny.config(f"data.train={file(content)}")
+
+
+@pytest.mark.parametrize("slip", ["dim_room: [7, 99]", "dim_rom: [7, 7]"])
+def test_a_slip_in_an_entrys_config_is_reported_with_its_file_and_line(file, slip):
+    path = file(MIXED.replace("dim_room: [7, 7]", slip))
+    with pytest.raises(InputError, match=r"envs\.yaml, line 11, entry 1: .*config\.dim_ro"):
+        tiny.config(f"data.val={path}")
+
+
+def test_an_empty_name_is_reported_with_its_line(file):
+    with pytest.raises(InputError, match=r"line 3: env\.name: a value is missing"):
+        resolve(str(file("seed: 1\nenv:\n  name:\n")))

@@ -22,6 +22,7 @@ from tests.commands import ROOT, run, script
 from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_host.remote import wire
 from vagen_jax.envs_host.settings import HostConfig
+from vagen_jax.pictures import read_picture
 from vagen_jax.rollout.host.protocol import Failure, Task
 
 http = httpx.Client(trust_env=False, timeout=120)
@@ -232,7 +233,7 @@ def test_a_damaged_message_is_read_or_refused(data):
         found, files = wire.decode(
             content_type, body[:at] + data.draw(st.binary()) + body[at + size :]
         )
-        sizes = [wire.read_image(file).size for file in files]
+        sizes = [read_picture(file, wire.IMAGE_FORMATS).size for file in files]
     except wire.BadMessage:
         return
     assert isinstance(found, dict)

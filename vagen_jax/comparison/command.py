@@ -60,16 +60,12 @@ def plan_runs(
         for name, (_, keys, recipe) in methods.items():
             start, common = out / f"cold-start-{recipe}-{seed}", [cache, *_BUDGET, f"seed={seed}"]
             runs[start] = resolve(recipe, preset, [*common, *overrides, "train.steps=0"])[0]
-            config, run = (
-                resolve(recipe, preset, [*common, *keys, *overrides])[0],
-                RunFolder(out / f"{name}-{seed}"),
-            )
+            config = resolve(recipe, preset, [*common, *keys, *overrides])[0]
+            run = RunFolder(out / f"{name}-{seed}")
             # `out` may have had another name when the run began.
             path = run.read_config().cold_start.run if run.config_file.exists() else None
-            source = config.cold_start.model_copy(
-                update={"run": path or str(start.resolve()), "data": None}
-            )
-            runs[run.path] = config.model_copy(update={"cold_start": source})
+            source = {"run": path or str(start.resolve()), "data": None}
+            runs[run.path] = config.changed(cold_start=source)
     return runs
 
 

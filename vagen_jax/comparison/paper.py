@@ -1,6 +1,5 @@
 """`vagen-jax paper`: the paper's experiments on the two grid games, beside its figures."""
 
-import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.resolve import resolve
 from vagen_jax.errors import unknown_name
 from vagen_jax.progress import say
+from vagen_jax.reports.metrics_log import read_steps
 from vagen_jax.training.loop import train
 from vagen_jax.training.runtime import keep_compiled_programs
 
@@ -76,6 +76,6 @@ def run_experiments(
         keep_compiled_programs(config.runtime)
         train(config, folder)
     for name, (*_, folder, published) in runs.items() if hosts.is_leader() else ():
-        last = json.loads(RunFolder.at(folder).metrics_file.read_text().splitlines()[-1])
+        last = read_steps(RunFolder.at(folder).metrics_file)[-1]
         low, high = last["val/success_low"], last["val/success_high"]
         say(f"{name}: {last['val/success']:.2f} ({low:.2f} to {high:.2f}); the paper: {published}")

@@ -1,6 +1,5 @@
 """One method's runs, as figures with intervals."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from scipy import stats
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.errors import InputError
 from vagen_jax.reports.episode_log import read_successes
+from vagen_jax.reports.metrics_log import read_steps
 
 COMPARISON_VERSION = 1
 _BESIDE_SUCCESS = {
@@ -79,8 +79,7 @@ def table(results: Mapping[str, Any]) -> str:
 
 
 def _validations(run: RunFolder) -> dict[int, dict[str, float]]:
-    lines = map(json.loads, run.metrics_file.read_text(encoding="utf-8").splitlines())
-    return {line["step"]: line for line in lines if "val/success" in line}
+    return {line["step"]: line for line in read_steps(run.metrics_file) if "val/success" in line}
 
 
 def _successes(run: RunFolder, step: int) -> Real[np.ndarray, " level"]:

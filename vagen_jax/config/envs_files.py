@@ -1,15 +1,15 @@
 """Puts the entries of VAGEN's `envs:` files into a config, with the limits that they ask for."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from vagen_jax.config.data import EnvEntry
+from vagen_jax.config.pins import pins
 from vagen_jax.config.yaml_files import flatten, line_named_in, lines_of_keys, read_keys
-from vagen_jax.envs_host.alfworld.official import games_at_hand
 from vagen_jax.envs_host.registry import import_path, plain_name
 from vagen_jax.envs_jax import ENVIRONMENTS
-from vagen_jax.envs_jax.sokoban.collection import digest_of
 from vagen_jax.errors import InputError, unknown_name
 from vagen_jax.rollout.settings import RolloutConfig
 
@@ -32,6 +32,7 @@ def with_entries(keys: dict[str, Any], typed: Collection[str]) -> dict[str, Any]
     """A file goes over the recipe and the preset, and `typed` keys go over the file."""
     keys, asked, entries = dict(keys), dict[str, Any](), list[EnvEntry]()
     has_training_file = isinstance(keys.get("data.train"), str)
+    is_served = bool(keys.get("host.url"))
     overruled = {own: keys[key] for key, own in _LIMITS.items() if key in typed}
     for key in ("data.train", "data.val"):
         if isinstance(keys.get(key), str):
@@ -43,7 +44,7 @@ def with_entries(keys: dict[str, Any], typed: Collection[str]) -> dict[str, Any]
             keys.pop(key, None)
         elif isinstance(keys[key], list):
             keys[key] = [
-                _with_digest(each | overruled) if isinstance(each, dict) else each
+                _pinned(each | overruled, is_served) if isinstance(each, dict) else each
                 for each in keys[key]
             ]
     for key, limit in _LIMITS.items() if entries else ():
@@ -52,6 +53,14 @@ def with_entries(keys: dict[str, Any], typed: Collection[str]) -> dict[str, Any]
         if isinstance(usual, int):  # Without a file of its own, training needs what it had.
             asked[key] = max(limits + [usual] * (not has_training_file))
     return keys | {key: value for key, value in asked.items() if key not in typed}
+
+
+def traced_to_its_file(error: InputError, keys: Mapping[str, Any]) -> InputError:
+    """An entry's `config` is checked with the whole run's, which no longer knows of a file."""
+    found = re.fullmatch(r"(data\.\w+), entry (\d+): (.*)", str(error), re.DOTALL)
+    if found is None or not isinstance(path := keys.get(found[1]), str):
+        return error
+    return _in_entry(Path(path).expanduser(), int(found[2]), found[3])
 
 
 def _read(path: Path, asked: dict[str, Any]) -> tuple[list[Any], list[EnvEntry]]:
@@ -70,16 +79,16 @@ def _read(path: Path, asked: dict[str, Any]) -> tuple[list[Any], list[EnvEntry]]
             written.append(entry)
             entries.append(EnvEntry.parse(written[-1]))
             import_path(entries[-1].name)
-            if entries[-1].name == "alfworld":
-                written[-1] |= {"config": {"games": games_at_hand()} | entries[-1].config}
         except InputError as error:
-            lines, own = lines_of_keys(path), f"envs.{number}"
-            inner = {
-                k.removeprefix(f"{own}."): n for k, n in lines.items() if k.startswith(f"{own}.")
-            }
-            line = line_named_in(str(error), inner) or lines.get(own, 1)
-            raise InputError(f"{path}, line {line}, entry {number}: {error}") from None
+            raise _in_entry(path, number, str(error)) from None
     return written, entries
+
+
+def _in_entry(path: Path, number: int, message: str) -> InputError:
+    lines, own = lines_of_keys(path), f"envs.{number}"
+    inner = {k.removeprefix(f"{own}."): n for k, n in lines.items() if k.startswith(f"{own}.")}
+    line = line_named_in(message, inner) or lines.get(own, 1)
+    return InputError(f"{path}, line {line}, entry {number}: {message}")
 
 
 def _folded(group: dict[Any, Any]) -> dict[str, Any]:
@@ -94,12 +103,11 @@ def _is_game(entry: dict[str, Any]) -> bool:
     return is_ours and isinstance(entry.get("config"), dict)
 
 
-def _with_digest(entry: dict[str, Any]) -> dict[str, Any]:
-    """So that a file of levels cannot change in a run."""
-    if not _is_game(entry) or not isinstance(levels := entry["config"].get("levels"), str):
+def _pinned(entry: dict[str, Any], is_served: bool) -> dict[str, Any]:
+    if not isinstance(config := entry.get("config") or {}, dict):
         return entry
-    digest = entry["config"].get("levels_digest") or digest_of(levels)
-    return entry | {"config": entry["config"] | {"levels_digest": digest}}
+    more = pins(str(entry.get("name")), config, is_served)
+    return entry | {"config": config | more} if more else entry
 
 
 def _without_state_reward(entry: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import jax
 
 from vagen_jax.chips import memory_of
 from vagen_jax.config.schema import Config
-from vagen_jax.config.yaml_files import flatten, read_keys
+from vagen_jax.config.yaml_files import as_typed, flatten, read_keys
 from vagen_jax.envs_host.registry import BENCHMARK_TASKS
 from vagen_jax.errors import unknown_name
 
@@ -72,11 +72,7 @@ def departures(config: Config, for_task: Mapping[str, Any]) -> list[str]:
     ours = dict(flatten(config.model_dump(mode="json")))
     papers = {key: for_task.get(key, value) for key, value in read_preset(PAPER)[0].items()}
     return [
-        f"departs from the paper: {key}={_spelt(ours[key])}, not {_spelt(value)}"
+        f"departs from the paper: {key}={as_typed(ours[key])}, not {as_typed(value)}"
         for key, value in papers.items()
         if key.startswith(_OF_THE_METHOD) and ours[key] != value
     ]
-
-
-def _spelt(value: object) -> str:
-    return "null" if value is None else str(value).lower()

@@ -7,7 +7,8 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
-from vagen_jax.config.envs_files import with_entries
+from vagen_jax.config.envs_files import traced_to_its_file, with_entries
+from vagen_jax.config.pins import pins
 from vagen_jax.config.presets import (
     PAPER,
     Hardware,
@@ -27,9 +28,8 @@ from vagen_jax.config.yaml_files import (
     read_keys,
     read_override,
 )
-from vagen_jax.envs_host.alfworld.official import games_at_hand
 from vagen_jax.envs_host.registry import import_path, plain_name
-from vagen_jax.envs_jax.sokoban.collection import digest_of
+from vagen_jax.envs_jax import ENVIRONMENTS
 from vagen_jax.errors import InputError, unknown_name
 from vagen_jax.models.settings import NANO
 
@@ -81,15 +81,24 @@ def _combine(
         keys |= later
     # A heading with nothing under it changes nothing.
     keys = {k: v for k, v in keys.items() if v not in (None, {}) or k not in _groups()}
-    import_path(str(keys.get("env.name", "sokoban")))
-    if plain_name(str(keys.get("env.name"))) == "alfworld" and not keys.get("host.url"):
-        keys.setdefault("env.config.games", games_at_hand())  # So that it cannot change in a run.
-    if isinstance(levels := keys.get("env.levels"), str):  # So that they cannot change in a run.
-        keys["env.levels_digest"] = keys.get("env.levels_digest") or digest_of(levels)
-    config = Config.parse(nest(with_entries(keys, typed)))
+    keys |= _env_pins(keys)
+    try:
+        config = Config.parse(nest(with_entries(keys, typed)))
+    except InputError as error:
+        raise traced_to_its_file(error, keys) from None
     check_rereadable(config.model_dump(mode="json"), "the config, with its data files' entries,")
     notes = departures(config, for_presets.get(PAPER, {}))
     return config, "\n".join([f"preset {preset} ({reason})", *notes])
+
+
+def _env_pins(keys: Mapping[str, Any]) -> dict[str, Any]:
+    if (name := keys.get("env.name", "sokoban")) in (None, ""):
+        raise InputError("env.name: a value is missing")
+    import_path(name := str(name))
+    prefix = "env." if plain_name(name) in ENVIRONMENTS else "env.config."
+    given = {key.removeprefix(prefix): keys[key] for key in keys if key.startswith(prefix)}
+    is_served = bool(keys.get("host.url"))
+    return {prefix + key: pin for key, pin in pins(name, given, is_served).items()}
 
 
 def _groups() -> set[str]:

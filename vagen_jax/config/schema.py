@@ -1,6 +1,6 @@
 """The whole config, and the rules that hold between its groups of keys."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
@@ -139,6 +139,11 @@ class Config(Settings):
     def import_paths(self) -> list[str]:
         names = self.algorithm.estimator, self.filter.name or "", *self.rewards.rules, *self.metrics
         return [name for name in names if ":" in name]
+
+    def changed(self, **groups: Mapping[str, Any]) -> Self:
+        """A copy with some keys of these groups replaced. Nothing is checked again."""
+        new = {name: getattr(self, name).model_copy(update=keys) for name, keys in groups.items()}
+        return self.model_copy(update=new)
 
     @model_validator(mode="after")
     def _check_entries(self) -> Self:

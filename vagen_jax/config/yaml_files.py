@@ -112,6 +112,11 @@ def read_override(argument: str) -> dict[str, Any]:
     return dict(flatten({key: _load(text, argument) if is_yaml else text}))
 
 
+def as_typed(value: object) -> str:
+    """A number, a truth value, a name or None, as it stands in an override."""
+    return "null" if value is None else str(value).lower()
+
+
 def write_yaml(values: Mapping[str, Any]) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 

@@ -1,7 +1,6 @@
 """Chat JSONL: on each line, one conversation's `messages` in OpenAI's or transformers' form."""
 
 import base64
-import io
 import json
 from collections.abc import Iterator
 from functools import partial
@@ -10,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import UInt8
-from PIL import Image, ImageOps
+from PIL import Image
 
 from vagen_jax.errors import InputError, first_line
-from vagen_jax.pictures import data_url
+from vagen_jax.pictures import data_url, png, read_picture
 
 CHAT_VERSION = 1
-MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_IMAGE_PIXELS = 2**30, 2**25, 2**24
+MAX_FILE_BYTES, MAX_LINE_BYTES = 2**30, 2**25
 _IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
 
 Picture = bytes | Path
@@ -52,19 +51,12 @@ def read_chats(path: Path) -> Iterator[Chat]:
 
 
 def decode(picture: Picture, shape: tuple[int, int]) -> UInt8[np.ndarray, "height width 3"]:
-    source = picture if isinstance(picture, Path) else io.BytesIO(picture)
-    try:
-        with Image.open(source, formats=_IMAGE_FORMATS) as image:
-            if image.width * image.height > MAX_IMAGE_PIXELS:
-                raise ValueError(f"it has more than {MAX_IMAGE_PIXELS} pixels")
-            upright = ImageOps.exif_transpose(image).convert("RGB")
-            return np.asarray(upright.resize(shape[::-1], Image.Resampling.BICUBIC))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read an image: {first_line(error)}") from None
+    image = read_picture(picture, _IMAGE_FORMATS)
+    return np.asarray(image.resize(shape[::-1], Image.Resampling.BICUBIC))
 
 
 def image_part(frame: UInt8[np.ndarray, "height width 3"]) -> dict[str, Any]:
-    return {"type": "image_url", "image_url": {"url": data_url(frame)}}
+    return {"type": "image_url", "image_url": {"url": data_url(png(frame))}}
 
 
 def _parse(line: bytes) -> Any:

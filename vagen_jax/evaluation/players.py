@@ -17,13 +17,11 @@ from vagen_jax.evaluation.api.player import ApiPlayer
 from vagen_jax.evaluation.api.vendors import VENDORS
 from vagen_jax.jobs.drivers import prepare_job
 from vagen_jax.jobs.host_job import HostJob
-from vagen_jax.jobs.job import Job, Player
-from vagen_jax.judge.subjects import facts_of
+from vagen_jax.jobs.job import Job, Player, longest_demonstrations
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.settings import ModelSettings
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
-from vagen_jax.rollout.written_replies import longest_replies
 
 _LONGEST_HOSTED_REPLY = 8192
 _LONGEST_API_REPLY = 32_768
@@ -61,7 +59,7 @@ class Contestant(NamedTuple):
 def contestant(config: Config, run: RunFolder | None, backend: str | None) -> Iterator[Contestant]:
     """The latest checkpoint in `run`, or the `backend`, or failing both the config's model."""
     # A wave's failures are weighed with those of the whole evaluation.
-    lenient = _changed(config, host={"max_failure_rate": 1.0})
+    lenient = config.changed(host={"max_failure_rate": 1.0})
     if backend in VENDORS:
         api = ApiPlayer(backend, config)
         with closing(HostJob.prepare(_for_an_api(lenient))) as job:
@@ -125,9 +123,7 @@ def _for_a_script(config: Config) -> Config:
     """No budget applies. A token is at least a byte."""
     longest_reply = _LONGEST_HOSTED_REPLY
     if not config.needs_host_driver:
-        env = build(config.game)
-        longest = facts_of(env).longest_description(config.cold_start.objects_per_kind)
-        replies = longest_replies(env, longest)
+        replies = longest_demonstrations(config, build(config.game))
         longest_reply = 1 + max(len("".join(reply).encode()) for reply in replies)
     return _with_nano_standing_in(config, longest_reply, HarnessConfig())
 
@@ -138,7 +134,7 @@ def _for_an_api(config: Config) -> Config:
     unlimited = {"compact_budget": 2**20, "compact_summary_budget": room}
     config = _with_nano_standing_in(config, room, config.harness.model_copy(update=unlimited))
     wave = {"batch_size": config.api.concurrency}
-    return _changed(config, train=wave, mesh={"data": 1, "fsdp": 1, "tp": 1})
+    return config.changed(train=wave, mesh={"data": 1, "fsdp": 1, "tp": 1})
 
 
 def _with_nano_standing_in(config: Config, longest_reply: int, harness: HarnessConfig) -> Config:
@@ -148,11 +144,6 @@ def _with_nano_standing_in(config: Config, longest_reply: int, harness: HarnessC
     return config.model_copy(
         update={"rollout": rollout, "harness": harness, "model": ModelSettings()}
     )
-
-
-def _changed(config: Config, **groups: dict[str, Any]) -> Config:
-    changed = {name: getattr(config, name).model_copy(update=keys) for name, keys in groups.items()}
-    return config.model_copy(update=changed)
 
 
 def _unfamiliar_prompt(trained: Config, config: Config) -> str | None:

@@ -134,13 +134,9 @@ def _is_same_world(*tasks: Task) -> bool:
     return first == second
 
 
-def _is_game(env: EnvConfig) -> bool:
-    return isinstance(env, GameConfig)
-
-
 def _training_seed(env: EnvConfig, pair: UInt32[np.ndarray, "2"]) -> int:
     """Validation counts up from 0, so another's environment trains on seeds above all of those."""
-    if _is_game(env):
+    if isinstance(env, GameConfig):
         return as_seed(pair)
     return int(np.random.default_rng(pair).integers(MAX_ROWS, LARGEST_DRAWN_SEED))
 

@@ -15,7 +15,7 @@ from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.game import Game, State
 from vagen_jax.envs_jax.levels import check_levels_exist, distinct_levels, draw_levels
 from vagen_jax.errors import InputError
-from vagen_jax.jobs.job import Job, Played, Player, Seeds, ValidationLevels
+from vagen_jax.jobs.job import Job, Played, Player, Seeds, ValidationLevels, longest_demonstrations
 from vagen_jax.judge.judges import Judge
 from vagen_jax.judge.subjects import facts_of
 from vagen_jax.models.policy import Policy
@@ -29,7 +29,7 @@ from vagen_jax.rollout.scripted import Script, play_script
 from vagen_jax.rollout.strategies import SolveWithin, Strategy, uniform
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.rollout.transitions import DeviceTransitions
-from vagen_jax.rollout.written_replies import encode_reply, longest_replies
+from vagen_jax.rollout.written_replies import encode_reply
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,7 @@ class DeviceJob(Job):
         )
 
     def check_demonstrations(self) -> None:
-        env, per_kind = self.dialogue.env, self.config.cold_start.objects_per_kind
-        for reply in longest_replies(env, facts_of(env).longest_description(per_kind)):
+        for reply in longest_demonstrations(self.config, self.dialogue.env):
             encode_reply(self.dialogue, reply)
 
     def check_training_levels(self) -> None:

@@ -16,9 +16,8 @@ from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import EnvironmentsFailed, InputError, listed
 from vagen_jax.jobs.curriculum import Curriculum, with_game_options
-from vagen_jax.jobs.job import Job, Played, Player, Seeds, ValidationLevels
+from vagen_jax.jobs.job import Job, Played, Player, Seeds, ValidationLevels, longest_demonstrations
 from vagen_jax.jobs.probing import dialogue_for, probe
-from vagen_jax.judge.subjects import facts_of
 from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.source import open_model
@@ -34,7 +33,7 @@ from vagen_jax.rollout.host.record import record
 from vagen_jax.rollout.host.sampler import Sampler
 from vagen_jax.rollout.host.transitions import HostTransitions
 from vagen_jax.rollout.keys import as_seed
-from vagen_jax.rollout.written_replies import encode_reply, longest_replies
+from vagen_jax.rollout.written_replies import encode_reply
 
 
 @dataclass(frozen=True)
@@ -94,11 +93,9 @@ class HostJob(Job):
         return self._play(lambda _: partial(expert, self.dialogue, self.pool), levels, seeds)
 
     def check_demonstrations(self) -> None:
-        per_kind = self.config.cold_start.objects_per_kind
         for source in self.curriculum.train:
             if isinstance(source.env, GameConfig):
-                env = build(source.env)
-                for pieces in longest_replies(env, facts_of(env).longest_description(per_kind)):
+                for pieces in longest_demonstrations(self.config, build(source.env)):
                     encode_reply(self.dialogue, pieces)
             [(task, _)] = probe(self.pool, [source])
             self.pool.reset([task])
@@ -155,10 +152,8 @@ class HostJob(Job):
                 self.dialogue, self.pool, speaker_for(seeds[wave]), tasks[wave]
             )
             episodes, seconds = episodes + own, seconds + waited
-        failed, most = (
-            sum(bool(each.failure) for each in episodes),
-            self.config.host.max_failure_rate,
-        )
+        failed = sum(bool(each.failure) for each in episodes)
+        most = self.config.host.max_failure_rate
         if failed == len(episodes) or failed > most * len(episodes):
             raise EnvironmentsFailed(
                 f"{failure_warning(episodes)}, too many for host.max_failure_rate={most}", episodes

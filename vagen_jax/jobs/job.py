@@ -14,10 +14,12 @@ from jaxtyping import Int, UInt32
 
 from vagen_jax import hosts
 from vagen_jax.config.schema import Config
+from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import InputError
 from vagen_jax.judge.judges import Judge, open_judge
 from vagen_jax.judge.mesh import MeshModel
 from vagen_jax.judge.placement import devices_for_judge, devices_left_for_policy
+from vagen_jax.judge.subjects import facts_of
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.kernel_choice import Choice, checked, choose_kernel
 from vagen_jax.models.mesh import count_islands, make_mesh
@@ -30,6 +32,7 @@ from vagen_jax.rollout.host.episode import Episode
 from vagen_jax.rollout.microbatches import Passes
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.rollout.transitions import Transitions
+from vagen_jax.rollout.written_replies import longest_replies
 
 Levels = Any
 """Where some episodes start: stacked states, or under the host driver a list of tasks."""
@@ -152,14 +155,15 @@ class Job(ABC):
         return Passes(dialogue, dialogue.distribution, self.mesh, *sizes, transitions)
 
 
+def longest_demonstrations(config: Config, env: Game) -> list[tuple[str, ...]]:
+    longest = facts_of(env).longest_description(config.cold_start.objects_per_kind)
+    return longest_replies(env, longest)
+
+
 def _mesh_for(config: Config, model: ModelConfig, devices: Sequence[jax.Device]) -> Mesh:
     """An axis without a size takes as many of the other devices as divide the batch."""
-    data, fsdp, tp, batch = (
-        config.mesh.data,
-        config.mesh.fsdp,
-        config.mesh.tp,
-        config.train.batch_size,
-    )
+    data, fsdp, tp = config.mesh.data, config.mesh.fsdp, config.mesh.tp
+    batch = config.train.batch_size
     check_mesh_divides(model, fsdp or 1, tp)
     devices = devices_left_for_policy(config.judge, devices, (data or 1) * (fsdp or 1) * tp)
     if fsdp is None:  # Within a slice or a node, since it has much to send.

@@ -9,7 +9,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from vagen_jax.chips import GIB
 from vagen_jax.config.schema import Config
-from vagen_jax.config.yaml_files import flatten, nest
+from vagen_jax.config.yaml_files import as_typed, flatten, nest
 from vagen_jax.errors import InputError
 from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.axes import batch_shards
@@ -98,7 +98,7 @@ def remedy(job: DeviceJob, room: float) -> str:
         if smaller < peak * 0.98:
             changes[key], peak = value, smaller
         if peak <= room:
-            spelt = (f"{k}={'null' if v is None else str(v).lower()}" for k, v in changes.items())
+            spelt = (f"{k}={as_typed(v)}" for k, v in changes.items())
             return f"by the estimate it would fit with {' '.join(spelt)}"
     return "no usual setting makes it fit, so take more devices, or a smaller model or batch"
 

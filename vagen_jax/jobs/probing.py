@@ -38,10 +38,8 @@ def dialogue_for(
     is_one = (
         len({each and replace(each, names=tuple(sorted(each.names))) for each in grammars}) == 1
     )
-    actions, budget = (
-        grammars[0] if is_one and format_name else None,
-        config.rollout.max_reply_tokens,
-    )
+    actions = grammars[0] if is_one and format_name else None
+    budget = config.rollout.max_reply_tokens
     is_shorter = any((task.max_reply_tokens or budget) < budget for task, _ in openings)
     if config.rollout.has_grammar and (format_name is None or not is_one or is_shorter):
         is_asked = config.rollout.constrained

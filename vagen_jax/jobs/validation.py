@@ -37,12 +37,11 @@ class Validation:
         beyond = ((self.solution_lengths > moves) | (self.solution_lengths < 0)).sum()
         if not beyond:
             return None
+        unsolved = ", or are beyond the solver" * bool((self.solution_lengths < 0).any())
         return (
             f"{beyond} of {len(self.solution_lengths)} validation levels need more than the "
             f"{moves} moves that rollout.max_turns, env.max_actions_per_step and "
-            "env.max_steps allow"
-            + ", or are beyond the solver"
-            * bool((self.solution_lengths < 0).any())
+            f"env.max_steps allow{unsolved}"
         )
 
     def play(self, player: Player, repeat: int = 0, chosen: Sequence[int] | None = None) -> Judged:

@@ -11,6 +11,7 @@ from vagen_jax.judge.prose import read_prose
 from vagen_jax.judge.records import read_record
 from vagen_jax.judge.relations import Relation, Relations, in_words, relations_of, weighted_f1
 from vagen_jax.rollout.formats import Notation
+from vagen_jax.rollout.prompts import legend_in_words
 
 _ROWS = {"above": -1, "same": 0, "below": 1, "unknown": None}
 _COLUMNS = {"left": -1, "same": 0, "right": 1, "unknown": None}
@@ -89,10 +90,9 @@ def read_relations(text: str, env: GridEnv) -> Relations:
 
 
 def _notation_hint(env: GridEnv) -> str:
-    symbols = ", ".join(f"{symbol} {meaning}" for symbol, meaning in env.legend.items())
     return {
         Notation.NATURAL: "",
-        Notation.SYMBOLIC: f" It may draw the board, with the symbols {symbols}.",
+        Notation.SYMBOLIC: f" It may draw the board, with the symbols {legend_in_words(env)}.",
         Notation.STRUCTURED: " It may give cells as [row, column], counted from the top left.",
     }[notation_of(env)]
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-from vagen_jax.judge.relations import SYNONYMS
+from vagen_jax.judge.relations import kinds_by_name
 
 
 class Part(Enum):
@@ -149,7 +149,7 @@ def sentences(text: str, kinds: Sequence[str]) -> Iterator[tuple[list[Phrase], i
     text, last_kind = text.lower(), None
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
-    names = {name: kind for kind in kinds for name in (kind, *SYNONYMS.get(kind, ()))}
+    names = kinds_by_name(kinds)
     for sentence in re.split(r"[.!?\n]", text):
         phrases: list[Phrase] = []
         player_is_subject = in_plural = False

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from vagen_jax.judge.relations import SYNONYMS, Relation, Relations
+from vagen_jax.judge.relations import Relation, Relations, kinds_by_name
 
 _PLAYER_NAMES = ("player", "agent", "you", "me", "i")
 _CELL = r"[(\[]\s*(-?\d{1,6})\s*,\s*(-?\d{1,6})\s*[)\]]"
@@ -14,7 +14,7 @@ _HORIZONTAL = {"left": -1, "same": 0, "right": 1}
 
 def read_record(text: str, kinds: Sequence[str]) -> Relations:
     """Patterns, not a JSON parser, since models leave out quotes and write tuples."""
-    names = {name: kind for kind in kinds for name in (kind, *SYNONYMS.get(kind, ()))}
+    names = kinds_by_name(kinds)
     return tuple(_listed_relations(text.lower(), names)) or _from_cells(text.lower(), names)
 
 

@@ -30,6 +30,10 @@ class Relation(NamedTuple):
 Relations = tuple[Relation, ...]
 
 
+def kinds_by_name(kinds: Iterable[str]) -> dict[str, str]:
+    return {name: kind for kind in kinds for name in (kind, *SYNONYMS.get(kind, ()))}
+
+
 def true_relations(env: GridEnv, state: State) -> Relations:
     return relations_of(env.objects(state))
 

@@ -11,6 +11,7 @@ from vagen_jax.config.presets import Hardware
 from vagen_jax.config.schema import Config
 from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.jobs.memory import Memory, estimate_memory, remedy
+from vagen_jax.models.axes import sizes_in_words
 from vagen_jax.models.dimensions import shipped_spec
 from vagen_jax.models.settings import NANO, RANDOM
 from vagen_jax.models.spec import ModelSpec
@@ -36,7 +37,7 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
     devices = topology.compiling_devices() if compiled else topology.stand_ins()
     planned, room = _without_weights(config), topology.chip.memory
     job = DeviceJob.prepare(planned, _stand_in_that_thinks(config), devices)
-    axes = ", ".join(f"{axis} {size}" for axis, size in job.mesh.shape.items())
+    axes = sizes_in_words(job.mesh)
     say(f"{config.model.name} on {topology.name}; mesh: {axes}; attention: {job.attention.name}")
 
     memory = estimate_memory(job)
@@ -116,10 +117,8 @@ def _without_weights(config: Config) -> Config:
     def random(name: str) -> str:
         return name if name == NANO else RANDOM + name.removeprefix(RANDOM)
 
-    model = config.model.model_copy(update={"name": random(config.model.name)})
-    judge = config.judge
-    if judge.kind == "mesh":
-        judge = judge.model_copy(update={"model": random(str(judge.model))})
-    elif judge.kind == "api":  # It takes no device, and a plan needs no key.
-        judge = judge.model_copy(update={"kind": "exact"})
-    return config.model_copy(update={"model": model, "judge": judge})
+    # A judge behind an API takes no device, and a plan needs no key.
+    judge = {"mesh": {"model": random(str(config.judge.model))}, "api": {"kind": "exact"}}
+    return config.changed(
+        model={"name": random(config.model.name)}, judge=judge.get(config.judge.kind, {})
+    )

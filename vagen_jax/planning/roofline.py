@@ -48,9 +48,7 @@ def project(job: DeviceJob, chip: Chip, compiled: Mapping[str, Traffic]) -> dict
     if config.envrl.enabled:
         flops["update"] *= 1 + batch * turns * job.new_transitions().tokens_per_turn / tokens
     rows = job.passes.layout(config.train.minibatch_size)
-    flops["update"] *= (
-        math.prod(rows) / config.train.minibatch_size
-    )  # Rows that only fill the mesh.
+    flops["update"] *= math.prod(rows) / config.train.minibatch_size  # Some only fill the mesh.
     seconds = {phase: amount / (rate * mesh.size) for phase, amount in flops.items()}
 
     text, tp = model.decoder, mesh.shape["tp"]

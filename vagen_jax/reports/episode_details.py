@@ -8,7 +8,7 @@ import numpy as np
 
 from vagen_jax.envs_jax.game import look
 from vagen_jax.judge.subjects import facts_of
-from vagen_jax.pictures import data_url
+from vagen_jax.pictures import data_url, png
 from vagen_jax.rewards.judged import Judged
 from vagen_jax.rewards.judging import described
 from vagen_jax.rollout.dialogue import Dialogue
@@ -37,7 +37,7 @@ def _frames(dialogue: Dialogue, judged: Judged, turn: int) -> list[str]:
         frames = [episode.frames[place] for place in episode.views[turn].frames]
     elif dialogue.frame_shape is not None:
         frames = [jax.device_get(look(dialogue.env, judged.trajectory.state_at(0, turn))[2])]
-    return [data_url(frame * (not dialogue.blank_frames)) for frame in frames]
+    return [data_url(png(frame * (not dialogue.blank_frames))) for frame in frames]
 
 
 def _descriptions(dialogue: Dialogue, judged: Judged) -> list[list[dict[str, Any]]]:

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from vagen_jax.checkpoint.files import write_atomically
 from vagen_jax.errors import InputError
@@ -19,6 +20,10 @@ def append_step(file: Path, step: int, metrics: Mapping[str, float]) -> None:
         stream.write(json.dumps({"step": step, "version": METRICS_VERSION, **finite}) + "\n")
         stream.flush()
         os.fsync(stream.fileno())
+
+
+def read_steps(file: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines()]
 
 
 def keep_steps_before(file: Path, step: int) -> None:

@@ -27,10 +27,8 @@ def shaping_warning(config: Config, max_progress_reward: float) -> str | None:
         harshest = mildest = 1.0
     else:
         harshest, mildest = algorithm.gamma**config.rollout.max_reply_tokens, algorithm.gamma
-    unplayed, step_penalties = (
-        pay_per_unplayed_turn(config, env.format_reward),
-        env.step_penalty * env.max_actions_per_step,
-    )
+    unplayed = pay_per_unplayed_turn(config, env.format_reward)
+    step_penalties = env.step_penalty * env.max_actions_per_step
     step_penalties += config.rewards.penalty(algorithm.estimator)
 
     def for_descriptions(played: int) -> float:

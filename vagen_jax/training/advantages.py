@@ -123,10 +123,8 @@ def _estimate(
     is_weighted: Bool[Array, "episode turn token"],
 ) -> tuple[ByToken, ByToken, Bool[Array, "episode turn token"]]:
     """Advantages, whitened if they come from a critic; returns; and where those exist."""
-    experience, mask = (
-        _experience(config, group_size, trajectory, baselines),
-        trajectory.advantage_mask,
-    )
+    experience = _experience(config, group_size, trajectory, baselines)
+    mask = trajectory.advantage_mask
     if config.uses_groups:
         advantages = jnp.where(mask, _within_groups(experience)[..., None], 0.0)
         return advantages, jnp.zeros_like(advantages), jnp.zeros_like(mask)

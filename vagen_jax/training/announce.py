@@ -2,7 +2,6 @@
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.chips import memory_of
@@ -14,6 +13,7 @@ from vagen_jax.jobs.job import Job
 from vagen_jax.jobs.memory import memory_lines
 from vagen_jax.jobs.validation import Validation
 from vagen_jax.judge.audit import audit, audit_samples
+from vagen_jax.models.axes import sizes_in_words
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.progress import say
@@ -53,7 +53,7 @@ def announce(job: Job, run: RunFolder, validation: Validation) -> None:
 def announce_computation(job: Job) -> None:
     model, device = job.model_config, jax.local_devices()[0]
     hosts = f" on {jax.process_count()} hosts" * (jax.process_count() > 1)
-    say(f"{job.config.model.name} on {job.config.title}; mesh: {_axes(job.mesh)}{hosts}")
+    say(f"{job.config.model.name} on {job.config.title}; mesh: {sizes_in_words(job.mesh)}{hosts}")
     sizes = {name: array.size for name, array in named_leaves(abstract_policy(model)).items()}
     trained = sum(size for name, size in sizes.items() if model.trains(name))
     frames = f"; {job.dialogue.frame_tokens} tokens a frame" * bool(job.dialogue.frame_tokens)
@@ -79,7 +79,7 @@ def announce_judge(job: Job) -> None:
         mesh = job.mesh_judge.mesh
         ids = ", ".join(str(device.id) for device in mesh.devices.flat)
         whose = "on devices of its own" if judge.in_background else "sharing the policy's devices"
-        where = f"{whose} ({ids}); mesh: {_axes(mesh)}"
+        where = f"{whose} ({ids}); mesh: {sizes_in_words(mesh)}"
     say(f"judge: {config.model} ({config.method}), {where}")
     if not description_rewards(job.config).any():
         say("warning: no description is both asked for and rewarded, so the judge is never used")
@@ -126,10 +126,6 @@ def format_warning(dialogue: Dialogue, trajectory: Trajectory) -> str | None:
         f"{name} format; {advice}. One that does not: "
         f"{dialogue.reply_text(trajectory, episode, turn)[:_SAMPLE_CHARACTERS]!r}"
     )
-
-
-def _axes(mesh: Mesh) -> str:
-    return ", ".join(f"{axis} {size}" for axis, size in mesh.shape.items())
 
 
 def _unjudged_warning(job: Job) -> str | None:

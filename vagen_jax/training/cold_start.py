@@ -108,9 +108,8 @@ def _passes_and_room(job: Job) -> tuple[Passes, int]:
 def _with_thoughts_untaught(lessons: Trajectory, end_id: int) -> Trajectory:
     """A script's thought is a word or nothing, which would teach the model to stop thinking."""
     closes = np.asarray(lessons.reply.ids) == end_id
-    is_thought = (np.arange(closes.shape[-1]) <= closes.argmax(-1)[..., None]) & closes.any(-1)[
-        ..., None
-    ]
+    up_to_the_close = np.arange(closes.shape[-1]) <= closes.argmax(-1, keepdims=True)
+    is_thought = up_to_the_close & closes.any(-1, keepdims=True)
     return replace(lessons, reply=lessons.reply._replace(forced=is_thought))
 
 

@@ -38,9 +38,8 @@ def verify(config: Config) -> None:
     size = max(config.train.minibatch_size, jax.device_count())
     rate = max(config.train.learning_rate, 1e-6)
     small = {"batch_size": size, "minibatch_size": size, "learning_rate": rate, "warmup_steps": 0}
-    changes = {"model": {"dtype": "bfloat16"}, "judge": {"kind": "exact"}, "train": small}
-    groups = {key: getattr(config, key).model_copy(update=new) for key, new in changes.items()}
-    job, failed = DeviceJob.prepare(config.model_copy(update=groups)), []
+    config = config.changed(model={"dtype": "bfloat16"}, judge={"kind": "exact"}, train=small)
+    job, failed = DeviceJob.prepare(config), []
     say(f"{config.model.name} on {jax.device_count()} x {jax.devices()[0].device_kind}")
     for check in _checks(job):
         word = {True: "ok", False: "FAILED", None: "skipped"}[check.passed]

@@ -15,11 +15,11 @@ from vagen_jax.envs_host.pool import Pool
 from vagen_jax.errors import InputError, TrainingError
 from vagen_jax.jobs.curriculum import Curriculum
 from vagen_jax.pictures import png
-from vagen_jax.rollout.formats import ANSWER, ReplyFormat, format_named
+from vagen_jax.rollout.formats import format_named
 from vagen_jax.rollout.host.driver import stop_after
 from vagen_jax.rollout.host.protocol import IMAGE, Failure, Observation, Task
-from vagen_jax.rollout.prompts import SECTION_HINTS
 from vagen_jax.rollout.trajectory import Stop
+from vagen_jax.rollout.written_replies import bare_reply
 from vagen_jax.viewing.terminal import in_blocks, printable
 
 _MOST_LEVELS = 4096
@@ -101,9 +101,7 @@ def _task(config: Config, level: int) -> Task:
     if not 0 <= level < _MOST_LEVELS:
         raise InputError(f"--level should be from 0 to {_MOST_LEVELS - 1}")
     if not config.data.val:  # Each level is the same however many are drawn.
-        config = config.model_copy(
-            update={"val": config.val.model_copy(update={"episodes": level + 1})}
-        )
+        config = config.changed(val={"episodes": level + 1})
     if level >= len(tasks := Curriculum(config).validation_tasks()):
         raise InputError(f"--level should be below {len(tasks)}, the number of validation levels")
     return tasks[level]
@@ -118,8 +116,7 @@ def _ask(screen: _Screen, pool: Pool, format_name: str | None) -> str | None:
     if "<" in typed:
         return typed
     if typed != "?":
-        reply_format = format_named(format_name) if format_name else ReplyFormat((ANSWER,))
-        reply = reply_format.write(SECTION_HINTS | {"answer": typed, "action": typed})
+        reply = bare_reply(format_named(format_name) if format_name else None, typed)
     elif isinstance(advice := pool.ask_expert([0])[0], Failure):
         raise InputError(f"this environment has no expert to ask: {advice.cause}")
     else:

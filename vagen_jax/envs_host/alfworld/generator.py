@@ -96,11 +96,9 @@ def _goal(kind: str, wanted: str, destination: str) -> tuple[str, str]:
             f"look at {thing} under the desklamp",
             f"(exists ({things}) (and {held} {lit} {there}))",
         )
-    task, named, needs = (
-        f"put a {thing} in {place}",
-        ["?o"],
-        [f"(receptacleType ?r {destination}Type)"],
-    )
+    task = f"put a {thing} in {place}"
+    named = ["?o"]
+    needs = [f"(receptacleType ?r {destination}Type)"]
     if kind in _TREATMENTS:
         task = f"put a {_TREATMENTS[kind].lower()} {thing} in {place}"
         needs.append(f"(is{_TREATMENTS[kind]} ?o)")

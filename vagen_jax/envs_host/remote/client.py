@@ -14,6 +14,7 @@ from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.envs_host.remote import wire
 from vagen_jax.envs_host.remote.settings import KEY_VARIABLE, ClientConfig, checked_key, for_server
 from vagen_jax.errors import first_line
+from vagen_jax.pictures import read_picture
 
 MAX_REPLY_BYTES = 64 * 2**20
 _BUSY = (429, 502, 503, 504)
@@ -97,7 +98,7 @@ class RemoteEnv(GymImageEnv):
             jitter = settings.backoff_jitter_min + settings.backoff_jitter_range * random.random()
             await asyncio.sleep(min(settings.backoff * 2**attempt * jitter, settings.max_delay))
         text: Any = data.get("obs")
-        return make_obs(text, list(map(wire.read_image, files))), data
+        return make_obs(text, [read_picture(file, wire.IMAGE_FORMATS) for file in files]), data
 
     async def _post(
         self, route: str, request: dict[str, Any]

@@ -11,10 +11,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vagen_jax.errors import first_line
-
 KEY_HEADER = "X-API-Key"
-MAX_IMAGE_PIXELS = 2**24
+IMAGE_FORMATS = ("PNG", "JPEG", "WEBP")
 MAX_PARTS = 257
 
 
@@ -50,16 +48,6 @@ def decode(content_type: str, body: bytes) -> tuple[dict[str, Any], list[bytes]]
     if not isinstance(data, dict):
         raise BadMessage("the body has no part with a JSON object")
     return data, images
-
-
-def read_image(file: bytes) -> Image.Image:
-    try:
-        with Image.open(io.BytesIO(file), formats=("PNG", "JPEG", "WEBP")) as image:
-            if image.width * image.height > MAX_IMAGE_PIXELS:
-                raise ValueError(f"it has more than {MAX_IMAGE_PIXELS} pixels")
-            return image.convert("RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise BadMessage(f"cannot read an image: {first_line(error)}") from None
 
 
 def _parts(content_type: str, body: bytes) -> Iterator[tuple[Message, bytes]]:

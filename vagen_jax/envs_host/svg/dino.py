@@ -16,6 +16,7 @@ from vagen_jax.errors import InputError, first_line
 from vagen_jax.models import hub
 from vagen_jax.models.layers import GeluMLP, layer_norm, linear
 from vagen_jax.models.parameters import map_named
+from vagen_jax.models.position_tables import cubic_between_edges, stretched
 from vagen_jax.models.weight_files import SINGLE_FILE
 
 # Its processor scales to 256 pixels, as our pictures are already, and takes the middle.
@@ -69,8 +70,7 @@ class Dino(nnx.Module):
         pixels = (middle / 255 - jnp.array(_MEAN)) / jnp.array(_DEVIATION)
         patches = pixels.reshape(side, self.patch, side, self.patch, 3).transpose(0, 2, 4, 1, 3)
         of_class, of_patches = jnp.split(self.position_embeddings[0], [1])
-        shrink, grid = _bicubic(self.side, side), of_patches.reshape(self.side, self.side, -1)
-        places = jnp.einsum("ar,bc,rcw->abw", shrink, shrink, grid).reshape(side**2, -1)
+        places = stretched(of_patches, np.array(list(np.ndindex(side, side))), cubic_between_edges)
         x = self.projection(patches.reshape(side**2, -1)) + places
         x = jnp.concatenate([self.cls_token[0] + of_class, x])
         for block in self.blocks:
@@ -106,13 +106,3 @@ def load_dino(name: str) -> Dino:
 def mean_feature(dino: Dino, picture: UInt8[Any, "256 256 3"]) -> Float[Array, " width"]:
     with jax.default_matmul_precision("highest"):  # A reward should not depend on the device.
         return dino(picture).mean(axis=0)
-
-
-def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:
-    """PyTorch's, whose kernel has a = -0.75 where JAX's has -0.5, and which repeats the edges."""
-    centres = (np.arange(new) + 0.5) * old / new - 0.5
-    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
-    away = abs(taps - centres[:, None])
-    near, far = (1.25 * away - 2.25) * away**2 + 1, -0.75 * (away - 1) * (away - 2) ** 2
-    hit = np.clip(taps, 0, old - 1)[..., None] == np.arange(old)
-    return (np.where(away <= 1, near, far)[..., None] * hit).sum(axis=1).astype(np.float32)

@@ -1,7 +1,7 @@
 """A chat in each vendor's terms. Their SDKs retry, back off and heed rate limits."""
 
-import base64
 import re
+from base64 import b64encode
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from itertools import cycle
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from vagen_jax.config.groups import ApiConfig
 from vagen_jax.evaluation.api.chats import OVERFLOW, Ask, Chat, Part, Said
 from vagen_jax.judge.api import Access
+from vagen_jax.pictures import data_url
 from vagen_jax.rollout.host.protocol import Failure
 
 _TIMEOUT, _NO_CONNECTION = Failure("no answer within api.timeout"), Failure("no connection")
@@ -34,7 +35,7 @@ async def _openai(config: ApiConfig, access: Access) -> AsyncIterator[Ask]:
     def part_of(part: Part) -> dict[str, Any]:
         if isinstance(part, str):
             return {"type": "text", "text": part}
-        return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{_text(part)}"}}
+        return {"type": "image_url", "image_url": {"url": data_url(part)}}
 
     async def ask(chat: Chat) -> Said | Failure:
         try:
@@ -61,7 +62,7 @@ async def _anthropic(config: ApiConfig, access: Access) -> AsyncIterator[Ask]:
     def part_of(part: Part) -> dict[str, Any]:
         if isinstance(part, str):
             return {"type": "text", "text": part}
-        source = {"type": "base64", "media_type": "image/png", "data": _text(part)}
+        source = {"type": "base64", "media_type": "image/png", "data": b64encode(part).decode()}
         return {"type": "image", "source": source}
 
     async def ask(chat: Chat) -> Said | Failure:
@@ -161,10 +162,6 @@ def _failure(sdk: Any, error: Exception) -> Failure:
 
 def _refusal(status: int, error: Exception) -> Failure:
     return OVERFLOW if status == 400 and _TOO_LONG.search(str(error)) else Failure(f"HTTP {status}")
-
-
-def _text(png: bytes) -> str:
-    return base64.b64encode(png).decode()
 
 
 VENDORS = {
