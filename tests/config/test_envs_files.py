@@ -177,3 +177,11 @@ def test_a_slip_in_an_entrys_config_is_reported_with_its_file_and_line(file, sli
 def test_an_empty_name_is_reported_with_its_line(file):
     with pytest.raises(InputError, match=r"line 3: env\.name: a value is missing"):
         resolve(str(file("seed: 1\nenv:\n  name:\n")))
+
+
+def test_alfworlds_games_are_pinned_unless_the_run_chose_them(file, tmp_path, monkeypatch):
+    monkeypatch.setenv("ALFWORLD_DATA", str(tmp_path))
+    for entries in (file([{"name": "alfworld", "n_envs": 4}]), "[{name: alfworld, n_envs: 4}]"):
+        chosen = "env.config.games=official", f"data.train={entries}"
+        assert resolve("alfworld_rlvmr", "cpu", chosen)[0].envs[0].config["games"] == "official"
+        assert tiny.config(f"data.train={entries}").envs[0].config["games"] == "generated"

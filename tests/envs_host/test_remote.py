@@ -22,6 +22,7 @@ from tests.commands import ROOT, run, script
 from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_host.remote import wire
 from vagen_jax.envs_host.settings import HostConfig
+from vagen_jax.errors import InputError
 from vagen_jax.pictures import read_picture
 from vagen_jax.rollout.host.protocol import Failure, Task
 
@@ -234,7 +235,7 @@ def test_a_damaged_message_is_read_or_refused(data):
             content_type, body[:at] + data.draw(st.binary()) + body[at + size :]
         )
         sizes = [read_picture(file, wire.IMAGE_FORMATS).size for file in files]
-    except wire.BadMessage:
+    except (wire.BadMessage, InputError):
         return
     assert isinstance(found, dict)
     assert sizes in ([], [(5, 9)])

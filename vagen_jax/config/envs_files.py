@@ -32,7 +32,8 @@ def with_entries(keys: dict[str, Any], typed: Collection[str]) -> dict[str, Any]
     """A file goes over the recipe and the preset, and `typed` keys go over the file."""
     keys, asked, entries = dict(keys), dict[str, Any](), list[EnvEntry]()
     has_training_file = isinstance(keys.get("data.train"), str)
-    is_served = bool(keys.get("host.url"))
+    # A server has games of its own, and an entry inherits those of the run's `env`.
+    has_games = bool(keys.get("host.url")) or plain_name(str(keys.get("env.name"))) == "alfworld"
     overruled = {own: keys[key] for key, own in _LIMITS.items() if key in typed}
     for key in ("data.train", "data.val"):
         if isinstance(keys.get(key), str):
@@ -44,7 +45,7 @@ def with_entries(keys: dict[str, Any], typed: Collection[str]) -> dict[str, Any]
             keys.pop(key, None)
         elif isinstance(keys[key], list):
             keys[key] = [
-                _pinned(each | overruled, is_served) if isinstance(each, dict) else each
+                _pinned(each | overruled, has_games) if isinstance(each, dict) else each
                 for each in keys[key]
             ]
     for key, limit in _LIMITS.items() if entries else ():
@@ -103,10 +104,10 @@ def _is_game(entry: dict[str, Any]) -> bool:
     return is_ours and isinstance(entry.get("config"), dict)
 
 
-def _pinned(entry: dict[str, Any], is_served: bool) -> dict[str, Any]:
+def _pinned(entry: dict[str, Any], has_games: bool) -> dict[str, Any]:
     if not isinstance(config := entry.get("config") or {}, dict):
         return entry
-    more = pins(str(entry.get("name")), config, is_served)
+    more = pins(str(entry.get("name")), config, has_games)
     return entry | {"config": config | more} if more else entry
 
 
