@@ -49,7 +49,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 # PyTorch's default Linux build brings gigabytes of CUDA. If pip has no CPU build, uv finds one.
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(PIP) '$(TORCH)+cpu' 2>/dev/null || \
-		{ $(PIP) uv && $(BIN)/uv pip install --python $(BIN)/python --torch-backend cpu '$(TORCH)'; }
+		{ $(PIP) uv && $(BIN)/uv pip install --python $(BIN)/python --torch-backend cpu '$(TORCH)'; } || \
+		{ echo "PyTorch's CPU build is out of reach. Any build will do: $(BIN)/pip install $(TORCH)"; exit 1; }
 	$(PIP) --editable '.[dev]'
 	@# The TPU compiler, kept apart so that nothing but its tests goes looking for a TPU.
 	$(PIP) --upgrade --no-deps --target $(VENV)/tpu libtpu || \

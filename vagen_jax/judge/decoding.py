@@ -65,7 +65,7 @@ def pack(requests: Sequence[list[int]], rows: int) -> tuple[Packed, list[tuple[i
         places.append((row, len(filled[row])))
         lengths[places[-1]] = len(request)
         filled[row].append(request)
-    ids = np.zeros((rows, bucket_for(lengths.sum(axis=1).max())), np.int32)
+    ids = np.zeros((rows, bucket_for(int(lengths.sum(axis=1).max()))), np.int32)
     for row, own in enumerate(filled):
         ids[row, : lengths[row].sum()] = [token for request in own for token in request]
     return Packed(ids, lengths), places
