@@ -6,6 +6,8 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraint
 unexport PYTHONDONTWRITEBYTECODE
 CONFIG ?= sokoban
 TORCH := torch==2.13.0
+# XLA's older CPU code generator compiles much faster. The full suite keeps the one that users get.
+QUICK_XLA := --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
 
 .PHONY: train test test-full gpu lint install install-dev
 
@@ -13,7 +15,7 @@ train: install
 	$(BIN)/python scripts/train.py --config $(CONFIG) $(ARGS)
 
 test: install-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder \
+	XLA_FLAGS="$(QUICK_XLA)" $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder \
 		-m "not full and not gpu" $(ARGS)
 
 test-full: test
