@@ -22,8 +22,9 @@ presets:
     harness.name: no_concat
     rollout.max_reply_tokens: 76  # Enough for two cubes.
     cold_start: {steps: 2500, first_turn_share: 0.7}
-    train: {steps: 400, decay_steps: 400, learning_rate: 6.0e-4}
+    train: {steps: 200, decay_steps: 200, learning_rate: 6.0e-4}
     algorithm.entropy_coef: 0  # Most tokens are copied digits, which noise only spoils.
+    model.freeze_tower: true  # Trained, its output swells until all frames look alike.
     model.words: [
       You work a robot arm., Put the, cube on the, "Lengths are in mm, with x towards you, y to your right and z up.",
       You reach, Cubes are, wide, The centres are listed without names., "Give each centre, as in", Centres,
