@@ -22,7 +22,7 @@ presets:
     harness.name: no_concat
     rollout.max_reply_tokens: 76  # Enough for two cubes.
     cold_start: {steps: 2500, first_turn_share: 0.7}
-    train: {steps: 200, decay_steps: 200, learning_rate: 6.0e-4}
+    train: {steps: 150, decay_steps: 150, learning_rate: 6.0e-4}
     algorithm.entropy_coef: 0  # Most tokens are copied digits, which noise only spoils.
     model.freeze_tower: true  # Trained, its output swells until all frames look alike.
     model.words: [

@@ -25,12 +25,16 @@ def solve(task: Task, state: TableState, max_moves: int) -> Solution:
 
 
 def wander(task: Task, state: TableState, key: PRNGKeyArray, count: int) -> Actions:
-    """Takes any object that is not yet moved, to where any object belongs."""
+    """Takes the leftmost object that is not yet moved, to where any object belongs.
+
+    Were the object random too, neither choice would pay without the other, which stalls RL.
+    """
 
     def advance(at: TableState, key: PRNGKeyArray) -> tuple[TableState, Array]:
         lots, spots = jax.random.uniform(key, (len(at.positions),)), task.goals(at).spots[:, 0]
         is_moved = (at.positions[:, None, :2] == spots).all(-1).any(-1)
-        taken = (lots - is_moved - 2 * rules.is_covered(task.table, at)).argmax()
+        x, y, z = at.positions.T
+        taken = jnp.lexsort((z, x, y, is_moved, rules.is_covered(task.table, at)))[0]
         is_taken = (at.positions[:, None, :2] == spots).all(-1).any(0)
         spots = spots[jnp.argsort(is_taken + lots)]
         spot, _ = _first_that_holds(task, at, at.held, jnp.concatenate([spots, task.free_spots]))

@@ -143,6 +143,15 @@ def test_the_apple_rides_in_the_drawer():
     assert (state.positions.tolist(), state.opening) == ([[-300, -500, 185]], 0)
 
 
+@pytest.mark.parametrize("cubes", [[RED, GREEN], [GREEN, RED]])
+def test_wandering_takes_the_left_cube_to_either_target_whatever_its_colour(cubes):
+    wander = jax.jit(jax.vmap(game("PlaceTwoCube")[0].wander, (None, 0)))
+    turns = wander(start("PlaceTwoCube", cubes), jax.random.split(jax.random.key(0), 200)).tolist()
+    left, right = ([pick(-50, -60, 20), place(80, y, 20)] for y in (-100, 100))
+    assert turns.count(left) + turns.count(right) == 200
+    assert 70 < turns.count(left) < 130
+
+
 def test_the_text_does_not_say_which_cube_is_which_and_the_frame_does():
     env, _ = game("StackThreeCube")
     orders = itertools.permutations(STARTS["StackThreeCube"])
