@@ -65,7 +65,7 @@ class PrimitiveSkill(SceneGame):
         """From left to right, which says nothing of which is which."""
         centres = self._centres(state, jnp)
         labels = ["Centres:", *["),"] * (len(centres) - 1)]
-        listed = self._listed(labels, centres[jnp.lexsort(centres[:, (2, 0, 1)].T)])
+        listed = self._listed(labels, centres[rules.left_to_right(centres)])
         if not self.table.has_drawer:
             return listed
         opening = " The drawer is open by", Integer(rules.DRAWER_OPENING)

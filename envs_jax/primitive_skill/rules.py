@@ -78,6 +78,11 @@ def is_down(state: TableState) -> Bool[Array, " object"]:
     return jnp.arange(len(state.positions)) != state.held
 
 
+def left_to_right(points: Int[Array, "point 3"]) -> Int[Array, " point"]:
+    """The points' indices in order of y, then x, then z."""
+    return jnp.lexsort(points[:, (2, 0, 1)].T)
+
+
 def is_covered(table: Table, state: TableState) -> Bool[Array, " object"]:
     """By another object, or by the cabinet."""
     at = state.positions

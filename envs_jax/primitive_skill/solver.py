@@ -32,10 +32,10 @@ def wander(task: Task, state: TableState, key: PRNGKeyArray, count: int) -> Acti
 
     def advance(at: TableState, key: PRNGKeyArray) -> tuple[TableState, Array]:
         lots, spots = jax.random.uniform(key, (len(at.positions),)), task.goals(at).spots[:, 0]
-        is_moved = (at.positions[:, None, :2] == spots).all(-1).any(-1)
-        x, y, z = at.positions.T
-        taken = jnp.lexsort((z, x, y, is_moved, rules.is_covered(task.table, at)))[0]
-        is_taken = (at.positions[:, None, :2] == spots).all(-1).any(0)
+        is_on_spot = (at.positions[:, None, :2] == spots).all(-1)
+        is_moved, is_taken = is_on_spot.any(1), is_on_spot.any(0)
+        order = rules.left_to_right(at.positions)
+        taken = order[(is_moved + 2 * rules.is_covered(task.table, at))[order].argmin()]
         spots = spots[jnp.argsort(is_taken + lots)]
         spot, _ = _first_that_holds(task, at, at.held, jnp.concatenate([spots, task.free_spots]))
         skill = jnp.where(
