@@ -54,6 +54,8 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 		{ $(PIP) uv && $(BIN)/uv pip install --python $(BIN)/python --torch-backend cpu '$(TORCH)'; } || \
 		{ echo "PyTorch's CPU build is out of reach. Any build will do: $(BIN)/pip install $(TORCH)"; exit 1; }
 	$(PIP) --editable '.[dev]'
+	@# The tests read Qwen's vocabulary from this package's files, and never import it.
+	$(PIP) --no-deps qwen-agent
 	@# The TPU compiler, kept apart so that nothing but its tests goes looking for a TPU.
 	$(PIP) --upgrade --no-deps --target $(VENV)/tpu libtpu || \
 		echo "warning: libtpu could not be installed, so the tests that compile for TPUs will be skipped"
