@@ -112,7 +112,7 @@ def _kind(annotation: Any) -> str:
 
 
 def _default(field: FieldInfo) -> str:
-    if field.is_required() or field.default in (None, (), {}):
+    if field.is_required() or field.default in (None, (), {}) or "Unset:" in str(field.description):
         return ""
     return f"`{field.default if isinstance(field.default, str) else json.dumps(field.default)}`"
 

@@ -17,6 +17,9 @@ class RolloutConfig(Settings):
     max_context_tokens: int | None = Field(default=None, ge=1, le=2**30)
     """Tokens per conversation, system prompt and image tokens included. The host driver's default
     is 32,768."""
+    prompt: Literal["short", "full"] = "short"
+    """A built-in game's system prompt. `full` explains the picture and each section of a reply,
+    with a worked example. Unset: `short` for nano, and `full` for any other model."""
     temperature: float = Field(default=1.0, ge=0.01)
     """Part of the policy: the learner and the reference use it too."""
     constrained: bool = False

@@ -38,7 +38,7 @@ def test_the_commands_parse_and_their_configs_resolve(page, tmp_path, monkeypatc
         options = parse(shlex.split(line, comments=True))
         is_own_file = re.search(r"\.yaml|my_", line)
         if getattr(options, "config", None) in shipped("recipes") and not is_own_file:
-            assert resolve(options.config, options.preset, options.overrides)[0].version == 1
+            assert resolve(options.config, options.preset, options.overrides)[0].version
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -18,6 +18,7 @@ model:
   lora_targets: [q_proj, v_proj, down_proj]
   freeze_projector: false
 rollout:
+  prompt: short  # Far fewer tokens for two cores, and what the recorded results used.
   max_turns: 2
   max_reply_tokens: 12
   constrained: true

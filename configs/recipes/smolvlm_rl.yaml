@@ -17,6 +17,7 @@ model:
   lora_rank: 16
   lora_targets: [q_proj, v_proj, down_proj]
 rollout:
+  prompt: short  # Far fewer tokens for two cores, and what the recorded results used.
   max_turns: 1
   max_reply_tokens: 18
   constrained: true

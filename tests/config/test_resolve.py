@@ -82,6 +82,21 @@ def test_later_sources_win(tmp_path):
     assert train.batch_size == resolve("sokoban")[0].train.batch_size != Config().train.batch_size
 
 
+@pytest.mark.parametrize(
+    ("recipe", "keys", "prompt"),
+    [
+        ("sokoban", [], "short"),
+        ("sokoban", ["rollout.prompt=full"], "full"),
+        ("sokoban", ["model.name=some/model"], "full"),
+        ("sokoban", ["model.name=some/model", "rollout.prompt=short"], "short"),
+        ("smolvlm", [], "short"),
+        ("smolvlm_rl", ["rollout.prompt=null"], "full"),
+    ],
+)
+def test_the_prompt_suits_the_model_unless_one_is_chosen(recipe, keys, prompt):
+    assert resolve(recipe, "auto", keys)[0].model_dump()["rollout"]["prompt"] == prompt
+
+
 @pytest.mark.parametrize("recipe", shipped("recipes"))
 def test_a_resolved_config_alone_gives_the_same_config(tmp_path, recipe):
     config, _ = resolve(recipe, "auto", ["train.learning_rate=1e-7", "wandb.project='1e5'"])
@@ -108,7 +123,7 @@ def test_a_resolved_config_alone_gives_the_same_config(tmp_path, recipe):
             r"\.yaml, line 4: val.every: should be",
         ),
         ("seed: 1\nenv:\n  dim_room: [2, 9]\n", r"\.yaml, line 3: env.dim_room"),
-        ("version: 2", "reads config version 1"),
+        ("version: 3", "reads config version 1"),
         ("#" * 300_000, "limit of 256 KiB"),
         ("a: " + "[" * 5000, "limit of 8 levels"),
         ("a: &a [*a]", "limit of 10000 values"),

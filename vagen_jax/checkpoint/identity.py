@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vagen_jax.config.schema import Config
+from vagen_jax.config.versions import ADDED_KEYS
 from vagen_jax.config.yaml_files import flatten
 from vagen_jax.envs_host.remote.settings import for_server
 
@@ -33,12 +34,22 @@ def default_run_folder(config: Config) -> Path:
 
 
 def changes(old: Config, new: Config) -> list[tuple[str, Any, Any]]:
-    before, after = identity(old), identity(new)
+    before, after = _deciding_keys(old), _deciding_keys(new)
     both = ((key, before.get(key), after.get(key)) for key in after | before)
     return [(key, was, now) for key, was, now in both if was != now]
 
 
 def identity(config: Config) -> dict[str, Any]:
+    """Returns the keys that decide what a run learns, as version 1 of the config wrote them.
+
+    A later key appears only where it departs from what version 1 did. So a new release neither
+    renames a run's folder nor disowns an interrupted evaluation.
+    """
+    keys = _deciding_keys(config) | {"version": 1}
+    return {key: value for key, value in keys.items() if (key, value) not in ADDED_KEYS.items()}
+
+
+def _deciding_keys(config: Config) -> dict[str, Any]:
     values = config.model_dump(mode="json")
     for env in (values["env"], *values["data"]["train"], *values["data"]["val"]):
         if env["name"] == "remote":  # A server may move.

@@ -19,6 +19,7 @@ from vagen_jax.config.presets import (
     shipped,
 )
 from vagen_jax.config.schema import Config
+from vagen_jax.config.versions import upgraded
 from vagen_jax.config.yaml_files import (
     check_rereadable,
     in_lower_case,
@@ -45,7 +46,7 @@ def resolve(
     Without a `source` there is no recipe. `hardware` stands in for this machine's.
     """
     file = None if source is None else _find_recipe(source)
-    recipe = {} if file is None else read_keys(file)
+    recipe = {} if file is None else upgraded(read_keys(file))
     pairs = (pair for text in overrides for pair in read_override(text).items())
     typed = {in_lower_case(key): value for key, value in pairs}
     try:

@@ -27,23 +27,23 @@ from vagen_jax.config.methods import (
     RewardsConfig,
     check_import_paths,
 )
+from vagen_jax.config.versions import CONFIG_VERSION, upgraded
+from vagen_jax.config.yaml_files import flatten, nest
 from vagen_jax.envs_host.registry import BENCHMARK_TASKS, TRUSTED_KEYS, plain_name, short_name
 from vagen_jax.envs_host.settings import HostConfig, HostEnvConfig
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import InputError
 from vagen_jax.judge.settings import JudgeConfig
-from vagen_jax.models.settings import ModelSettings
+from vagen_jax.models.settings import NANO, RANDOM, ModelSettings
 from vagen_jax.rollout.formats import META, format_named
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
 from vagen_jax.settings import Settings
 
-CONFIG_VERSION = 1
-
 
 class Config(Settings):
     version: int = CONFIG_VERSION
-    """The config format's version."""
+    """The config format's version. A file of version 1 keeps the meaning that it had."""
     preset: str = "cpu"
     """The preset to use when `--preset` is `auto`. A run's `config.yaml` records it."""
     seed: int = Field(default=0, ge=0, lt=2**63)
@@ -145,6 +145,17 @@ class Config(Settings):
         new = {name: getattr(self, name).model_copy(update=keys) for name, keys in groups.items()}
         return self.model_copy(update=new)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade_and_choose_the_prompt(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("version") == 1:
+            values = nest(upgraded(dict(flatten(values))))
+        model, rollout = values.get("model", {}), values.get("rollout", {})
+        if isinstance(model, dict) and isinstance(rollout, dict) and rollout.get("prompt") is None:
+            is_nano = str(model.get("name", NANO)).removeprefix(RANDOM) == NANO
+            values = values | {"rollout": rollout | {"prompt": "short" if is_nano else "full"}}
+        return values
+
     @model_validator(mode="after")
     def _check_entries(self) -> Self:
         for key, entries in (("data.train", self.data.train), ("data.val", self.data.val)):
@@ -218,7 +229,9 @@ class Config(Settings):
     @classmethod
     def _check_version(cls, version: int) -> int:
         if version != CONFIG_VERSION:
-            raise ValueError(f"this release reads config version {CONFIG_VERSION}, not {version}")
+            raise ValueError(
+                f"this release reads config version 1 or {CONFIG_VERSION}, not {version}"
+            )
         return version
 
     @field_validator("env", mode="before")
