@@ -1,6 +1,7 @@
 """Slurm and Cloud TPU launches, through stand-ins that run the command as the real tools do."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -53,6 +54,37 @@ def test_slurm_gets_one_task_with_all_gpus_on_each_node(capsys):
     *words, wrapped = shlex.split(capsys.readouterr().out)
     assert {"--nodes=4", "--ntasks-per-node=1", "--gpus-per-node=8", "--partition=h100"} <= {*words}
     assert "JAX_LOCAL_DEVICE_IDS=0,1,2,3,4,5,6,7" in wrapped
+
+
+@pytest.mark.parametrize(
+    ("options", "variables", "ours"),
+    [
+        ("", {}, "--time=12:00:00 --mem=0 --signal=TERM@600"),
+        ("--time-min=5 --mem-bind=local", {}, "--time=12:00:00 --mem=0 --signal=TERM@600"),
+        ("--time=2-0 --mem-per-gpu=100G", {}, "--signal=TERM@600"),
+        ("--time=UNLIMITED --mem=1T", {}, "--signal=TERM@600"),
+        ("-t 15", {}, "--mem=0 --signal=TERM@300"),
+        ("-t6:30", {}, "--mem=0 --signal=TERM@130"),
+        ("--time=0-0:12 --signal=TERM@9", {}, "--mem=0"),
+        ("--time=0-0:12", {"SBATCH_TIMELIMIT": "3"}, "--mem=0 --signal=TERM@240"),
+        ("", {"SBATCH_TIMELIMIT": "0:09:00", "SBATCH_MEM_PER_CPU": "4G"}, "--signal=TERM@180"),
+    ],
+)
+def test_slurm_gets_the_limits_that_the_user_leaves_unset(
+    options, variables, ours, monkeypatch, capsys
+):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    given = [f"--option={option}" for option in options.split()]
+    assert run("launch", "--slurm", 2, *given, "--dry-run", "--", "train", "--config", "x") == 0
+    words = shlex.split(capsys.readouterr().out)
+    assert words[words.index("--exclusive") + 1 : -1] == [*ours.split(), *options.split()]
+
+
+@pytest.mark.parametrize("option", ["--time=soon", "--time=", "--mem"])
+def test_a_bad_slurm_limit_is_refused(option, capsys):
+    assert run("launch", "--slurm", 2, f"--option={option}", "--", "train", "--config", "x") == 2
+    assert re.search("not a Slurm time limit|expected one argument", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from vagen_jax import cluster
 from vagen_jax.errors import InputError
-
-_SECONDS_TO_SAVE = 180
+from vagen_jax.launching.slurm_limits import default_limits
 
 
 class Submission(NamedTuple):
@@ -34,7 +33,7 @@ def slurm(
     return Submission(
         [
             *("sbatch", "--job-name=vagen-jax", f"--nodes={nodes}", "--ntasks-per-node=1"),
-            *(f"--gpus-per-node={gpus}", "--exclusive", f"--signal=TERM@{_SECONDS_TO_SAVE}"),
+            *(f"--gpus-per-node={gpus}", "--exclusive", *default_limits(options)),
             *options,
             f"--wrap=exec srun --cpu-bind=none {host}",
         ]
