@@ -10,15 +10,14 @@ from jaxtyping import Array, Float, Int
 
 from vagen_jax.models.attention import LayerCache
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.decoding_cache import GrowingCache
 from vagen_jax.models.delta_net import GatedDeltaNet, GrowingRecurrence, Recurrence
 from vagen_jax.models.layers import FusedGatedMLP, GatedMLP, rotation
-from vagen_jax.models.self_attention import Places, SelfAttention, decoder_norm
+from vagen_jax.models.self_attention import Growing, Places, SelfAttention, decoder_norm
 from vagen_jax.models.stacks import run_layers
 
 Cache = tuple[LayerCache | Recurrence, ...]
 """What each layer keeps of some tokens that have been read."""
-DecodingCache = tuple[GrowingCache | GrowingRecurrence, ...]
+DecodingCache = tuple[Growing | GrowingRecurrence, ...]
 """The same with room to grow, after a prefix."""
 
 

@@ -1,17 +1,18 @@
-"""A copy of the decoder's matrices, laid out for a CPU to multiply with a few rows at a time.
+"""Decoding's matrices, laid out for a CPU to multiply with a few rows at a time.
 
 XLA's CPU kernels repack the right operand of every product, which for one token costs as much as
 the product itself. With the weights on the left, only the activations are repacked.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 from flax import nnx
 from jaxtyping import Array, Float
 
 from vagen_jax.models.config import ModelConfig, is_matrix
-from vagen_jax.models.lora import AdaptedLinear
+from vagen_jax.models.decoding_weights import Dense
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy, abstract_policy
 
@@ -32,7 +33,7 @@ class _WeightsFirst(nnx.Module):
 
 
 def values_copied_for_few_rows(config: ModelConfig, platform: str) -> int:
-    """0 where the copy would not pay."""
+    """Counts the values in the transposed copy, or returns 0 where that copy would not pay."""
     values = sum(
         array.size
         for name, array in named_leaves(abstract_policy(config)).items()
@@ -43,24 +44,22 @@ def values_copied_for_few_rows(config: ModelConfig, platform: str) -> int:
 
 
 def for_few_rows(policy: Policy) -> Policy:
-    """Adapters are added into the copy, which float32 can hold without loss that matters."""
+    """Transposes the matrices of a float32 policy that `for_decoding` has prepared."""
 
-    def turned(layer: nnx.Linear) -> _WeightsFirst:
-        kernel = layer.kernel[...]
-        if isinstance(layer, AdaptedLinear):
-            kernel += layer.lora_a[...] @ (layer.lora_b[...] * layer.scaling)
-        bias = None if layer.bias is None else layer.bias[...]
+    def turned(kernel: Float[Array, "inputs outputs"], bias: Array | None = None) -> Any:
         return _WeightsFirst(jax.lax.optimization_barrier(kernel.T), bias)
 
-    def is_linear(node: object) -> bool:
-        return isinstance(node, nnx.Linear)
+    def is_dense(node: object) -> bool:
+        return isinstance(node, Dense)
 
     copy, text = jax.tree.map(lambda leaf: leaf, policy), policy.config.decoder
     copy.decoder = jax.tree.map(
-        lambda node: turned(node) if is_linear(node) else node, policy.decoder, is_leaf=is_linear
+        lambda node: turned(node.kernel, node.bias) if is_dense(node) else node,
+        policy.decoder,
+        is_leaf=is_dense,
     )
     embedding = policy.decoder.embed_tokens.embedding[...]
-    head = _WeightsFirst(embedding) if text.tied_head else turned(policy.lm_head)
+    head: Any = _WeightsFirst(embedding) if text.tied_head else turned(policy.lm_head.kernel[...])
     copy.lm_head = head
     copy.config = replace(policy.config, decoder=replace(text, tied_head=False))
     return copy

@@ -1,10 +1,14 @@
 """Low-rank adapters, with PEFT's scaling."""
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
 from vagen_jax.models.config import LoraConfig
+
+# 2**32 over the plastic number and over its square. Their multiples spread evenly over a grid.
+_ROW_STEP, _COLUMN_STEP = 3_242_174_889, 2_447_445_413
 
 
 class AdaptedLinear(nnx.Linear):
@@ -22,6 +26,12 @@ class AdaptedLinear(nnx.Linear):
         down, up = (factor[...].astype(self.dtype) for factor in (self.lora_a, self.lora_b))
         return super().__call__(x) + (x @ down * self.scaling) @ up
 
+    def merged(self) -> Float[Array, "inputs outputs"]:
+        """Returns the one matrix that does what this layer's three do."""
+        exact = self.kernel[...].astype(self.dtype).astype(jnp.float32)
+        exact += self.lora_a[...] @ (self.lora_b[...] * self.scaling)
+        return exact if self.dtype == "float32" else _dithered(exact)
+
 
 def adaptable_linear(
     name: str,
@@ -37,3 +47,15 @@ def adaptable_linear(
     if lora is not None and name in lora.targets:
         return AdaptedLinear(inputs, outputs, lora, bias=bias, dtype=dtype, rngs=rngs)
     return nnx.Linear(inputs, outputs, use_bias=bias, dtype=dtype, rngs=rngs)
+
+
+def _dithered(matrix: Float[Array, "inputs outputs"]) -> Float[Array, "inputs outputs"]:
+    """Rounds float32 to bfloat16 without bias, at a threshold that differs for each entry.
+
+    Most of an adapter's changes are under half a step of bfloat16. Rounding to the nearest would
+    drop them all, and the sampler would play the base model while the learner moved on.
+    """
+    row, column = (jax.lax.broadcasted_iota(jnp.uint32, matrix.shape, axis) for axis in (0, 1))
+    threshold = (row * jnp.uint32(_ROW_STEP) + column * jnp.uint32(_COLUMN_STEP)) >> 16
+    bits = jax.lax.bitcast_convert_type(matrix, jnp.uint32) + threshold
+    return jax.lax.bitcast_convert_type((bits >> 16).astype(jnp.uint16), jnp.bfloat16)

@@ -8,8 +8,12 @@ import jax
 Weights = dict[str, jax.Array]
 
 
-def map_named(function: Callable[[str, Any], Any], tree: Any) -> Any:
-    return jax.tree.map_with_path(lambda path, leaf: function(_name(path), leaf), tree)
+def map_named(
+    function: Callable[[str, Any], Any], tree: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> Any:
+    return jax.tree.map_with_path(
+        lambda path, leaf: function(_name(path), leaf), tree, is_leaf=is_leaf
+    )
 
 
 def named_leaves(tree: Any) -> dict[str, Any]:

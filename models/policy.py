@@ -12,7 +12,7 @@ from vagen_jax.models.axes import looked_up
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Decoder
 from vagen_jax.models.families import family_named
-from vagen_jax.models.layers import linear
+from vagen_jax.models.layers import float32_product, linear
 from vagen_jax.models.parameters import Weights, map_named, named_leaves
 
 
@@ -56,9 +56,12 @@ class Policy(nnx.Module):
         return [jnp.where(is_image, first, words), *(jnp.where(is_image, x, 0) for x in later)]
 
     def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
-        tied = self.config.decoder.tied_head
-        head = self.decoder.embed_tokens.attend if tied else self.lm_head
-        return head(hidden).astype(jnp.float32)
+        """Scores every token. In bfloat16, a logit near 20 would be off by up to 0.06."""
+        tied, table = self.config.decoder.tied_head, self.decoder.embed_tokens
+        if self.config.dtype == "float32":
+            return table.attend(hidden) if tied else self.lm_head(hidden)
+        head = table.embedding[...].T if tied else self.lm_head.kernel[...]
+        return float32_product(*(each.astype(self.config.dtype) for each in (hidden, head)))
 
     def logits_of(
         self, hidden: Float[Array, "batch width"], ids: Int[Array, "batch choice"]

@@ -1,19 +1,22 @@
 """The decoder's attention layer, over whole rows or over a cache that grows."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from vagen_jax.models.attention import LayerCache, attend
 from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.cudnn_cache import CudnnCache
 from vagen_jax.models.decoding_cache import GrowingCache
 from vagen_jax.models.kernels import attend_causally, has_kernel
 from vagen_jax.models.layers import OnePlusNorm, rms_norm, rotate
 from vagen_jax.models.lora import adaptable_linear
+
+Growing = GrowingCache | CudnnCache
 
 
 class Places(NamedTuple):
@@ -31,6 +34,19 @@ class Places(NamedTuple):
         if self.wanted is None:
             return array
         return jnp.take_along_axis(array, self.wanted[..., None], axis=1, mode="clip")
+
+    def visible(
+        self, first_slot: Int[Array, "#batch 1"], slots: int
+    ) -> Bool[Array, "#batch output slot"]:
+        """Which slots each wanted token may see, if the pass's tokens start at `first_slot`."""
+        every = jnp.arange(self.turned_by.shape[1])
+        own = first_slot + (every if self.wanted is None else self.wanted)
+        visible = jnp.arange(slots) <= own[..., None]
+        if self.owners is None:
+            return visible
+        return visible & (
+            self.owners[:, None] == jnp.take_along_axis(self.owners, own, 1)[..., None]
+        )
 
 
 def decoder_norm(width: int, model: ModelConfig, rngs: nnx.Rngs) -> nnx.RMSNorm | OnePlusNorm:
@@ -51,40 +67,45 @@ class SelfAttention(nnx.Module):
         self.q_norm, self.k_norm = (
             decoder_norm(size, model, rngs) if config.qk_norm else None for _ in range(2)
         )
+        self.qkv_proj: Any = None  # In decoding's copy of the weights, it replaces those three.
 
     def __call__(
         self,
         x: Float[Array, "batch time width"],
-        cache: LayerCache | GrowingCache | None,
+        cache: LayerCache | Growing | None,
         places: Places,
-    ) -> tuple[Float[Array, "batch output width"], LayerCache | GrowingCache]:
-        config, (turned_by, offset, wanted, owners, _) = self.model.decoder, places
-        keys, values = (_heads(each(x), config.kv_heads) for each in (self.k_proj, self.v_proj))
-        new = LayerCache.of(self._placed(keys, self.k_norm, turned_by), values)
-        memory: LayerCache | GrowingCache
-        if isinstance(cache, GrowingCache):
-            assert offset is not None
-            memory, first_slot = cache.write(new, offset), offset[:, None]
-        else:
-            memory = new if cache is None else cache.extend(new)
-            first_slot = jnp.full((1, 1), memory.slots - new.slots)
-
-        slots = first_slot + (jnp.arange(new.slots) if wanted is None else wanted)
-        visible = jnp.arange(memory.slots) <= slots[..., None]
-        if owners is not None:
-            visible &= owners[:, None] == jnp.take_along_axis(owners, slots, axis=1)[..., None]
-        asked = _heads(self.q_proj(places.only_wanted(x)), config.heads)
+    ) -> tuple[Float[Array, "batch output width"], LayerCache | Growing]:
+        config, turned_by = self.model.decoder, places.turned_by
+        asked, keys, values = self._projected(x, places)
+        asked = asked.reshape(*asked.shape[:2], config.heads, -1)
+        keys, values = (a.reshape(*x.shape[:2], -1, config.head_size) for a in (keys, values))
         queries, gates = asked[..., : config.head_size], asked[..., config.head_size :]
         queries = self._placed(queries, self.q_norm, places.only_wanted(turned_by))
-        if isinstance(memory, GrowingCache):
-            mixed = memory.attend(queries, visible)
-        elif wanted is None and has_kernel(self.model, len(x)):
-            mixed = attend_causally(queries, memory, self.model)
+        keys = self._placed(keys, self.k_norm, turned_by)
+
+        memory: LayerCache | Growing
+        if isinstance(cache, Growing):
+            mixed, memory = _over_growing_cache(queries, keys, values, cache, places)
         else:
-            mixed = attend(queries, memory, visible)
+            new = LayerCache.of(keys, values)
+            memory = new if cache is None else cache.extend(new)
+            if places.wanted is None and has_kernel(self.model, len(x)):
+                mixed = attend_causally(queries, memory, self.model)
+            else:
+                first_slot = jnp.full((1, 1), memory.slots - new.slots)
+                mixed = attend(queries, memory, places.visible(first_slot, memory.slots))
         if config.gated_attention:
             mixed *= jax.nn.sigmoid(gates).reshape(mixed.shape)
         return self.o_proj(mixed), memory
+
+    def _projected(
+        self, x: Float[Array, "batch time width"], places: Places
+    ) -> tuple[Float[Array, "batch output _"], Array, Array]:
+        """Returns the wanted tokens' queries, and every token's keys and values."""
+        if self.qkv_proj is None:
+            return self.q_proj(places.only_wanted(x)), self.k_proj(x), self.v_proj(x)
+        queries, keys, values = self.qkv_proj(x)
+        return places.only_wanted(queries), keys, values
 
     def _placed(
         self,
@@ -96,7 +117,19 @@ class SelfAttention(nnx.Module):
         return rotate(normed, turned_by, self.model.decoder.rope_pairs_neighbours)
 
 
-def _heads(
-    flat: Float[Array, "batch time head*size"], count: int
-) -> Float[Array, "batch time head size"]:
-    return flat.reshape(*flat.shape[:2], count, -1)
+def _over_growing_cache(
+    queries: Float[Array, "batch output head size"],
+    keys: Float[Array, "batch time kv_head size"],
+    values: Float[Array, "batch time kv_head size"],
+    cache: Growing,
+    places: Places,
+) -> tuple[Float[Array, "batch output head*size"], Growing]:
+    offset, length = places.offset, places.length
+    assert offset is not None
+    copies = cache.heads // keys.shape[2]  # So that each tensor-parallel shard has a head.
+    cache = cache.write(keys.repeat(copies, axis=2), values.repeat(copies, axis=2), offset)
+    if keys.shape[1] > 1 or places.owners is not None:
+        return cache.attend(queries, places.visible(offset[:, None], cache.slots)), cache
+    # A row that has finished its reply feeds padding, which need not read the row's past.
+    filled = 1 + (offset if length is None else offset * (length > 0))
+    return cache.attend_to_filled(queries, filled), cache

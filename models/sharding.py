@@ -2,26 +2,32 @@
 
 import math
 import re
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from vagen_jax.errors import InputError
+from vagen_jax.models import cudnn_cache
 from vagen_jax.models.attention import LayerCache
 from vagen_jax.models.axes import BATCH
-from vagen_jax.models.config import ModelConfig, is_matrix
+from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Cache, DecodingCache
 from vagen_jax.models.decoding_cache import GrowingCache
 from vagen_jax.models.delta_net import GrowingRecurrence, Recurrence
 from vagen_jax.models.parameters import map_named, named_leaves
-from vagen_jax.models.policy import Policy, abstract_policy
+from vagen_jax.models.policy import abstract_policy
+from vagen_jax.models.self_attention import Growing
 
 # The first match wins, and what matches nothing is replicated. "kv" stands for `tp` unless there
-# are too few KV heads to go round. Optimiser moments carry their parameter's name, so they follow.
+# are too few KV heads to go round, and "tower" unless it does not divide the tower's MLP, as 8 does
+# not divide Qwen2.5-VL's 3,420. Optimiser moments carry their parameter's name, so they follow.
 _TABLE: tuple[tuple[str, tuple[str | None, ...]], ...] = (
     (r"embed_tokens\.embedding", ("tp", "fsdp")),
+    (r"visual\..*mlp\.(gate_proj|up_proj|fc1)\.kernel", ("fsdp", "tower")),
+    (r"visual\..*mlp\.(gate_proj|up_proj|fc1)\.bias", ("tower",)),
+    (r"visual\..*mlp\.(down_proj|fc2)\.kernel", ("tower", "fsdp")),
     (r"(k|v)_proj\.kernel", ("fsdp", "kv")),
     (r"(k|v)_proj\.bias", ("kv",)),
     (r"(q_proj|gate_proj|up_proj|fc1|lm_head|merger\.expand)\.kernel", ("fsdp", "tp")),
@@ -45,24 +51,37 @@ def replicated(mesh: Mesh) -> NamedSharding:
 def empty_cache(
     prefix: Cache, batch: int, slots: int, config: ModelConfig, mesh: Mesh
 ) -> DecodingCache:
-    def with_room(layer: LayerCache | Recurrence) -> GrowingCache | GrowingRecurrence:
+    """Makes a cache in which each row can add `slots` tokens to the prefix."""
+    copies = cached_heads(config, mesh) // config.decoder.kv_heads
+
+    def with_room(layer: LayerCache | Recurrence) -> Growing | GrowingRecurrence:
         if isinstance(layer, Recurrence):
             return GrowingRecurrence(layer, layer.for_rows(batch))
-        return GrowingCache.after(layer, batch, slots)
+        repeated = jax.tree.map(lambda part: part.repeat(copies, axis=1), layer)
+        if cudnn_cache.suits(config):
+            return cudnn_cache.CudnnCache.after(repeated, batch, slots, config)
+        return GrowingCache.after(repeated, batch, slots)
 
-    return spread_cache(tuple(map(with_room, prefix)), config, mesh)
+    return spread_cache(tuple(map(with_room, prefix)), mesh)
 
 
-def spread_cache(cache: DecodingCache, config: ModelConfig, mesh: Mesh) -> DecodingCache:
+def cached_heads(config: ModelConfig, mesh: Mesh) -> int:
+    """Counts a decoding cache's KV heads. They are repeated if there are too few to go round."""
+    return math.lcm(config.decoder.kv_heads, mesh.shape["tp"])
+
+
+def spread_cache(cache: DecodingCache, mesh: Mesh) -> DecodingCache:
     batch = max(map(len, jax.tree.leaves(cache)))
-    second_axis = {"recent": None, "state": "tp"}
 
-    def spread(name: str, array: jax.Array) -> jax.Array:
-        heads = second_axis.get(name.rpartition(".")[2], _kv_axis(config, mesh.shape["tp"]))
-        spec = PartitionSpec(BATCH if len(array) == batch else None, heads)
+    def spread(heads: tuple[str | None, ...], name: str, array: jax.Array) -> jax.Array:
+        rows = BATCH if len(array) == batch else None
+        spec = PartitionSpec(rows) if name.endswith("recent") else PartitionSpec(rows, *heads)
         return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, spec))
 
-    return map_named(spread, cache)
+    def heads_of(layer: object) -> tuple[str | None, ...]:
+        return (None, "tp") if isinstance(layer, cudnn_cache.CudnnCache) else ("tp",)
+
+    return tuple(map_named(partial(spread, heads_of(layer)), layer) for layer in cache)
 
 
 def weight_shardings(tree: Any, config: ModelConfig, mesh: Mesh) -> Any:
@@ -80,28 +99,11 @@ def placed(tree: Any, config: ModelConfig, mesh: Mesh) -> Any:
     )
 
 
-def for_decoding(policy: Policy, mesh: Mesh) -> Policy:
-    """Narrowed and gathered once, since otherwise every token would do both. Not the tower."""
-    config = policy.config
-
-    def whole(name: str, weight: jax.Array) -> jax.Array:
-        if not is_decoded_with(name):
-            return weight
-        narrow = weight.astype(config.dtype)
-        # Pinned on both sides, so that it is the narrow copy which travels.
-        for spec in (_spec(name, config, mesh.shape["tp"]), decoding_spec(name, config, mesh)):
-            narrow = jax.lax.with_sharding_constraint(narrow, NamedSharding(mesh, spec))
-        return narrow
-
-    if mesh.shape["fsdp"] == 1 and config.dtype == "float32":
-        return policy
-    copy = map_named(whole, policy)
-    copy.config = replace(config, gathered=True)
-    return copy
-
-
-def is_decoded_with(name: str) -> bool:
-    return is_matrix(name) and not name.startswith("visual.")
+def gathered(name: str, weight: jax.Array, config: ModelConfig, mesh: Mesh) -> jax.Array:
+    """Undoes FSDP for one weight. It is pinned on both sides, so that it travels as it is."""
+    for spec in (_spec(name, config, mesh.shape["tp"]), decoding_spec(name, config, mesh)):
+        weight = jax.lax.with_sharding_constraint(weight, NamedSharding(mesh, spec))
+    return weight
 
 
 def decoding_spec(name: str, config: ModelConfig, mesh: Mesh) -> PartitionSpec:
@@ -142,12 +144,13 @@ def widest_fsdp(config: ModelConfig, devices: int) -> int:
     return math.gcd(devices, *sizes)
 
 
-def _kv_axis(config: ModelConfig, tp: int) -> str | None:
-    return None if tp > config.decoder.kv_heads else "tp"
-
-
 def _spec(name: str, config: ModelConfig, tp: int) -> PartitionSpec:
+    shared_out = {
+        "kv": tp <= config.decoder.kv_heads,
+        "tower": config.vision is not None and config.vision.mlp_width % tp == 0,
+    }
+    meaning = {axis: "tp" if is_shared else None for axis, is_shared in shared_out.items()}
     for pattern, axes in _TABLE:
         if re.search(f"({pattern})$", name):
-            return PartitionSpec(*(_kv_axis(config, tp) if a == "kv" else a for a in axes))
+            return PartitionSpec(*(meaning.get(axis, axis) if axis else None for axis in axes))
     return PartitionSpec()

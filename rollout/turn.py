@@ -8,16 +8,19 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import DecodingCache
+from vagen_jax.models.decoding_weights import for_decoding
 from vagen_jax.models.few_rows import for_few_rows, values_copied_for_few_rows
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.positions import rope_positions
-from vagen_jax.models.sharding import for_decoding
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.distribution import keep_nucleus, pick_token
 from vagen_jax.rollout.keys import Stream, stream_key
 from vagen_jax.rollout.settings import RolloutConfig
 from vagen_jax.rollout.trajectory import Reply
+
+DECODING_SCOPE = "decode"  # Names the loop in profiles and in compiled programs.
 
 
 class Memory(NamedTuple):
@@ -49,12 +52,19 @@ class _Decoder(NamedTuple):
 
 
 def reader_and_writer(policy: Policy, config: RolloutConfig, mesh: Mesh) -> tuple[Policy, Policy]:
-    """The weights as `feed` wants them, and as `decode` does."""
+    """Prepares the weights once for a rollout: as `feed` wants them, and as `decode` does."""
     if not config.gather_weights:
         return policy, policy
-    reader, platform = for_decoding(policy, mesh), mesh.devices.flat[0].platform
+    platform = mesh.devices.flat[0].platform
+    prepared = for_decoding(policy, mesh)
+    reader = prepared if reads_from_copy(policy.config, platform, mesh) else policy
     is_turned = values_copied_for_few_rows(policy.config, platform)
-    return reader, for_few_rows(reader) if is_turned else reader
+    return reader, for_few_rows(prepared) if is_turned else reader
+
+
+def reads_from_copy(config: ModelConfig, platform: str, mesh: Mesh) -> bool:
+    """Whether prompts use the prepared weights. A CPU launches no kernels, so it seldom gains."""
+    return platform != "cpu" or config.dtype != "float32" or mesh.shape["fsdp"] > 1
 
 
 def feed(
@@ -129,5 +139,6 @@ def decode(
     empty = Reply.from_ids(jnp.zeros((len(zeros), budget), jnp.int32), zeros)
     grammar_state = zeros + distribution.first_state(is_summary)
     start = _Decoder(memory, hidden, cue.most_tokens > 0, grammar_state, empty, jnp.int32(0))
-    end = jax.lax.while_loop(lambda at: at.speaking.any(), next_token, start)
+    with jax.named_scope(DECODING_SCOPE):
+        end = jax.lax.while_loop(lambda at: at.speaking.any(), next_token, start)
     return end.memory, end.reply

@@ -105,7 +105,7 @@ class Sampler:
             return _empty(self._policy, prefix, self._dialogue, self._mesh, batch, room)
         if room <= had:
             return self._mind
-        return _widened(self._mind, self._dialogue, self._mesh, room)
+        return _widened(self._mind, self._mesh, room)
 
     def _pieces(self, prompt: Prompt) -> Iterator[tuple[list[int], int | None]]:
         """Each holds at most one image, whole, and comes with that frame's place."""
@@ -157,13 +157,13 @@ def _empty(
     read = prefix_cache(policy, dialogue.config, prefix, batch)
     memory = Memory(empty_cache(read, batch, room, config, mesh), nowhere, nowhere)
     hidden = jnp.zeros((batch, config.decoder.width), config.dtype)
-    return _placed(_Mind(memory, hidden), dialogue, mesh)
+    return _placed(_Mind(memory, hidden), mesh)
 
 
-@partial(jax.jit, static_argnames=("dialogue", "mesh", "room"))
-def _widened(mind: _Mind, dialogue: HostDialogue, mesh: Mesh, room: int) -> _Mind:
+@partial(jax.jit, static_argnames=("mesh", "room"))
+def _widened(mind: _Mind, mesh: Mesh, room: int) -> _Mind:
     cache = tuple(layer.widened(room) for layer in mind.memory.cache)
-    return _placed(mind._replace(memory=mind.memory._replace(cache=cache)), dialogue, mesh)
+    return _placed(mind._replace(memory=mind.memory._replace(cache=cache)), mesh)
 
 
 @partial(jax.jit, static_argnames=("dialogue", "mesh"), donate_argnames="mind")
@@ -185,7 +185,7 @@ def _read(
 
     mind, reads = mind._replace(memory=mind.memory.forget(piece.forgets, prefix)), piece.length > 0
     mind, _ = in_shifts(work, mind, piece, reads, *_shifts(dialogue, mesh, len(reads)))
-    return _placed(mind, dialogue, mesh)
+    return _placed(mind, mesh)
 
 
 @partial(
@@ -209,7 +209,7 @@ def _write(
 
     cue, asked = Cue(most_tokens, jax.vmap(episode_key)(seeds), jnp.asarray(turn)), most_tokens > 0
     mind, reply = in_shifts(work, mind, cue, asked, *_shifts(dialogue, mesh, len(asked)))
-    return _placed(mind, dialogue, mesh), reply
+    return _placed(mind, mesh), reply
 
 
 def _shifts(dialogue: HostDialogue, mesh: Mesh, batch: int) -> tuple[int, int]:
@@ -217,8 +217,8 @@ def _shifts(dialogue: HostDialogue, mesh: Mesh, batch: int) -> tuple[int, int]:
     return shards, shift_size(batch // shards, dialogue.config.episodes_at_once)
 
 
-def _placed(mind: _Mind, dialogue: HostDialogue, mesh: Mesh) -> _Mind:
+def _placed(mind: _Mind, mesh: Mesh) -> _Mind:
     """Always alike, so that each program's output suits the others as compiled."""
     (cache, *places), hidden = mind
     *places, hidden = jax.lax.with_sharding_constraint((*places, hidden), batch_sharding(mesh))
-    return _Mind(Memory(spread_cache(cache, dialogue.model_config, mesh), *places), hidden)
+    return _Mind(Memory(spread_cache(cache, mesh), *places), hidden)

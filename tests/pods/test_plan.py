@@ -23,11 +23,11 @@ from vagen_jax.config.presets import Hardware
 from vagen_jax.config.resolve import resolve
 from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.jobs.flops import Work, forward
+from vagen_jax.models.decoding_weights import for_decoding
 from vagen_jax.models.dimensions import shipped_spec
 from vagen_jax.models.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
-from vagen_jax.models.sharding import for_decoding
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.planning.collectives import traffic
 from vagen_jax.planning.programs import programs
@@ -111,7 +111,7 @@ def test_the_preset_chosen_for_other_hardware_fits_it(topology):
 
 @pytest.mark.full
 def test_the_remedy_for_a_run_that_does_not_fit_makes_it_fit(capsys):
-    command = "plan", "--config", "sokoban", "--topology", "h100-1", "--preset", "gpu"
+    command = "plan", "--config", "sokoban", "--topology", "h100-1", "--preset", "gpu", "--estimate"
     assert run(*command) == 1
     remedy = capsys.readouterr().out.partition("it would fit with ")[2].splitlines()[0].split()
     assert "model.critic=value_head" in remedy
@@ -182,7 +182,7 @@ ENTRY %main (start: (f32[8], u32[])) -> (f32[8], u32[]) {
 def test_decoding_has_narrow_weights_that_only_tp_divides():
     job = tiny.job("mesh.fsdp=4", "mesh.tp=2", "model.dtype=bfloat16")
     copy = named_leaves(jax.jit(for_decoding, static_argnums=1)(job.initial_policy(), job.mesh))
-    matrix = copy["decoder.layers.0.mlp.up_proj.kernel"]
+    matrix = copy["decoder.layers.0.mlp.gate_up_proj.linear.kernel"]
     assert (matrix.dtype, matrix.addressable_shards[0].data.size) == ("bfloat16", matrix.size // 2)
     assert copy["value_head.kernel"].dtype == "float32"
 

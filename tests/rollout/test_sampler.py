@@ -49,8 +49,9 @@ def edited(policy, part, edit):
             "rollout.share_prefix=false",
             "rollout.max_context_tokens=330",
         ),
+        ("model.attention=cudnn", "model.lora_rank=4", "mesh.fsdp=2", "mesh.tp=4"),
     ],
-    ids=["free", "constrained", "text, own prefix, context limit"],
+    ids=["free", "constrained", "text, own prefix, context limit", "a GPU's path"],
 )
 def test_sampler_and_learner_agree(overrides):
     job = tiny.job(*overrides)

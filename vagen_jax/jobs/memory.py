@@ -13,12 +13,14 @@ from vagen_jax.config.yaml_files import as_typed, flatten, nest
 from vagen_jax.errors import InputError
 from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.axes import batch_shards
-from vagen_jax.models.config import ModelConfig, is_matrix
+from vagen_jax.models.config import ModelConfig, is_added, is_matrix
+from vagen_jax.models.decoding_weights import is_decoded_with
 from vagen_jax.models.few_rows import values_copied_for_few_rows
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
-from vagen_jax.models.sharding import decoding_spec, is_decoded_with, weight_shardings
+from vagen_jax.models.sharding import decoding_spec, weight_shardings
 from vagen_jax.rollout.scoring import logits_per_chunk
+from vagen_jax.rollout.turn import reads_from_copy
 
 
 class Memory(NamedTuple):
@@ -130,15 +132,21 @@ def _values(model: ModelConfig, mesh: Mesh, counts: Callable[[str], bool]) -> in
 
 
 def _decoding_values(job: DeviceJob) -> int:
-    """Those that decoding holds a copy of."""
-    model, mesh = job.model_config, job.mesh
-    turned = values_copied_for_few_rows(model, job.devices[0].platform)
-    gathered = sum(
+    """Counts the values in the copy of the weights that a rollout prepares."""
+    model, mesh, platform = job.model_config, job.mesh, job.devices[0].platform
+
+    def is_copied(name: str, array: Any) -> bool:
+        is_rebuilt = name.startswith("decoder.layers.")  # Merged or fused, for the most part.
+        return is_rebuilt or mesh.shape["fsdp"] > 1 or array.dtype != model.dtype
+
+    prepared = sum(
         math.prod(NamedSharding(mesh, decoding_spec(name, model, mesh)).shard_shape(array.shape))
         for name, array in named_leaves(abstract_policy(model)).items()
-        if is_decoded_with(name) and (mesh.shape["fsdp"] > 1 or array.dtype != model.dtype)
+        if is_decoded_with(name) and not is_added(name) and is_copied(name, array)
     )
-    return job.config.rollout.gather_weights * (gathered + turned)
+    turned = values_copied_for_few_rows(model, platform)
+    copied = prepared * reads_from_copy(model, platform, mesh) + turned
+    return job.config.rollout.gather_weights * copied
 
 
 def _output_layer(job: DeviceJob) -> int:
