@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_COMPUTATION = re.compile(r"^(ENTRY )?%?([\w.-]+) \(.*\{$")
+from vagen_jax.planning.hlo import computations, known_trips
+
 _COLLECTIVE = re.compile(
     r" = (.*?) (all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute)(-start)?\("
 )
@@ -24,13 +25,7 @@ def traffic(hlo: str, open_trips: Sequence[int] = ()) -> Traffic:
 
     Of branches, the costliest counts.
     """
-    bodies: dict[str, list[str]] = {}
-    lines: list[str] = []
-    for line in hlo.splitlines():
-        if found := _COMPUTATION.match(line):
-            lines = bodies["ENTRY" if found[1] else found[2]] = []
-        else:
-            lines.append(line)
+    bodies = computations(hlo)
     # A TPU spreads one collective over several fusions, each of which spells it out.
     seen: set[str] = set()
 
@@ -78,8 +73,8 @@ def _group_size(line: str) -> int:
 
 
 def _trips(line: str, bodies: dict[str, list[str]]) -> int | None:
-    if known := re.search(r'known_trip_count":\{"n":"(\d+)"', line):
-        return int(known[1])
+    if (known := known_trips(line)) is not None:
+        return known
     if not (loop := re.search(r"condition=%?([\w.-]+), body=%?([\w.-]+)", line)):
         return 1
     # A TPU's text has no count, and its pipelined products go two steps at a time.

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 import jax
+from jax.stages import Traced
 
 from vagen_jax.chips import GIB
 from vagen_jax.config.presets import Hardware
@@ -13,16 +14,20 @@ from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.jobs.memory import Memory, estimate_memory, remedy
 from vagen_jax.models.axes import sizes_in_words
 from vagen_jax.models.dimensions import shipped_spec
-from vagen_jax.models.settings import NANO, RANDOM
+from vagen_jax.models.settings import RANDOM
 from vagen_jax.models.spec import ModelSpec
+from vagen_jax.planning import gpu_compiler
 from vagen_jax.planning.collectives import Traffic, traffic
+from vagen_jax.planning.kernels import estimated_kernels, kernels_per_token
+from vagen_jax.planning.models import without_weights
 from vagen_jax.planning.programs import open_trips, programs
-from vagen_jax.planning.roofline import ASSUMPTIONS, project
+from vagen_jax.planning.roofline import assumptions, project
 from vagen_jax.planning.topologies import Topology
 from vagen_jax.progress import say
 from vagen_jax.rollout.formats import THINK_CLOSE, THINK_OPEN
 
 PLAN_VERSION = 1
+_ATTENTION_MARKS = {"splash": "splash", "cudnn": "__cudnn$fmha"}  # In a compiled program's text.
 
 
 def hardware_of(topology: Topology) -> Hardware:
@@ -32,36 +37,40 @@ def hardware_of(topology: Topology) -> Hardware:
 
 
 def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[str, Any]:
-    """Prints as it goes. `compiled` names the programs to compile, if the topology is a TPU's."""
-    compiled = compiled if topology.chip.platform == "tpu" else ()
+    """Prints as it goes. `compiled` names the programs to compile, and the rest are estimated."""
+    is_gpu = topology.chip.platform == "gpu"
+    if compiled and is_gpu and not gpu_compiler.is_importable():
+        say(gpu_compiler.HOW_TO_GET_IT)
+        compiled = ()
     devices = topology.compiling_devices() if compiled else topology.stand_ins()
-    planned, room = _without_weights(config), topology.chip.memory
-    job = DeviceJob.prepare(planned, _stand_in_that_thinks(config), devices)
+    planned, room = without_weights(config), topology.chip.memory
+    job = DeviceJob.prepare(planned, _stand_in_that_thinks(planned), devices)
     axes = sizes_in_words(job.mesh)
     say(f"{config.model.name} on {topology.name}; mesh: {axes}; attention: {job.attention.name}")
+    say(f"tokens: {len(job.dialogue.prefix)} in the system prompt, {job.dialogue.row_tokens} after")
 
     memory = estimate_memory(job)
     resident, needs = sum(memory.resident.values()), _say_estimate(memory)
     sent: dict[str, Traffic] = {}
-    kernels: dict[str, bool] = {}
+    details: dict[str, dict[str, Any]] = {}
+    kernels = estimated_kernels(job.model_config) * is_gpu
     for name, traced in programs(job, compiled):
-        try:
-            program = traced.lower().compile()
-        except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error):
-                raise
-            said = re.search(r"Used [\d.]+\w of [\d.]+\w \w+", str(error))
-            say(f"  {name}, compiled: out of memory{f' ({said[0]})' if said else ''}")
-            needs[name] = float("inf")
+        needs[name], text = _compile(name, traced)
+        if text is None:
             continue
-        use, text = program.memory_analysis(), program.as_text()
-        made = use.output_size_in_bytes - use.alias_size_in_bytes
-        needs[name] = use.temp_size_in_bytes + made + use.generated_code_size_in_bytes
-        sent[name], kernels[name] = traffic(text, open_trips(job, name)), "splash" in text
+        sent[name] = traffic(text, open_trips(job, name))
+        uses = {kernel: mark in text for kernel, mark in _ATTENTION_MARKS.items()}
+        details[name] = uses | sent[name]._asdict()
+        attention = "".join(f" with {kernel} attention" for kernel in uses if uses[kernel])
         say(
-            f"  {name}, compiled{' with splash attention' * kernels[name]}: "
-            f"{needs[name] / GIB:.2f}; each call sends {sent[name].sent / GIB:.2f}"
+            f"  {name}, compiled{attention}: {needs[name] / GIB:.2f}; each call sends "
+            f"{sent[name].sent / GIB:.2f} in {sent[name].operations:,.0f} collectives"
         )
+        if is_gpu and name == "rollout":
+            kernels = kernels_per_token(text)
+    if is_gpu:
+        basis = "compiled" if "rollout" in details else "estimated"
+        say(f"decoding launches {kernels:,} kernels a token ({basis})")
 
     peak = resident + max(needs.values())
     estimated = [name for name in needs if name not in compiled]
@@ -75,12 +84,13 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         say(f"it does not fit: {amount} {room / GIB:.1f} GiB a chip ({basis})")
         say(remedy(job, min(target, room)))
 
-    seconds = project(job, topology.chip, sent)
+    seconds = project(job, topology.chip, sent, kernels)
     step = sum(seconds.values())
     hours = step * config.train.steps * topology.chips / 3600
     phases = ", ".join(f"{phase} {time:.2f}" for phase, time in seconds.items())
     say(f"projection, not a measurement: {step:.2f} s a step ({phases})")
-    say(f"  {hours:.1f} chip-hours for {config.train.steps} steps, assuming {ASSUMPTIONS}")
+    assumed = assumptions(topology.chip)
+    say(f"  {hours:.1f} chip-hours for {config.train.steps} steps, assuming {assumed}")
     return {
         "version": PLAN_VERSION,
         "topology": topology.name,
@@ -89,9 +99,26 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         "room_bytes": room,
         "resident_bytes": memory.resident,
         "program_bytes": {name: n if n < float("inf") else None for name, n in needs.items()},
-        "compiled": {n: {"splash": kernels[n], **sent[n]._asdict()} for n in sent},
+        "compiled": details,
+        "kernels_per_token": kernels or None,
+        "prompt_tokens": len(job.dialogue.prefix),
         "projected_seconds": seconds,
     }
+
+
+def _compile(name: str, traced: Traced) -> tuple[float, str | None]:
+    """Returns the bytes that a program needs beside its arguments, and its text if it fits."""
+    try:
+        program = traced.lower().compile()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        said = re.search(r"Used [\d.]+\w of [\d.]+\w \w+", str(error))
+        say(f"  {name}, compiled: out of memory{f' ({said[0]})' if said else ''}")
+        return float("inf"), None
+    use = program.memory_analysis()
+    made = use.output_size_in_bytes - use.alias_size_in_bytes
+    return use.temp_size_in_bytes + made + use.generated_code_size_in_bytes, program.as_text()
 
 
 def _say_estimate(memory: Memory) -> dict[str, float]:
@@ -111,14 +138,3 @@ def _stand_in_that_thinks(config: Config) -> ModelSpec | None:
         return None
     model.tokenizer.add_tokens([THINK_OPEN, THINK_CLOSE])
     return model.at_resolution(config.model.image_pixels)
-
-
-def _without_weights(config: Config) -> Config:
-    def random(name: str) -> str:
-        return name if name == NANO else RANDOM + name.removeprefix(RANDOM)
-
-    # A judge behind an API takes no device, and a plan needs no key.
-    judge = {"mesh": {"model": random(str(config.judge.model))}, "api": {"kind": "exact"}}
-    return config.changed(
-        model={"name": random(config.model.name)}, judge=judge.get(config.judge.kind, {})
-    )

@@ -13,16 +13,24 @@ from vagen_jax.models.mesh import count_islands
 from vagen_jax.planning.collectives import Traffic
 from vagen_jax.planning.programs import calls_per_step, requests_per_host, shifts_per_turn
 
-COMPUTE_SHARE, BANDWIDTH_SHARE, SECONDS_PER_COLLECTIVE = 0.5, 0.7, 1e-5
+# Pre-training reaches 40 to 46% of an H100's peak, which no RL trainer is known to beat.
+COMPUTE_SHARE, BANDWIDTH_SHARE = 0.4, 0.7
+SECONDS_PER_COLLECTIVE, SECONDS_PER_KERNEL = 1e-5, 3e-6
 _TOKENS_PER_JUDGEMENT = 80
-ASSUMPTIONS = (
-    f"{COMPUTE_SHARE:.0%} of peak FLOPs, {BANDWIDTH_SHARE:.0%} of memory and link bandwidth, "
-    f"{SECONDS_PER_COLLECTIVE * 1e6:.0f} microseconds a collective, nothing overlapped, "
-    "every reply at its full budget, and no time on the host"
-)
 
 
-def project(job: DeviceJob, chip: Chip, compiled: Mapping[str, Traffic]) -> dict[str, float]:
+def assumptions(chip: Chip) -> str:
+    launches = f"{SECONDS_PER_KERNEL * 1e6:.0f} a kernel in decoding, " * (chip.platform == "gpu")
+    return (
+        f"{COMPUTE_SHARE:.0%} of peak FLOPs, {BANDWIDTH_SHARE:.0%} of memory and link bandwidth, "
+        f"{SECONDS_PER_COLLECTIVE * 1e6:.0f} microseconds a collective, {launches}"
+        "nothing overlapped, every reply at its full budget, and no time on the host"
+    )
+
+
+def project(
+    job: DeviceJob, chip: Chip, compiled: Mapping[str, Traffic], kernels_per_token: int
+) -> dict[str, float]:
     """Seconds for each phase of a step, and for what all of them send.
 
     `compiled` has the traffic of one call of a program. For the others it comes from a formula.
@@ -55,7 +63,8 @@ def project(job: DeviceJob, chip: Chip, compiled: Mapping[str, Traffic]) -> dict
     weights = (matrix_values(model, "decoder.layers") + text.vocab_size * text.width) / tp
     read = shifts_per_turn(job) * weights + cached_tokens(job) * cached_values(model, mesh)
     moved = read * value + 2 * state_bytes(job)
-    seconds["rollout"] += budget * moved / (chip.bandwidth * BANDWIDTH_SHARE)
+    launching = shifts_per_turn(job) * kernels_per_token * SECONDS_PER_KERNEL
+    seconds["rollout"] += budget * (moved / (chip.bandwidth * BANDWIDTH_SHARE) + launching)
 
     if (judge := job.mesh_judge) is not None:
         tokens = requests_per_host(job) * _TOKENS_PER_JUDGEMENT

@@ -12,9 +12,10 @@ from jax.experimental import topologies
 
 from vagen_jax.chips import CHIPS, Chip
 from vagen_jax.errors import InputError, missing_extra, unknown_name
+from vagen_jax.planning.gpu_compiler import GPUS_PER_NODE, compiling_gpus
 
 _MOST_CHIPS = 1024
-_GPUS_PER_NODE, _TPUS_PER_HOST = 8, 4
+_TPUS_PER_HOST = 4
 # Without these, libtpu asks a cloud's metadata server what machine it is on.
 _NO_CLOUD = {
     "TPU_SKIP_MDS_QUERY": "1",
@@ -67,14 +68,16 @@ class Topology(NamedTuple):
     def stand_ins(self) -> Sequence[Any]:
         """For estimates. They can hold no array and compile nothing."""
         is_one_host = self.chip.platform == "gpu" or (self.chips == 8 and self.generation != "v5p")
-        per_host = _GPUS_PER_NODE if is_one_host else _TPUS_PER_HOST
+        per_host = GPUS_PER_NODE if is_one_host else _TPUS_PER_HOST
         return [
             _StandIn(n, n // per_host, self.chip.platform, f"{self.chip.kinds[0]}, planned")
             for n in range(self.chips)
         ]
 
     def compiling_devices(self) -> Sequence[Any]:
-        """A TPU's own compiler, with no TPU."""
+        """Devices that have the chip's own compiler behind them, and no chip."""
+        if self.chip.platform == "gpu":
+            return compiling_gpus(self.generation, self.chips)
         if find_spec("libtpu") is None:
             raise missing_extra("compiling for a TPU, unlike --estimate,", "tpu")
         os.environ.update(_NO_CLOUD)
