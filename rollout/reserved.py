@@ -5,21 +5,31 @@ from transformers import PreTrainedTokenizerFast
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.formats import FORMATS, THINK_CLOSE, THINK_OPEN, ReplyFormat, format_named
 
+THINK_TAGS = frozenset((THINK_OPEN, THINK_CLOSE))
 
-def check_format_is_writable(name: str, tokenizer: PreTrainedTokenizerFast, thinking: bool) -> None:
+
+def reserved_tags(tokenizer: PreTrainedTokenizerFast) -> set[str]:
+    """Returns the tokens that belong to the chat template, and so to no reply format."""
     # A model that has the think tags as single tokens was trained to use them for its own
     # reasoning or not at all, even where its template does not mention them.
-    owned = {
+    return {
         token.content
         for token in tokenizer.added_tokens_decoder.values()
-        if token.special
-        or token.content in (THINK_OPEN, THINK_CLOSE)
-        or token.content in tokenizer.chat_template
+        if token.special or token.content in THINK_TAGS or token.content in tokenizer.chat_template
     }
 
+
+def tags_to_write(reply_format: ReplyFormat, thinking: bool) -> list[str]:
+    """Returns a reply's tags, less those that a thinking channel stands for."""
+    stretches = (reply_format.after_thought() if thinking else reply_format).stretches()
+    return [tag for stretch in stretches for tag in stretch.tags]
+
+
+def check_format_is_writable(name: str, tokenizer: PreTrainedTokenizerFast, thinking: bool) -> None:
+    reserved = reserved_tags(tokenizer)
+
     def clashes(reply_format: ReplyFormat, thinking: bool) -> list[str]:
-        stretches = (reply_format.after_thought() if thinking else reply_format).stretches()
-        return [tag for stretch in stretches for tag in stretch.tags if tag in owned]
+        return [tag for tag in tags_to_write(reply_format, thinking) if tag in reserved]
 
     if needed := clashes(format_named(name), thinking):
         working = [other for other, each in FORMATS.items() if not clashes(each, thinking)]

@@ -32,6 +32,8 @@ train:
   learning_rate: 1e-6
   critic_learning_rate: 1e-5
   value_head_lr_scale: 1
+  adam_beta2: 0.999  # This and the weight decay are verl's defaults, which VAGEN keeps.
+  weight_decay: 0.01
 val:
   every: 20
 runtime:

@@ -45,3 +45,6 @@ train:
 val:
   episodes: 256
   every: 15
+presets:
+  tpu-small:
+    mesh.tp: 1  # The model has nine heads.

@@ -38,3 +38,6 @@ val:
   episodes: 256
   every: 36
   greedy: false  # The policy that RL optimises is the sampled one.
+presets:
+  tpu-small:
+    mesh.tp: 1  # The model has nine heads.

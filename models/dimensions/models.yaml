@@ -76,4 +76,15 @@ Qwen/Qwen3-4B-Instruct-2507:
   head_dim: 128
   rms_norm_eps: 1.0e-6
   rope_theta: 5000000.0
-processor: {processor_class: Qwen2_5_VLProcessor, min_pixels: 3136, max_pixels: 12845056}
+Qwen/Qwen2.5-1.5B-Instruct:
+  model_type: qwen2
+  dtype: bfloat16
+  tie_word_embeddings: true
+  vocab_size: 151936
+  hidden_size: 1536
+  intermediate_size: 8960
+  num_hidden_layers: 28
+  num_attention_heads: 12
+  num_key_value_heads: 2
+  rms_norm_eps: 1.0e-6
+  rope_theta: 1000000.0

@@ -35,6 +35,6 @@ def test_a_checkpoint_of_a_later_format_is_refused(tmp_path):
     parts = {"part": {"weight": jax.numpy.ones(2)}}
     with CheckpointStore(tmp_path, keep=1) as store:
         store.save(0, parts)
-    (tmp_path / "0/about/metadata").write_text(json.dumps({"version": 2}))
-    with CheckpointStore(tmp_path) as store, pytest.raises(InputError, match="format version 2"):
+    (tmp_path / "0/about/metadata").write_text(json.dumps({"version": 3}))
+    with CheckpointStore(tmp_path) as store, pytest.raises(InputError, match="format version 3"):
         store.restore(0, parts)

@@ -59,10 +59,14 @@ def test_a_full_disk_gives_a_clear_error_and_leaves_the_last_checkpoint_whole(sp
     start, disk, after, unbroken = (tmp_path / n for n in ("start", "disk", "after", "unbroken"))
     assert run("train", "--run-dir", start, *RUN, "train.steps=1") == 0
     disk.mkdir()
+    log = tmp_path / "log"
     on_a_small_disk = f"""
         mount -t tmpfs -o size=50m none {disk} && cp -r {start} {disk}/run || exit 99
+        {shlex.join(script("train", "--run-dir", disk / "run", *RUN))} > {log} & job=$!
+        # Start-up checks for room, so the disk fills only after that.
+        while kill -0 $job && ! grep -q "^checkpoints:" {log}; do sleep 0.02; done
         cat /dev/zero > {disk}/filler 2> /dev/null; truncate -s -{spare_kib}K {disk}/filler
-        {shlex.join(script("train", "--run-dir", disk / "run", *RUN))}; status=$?
+        wait $job; status=$?
         cp -r {disk}/run {after}; exit $status
     """
     result = subprocess.run([*private, "sh", "-c", on_a_small_disk], capture_output=True, text=True)

@@ -58,6 +58,7 @@ def planned(tmp_path, topology, *arguments, status=0):
     [
         ("Qwen/Qwen2.5-VL-3B-Instruct", 3_754_622_976),
         ("Qwen/Qwen2.5-VL-7B-Instruct", 8_292_166_656),
+        ("Qwen/Qwen2.5-1.5B-Instruct", 1_543_714_304),
         ("Qwen/Qwen3-4B-Instruct-2507", 4_022_468_096),
     ],
 )
@@ -91,7 +92,8 @@ def test_each_topology_gets_a_preset_that_fits_and_its_departures(
     assert run("plan", "--config", "sokoban", "--topology", topology, "--estimate") == 0
     printed = capsys.readouterr().out
     assert printed.startswith(f"preset {preset} (auto")
-    assert printed.count("departs from the paper") == departures
+    # Every run departs in the pay for unplayed turns, the judge, top-p and our own prompts.
+    assert printed.count("departs from the paper") == departures + 4
     assert "it fits" in printed
     assert "(estimated: rollout, update, judge)" in printed
 

@@ -88,7 +88,7 @@ def test_a_limit_that_allows_no_win_gets_a_warning():
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_papers_own_limits_are_no_departure(recipe):
-    assert "departs" not in resolve(recipe, "paper")[1]
+    assert "paper: rollout." not in resolve(recipe, "paper")[1]
     assert "max_turns=9, not" in resolve(recipe, "paper", ["rollout.max_turns=9"])[1]
 
 

@@ -123,14 +123,15 @@ def test_the_compiled_step_gives_the_right_norm_and_the_same_bits_every_time():
 
 
 def test_clipping_decay_and_the_value_heads_rate_match_pytorchs_adamw():
-    job, size = tiny.constrained_job(), StepSize(1e-2, 3.0, 0.2, max_grad_norm=0.05)
-    learner, (found, _) = new_learner(tiny.policy(job), "adamw", job.mesh), gradients(*episodes())
+    job = tiny.variant(tiny.constrained_job(), "train.optimiser=adamw", "train.adam_beta2=0.9")
+    size = StepSize(1e-2, 3.0, 0.2, max_grad_norm=0.05)
+    learner, (found, _) = first_state(job, tiny.policy(job)).actor, gradients(*episodes())
     theirs = {name: torch.tensor(np.array(weight)) for name, weight in learner.weights.items()}
     groups = [
         {"params": [w], "lr": 3e-2 if "value" in name else 1e-2, "weight_decay": 0.2 * (w.ndim > 1)}
         for name, w in theirs.items()
     ]
-    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99))
+    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.9))
     # Adam ignores a constant scale, so clipping shows only between steps of different sizes.
     for scale in (1.0, -30.0, 1e-3):
         scaled = {name: scale * np.asarray(gradient) for name, gradient in found.items()}

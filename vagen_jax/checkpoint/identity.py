@@ -9,6 +9,7 @@ from vagen_jax.config.schema import Config
 from vagen_jax.config.versions import ADDED_KEYS
 from vagen_jax.config.yaml_files import flatten
 from vagen_jax.envs_host.remote.settings import for_server
+from vagen_jax.models.spec import read_json
 
 # These say how long, where and how verbosely a run goes on, and leave what it learns alone.
 _FREE_ON_RESUME = (
@@ -28,7 +29,20 @@ _FREE_ON_RESUME = (
 
 
 def default_run_folder(config: Config) -> Path:
-    """The same command finds the same folder and resumes; another config gets its own."""
+    """The same command finds the same folder and resumes; another config gets its own.
+
+    That holds too for a run that began before the command's defaults changed.
+    """
+    current, earlier = _folder_for(config), _folder_for(config.with_defaults_of_version_1())
+    return earlier if not current.exists() and began_in_version_1(earlier) else current
+
+
+def began_in_version_1(folder: Path) -> bool:
+    """Resuming rewrites `config.yaml` in the current version, and `run.json` never changes."""
+    return read_json(folder / "run.json").get("first_config", {}).get("version") == 1
+
+
+def _folder_for(config: Config) -> Path:
     digest = hashlib.sha256(json.dumps(identity(config), sort_keys=True).encode()).hexdigest()
     return Path("runs") / f"{config.title}-{digest[:8]}"
 

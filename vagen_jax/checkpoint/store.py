@@ -16,7 +16,7 @@ from etils import epath
 from vagen_jax.errors import InputError, first_line
 from vagen_jax.models.parameters import map_named, named_leaves
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2  # Version 1 differs only in that it always holds the whole reference.
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
@@ -103,10 +103,10 @@ class CheckpointStore:
 
     def _check_version(self, step: int) -> None:
         version = self._read(step, about=ocp.args.JsonRestore())["about"]["version"]
-        if version != CHECKPOINT_VERSION:
+        if version not in (1, CHECKPOINT_VERSION):
             raise InputError(
                 f"{self._folder / str(step)} has format version {version}; "
-                f"this release reads version {CHECKPOINT_VERSION}"
+                f"this release reads version 1 or {CHECKPOINT_VERSION}"
             )
 
     def _read(self, step: int, **items: Any) -> Any:

@@ -23,7 +23,8 @@ class ColdStartConfig(Settings):
     optimiser: Optimiser = "adamw"
     """As `train.optimiser`."""
     learning_rate: float = Field(default=2e-3, ge=0)
-    """The peak. It warms up over a twentieth of the steps and decays to a tenth."""
+    """The peak. It warms up over a twentieth of the steps and decays to a tenth. Unset: what
+    suits the model."""
     first_turn_share: float = Field(default=0.0, ge=0, le=1)
     """The share of steps, at the start, that show only each episode's first turn."""
     value_coef: float = Field(default=1.0, ge=0)
@@ -98,7 +99,7 @@ class TrainConfig(Settings):
     """`muon` uses Muon for the layers' matrices, scaled to Adam's step size, and Adam
     for the rest."""
     learning_rate: float = Field(default=1e-6, ge=0)
-    """The peak."""
+    """The peak. Unset: what suits the model."""
     critic_learning_rate: float | None = Field(default=None, ge=0)
     """The peak for a separate critic. Unset: the policy's."""
     value_head_lr_scale: float = Field(default=10.0, ge=0)
@@ -111,6 +112,8 @@ class TrainConfig(Settings):
     """Steps of cosine decay to a tenth. Apart from `train.steps`, so that a run can be extended."""
     weight_decay: float = Field(default=0.0, ge=0)
     """Decoupled, on matrices only. The cold start uses it too."""
+    adam_beta2: float = Field(default=0.99, gt=0, lt=1)
+    """The decay of Adam's second moment. The cold start uses it too."""
     max_grad_norm: float = Field(default=1.0, gt=0)
     """Gradient clipping. The cold start uses it too."""
     max_skipped_updates: int = Field(default=5, ge=1)

@@ -1,6 +1,7 @@
 """The hardware presets: which one suits these devices, and where it departs from the paper."""
 
 from collections.abc import Mapping
+from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from typing import Any, NamedTuple
@@ -19,7 +20,12 @@ _ROOM_ON_EACH, _ROOM_IN_ALL = 32 * 2**30, 280 * 2**30  # For the paper's setting
 _OF_THE_METHOD = (
     *("model.critic", "model.lora_rank", "model.freeze_tower", "rollout.", "algorithm."),
     *("train.steps", "train.batch_size", "train.minibatch_size", "train.learning_rate"),
-    "train.critic_learning_rate",
+    *("train.critic_learning_rate", "train.adam_beta2", "train.weight_decay"),
+)
+_PAPERS_JUDGE = "GPT-4.1 nano"
+_IN_EVERY_RUN = (
+    "training samples with top-p 1, not 0.95, so that the gradient is that of the policy sampled",
+    "prompts, pictures, levels and the sizes of rewards are our own",
 )
 
 
@@ -40,9 +46,14 @@ def read_preset(name: str) -> tuple[dict[str, Any], list[str]]:
     presets = shipped("presets")
     if name not in presets:
         raise unknown_name("preset", name, presets)
-    keys = read_keys(presets[name])
+    keys = dict(_read_once(name))
     inherited, lineage = read_preset(keys.pop("extends")) if "extends" in keys else ({}, [])
     return inherited | keys, [*lineage, name]
+
+
+@cache
+def _read_once(preset: str) -> Mapping[str, Any]:
+    return read_keys(shipped("presets")[preset])
 
 
 def machine() -> Hardware:
@@ -71,8 +82,16 @@ def departures(config: Config, for_task: Mapping[str, Any]) -> list[str]:
         return []
     ours = dict(flatten(config.model_dump(mode="json")))
     papers = {key: for_task.get(key, value) for key, value in read_preset(PAPER)[0].items()}
-    return [
-        f"departs from the paper: {key}={as_typed(ours[key])}, not {as_typed(value)}"
+    if config.algorithm.uses_groups:  # The paper's GRPO has no critic either.
+        papers = {key: value for key, value in papers.items() if "critic" not in key}
+    found = [
+        f"{key}={as_typed(ours[key])}, not {as_typed(value)}"
         for key, value in papers.items()
         if key.startswith(_OF_THE_METHOD) and ours[key] != value
     ]
+    if config.algorithm.pay_unplayed_turns:
+        found.append("algorithm.pay_unplayed_turns=true, not false, so that stalling does not pay")
+    if config.judge.kind != "none" and "gpt-4.1-nano" not in str(config.judge.model):
+        judge = config.judge.model if config.judge.uses_model else config.judge.kind
+        found.append(f"the judge is {judge}, not {_PAPERS_JUDGE}")
+    return [f"departs from the paper: {each}" for each in (*found, *_IN_EVERY_RUN)]

@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
+from vagen_jax.config.defaults import without_conflicts, writable_format
 from vagen_jax.config.envs_files import traced_to_its_file, with_entries
 from vagen_jax.config.pins import pins
 from vagen_jax.config.presets import (
@@ -18,8 +20,9 @@ from vagen_jax.config.presets import (
     read_preset,
     shipped,
 )
-from vagen_jax.config.schema import Config
-from vagen_jax.config.versions import upgraded
+from vagen_jax.config.rates import Keys, Layer, with_suitable_rates
+from vagen_jax.config.schema import Config, Provenance
+from vagen_jax.config.versions import preset_in_version_1, upgraded
 from vagen_jax.config.yaml_files import (
     check_rereadable,
     in_lower_case,
@@ -50,7 +53,7 @@ def resolve(
     pairs = (pair for text in overrides for pair in read_override(text).items())
     typed = {in_lower_case(key): value for key, value in pairs}
     try:
-        return _combine(recipe, typed, preset, hardware)
+        return _combine(recipe, _is_shipped(file), typed, preset, hardware)
     except InputError as error:
         if file is None or not os.path.isfile(str(source)) or ", line " in str(error):
             raise
@@ -61,35 +64,82 @@ def resolve(
 
 
 def _combine(
-    recipe: dict[str, Any], typed: dict[str, Any], preset: str, hardware: Hardware | None
+    recipe: Keys, is_shipped: bool, typed: Keys, preset: str, hardware: Hardware | None
 ) -> tuple[Config, str]:
-    presets = shipped("presets")
-    preset, reason = _choose_preset(preset, recipe | typed, hardware)
-    keys, lineage = read_preset(preset)
-    for_presets: dict[str, dict[str, Any]] = {name: {} for name in lineage}
+    preset, reason = _choose_preset(preset, {**recipe, **typed}, hardware)
+    of_preset, lineage = read_preset(preset)
+    general, sections = _split(recipe, lineage)
+    layers = [Layer(general, general)]
+    layers += [Layer(own, read_preset(name)[0] | general | own) for name, own in sections.items()]
+    of_recipe = {key: value for layer in layers for key, value in layer.keys.items()}
+    if "env.levels" in typed:
+        of_recipe.pop("env.levels_digest", None)
+    given = {**of_recipe, **typed, "preset": preset}
+    given |= _env_pins(of_preset | given)
+    chosen = typed if is_shipped else given
+
+    keys = without_conflicts(of_preset | given, chosen)
+    config = _parse(keys, typed)
+    keys, on_rates = with_suitable_rates(config, keys, of_preset, layers * is_shipped, chosen)
+    notes = [on_rates] if on_rates else []
+    # The shipped models can write the shipped formats, so their files need not be fetched here.
+    if "model.name" in chosen and "env.prompt_format" not in chosen:
+        usual, writable = config.env.prompt_format, writable_format(config)
+        if writable != usual:
+            keys["env.prompt_format"] = writable
+            notes.append(
+                f"note: this model keeps <think> for its chat template, so env.prompt_format is "
+                f"{writable}, not {usual}"
+            )
+    config = _parse(keys, typed)
+    check_rereadable(config.model_dump(mode="json"), "the config, with its data files' entries,")
+
+    in_version_1 = _differences(config, preset_in_version_1(of_preset) | given, typed)
+    notes += departures(config, sections.get(PAPER, {}))
+    return (
+        config.with_provenance(Provenance(frozenset(chosen), in_version_1)),
+        "\n".join([f"preset {preset} ({reason})", *notes]),
+    )
+
+
+def _split(
+    recipe: Keys, lineage: Sequence[str]
+) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """Returns a recipe's general keys, and its section for each of these presets."""
+    presets, general = shipped("presets"), {}
+    sections: dict[str, dict[str, Any]] = {name: {} for name in lineage}
     for key, value in recipe.items():
         if not key.startswith("presets."):
-            keys[key] = value
+            general[key] = value
             continue
         name, _, inner = key.removeprefix("presets.").partition(".")
         if name not in presets:
             raise unknown_name("preset", name, presets)
         if name in lineage and inner:
-            for_presets[name][inner] = value
-    if "env.levels" in typed:
-        keys.pop("env.levels_digest", None)
-    for later in (*for_presets.values(), typed, {"preset": preset}):
-        keys |= later
+            sections[name][inner] = value
+    return general, sections
+
+
+def _parse(keys: Keys, typed: Keys) -> Config:
     # A heading with nothing under it changes nothing.
     keys = {k: v for k, v in keys.items() if v not in (None, {}) or k not in _groups()}
-    keys |= _env_pins(keys)
     try:
-        config = Config.parse(nest(with_entries(keys, typed)))
+        return Config.parse(nest(with_entries(keys, typed)))
     except InputError as error:
         raise traced_to_its_file(error, keys) from None
-    check_rereadable(config.model_dump(mode="json"), "the config, with its data files' entries,")
-    notes = departures(config, for_presets.get(PAPER, {}))
-    return config, "\n".join([f"preset {preset} ({reason})", *notes])
+
+
+def _differences(config: Config, other_keys: Keys, typed: Keys) -> dict[str, dict[str, Any]]:
+    """Returns, by group, the values of `other_keys` that are not those of `config`."""
+    try:
+        other = _parse(other_keys, typed)
+    except InputError:  # No run can have begun with them.
+        return {}
+    return {
+        name: {key: value for key, value in theirs if value != getattr(ours, key)}
+        for (name, ours), (_, theirs) in zip(config, other, strict=True)
+        if ours != theirs
+    }
 
 
 def _env_pins(keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,6 +152,7 @@ def _env_pins(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {prefix + key: pin for key, pin in pins(name, given, is_served).items()}
 
 
+@cache
 def _groups() -> set[str]:
     return {"presets"} | {key.rpartition(".")[0] for key in Config.dotted_keys() if "." in key}
 
@@ -115,6 +166,12 @@ def _find_recipe(source: str) -> Traversable:
     if Path(source).suffix or Path(source).name != source:
         raise InputError(f"there is no config file {source}")
     raise unknown_name("recipe", source, recipes)
+
+
+def _is_shipped(file: Traversable | None) -> bool:
+    """Whether a file is one of our recipes, named by its path or not."""
+    ours = (os.path.realpath(str(each)) for each in shipped("recipes").values())
+    return os.path.realpath(str(file)) in ours
 
 
 def _choose_preset(

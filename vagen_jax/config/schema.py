@@ -1,9 +1,10 @@
 """The whole config, and the rules that hold between its groups of keys."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-from pydantic import Field, SerializeAsAny, field_validator, model_validator
+from pydantic import Field, PrivateAttr, SerializeAsAny, field_validator, model_validator
 
 from vagen_jax.config.data import DataConfig, EnvConfig
 from vagen_jax.config.groups import (
@@ -41,6 +42,19 @@ from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
 from vagen_jax.settings import Settings
 
 
+@dataclass(frozen=True)
+class Provenance:
+    """What a config's values do not say about the command that made it.
+
+    It is not stored, and configs that differ only in this are equal.
+    """
+
+    chosen: frozenset[str] | None = field(default=None, compare=False)
+    """The keys that the user set. None stands for all of them."""
+    in_version_1: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False)
+    """By group, the keys to which the same command gave other values in version 1."""
+
+
 class Config(Settings):
     version: int = CONFIG_VERSION
     """The config format's version. A file of version 1 keeps the meaning that it had."""
@@ -73,6 +87,8 @@ class Config(Settings):
     control: ControlConfig = ControlConfig()
     metrics: tuple[str, ...] = ()
     """Your own metrics, as import paths."""
+
+    _provenance: Provenance = PrivateAttr(default_factory=Provenance)
 
     @property
     def envs(self) -> list[EnvConfig]:
@@ -144,6 +160,19 @@ class Config(Settings):
         """A copy with some keys of these groups replaced. Nothing is checked again."""
         new = {name: getattr(self, name).model_copy(update=keys) for name, keys in groups.items()}
         return self.model_copy(update=new)
+
+    def with_provenance(self, provenance: Provenance) -> Self:
+        copy = self.model_copy()
+        copy._provenance = provenance
+        return copy
+
+    def is_left_to_default(self, key: str) -> bool:
+        """Whether the user set this dotted key neither on the command line nor in a file."""
+        return self._provenance.chosen is not None and key not in self._provenance.chosen
+
+    def with_defaults_of_version_1(self) -> Self:
+        """Returns the config that the same command gave in version 1."""
+        return self.changed(**self._provenance.in_version_1)
 
     @model_validator(mode="before")
     @classmethod

@@ -1,12 +1,14 @@
-"""What changed between versions of the config, so that a stored config keeps its meaning."""
+"""What changed between versions of the config, so that a stored run keeps its meaning."""
 
 from collections.abc import Mapping
 from typing import Any
 
 CONFIG_VERSION = 2
 
-ADDED_KEYS: Mapping[str, Any] = {"rollout.prompt": "short"}
+ADDED_KEYS: Mapping[str, Any] = {"rollout.prompt": "short", "train.adam_beta2": 0.99}
 """The keys that version 1 lacked, each with the value that does what version 1 did."""
+
+_ADDED_TO_PRESETS = (*ADDED_KEYS, "train.weight_decay")
 
 
 def upgraded(keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -14,3 +16,8 @@ def upgraded(keys: Mapping[str, Any]) -> dict[str, Any]:
     if keys.get("version") != 1:
         return dict(keys)
     return {**ADDED_KEYS, **keys, "version": CONFIG_VERSION}
+
+
+def preset_in_version_1(preset: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a preset's keys as they were in version 1."""
+    return {**ADDED_KEYS, **{k: v for k, v in preset.items() if k not in _ADDED_TO_PRESETS}}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from vagen_jax import hosts, plugins
 from vagen_jax.checkpoint import ownership
+from vagen_jax.checkpoint.disk_space import check_disk_space
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.schema import Config
@@ -17,11 +18,12 @@ from vagen_jax.jobs.validation import Validation
 from vagen_jax.progress import progress, say
 from vagen_jax.rewards.judged import Judged
 from vagen_jax.training.announce import announce, announce_judge, say_trained, say_validated
+from vagen_jax.training.inherited import with_inherited_defaults
 from vagen_jax.training.keeper import Keeper
 from vagen_jax.training.records import Records, open_records
 from vagen_jax.training.runtime import profiled
 from vagen_jax.training.start import Start
-from vagen_jax.training.state import TrainState, saved_state
+from vagen_jax.training.state import TrainState, checkpoint_bytes, saved_state
 from vagen_jax.training.step import train_step
 from vagen_jax.training.stopping import stop_requests
 from vagen_jax.training.trackers import check_trackers
@@ -33,6 +35,7 @@ def train(config: Config, run_dir: Path | str) -> None:
     run = hosts.together(partial(RunFolder.at, run_dir))
     with ExitStack() as stack:
         stack.callback(run.close)
+        config = with_inherited_defaults(config, run)
         hosts.on_leader(lambda: stack.enter_context(ownership.claim(run, config)))
         job = hosts.together(lambda: prepare_job(config, run.read_model()))
         stack.callback(job.close)
@@ -44,6 +47,8 @@ def train(config: Config, run_dir: Path | str) -> None:
         validation, about_judge = Validation(job), job.about_judge()
         hosts.together(partial(ownership.check_judge, run, about_judge))
         announce(job, run, validation)
+        size = checkpoint_bytes(job)
+        say(hosts.on_leader(partial(check_disk_space, run, config, job.model, size)))
         announce_judge(job)
         try:
             about = job.dialogue.system_prompt, about_judge, source

@@ -38,6 +38,7 @@ class Learner:
     moments: optax.OptState
     skipped: Int[Array, ""]  # Updates skipped in a row.
     optimiser: str = struct.field(pytree_node=False)
+    beta2: float = struct.field(pytree_node=False)
     is_critic: bool = struct.field(pytree_node=False, default=False)
 
     @property
@@ -79,9 +80,12 @@ def scheduled_rate(peak: float, step: int, warmup_steps: int, decay_steps: int |
     return float(peak * min(step / max(warmup_steps, 1), 1.0) * decay)
 
 
-def new_learner(policy: Policy, optimiser: str, mesh: Mesh, is_critic: bool = False) -> Learner:
-    moments, skipped = _blank(trained_weights(policy, is_critic), optimiser, policy.config, mesh)
-    return Learner(policy, moments, skipped, optimiser, is_critic)
+def new_learner(
+    policy: Policy, optimiser: str, mesh: Mesh, is_critic: bool = False, beta2: float = 0.99
+) -> Learner:
+    weights = trained_weights(policy, is_critic)
+    moments, skipped = _blank(weights, optimiser, beta2, policy.config, mesh)
+    return Learner(policy, moments, skipped, optimiser, beta2, is_critic)
 
 
 def apply_gradients(
@@ -95,7 +99,8 @@ def apply_gradients(
     norm = jnp.sqrt(sum(moves[n] * jnp.vdot(gradients[n], gradients[n]) for n in moves))
     shrink = size.max_grad_norm / jnp.maximum(norm, size.max_grad_norm)
     clipped = {name: shrink * moves[name] * gradients[name] for name in gradients}
-    directions, moments = _transform(learner.optimiser).update(clipped, learner.moments)
+    transform = _transform(learner.optimiser, learner.beta2)
+    directions, moments = transform.update(clipped, learner.moments)
 
     def move(name: str, weight: Array) -> Array:
         boost = size.value_head_scale if _is_value_head(name) else moves[name]
@@ -113,15 +118,15 @@ def _is_value_head(name: str) -> bool:
     return name.startswith("value_head")
 
 
-@partial(jax.jit, static_argnums=(1, 2, 3))
+@partial(jax.jit, static_argnums=(1, 2, 3, 4))
 def _blank(
-    weights: Weights, optimiser: str, config: ModelConfig, mesh: Mesh
+    weights: Weights, optimiser: str, beta2: float, config: ModelConfig, mesh: Mesh
 ) -> tuple[optax.OptState, Int[Array, ""]]:
-    return _on_mesh((_transform(optimiser).init(weights), jnp.int32(0)), config, mesh)
+    return _on_mesh((_transform(optimiser, beta2).init(weights), jnp.int32(0)), config, mesh)
 
 
-def _transform(optimiser: str) -> optax.GradientTransformation:
-    adam = optax.scale_by_adam(b1=0.9, b2=0.99)
+def _transform(optimiser: str, beta2: float) -> optax.GradientTransformation:
+    adam = optax.scale_by_adam(b1=0.9, b2=beta2)
     if optimiser == "adamw":
         return adam
     axes = partial(jax.tree.map, lambda _: optax.contrib.MuonDimensionNumbers())

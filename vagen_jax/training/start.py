@@ -69,7 +69,10 @@ class Start:
     def _taught(self, stop_signal: Callable[[], int | None]) -> Policy:
         job, run, config = self._job, self._run, self._config
         teach = hosts.together(lambda: self._chats.teach if self._chats else None)
-        learner, done = _resumed(new_learner(job.initial_policy(), config.optimiser, job.mesh), run)
+        beta2 = job.config.train.adam_beta2
+        learner, done = _resumed(
+            new_learner(job.initial_policy(), config.optimiser, job.mesh, beta2=beta2), run
+        )
 
         def saved() -> str:
             with CheckpointStore(run.cold_start, keep=1) as store:

@@ -1,0 +1,128 @@
+"""What the release with config and checkpoint version 1 stored still opens, and means the same.
+
+`fixtures/version_1.tar.xz` was written by commit 8368df2. It holds the run of `COMMAND`, on a
+random Qwen2 of width 8, with only its checkpoint of step 2 left, and an evaluation of that run.
+The paths in Orbax's `commit_success.txt` were made relative.
+"""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from tests.commands import metrics, run, saved
+from vagen_jax import load_policy
+from vagen_jax.checkpoint.identity import default_run_folder
+from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.checkpoint.store import CheckpointStore
+from vagen_jax.config.resolve import resolve
+from vagen_jax.config.yaml_files import flatten
+from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.models.parameters import named_leaves
+from vagen_jax.training.inherited import with_inherited_defaults
+from vagen_jax.training.state import saved_state
+
+KEYS = [
+    *("model.name=base", "model.dtype=float32", "env.render_mode=text", "env.size=3"),
+    *("env.prompt_format=no_think", "judge.kind=none", "rollout.max_turns=1"),
+    *("rollout.max_reply_tokens=14", "rollout.constrained=true", "train.batch_size=8"),
+    *("train.minibatch_size=4", "train.microbatch_size=4", "train.learning_rate=1e-2"),
+    *("val.episodes=4", "val.detailed_episodes=0", "mesh.data=1", "mesh.fsdp=1"),
+    *("runtime.compilation_cache=null", "train.save_every=1", "train.steps=3"),
+]
+COMMAND = "train", "--config", "frozenlake", "--preset", "gpu", *KEYS
+RUN = Path("runs/frozenlake-148c535c")
+
+
+@pytest.fixture(autouse=True)
+def _stored(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).parent / "fixtures/version_1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("folder", [RUN, Path("evaluation")])
+def test_a_stored_config_keeps_every_value_and_the_old_meaning_of_new_keys(folder):
+    stored = dict(flatten(yaml.safe_load((folder / "config.yaml").read_text())))
+    config, _ = resolve(str(folder / "config.yaml"))
+    added = {"version": 2, "rollout.prompt": "short", "train.adam_beta2": 0.99}
+    assert dict(flatten(config.model_dump(mode="json"))) == stored | added
+
+
+@pytest.mark.parametrize(
+    ("recipe", "folder"),
+    [
+        ("sokoban", "sokoban-5fa406c1"),
+        ("frozenlake", "frozenlake-bbcce4b1"),
+        ("smolvlm", "frozenlake-05d3b434"),
+    ],
+)
+def test_a_recipe_whose_defaults_are_unchanged_keeps_its_folder(recipe, folder):
+    assert default_run_folder(resolve(recipe)[0]) == Path("runs", folder)
+
+
+def test_the_same_command_finds_its_run_and_goes_on_with_the_old_defaults(capsys):
+    config, before = RunFolder(RUN).read_config(), metrics(RUN)
+    assert run(*COMMAND) == 0
+    printed = capsys.readouterr().out
+    assert "resuming after step 2" in printed
+    for kept in ("rollout.prompt=short", "train.adam_beta2=0.99", "train.weight_decay=0.0"):
+        assert kept in printed
+    assert list(Path("runs").iterdir()) == [RUN]
+    assert RunFolder(RUN).read_config() == config
+    assert metrics(RUN)[:3] == before[:3]
+    assert metrics(RUN)[3]["train/kl"] > 0
+    assert run(*COMMAND) == 0
+    assert "has reached step 3" in capsys.readouterr().out
+
+    # The new checkpoint leaves the reference to base_model/, and gives the old one's back.
+    assert saved(RUN, "reference").keys() == {"value_head.kernel", "value_head.bias"}
+    stored = RunFolder(RUN)
+    job = DeviceJob.prepare(stored.read_config(), stored.read_model())
+    assert job.dialogue.system_prompt == stored.read_about()["system_prompt"]
+    with CheckpointStore(stored.checkpoints) as store:
+        written = store.read_arrays(2, "reference", list(store.shapes(2, "reference")))
+        for step in (2, 3):
+            reference = named_leaves(saved_state(job, stored, store, step).reference)
+            assert reference.keys() == written.keys()
+            for name, weight in reference.items():
+                np.testing.assert_array_equal(weight, written[name])
+
+
+def test_a_key_that_the_user_sets_is_never_taken_for_an_old_default(capsys):
+    for key in ("rollout.prompt=full", "train.adam_beta2=0.999"):
+        assert default_run_folder(resolve("frozenlake", "gpu", [*KEYS, key])[0]) != RUN
+        assert run(*COMMAND, key, "--run-dir", RUN) == 2
+        assert f"holds another config ({key.partition('=')[0]} is" in capsys.readouterr().err
+
+
+def test_a_new_run_gets_the_new_defaults_even_beside_one_that_asked_for_the_old():
+    config, stored = resolve("frozenlake", "gpu", KEYS)[0], RunFolder(RUN)
+    as_written_now = {"first_config": stored.read_config().model_dump(mode="json")}
+    stored.about_file.write_text(json.dumps(stored.read_about() | as_written_now))
+    assert default_run_folder(config) != RUN
+    assert with_inherited_defaults(config, RunFolder(default_run_folder(config))) == config
+    assert (config.rollout.prompt, config.train.adam_beta2) == ("full", 0.999)
+
+
+def test_a_run_that_starts_from_its_weights_takes_its_prompt_too():
+    for keys, prompt in ([], "short"), (["rollout.prompt=full"], "full"):
+        config, _ = resolve("frozenlake", "gpu", [*KEYS, f"cold_start.run={RUN}", *keys])
+        assert with_inherited_defaults(config, RunFolder(Path("new"))).rollout.prompt == prompt
+
+
+@pytest.mark.full
+def test_it_exports_loads_and_evaluates():
+    assert run("export", "--run-dir", RUN, "--out", "model", "--dtype", "float32") == 0
+    messages = [{"role": "user", "content": "Turn 1"}]
+    ours, exported = (load_policy(each).score(messages)[1] for each in (RUN, "model"))
+    np.testing.assert_allclose(ours, exported, atol=1e-5)
+    then = json.loads(Path("evaluation/summary.json").read_text())
+    shutil.rmtree("evaluation")
+    assert run("evaluate", "--run-dir", RUN, "--out", "evaluation") == 0
+    now = json.loads(Path("evaluation/summary.json").read_text())
+    assert (now["player"], now["success_rate"]) == (then["player"], then["success_rate"])

@@ -1,0 +1,57 @@
+"""Replaces a default that the chosen model or estimator could not start with.
+
+Only a default gives way. A key that the user set stays, and is refused if it cannot work.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from vagen_jax.config.methods import WITH_GROUPS
+from vagen_jax.config.schema import Config
+from vagen_jax.errors import InputError
+from vagen_jax.models import hub
+from vagen_jax.models.dimensions import shipped_dimensions
+from vagen_jax.models.settings import NANO, RANDOM, ModelSettings
+from vagen_jax.models.spec import ModelSpec
+from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
+from vagen_jax.rollout.reserved import THINK_TAGS, reserved_tags, tags_to_write
+
+
+def without_conflicts(keys: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out the shipped keys that are of no use to this model or estimator.
+
+    `keys` are not validated yet. `chosen` are those that the user set.
+    """
+    estimator = str(keys.get("algorithm.estimator")).lower()
+    is_useless = {
+        "model.critic": estimator in WITH_GROUPS,
+        "judge.credit_site": estimator == "turn_gae",
+        "model.words": keys.get("model.name", NANO) != NANO,
+    }
+    return {key: value for key, value in keys.items() if key in chosen or not is_useless.get(key)}
+
+
+def writable_format(config: Config) -> str | None:
+    """Returns the nearest reply format to the config's that its model can write.
+
+    From Qwen3 on, `<think>` belongs to the chat template, so the reasoning goes without tags.
+    """
+    name = config.env.prompt_format
+    asked = format_named(name)
+    needs_tags = THINK_TAGS & set(tags_to_write(asked, config.rollout.asks_for_thought))
+    if not needs_tags or not _reserves_think_tags(config.model):
+        return name
+    return "free_wm" if any(map(asked.has, DESCRIPTIONS)) else "answer"
+
+
+def _reserves_think_tags(model: ModelSettings) -> bool:
+    name = model.name.removeprefix(RANDOM)
+    if name == NANO:
+        return False
+    if dimensions := shipped_dimensions(name):  # A plan for these needs no network.
+        return dimensions["model_type"].startswith("qwen3")
+    try:
+        tokenizer = ModelSpec.load(hub.locate(name, model.revision, hub.SMALL_FILES)).tokenizer
+    except InputError:  # Whatever goes on to open the model reports this.
+        return False
+    return bool(THINK_TAGS & reserved_tags(tokenizer))
