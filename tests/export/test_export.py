@@ -64,6 +64,7 @@ def test_a_full_checkpoint_from_eight_devices(family, tmp_path, monkeypatch):
     ("family", "keys"),
     [
         ("qwen2_5_vl", ["model.freeze_tower=false"]),
+        ("qwen2_5_vl", []),  # Its tower has a gate_proj, which nothing else keeps PEFT from.
         ("qwen3_vl", ["model.freeze_projector=false"]),
         ("idefics3", ["model.freeze_projector=false", "model.lora_targets=[q_proj,down_proj]"]),
         ("qwen3_5", []),
@@ -91,22 +92,51 @@ def test_lora_merged_and_as_an_adapter(family, keys, tmp_path):
         np.testing.assert_allclose(folders.score(model, inputs)[1], logprobs, atol=1e-4)
     stored = load_file(adapter / "adapter_model.safetensors")
     assert stored.keys() == peft.get_peft_model_state_dict(adapted).keys()
+    targets = json.loads((adapter / "adapter_config.json").read_text())["target_modules"]
+    assert targets == sorted(job.model_config.lora.targets)
 
 
-def test_a_bfloat16_base_is_not_rounded_unless_asked(tmp_path):
+def test_a_bfloat16_base_loads_as_that_and_is_not_rounded_unless_asked(tmp_path):
     base = pretrained.folder("qwen2", "bfloat16")
     saved_run(tmp_path / "run", pretrained.keys("qwen2", f"model.name={base}", *LORA))
-    for dtype in ("float32", "bfloat16"):
-        options = ["--dtype", dtype] * (dtype != "float32")
-        assert (
-            run("export", "--run-dir", tmp_path / "run", "--out", tmp_path / dtype, *options) == 0
-        )
-        assert folders.load_model(tmp_path / dtype).dtype == getattr(torch, dtype)
-    before, after = (
-        load_file(each / "model.safetensors") for each in (base, tmp_path / "bfloat16")
+    for name, loads_as in [("usual", "bfloat16"), ("float32",) * 2, ("bfloat16",) * 2]:
+        options = ["--dtype", name] * (name != "usual")
+        assert run("export", "--run-dir", tmp_path / "run", "--out", tmp_path / name, *options) == 0
+        assert folders.load_model(tmp_path / name).dtype == getattr(torch, loads_as)
+    usual, exact, narrow = (
+        tmp_path / name / "model.safetensors" for name in ("usual", "float32", "bfloat16")
     )
+    assert usual.read_bytes() == exact.read_bytes()
+    before, after = load_file(base / "model.safetensors"), load_file(narrow)
     changed = {name for name in before if before[name].tobytes() != after[name].tobytes()}
     assert changed == {name for name in before if name.endswith("_proj.weight")}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_float32_base_loads_as_it_was_trained(dtype, tmp_path):
+    saved_run(tmp_path / "run", pretrained.keys("qwen2", f"model.dtype={dtype}"))
+    assert run("export", "--run-dir", tmp_path / "run", "--out", tmp_path / "out") == 0
+    assert folders.load_model(tmp_path / "out").dtype == getattr(torch, dtype)
+
+
+def test_generate_samples_from_the_distribution_that_was_trained(tmp_path):
+    base, out = pretrained.copy("qwen2", tmp_path / "base"), tmp_path / "out"
+    published = {"do_sample": True, "temperature": 0.1, "top_k": 1, "top_p": 0.5, "min_p": 0.2}
+    published |= {"repetition_penalty": 1.5, "eos_token_id": 0}
+    pretrained.edit_json(base / "generation_config.json", **published)
+    keys = pretrained.keys("qwen2", f"model.name={base}", "rollout.temperature=0.7")
+    job, _ = saved_run(tmp_path / "run", keys)
+    assert run("export", "--run-dir", tmp_path / "run", "--out", out) == 0
+
+    model, inputs = folders.load_model(out), folders.chat_inputs(out, conversations.TEXT_ONLY)
+    options = {"max_new_tokens": 1, "output_scores": True, "return_dict_in_generate": True}
+    theirs = model.generate(**inputs, **options).scores[0][0].softmax(-1)
+    distribution, logits = job.dialogue.distribution, folders.logits(model, inputs)[-1].numpy()
+    ours = np.exp(distribution.log_probs(logits, ~distribution.banned))
+    np.testing.assert_allclose(theirs, ours, atol=1e-6)
+    # What the servers need: the token that ends a reply, and a top-k that both accept.
+    assert pretrained.CONTROLS.index("<|im_end|>") in model.generation_config.eos_token_id
+    assert model.generation_config.top_k >= len(logits)
 
 
 @pytest.fixture(scope="module")

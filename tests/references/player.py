@@ -17,7 +17,7 @@ BATCH = 32
 
 def play(folder, config, system_prompt):
     """Whether each validation level was won, and whether each reply was well formed."""
-    model = folders.load_model(folder)
+    model = folders.load_model(folder, dtype="float32")
     processor = transformers.AutoProcessor.from_pretrained(folder, padding_side="left")
     env, count = build(config.env), config.val.episodes
     move = f"(?:{'|'.join(env.action_names)})"

@@ -41,7 +41,11 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     export.add_argument("--out", type=Path, required=True, help="a new or empty folder")
     export.add_argument("--step", type=int, help="which checkpoint (default: the latest)")
     export.add_argument("--adapter", action="store_true", help="a PEFT adapter, not merged weights")
-    export.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
+    export.add_argument(
+        "--dtype",
+        choices=("float32", "bfloat16"),
+        help="to store and load in (default: stored exactly, loaded as suits the model)",
+    )
     export.add_argument("--push", metavar="OWNER/NAME", help="also upload it to the Hub")
     export.add_argument("--public", action="store_true", help="the repository may be public")
 

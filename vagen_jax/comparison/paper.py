@@ -17,6 +17,7 @@ These experiments have never been run at full size. They differ from the paper's
 - prompts and sprites are our own;
 - validation layouts never appear in training, where the paper's test seeds were training seeds;
 - a win pays 1 and shaping at most 0.09 a turn, where the paper pays 10 and up to 1.5 a turn;
+- a win is also paid the shaping of the turns that it did not need, so that stalling does not pay;
 - rewards land on each turn, where the paper's runs without a judge put them all on the last token;
 - the judge is the preset's, not GPT-4.1 nano, and sampling uses top-p 1, not 0.95;
 - Vanilla PPO is left out: we never train on observations, so at the paper's rates it is `base`."""

@@ -198,8 +198,8 @@ class HubConfig(Settings):
     """Refuse a repository that is public."""
     adapter: bool = False
     """Upload a PEFT adapter, and not merged weights."""
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    """Of the uploaded weights."""
+    dtype: Literal["float32", "bfloat16"] | None = None
+    """As `export --dtype`. Unset: exact weights, which load in the type that suits the model."""
 
     @field_validator("repo")
     @classmethod

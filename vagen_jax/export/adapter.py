@@ -32,13 +32,16 @@ def write_adapter(weights: SavedWeights, model: ModelSpec, folder: Path, dtype: 
             continue
         layer, _, side = name.rpartition(".lora_")
         module = table[f"{layer}.kernel"].in_module.removesuffix(".weight")
-        # By full path, since some towers name their layers as the decoder does.
-        adapted.add(re.sub(r"\\\.\d+\\\.", r"\\.\\d+\\.", re.escape(module)))
+        adapted.add(module.rpartition(".")[2])
         tensors[f"{_PREFIX}{module}.lora_{side.upper()}.weight"] = as_tensor(array, (1, 0), dtype)
 
     write_tensors(tensors, folder / "adapter_model.safetensors")
     # Some modules hold both weights and other modules, and PEFT cannot wrap one within another.
     outermost = sorted(name for name in whole if not name.startswith(tuple(f"{m}." for m in whole)))
+    # The servers want plain names, and some towers name their layers as the decoder does.
+    towers = {
+        ".".join(e.in_module.split(".")[:2]) for n, e in table.items() if n.startswith("visual.")
+    }
     base, revision = model.origin or (None, None)
     settings = {
         "peft_type": "LORA",
@@ -49,7 +52,8 @@ def write_adapter(weights: SavedWeights, model: ModelSpec, folder: Path, dtype: 
         "lora_alpha": lora.alpha,
         "lora_dropout": 0.0,
         "bias": "none",
-        "target_modules": "|".join(sorted(adapted)),
+        "target_modules": sorted(adapted),
+        "exclude_modules": "|".join(rf"{re.escape(each)}\..*" for each in sorted(towers)) or None,
         "modules_to_save": outermost or None,
         "inference_mode": True,
     }

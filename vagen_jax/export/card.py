@@ -36,11 +36,25 @@ def model_card(run: RunFolder, model: ModelSpec, step: int, adapter: bool) -> st
         f"Trained with vagen-jax from {base}, {method}: {config.cold_start.steps} supervised "
         f"steps, then {step} of PPO with `{config.algorithm.estimator}`. The critic is left out.",
         _result(run, step),
+        _about_sampling(config, adapter),
         "## Prompt",
         f"{_user_messages(config)} {_about_thinking(config, model)} The system prompt is:",
         f"{fence}text\n{prompt}\n{fence}",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _about_sampling(config: Config, adapter: bool) -> str:
+    text = (
+        f"It was trained at temperature {config.rollout.temperature:g}, with no top-k, top-p or "
+        "repetition penalty, as `generation_config.json` says."
+    )
+    if not adapter:
+        return text
+    return (
+        f"{text} A server reads that file and the image settings from the base model, so pass "
+        "these to it. Only PEFT applies any `modules_to_save`."
+    )
 
 
 def _about_thinking(config: Config, model: ModelSpec) -> str:
