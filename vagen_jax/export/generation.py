@@ -1,6 +1,7 @@
 """An export's `generation_config.json`, which makes a server sample as training did."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ def write_generation_config(model: ModelSpec, temperature: float, folder: Path) 
     other_stops = base.get("eos_token_id")
     if not isinstance(other_stops, list):
         other_stops = [] if other_stops is None else [other_stops]
-    settings = {
+    settings: dict[str, Any] = {
         "do_sample": True,
         "temperature": temperature,
         # Left out, transformers takes 50. It refuses -1 for "all", and SGLang refuses 0.
