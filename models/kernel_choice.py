@@ -7,17 +7,19 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from vagen_jax.errors import InputError, first_line
+from vagen_jax.models import cudnn_cache
 from vagen_jax.models.attention import LayerCache, attend
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.kernels import attend_causally
 
 _KERNEL_OF = {"gpu": "cudnn", "tpu": "splash"}
-# Float32 products are rounded to fewer bits on accelerators, so one bound serves both types.
+# A kernel may round even float32 operands to bfloat16, so one bound serves both types.
 TOLERANCE = 0.04
 _PREFIX, _TIME = 37, 150  # Neither fills a tile.
+_FILLED = 29, 141  # The slots that each of two rows has written, when it decodes a token.
 
 
 class Choice(NamedTuple):
@@ -55,7 +57,10 @@ def checked(choice: Choice, wanted: str, config: ModelConfig) -> Choice:
 
 
 def kernel_error(config: ModelConfig) -> float:
-    """The largest error in the output or a gradient, as a share of that array's largest entry."""
+    """Returns the largest error in an output or a gradient, over that array's largest entry.
+
+    A kernel that also decodes is checked at that too.
+    """
     text, generator = config.decoder, np.random.default_rng(0)
 
     def draw(*shape: int) -> Array:
@@ -63,8 +68,12 @@ def kernel_error(config: ModelConfig) -> float:
 
     memory = LayerCache(*(draw(text.kv_heads, text.head_size, _PREFIX + _TIME) for _ in range(2)))
     inputs = draw(_TIME, text.heads, text.head_size), memory
-    found, expected = _both(replace(config, mesh=None), inputs, draw(_TIME, inputs[0][0, 0].size))
-    pairs = zip(*(jax.tree.leaves(jax.device_get(each)) for each in (found, expected)), strict=True)
+    config = replace(config, mesh=None)
+    results = [_both(config, inputs, draw(_TIME, inputs[0][0, 0].size))]
+    if cudnn_cache.suits(config):
+        results.append(_decoded_both_ways(config, inputs[0][:, :1], memory))
+    found, expected = map(jax.tree.leaves, zip(*jax.device_get(results), strict=True))
+    pairs = zip(found, expected, strict=True)
     return float(np.max([abs(a.astype(np.float32) - b).max() / abs(b).max() for a, b in pairs]))
 
 
@@ -79,6 +88,22 @@ def _both(
         expected, expected_pull_back = jax.vjp(partial(attend, visible=visible), *wide)
         reference = expected, expected_pull_back(wide_cotangent)
     return (found, pull_back(cotangent)), reference
+
+
+@partial(jax.jit, static_argnums=0)
+def _decoded_both_ways(
+    config: ModelConfig, queries: Float[Array, "2 1 head size"], memory: LayerCache
+) -> tuple[object, object]:
+    """The rows share the first one's prefix, and have stale keys beyond their filled slots."""
+    prefix = jax.tree.map(lambda part: part[:1, ..., :_PREFIX], memory)
+    own, filled = jax.tree.map(lambda part: part[..., _PREFIX:], memory), jnp.array(_FILLED)
+    cache = cudnn_cache.CudnnCache.after(prefix, len(filled), _TIME, config)
+    keys, values = (jnp.moveaxis(part, -1, 1) for part in own)
+    found = cache.write(keys, values, 0 * filled).attend_to_filled(queries, filled)
+    visible = jnp.arange(_PREFIX + _TIME) < _PREFIX + filled[:, None, None]
+    with jax.default_matmul_precision("highest"):
+        wide_queries, wide_memory = jax.tree.map(jnp.float32, (queries, prefix.extend(own)))
+        return found, attend(wide_queries, wide_memory, visible)
 
 
 def _obstacle(kernel: str, config: ModelConfig, device: jax.Device) -> str | None:

@@ -1,0 +1,15 @@
+from dataclasses import replace
+
+from vagen_jax.models import cudnn_cache, kernels
+from vagen_jax.models.dimensions import shipped_spec
+from vagen_jax.models.kernel_choice import Choice, checked
+
+
+def test_the_start_up_check_drops_a_kernel_that_decodes_past_the_filled_slots(monkeypatch):
+    def unbounded(queries, keys, values, filled):
+        return cudnn_cache._KERNELS["cudnn, emulated"](queries, keys, values, None)
+
+    monkeypatch.setitem(kernels._KERNELS, "unbounded", kernels._KERNELS["cudnn, emulated"])
+    monkeypatch.setitem(cudnn_cache._KERNELS, "unbounded", unbounded)
+    config = replace(shipped_spec("Qwen/Qwen2.5-VL-3B-Instruct").config, dtype="bfloat16")
+    assert "fall-back: unbounded differs" in checked(Choice("unbounded", ""), "auto", config).reason
