@@ -26,11 +26,11 @@ test-full: test
 	XLA_FLAGS= $(BIN)/python -m pytest tests/training/test_gradients.py tests/training/test_update.py \
 		-k "gradient_match or matches_peft or same_bits"
 
-# Needs the cuda12 or cuda13 extra, and pytest. Downloads nothing.
+# See docs/gpu.md. It installs nothing, and takes the Python at hand unless there is a .venv.
+GPU_PYTHON := $(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON))
 gpu:
-	$(BIN)/python -m pytest tests/gpu --noconftest $(ARGS)
-	$(BIN)/python scripts/benchmark.py step --config sokoban --json gpu-benchmark.json judge.kind=exact \
-		model.name=random:Qwen/Qwen2.5-VL-3B-Instruct
+	@$(GPU_PYTHON) -m vagen_jax.gpu_check --parts="$$PARTS" $${REPORT:+"--report=$$REPORT"} \
+		$(if $(filter-out 0,$(REHEARSAL)),--rehearsal) $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -37,7 +37,7 @@ class _Peer:
             torch.set_num_threads(len(os.sched_getaffinity(0)))
         self._torch, self._question = torch, question
         self._device = device
-        torch.backends.cuda.matmul.allow_tf32 = True  # As JAX does.
+        torch.backends.cuda.matmul.allow_tf32 = True  # The faster way, for the peer's sake.
         self._tokenizer = AutoTokenizer.from_pretrained(folder)
         self._model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
         self._model.to(self._device)

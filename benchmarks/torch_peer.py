@@ -23,7 +23,7 @@ class Episodes(NamedTuple):
 
 def load_model(inputs: Inputs) -> tuple[Any, Any]:
     """With its processor. Only the language model is trained."""
-    _compute_as_jax_does()
+    _use_the_whole_machine()
     folder, size = str(inputs.folder), {"longest_edge": inputs.frames.shape[2]}
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
     model.model.vision_model.requires_grad_(False)
@@ -85,20 +85,10 @@ class Trainer:
         with torch.no_grad():
             old, _, values = torch.cat([self._score(model, episodes, p) for p in parts], dim=1)
             anchor = torch.cat([self._score(self._reference, episodes, p)[0] for p in parts])
-            rewards = -_KL * (old - anchor)
-            rewards[:, tokens - 1 :: tokens] -= 0.1
-            returns = _bi_level_returns(rewards, turns)
-            advantages = returns - values
-            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+            targets = ppo_targets(old, anchor, values, turns)
         for rows in parts:
-            logprobs, entropy, new_values = self._score(model, episodes, rows, with_entropy=True)
-            ratio, gain = (logprobs - old[rows]).exp(), advantages[rows]
-            policy = torch.maximum(-gain * ratio, -gain * ratio.clamp(1 - _CLIP, 1 + _CLIP))
-            bounded = new_values.clamp(values[rows] - _VALUE_CLIP, values[rows] + _VALUE_CLIP)
-            errors = torch.maximum(
-                (new_values - returns[rows]) ** 2, (bounded - returns[rows]) ** 2
-            )
-            ((policy + 0.5 * errors - _ENTROPY * entropy).sum() / old.numel()).backward()
+            scores = self._score(model, episodes, rows, with_entropy=True)
+            (ppo_loss(scores, targets[:, rows]) / old.numel()).backward()
         torch.nn.utils.clip_grad_norm_(self._trained, 1.0)
         self._optimiser.step()
         self._optimiser.zero_grad()
@@ -114,6 +104,26 @@ class Trainer:
         return torch.stack([chosen, entropy, self._value_head(hidden)[..., 0]])
 
 
+def ppo_targets(old: Any, anchor: Any, values: Any, turns: int) -> Any:
+    """Returns the old log-probs, old values, returns and advantages, stacked."""
+    rewards, tokens = -_KL * (old - anchor), old.shape[1] // turns
+    rewards[:, tokens - 1 :: tokens] -= 0.1
+    returns = _bi_level_returns(rewards, turns)
+    advantages = returns - values
+    advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+    return torch.stack([old, values, returns, advantages])
+
+
+def ppo_loss(scores: Any, targets: Any) -> Any:
+    """Returns the sum over tokens, given their new log-probs, entropies and values."""
+    (logprobs, entropy, values), (old, old_values, returns, gain) = scores, targets
+    ratio = (logprobs - old).exp()
+    policy = torch.maximum(-gain * ratio, -gain * ratio.clamp(1 - _CLIP, 1 + _CLIP))
+    bounded = values.clamp(old_values - _VALUE_CLIP, old_values + _VALUE_CLIP)
+    errors = torch.maximum((values - returns) ** 2, (bounded - returns) ** 2)
+    return (policy + 0.5 * errors - _ENTROPY * entropy).sum()
+
+
 def rollouts(work: dict[str, Any], inputs_file: str, keep_cache: bool) -> dict[str, Timing]:
     player = Player(Inputs.load(inputs_file))
     return _rounds(work, lambda turns, tokens: player.play(turns, tokens, keep_cache))
@@ -125,13 +135,13 @@ def ppo_steps(work: dict[str, Any], inputs_file: str) -> dict[str, Timing]:
 
 def matrix_rate() -> dict[str, Timing]:
     """In GFLOP/s."""
-    _compute_as_jax_does()
+    _use_the_whole_machine()
     matrix = torch.rand(MATRIX_SIDE, MATRIX_SIDE, device=DEVICE)
     timing = rate(lambda: (matrix @ matrix)[0, 0].item(), 2e-9 * MATRIX_SIDE**3, seconds=3)
     return {"gflops": timing._replace(peak_gib=0.0)}
 
 
-def _compute_as_jax_does() -> None:
+def _use_the_whole_machine() -> None:
     if hasattr(os, "sched_getaffinity"):
         torch.set_num_threads(len(os.sched_getaffinity(0)))
     torch.backends.cuda.matmul.allow_tf32 = True

@@ -1,26 +1,100 @@
-"""What only a GPU can show. `make gpu` runs these without the suite's CPU settings."""
+"""What only a GPU can show. `make gpu` runs these without the suite's CPU settings.
+
+A rehearsal runs them on a CPU, with narrower models and XLA's attention in cuDNN's place.
+"""
 
 from dataclasses import replace
 
 import jax
+import numpy as np
 import pytest
+from PIL import Image
 
 from tests.commands import SMALL_RUN, metrics, run
+from vagen_jax import load_policy
+from vagen_jax.envs_jax import make
+from vagen_jax.envs_jax.levels import draw_levels
+from vagen_jax.gpu_check import stand_ins
+from vagen_jax.gpu_check.sizes import size_in_use
 from vagen_jax.models.dimensions import shipped_spec
-from vagen_jax.models.kernel_choice import TOLERANCE, kernel_error
+from vagen_jax.models.kernel_choice import TOLERANCE, choose_kernel, kernel_error
+from vagen_jax.models.settings import ModelSettings
+from vagen_jax.models.source import open_model
+from vagen_jax.rollout.keys import Phase, episode_seeds
+from vagen_jax.verification.reference import reference_logprobs
 
 pytestmark = pytest.mark.gpu
+
+SIZE = size_in_use()
+LAYERS = 2
 
 
 @pytest.fixture(autouse=True)
 def _needs_a_gpu():
-    assert jax.default_backend() == "gpu", "JAX sees no GPU; install the cuda12 or cuda13 extra"
+    assert jax.default_backend() == ("cpu" if SIZE.is_rehearsal else "gpu"), "run make gpu"
 
 
 @pytest.mark.parametrize("name", ["Qwen/Qwen2.5-VL-3B-Instruct", "Qwen/Qwen2.5-VL-7B-Instruct"])
-def test_cudnn_matches_xla_with_gradients(name):
-    config = replace(shipped_spec(name).config, dtype="bfloat16", attention="cudnn")
-    assert kernel_error(config) < TOLERANCE
+def test_cudnn_matches_xla_with_gradients(name, record_property):
+    config = replace(shipped_spec(name).config, dtype="bfloat16")
+    kernel = choose_kernel("cudnn", config, jax.devices()[0])
+    record_property("error", error := kernel_error(replace(config, attention=kernel.name)))
+    assert error < TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("dtype", "attention", "statistic", "bound"),
+    [("float32", "xla", np.max, 1e-4), ("bfloat16", "cudnn", np.mean, 0.05)],
+    ids=["float32", "bfloat16"],
+)
+def test_cached_decoding_agrees_with_a_full_pass(
+    dtype, attention, statistic, bound, record_property
+):
+    """With adapters that are not zero, and replies that end at different slots of the cache."""
+    keys = f"model.dtype={dtype}", f"model.attention={attention}", "rollout.max_reply_tokens=200"
+    small = "train.batch_size=4", "train.microbatch_size=4", "train.minibatch_size=4"
+    job = stand_ins.stand_in_job(stand_ins.gpu_small_config(SIZE, *keys, *small), SIZE, LAYERS)
+    drawn = stand_ins.drawn_on_device(job.model_config, job.mesh)
+    seeds, gaps, are_ragged = episode_seeds(0, Phase.TRAINING, 0, 4), [], []
+    # The first never stops. Whichever way the weights lean, one of the others often does.
+    for factor in (0, 3, -3):
+        policy = stand_ins.with_logit_scaled(drawn, job.dialogue.vocabulary.stop_id, factor)
+        trajectory = job.roll_out(policy, job.training_levels(seeds), seeds).trajectory
+        differences = job.passes.scores(policy, trajectory).logprobs - trajectory.reply.logprobs
+        gaps += abs(differences[trajectory.loss_mask]).tolist()
+        are_ragged.append(len(np.unique(trajectory.reply_start[:, -1])) > 1)
+    record_property("gap", gap := float(statistic(gaps)))
+    assert any(are_ragged)
+    assert gap < bound
+
+
+def test_float32_on_the_card_agrees_with_transformers_on_the_cpu(tmp_path, record_property):
+    """TF32 products would miss this bound by a wide margin."""
+    stand_ins.save_stand_in(SIZE, LAYERS, tmp_path)
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(168, 140, 3), dtype="u1"))
+    question = [{"type": "image", "image": image}, {"type": "text", "text": "Where is the box?"}]
+    answer = "It is above you, and a little to the left."
+    ids, ours = load_policy(tmp_path).score(
+        [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+    )
+    model = open_model(ModelSettings(name=str(tmp_path)))
+    gap = float(abs(ours - reference_logprobs(model, tmp_path, ids, [image])).max())
+    record_property("gap", gap)
+    assert gap < 1e-4
+
+
+@pytest.mark.parametrize("name", ["sokoban", "frozenlake"])
+def test_a_seed_gives_the_same_level_and_frame_as_on_the_cpu(name):
+    """Otherwise a validation set would depend on the hardware."""
+    env, seeds = make(name)[0], episode_seeds(0, Phase.TRAINING, 0, 32)
+
+    def drawn_on(device):
+        with jax.default_device(device):
+            levels = draw_levels(env, "train", seeds)
+            return jax.device_get((levels, jax.jit(jax.vmap(env.draw))(levels)))
+
+    here, on_cpu = drawn_on(jax.devices()[0]), drawn_on(jax.devices("cpu")[0])
+    jax.tree.map(np.testing.assert_array_equal, here, on_cpu)
 
 
 def test_a_run_with_a_judge_learns_and_resumes_on_the_accelerators_path(tmp_path, capsys):
@@ -32,9 +106,10 @@ def test_a_run_with_a_judge_learns_and_resumes_on_the_accelerators_path(tmp_path
     )
     judged = "judge.kind=mesh", "judge.model=nano", "judge.audit_samples=0", "env.prompt_format=wm"
     bridge = "env.desc=[HHH,SFG,HHH]", "train.learning_rate=1e-3", "rollout.max_reply_tokens=20"
-    keys = "--preset", "cpu", *SMALL_RUN, *path, *judged, *bridge, "train.save_every=50"
+    keys = "--preset", "cpu", *SMALL_RUN, *path, *judged, *bridge
     for steps in (30, 80):
-        assert run("train", "--run-dir", tmp_path, *keys, f"train.steps={steps}") == 0
+        rarely = "train.save_every=50", "val.every=50", f"train.steps={steps}"
+        assert run("train", "--run-dir", tmp_path, *keys, *rarely) == 0
     assert "resuming after step 30" in capsys.readouterr().out
     lines = metrics(tmp_path)
     assert max(line["train/logprob_gap_mean"] for line in lines) < 0.05

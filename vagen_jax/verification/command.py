@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,35 +21,30 @@ from vagen_jax.models.source import initial_policy, open_model
 from vagen_jax.progress import say
 from vagen_jax.training.state import first_state
 from vagen_jax.training.step import train_step
+from vagen_jax.verification.check import Check
 from vagen_jax.verification.reference import reference_logprobs
 
 _PARITY = 5e-3
 _MEAN_GAP = 0.05  # Ratios are then well inside PPO's clip.
 
 
-class Check(NamedTuple):
-    name: str
-    passed: bool | None  # None if it could not be made.
-    detail: str
-
-
 def verify(config: Config) -> None:
-    """The step is the config's own, but in bfloat16, on one minibatch, and judged by rule."""
-    size = max(config.train.minibatch_size, jax.device_count())
-    rate = max(config.train.learning_rate, 1e-6)
-    small = {"batch_size": size, "minibatch_size": size, "learning_rate": rate, "warmup_steps": 0}
-    config = config.changed(model={"dtype": "bfloat16"}, judge={"kind": "exact"}, train=small)
-    job, failed = DeviceJob.prepare(config), []
-    say(f"{config.model.name} on {jax.device_count()} x {jax.devices()[0].device_kind}")
-    for check in _checks(job):
-        word = {True: "ok", False: "FAILED", None: "skipped"}[check.passed]
-        say(f"{word}: {check.name}: {check.detail}")
+    failed = []
+    for check in checks_of(config):
+        say(str(check))
         failed += [check.name] * (check.passed is False)
     if failed:
         raise TrainingError(f"these checks failed: {', '.join(failed)}")
 
 
-def _checks(job: DeviceJob) -> Iterator[Check]:
+def checks_of(config: Config) -> Iterator[Check]:
+    """The step is the config's own, but in bfloat16, on one minibatch, and judged by rule."""
+    size = max(config.train.minibatch_size, jax.device_count())
+    rate = max(config.train.learning_rate, 1e-6)
+    small = {"batch_size": size, "minibatch_size": size, "learning_rate": rate, "warmup_steps": 0}
+    config = config.changed(model={"dtype": "bfloat16"}, judge={"kind": "exact"}, train=small)
+    job = DeviceJob.prepare(config)
+    say(f"{config.model.name} on {jax.device_count()} x {jax.devices()[0].device_kind}")
     yield _parity(job.config.model)
     kernel = _kernel(job)
     yield kernel
