@@ -15,21 +15,6 @@ def linear(inputs: int, outputs: int, *, bias: bool, dtype: str, rngs: nnx.Rngs)
     return nnx.Linear(inputs, outputs, use_bias=bias, dtype=dtype, rngs=rngs)
 
 
-@jax.custom_vjp
-def float32_product(
-    x: Float[Array, "... inputs"], matrix: Float[Array, "inputs outputs"]
-) -> Float[Array, "... outputs"]:
-    """Multiplies narrow operands and keeps the float32 sums. The backward products stay narrow."""
-    return jnp.matmul(x, matrix, preferred_element_type=jnp.float32)
-
-
-def _product_backward(operands: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    return jax.vjp(jnp.matmul, *operands)[1](cotangent.astype(operands[0].dtype))
-
-
-float32_product.defvjp(lambda *operands: (float32_product(*operands), operands), _product_backward)
-
-
 def rms_norm(width: int, epsilon: float, *, dtype: str, rngs: nnx.Rngs) -> nnx.RMSNorm:
     return nnx.RMSNorm(width, epsilon=epsilon, dtype=dtype, rngs=rngs)
 

@@ -6,6 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from vagen_jax.models.config import LoraConfig
+from vagen_jax.models.products import float32_product
 
 # 2**32 over the plastic number and over its square. Their multiples spread evenly over a grid.
 _ROW_STEP, _COLUMN_STEP = 3_242_174_889, 2_447_445_413
@@ -24,13 +25,18 @@ class AdaptedLinear(nnx.Linear):
         self, x: Float[Array, "... inputs"], out_sharding: None = None
     ) -> Float[Array, "... outputs"]:
         down, up = (factor[...].astype(self.dtype) for factor in (self.lora_a, self.lora_b))
-        return super().__call__(x) + (x @ down * self.scaling) @ up
+        change = (x @ down * self.scaling) @ up
+        if self.dtype == "float32":
+            return super().__call__(x) + change
+        # Added to an output that is already rounded, a small change would be rounded away.
+        total = float32_product(x.astype(self.dtype), self.kernel[...].astype(self.dtype)) + change
+        return (total if self.bias is None else total + self.bias[...]).astype(self.dtype)
 
     def merged(self) -> Float[Array, "inputs outputs"]:
         """Returns the one matrix that does what this layer's three do."""
         exact = self.kernel[...].astype(self.dtype).astype(jnp.float32)
         exact += self.lora_a[...] @ (self.lora_b[...] * self.scaling)
-        return exact if self.dtype == "float32" else _dithered(exact)
+        return exact if self.dtype == "float32" else dithered(exact)
 
 
 def adaptable_linear(
@@ -49,7 +55,7 @@ def adaptable_linear(
     return nnx.Linear(inputs, outputs, use_bias=bias, dtype=dtype, rngs=rngs)
 
 
-def _dithered(matrix: Float[Array, "inputs outputs"]) -> Float[Array, "inputs outputs"]:
+def dithered(matrix: Float[Array, "inputs outputs"]) -> Float[Array, "inputs outputs"]:
     """Rounds float32 to bfloat16 without bias, at a threshold that differs for each entry.
 
     Most of an adapter's changes are under half a step of bfloat16. Rounding to the nearest would

@@ -12,8 +12,9 @@ from vagen_jax.models.axes import looked_up
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Decoder
 from vagen_jax.models.families import family_named
-from vagen_jax.models.layers import float32_product, linear
+from vagen_jax.models.layers import linear
 from vagen_jax.models.parameters import Weights, map_named, named_leaves
+from vagen_jax.models.products import float32_product
 
 
 class Policy(nnx.Module):

@@ -62,7 +62,7 @@ def test_blocks_that_no_row_has_reached_are_not_read():
 
 
 @pytest.mark.parametrize("size", [0, 1e-6, 1e-5, 1e-3])
-def test_merging_in_bfloat16_keeps_an_adapter_that_is_far_below_its_step(size):
+def test_bfloat16_keeps_an_adapter_that_is_far_below_its_step_merged_or_not(size):
     generator, lora = np.random.default_rng(0), LoraConfig(4, 8, ())
     layer = AdaptedLinear(512, 768, lora, bias=False, dtype="bfloat16", rngs=nnx.Rngs(0))
     base = jnp.bfloat16(0.03 * generator.standard_normal((512, 768)))
@@ -74,10 +74,14 @@ def test_merging_in_bfloat16_keeps_an_adapter_that_is_far_below_its_step(size):
     change, wanted = np.float64(merged) - np.float64(base), 2 * down @ up
     assert merged.dtype == "bfloat16"
     assert (abs(change - wanted) <= abs(np.float64(base) + wanted) * 2**-7 + 1e-8).all()
-    if size:
-        assert (change * wanted).sum() / (wanted**2).sum() == pytest.approx(1, abs=0.05)
-    else:
+    if not size:
         assert not change.any()
+        return
+    assert (change * wanted).sum() / (wanted**2).sum() == pytest.approx(1, abs=0.05)
+
+    x = jnp.bfloat16(generator.standard_normal((1024, 512)))
+    change, wanted = np.float64(layer(x)) - np.float64(x @ base), np.float64(x) @ wanted
+    assert (change * wanted).sum() / (wanted**2).sum() == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize("tied", [True, False])

@@ -1,0 +1,97 @@
+"""What merging adapters in bfloat16 adds to the gap between sampler and learner.
+
+Run it with `python -m vagen_jax.benchmarks.merging`. It uses SmolVLM-256M's real weights.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from vagen_jax.config.resolve import resolve
+from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.models.lora import dithered
+from vagen_jax.models.parameters import Weights, named_leaves, with_weights
+from vagen_jax.models.policy import Policy
+from vagen_jax.rollout.keys import Phase, episode_seeds
+from vagen_jax.rollout.scoring import score_replies
+from vagen_jax.rollout.trajectory import Trajectory
+
+_KEYS = (
+    *("model.lora_rank=64", "model.lora_targets=null", "model.scan_layers=true"),
+    *("rollout.constrained=false", "rollout.max_reply_tokens=32", "rollout.temperature=0.7"),
+)
+_SIZES = 1e-5, 4e-5, 2e-4  # Of B's entries. An update at a rate of 1e-5 adds up to 1e-5.
+_ROUNDINGS = {"nearest": jnp.bfloat16, "dithered": dithered}
+_SEEDS = episode_seeds(0, Phase.TRAINING, 0, 32)
+
+
+def main() -> None:
+    job = _job()
+    policy = job.initial_policy()
+    played = job.play(policy, job.training_levels(_SEEDS), _SEEDS)
+    direction = _adams_direction(job, policy, played)
+    print("Every figure is a mean of absolute differences in the log-probs of sampled tokens.")
+    _compare_roundings(job, policy, played, direction)
+    _compare_samplers(direction)
+
+
+def _job(*keys: str) -> DeviceJob:
+    return DeviceJob.prepare(resolve("smolvlm_rl", overrides=(*_KEYS, *keys))[0])
+
+
+def _compare_roundings(
+    job: DeviceJob, policy: Policy, played: Trajectory, direction: Weights
+) -> None:
+    """Rounds the merged weights and nothing else, so that no other error hides this one."""
+    weights, lora = named_leaves(policy), job.model_config.lora
+    assert lora is not None
+    changes = {
+        name.replace("lora_b", "kernel"): weights[name.replace("lora_b", "lora_a")] @ signs
+        for name, signs in direction.items()
+    }
+
+    def logprobs(kernels: Weights) -> Float[np.ndarray, " token"]:
+        wide = jax.tree.map(jnp.float32, kernels)
+        return job.passes.scores(with_weights(policy, wide), played).logprobs[played.loss_mask]
+
+    before = logprobs({})
+    for size in _SIZES:
+        scale = size * lora.alpha / lora.rank
+        exact = {name: weights[name] + scale * change for name, change in changes.items()}
+        effect = logprobs(exact) - before
+        print(f"B of {size:g}: an effect of {abs(effect).mean():.4f} on {len(effect)} tokens")
+        for name, rounding in _ROUNDINGS.items():
+            kept = logprobs(jax.tree.map(rounding, exact)) - before
+            share, gap = kept @ effect / (effect @ effect), abs(kept - effect).mean()
+            print(f"  {name}: an error of {gap:.4f}, and {share:.0%} of the effect", flush=True)
+
+
+def _compare_samplers(direction: Weights) -> None:
+    """Plays and scores in bfloat16, as a run does."""
+    merged = _job("model.dtype=bfloat16")
+    unmerged = _job("model.dtype=bfloat16", "rollout.gather_weights=false")
+    base, levels = merged.initial_policy(), merged.training_levels(_SEEDS)
+    for name, sampler in {"unmerged": unmerged, "merged": merged}.items():
+        for size in _SIZES:
+            policy = with_weights(base, {key: size * signs for key, signs in direction.items()})
+            played = sampler.play(policy, levels, _SEEDS)
+            gaps = merged.passes.scores(policy, played).logprobs - played.reply.logprobs
+            gap = abs(gaps[played.loss_mask]).mean()
+            print(f"B of {size:g}, {name}: a gap of {gap:.4f}", flush=True)
+
+
+def _adams_direction(job: DeviceJob, policy: Policy, played: Trajectory) -> Weights:
+    """Returns the signs of a policy gradient for each B, which is Adam's first update."""
+
+    def objective(adapters: Weights, policy: Policy, played: Trajectory) -> Array:
+        arguments = job.dialogue, job.dialogue.distribution, played, 1
+        logprobs = score_replies(with_weights(policy, adapters), *arguments).logprobs
+        return logprobs[::2].sum() - logprobs[1::2].sum()  # As if every other episode had won.
+
+    adapters = {name: b for name, b in named_leaves(policy).items() if name.endswith("lora_b")}
+    return jax.tree.map(jnp.sign, jax.jit(jax.grad(objective))(adapters, policy, played))
+
+
+if __name__ == "__main__":
+    main()
