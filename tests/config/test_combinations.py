@@ -20,6 +20,7 @@ from vagen_jax.models.spec import ModelSpec
 RECIPES, PRESETS = sorted(shipped("recipes")), sorted(shipped("presets"))
 ESTIMATORS = WITH_CRITIC + WITH_GROUPS
 QUICK = {("sokoban_rlvmr", "gpu"), ("frozenlake", "cpu")}
+STARTED = set()
 NO_DOWNLOADS = {"svg": ["env.config.dino_weight=0"]}
 
 
@@ -45,6 +46,12 @@ def with_qwens_tokenizer(name):
     return ModelSpec(dimensions | ids, tokenizer, shipped_spec(name).image_json)
 
 
+def what_start_up_reads(config):
+    unread = {"preset": True, "algorithm": True, "judge": {"credit_site"}}
+    unread["train"] = {"critic_learning_rate", "value_head_lr_scale"}
+    return config.model_dump_json(exclude=unread), config.group_size
+
+
 def start_up(config):
     """All that a run does before it needs weights, with each model's real dimensions."""
     model = with_qwens_tokenizer(config.model.name)
@@ -68,7 +75,6 @@ def start_up(config):
 def test_every_recipe_estimator_and_preset_starts(recipe, preset, monkeypatch):
     # SmolVLM's config and tokenizer are downloaded.
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", (recipe, preset) in QUICK)
-    started = []
     for estimator in ESTIMATORS:
         keys = [f"algorithm.estimator={estimator}", *NO_DOWNLOADS.get(recipe, [])]
         if reason := real_reason(recipe, preset, estimator):
@@ -81,10 +87,10 @@ def test_every_recipe_estimator_and_preset_starts(recipe, preset, monkeypatch):
             assert config.train.optimiser == config.cold_start.optimiser == "adamw"
             most = 1e-3 if config.model.lora_rank else 1e-5
             assert max(config.train.learning_rate, config.cold_start.learning_rate) <= most
-        # Start-up is slow, and reads nothing else that an estimator changes.
-        if (read := (config.model, config.env, config.group_size)) not in started:
-            started.append(read)
+        # Start-up is slow, and many combinations differ in nothing that it reads.
+        if (read := what_start_up_reads(config)) not in STARTED:
             start_up(config)
+            STARTED.add(read)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
