@@ -65,11 +65,12 @@ def test_a_recipe_whose_defaults_are_unchanged_keeps_its_folder(recipe, folder):
     assert default_run_folder(resolve(recipe)[0]) == Path("runs", folder)
 
 
-def test_the_same_command_finds_its_run_and_goes_on_with_the_old_defaults(capsys):
+def test_the_same_command_finds_its_run_and_goes_on_with_the_old_defaults(capsys, caplog):
     config, before = RunFolder(RUN).read_config(), metrics(RUN)
     assert run(*COMMAND) == 0
     printed = capsys.readouterr().out
     assert "resuming after step 2" in printed
+    assert not [record for record in caplog.records if record.name == "absl"]
     for kept in ("rollout.prompt=short", "train.adam_beta2=0.99", "train.weight_decay=0.0"):
         assert kept in printed
     assert list(Path("runs").iterdir()) == [RUN]

@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from types import TracebackType
@@ -18,6 +19,8 @@ from vagen_jax.models.parameters import map_named, named_leaves
 
 CHECKPOINT_VERSION = 2  # Version 1 differs only in that it always holds the whole reference.
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+# Orbax warns of these whenever a sound checkpoint is read.
+_HARMLESS = re.compile(r"read_only=True|directory is read only=|Metadata file does not exist")
 
 
 class CheckpointStore:
@@ -35,6 +38,7 @@ class CheckpointStore:
         if alone:
             self._hosts = ocp.options.MultiprocessingOptions(own, {own}, f"host-{own}")
         self._folder = epath.Path(folder if "://" in str(folder) else os.path.abspath(folder))
+        logging.getLogger("absl").addFilter(_is_worth_reading)
         if keep is None:
             options = ocp.CheckpointManagerOptions(
                 read_only=True, create=False, multiprocessing_options=self._hosts
@@ -136,6 +140,10 @@ class CheckpointStore:
 
 def _lack_of_room(message: str) -> str | None:
     return next((text for text in map(os.strerror, _NO_ROOM) if text in message), None)
+
+
+def _is_worth_reading(record: logging.LogRecord) -> bool:
+    return record.levelno != logging.WARNING or not _HARMLESS.search(record.getMessage())
 
 
 def _is_not_about_room(record: logging.LogRecord) -> bool:
