@@ -1,12 +1,13 @@
 """Grouped-query attention, and the keys and values that it keeps."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, ArrayLike, Bool, Float
+
+from vagen_jax.models.precision import products_in
 
 HIDDEN = -1e30  # The score of a key that a query may not see.
 MIXED = "mixed"  # Names the small results that a backward pass should keep.
@@ -61,8 +62,12 @@ def _mix(
     return _mix_forward(queries, memory, visible)[0]
 
 
-_einsum = partial(jnp.einsum, preferred_element_type=jnp.float32)
 _Saved = tuple[Array, LayerCache, Array, Array, Array]
+
+
+def _einsum(axes: str, left: Array, right: Array) -> Array:
+    with products_in(left.dtype):
+        return jnp.einsum(axes, left, right, preferred_element_type=jnp.float32)
 
 
 def _mix_forward(
@@ -87,7 +92,8 @@ def _mix_backward(saved: _Saved, d_mixed: Array) -> tuple[Array, LayerCache, Non
 
     def over_queries(small: Array, large: Array) -> Array:
         small, large = jax.lax.collapse(small, 2, 4), jax.lax.collapse(large, 2, 4)
-        return jnp.matmul(jax.lax.optimization_barrier(small.swapaxes(2, 3)), large)
+        with products_in(dtype):
+            return jnp.matmul(jax.lax.optimization_barrier(small.swapaxes(2, 3)), large)
 
     d_memory = LayerCache(over_queries(queries, d_scores), over_queries(scaled, weights))
     return d_queries.astype(dtype), d_memory, None

@@ -12,6 +12,7 @@ from vagen_jax.models.attention import LayerCache
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.delta_net import GatedDeltaNet, GrowingRecurrence, Recurrence
 from vagen_jax.models.layers import FusedGatedMLP, GatedMLP, rotation
+from vagen_jax.models.precision import products_in
 from vagen_jax.models.self_attention import Growing, Places, SelfAttention, decoder_norm
 from vagen_jax.models.stacks import run_layers
 
@@ -106,7 +107,8 @@ class Decoder(nnx.Module):
             places = every._replace(wanted=wanted) if end == count else every
 
             def call(layer: DecoderLayer, x: Array, old: Any, at: Places = places) -> Any:
-                return layer(x, old, at)
+                with products_in(self.model.dtype):
+                    return layer(x, old, at)
 
             x, memories = run_layers(
                 *(call, layers[start:end], x, before[start:end], self.model),

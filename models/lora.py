@@ -6,6 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from vagen_jax.models.config import LoraConfig
+from vagen_jax.models.precision import products_in
 from vagen_jax.models.products import float32_product
 
 # 2**32 over the plastic number and over its square. Their multiples spread evenly over a grid.
@@ -35,7 +36,8 @@ class AdaptedLinear(nnx.Linear):
     def merged(self) -> Float[Array, "inputs outputs"]:
         """Returns the one matrix that does what this layer's three do."""
         exact = self.kernel[...].astype(self.dtype).astype(jnp.float32)
-        exact += self.lora_a[...] @ (self.lora_b[...] * self.scaling)
+        with products_in(self.dtype):
+            exact += self.lora_a[...] @ (self.lora_b[...] * self.scaling)
         return exact if self.dtype == "float32" else dithered(exact)
 
 

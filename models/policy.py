@@ -14,6 +14,7 @@ from vagen_jax.models.decoder import Decoder
 from vagen_jax.models.families import family_named
 from vagen_jax.models.layers import linear
 from vagen_jax.models.parameters import Weights, map_named, named_leaves
+from vagen_jax.models.precision import products_in
 from vagen_jax.models.products import float32_product
 
 
@@ -34,8 +35,9 @@ class Policy(nnx.Module):
         self, frames: UInt8[Array, "image height width 3"]
     ) -> Float[Array, "image token feature"]:
         """What `embed` takes. Under a frozen tower no trained weight goes into it."""
-        features = self.visual.encode(frames)
-        return self.visual.project(features) if self.config.frozen_projector else features
+        with products_in(self.config.dtype):
+            features = self.visual.encode(frames)
+            return self.visual.project(features) if self.config.frozen_projector else features
 
     def embed(
         self,
@@ -49,7 +51,8 @@ class Policy(nnx.Module):
             words = looked_up(words, self.config.mesh)
         if images is None:
             return [words]
-        tokens = images if self.config.frozen_projector else self.visual.project(images)
+        with products_in(self.config.dtype):
+            tokens = images if self.config.frozen_projector else self.visual.project(images)
         is_image = (ids == self.config.image_token_id)[..., None]
         nth = jnp.maximum(jnp.cumsum(is_image, axis=1) - 1, 0)
         seen = jnp.take_along_axis(tokens, nth, axis=1, mode="clip")
@@ -60,7 +63,8 @@ class Policy(nnx.Module):
         """Scores every token. In bfloat16, a logit near 20 would be off by up to 0.06."""
         tied, table = self.config.decoder.tied_head, self.decoder.embed_tokens
         if self.config.dtype == "float32":
-            return table.attend(hidden) if tied else self.lm_head(hidden)
+            with products_in(self.config.dtype):
+                return table.attend(hidden) if tied else self.lm_head(hidden)
         head = table.embedding[...].T if tied else self.lm_head.kernel[...]
         return float32_product(*(each.astype(self.config.dtype) for each in (hidden, head)))
 
@@ -75,7 +79,8 @@ class Policy(nnx.Module):
         return (hidden[:, None].astype(jnp.float32) * rows).sum(-1)
 
     def values(self, hidden: Float[Array, "... width"]) -> Float[Array, "..."]:
-        return self.value_head(hidden.astype(jnp.float32))[..., 0]
+        with products_in(self.config.dtype):
+            return self.value_head(hidden.astype(jnp.float32))[..., 0]
 
 
 def trained_weights(policy: Policy, as_critic: bool = False) -> Weights:

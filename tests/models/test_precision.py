@@ -1,0 +1,57 @@
+"""A float32 product asks a GPU for every bit, and nothing else is slowed by asking."""
+
+import re
+from collections import Counter
+
+import pytest
+
+from tests import pretrained
+from vagen_jax.config.resolve import resolve
+from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.planning.programs import programs
+
+SMALL = (
+    *("train.batch_size=8", "train.minibatch_size=8", "train.microbatch_size=4", "mesh.data=1"),
+    *("train.length_buckets=1", "model.remat=true", "train.optimiser=adamw"),
+    *("model.lora_rank=2", "model.freeze_tower=false", "model.scan_layers=true"),
+)
+
+
+def products(*keys, names=("rollout", "update")):
+    """Counts each program's matrix products for CUDA, by type and by the precision asked for."""
+    job = DeviceJob.prepare(resolve("frozenlake", "cpu", [*SMALL, *keys])[0])
+    found = {}
+    for name, traced in programs(job, names):
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
+        assert "stablehlo.convolution" not in text
+        # A product of two vectors is a plain sum, which no tensor core computes.
+        dots = re.findall(r"stablehlo\.dot_general(.*) : \(tensor<(?:\d+x){2,}(\w+)>", text)
+        found[name] = Counter((dtype, "HIGHEST" in options) for options, dtype in dots)
+    assert found.keys() == set(names)
+    return found
+
+
+def test_a_float32_model_asks_for_float32_products():
+    for counts in products("model.layers=1", "model.vision_layers=1").values():
+        assert counts.keys() == {("f32", True)}
+
+
+@pytest.mark.full
+def test_muon_keeps_the_fast_products():
+    counts = products("model.lora_rank=0", "train.optimiser=muon", names=["update"])["update"]
+    assert counts.keys() == {("f32", True), ("f32", False)}
+
+
+@pytest.mark.full
+def test_a_bfloat16_model_asks_for_nothing():
+    for counts in products("model.layers=3", "model.dtype=bfloat16").values():
+        assert counts["bf16", False]
+        assert not any(is_asked for _, is_asked in counts)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("family", [*pretrained.VISION, *pretrained.TEXT])
+def test_every_family_asks_for_float32_products(family):
+    keys = *pretrained.keys(family, "rollout.max_reply_tokens=40"), *SMALL, "algorithm.kl_coef=0.01"
+    for counts in products(*keys, names=("rollout", "baselines", "update")).values():
+        assert counts.keys() == {("f32", True)}
