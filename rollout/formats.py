@@ -11,6 +11,8 @@ from vagen_jax.errors import InputError, unknown_name
 DESCRIPTIONS = ("observation", "prediction")
 """The sections that describe the state before a turn's moves, and after them."""
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
+MOST_DIGITS = 3
+"""The longest number that constrained decoding allows as an action's argument."""
 META_TAGS = ("planning", "explore", "reflection", "monitor")
 """RLVMR's kinds of reasoning."""
 META_TAG_USES = (
@@ -162,6 +164,7 @@ class ActionGrammar:
     separator: str
     max_actions: int
     argument_counts: tuple[int, ...] = ()  # Of each name, if any takes numbers in brackets.
+    verbatim: bool = False  # The environment parses its answers, so case and spacing may matter.
 
     def argument_count(self, choice: int) -> int:
         return self.argument_counts[choice] if self.argument_counts else 0

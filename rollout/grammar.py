@@ -1,26 +1,30 @@
 """Constrained decoding: which tokens keep a reply valid and let it end within its budget."""
 
-from collections.abc import Sequence
-from string import digits
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, product
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from vagen_jax.rollout.fixed_spelling import fixed_spelling_tables
 from vagen_jax.rollout.formats import ActionGrammar, Content, Stretch
+from vagen_jax.rollout.merged_spelling import merged_spelling_tables
 from vagen_jax.rollout.vocabulary import Vocabulary
 
 _NEVER = 2**20
-_MOST_DIGITS = 3
-# Tokens of fixed text get a class each. All the others fall into these three.
-_ILLEGAL, _BLANK, _WORD = range(3)
+_FREE_TEXT = Content.TEXT, Content.ANY
 
 
 class TokenGrammar:
     """An automaton over tokens that admits only valid replies. State 0 starts a reply.
 
-    Fixed text has one tokenisation, the tokenizer's own. Free text may not hold "<", so a token
-    that does can only begin the next tag.
+    Tokens that act alike in every state share a class, so the tables hold a row for each state
+    and a column for each class, however large the vocabulary is.
+
+    Most pretrained tokenizers merge across a tag's edge, into tokens such as ">The" and ".</".
+    The grammar then admits replies as that tokenizer spells them. For any other tokenizer it
+    admits a single spelling of each tag, which leaves the policy less to learn.
     """
 
     def __init__(
@@ -30,25 +34,15 @@ class TokenGrammar:
         vocabulary: Vocabulary,
         indent: str = "",
     ) -> None:
-        graph = _Graph(vocabulary)
-        # A path for each tag that a reply may pick: its state, and the fixed text yet to spell.
-        paths = [(graph.new_state(), indent)] * max(len(stretch.tags) for stretch in stretches)
-        for stretch in stretches:
-            paths = [(state, fixed + stretch.optional_opening) for state, fixed in paths]
-            if stretch.content is not Content.BLANK:
-                apart = [[path] for path in paths] if len(stretch.tags) > 1 else [paths]
-                ends = [graph.content(graph.meet(own), stretch.content, actions) for own in apart]
-                paths = [(ends[choice % len(ends)], "") for choice in range(len(paths))]
-            paths = [(state, fixed + stretch.tag(n)) for n, (state, fixed) in enumerate(paths)]
-        end = graph.new_state()
-        graph.edges[graph.meet(paths)][vocabulary.stop_id] = end
-
-        self._class_of, self._next = graph.tabulate()
-        to_end = np.where(np.arange(len(self._next)) == end, 0, _NEVER)
-        for _ in self._next:
-            self._tokens_needed = np.where(self._next >= 0, 1 + to_end[self._next], _NEVER)
-            to_end = np.minimum(to_end, self._tokens_needed.min(axis=1))
-        self.shortest_reply = int(to_end[0])
+        encode = vocabulary.encode
+        self.allows_merges = any(
+            encode(left + right) != encode(left) + encode(right)
+            for left, right in _edges(stretches, actions)
+        )
+        tables = merged_spelling_tables if self.allows_merges else fixed_spelling_tables
+        self._class_of, self._next = tables(stretches, actions, vocabulary, indent)
+        self._tokens_needed = _tokens_needed(self._next, self._class_of[vocabulary.stop_id])
+        self.shortest_reply = int(self._tokens_needed[0].min())
 
     def allowed(
         self, state: Int[Array, "..."], tokens_left: Int[Array, "..."]
@@ -60,92 +54,30 @@ class TokenGrammar:
         return jnp.asarray(self._next)[state, jnp.asarray(self._class_of)[token]]
 
 
-class _Graph:
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.vocabulary = vocabulary
-        self.edges: list[dict[int, int]] = []
-        self.text_edges: dict[tuple[int, int], int] = {}
-        self._twins: dict[int, list[int]] = {}
-
-    def new_state(self) -> int:
-        self.edges.append({})
-        return len(self.edges) - 1
-
-    def spell(self, state: int, text: str, end: int | None = None) -> int:
-        """Add the tokens of `text`, sharing any that are there already."""
-        ids = self.vocabulary.encode(text)
-        for count, id_ in enumerate(ids, start=1):
-            if id_ not in self.edges[state]:
-                self.edges[state][id_] = end if end and count == len(ids) else self.new_state()
-            state = self.edges[state][id_]
-        return state
-
-    def meet(self, paths: Sequence[tuple[int, str]]) -> int:
-        """Spell each path's text from its state, so that all end in one."""
-        first, *others = dict.fromkeys(paths)
-        end = self.spell(*first)
-        for path in others:
-            self.spell(*path, end=end)
-        return end
-
-    def content(self, state: int, content: Content, actions: ActionGrammar | None) -> int:
-        if content is Content.ACTIONS:
-            assert actions is not None
-            return self.action_list(state, actions)
-        return self.free_text(state, required=content is Content.TEXT)
-
-    def free_text(self, state: int, required: bool) -> int:
-        written = self.new_state() if required else state
-        self.text_edges |= {(state, _BLANK): state, (state, _WORD): written}
-        self.text_edges |= {(written, _BLANK): written, (written, _WORD): written}
-        return written
-
-    def action_list(self, state: int, actions: ActionGrammar) -> int:
-        """Returns a state whose way out, added later, is open after every action."""
-        closing = self.new_state()
-        for place in range(1, actions.max_actions + 1):
-            # Each name ends in a state of its own, since one name may begin another.
-            named = [
-                self.arguments(self.spell(state, name), actions.argument_count(choice))
-                for choice, name in enumerate(actions.names)
-            ]
-            self._twins.setdefault(closing, []).extend(named)
-            if place < actions.max_actions:
-                state = self.new_state()
-                for end_of_name in named:
-                    self.spell(end_of_name, actions.separator, end=state)
-        return closing
-
-    def arguments(self, state: int, count: int) -> int:
-        """So many whole numbers in brackets, one character to a token."""
-        if count:
-            state = self.spell(state, "(")
-        for closing in [*"," * (count - 1), ")"][:count]:
-            following, leads = self.new_state(), [state, self.spell(state, "-")]
-            for _ in range(_MOST_DIGITS):
-                leads = [self.meet([(lead, digit) for lead in leads for digit in digits])]
-                self.spell(leads[0], closing, end=following)
-            state = following
-        return state
-
-    def tabulate(self) -> tuple[Int[np.ndarray, " vocab"], Int[np.ndarray, "state class"]]:
-        for original, twins in self._twins.items():
-            for twin in twins:
-                self.edges[twin] |= self.edges[original]
-        kinds = np.array([_kind(piece) for piece in self.vocabulary.token_bytes])
-        fixed = sorted({id_ for edges in self.edges for id_ in edges})
-        class_of = kinds.copy()
-        class_of[fixed] = 3 + np.arange(len(fixed))
-        kind_of_class = np.concatenate([np.arange(3), kinds[fixed]])
-        table = np.full((len(self.edges), len(kind_of_class)), -1)
-        for (state, kind), following in self.text_edges.items():
-            table[state, kind_of_class == kind] = following
-        for state, edges in enumerate(self.edges):
-            table[state, class_of[list(edges)]] = list(edges.values())
-        return class_of, table
+def _edges(
+    stretches: Sequence[Stretch], actions: ActionGrammar | None
+) -> Iterator[tuple[str, str]]:
+    """Yields pairs of texts that meet in a typical reply, where a tokenizer might merge them."""
+    for stretch, following in pairwise(stretches):
+        for tag in stretch.tags:
+            yield tag, "\n"
+            if stretch.content in _FREE_TEXT:
+                yield from product(("end.", "end)", 'end"}', "end]}"), [tag])
+            if following.content in _FREE_TEXT:
+                yield tag, "The"
+            if actions is not None and following.content is Content.ACTIONS:
+                yield from product([tag], actions.names)
 
 
-def _kind(piece: bytes) -> int:
-    if not piece or b"<" in piece:
-        return _ILLEGAL
-    return _BLANK if piece.isspace() else _WORD
+def _tokens_needed(
+    following: Int[np.ndarray, "state class"], stop_class: int
+) -> Int[np.ndarray, "state class"]:
+    """Counts the fewest tokens that end a reply from each state, if the first is of that class."""
+    to_end = np.full(len(following), _NEVER)
+    while True:
+        needed = np.where(following >= 0, 1 + to_end[following], _NEVER)
+        needed[following[:, stop_class] >= 0, stop_class] = 1
+        fewest = np.minimum(to_end, needed.min(axis=1))
+        if (fewest == to_end).all():
+            return needed
+        to_end = fewest

@@ -32,13 +32,13 @@ def longest_replies(env: Game, longest_description: str) -> list[tuple[str, ...]
 
 @lru_cache(maxsize=2**16)
 def encode_reply(dialogue: Dialogue, pieces: tuple[str, ...]) -> list[int]:
-    """Under the grammar, in the only tokens that it allows. Otherwise as the tokenizer would."""
+    """Encodes a reply as the tokenizer would, or piece by piece if the grammar wants it so."""
     vocabulary, indent, ids = dialogue.vocabulary, dialogue.reply_indent, list[int]()
     if (channel := dialogue.channel) is not None:
         ids, rest = channel.encode_thought("".join(pieces))
         indent, pieces = channel.gap, split_reply(dialogue.format, dialogue.actions, rest)
     texts = [indent + pieces[0], *pieces[1:]]
-    if not dialogue.config.has_grammar:
+    if (grammar := dialogue.distribution.grammar) is None or grammar.allows_merges:
         texts = ["".join(texts)]
     ids += [*(id_ for text in texts for id_ in vocabulary.encode(text)), vocabulary.stop_id]
     if len(ids) > dialogue.config.max_reply_tokens:

@@ -14,7 +14,7 @@ from vagen_jax.rollout.vocabulary import Vocabulary
 NAMES = ("up", "down", "left", "right", "up_left")
 
 
-def random_replies(grammar, vocabulary, budget, count=64):
+def random_replies(grammar, vocabulary, budget, count=128):
     generator, state = np.random.default_rng(0), np.zeros(count, np.int32)
     written = [[] for _ in range(count)]
     allowed_at, advance = jax.jit(grammar.allowed), jax.jit(grammar.advance)
