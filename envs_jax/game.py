@@ -38,12 +38,32 @@ class Solution(NamedTuple):
 
 
 class Wording(NamedTuple):
-    """A game's part of a system prompt."""
+    """A game's part of the short system prompt."""
 
     goal: str
     moves: tuple[str, ...]
     describe_in_words: str
     describe_as_record: str
+
+
+class Guide(NamedTuple):
+    """A game's part of the full system prompt, in whole sentences."""
+
+    rules: str
+    picture: str  # What a frame shows, and how each thing in it looks.
+    moves: str
+    describe_in_words: str
+    describe_as_record: str
+
+
+class ExampleTurn(NamedTuple):
+    """One well-played turn, from which the full system prompt writes its worked example."""
+
+    situation: str  # Stands in for the frame, which a system prompt cannot hold.
+    thought: str
+    before: State
+    actions: Int[np.ndarray, "action *word"]
+    after: State
 
 
 class Game(environment.Environment, ABC):
@@ -63,6 +83,14 @@ class Game(environment.Environment, ABC):
     @property
     @abstractmethod
     def wording(self) -> Wording: ...
+
+    @property
+    @abstractmethod
+    def guide(self) -> Guide: ...
+
+    @abstractmethod
+    def example_turn(self, most_moves: int) -> ExampleTurn:
+        """Plays up to so many moves from a fixed position, which is not drawn from any split."""
 
     @property
     @abstractmethod

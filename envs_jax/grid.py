@@ -12,7 +12,7 @@ from gymnax.environments import spaces
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, UInt8, UInt32
 
 from vagen_jax.envs_jax import sprites
-from vagen_jax.envs_jax.game import Actions, Game, GameParams, State, Wording
+from vagen_jax.envs_jax.game import Actions, ExampleTurn, Game, GameParams, Guide, State, Wording
 from vagen_jax.envs_jax.template import Filled, Grid
 
 OFFSETS = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
@@ -22,6 +22,7 @@ class GridEnv(Game):
     """Solutions are shortest, and objects are (row, column) offsets from the player."""
 
     goal_text: ClassVar[str]
+    picture_text: ClassVar[str]
     tile_sprites: ClassVar[Sequence[sprites.Layers]]
     rare_levels_advice: ClassVar[str] = "widen the range or change the board's settings"
     object_weights: ClassVar[Mapping[str, float]]
@@ -37,6 +38,11 @@ class GridEnv(Game):
     def most_objects(self) -> dict[str, int]:
         """How many objects of each kind a level can hold."""
 
+    @property
+    @abstractmethod
+    def rules_text(self) -> str:
+        """The rules, as the full prompt gives them."""
+
     @abstractmethod
     def tiles(self, state: State) -> Int[Array, "rows columns"]: ...
 
@@ -50,6 +56,38 @@ class GridEnv(Game):
             "Give each cell as [row, column] from [0, 0] at the top left, as in "
             f'{{"player": [2, 1], "{first}": [[1, 0]], "{second}": [[2, 2]]}}.',
         )
+
+    @property
+    def guide(self) -> Guide:
+        return Guide(
+            self.rules_text,
+            f"Each turn you get a picture of the board, seen from above. {self.picture_text}",
+            "The moves are up, down, left and right, and each goes one cell.",
+            f"For each {' and each '.join(self.object_weights)}, say where it is from you: above, "
+            "below or same row, then left, right or same column.",
+            "Give the cells as JSON, each as [row, column] from [0, 0] at the top left.",
+        )
+
+    def play_example(self, board: str, moves: Sequence[str], thought: str) -> ExampleTurn:
+        """Plays the moves on a board of any size, and shows that board as text or in words."""
+        before = after = self.from_text(board)
+        actions = np.array(list(map(self.action_names.index, moves)))
+        for action in actions:
+            after = jax.device_get(self.move_as_intended(after, action))
+        if self.config.render_mode == "text":
+            situation = f"Suppose that the board is:\n{self.render_text(before)}"
+        else:
+            places = (
+                f"a {kind} {_in_words(*offset)}"
+                for kind, offsets in self.objects(before).items()
+                for offset in offsets
+            )
+            situation = f"Suppose that the picture shows, from you, {', and '.join(places)}."
+        return ExampleTurn(situation, thought, before, actions, after)
+
+    def move_as_intended(self, state: State, action: Int[ArrayLike, ""]) -> State:
+        """Returns the next state when chance plays no part."""
+        return jax.jit(self.move)(jax.random.key(0), state, action)[0]
 
     def too_few_levels(self, split: str, evidence: str) -> str:
         rows, columns = self.shape
@@ -124,3 +162,8 @@ class GridEnv(Game):
 def offsets_from(player: ArrayLike, cells: ArrayLike, columns: int) -> list[tuple[int, ...]]:
     row, column = divmod(np.asarray(player).item(), columns)
     return [(cell // columns - row, cell % columns - column) for cell in np.ravel(cells).tolist()]
+
+
+def _in_words(rows: int, columns: int) -> str:
+    ways = (rows, "down" if rows > 0 else "up"), (columns, "right" if columns > 0 else "left")
+    return " and ".join(f"{abs(n)} cell{'s' * (abs(n) > 1)} {way}" for n, way in ways if n)

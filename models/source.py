@@ -1,5 +1,6 @@
 """From a model's name to its description and its first weights."""
 
+import re
 from dataclasses import replace
 
 from jax.sharding import Mesh
@@ -13,6 +14,9 @@ from vagen_jax.models.nano import nano_spec
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.settings import NANO, RANDOM, ModelSettings
 from vagen_jax.models.spec import HubOrigin, ModelSpec
+
+_CARD = "README.md"
+_PROMPT_ON_CARD = re.compile(r"(?ms)^Trained with vagen-jax .*?^(`{3,})text\n(.*?)\n\1$")
 
 
 def open_model(settings: ModelSettings) -> ModelSpec:
@@ -30,11 +34,24 @@ def open_model(settings: ModelSettings) -> ModelSpec:
     model = ModelSpec.load(folder).at_resolution(settings.image_pixels)
     if not settings.is_pretrained:
         return model
+    model = replace(model, trained_prompt=trained_prompt(settings))
     if hub.is_on_hub(name):
         origin = HubOrigin(name, revision=folder.name)
         folder = hub.locate(origin.name, origin.revision, hub.WEIGHTS)
         model = replace(model, origin=origin)
     return model.with_weights_in(folder)
+
+
+def trained_prompt(settings: ModelSettings) -> str | None:
+    """Reads the system prompt from the card of one of our exports. Other models give None."""
+    if not settings.is_pretrained:
+        return None
+    try:
+        card = hub.locate(settings.name, settings.revision, (_CARD,)) / _CARD
+        found = _PROMPT_ON_CARD.search(card.read_text("utf-8", errors="replace"))
+    except (InputError, OSError):  # A model needs no card, and an offline cache may lack it.
+        return None
+    return found[2] if found else None
 
 
 def reads_images(settings: ModelSettings) -> bool:

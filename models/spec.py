@@ -13,6 +13,7 @@ from vagen_jax.errors import InputError, first_line
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.families import family_named
 from vagen_jax.models.family import Family
+from vagen_jax.models.qwen2_5_vl.frames import QwenVision, area_for_grid, with_area
 from vagen_jax.models.tokenizer import load_tokenizer
 from vagen_jax.models.weight_files import WeightFiles
 
@@ -46,6 +47,7 @@ class ModelSpec:
     files: Mapping[str, bytes] = field(default_factory=dict)
     weights: WeightFiles | None = None  # None for a model that starts from random weights.
     origin: HubOrigin | None = None
+    trained_prompt: str | None = None  # The system prompt, if this is one of our exports.
 
     @property
     def family(self) -> Family:
@@ -67,6 +69,17 @@ class ModelSpec:
         if side is not None and self.family.tower is None:
             raise InputError("model.image_pixels is set, but this model reads only text")
         return replace(self, image_json=self._image_settings(side))
+
+    def for_grid(self, frame: tuple[int, int], cells: tuple[int, int], align: bool) -> Self:
+        """The same model, with a processor that gives each cell of such a frame a token or more.
+
+        Only Qwen's processors are changed, since the other families size a frame by other rules.
+        """
+        vision = self.config.vision
+        if not self.config.family.startswith("qwen") or not isinstance(vision, QwenVision):
+            return self
+        area = area_for_grid(vision, frame, cells, align)
+        return replace(self, image_json=with_area(self._image_settings(None), *area))
 
     def with_weights_in(self, folder: Path) -> Self:
         return replace(self, weights=WeightFiles(folder, self.config))

@@ -11,7 +11,7 @@ from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout import prompts
 from vagen_jax.rollout.automaton import ReplyAutomaton
 from vagen_jax.rollout.dialogue import Dialogue, Extent, Frames, frames_of_rows
-from vagen_jax.rollout.formats import format_named
+from vagen_jax.rollout.full_prompt import Describe
 from vagen_jax.rollout.harnesses import build_harness
 from vagen_jax.rollout.moves import action_grammar
 from vagen_jax.rollout.observations import Observations
@@ -31,12 +31,14 @@ class DeviceDialogue(Dialogue):
         config: RolloutConfig,
         harness: HarnessConfig | None = None,
         blank_frames: bool = False,
+        describe: Describe | None = None,
     ) -> None:
+        """`describe` writes the descriptions in the full prompt's example."""
         game, self.env = env.config, env
         actions = action_grammar(env)
         frame_shape = env.frame_shape if game.render_mode == "vision" else None
         super().__init__(model, config, game.prompt_format, actions, frame_shape, blank_frames)
-        self.system_prompt = prompts.system_prompt(env, format_named(game.prompt_format))
+        self.system_prompt = prompts.system_prompt(env, config.prompt, describe)
         self.observe = Observations(env, self)
         self.prefix = self.observe.prefix
         thought_end = self.channel.end_id if self.channel else None

@@ -37,7 +37,12 @@ class Observations:
         # The first word goes with each lead, since it merges with a space that ends one.
         pieces: list[list[chat.Passage]] = [[(*lead, str(heading)) for lead in self.leads]]
         pieces += [[(text,) for text in texts] for texts in alternatives(parts)]
-        pieces.append([self.frame + segments.user_to_assistant])
+        reminder = prompts.after_observation(env, dialogue.config.prompt)
+        if self.frame:
+            pieces.append([(*self.frame, reminder, *segments.user_to_assistant)])
+        else:  # A board's last symbol merges with a line end after it, so they share a piece.
+            pieces[-1] = [(*passage, reminder) for passage in pieces[-1]]
+            pieces.append([segments.user_to_assistant])
         self._template = TokenTemplate(vocabulary, pieces)
         self._template.check_joins(prefix, [Lead.SYSTEM_PROMPT])
         self._template.check_joins((vocabulary.stop_id,), [Lead.FINISHED_REPLY])

@@ -1,10 +1,16 @@
 """The words that a policy reads. Each game adds its goal and its symbols."""
 
+from typing import Literal
+
 from jaxtyping import ArrayLike, Bool, Int
 
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.envs_jax.template import Choice, Filled, Integer
-from vagen_jax.rollout.formats import DESCRIPTIONS, META, META_TAG_USES, Notation, ReplyFormat
+from vagen_jax.errors import InputError
+from vagen_jax.rollout.formats import DESCRIPTIONS, META, META_TAG_USES, Notation, format_named
+from vagen_jax.rollout.full_prompt import Describe, format_reminder, full_prompt
+
+PromptLength = Literal["short", "full"]
 
 SECTION_HINTS = {
     "observation": "now",
@@ -15,6 +21,7 @@ SECTION_HINTS = {
     "action": "moves",
     "prediction": "after",
 }
+_BEFORE_THE_FORMAT = "Reply as:\n"
 SUMMARY_REQUEST = "Sum up the game so far."
 SUMMARY_HEADING = "Summary:\n"
 NEXT_BOARD_QUESTION = "Draw the next board.\n"
@@ -29,8 +36,28 @@ def game_rules(env: Game) -> str:
     return f"{env.wording.goal}\n{_symbols(env)}" if env.legend else env.wording.goal
 
 
-def system_prompt(env: Game, reply_format: ReplyFormat) -> str:
-    config = env.config
+def system_prompt(env: Game, length: PromptLength, describe: Describe | None = None) -> str:
+    """Returns a game's system prompt. The full one needs `describe`, to write its example."""
+    if length == "short":
+        return _short_prompt(env)
+    if describe is None:
+        raise InputError("the full prompt needs a way to describe states; set rollout.prompt=short")
+    return full_prompt(env, describe)
+
+
+def length_of(system_prompt: str) -> PromptLength:
+    """Tells which of a game's two system prompts a text is."""
+    return "short" if f"\n{_BEFORE_THE_FORMAT}" in system_prompt else "full"
+
+
+def after_observation(env: Game, length: PromptLength) -> str:
+    """Returns the text that follows the board or the frame in each user message."""
+    return "" if length == "short" else f"\n{format_reminder(env)}"
+
+
+def _short_prompt(env: Game) -> str:
+    """Nano's tokenizer is trained on these very words."""
+    config, reply_format = env.config, format_named(env.config.prompt_format)
     lines = [env.wording.goal]
     if config.render_mode == "text" or reply_format.notation is Notation.SYMBOLIC:
         lines.append(_symbols(env))
@@ -42,7 +69,7 @@ def system_prompt(env: Game, reply_format: ReplyFormat) -> str:
         lines.append(_how_to_describe(env, reply_format.notation))
     if reply_format.has(META.tag):
         lines.append(META_TAG_USES)
-    lines.append(f"Reply as:\n{reply_format.write(SECTION_HINTS)}")
+    lines.append(f"{_BEFORE_THE_FORMAT}{reply_format.write(SECTION_HINTS)}")
     return "\n".join(lines)
 
 

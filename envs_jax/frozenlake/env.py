@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from vagen_jax.envs_jax.frozenlake import drawing, levels, maps, rules, solver, wording
 from vagen_jax.envs_jax.frozenlake.rules import FrozenLakeState
 from vagen_jax.envs_jax.frozenlake.settings import FrozenLakeConfig
-from vagen_jax.envs_jax.game import GameParams, Solution
+from vagen_jax.envs_jax.game import ExampleTurn, GameParams, Solution
 from vagen_jax.envs_jax.grid import GridEnv, offsets_from
 
 _MAX_FRAME_PIXELS = 512
@@ -19,6 +19,7 @@ class FrozenLake(GridEnv):
     config_type = FrozenLakeConfig
     action_names = rules.ACTIONS
     goal_text = wording.GOAL
+    picture_text = wording.PICTURE
     legend = wording.LEGEND
     tile_sprites = drawing.SPRITES
     object_weights = {"target": 0.7, "hole": 0.3}
@@ -46,6 +47,20 @@ class FrozenLake(GridEnv):
         )
         return {"target": 1, "hole": int(holes)}
 
+    @property
+    def rules_text(self) -> str:
+        slips = bool(self.config.slip_prob or self.config.is_slippery)
+        return wording.RULES + wording.SLIPPING * slips
+
+    def example_turn(self, most_moves: int) -> ExampleTurn:
+        moves = wording.EXAMPLE_MOVES[:most_moves]
+        return self.play_example(wording.EXAMPLE_MAP, moves, wording.EXAMPLE_THOUGHT)
+
+    def move_as_intended(
+        self, state: FrozenLakeState, action: Int[ArrayLike, ""]
+    ) -> FrozenLakeState:
+        return state.replace(player=rules.neighbour(state.holes.shape, state.player, action))
+
     def try_level(
         self, key: PRNGKeyArray, validation: Bool[ArrayLike, ""]
     ) -> tuple[FrozenLakeState, Bool[Array, ""]]:
@@ -56,8 +71,7 @@ class FrozenLake(GridEnv):
     ) -> tuple[FrozenLakeState, Float[Array, ""]]:
         if self.config.slip_prob or self.config.is_slippery:
             action = rules.slip(key, action, self.config.slip_prob, self.config.is_slippery)
-        player = rules.neighbour(state.holes.shape, state.player, action)
-        return state.replace(player=player), jnp.float32(0)
+        return self.move_as_intended(state, action), jnp.float32(0)
 
     def is_won(self, state: FrozenLakeState) -> Bool[Array, ""]:
         return jnp.equal(state.player, state.goal)

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, UInt8
 
 from vagen_jax.envs_jax.dice import Dice
-from vagen_jax.envs_jax.game import Action, Actions, Solution, Wording
-from vagen_jax.envs_jax.navigation import drawing, levels, rules, solver, wording
+from vagen_jax.envs_jax.game import Action, Actions, ExampleTurn, Guide, Solution, Wording
+from vagen_jax.envs_jax.navigation import drawing, guide, levels, rules, solver, wording
 from vagen_jax.envs_jax.navigation.rules import NavigationState
 from vagen_jax.envs_jax.navigation.settings import NavigationConfig
 from vagen_jax.envs_jax.navigation.things import NAMES
@@ -24,6 +24,13 @@ class Navigation(SceneGame):
     @property
     def wording(self) -> Wording:
         return wording.wording(self.config)
+
+    @property
+    def guide(self) -> Guide:
+        return guide.guide(self.config)
+
+    def example_turn(self, most_moves: int) -> ExampleTurn:
+        return guide.example_turn(self.config, most_moves)
 
     def try_level(
         self, key: PRNGKeyArray, validation: Bool[ArrayLike, ""]

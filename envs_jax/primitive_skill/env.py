@@ -9,8 +9,16 @@ import numpy as np
 from gymnax.environments import spaces
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from vagen_jax.envs_jax.game import Action, Actions, GameParams, Solution, Wording
-from vagen_jax.envs_jax.primitive_skill import drawing, levels, rules, solver, wording
+from vagen_jax.envs_jax.game import (
+    Action,
+    Actions,
+    ExampleTurn,
+    GameParams,
+    Guide,
+    Solution,
+    Wording,
+)
+from vagen_jax.envs_jax.primitive_skill import drawing, guide, levels, rules, solver, wording
 from vagen_jax.envs_jax.primitive_skill.rules import TableState
 from vagen_jax.envs_jax.primitive_skill.settings import PrimitiveSkillConfig
 from vagen_jax.envs_jax.primitive_skill.tasks import TASKS
@@ -36,6 +44,13 @@ class PrimitiveSkill(SceneGame):
     @property
     def wording(self) -> Wording:
         return wording.wording(self.task)
+
+    @property
+    def guide(self) -> Guide:
+        return guide.guide(self.task)
+
+    def example_turn(self, most_moves: int) -> ExampleTurn:
+        return guide.example_turn(self, self.task, most_moves)
 
     @property
     def max_progress_reward(self) -> float:

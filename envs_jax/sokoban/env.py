@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt8
 
-from vagen_jax.envs_jax.game import Solution
+from vagen_jax.envs_jax.game import ExampleTurn, Solution
 from vagen_jax.envs_jax.grid import GridEnv, offsets_from
 from vagen_jax.envs_jax.sokoban import collection, drawing, levels, rules, solver, wording, xsb
 from vagen_jax.envs_jax.sokoban.rules import SokobanState
@@ -17,6 +17,7 @@ class Sokoban(GridEnv):
     config_type = SokobanConfig
     action_names = rules.ACTIONS
     goal_text = wording.GOAL
+    picture_text = wording.PICTURE
     legend = wording.LEGEND
     tile_sprites = drawing.SPRITES
     rare_levels_advice = "widen the range or the room, or with several boxes raise search_states"
@@ -46,6 +47,14 @@ class Sokoban(GridEnv):
     @property
     def max_progress_reward(self) -> float:
         return self.config.box_reward * (self.most_objects["box"] - 1)
+
+    @property
+    def rules_text(self) -> str:
+        return wording.RULES
+
+    def example_turn(self, most_moves: int) -> ExampleTurn:
+        moves = wording.EXAMPLE_MOVES[:most_moves]
+        return self.play_example(wording.EXAMPLE_BOARD, moves, wording.EXAMPLE_THOUGHT)
 
     def try_level(
         self, key: PRNGKeyArray, validation: Bool[ArrayLike, ""]

@@ -50,6 +50,32 @@ def shared_fields(vision: Json, image: Json) -> dict[str, Any]:
     }
 
 
+def area_for_grid(
+    vision: QwenVision, frame: tuple[int, int], cells: tuple[int, int], align: bool
+) -> tuple[int, int]:
+    """Returns bounds on a frame's area under which each of its cells gets at least one token.
+
+    With `align`, square cells each get the same square of whole tokens, in the size that is
+    nearest to what the processor would choose.
+    """
+    (height, width), (rows, columns), unit = frame, cells, vision.token_pixels
+    token_rows, token_columns = vision.token_grid(height, width)
+    if align and height * columns == width * rows:
+        area = rows * columns * (max(round(token_rows / rows), 1) * unit) ** 2
+        return area - 1, area + 1  # At the exact area, rounding could add or drop a token.
+    if token_rows >= rows and token_columns >= columns:
+        return vision.area_range
+    scale = unit * max(rows / height, columns / width)
+    area = math.ceil(height * scale / unit) * math.ceil(width * scale / unit) * unit**2
+    return area - 1, max(area + 1, vision.area_range[1])
+
+
+def with_area(image: Json, least: int, most: int) -> dict[str, Any]:
+    """Returns a processor's settings with those bounds, in both forms that transformers reads."""
+    size = {"shortest_edge": least, "longest_edge": most}
+    return dict(image) | {"do_resize": True, "size": size, "min_pixels": least, "max_pixels": most}
+
+
 def processor_for(vision: Json, image: Json, side: int | None) -> dict[str, Any]:
     area = _DEFAULT_AREA | (image.get("size") or {})
     least = image.get("min_pixels") or area.get("min_pixels") or area["shortest_edge"]
@@ -62,16 +88,8 @@ def processor_for(vision: Json, image: Json, side: int | None) -> dict[str, Any]
         least, most = (side - unit // 2) ** 2, (side + unit // 2) ** 2
     elif not image.get("do_resize", True):
         least, most = unit**2, 2**30
-    return (
-        _PROCESSOR_DEFAULTS
-        | dict(image)
-        | {
-            "do_resize": True,
-            "size": {"shortest_edge": least, "longest_edge": most},
-            "min_pixels": least,
-            "max_pixels": most,
-            "patch_size": vision["patch_size"],
-            "merge_size": vision["spatial_merge_size"],
-            "temporal_patch_size": vision["temporal_patch_size"],
-        }
-    )
+    return with_area(_PROCESSOR_DEFAULTS | dict(image), least, most) | {
+        "patch_size": vision["patch_size"],
+        "merge_size": vision["spatial_merge_size"],
+        "temporal_patch_size": vision["temporal_patch_size"],
+    }

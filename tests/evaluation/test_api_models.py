@@ -18,6 +18,7 @@ GAME = (
     *("--config", "frozenlake", f"env.desc={MAP}", "env.prompt_format=no_think"),
     *("env.cell_pixels=16", "rollout.max_turns=4", "val.episodes=4", "api.concurrency=2"),
 )
+SHORT = "rollout.prompt=short"
 
 
 @pytest.fixture
@@ -29,12 +30,22 @@ def server(monkeypatch):
 
 def evaluate(server, vendor, out, *keys, status=0):
     where = "api.model=m", f"api.base_url={server.url_for(vendor)}"
-    assert run("evaluate", "--backend", vendor, "--out", out, *GAME, *where, *keys) == status
+    assert run("evaluate", "--backend", vendor, "--out", out, *GAME, *where, SHORT, *keys) == status
     return None if status else json.loads((out / "summary.json").read_text())
 
 
 def episodes(out):
     return [json.loads(line) for line in (out / "episodes.jsonl").read_text().splitlines()]
+
+
+def test_it_gets_the_full_prompt_by_default(server, tmp_path):
+    where = "api.model=m", f"api.base_url={server.url_for('openai')}"
+    assert run("evaluate", "--backend", "openai", "--out", tmp_path, *GAME, *where) == 0
+    last = server.requests[-1]
+    assert "green flag" in last.system
+    assert last.system.endswith("<answer>up,right</answer>")
+    assert last.texts[-1].startswith("Turn 3:\n<image>\n")
+    assert "prompt: full" in (tmp_path / "config.yaml").read_text()
 
 
 @pytest.mark.parametrize("vendor", VENDORS)

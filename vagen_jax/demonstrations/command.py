@@ -20,7 +20,6 @@ from vagen_jax.envs_jax.levels import check_levels_exist, draw_levels
 from vagen_jax.errors import InputError, TrainingError, listed
 from vagen_jax.judge.subjects import facts_of
 from vagen_jax.rollout import prompts
-from vagen_jax.rollout.formats import format_named
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.rollout.scripted import plan_episodes
 from vagen_jax.rollout.strategies import SolveWithin
@@ -100,8 +99,9 @@ def _chats(
     config: Config, env: Game, episode: _Episode, thoughts: list[Thought]
 ) -> Iterator[list[dict[str, Any]]]:
     """The whole episode, or under `no_concat` each turn with the context that it would have."""
-    prompt = prompts.system_prompt(env, format_named(config.game.prompt_format))
+    prompt = prompts.system_prompt(env, config.rollout.prompt, facts_of(env).describe)
     system = {"role": "system", "content": prompt}
+    reminder = prompts.after_observation(env, config.rollout.prompt)
     described = [
         facts_of(env).describe(s, config.cold_start.objects_per_kind) for s in episode.states
     ]
@@ -109,8 +109,11 @@ def _chats(
     for turn, (actions, thought) in enumerate(zip(episode.actions, thoughts, strict=True)):
         caption, _, frame = jax.device_get(look(env, episode.states[turn]))
         shown: Any = prompts.observation(caption, turn + 1, turn, idled=False).text()
-        if frame is not None:
+        if frame is None:
+            shown += reminder
+        else:
             shown = [{"type": "text", "text": shown}, image_part(frame)]
+            shown += [{"type": "text", "text": reminder}] * bool(reminder)
         reply = "".join(write_reply(env, described[turn], actions, described[turn + 1], *thought))
         messages += [{"role": "user", "content": shown}, {"role": "assistant", "content": reply}]
         if config.harness.name == "no_concat":

@@ -34,6 +34,7 @@ class GameOptions(Settings):
     """What the constructor takes beside the game's own keys."""
 
     split: Literal["train", "val"] = "train"
+    prompt: prompts.PromptLength = "short"
     episode_seed: int | None = None  # For slips and the expert's wandering, apart from the level.
     expert: Literal["solver", "random"] = "solver"
     solver_moves: int | None = Field(default=None, ge=0, le=1000)
@@ -75,7 +76,9 @@ class _JaxGame(GymImageEnv):
         return obs, info | about
 
     async def system_prompt(self) -> Obs:
-        return make_obs(prompts.system_prompt(self._env, self._format))
+        describe = facts_of(self._env).describe
+        with _ONE_AT_A_TIME:
+            return make_obs(prompts.system_prompt(self._env, self._options.prompt, describe))
 
     async def step(self, action_str: str) -> tuple[Obs, float, bool, Info]:
         env, config = self._env, self._env.config
@@ -126,7 +129,8 @@ class _JaxGame(GymImageEnv):
             caption, statement, frame = jax.device_get(look(env, state))
             fingerprint = _fingerprint(env, state).tolist()
         text = prompts.observation(caption, turn, turn - 1, idled).text()
-        obs = make_obs(text) if frame is None else make_obs(text + IMAGE, [frame])
+        text += IMAGE * (frame is not None) + prompts.after_observation(env, self._options.prompt)
+        obs = make_obs(text) if frame is None else make_obs(text, [frame])
         # A 3D task's statement leaves out some of what its frame shows.
         named = {"state_text": statement.text(), "state_id": str(fingerprint)}
         return obs, named | {"objects": env.objects(state)}

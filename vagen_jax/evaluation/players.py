@@ -21,6 +21,8 @@ from vagen_jax.jobs.job import Job, Player, longest_demonstrations
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.settings import ModelSettings
+from vagen_jax.models.source import trained_prompt
+from vagen_jax.rollout.prompts import PromptLength, length_of
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
 
 _LONGEST_HOSTED_REPLY = 8192
@@ -38,6 +40,7 @@ _PROMPT_KEYS = (
     "env.max_actions_per_step",
     "harness.name",
     "harness.window",
+    "rollout.prompt",
     "rollout.constrained",
     "rollout.thinking",
     "rollout.thinking_token_budget",
@@ -58,6 +61,8 @@ class Contestant(NamedTuple):
 @contextmanager
 def contestant(config: Config, run: RunFolder | None, backend: str | None) -> Iterator[Contestant]:
     """The latest checkpoint in `run`, or the `backend`, or failing both the config's model."""
+    if config.is_left_to_default("rollout.prompt"):
+        config = config.changed(rollout={"prompt": _prompt_for(config, run, backend)})
     # A wave's failures are weighed with those of the whole evaluation.
     lenient = config.changed(host={"max_failure_rate": 1.0})
     if backend in VENDORS:
@@ -89,6 +94,16 @@ def overrides_for_own_config(run: RunFolder) -> list[str]:
     return [mesh, "model.attention=auto", *judge, "rewards.rules=[]", "metrics=[]"]
 
 
+def _prompt_for(config: Config, run: RunFolder | None, backend: str | None) -> PromptLength:
+    """Returns the prompt that suits the player, who may not be the config's model."""
+    if backend is not None:
+        return "full" if backend in VENDORS else config.rollout.prompt
+    if run is not None:
+        return run.read_config().rollout.prompt
+    exported = trained_prompt(config.model)
+    return config.rollout.prompt if exported is None else length_of(exported)
+
+
 @contextmanager
 def _model(config: Config, lenient: Config, run: RunFolder | None) -> Iterator[Contestant]:
     warning, spec = None, None
@@ -102,6 +117,7 @@ def _model(config: Config, lenient: Config, run: RunFolder | None) -> Iterator[C
         job = unchecked.with_checked_kernel()
         if run is None:
             policy = job.initial_policy()
+            warning = _unfamiliar_to_an_export(job)
             name = "untrained " * (not config.model.is_pretrained) + config.model.name
         else:
             policy, step = run.read_policy(job.model, job.model_config, job.mesh)
@@ -140,7 +156,8 @@ def _for_an_api(config: Config) -> Config:
 def _with_nano_standing_in(config: Config, longest_reply: int, harness: HarnessConfig) -> Config:
     """No model of ours plays, so none is fetched."""
     limits = {"max_reply_tokens": longest_reply, "max_context_tokens": 2**30}
-    rollout = RolloutConfig(max_turns=config.rollout.max_turns).model_copy(update=limits)
+    kept = config.rollout.model_dump(include={"max_turns", "prompt"})
+    rollout = RolloutConfig(**kept).model_copy(update=limits)
     return config.model_copy(
         update={"rollout": rollout, "harness": harness, "model": ModelSettings()}
     )
@@ -156,4 +173,13 @@ def _unfamiliar_prompt(trained: Config, config: Config) -> str | None:
     return (
         f"the checkpoint was trained with {', '.join(changed)}, and this config differs; "
         "leave out --config to use the run's own"
+    )
+
+
+def _unfamiliar_to_an_export(job: Job) -> str | None:
+    if job.model.trained_prompt in (None, job.dialogue.system_prompt):
+        return None
+    return (
+        "this model was trained with another system prompt, which its README.md shows; check "
+        "rollout.prompt and the env keys"
     )

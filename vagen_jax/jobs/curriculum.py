@@ -99,6 +99,8 @@ class Curriculum:
                 "solver_moves": lessons.solver_moves if split == "train" else None,
                 "objects_per_kind": lessons.objects_per_kind,
             }
+            if self._config.rollout.prompt != "short":  # An older server knows no such key.
+                config["prompt"] = self._config.rollout.prompt
         elif env.name in BENCHMARK_TASKS:
             asked = {} if env.prompt_format is None else {"prompt_format": env.prompt_format}
             config = {"split": split} | asked | env.config

@@ -16,6 +16,7 @@ from vagen_jax.envs_jax.game import Game, State
 from vagen_jax.envs_jax.levels import check_levels_exist, distinct_levels, draw_levels
 from vagen_jax.errors import InputError
 from vagen_jax.jobs.job import Job, Played, Player, Seeds, ValidationLevels, longest_demonstrations
+from vagen_jax.jobs.resolution import with_default_resolution
 from vagen_jax.judge.judges import Judge
 from vagen_jax.judge.subjects import facts_of
 from vagen_jax.models.policy import Policy
@@ -50,11 +51,11 @@ class DeviceJob(Job):
                 "this command covers only the device driver, and this config needs the host "
                 "driver; name a built-in game, with no data or host keys"
             )
-        env, model = build(config.game), model or open_model(config.model)
+        env = build(config.game)
+        model = model or with_default_resolution(open_model(config.model), config, env.frame_shape)
         talk = config.rollout, config.harness, config.control.blank_frames
-        return cls.around(
-            config, model, DeviceDialogue(env, model, *talk), devices or jax.devices()
-        )
+        dialogue = DeviceDialogue(env, model, *talk, facts_of(env).describe)
+        return cls.around(config, model, dialogue, devices or jax.devices())
 
     def training_levels(self, seeds: Seeds) -> State:
         return hosts.share_out(partial(draw_levels, self.dialogue.env, "train"), seeds)

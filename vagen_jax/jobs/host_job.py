@@ -17,7 +17,8 @@ from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import EnvironmentsFailed, InputError, listed
 from vagen_jax.jobs.curriculum import Curriculum, with_game_options
 from vagen_jax.jobs.job import Job, Played, Player, Seeds, ValidationLevels, longest_demonstrations
-from vagen_jax.jobs.probing import dialogue_for, probe
+from vagen_jax.jobs.probing import dialogue_for, frame_shape_for, probe
+from vagen_jax.jobs.resolution import with_default_resolution
 from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.source import open_model
@@ -58,7 +59,8 @@ class HostJob(Job):
                 source._replace(size=size if isinstance(size, int) and size > 0 else None)
                 for source, size in zip(curriculum.val, sizes, strict=True)
             ]
-            model = model or open_model(config.model)
+            frame_shape = frame_shape_for(config, openings)
+            model = model or with_default_resolution(open_model(config.model), config, frame_shape)
             dialogue = dialogue_for(config, model, openings)
             return cls.around(config, model, dialogue, jax.devices(), curriculum, pool)
         except BaseException:

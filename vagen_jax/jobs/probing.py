@@ -25,10 +25,17 @@ def probe(pool: Pool, sources: Sequence[Source]) -> list[tuple[Task, Opening]]:
     return [_first_opening(pool, source) for source in sources]
 
 
+def frame_shape_for(
+    config: Config, openings: Sequence[tuple[Task, Opening]]
+) -> tuple[int, int] | None:
+    """Returns the size to which every image of a run is brought, or None if none is shown."""
+    return config.host.image_size or _largest_image([opening for _, opening in openings])
+
+
 def dialogue_for(
     config: Config, model: ModelSpec, openings: Sequence[tuple[Task, Opening]]
 ) -> HostDialogue:
-    frame_shape = config.host.image_size or _largest_image([opening for _, opening in openings])
+    frame_shape = frame_shape_for(config, openings)
     if frame_shape is not None and model.config.vision is None:
         raise InputError(
             f"a {model.config.family} model reads only text, and an environment shows images; "
@@ -91,4 +98,4 @@ def _largest_image(openings: Sequence[Opening]) -> tuple[int, int] | None:
 def _actions(env: EnvConfig) -> ActionGrammar | None:
     if isinstance(env, GameConfig):
         return action_grammar(build(env))
-    return ActionGrammar(env.answers, ",", 1) if env.answers else None
+    return ActionGrammar(env.answers, ",", 1, verbatim=True) if env.answers else None
