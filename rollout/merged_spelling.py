@@ -16,6 +16,8 @@ from vagen_jax.rollout.formats import MOST_DIGITS, ActionGrammar, Content, Stret
 from vagen_jax.rollout.vocabulary import Vocabulary
 
 _BLANKS = frozenset(whitespace.encode())
+# A model that is kept from saying what it wants may otherwise write blanks until its budget ends.
+_MOST_BLANKS = 8
 _PLAIN = frozenset(range(256)) - {ord("<")}
 _BEGIN_A_TAG = frozenset(f"/{ascii_letters}".encode())
 
@@ -107,12 +109,15 @@ class _Pattern:
         return target
 
     def _blanks(self, state: int) -> int:
-        state = self.join([state])
-        return self._step(state, _BLANKS, state)
+        ends = [state]
+        for _ in range(_MOST_BLANKS):
+            ends.append(self._step(ends[-1], _BLANKS))
+        return self.join(ends)
 
     def _free_text(self, state: int, required: bool) -> int:
         """A "<" that looks like the start of a tag has to become the tag that is due."""
-        blank = self._blanks(state)
+        blank = self.join([state])
+        self._step(blank, _BLANKS, blank)
         text, angle = self._step(blank, _PLAIN - _BLANKS), self._step(blank, b"<")
         self._step(text, _PLAIN, text)
         self._step(angle, _PLAIN - _BEGIN_A_TAG, text)

@@ -297,7 +297,7 @@ def keys(family, *overrides):
     return [
         f"model.name={folder(family)}",
         f"env.render_mode={'text' if family in TEXT else 'vision'}",
-        *("env.size=3", "env.cell_pixels=20", "env.prompt_format=no_think", "mesh.data=1"),
+        *("env.size=3", "env.cell_pixels=30", "env.prompt_format=no_think", "mesh.data=1"),
         *("rollout.max_turns=2", "rollout.max_reply_tokens=14", "model.lora_rank=0"),
         "rollout.prompt=short",  # These small tokenizers would spell the full one out.
         *("train.batch_size=8", "train.minibatch_size=4", "val.episodes=8"),

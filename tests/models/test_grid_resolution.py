@@ -89,7 +89,7 @@ def test_the_default_follows_the_board_and_yields_to_a_choice(keys, grid):
     ("keys", "side"), [([], 3), pytest.param(["model.image_pixels=56"], 2, marks=pytest.mark.full)]
 )
 def test_a_stored_run_and_its_export_keep_their_resolution(keys, side, tmp_path):
-    saved_run(tmp_path / "run", pretrained.keys("qwen2_5_vl", *keys))
+    saved_run(tmp_path / "run", pretrained.keys("qwen2_5_vl", "env.cell_pixels=20", *keys))
     assert run("export", "--run-dir", tmp_path / "run", "--out", tmp_path / "out") == 0
     image = json.loads((tmp_path / "out" / "preprocessor_config.json").read_text())
     processor = Qwen2VLImageProcessorPil.from_dict(image)

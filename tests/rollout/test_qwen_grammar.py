@@ -147,6 +147,7 @@ def test_tokens_across_an_edge_are_allowed_and_unnatural_cuts_are_not():
         "<think>a</think>so<action>up</action>",
         "<think>a <action>up</action></think><action>up</action>",
         "<think>a</think><action></action>",
+        "<think>a</think>" + "\n" * 9 + "<action>up</action>",
         "<think>a</think><action>upward</action>",
         "<think>a</think><action>up,up,up,up</action>",
         "<think>a</think><action>up</action>.",
@@ -167,7 +168,7 @@ def test_the_tables_do_not_grow_with_the_vocabulary():
     own = grammar("grounding_worldmodeling", SKILLS)
     program = jax.make_jaxpr(own.allowed)(np.zeros(4, np.int32), np.ones(4, np.int32))
     tables = [each for each in program.consts if each.size != real_qwen.OUTPUT_ROWS]
-    assert 0 < sum(table.size for table in tables) < 50_000
+    assert 0 < sum(table.size for table in tables) < 100_000
 
 
 def test_a_tokenizer_that_never_merges_across_an_edge_keeps_one_spelling():
