@@ -1,10 +1,7 @@
 """The two-way table between our parameters and transformers' tensors."""
 
 import re
-from collections.abc import Mapping
 from typing import NamedTuple
-
-import numpy as np
 
 from vagen_jax.models.config import ModelConfig, is_added
 from vagen_jax.models.families import family_named
@@ -38,15 +35,6 @@ def weight_table(config: ModelConfig) -> dict[str, Entry]:
 def head_names(config: ModelConfig) -> tuple[str, str]:
     """Those that the output layer would be stored under, even where it is tied."""
     return _HEAD, _rename(_HEAD, family_named(config.family).to_published)
-
-
-def merged(config: ModelConfig, name: str, weights: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The array `name`, with its adapter added in if it has one."""
-    layer = name.removesuffix(".kernel")
-    if config.lora is None or f"{layer}.lora_a" not in weights:
-        return weights[name]
-    down, up = weights[f"{layer}.lora_a"], weights[f"{layer}.lora_b"]
-    return weights[name] + down @ (up * np.float32(config.lora.alpha / config.lora.rank))
 
 
 def _rename(name: str, renames: Renames) -> str:

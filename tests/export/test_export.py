@@ -112,6 +112,26 @@ def test_a_bfloat16_base_loads_as_that_and_is_not_rounded_unless_asked(tmp_path)
     assert changed == {name for name in before if name.endswith("_proj.weight")}
 
 
+def test_an_adapter_too_small_for_bfloat16_survives_loading_in_it(tmp_path):
+    base = pretrained.folder("qwen2", "bfloat16")
+    small = "model.lora_rank=4", "model.lora_alpha=0.002", "model.dtype=bfloat16"
+    saved_run(tmp_path / "run", pretrained.keys("qwen2", f"model.name={base}", *small))
+    for name, options in {"usual": [], "exact": ["--dtype", "float32"]}.items():
+        assert run("export", "--run-dir", tmp_path / "run", "--out", tmp_path / name, *options) == 0
+
+    before, served, exact = (
+        torch.nn.utils.parameters_to_vector(folders.load_model(folder).parameters()).double()
+        for folder in (base, tmp_path / "usual", tmp_path / "exact")
+    )
+    change = exact - before
+
+    def share_kept(weights):
+        return ((weights - before) @ change / (change @ change)).item()
+
+    assert share_kept(exact.bfloat16()) < 0.5
+    assert share_kept(served) == pytest.approx(1, abs=0.1)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_float32_base_loads_as_it_was_trained(dtype, tmp_path):
     saved_run(tmp_path / "run", pretrained.keys("qwen2", f"model.dtype={dtype}"))

@@ -25,7 +25,7 @@ def export(
 ) -> int:
     """Export the checkpoint of `step`, or the latest, and return its step.
 
-    Without a `dtype` the weights are stored exactly, and load in the type that suits the model.
+    Without a `dtype` they are the sampler's weights, and load in the type that suits the model.
     `once_checked` is called when the request has proved sound, before anything is written.
     """
     check_empty(out)
@@ -45,7 +45,7 @@ def export(
                 (folder / "config.json").unlink()  # It would pass for a whole model's folder.
                 write_adapter(weights, model, folder, stored_as)
             else:
-                write_shards(weights, folder, stored_as)
+                write_shards(weights, folder, stored_as, (dtype or settings.dtype) == "bfloat16")
             card = model_card(run, model, step, adapter)
             (folder / "README.md").write_text(card, encoding="utf-8")
     return step

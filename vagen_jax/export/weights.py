@@ -11,11 +11,12 @@ from safetensors.numpy import save_file
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.lora import dithered
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy, abstract_policy
 from vagen_jax.models.spec import write_json
 from vagen_jax.models.weight_files import INDEX_FILE, SINGLE_FILE, WeightFiles
-from vagen_jax.models.weight_table import Entry, merged, weight_table
+from vagen_jax.models.weight_table import Entry, weight_table
 
 SHARD_BYTES = 2**30
 
@@ -58,14 +59,18 @@ class LiveWeights:
         return {n: np.asarray(self._arrays[n], np.float32) for n in names if n in self._arrays}
 
 
-def write_shards(weights: SavedWeights | LiveWeights, folder: Path, dtype: str) -> None:
+def write_shards(
+    weights: SavedWeights | LiveWeights, folder: Path, dtype: str, as_sampled: bool = False
+) -> None:
+    """With `as_sampled`, merged adapters are rounded to bfloat16 as the sampler rounds them."""
     table, size = weight_table(weights.config), jnp.dtype(dtype).itemsize
     shards = list(_group(table))
     files = [f"model-{n + 1:05d}-of-{len(shards):05d}.safetensors" for n in range(len(shards))]
     if len(shards) == 1:
         files = [SINGLE_FILE]
     for file, names in zip(files, shards, strict=True):
-        _write_shard(weights, {name: table[name] for name in names}, folder / file, dtype)
+        entries = {name: table[name] for name in names}
+        _write_shard(weights, entries, folder / file, dtype, as_sampled)
     if len(shards) > 1:
         where = {
             table[n].published: file
@@ -87,15 +92,21 @@ def as_tensor(array: np.ndarray, axes: Sequence[int], dtype: str) -> np.ndarray:
 
 
 def _write_shard(
-    weights: SavedWeights | LiveWeights, table: dict[str, Entry], file: Path, dtype: str
+    weights: SavedWeights | LiveWeights,
+    table: dict[str, Entry],
+    file: Path,
+    dtype: str,
+    as_sampled: bool,
 ) -> None:
     adapters = [f"{name.removesuffix('.kernel')}.lora_{side}" for name in table for side in "ab"]
-    arrays, tensors = weights.read([*table, *adapters]), {}
+    arrays, tensors, lora = weights.read([*table, *adapters]), {}, weights.config.lora
     for name, entry in table.items():
-        tensors[entry.published] = as_tensor(
-            merged(weights.config, name, arrays), entry.axes, dtype
-        )
-        del arrays[name]
+        array, layer = arrays.pop(name), name.removesuffix(".kernel")
+        if lora is not None and f"{layer}.lora_a" in arrays:
+            down, up = arrays[f"{layer}.lora_a"], arrays[f"{layer}.lora_b"]
+            array = array + down @ (up * np.float32(lora.alpha / lora.rank))
+            array = np.asarray(dithered(jnp.asarray(array))) if as_sampled else array
+        tensors[entry.published] = as_tensor(array, entry.axes, dtype)
     write_tensors(tensors, file)
 
 
