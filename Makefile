@@ -1,15 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
+# JAX compiles for a GPU without one from 0.11 on, which needs Python 3.12.
+COMPILER_PYTHON ?= python3.12
 BIN := $(VENV)/bin
 # Byte-compiling every installed file takes minutes, so Python keeps only those that it imports.
-PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+PIP_OPTIONS := --quiet --no-compile --constraint constraints.txt
+PIP := $(BIN)/python -m pip install $(PIP_OPTIONS)
 unexport PYTHONDONTWRITEBYTECODE
 CONFIG ?= sokoban
 TORCH := torch==2.13.0
 # XLA's older CPU code generator compiles much faster. The full suite keeps the one that users get.
 QUICK_XLA := --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
 
-.PHONY: train test test-full gpu lint install install-dev
+.PHONY: train test test-full gpu gpu-compiler lint install install-dev
 
 train: install
 	$(BIN)/python scripts/train.py --config $(CONFIG) $(ARGS)
@@ -40,6 +43,7 @@ lint: install-dev
 
 install: $(VENV)/.installed
 install-dev: $(VENV)/.installed-dev
+gpu-compiler: $(VENV)/gpu-compiler/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
@@ -59,4 +63,11 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	@# The TPU compiler, kept apart so that nothing but its tests goes looking for a TPU.
 	$(PIP) --upgrade --no-deps --target $(VENV)/tpu libtpu || \
 		echo "warning: libtpu could not be installed, so the tests that compile for TPUs will be skipped"
+	touch $@
+
+# For `plan`, which finds it here. It is kept apart, since a CUDA build of JAX looks for a card.
+$(VENV)/gpu-compiler/.installed: $(VENV)/.installed
+	PYENV_VERSION=3.12 $(COMPILER_PYTHON) -m venv $(VENV)/gpu-compiler || \
+		{ echo "Python 3.12 or later is needed; name one with COMPILER_PYTHON=python3.13"; exit 1; }
+	$(VENV)/gpu-compiler/bin/python -m pip install $(PIP_OPTIONS) --editable '.[cuda13]'
 	touch $@

@@ -44,7 +44,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     export.add_argument(
         "--dtype",
         choices=("float32", "bfloat16"),
-        help="to store and load in (default: stored exactly, loaded as suits the model)",
+        help="to store and load in (default: stored in float32, loaded as suits the model)",
     )
     export.add_argument("--push", metavar="OWNER/NAME", help="also upload it to the Hub")
     export.add_argument("--public", action="store_true", help="the repository may be public")
@@ -95,7 +95,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         parse(options.command)  # A slip is cheaper to find here than in a queue.
         return options
     # argparse takes only one unbroken run of positionals; overrides may stand anywhere.
-    options, rest = parser.parse_known_args(arguments)
+    options, rest = parser.parse_known_args(arguments, argparse.Namespace(arguments=arguments))
     stray = [item for item in rest if item.startswith("-") or "overrides" not in options]
     if stray:
         parser.error(f"unrecognised argument {stray[0]}")
@@ -182,7 +182,7 @@ def _add_pod_verbs(verbs: "argparse._SubParsersAction[_Parser]") -> None:
     _add_config_arguments(plan, required=True)
     plan.add_argument("--topology", required=True, help="such as v5e-8, v5p-32, h100-8 or h100-1")
     effort = plan.add_mutually_exclusive_group()
-    effort.add_argument("--estimate", action="store_true", help="compile nothing, even for a TPU")
+    effort.add_argument("--estimate", action="store_true", help="compile nothing")
     effort.add_argument("--only", action="append", choices=PROGRAMS, help="compile only this")
     plan.add_argument("--json", type=Path, help="also write the plan to this file")
 

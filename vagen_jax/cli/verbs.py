@@ -152,11 +152,13 @@ def plan(options: argparse.Namespace) -> int:
     os.environ["JAX_PLATFORMS"] = "cpu"  # A plan takes no accelerator, even where there is one.
     from vagen_jax.checkpoint.files import check_writable
     from vagen_jax.config.resolve import resolve
-    from vagen_jax.planning import command
+    from vagen_jax.planning import command, gpu_compiler
     from vagen_jax.planning.topologies import Topology
 
     topology = Topology.named(options.topology)
     check_writable("--json", options.json)
+    if topology.chip.platform == "gpu" and not options.estimate and gpu_compiler.is_kept_apart():
+        return gpu_compiler.run_with_compiler(options.arguments)
     hardware = command.hardware_of(topology)
     config, about_preset = resolve(options.config, options.preset, options.overrides, hardware)
     print(about_preset, flush=True)

@@ -22,6 +22,7 @@ from vagen_jax.judge.samples import samples
 from vagen_jax.models.config import is_added
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy, abstract_policy
+from vagen_jax.planning.models import knowing
 from vagen_jax.planning.programs import programs
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.rollout.trajectory import Trajectory
@@ -104,11 +105,11 @@ def judge(size: Size) -> Iterator[Finding]:
     A random policy writes nothing that can be judged, so these are the audit's sample texts.
     """
     config = stand_ins.gpu_small_config(size)
-    by_rule = DeviceJob.prepare(config, stand_ins.stand_in(stand_ins.POLICY_MODEL, size))
+    by_rule = stand_ins.stand_in_job(config, size)
     question, count = by_rule.judge.question, 2 * config.train.batch_size * config.rollout.max_turns
     cases = [case for case, _ in islice(samples(by_rule.dialogue.env, "held_out", seed=0), count)]
     texts = [question.opening, *map(question.request, cases)]
-    spec = stand_ins.knowing(stand_ins.stand_in(str(config.judge.model), size), map(str, texts))
+    spec = knowing(stand_ins.stand_in(str(config.judge.model), size), map(str, texts))
     with TemporaryDirectory() as folder:
         spec.save(Path(folder))
         keys = "judge.kind=mesh", stand_ins.key_for_path("judge.model", Path(folder), "random:")

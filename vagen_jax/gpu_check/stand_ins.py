@@ -2,9 +2,7 @@
 
 import json
 import math
-import re
 import zlib
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,10 +21,10 @@ from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.dimensions import shipped_spec
 from vagen_jax.models.initialise import assemble
-from vagen_jax.models.nano.tokenizer import build_tokenizer
 from vagen_jax.models.parameters import named_leaves, with_weights
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.spec import ModelSpec
+from vagen_jax.planning.models import fitted
 
 POLICY_MODEL = "Qwen/Qwen2.5-VL-3B-Instruct"
 _EMBEDDING = "decoder.embed_tokens.embedding"
@@ -60,16 +58,8 @@ def stand_in(name: str, size: Size, layers: int | None = None) -> ModelSpec:
     return replace(spec, config_json=config)
 
 
-def knowing(spec: ModelSpec, texts: Iterable[str]) -> ModelSpec:
-    """Makes each word of `texts` one token, so that they are about as long as under real BPE."""
-    words = sorted({word for text in texts for word in re.findall("[A-Za-z]+", text)})
-    return replace(spec, tokenizer=build_tokenizer(words))
-
-
 def stand_in_job(config: Config, size: Size, layers: int | None = None) -> DeviceJob:
-    spec = stand_in(POLICY_MODEL, size, layers).at_resolution(config.model.image_pixels)
-    prompt = DeviceJob.prepare(config, spec).dialogue.system_prompt
-    return DeviceJob.prepare(config, knowing(spec, [prompt]))
+    return DeviceJob.prepare(config, fitted(stand_in(POLICY_MODEL, size, layers), config))
 
 
 def drawn_on_device(config: ModelConfig, mesh: Mesh) -> Policy:

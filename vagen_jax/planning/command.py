@@ -10,21 +10,16 @@ from jax.stages import Traced
 from vagen_jax.chips import GIB
 from vagen_jax.config.presets import Hardware
 from vagen_jax.config.schema import Config
-from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.jobs.memory import Memory, estimate_memory, remedy
 from vagen_jax.models.axes import sizes_in_words
-from vagen_jax.models.dimensions import shipped_spec
-from vagen_jax.models.settings import RANDOM
-from vagen_jax.models.spec import ModelSpec
 from vagen_jax.planning import gpu_compiler
 from vagen_jax.planning.collectives import Traffic, traffic
 from vagen_jax.planning.kernels import estimated_kernels, kernels_per_token
-from vagen_jax.planning.models import without_weights
+from vagen_jax.planning.models import job_without_weights
 from vagen_jax.planning.programs import open_trips, programs
 from vagen_jax.planning.roofline import assumptions, project
 from vagen_jax.planning.topologies import Topology
 from vagen_jax.progress import say
-from vagen_jax.rollout.formats import THINK_CLOSE, THINK_OPEN
 
 PLAN_VERSION = 1
 _ATTENTION_MARKS = {"splash": "splash", "cudnn": "__cudnn$fmha"}  # In a compiled program's text.
@@ -43,8 +38,7 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         say(gpu_compiler.HOW_TO_GET_IT)
         compiled = ()
     devices = topology.compiling_devices() if compiled else topology.stand_ins()
-    planned, room = without_weights(config), topology.chip.memory
-    job = DeviceJob.prepare(planned, _stand_in_that_thinks(planned), devices)
+    job, room = job_without_weights(config, devices), topology.chip.memory
     axes = sizes_in_words(job.mesh)
     say(f"{config.model.name} on {topology.name}; mesh: {axes}; attention: {job.attention.name}")
     say(f"tokens: {len(job.dialogue.prefix)} in the system prompt, {job.dialogue.row_tokens} after")
@@ -129,12 +123,3 @@ def _say_estimate(memory: Memory) -> dict[str, float]:
         basis = "" if name == "always" else ", estimated"
         say(f"  {name}{basis}: {sum(parts.values()) / GIB:.2f} ({listed})")
     return {name: sum(parts.values()) for name, parts in memory.phases.items()}
-
-
-def _stand_in_that_thinks(config: Config) -> ModelSpec | None:
-    """Shipped dimensions come with nano's tokenizer, which has no thinking channel of its own."""
-    model = config.rollout.asks_for_thought and shipped_spec(config.model.name.removeprefix(RANDOM))
-    if not model or not model.config.family.startswith("qwen3"):
-        return None
-    model.tokenizer.add_tokens([THINK_OPEN, THINK_CLOSE])
-    return model.at_resolution(config.model.image_pixels)

@@ -16,7 +16,7 @@ from vagen_jax.chips import CHIPS
 
 GPUS_PER_NODE = 8
 # `make gpu-compiler` keeps it apart, since a CUDA build of JAX would go looking for a card.
-COMPILERS_PYTHON = Path(sys.prefix) / "gpu-compiler" / "bin" / "python"
+_ENVIRONMENT = Path(sys.prefix) / "gpu-compiler"
 HOW_TO_GET_IT = (
     "the compiler for GPUs is not installed, so this plan is an estimate; `make gpu-compiler` "
     "installs it, and so does the cuda13 extra on Python 3.12"
@@ -52,11 +52,17 @@ def is_importable() -> bool:
     return jax.__version_info__ >= (0, 11) and any(map(find_spec, plugins))
 
 
+def is_kept_apart() -> bool:
+    """Whether only the environment that `make gpu-compiler` installs can compile for a GPU."""
+    return not is_importable() and (_ENVIRONMENT / ".installed").exists()
+
+
 def run_with_compiler(arguments: Sequence[str]) -> int:
     """Runs a command of this very source in the compiler's environment, and returns its status."""
     path = str(Path(vagen_jax.__file__).parent.parent), os.environ.get("PYTHONPATH")
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
-    return subprocess.call([COMPILERS_PYTHON, "-P", "-m", "vagen_jax", *arguments], env=environment)
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
+    python = _ENVIRONMENT / "bin" / "python"
+    return subprocess.call([python, "-P", "-m", "vagen_jax", *arguments], env=variables)
 
 
 def compiling_gpus(generation: str, count: int) -> Sequence[Any]:
