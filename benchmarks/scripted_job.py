@@ -90,7 +90,11 @@ def _config(work: Workload, estimator: str) -> Config:
             "light_remat": True,
         },
         "mesh": {"data": 1},
-        "rollout": {"max_turns": work.turns, "max_reply_tokens": work.reply_tokens},
+        "rollout": {
+            "max_turns": work.turns,
+            "max_reply_tokens": work.reply_tokens,
+            "prompt": "short",  # It is filled up to the workload's length.
+        },
         "judge": {"kind": "none"},
         "algorithm": {
             "estimator": estimator,
