@@ -64,7 +64,8 @@ def programs(job: DeviceJob, names: Collection[str]) -> Iterator[tuple[str, Trac
         size = config.train.largest_minibatch
         by_token = jax.eval_shape(lambda episode: episode.generated.values, episode)
         minibatch = Microbatches(episode, Targets(*[by_token] * len(Targets._fields)))
-        learner = partial(new_learner, optimiser=config.train.optimiser, mesh=mesh)
+        train = config.train
+        learner = partial(new_learner, optimiser=train.optimiser, mesh=mesh, beta2=train.adam_beta2)
         arguments = (
             placed(jax.eval_shape(learner, policy), job.model_config, mesh),
             _stacked(minibatch, passes.layout(size), passes.sharding),

@@ -1,0 +1,116 @@
+"""Plans for GPUs, with XLA's real compiler where `make gpu-compiler` has installed it."""
+
+import json
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from tests import real_qwen
+from tests.commands import plain_environment, run, script
+from vagen_jax.models.dimensions import shipped_spec
+from vagen_jax.planning import gpu_compiler
+from vagen_jax.planning.kernels import kernels_per_token
+
+QWEN = "Qwen/Qwen2.5-VL-3B-Instruct"
+GIB = 2**30
+needs_compiler = pytest.mark.skipif(
+    not (gpu_compiler.is_importable() or gpu_compiler.is_kept_apart()),
+    reason="run `make gpu-compiler`",
+)
+
+
+@pytest.fixture
+def two_layers(tmp_path):
+    """Keys for two layers at the 3B model's width, with its real vocabulary."""
+    spec, tokenizer = shipped_spec(QWEN), real_qwen.tokenizer()
+    tower = spec.config_json["vision_config"] | {"depth": 1, "fullatt_block_indexes": [0]}
+    ids = json.loads((real_qwen.folder() / "config.json").read_text())
+    ids = {key: value for key, value in ids.items() if key.endswith("_token_id")}
+    config = spec.config_json | ids | {"num_hidden_layers": 2, "vision_config": tower}
+    replace(spec, config_json=config, tokenizer=tokenizer).save(tmp_path / "model")
+    return f"model.name={tmp_path / 'model'}", "judge.kind=exact"
+
+
+def planned(tmp_path, topology, *arguments):
+    options = "--config", "sokoban", "--topology", topology, "--json", tmp_path / "plan.json"
+    command = script("plan", *options, *arguments)
+    result = subprocess.run(command, env=plain_environment(), capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return json.loads((tmp_path / "plan.json").read_text())
+
+
+@needs_compiler
+def test_decoding_on_an_h100_needs_no_more_kernels_or_memory(two_layers, tmp_path):
+    plan = planned(tmp_path, "h100-1", "--only", "rollout", *two_layers)
+    assert plan["compiled"]["rollout"]["cudnn"]
+    assert 40 < plan["kernels_per_token"] <= 60
+    assert plan["program_bytes"]["rollout"] < 2.1 * GIB
+
+
+@needs_compiler
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("topology", "keys", "most_kernels"),
+    [("a100-1", [], 60), ("h200-8", [], 70), ("h100-8", ["mesh.tp=8"], 90), ("h100-16", [], 70)],
+)
+def test_decoding_compiles_for_other_cards_and_meshes(
+    topology, keys, most_kernels, two_layers, tmp_path
+):
+    plan = planned(tmp_path, topology, "--only", "rollout", *two_layers, *keys)
+    print(plan)
+    assert 40 < plan["kernels_per_token"] <= most_kernels
+    assert bool(plan["compiled"]["rollout"]["operations"]) == (topology != "a100-1")
+
+
+@needs_compiler
+@pytest.mark.full
+def test_the_update_on_eight_cards_sends_its_weights_and_needs_no_more_memory(two_layers, tmp_path):
+    plan = planned(tmp_path, "h100-8", "--only", "update", *two_layers)
+    print(plan)
+    assert plan["compiled"]["update"]["cudnn"]
+    assert plan["compiled"]["update"]["sent"] > plan["resident_bytes"]["weights"]
+    assert plan["program_bytes"]["update"] < 9 * GIB
+
+
+def test_without_the_compiler_a_plan_says_how_to_get_it(monkeypatch, capsys):
+    monkeypatch.setattr(gpu_compiler, "is_importable", lambda: False)
+    monkeypatch.setattr(gpu_compiler, "is_kept_apart", lambda: False)
+    assert run("plan", "--config", "sokoban", "--topology", "h100-1") == 0
+    printed = capsys.readouterr().out
+    assert "`make gpu-compiler`" in printed
+    assert "kernels a token (estimated)" in printed
+    assert "(estimated: rollout, update, judge)" in printed
+
+
+def test_the_stand_in_tokenizer_gives_about_as_many_tokens_as_qwens(two_layers, tmp_path):
+    command = "plan", "--config", "sokoban", "--topology", "h100-1", "--estimate", "--json"
+    assert run(*command, tmp_path / "real", *two_layers) == 0
+    assert run(*command, tmp_path / "stand-in", f"model.name=random:{QWEN}", two_layers[1]) == 0
+    real, stand_in = (json.loads((tmp_path / name).read_text()) for name in ("real", "stand-in"))
+    assert real["prompt_tokens"] != stand_in["prompt_tokens"]
+    assert stand_in["prompt_tokens"] == pytest.approx(real["prompt_tokens"], rel=0.15)
+
+
+def test_kernels_are_counted_through_inner_loops_and_branches():
+    text = """%layer (x: f32[8]) -> f32[8] {
+  %x = f32[8] parameter(0)
+  %a = f32[8] fusion(%x), kind=kLoop, calls=%fused
+  ROOT %b = f32[8] custom-call(%a), custom_call_target="__cublas$gemm"
+}
+%cheap (x: f32[8]) -> f32[8] {
+  ROOT %x = f32[8] parameter(0)
+}
+%token (x: f32[8]) -> f32[8] {
+  %x = f32[8] parameter(0)
+  %a = f32[8] while(%x), body=%layer, backend_config={"known_trip_count":{"n":"5"}}
+  %b = f32[8] conditional(%a), branch_computations={%cheap, %layer}
+  %c = f32[8] all-reduce-start(%b)
+  ROOT %d = f32[8] all-reduce-done(%c)
+}
+ENTRY %main (x: f32[8]) -> f32[8] {
+  %x = f32[8] parameter(0)
+  %a = f32[8] while(%x), body=%layer, metadata={op_name="jit(rollout)/prefill/while"}
+  ROOT %b = f32[8] while(%a), body=%token, metadata={op_name="jit(rollout)/decode/while"}
+}"""
+    assert kernels_per_token(text) == 5 * 2 + 2 + 1
