@@ -19,6 +19,7 @@ from tests.saved_runs import saved_run
 from vagen_jax import load_policy
 from vagen_jax.chat_policy import ChatPolicy
 from vagen_jax.export import weights
+from vagen_jax.rollout.prompts import after_observation
 
 LORA = "model.lora_rank=4", "model.lora_alpha=6"
 MESH = "mesh.data=2", "mesh.fsdp=2", "mesh.tp=2"
@@ -175,6 +176,13 @@ def test_the_card_gives_the_prompt_and_no_file_names_a_local_path(lora_run, tmp_
     assert yaml.safe_load(header)["pipeline_tag"] == "text-generation"
     assert json.loads((lora_run / "run.json").read_text())["system_prompt"] in body
     assert not any(b"secret-place" in content for content in contents(tmp_path).values())
+
+
+def test_the_card_gives_the_reminder_that_ends_each_message(tmp_path):
+    job, _ = saved_run(tmp_path / "run", pretrained.keys("qwen2", "rollout.prompt=full"))
+    assert run("export", "--run-dir", tmp_path / "run", "--out", tmp_path / "out") == 0
+    reminder = after_observation(job.dialogue.env, "full").strip()
+    assert f"`{reminder}`" in (tmp_path / "out" / "README.md").read_text()
 
 
 def refusal(capsys, *arguments):

@@ -7,11 +7,13 @@ import yaml
 
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config
+from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.settings import GameConfig, SceneConfig
 from vagen_jax.intervals import wilson_interval
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.reports.episode_log import read_successes
 from vagen_jax.rollout import chat
+from vagen_jax.rollout.prompts import after_observation
 
 
 def model_card(run: RunFolder, model: ModelSpec, step: int, adapter: bool) -> str:
@@ -74,9 +76,10 @@ def _user_messages(config: Config) -> str:
         return "Each user message is the environment's observation, as it stands."
     shown = "the frame" if game.render_mode == "vision" else "the board"
     shown = "the game's caption, then the frame" if isinstance(game, SceneConfig) else shown
+    reminder = after_observation(build(game), config.rollout.prompt).strip()
     return (
         f"Each user message is `Turn N:`, a line end, and {shown}; after a reply that ran no move "
-        "it begins `Turn N again:`."
+        "it begins `Turn N again:`." + f" It ends with a line end and `{reminder}`" * bool(reminder)
     )
 
 
