@@ -160,7 +160,8 @@ class Dialogue(ABC):
                 replace(each, content=Content.TEXT) if each.content is Content.ACTIONS else each
                 for each in stretches
             ]
-        grammar = TokenGrammar(stretches, self.actions, self.vocabulary, indent)
+        may_merge = self.config.merged_tags
+        grammar = TokenGrammar(stretches, self.actions, self.vocabulary, indent, may_merge)
         if (budget := self.config.max_reply_tokens) < grammar.shortest_reply:
             raise InputError(
                 f"rollout.max_reply_tokens={budget} is too small: the shortest valid "

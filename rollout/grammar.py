@@ -33,9 +33,10 @@ class TokenGrammar:
         actions: ActionGrammar | None,
         vocabulary: Vocabulary,
         indent: str = "",
+        may_merge: bool = True,
     ) -> None:
         encode = vocabulary.encode
-        self.allows_merges = any(
+        self.allows_merges = may_merge and any(
             encode(left + right) != encode(left) + encode(right)
             for left, right in _edges(stretches, actions)
         )

@@ -24,6 +24,9 @@ class RolloutConfig(Settings):
     """Part of the policy: the learner and the reference use it too."""
     constrained: bool = False
     """Mask the logits so that every reply is valid."""
+    merged_tags: bool = True
+    """Let that mask allow tokens that cross a tag's edge, such as `>The`. Otherwise a tag has
+    one spelling. Unset: true for any model but nano."""
     thinking: bool | None = None
     """Reply through the model's own thinking channel. Unset: only if its template cannot switch
     that off."""

@@ -19,6 +19,7 @@ model:
   freeze_projector: false
 rollout:
   prompt: short  # Far fewer tokens for two cores, and what the recorded results used.
+  merged_tags: false
   max_turns: 2
   max_reply_tokens: 12
   constrained: true

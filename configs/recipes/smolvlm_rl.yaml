@@ -18,6 +18,7 @@ model:
   lora_targets: [q_proj, v_proj, down_proj]
 rollout:
   prompt: short  # Far fewer tokens for two cores, and what the recorded results used.
+  merged_tags: false
   max_turns: 1
   max_reply_tokens: 18
   constrained: true

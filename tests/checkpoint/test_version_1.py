@@ -14,16 +14,20 @@ import numpy as np
 import pytest
 import yaml
 
+from tests import real_qwen
 from tests.commands import metrics, run, saved
 from vagen_jax import load_policy
+from vagen_jax.checkpoint import ownership
 from vagen_jax.checkpoint.identity import default_run_folder
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.yaml_files import flatten
+from vagen_jax.evaluation import evaluate
 from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.parameters import named_leaves
-from vagen_jax.training.inherited import with_inherited_defaults
+from vagen_jax.models.source import open_model
+from vagen_jax.training.inherited import inherited_model, with_inherited_defaults
 from vagen_jax.training.state import saved_state
 
 KEYS = [
@@ -50,6 +54,7 @@ def test_a_stored_config_keeps_every_value_and_the_old_meaning_of_new_keys(folde
     stored = dict(flatten(yaml.safe_load((folder / "config.yaml").read_text())))
     config, _ = resolve(str(folder / "config.yaml"))
     added = {"version": 2, "rollout.prompt": "short", "train.adam_beta2": 0.99}
+    added["rollout.merged_tags"] = False
     assert dict(flatten(config.model_dump(mode="json"))) == stored | added
 
 
@@ -114,6 +119,48 @@ def test_a_run_that_starts_from_its_weights_takes_its_prompt_too():
     for keys, prompt in ([], "short"), (["rollout.prompt=full"], "full"):
         config, _ = resolve("frozenlake", "gpu", [*KEYS, f"cold_start.run={RUN}", *keys])
         assert with_inherited_defaults(config, RunFolder(Path("new"))).rollout.prompt == prompt
+
+
+def test_a_stored_run_keeps_its_grammar_and_hands_on_its_resolution(tmp_path):
+    keys = [f"model.name={real_qwen.folder()}", "mesh.data=1"]
+    config, _ = resolve("sokoban", "cpu-pretrained", keys)
+    new = DeviceJob.prepare(config)
+    assert (new.dialogue.frame_tokens, new.dialogue.distribution.grammar.allows_merges) == (
+        36,
+        True,
+    )
+
+    old, model = RunFolder(tmp_path / "old"), open_model(config.model)
+    old.path.mkdir()
+    ownership.start(old, config.with_defaults_of_version_1(), model, "")
+    for folder, more in ((old, []), (RunFolder(tmp_path / "new"), [f"cold_start.run={old}"])):
+        config = with_inherited_defaults(
+            resolve("sokoban", "cpu-pretrained", keys + more)[0], folder
+        )
+        dialogue = DeviceJob.prepare(config, inherited_model(config, folder)).dialogue
+        assert (dialogue.frame_tokens, dialogue.distribution.grammar.allows_merges) == (9, False)
+
+
+def test_a_run_that_starts_from_its_export_takes_its_prompt():
+    assert run("export", "--run-dir", RUN, "--out", "model") == 0
+    config, _ = resolve("frozenlake", "gpu", [*KEYS, "model.name=model"])
+    assert with_inherited_defaults(config, RunFolder(Path("new"))).rollout.prompt == "short"
+
+
+def test_an_interrupted_evaluation_goes_on_with_the_old_defaults(api, monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    command = "evaluate", "--config", "frozenlake", "--preset", "gpu", "--backend", "openai"
+    command += "--out", "out", "api.model=m", f"api.base_url={api.url}", "judge.kind=none"
+    command += "val.episodes=2", "rollout.max_turns=1"
+    old = "rollout.prompt=short", "rollout.merged_tags=false", "train.adam_beta2=0.99"
+    with monkeypatch.context() as patch:
+        patch.setattr(evaluate, "_write", interrupt)
+        assert run(*command, *old, "train.weight_decay=0", "cold_start.learning_rate=2e-3") == 130
+    assert run(*command) == 0
+    assert "resuming with 2 of 2" in capsys.readouterr().out
+    assert "prompt: short" in Path("out/config.yaml").read_text()
 
 
 @pytest.mark.full

@@ -180,9 +180,11 @@ class Config(Settings):
         if values.get("version") == 1:
             values = nest(upgraded(dict(flatten(values))))
         model, rollout = values.get("model", {}), values.get("rollout", {})
-        if isinstance(model, dict) and isinstance(rollout, dict) and rollout.get("prompt") is None:
+        if isinstance(model, dict) and isinstance(rollout, dict):
             is_nano = str(model.get("name", NANO)).removeprefix(RANDOM) == NANO
-            values = values | {"rollout": rollout | {"prompt": "short" if is_nano else "full"}}
+            usual = {"prompt": "short" if is_nano else "full", "merged_tags": not is_nano}
+            unset = {key: value for key, value in usual.items() if rollout.get(key) is None}
+            values = values | {"rollout": rollout | unset}
         return values
 
     @model_validator(mode="after")

@@ -5,10 +5,15 @@ from typing import Any
 
 CONFIG_VERSION = 2
 
-ADDED_KEYS: Mapping[str, Any] = {"rollout.prompt": "short", "train.adam_beta2": 0.99}
+ADDED_KEYS: Mapping[str, Any] = {
+    "rollout.prompt": "short",
+    "rollout.merged_tags": False,
+    "train.adam_beta2": 0.99,
+}
 """The keys that version 1 lacked, each with the value that does what version 1 did."""
 
 _ADDED_TO_PRESETS = (*ADDED_KEYS, "train.weight_decay")
+_EARLIER_DEFAULTS = {"hub.dtype": "float32"}
 
 
 def upgraded(keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -20,4 +25,5 @@ def upgraded(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 def preset_in_version_1(preset: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a preset's keys as they were in version 1."""
-    return {**ADDED_KEYS, **{k: v for k, v in preset.items() if k not in _ADDED_TO_PRESETS}}
+    kept = {key: value for key, value in preset.items() if key not in _ADDED_TO_PRESETS}
+    return {**ADDED_KEYS, **_EARLIER_DEFAULTS, **kept}

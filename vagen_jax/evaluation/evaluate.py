@@ -11,10 +11,11 @@ from vagen_jax import plugins
 from vagen_jax.checkpoint.files import write_atomically
 from vagen_jax.checkpoint.identity import identity
 from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.config.schema import Config
+from vagen_jax.config.schema import Config, Provenance
+from vagen_jax.config.versions import ADDED_KEYS
 from vagen_jax.config.yaml_files import write_yaml
 from vagen_jax.errors import EnvironmentsFailed, InputError, TrainingError
-from vagen_jax.evaluation.journal import JOURNAL_FILE, Entry, Journal, open_journal
+from vagen_jax.evaluation.journal import JOURNAL_FILE, Entry, Journal, open_journal, read_heading
 from vagen_jax.evaluation.players import Contestant, contestant
 from vagen_jax.evaluation.summary import error_warning, judge_warning, summarise
 from vagen_jax.jobs.validation import Validation
@@ -40,7 +41,7 @@ def evaluate(
     for path in (*config.rewards.rules, *config.metrics):
         plugins.load(path)
 
-    with contestant(config, run, backend) as player:
+    with contestant(_as_begun(config, out), run, backend) as player:
         validation, env = Validation(player.job), player.job.dialogue.env
         if env is not None and env.note:
             say(f"note: {env.note}")
@@ -53,6 +54,15 @@ def evaluate(
             if not summary["n_errors"]:
                 journal.remove()
     return summary
+
+
+def _as_begun(config: Config, out: Path) -> Config:
+    """An evaluation that was interrupted under version 1's defaults goes on with those."""
+    earlier, heading = config.with_defaults_of_version_1(), read_heading(out)
+    keys = json.loads(json.dumps(identity(earlier)))
+    if all(heading.get(key) == keys.get(key) for key in (*keys, *ADDED_KEYS)):
+        return earlier.with_provenance(Provenance())
+    return config
 
 
 def _play_the_rest(

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,6 +69,13 @@ class Journal:
                     f"{self._file.parent} holds part of another evaluation ({key} is {there!r} "
                     f"there and {here!r} here); use another --out"
                 )
+
+
+def read_heading(out: Path) -> dict[str, Any]:
+    """Returns the first line of the journal in `out`, or nothing if it has no sound one."""
+    with suppress(OSError, ValueError, TypeError), (out / JOURNAL_FILE).open("rb") as stream:
+        return dict(json.loads(stream.readline()))
+    return {}
 
 
 @contextmanager

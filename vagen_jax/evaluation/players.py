@@ -63,6 +63,8 @@ def contestant(config: Config, run: RunFolder | None, backend: str | None) -> It
     """The latest checkpoint in `run`, or the `backend`, or failing both the config's model."""
     if config.is_left_to_default("rollout.prompt"):
         config = config.changed(rollout={"prompt": _prompt_for(config, run, backend)})
+    if run is not None and config.is_left_to_default("rollout.merged_tags"):
+        config = config.changed(rollout={"merged_tags": run.read_config().rollout.merged_tags})
     # A wave's failures are weighed with those of the whole evaluation.
     lenient = config.changed(host={"max_failure_rate": 1.0})
     if backend in VENDORS:

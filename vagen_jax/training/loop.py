@@ -18,7 +18,7 @@ from vagen_jax.jobs.validation import Validation
 from vagen_jax.progress import progress, say
 from vagen_jax.rewards.judged import Judged
 from vagen_jax.training.announce import announce, announce_judge, say_trained, say_validated
-from vagen_jax.training.inherited import with_inherited_defaults
+from vagen_jax.training.inherited import inherited_model, with_inherited_defaults
 from vagen_jax.training.keeper import Keeper
 from vagen_jax.training.records import Records, open_records
 from vagen_jax.training.runtime import profiled
@@ -37,7 +37,7 @@ def train(config: Config, run_dir: Path | str) -> None:
         stack.callback(run.close)
         config = with_inherited_defaults(config, run)
         hosts.on_leader(lambda: stack.enter_context(ownership.claim(run, config)))
-        job = hosts.together(lambda: prepare_job(config, run.read_model()))
+        job = hosts.together(lambda: prepare_job(config, inherited_model(config, run)))
         stack.callback(job.close)
         hosts.on_leader(partial(check_upload, config.hub, job.model, job.model_config))
         job = job.with_checked_kernel()
