@@ -53,7 +53,8 @@ def _compare_roundings(
 
     def logprobs(kernels: Weights) -> Float[np.ndarray, " token"]:
         wide = jax.tree.map(jnp.float32, kernels)
-        return job.passes.scores(with_weights(policy, wide), played).logprobs[played.loss_mask]
+        scores = job.passes.scores(with_weights(policy, wide), played)
+        return np.asarray(scores.logprobs[played.loss_mask])
 
     before = logprobs({})
     for size in _SIZES:

@@ -31,7 +31,7 @@ class AdaptedLinear(nnx.Linear):
             return super().__call__(x) + change
         # Added to an output that is already rounded, a small change would be rounded away.
         total = float32_product(x.astype(self.dtype), self.kernel[...].astype(self.dtype)) + change
-        return (total if self.bias is None else total + self.bias[...]).astype(self.dtype)
+        return jnp.asarray(total if self.bias is None else total + self.bias[...], self.dtype)
 
     def merged(self) -> Float[Array, "inputs outputs"]:
         """Returns the one matrix that does what this layer's three do."""
