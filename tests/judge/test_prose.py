@@ -62,7 +62,7 @@ def relations(short):
         ("There is a wall to my left, and the box is above right.", "box ^>"),
         ("The box is above left. The target is right of the box.", "box ^<"),
         ("The target is left of the box and above the player.", "target ^?"),
-        ("The box is in the same row as the target and above the player.", "box ^?"),
+        ("The box is in the same row as the target and above the player.", "box ^?, target ^?"),
         ("The box is at the top of the grid, and the target is in the bottom-left corner.", ""),
         ("The box is in the second row and the third column.", ""),
         ("box above left, target below left. The box is to my left.", "box ^<, target v<"),

@@ -86,7 +86,8 @@ def read_relations(text: str, env: GridEnv) -> Relations:
         return drawn
     recorded = read_record(text, kinds)
     placed = {relation.kind for relation in recorded}
-    return recorded + tuple(each for each in read_prose(text, kinds) if each.kind not in placed)
+    in_prose = read_prose(text, env.most_objects)
+    return recorded + tuple(each for each in in_prose if each.kind not in placed)
 
 
 def _notation_hint(env: GridEnv) -> str:

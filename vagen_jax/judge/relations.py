@@ -13,6 +13,8 @@ from vagen_jax.envs_jax.grid import GridEnv
 VERTICAL = {-1: "above", 0: "same row", 1: "below"}
 HORIZONTAL = {-1: "left", 0: "same column", 1: "right"}
 SYNONYMS = {"box": ("crate",), "target": ("goal",), "hole": ("pit",)}
+# Read, but never written, since the audit's texts are drawn from `SYNONYMS`.
+_OTHER_NAMES = {"target": ("destination", "flag", "gift")}
 
 
 class Relation(NamedTuple):
@@ -31,7 +33,11 @@ Relations = tuple[Relation, ...]
 
 
 def kinds_by_name(kinds: Iterable[str]) -> dict[str, str]:
-    return {name: kind for kind in kinds for name in (kind, *SYNONYMS.get(kind, ()))}
+    return {
+        name: kind
+        for kind in kinds
+        for name in (kind, *SYNONYMS.get(kind, ()), *_OTHER_NAMES.get(kind, ()))
+    }
 
 
 def true_relations(env: GridEnv, state: State) -> Relations:
