@@ -1,6 +1,5 @@
 """PrimitiveSkill's facts: each object's centre, to within VAGEN's 10 mm on every axis."""
 
-import re
 from collections import Counter
 from operator import attrgetter
 from random import Random
@@ -10,16 +9,11 @@ from vagen_jax.envs_jax.game import State
 from vagen_jax.envs_jax.primitive_skill.env import PrimitiveSkill
 from vagen_jax.judge.facts import Briefing, Example, Objects, Statement
 from vagen_jax.judge.scenes.facts import SceneFacts
+from vagen_jax.judge.scenes.position_prose import read_centres
 
 TOLERANCE = 10
 _LARGEST = 999  # A judge on a mesh writes one of these numbers.
 _SPARE_LINES = 2
-_NUMBER = r"(?<![\d.])[-+]?\d{1,6}(?:\.\d{1,20})?"
-_POINT = rf"({_NUMBER})" + rf"(?:mm|and|[\s,;yz=:\"']){{1,12}}({_NUMBER})" * 2
-_OTHERS = "target", "gripper"  # Whatever follows these is no object's centre.
-_BESIDE = r"\b(?:on|onto|on top of|in|into|inside|by|above|over) (?:the )?(?:left |right )?"
-_SKILL = re.compile(r"\b(?:pick|place|push)\([^()]{0,200}\)")
-_BRACKETED = re.compile(r"[\[{(][^\[\]{}()]{0,200}[\]})]")
 
 
 class Position(NamedTuple):
@@ -52,20 +46,8 @@ class PositionFacts(SceneFacts):
         return objects.keys() == set(self.env.object_names)
 
     def read(self, text: str) -> Statement:
-        names, stated = self.env.object_names, []
-        pattern = rf"({_BESIDE})?(?<![a-z])({'|'.join(names + _OTHERS)})|(\bfrom \W?)?{_POINT}"
-        owner = ""
-        for sentence in _sentences(text):
-            found, is_waiting = re.findall(pattern, sentence), False
-            if found and not found[0][1] and found[-1][1]:  # Each point comes before its name.
-                found.reverse()
-            for is_landmark, name, is_former, *point in found:
-                if name and not (is_landmark and is_waiting):  # As in "red is on green at ...".
-                    owner, is_waiting = name, name in names
-                elif not name and not is_former and owner in names:
-                    stated.append(_position(owner, point))
-                    is_waiting = False
-        return tuple(dict.fromkeys(stated))
+        centres = read_centres(text, self.env.object_names)
+        return tuple(Position(name, *centre) for name, centre in centres)
 
     def score(self, stated: Statement, truth: Statement) -> float:
         """The centres are listed, so giving an object several of them must earn nothing."""
@@ -146,13 +128,6 @@ class PositionFacts(SceneFacts):
         if any(name not in self.env.object_names for name, *_ in lines):
             raise ValueError
         return tuple(_position(name, point) for name, *point in lines)
-
-
-def _sentences(text: str) -> list[str]:
-    """Without skills, whose arguments place nothing. A line break in brackets ends none."""
-    text = _SKILL.sub(" ", text.lower().replace("−", "-"))
-    text = _BRACKETED.sub(lambda match: " ".join(match[0].split()), text)
-    return re.split(r"[!?\n]|\.(?!\d)", text)
 
 
 def _position(name: str, numbers: list[str]) -> Position:
