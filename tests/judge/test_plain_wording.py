@@ -81,6 +81,7 @@ KINDS = {
         ("The box will be pushed left onto the goal.", "box =<, target =<"),
         ("I push the box onto the target and stand directly left of it.", "box =>, target =>"),
         ("I push the box to the right, and the box is on the target.", "box =>, target =>"),
+        ("I push the box one step up, leaving it on the target.", "box ^=, target ^="),
         ("The box and the target will be in the same place.", ""),
         ("The box is left, the target above. I push it up to the target.", "box ?<, target ^?"),
     ],
@@ -97,6 +98,7 @@ KINDS = {
         ("My goal is to push the box on my left.", "box ?<"),
         ("I need to avoid the hole directly below me.", "hole v="),
         ("The box is above me and I have two moves left.", "box ^?"),
+        ("The box is against the left wall, below and to my right.", "box v>"),
         ("The box is in the bottom row.", ""),
     ],
     "looks and symbols": [
@@ -136,6 +138,7 @@ UNPAID = [
     "I should push the box down onto the target.",
     "I will push the box up or down onto the target.",
     "I need to be directly left of the box.",
+    "I must get to the right of the box.",
     "Is the goal one step east?",
     "If the goal is one step east, all is well.",
     "I don't think the goal is one step east.",

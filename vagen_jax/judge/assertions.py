@@ -25,7 +25,7 @@ _CHARACTER = (
     r"|,(?= ?(?:[-+]?\d|[xyz] ?[=:]|(?:which|up|down|left|right)\b"
     r"|(?:(?:and|then) ){1,2}+(?!(?:the|an?|there|it|i|you|we)\b)))"
 )
-_MOVE = r"go|move|walk|step|head|stand|get(?! to\b)"
+_MOVE = r"go|move|walk|step|head|stand|get(?! to (?!the (?:left|right|top|bottom)\b))"
 _ACTS = rf"{_MOVE}|am|is|are|were|will|can|do|get|push|reach|land|fall|enter|sli[dp]|arrive"
 _ROUTE = r"[^.;!?\n]{0,80} to (?:reach|get to|find)\b"  # It says where something is.
 

@@ -74,6 +74,7 @@ _IDIOMS = _compiled(
     (rf"\bbetween (?:me|us|you|the (?:{PLAYER})) and (?=the )", "beyond "),
     # A place on the board, as opposed to one seen from the player.
     (rf"\b(?:at|in|on) the (?:{_SIDE} ){{1,2}}(?:\w+ )?of the (?:grid|board|room|map)\b", ""),
+    (rf"\b(?:against|along|by|near) (?:the|a) (?:{_SIDE} )?wall\b", ""),
     (rf"\b(?:{_SIDE} ){{2}}corner\b(?! (?:of|from|relative)\b)", ""),
     (
         rf"\b(?:\w+most|{_ORDINAL}|the top|the bottom) (?:row|column)\b"

@@ -27,7 +27,7 @@ _FORMER_PLACE = (
     r"(?: (?:(?:on|to) (?:the|my|its) (?:left|right)|(?:above|below)(?: me| it)?)\b(?! of| the))?"
 )
 _DOUBT = re.compile(rf"\b(?:{NOT}|{WISH}|{MODAL}|fails?|before|until|without)\b")
-_WALK = re.compile(rf"\b{_GO} {WAYS}")
+_WALK = re.compile(rf"(?:\b(?:and|then|before|will|{PLAYER})|'ll|,) {_GO} {WAYS}")
 _CLAUSE_START = re.compile(r"[.!?\n;]|\b(?:but|so|because)\b")
 _REACH = 120  # Characters, so that reading takes time in proportion to the text.
 
@@ -99,7 +99,8 @@ def _patterns(names: tuple[tuple[str, str], ...]) -> list[re.Pattern[str]]:
     patterns = (
         rf"{lead}(?:{_PUSH} (?:{article}(?:{box})|it)|pushed|shoved) (?P<legs>{_LEGS})"
         rf"(?:(?:onto|into|to|on) (?P<end>{target})\b{_NOT_THERE}"
-        r"|(?=[.,;! ]{0,3}(?:(?:and|so) )?(?:the \w+|it) (?:is|will be|(?:will )?(?:end|land)s?) "
+        r"|(?=[.,;! ]{0,3}(?:(?:and|so) )?(?:(?:plac|putt|leav|land)ing it"
+        r"|(?:the \w+|it) (?:is|will be|(?:will )?(?:end|land)s?)) "
         rf"on (?P<end_told_later>{target})\b))",
         rf"{lead}(?:(?P<purpose>{_GO} {_LEGS}to )(?<!going to ))?{_ARRIVE} "
         rf"(?P<end>{article}(?P<name>{floor}))\b{_NOT_THERE}{_FORMER_PLACE}",
