@@ -7,13 +7,24 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from vagen_jax.errors import InputError, unknown_name
+from vagen_jax.redaction import kind_of, redacted_key, redacted_value
+
+# A million moves at this reward, squared and summed over the largest batch, still fit in float32.
+MAX_MAGNITUDE = 1e6
+# Keys with these endings are only compared with, and a huge value is how people switch them off.
+_THRESHOLDS = ("timeout", "deadline", "delay", "clip", "norm", "return")
 
 
 class Settings(BaseModel):
     """A key's docstring is its entry in `docs/keys.md`."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+        frozen=True,
+        extra="forbid",
+        strict=True,
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
     )
 
     @field_validator("*", mode="before")
@@ -22,7 +33,7 @@ class Settings(BaseModel):
         """YAML has no tuples, and reads `1e3` as a float even where a count is meant."""
         if isinstance(value, list):
             return tuple(value)
-        if isinstance(value, float) and value.is_integer():
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
             return int(value)
         return value
 
@@ -34,6 +45,15 @@ class Settings(BaseModel):
         choices = _choices(cls.model_fields[str(info.field_name)].annotation)
         return next((each for each in choices if each.lower() == value.lower()), value)
 
+    @field_validator("*")
+    @classmethod
+    def _check_magnitude(cls, value: Any, info: ValidationInfo) -> Any:
+        """Bounds every reward, weight and rate here, so that a new key cannot forget to."""
+        is_huge = isinstance(value, float) and abs(value) > MAX_MAGNITUDE
+        if is_huge and not str(info.field_name).endswith(_THRESHOLDS):
+            raise ValueError("should be at most 1e6, so that sums cannot overflow float32")
+        return value
+
     @classmethod
     def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
         """Validate `values`. Errors name keys in dotted form, after `prefix`."""
@@ -43,7 +63,9 @@ class Settings(BaseModel):
             problem = error.errors()[0]
         key = prefix + ".".join(part for part in map(str, problem["loc"]) if not part.isdigit())
         if problem["type"] == "extra_forbidden":
-            raise unknown_name("key", _first_leaf(key, problem["input"]), cls.dotted_keys(prefix))
+            unknown = redacted_key(_first_leaf(key, problem["input"]))
+            raise unknown_name("key", unknown, cls.dotted_keys(prefix))
+        key = redacted_key(key).removesuffix("...")
         cause = problem.get("ctx", {}).get("error")
         if isinstance(cause, InputError):
             raise cause
@@ -52,9 +74,9 @@ class Settings(BaseModel):
         if problem["type"] == "missing":
             raise InputError(f"{key}: a value is missing")
         message = problem["msg"].replace("Input should", "should").replace("tuple", "list")
-        if problem["type"] == "model_type":
-            message = "should be a group of keys"
-        raise InputError(f"{key}: {message}, got {problem['input']!r}")
+        if problem["type"] in ("model_type", "dict_type"):
+            raise InputError(f"{key}: should be a group of keys, got {kind_of(problem['input'])}")
+        raise InputError(f"{key}: {message}, got {redacted_value(key, problem['input'])}")
 
     @classmethod
     def dotted_keys(cls, prefix: str = "") -> Iterator[str]:
@@ -69,8 +91,12 @@ class Settings(BaseModel):
 def check_url(url: str | None, example: str, key_is_in: str) -> str | None:
     """A config is written to the run folder, so a URL may neither hold nor echo a secret."""
     if url is not None:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        try:
+            parts = urlsplit(url)
+            is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:  # Its message quotes the part at fault, which may be a password.
+            is_url = False
+        if not is_url:
             raise ValueError(f"should be a URL such as {example}")
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise ValueError(f"may hold no password or query; see {key_is_in}")

@@ -11,6 +11,8 @@ def read_bytes(file: Traversable, limit: int) -> bytes:
             content = stream.read(limit + 1)
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
+    except ValueError:
+        raise InputError(f"cannot read {str(file)!r}: no file can have that name") from None
     if len(content) > limit:
         size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
         raise InputError(f"{file} is larger than the limit of {size}")

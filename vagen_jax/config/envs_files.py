@@ -11,6 +11,7 @@ from vagen_jax.config.yaml_files import flatten, line_named_in, lines_of_keys, r
 from vagen_jax.envs_host.registry import import_path, plain_name
 from vagen_jax.envs_jax import ENVIRONMENTS
 from vagen_jax.errors import InputError, unknown_name
+from vagen_jax.redaction import redacted_key
 from vagen_jax.rollout.settings import RolloutConfig
 
 _LIMITS = {"rollout.max_turns": "max_turns", "rollout.max_reply_tokens": "response_length_per_turn"}
@@ -127,7 +128,8 @@ def _without_state_reward(entry: dict[str, Any], asked: dict[str, Any]) -> dict[
     scorer = given.pop("scorer", "judge" if "judge.base_url" in ours else "exact")
     ours["judge.kind"] = "api" if scorer == "judge" else scorer
     for key in given:
-        raise unknown_name("key of state_reward", key, [*_STATE_REWARD, *_SECTIONS, "scorer"])
+        known = [*_STATE_REWARD, *_SECTIONS, "scorer"]
+        raise unknown_name("key of state_reward", redacted_key(key), known)
     for key, value in ours.items():
         if asked.setdefault(key, value) != value:
             raise InputError(f"its state_reward differs from an earlier entry's in {key}")

@@ -8,36 +8,49 @@ from typing import Any
 import yaml
 
 from vagen_jax.errors import InputError
+from vagen_jax.redaction import redacted_key
 from vagen_jax.user_files import read_bytes
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 8
 MAX_VALUES = 10_000
+MAX_KEY_CHARACTERS = MAX_NUMBER_CHARACTERS = 256
+
+_INTEGER, _FLOAT, _MERGE = (f"tag:yaml.org,2002:{name}" for name in ("int", "float", "merge"))
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+_TOO_MANY = f"holds more than the limit of {MAX_VALUES} values"
+_KEY_TOO_LONG = f"a key is longer than the limit of {MAX_KEY_CHARACTERS} characters"
 
 
 class _Loader(yaml.SafeLoader):
-    _depth = 0
+    _depth = _values = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        self._depth += 1
+        self._depth, self._values = self._depth + 1, self._values + 1
         if self._depth > MAX_DEPTH:
-            raise InputError(f"nested deeper than the limit of {MAX_DEPTH} levels")
+            raise InputError(_TOO_DEEP)
+        if self._values > MAX_VALUES:
+            raise InputError(_TOO_MANY)
         node = super().compose_node(parent, index)
         self._depth -= 1
         return node
 
     def construct_document(self, node: yaml.Node) -> Any:
-        """Aliases can make a small file huge or endless, so count what it expands to first."""
-        pending = [node]
-        for seen in pending:
-            if isinstance(seen, yaml.MappingNode):
-                _refuse_repeated_keys(seen)
-                pending += [part for pair in seen.value for part in pair]
-            elif isinstance(seen, yaml.SequenceNode):
-                pending += seen.value
-            if len(pending) > MAX_VALUES:
-                raise InputError(f"holds more than the limit of {MAX_VALUES} values")
+        _check_with_aliases_expanded(node)
         return super().construct_document(node)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        line = node.start_mark.line + 1
+        if node.tag in (_INTEGER, _FLOAT) and len(node.value) > MAX_NUMBER_CHARACTERS:
+            raise InputError(
+                f"line {line} has a number beyond the limit of {MAX_NUMBER_CHARACTERS} characters"
+            )
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError, TypeError):
+            # Python's own message would quote the value, which may be a secret.
+            kind = node.tag.rpartition(":")[2]
+            raise InputError(f"line {line} has a value that is no valid {kind}") from None
 
 
 class _Dumper(yaml.SafeDumper):
@@ -52,13 +65,11 @@ def _read_integer(loader: _Loader, node: yaml.ScalarNode) -> int:
 
 
 # YAML 1.1 reads 1e-6 and 1.0e6 as text, and 010 as eight.
-_Loader.add_constructor("tag:yaml.org,2002:int", _read_integer)
+_Loader.add_constructor(_INTEGER, _read_integer)
 for _side in (_Loader, _Dumper):
-    _side.add_implicit_resolver("tag:yaml.org,2002:int", _PADDED_NUMBER, list("-+0"))
+    _side.add_implicit_resolver(_INTEGER, _PADDED_NUMBER, list("-+0"))
     _side.add_implicit_resolver(
-        "tag:yaml.org,2002:float",
-        re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"),
-        list("-+0123456789."),
+        _FLOAT, re.compile(r"^[-+]?(\d+(\.\d*)?|\.\d+)[eE][-+]?\d+$"), list("-+0123456789.")
     )
 
 
@@ -68,9 +79,9 @@ def read_keys(file: Traversable) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f"{file} should hold keys and values, such as 'seed: 0'")
     keys: dict[str, Any] = {}
-    for written, value in flatten(document):
+    for written, value in _dotted_keys(document, str(file)):
         if (key := in_lower_case(written)) in keys:
-            raise InputError(f"{file} sets '{key}' twice")
+            raise InputError(f"{file} sets '{redacted_key(key)}' twice")
         keys[key] = value
     return keys
 
@@ -107,9 +118,10 @@ def read_override(argument: str) -> dict[str, Any]:
     """One `key=value`. A value that is no number, truth value, null, list or group is text."""
     key, equals, text = argument.partition("=")
     if not equals or not key:
-        raise InputError(f"expected key=value, got {argument!r}")
-    is_yaml = re.fullmatch(r"[\w.+-]*\w[\w.+-]*|[\[{\"'].+", text, re.DOTALL)
-    return dict(flatten({key: _load(text, argument) if is_yaml else text}))
+        raise InputError(f"expected key=value, got '{redacted_key(argument)}'")
+    is_yaml = re.fullmatch(r"[.+-]*\w[\w.+-]*|[\[{\"'].+", text, re.DOTALL)
+    value = _load(text, redacted_key(key)) if is_yaml else text
+    return dict(_dotted_keys({key: value}, "the command line"))
 
 
 def as_typed(value: object) -> str:
@@ -138,13 +150,17 @@ def flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def nest(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns dotted keys back into groups within groups."""
+    first_inner_keys = {
+        key[: dot.start()]: key for key in reversed(list(keys)) for dot in re.finditer(r"\.", key)
+    }
     nested: dict[str, Any] = {}
     for key, value in keys.items():
-        if any(other.startswith(f"{key}.") for other in keys):
+        if key in first_inner_keys:
             if value in (None, {}):  # A heading whose keys are all commented out.
                 continue
-            inner = next(other for other in keys if other.startswith(f"{key}."))
-            raise InputError(f"'{key}' and '{inner}' cannot both be set")
+            outer, inner = redacted_key(key), redacted_key(first_inner_keys[key])
+            raise InputError(f"'{outer}' and '{inner}' cannot both be set")
         *groups, name = key.split(".")
         place = nested
         for group in groups:
@@ -153,23 +169,61 @@ def nest(keys: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
+def _dotted_keys(values: Mapping[Any, Any], source: str) -> Iterator[tuple[str, Any]]:
+    for key, value in flatten(values):
+        if len(key) > MAX_KEY_CHARACTERS:
+            raise InputError(f"{source}: {_KEY_TOO_LONG}")
+        yield key, value
+
+
 def _load(content: str | bytes, source: str) -> Any:
     try:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: not valid YAML: {error.problem}") from None
+        # YAML takes a secret that starts with * or ! for an alias or a tag, and quotes it.
+        problem = re.sub(
+            r"(alias|tag|handle) ['\"].*",
+            r"\1; put quotes round text that starts with * or !",
+            str(error.problem),
+        )
+        raise InputError(f"{source}{line}: not valid YAML: {problem}") from None
     except yaml.YAMLError:
         raise InputError(f"{source}: not UTF-8 or UTF-16 text") from None
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise InputError(f"{source}: {error}") from None
-    except (LookupError, AttributeError):
-        raise InputError(f"{source}: a value does not suit its !!tag") from None
 
 
-def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
+def _check_with_aliases_expanded(document: yaml.Node) -> None:
+    """Aliases can make a small file huge or endless, so the limits hold for what it stands for."""
+    pending, characters = [(document, 1)], 0
+    for node, depth in pending:
+        if isinstance(node, yaml.MappingNode):
+            _check_keys(node)
+            for key, value in node.value:
+                # The groups under `<<` join this one, and so add no depth.
+                step = -isinstance(value, yaml.SequenceNode) if key.tag == _MERGE else 1
+                pending += [(key, depth), (value, depth + step)]
+        elif isinstance(node, yaml.SequenceNode):
+            pending += [(item, depth + 1) for item in node.value]
+        else:
+            characters += len(node.value)
+        if len(pending) > MAX_VALUES:
+            raise InputError(_TOO_MANY)
+    if characters > MAX_BYTES:
+        raise InputError(f"its aliases make it larger than the limit of {MAX_BYTES >> 10} KiB")
+    if max(depth for _, depth in pending) > MAX_DEPTH:
+        raise InputError(_TOO_DEEP)
+
+
+def _check_keys(mapping: yaml.MappingNode) -> None:
     seen = set()
     for key, _ in mapping.value:
-        if str(key.value) in seen:
-            raise InputError(f"line {key.start_mark.line + 1} repeats the key '{key.value}'")
-        seen.add(str(key.value))
+        line = key.start_mark.line + 1
+        if not isinstance(key, yaml.ScalarNode):
+            raise InputError(f"line {line} has a list or a group where a key should be")
+        if len(key.value) > MAX_KEY_CHARACTERS:
+            raise InputError(f"line {line}: {_KEY_TOO_LONG}")
+        if key.value in seen:
+            raise InputError(f"line {line} repeats the key '{redacted_key(key.value)}'")
+        seen.add(key.value)

@@ -1,0 +1,30 @@
+"""Quotes a user's config in error messages, without the passwords and tokens that it may hold."""
+
+import re
+
+_SECRET_KEY = re.compile(r"(?i)(token|secret|password|authorization|api[-_]?key(_env)?|urls?)\b")
+_SHORT_WORD = re.compile(r"[\w.,+%-]{0,24}")
+
+
+def redacted_key(key: str) -> str:
+    """Cuts a key off where a value may have slipped into it, as in `token:abc` or `token: {abc}`."""
+    secret = _SECRET_KEY.search(key)
+    kept = re.split(r"[:=]", key[: secret.end()] if secret else key)[0]
+    return (kept if kept.isprintable() else repr(kept)[1:-1]) + "..." * (kept != key)
+
+
+def redacted_value(key: str, value: object) -> str:
+    """Spells out numbers and single short words, unless the key is a secret's. Else, the kind."""
+    items = value if isinstance(value, list | tuple) and len(value) < 10 else [value]
+    is_word = isinstance(value, str) and _SHORT_WORD.fullmatch(value)
+    is_numbers = all(isinstance(item, int | float | None) for item in items)
+    if (is_word or is_numbers) and not _SECRET_KEY.search(key):
+        return repr(list(value) if isinstance(value, tuple) else value)
+    return kind_of(value)
+
+
+def kind_of(value: object) -> str:
+    """Names a value's type as the manual does."""
+    kinds = {str: "text", list: "a list", tuple: "a list", dict: "a group of keys"}
+    kinds |= {int: "a number", float: "a number", bool: "true or false", type(None): "nothing"}
+    return kinds.get(type(value), f"a {type(value).__name__}")
