@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from vagen_jax.envs_jax.settings import MAX_SIDE
 from vagen_jax.errors import InputError
 
+TOO_LARGE = f"the board is larger than the limit of {MAX_SIDE}x{MAX_SIDE}"
+
 
 def read_rows(board: str | Sequence[str], alphabet: str) -> list[str]:
     """Rows without a BOM, line ends, trailing blanks, or the blank lines around them."""
@@ -15,7 +17,7 @@ def read_rows(board: str | Sequence[str], alphabet: str) -> list[str]:
         raise InputError("the board is empty")
     rows = rows[filled[0] : filled[-1] + 1]
     if max(len(rows), *map(len, rows)) > MAX_SIDE:
-        raise InputError(f"the board is larger than the limit of {MAX_SIDE}x{MAX_SIDE}")
+        raise InputError(TOO_LARGE)
     for number, row in enumerate(rows, start=1):
         for symbol in row:
             if symbol not in alphabet:

@@ -99,10 +99,9 @@ class Sokoban(GridEnv):
     def _read_levels(self, path: str) -> SokobanState:
         if self.config.levels_digest not in (None, collection.digest_of(path)):
             raise InputError(f"{path} no longer holds the levels that this config was made with")
-        listed, others = collection.read_collection(path, self.config.num_boxes)
-        left_out = f", and {others} with another number of boxes are left out" * bool(others)
-        self.note = f"{path} gives {len(listed.walls)} levels{left_out}"
-        return listed
+        found = collection.read_collection(path, self.config.num_boxes)
+        self.note = f"{path} {found.summary()}"
+        return found.levels
 
     def _check_solvable(self, state: SokobanState) -> None:
         if self.is_won(state):

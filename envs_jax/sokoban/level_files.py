@@ -1,5 +1,6 @@
 """Finds the XSB boards in a file, among the titles, comments and notes that people add."""
 
+import os
 import re
 from collections.abc import Iterator
 from itertools import groupby, pairwise
@@ -9,11 +10,12 @@ from typing import NamedTuple
 from vagen_jax.errors import InputError
 from vagen_jax.user_files import read_mostly_ascii
 
-MAX_BYTES, MAX_LEVELS = 2**24, 100_000
-_LONGEST_LINE = 4096  # Longer than the largest board on one line.
+MAX_BYTES, MAX_LINES, MAX_LEVELS = 2**24, 4_000_000, 100_000
+_LONGEST_BOARD = 4096  # In characters: four times the largest board's cells.
 # Some editors write letters for the pieces and count runs, with "|" for a line's end.
 _LETTERS = str.maketrans("pPbB", "@+$*")
 _ROW = re.compile(r"[-_ \t\d(]*[#*B][-_ \t#.$*@+pPbB|\d()]*")
+_RUN, _GROUP_RUN = re.compile(r"(\d{1,2})([^\d()])"), re.compile(r"(\d{1,2})\(([^()]{1,99})\)")
 _NUMBERED = re.compile(r"\d(\s|$)")  # A title such as "# 1", since a count precedes a symbol.
 
 
@@ -32,35 +34,43 @@ class _Line(NamedTuple):
         return not self.is_whole_board and (self.is_row or self.text.count("#") > 1)
 
 
-def boards_in(path: str) -> Iterator[tuple[int, list[str]]]:
-    """Each with the number of its first line."""
-    text, count = read_mostly_ascii(Path(path).expanduser(), MAX_BYTES), 0
-    for number, rows in _candidates(_lines(text)):
+def boards_in(path: str) -> Iterator[tuple[int, list[str] | None]]:
+    """Yields the number of each board's first line, and its rows, or None if it is far too large."""
+    text, count = read_mostly_ascii(Path(os.path.expanduser(path)), MAX_BYTES), 0
+    if len(lines := re.split(r"\r\n?|\n", text, maxsplit=MAX_LINES)) > MAX_LINES:
+        raise InputError(f"{path} holds more than the limit of {MAX_LINES} lines")
+    for board in _candidates(_lines(lines)):
+        rows = _spelt_out(board)
+        if rows is not None and board[0].is_whole_board:
+            rows = rows[0].rstrip("|").split("|")
         # A rule or a banner of "#" has no piece, and is no board.
-        if len(rows) > 1 and re.search("[$*@+]", "".join(rows)):
+        if rows is None:
+            is_level = any(re.search("[$*@+pPbB]", line.text) for line in board)
+        else:
+            is_level = len(rows) > 1 and bool(re.search("[$*@+]", "".join(rows)))
+        if is_level:
             if (count := count + 1) > MAX_LEVELS:
                 raise InputError(f"{path} holds more than the limit of {MAX_LEVELS} levels")
-            yield number, rows
+            yield board[0].number, rows
     if not count:
         raise InputError(f"{path} holds no level in XSB, with walls as # and the player as @")
 
 
-def _candidates(lines: list[_Line]) -> Iterator[tuple[int, list[str]]]:
+def _candidates(lines: list[_Line]) -> Iterator[list[_Line]]:
+    """Yields the lines of each thing that may be a board: several rows, or one line with bars."""
     for may_be_board, group in groupby(lines, lambda line: line.may_be_row):
         own = list(group)
         if not may_be_board:
-            whole = (line for line in own if line.is_whole_board)
-            yield from ((line.number, _spelt_out(line).rstrip("|").split("|")) for line in whole)
-        elif rows := [place for place, line in enumerate(own) if line.is_row]:
-            board = own[rows[0] : rows[-1] + 1]
-            yield board[0].number, list(map(_spelt_out, board))
+            yield from ([line] for line in own if line.is_whole_board)
+        elif len(rows := [place for place, line in enumerate(own) if line.is_row]) > 1:
+            yield own[rows[0] : rows[-1] + 1]
 
 
-def _lines(text: str) -> list[_Line]:
+def _lines(texts: list[str]) -> list[_Line]:
     lines = []
-    for number, whole in enumerate(_without_notes(re.split(r"\r\n?|\n", text)), start=1):
+    for number, whole in enumerate(_without_notes(texts), start=1):
         own = whole.partition(";")[0].replace("\xa0", " ").rstrip() or whole.strip()[:1]
-        is_row = len(own) <= _LONGEST_LINE and _ROW.fullmatch(own) and not _NUMBERED.search(own)
+        is_row = len(own) <= _LONGEST_BOARD and _ROW.fullmatch(own) and not _NUMBERED.search(own)
         lines.append(_Line(number, own, bool(is_row)))
     if any(above.may_be_row and below.is_row for above, below in pairwise(lines)):
         return lines
@@ -72,18 +82,29 @@ def _without_notes(lines: list[str]) -> list[str]:
     """A block of notes may draw a position of its own."""
     kept, opened = list(lines), None
     for place, line in enumerate(lines):
-        if re.match("(?i)comment:", line):
+        if line[:8].lower() == "comment:":
             opened = place
         elif opened is not None and re.match("(?i)comment[-_]end", line):
             kept[opened:place], opened = [";"] * (place - opened), None
     return kept
 
 
-def _spelt_out(line: _Line) -> str:
+def _spelt_out(lines: list[_Line]) -> list[str] | None:
+    """Writes out letters and counted runs. Gives None as soon as no board could be so long."""
+    room = _LONGEST_BOARD - sum(len(line.text) for line in lines)
+
     def repeated(run: re.Match[str]) -> str:
+        nonlocal room
+        room -= len(run[2]) * int(run[1]) - len(run[0])
+        if room < 0:
+            raise OverflowError
         return run[2] * int(run[1])
 
-    if not line.is_row:
-        return line.text
-    singles = re.sub(r"(\d{1,2})([^\d()])", repeated, line.text.translate(_LETTERS))
-    return re.sub(r"(\d{1,2})\(([^()]{1,99})\)", repeated, singles)
+    def row(line: _Line) -> str:
+        singles = _RUN.sub(repeated, line.text.translate(_LETTERS))
+        return _GROUP_RUN.sub(repeated, singles)
+
+    try:
+        return None if room < 0 else [row(line) if line.is_row else line.text for line in lines]
+    except OverflowError:
+        return None

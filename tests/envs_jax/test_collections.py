@@ -1,8 +1,11 @@
 """Sokoban levels from files, as people write and save them."""
 
+import hashlib
 import itertools
 import re
+import tracemalloc
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,8 +14,9 @@ from hypothesis import strategies as st
 from vagen_jax.config.resolve import resolve
 from vagen_jax.envs_jax import build, make
 from vagen_jax.envs_jax.levels import distinct_levels, draw_levels
-from vagen_jax.envs_jax.sokoban.collection import read_collection
+from vagen_jax.envs_jax.sokoban.collection import digest_of, read_collection
 from vagen_jax.envs_jax.sokoban.xsb import write_board
+from vagen_jax.errors import InputError
 
 SMALL = ["#####", "#@$.#", "#####"]
 RAGGED = ["  ####", "###  #", "#+ $ #", "#    ###", "#      #", "########"]
@@ -29,7 +33,7 @@ FILE = "\n".join(
 
 def boards(tmp_path, content, boxes=1):
     (tmp_path / "levels.txt").write_bytes(content.encode() if isinstance(content, str) else content)
-    listed, others = read_collection(str(tmp_path / "levels.txt"), boxes)
+    listed, others, _ = read_collection(str(tmp_path / "levels.txt"), boxes)
     levels = zip(listed.walls, listed.targets, listed.boxes, listed.player, strict=True)
     keys = "walls", "targets", "boxes", "player"
     return [
@@ -94,20 +98,77 @@ def test_every_spelling_gives_the_same_levels(content, tmp_path):
         (FILE.replace("#+ $ #", "#. $ #"), "level at line 18: the board needs one player"),
         (FILE.replace("#+ $ #", "#+ $  "), "level at line 18: the board's walls do not enclose"),
         (FILE.replace("#@$.*#", "#@ **#"), "level at line 26: the board is already solved"),
-        ("\n".join(TWO_BOXES), "has num_boxes=1; it has 1 with 2"),
         (FILE.replace("#@$.#", "#@$.#x"), "level at line 7: row 2 of the board holds 'x'"),
         (FILE.replace("#@$.#", "#@ x#\n#$.x#"), "level at line 7: row 2 of the board holds 'x'"),
         (FILE.replace("#+ $ #", "#+ 3 $ #"), "level at line 18: row 3 of the board holds '3'"),
         (FILE + "\n\n5#|#@$x.#|5#", "level at line 35: row 1 of the board holds '5'"),
-        ("Nothing here\n", "holds no level"),
-        ("99#|#@$.#|5#", "larger than the limit of 32x32"),
-        (b" " * (2**24 + 1), "larger than the limit of 16 MiB"),
+        (FILE + "\n\n70#\n#@$$..63-#\n70#", "level at line 35: the board is larger than the limit"),
+        (FILE + "\n\n99(99#)|#@$.#", "level at line 35: the board is larger than the limit"),
     ],
     ids=lambda value: str(value)[-24:],
 )
-def test_a_fault_is_named_with_its_line(content, message, tmp_path):
+def test_a_faulty_level_is_left_out_and_named_with_its_line(content, message, tmp_path):
+    found, _ = boards(tmp_path, content)
+    assert set(found) <= {"\n".join(rows) for rows in (SMALL, WALLED_IN, RAGGED)}
+    assert message in read_collection(str(tmp_path / "levels.txt"), 1).unusable[0]
+
+
+def test_the_other_levels_play(tmp_path):
+    (file := tmp_path / "two.xsb").write_text(
+        "\n".join([*SMALL, "", "70#", "#@$$..63-#", "70#", "", "#####", "#@ *#", "#####"])
+    )
+    env, params = make("sokoban", levels=str(file), min_solution_steps=None, split_levels=False)
+    assert env.to_text(env.reset(jax.random.key(0), params)[1]) == "\n".join(SMALL)
+    assert env.note.splitlines() == [
+        f"{file} gives 1 levels, and 2 that cannot be played are left out:",
+        "  the level at line 5: the board is larger than the limit of 32x32",
+        "  the level at line 9: the board is already solved",
+    ]
+
+
+def test_indentation_does_not_count_towards_a_boards_size(tmp_path):
+    assert boards(tmp_path, "\n".join(" " * 40 + row for row in SMALL)) == (["\n".join(SMALL)], 0)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("\n".join(TWO_BOXES), "has num_boxes=1; it has 1 with 2"),
+        ("Nothing here\n", "holds no level"),
+        ("99#|#@$.#|5#", "level at line 1: the board is larger than the limit of 32x32"),
+        (b" " * (2**24 + 1), "larger than the limit of 16 MiB"),
+        (b"\n" * 4_000_001, "limit of 4000000 lines"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_a_file_with_nothing_to_play_is_refused(content, message, tmp_path):
     with pytest.raises(ValueError, match=re.escape(message)):
         boards(tmp_path, content)
+
+
+@pytest.mark.parametrize("gap", ["", "\n"], ids=["one board", "many"])
+def test_counted_runs_are_not_written_out_past_the_limit(gap, tmp_path):
+    """Each row of 4 KB stands for 5.7 MB."""
+    content = (("#" + "99(99#)" * 580 + "@\n") * 2 + gap) * 20
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="larger than the limit of 32x32"):
+            boards(tmp_path, content)
+        assert tracemalloc.get_traced_memory()[1] < 2**25
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_digest_is_the_one_that_stored_configs_hold(tmp_path):
+    (file := tmp_path / "levels.txt").write_text(FILE)
+    spelt_out = "\n\n".join(map("\n".join, (SMALL, RAGGED, TWO_BOXES, SMALL)))
+    assert digest_of(str(file)) == hashlib.sha256(spelt_out.encode()).hexdigest()[:16]
+
+
+@given(st.text("#@+$*.-_ |()0129pB;x\n\r", max_size=60))
+def test_no_damage_further_down_costs_a_good_level(tmp_path_factory, damage):
+    found, _ = boards(tmp_path_factory.getbasetemp(), "\n".join([*SMALL, "", damage]))
+    assert found[0].split("\n")[1].startswith("#@$.#")
 
 
 @given(
