@@ -1,51 +1,41 @@
-"""Chat JSONL: on each line, one conversation's `messages` in OpenAI's or transformers' form."""
+"""Reads a file of conversations: JSON Lines, or one JSON array."""
 
-import base64
+import codecs
+import io
 import json
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
+from vagen_jax.demonstrations.chat_messages import Picture
+from vagen_jax.demonstrations.chat_records import Chat, read_record
 from vagen_jax.errors import InputError, first_line
 from vagen_jax.pictures import data_url, png, read_picture
 
-CHAT_VERSION = 1
 MAX_FILE_BYTES, MAX_LINE_BYTES = 2**30, 2**25
 _IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
-
-Picture = bytes | Path
-"""Still encoded, since decoded frames could be many times the size of the file."""
-
-
-class Message(NamedTuple):
-    role: str
-    parts: tuple[str | Picture, ...]
-    is_taught: bool = False
-
-
-class Chat(NamedTuple):
-    where: str  # File and line.
-    system: str | None
-    messages: list[Message]  # The user's and the assistant's by turns.
+_BLANKS = re.compile(r"\s*")
 
 
 def read_chats(path: Path) -> Iterator[Chat]:
+    """Yields each conversation in turn. An error names the line on which its record begins."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is larger than {MAX_FILE_BYTES >> 30} GiB")
         with path.open("rb") as stream:
-            lines = iter(partial(stream.readline, MAX_LINE_BYTES + 1), b"")
-            for number, line in enumerate(lines, 1):
-                try:
-                    if (record := _parse(line)) is not None:
-                        yield _chat(record, f"{path}:{number}", path.parent)
-                except InputError as error:
-                    raise InputError(f"{path}:{number}: {error}") from None
+            is_array = stream.peek().removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
+            records = _ArrayItems(stream) if is_array else _Lines(stream)
+            try:
+                for record in records:
+                    yield read_record(record, f"{path}:{records.line}", path.parent)
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"{path}:{records.line}: {_cause(error, is_array)}") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
@@ -59,19 +49,73 @@ def image_part(frame: UInt8[np.ndarray, "height width 3"]) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": data_url(png(frame))}}
 
 
-def _parse(line: bytes) -> Any:
-    if len(line) > MAX_LINE_BYTES:
-        raise InputError(f"the line is longer than {MAX_LINE_BYTES >> 20} MiB")
-    try:
-        text = line.decode("utf-8-sig").strip()
-        return json.loads(text, object_pairs_hook=_fold_names) if text else None
-    except UnicodeDecodeError:
-        raise InputError("this is not UTF-8; save the file in that encoding") from None
-    except RecursionError:
-        raise InputError("the JSON is nested too deeply") from None
-    except ValueError as error:
-        cause = getattr(error, "msg", None) or first_line(error)
-        raise InputError(f"each line should be one whole JSON object: {cause}") from None
+class _Lines:
+    """The records of a JSON Lines file. `line` is that of the latest."""
+
+    def __init__(self, stream: io.BufferedReader) -> None:
+        self._stream, self.line = stream, 0
+
+    def __iter__(self) -> Iterator[Any]:
+        for content in iter(partial(self._stream.readline, MAX_LINE_BYTES + 1), b""):
+            self.line += 1
+            if len(content) > MAX_LINE_BYTES:
+                raise InputError(f"the line is longer than {MAX_LINE_BYTES >> 20} MiB")
+            if text := content.decode("utf-8-sig").strip():
+                yield _DECODER.decode(text)
+
+
+class _ArrayItems:
+    """The items of a JSON array, read a window at a time, so that the file is never all in memory."""
+
+    def __init__(self, stream: io.BufferedReader) -> None:
+        self._stream = io.TextIOWrapper(stream, "utf-8-sig")
+        self._window, self._at, self.line = "", 0, 1
+
+    def __iter__(self) -> Iterator[Any]:
+        self._skip_past("[")
+        is_over = self._skip_past("]")
+        while not is_over:
+            item, end = _DECODER.raw_decode(self._window, self._at)
+            yield item
+            self._move_to(end)
+            if not (is_over := self._skip_past("]")) and not self._skip_past(","):
+                raise ValueError("Expecting ',' or ']'")
+        if self._at < len(self._window):
+            raise ValueError("Extra data")
+
+    def _skip_past(self, symbol: str) -> bool:
+        """Moves past blanks, and past the symbol with its blanks if it comes next."""
+        self._skip_blanks()
+        if is_next := self._window.startswith(symbol, self._at):
+            self._move_to(self._at + 1)
+            self._skip_blanks()
+        return is_next
+
+    def _skip_blanks(self) -> None:
+        self._move_to(self._at)
+        while (blanks := _BLANKS.match(self._window, self._at)) and blanks[0]:
+            self._move_to(blanks.end())
+
+    def _move_to(self, place: int) -> None:
+        """Keeps enough text ahead for the longest record that is allowed."""
+        self.line += self._window.count("\n", self._at, place)
+        self._at = place
+        is_short = len(self._window) - place < MAX_LINE_BYTES
+        if is_short and (more := self._stream.read(MAX_LINE_BYTES)):
+            self._window, self._at = self._window[place:] + more, 0
+
+
+def _cause(error: Exception, is_array: bool) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, UnicodeDecodeError):
+        return "this is not UTF-8; save the file in that encoding"
+    if isinstance(error, RecursionError):
+        return "the JSON is nested too deeply"
+    cause = getattr(error, "msg", None) or first_line(error)
+    if is_array:
+        return f"the array should hold whole objects of up to {MAX_LINE_BYTES >> 20} MiB: {cause}"
+    return f"each line should be one whole JSON object: {cause}"
 
 
 def _fold_names(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -81,62 +125,4 @@ def _fold_names(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return folded
 
 
-def _chat(record: Any, where: str, folder: Path) -> Chat:
-    if not isinstance(record, dict) or not isinstance(record.get("messages"), list):
-        raise InputError('each line should be an object with a list of "messages"')
-    if record.get("version", CHAT_VERSION) != CHAT_VERSION:
-        raise InputError(f"this release reads chat version {CHAT_VERSION} only")
-    messages, system = [_message(each, folder) for each in record["messages"]], None
-    if messages and messages[0].role == "system":
-        system = "".join(map(str, messages.pop(0).parts))
-    for index, message in enumerate(messages):
-        if message.role != (expected := ("user", "assistant")[index % 2]):
-            raise InputError(
-                f"a message has the role '{message.role}' where '{expected}' is due: after any "
-                "system message, user and assistant take turns"
-            )
-    while messages and not messages[-1].is_taught:
-        messages.pop()
-    if not messages:
-        raise InputError("there is no assistant message to learn")
-    return Chat(where, system, messages)
-
-
-def _message(message: Any, folder: Path) -> Message:
-    if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-        raise InputError('each message should be an object with a "role" and "content"')
-    role, content = message["role"].strip().lower(), message.get("content")
-    if not isinstance(content, str | list):
-        raise InputError('a message\'s "content" should be text, or a list of parts')
-    if (weight := message.get("weight", 1)) not in (0, 1):
-        raise InputError('a message\'s "weight" should be 0 or 1')
-    parts = tuple(
-        _part(each, folder) for each in ([content] if isinstance(content, str) else content)
-    )
-    if role != "user" and not all(isinstance(part, str) for part in parts):
-        raise InputError("only a user's message can hold an image")
-    return Message(role, parts, role == "assistant" and weight == 1)
-
-
-def _part(part: Any, folder: Path) -> str | Picture:
-    if not isinstance(part, dict):
-        part = {"type": "text", "text": part}
-    kind = str(part.get("type")).lower()
-    if kind == "text" and isinstance(text := part.get("text"), str):
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise InputError("a text holds half of a surrogate pair") from None
-        return text
-    source = next(filter(None, map(part.get, ("image_url", "url", "path", "image"))), None)
-    source = source.get("url") if isinstance(source, dict) else source
-    if kind not in ("image", "image_url") or not isinstance(source, str):
-        raise InputError('a part should be of "type" text with a "text", or image with a "url"')
-    if source.startswith("data:"):
-        try:
-            return base64.b64decode(source.partition(",")[2])
-        except ValueError:
-            raise InputError("an image's data URL is not base64") from None
-    if "://" in source:
-        raise InputError("images are never fetched; give a data URL, or a file's path")
-    return folder / source
+_DECODER = json.JSONDecoder(object_pairs_hook=_fold_names)

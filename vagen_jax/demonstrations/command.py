@@ -12,7 +12,8 @@ from jaxtyping import UInt32
 
 from vagen_jax.checkpoint.files import check_writable, write_atomically
 from vagen_jax.config.schema import Config
-from vagen_jax.demonstrations.chat_file import CHAT_VERSION, image_part
+from vagen_jax.demonstrations.chat_file import image_part
+from vagen_jax.demonstrations.chat_records import CHAT_VERSION
 from vagen_jax.demonstrations.teacher import Teacher, Thought, Turn
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.game import Game, State, look

@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,9 @@ import optax
 from jaxtyping import Array, Float, Int, UInt8
 
 from vagen_jax import hosts
-from vagen_jax.demonstrations.chat_file import Chat, Picture, decode, read_chats
+from vagen_jax.demonstrations.chat_file import decode, read_chats
+from vagen_jax.demonstrations.chat_messages import Picture
+from vagen_jax.demonstrations.chat_records import MAX_CHAT_TOKENS, Chat
 from vagen_jax.errors import InputError
 from vagen_jax.jobs.job import Job
 from vagen_jax.models.parameters import Weights, with_weights
@@ -23,8 +26,6 @@ from vagen_jax.rollout.keys import Phase
 from vagen_jax.rollout.microbatches import Passes
 from vagen_jax.rollout.scoring import surprise
 from vagen_jax.training.optimiser import Learner, StepSize, Update, apply_gradients
-
-MAX_CHAT_TOKENS = 2**15
 
 
 class Lesson(NamedTuple):
@@ -45,7 +46,7 @@ class ChatLessons:
 
     def __init__(self, job: Job, path: Path) -> None:
         self._job, prefix = job, job.dialogue.prefix
-        self.lessons = [_lesson(job.dialogue, each) for each in read_chats(path)]
+        self.lessons = [_checked_lesson(job.dialogue, each) for each in read_chats(path)]
         if not self.lessons:
             raise InputError(f"{path} holds no conversation")
         with path.open("rb") as stream:
@@ -100,6 +101,22 @@ class ChatLessons:
         return _Batches(ids, taught, frames if pictures else None)
 
 
+def _checked_lesson(dialogue: Dialogue, source: Chat) -> Lesson:
+    limit = min(dialogue.config.max_context_tokens or MAX_CHAT_TOKENS, MAX_CHAT_TOKENS)
+    images = sum(not isinstance(part, str) for each in source.messages for part in each.parts)
+    try:
+        if images and not dialogue.frame_grids:
+            raise InputError("the conversation has an image, and the environment shows only text")
+        # A short line can mark more images than there is memory for their tokens.
+        if (tokens := images * dialogue.frame_tokens) > limit:
+            raise InputError(f"its {images} images take {tokens} tokens, and the limit is {limit}")
+        lesson = _lesson(dialogue, source)
+        _check(dialogue, lesson, limit)
+    except InputError as error:
+        raise InputError(f"{source.where}: {error}") from None
+    return lesson
+
+
 def _lesson(dialogue: Dialogue, source: Chat) -> Lesson:
     segments, vocabulary = dialogue.segments, dialogue.vocabulary
     system = dialogue.system_prompt if source.system is None else source.system
@@ -107,10 +124,10 @@ def _lesson(dialogue: Dialogue, source: Chat) -> Lesson:
     ids: list[int] = []
     taught, pictures, longest = [], [], 0
     for user, reply in zip(source.messages[::2], source.messages[1::2], strict=True):
-        shown = (
+        shown = chain.from_iterable(
             (part,) if isinstance(part, str) else dialogue.frame_passage for part in user.parts
         )
-        ids += chat.encode(vocabulary, (*lead, *sum(shown, ()), *segments.user_to_assistant))
+        ids += chat.encode(vocabulary, (*lead, *shown, *segments.user_to_assistant))
         text, indent, thought = "".join(map(str, reply.parts)), dialogue.reply_indent, list[int]()
         if (channel := dialogue.channel) is not None:
             (thought, text), indent = channel.encode_thought(text), channel.gap
@@ -119,22 +136,15 @@ def _lesson(dialogue: Dialogue, source: Chat) -> Lesson:
             # A reply that comes without a thought should not teach the model to stop thinking.
             taught += list(range(len(ids) + (len(thought) == 1), len(ids) + len(said)))
             longest = max(longest, len(said))
-        ids, lead = ids + said, segments.assistant_to_user[1:]
+        ids += said
+        lead = segments.assistant_to_user[1:]
         pictures += [part for part in user.parts if not isinstance(part, str)]
-    lesson = Lesson(np.array(ids, np.int32), np.array(taught, np.int32), pictures, longest)
-    try:
-        _check(dialogue, lesson)
-    except InputError as error:
-        raise InputError(f"{source.where}: {error}") from None
-    return lesson
+    return Lesson(np.array(ids, np.int32), np.array(taught, np.int32), pictures, longest)
 
 
-def _check(dialogue: Dialogue, lesson: Lesson) -> None:
-    limit = min(dialogue.config.max_context_tokens or MAX_CHAT_TOKENS, MAX_CHAT_TOKENS)
+def _check(dialogue: Dialogue, lesson: Lesson, limit: int) -> None:
     if len(lesson.ids) > limit:
         raise InputError(f"the conversation has {len(lesson.ids)} tokens, and the limit is {limit}")
-    if lesson.pictures and not dialogue.frame_grids:
-        raise InputError("the conversation has an image, and the environment shows only text")
     if dialogue.vocabulary.banned[lesson.ids[lesson.taught]].any():
         raise InputError("a reply holds a token that the policy may never write")
     for picture in lesson.pictures:
