@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from jax.sharding import AbstractMesh
 
+from vagen_jax.errors import InputError
+
 NO_IMAGE_TOKEN = -1
 _PROJECTOR = re.compile(r"visual\.\w*merger")
 
@@ -49,6 +51,15 @@ class DecoderConfig:
     normed_outputs: bool = False  # Attention's and the MLP's, before they are added.
     fused_mlp: bool = False  # One matrix for gate and up.
     delta_net: DeltaNetConfig | None = None
+    max_positions: int | None = None  # Beyond these, dynamic RoPE would change its frequencies.
+
+    def check_length(self, tokens: int, advice: str = "shorten it") -> None:
+        """Raises if a conversation of so many tokens would be computed wrongly."""
+        if self.max_positions is not None and tokens > self.max_positions:
+            raise InputError(
+                f"the model's dynamic RoPE scaling is supported only up to max_position_embeddings="
+                f"{self.max_positions}, and a conversation takes up to {tokens} tokens; {advice}"
+            )
 
     @property
     def recurrent_layers(self) -> tuple[int, ...]:

@@ -18,6 +18,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "num_hidden_layers": 32,
         "num_attention_heads": 32,
         "vocab_size": 32000,
+        "max_position_embeddings": 2048,
     },
     "qwen2": {},
     "qwen3": {"head_dim": 128},
@@ -26,25 +27,30 @@ _SHARED_DEFAULTS: dict[str, Any] = {
     "rms_norm_eps": 1e-6,
     "rope_theta": 10_000.0,
     "hidden_act": "silu",
+    "max_position_embeddings": 32_768,
 }
+FULL_ATTENTION = "full_attention"
 
 
 def read_decoder(
-    kind: str, text: Mapping[str, Any], tied_head: bool, may_turn_partly: bool = False
+    kind: str,
+    text: Mapping[str, Any],
+    tied_head: bool,
+    may_turn_partly: bool = False,
+    layer_types: Sequence[str] = (FULL_ATTENTION,),
 ) -> DecoderConfig:
-    """A decoder of `kind`, whose every frequency follows time."""
+    """A decoder of `kind`, whose every frequency follows time, with only those `layer_types`."""
     if kind not in _DEFAULTS:
         raise unsupported("its text model", kind, _DEFAULTS)
     text = _SHARED_DEFAULTS | _DEFAULTS[kind] | {k: v for k, v in text.items() if v is not None}
     require(text, "hidden_act", "silu")
-    if (
-        text.get("use_sliding_window")
-        and text.get("max_window_layers", 0) < text["num_hidden_layers"]
-    ):
-        raise InputError("sliding-window attention in the decoder is not supported")
+    _check_attention(text, layer_types)
     heads, attention_bias = text["num_attention_heads"], text.get("attention_bias", False)
     head_size = text.get("head_dim", text["hidden_size"] // heads)
-    rope = rope_parameters(text)
+    rope, length = rope_parameters(text), text["max_position_embeddings"]
+    # As in transformers, the outer key wins.
+    original = "original_max_position_embeddings"
+    rope[original] = text.get(original, rope.get(original, length))
     if not may_turn_partly:
         require(rope, "partial_rotary_factor", 1.0)
     pairs = int(head_size * rope.get("partial_rotary_factor", 1.0)) // 2
@@ -66,6 +72,7 @@ def read_decoder(
         output_bias=kind != "qwen2" and attention_bias,
         mlp_bias=kind == "llama" and text.get("mlp_bias", False),
         qk_norm=kind == "qwen3",
+        max_positions=int(length) if rope_type(rope) == "dynamic" else None,
     )
 
 
@@ -74,7 +81,7 @@ def with_axes_in_bands(decoder: DecoderConfig, bands: Sequence[int]) -> DecoderC
     axes = tuple(axis % 3 for axis, count in enumerate(bands) for _ in range(count))
     if len(axes) != len(decoder.rope_axes):
         raise InputError(
-            f"mrope_section={bands} does not add up to {len(decoder.rope_axes)} frequencies"
+            f"mrope_section={list(bands)} does not add up to {len(decoder.rope_axes)} frequencies"
         )
     return replace(decoder, rope_axes=axes)
 
@@ -94,7 +101,29 @@ def unsupported(what: str, kind: object, supported: Iterable[str]) -> InputError
 def rope_parameters(section: Mapping[str, Any]) -> dict[str, Any]:
     """transformers 5 keeps these together, and earlier versions in two places."""
     outer = {key: section[key] for key in ("rope_theta", "partial_rotary_factor") if key in section}
-    return outer | (section.get("rope_scaling") or section.get("rope_parameters") or {})
+    rope = outer | (section.get("rope_scaling") or section.get("rope_parameters") or {})
+    for key in (key for key, value in rope.items() if isinstance(value, dict)):
+        raise InputError(f"rope_parameters for each layer type, such as {key}, are not supported")
+    for key in ("rope_theta", "factor"):
+        if rope.get(key) is not None and not 0 < rope[key] < np.inf:
+            raise InputError(f"RoPE's {key} should be a positive number, not {rope[key]}")
+    return rope
+
+
+def rope_type(rope: Mapping[str, Any]) -> str:
+    return str(rope.get("rope_type", rope.get("type", "default")))
+
+
+def mrope_section(
+    text: Mapping[str, Any], default: Sequence[int], interleaved: bool
+) -> Sequence[int]:
+    """Returns how many of RoPE's frequencies follow time, rows and columns.
+
+    The family decides whether those are interleaved. Servers go by the file, so it must agree.
+    """
+    rope = rope_parameters(text)
+    require(rope, "mrope_interleaved", interleaved)
+    return tuple(rope.get("mrope_section", default))
 
 
 def require(section: Mapping[str, Any], key: str, supported: object) -> None:
@@ -103,10 +132,24 @@ def require(section: Mapping[str, Any], key: str, supported: object) -> None:
         raise InputError(f"{key}={section[key]!r} is not supported, only {supported!r}")
 
 
+def _check_attention(text: Mapping[str, Any], layer_types: Sequence[str]) -> None:
+    require(text, "is_causal", True)
+    require(text, "per_layer_config", {})
+    stated = text.get("layer_types", ())
+    has_window_layers = text.get("max_window_layers", 0) < text["num_hidden_layers"]
+    if "sliding_attention" in stated or (text.get("use_sliding_window") and has_window_layers):
+        raise InputError(
+            "sliding-window attention in the decoder (use_sliding_window, or sliding_attention in "
+            "layer_types) is not supported"
+        )
+    for kind in (kind for kind in stated if kind not in layer_types):
+        raise unsupported("in layer_types,", kind, layer_types)
+
+
 def _frequencies(rope: Mapping[str, Any], count: int) -> Float[np.ndarray, " half"]:
     plain = float(rope["rope_theta"]) ** -(np.arange(count) / count)
-    kind = rope.get("rope_type", rope.get("type", "default"))
-    if kind in ("default", "mrope"):
+    kind = rope_type(rope)
+    if kind in ("default", "mrope", "dynamic"):  # The last is plain up to `max_positions`.
         return plain
     if kind == "linear":
         return plain / rope["factor"]

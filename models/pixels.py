@@ -35,6 +35,12 @@ _FILTERS: dict[int, tuple[int, Callable[[np.ndarray], np.ndarray]]] = {
 }
 
 
+def require_processor(image: Mapping[str, Any], *makers: str) -> None:
+    """Refuses another family's image processor, which would crop and scale by other rules."""
+    if not (kind := image.get("image_processor_type") or makers[0]).startswith(makers):
+        raise InputError(f"image_processor_type={kind!r} is not supported for this architecture")
+
+
 def read_pixel_config(image: Mapping[str, Any]) -> PixelConfig:
     if image["resample"] not in _FILTERS:
         raise InputError(f"the image processor's resample={image['resample']} is not supported")

@@ -11,11 +11,12 @@ from transformers import PreTrainedTokenizerFast
 
 from vagen_jax.errors import InputError, first_line
 from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.decoder_config import require
 from vagen_jax.models.families import family_named
 from vagen_jax.models.family import Family
 from vagen_jax.models.qwen2_5_vl.frames import QwenVision, area_for_grid, with_area
 from vagen_jax.models.tokenizer import load_tokenizer
-from vagen_jax.models.weight_files import WeightFiles
+from vagen_jax.models.weight_files import INDEX_FILE, SINGLE_FILE, WeightFiles
 
 # Carried over byte for byte, so that whatever served the original serves an export.
 _KEPT_FILES = (
@@ -124,20 +125,20 @@ class ModelSpec:
             )
         config_json = read_json(folder / "config.json")
         family = family_named(config_json.get("model_type"))
-        if config_json.get("quantization_config"):
-            raise InputError("quantised weights are not supported")
+        _check_is_plain(folder, config_json)
         if not any((folder / name).is_file() for name in ("tokenizer.json", "vocab.json")):
             raise InputError("it has no tokenizer.json")
         settings = read_json(folder / "tokenizer_config.json")
         tokenizer = load_tokenizer(folder, config_json["model_type"], settings)
         # A processor's template knows about images, where the tokenizer's may not.
-        if template := read_json(folder / "chat_template.json").get("chat_template"):
-            tokenizer.chat_template = template
+        processor = read_json(folder / "processor_config.json")
+        for stated in (read_json(folder / "chat_template.json"), processor):
+            tokenizer.chat_template = stated.get("chat_template") or tokenizer.chat_template
         if not tokenizer.chat_template:
             raise InputError("it has no chat template; use an instruction-tuned model")
         tokenizer.chat_template = tokenizer.get_chat_template()
 
-        image_json = read_json(folder / "processor_config.json").get("image_processor")
+        image_json = processor.get("image_processor")
         image_json = image_json or read_json(folder / "preprocessor_config.json")
         if family.tower and not image_json:
             raise InputError("it has no preprocessor_config.json")
@@ -154,6 +155,21 @@ class ModelSpec:
         if self.family.image_settings is None:
             return {}
         return self.family.image_settings(self.config_json, self.image_json, side)
+
+
+def _check_is_plain(folder: Path, config_json: Mapping[str, Any]) -> None:
+    """Refuses a folder whose weights transformers would load or use otherwise than we do."""
+    if config_json.get("quantization_config"):
+        raise InputError("quantised weights are not supported")
+    if (folder / "adapter_config.json").exists():
+        raise InputError(
+            "it has an adapter_config.json beside its weights; merge that adapter into them, or "
+            "take it out of the folder"
+        )
+    usual_file = SINGLE_FILE if (folder / SINGLE_FILE).exists() else INDEX_FILE
+    if (named := config_json.get("transformers_weights")) not in (None, SINGLE_FILE, usual_file):
+        raise InputError(f"transformers_weights={named!r} is not supported, only {usual_file}")
+    require(config_json, "is_causal", True)
 
 
 def read_json(file: Path) -> dict[str, Any]:

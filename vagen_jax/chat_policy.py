@@ -62,6 +62,7 @@ class ChatPolicy:
         passage = chat.render(self._model, self._vocabulary, messages)
         passage = chat.expand_images(self._model, self._vocabulary, passage, counts)
         ids = np.array(chat.encode(self._vocabulary, passage))
+        self._policy.config.decoder.check_length(len(ids))
         padded = np.pad(
             ids, (0, -len(ids) % _LENGTH_STEP), constant_values=self._vocabulary.stop_id
         )

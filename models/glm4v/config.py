@@ -5,9 +5,9 @@ from typing import Any
 
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder_config import (
+    mrope_section,
     read_decoder,
     require,
-    rope_parameters,
     unsupported,
     with_axes_in_bands,
 )
@@ -57,7 +57,7 @@ def read_config(config: Json, image: Json) -> ModelConfig:
         normed_outputs=True,
         fused_mlp=True,
     )
-    bands = rope_parameters(text).get("mrope_section", (8, 12, 12))
+    bands = mrope_section(text, (8, 12, 12), interleaved=False)
     # The blocks' MLP is as wide as the output, and `intermediate_size` is the merger's.
     blocks = vision | {"intermediate_size": vision["out_hidden_size"]}
     return ModelConfig(
@@ -76,7 +76,7 @@ def read_config(config: Json, image: Json) -> ModelConfig:
 def image_settings(config: Json, image: Json, side: int | None) -> dict[str, Any]:
     vision = _VISION_DEFAULTS | config["vision_config"]
     stated = {"image_processor_type": "Glm4vImageProcessor", **image, **_areas(vision, image)}
-    settings = processor_for(vision, stated, side)
+    settings = processor_for(vision, stated, side, maker="Glm")
     least, most = (
         round(settings.pop(key) * vision["temporal_patch_size"])
         for key in ("min_pixels", "max_pixels")

@@ -9,7 +9,7 @@ from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig, VisionConfig
 from vagen_jax.models.decoder_config import read_decoder, require
 from vagen_jax.models.family import Json
-from vagen_jax.models.pixels import read_pixel_config
+from vagen_jax.models.pixels import read_pixel_config, require_processor
 
 # transformers' defaults, which published files rely on.
 _VISION_DEFAULTS = {
@@ -75,6 +75,7 @@ def read_config(config: Json, image: Json) -> ModelConfig:
 
 
 def image_settings(config: Json, image: Json, side: int | None) -> dict[str, Any]:
+    require_processor(image, "Idefics3", "SmolVLM")
     settings: dict[str, Any] = _PROCESSOR_DEFAULTS | dict(image) | {"do_image_splitting": False}
     if side is not None:
         settings |= {"size": {"longest_edge": side}, "max_image_size": {"longest_edge": side}}

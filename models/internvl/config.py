@@ -7,7 +7,7 @@ from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig, VisionConfig
 from vagen_jax.models.decoder_config import read_decoder, require
 from vagen_jax.models.family import Json
-from vagen_jax.models.pixels import CLIP_PROCESSOR, read_pixel_config
+from vagen_jax.models.pixels import CLIP_PROCESSOR, read_pixel_config, require_processor
 
 # transformers' defaults, which published files rely on.
 _VISION_DEFAULTS = {
@@ -81,6 +81,8 @@ def read_config(config: Json, image: Json) -> ModelConfig:
 
 
 def image_settings(config: Json, image: Json, side: int | None) -> dict[str, Any]:
+    require_processor(image, "GotOcr2", "InternVL")
+    require(image, "do_resize", True)
     settings: dict[str, Any] = _PROCESSOR_DEFAULTS | dict(image)
     side = side or _side(settings, "size")
     if side % (unit := _MERGE * _side(_VISION_DEFAULTS | config["vision_config"], "patch_size")):

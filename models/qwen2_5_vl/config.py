@@ -5,9 +5,9 @@ from typing import Any
 
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder_config import (
+    mrope_section,
     read_decoder,
     require,
-    rope_parameters,
     with_axes_in_bands,
 )
 from vagen_jax.models.family import Json
@@ -41,7 +41,7 @@ def read_config(config: Json, image: Json) -> ModelConfig:
     decoder = read_decoder("qwen2", text, tied)
     return ModelConfig(
         family=config["model_type"],
-        decoder=with_axes_in_bands(decoder, rope_parameters(text)["mrope_section"]),
+        decoder=with_axes_in_bands(decoder, mrope_section(text, (16, 24, 24), interleaved=False)),
         vision=WindowedVision(
             **shared_fields(vision, image),
             window_pixels=vision["window_size"],

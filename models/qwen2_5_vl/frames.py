@@ -6,9 +6,9 @@ from typing import Any
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import VisionConfig
-from vagen_jax.models.decoder_config import require, rope_parameters
+from vagen_jax.models.decoder_config import require, rope_parameters, rope_type
 from vagen_jax.models.family import Json
-from vagen_jax.models.pixels import CLIP_PROCESSOR, read_pixel_config
+from vagen_jax.models.pixels import CLIP_PROCESSOR, read_pixel_config, require_processor
 
 _PROCESSOR_DEFAULTS = {"image_processor_type": "Qwen2VLImageProcessor"} | CLIP_PROCESSOR
 _DEFAULT_AREA = {"shortest_edge": 56 * 56, "longest_edge": 28 * 28 * 1280}
@@ -36,6 +36,8 @@ class QwenVision(VisionConfig):
 def shared_fields(vision: Json, image: Json) -> dict[str, Any]:
     """The arguments of `QwenVision`. `image` comes from `processor_for`."""
     require(vision, "in_channels", 3)
+    if (kind := rope_type(rope := rope_parameters(vision))) not in ("default", "axial"):
+        raise InputError(f"RoPE scaling of type {kind!r} in the vision tower is not supported")
     return {
         "width": vision["hidden_size"],
         "mlp_width": vision["intermediate_size"],
@@ -45,7 +47,7 @@ def shared_fields(vision: Json, image: Json) -> dict[str, Any]:
         "merge": vision["spatial_merge_size"],
         "pixels": read_pixel_config(image),
         "temporal_patch": vision["temporal_patch_size"],
-        "rope_base": rope_parameters(vision).get("rope_theta", 10_000.0),
+        "rope_base": rope.get("rope_theta", 10_000.0),
         "area_range": (image["min_pixels"], image["max_pixels"]),
     }
 
@@ -76,7 +78,10 @@ def with_area(image: Json, least: int, most: int) -> dict[str, Any]:
     return dict(image) | {"do_resize": True, "size": size, "min_pixels": least, "max_pixels": most}
 
 
-def processor_for(vision: Json, image: Json, side: int | None) -> dict[str, Any]:
+def processor_for(
+    vision: Json, image: Json, side: int | None, maker: str = "Qwen"
+) -> dict[str, Any]:
+    require_processor(image, maker)
     area = _DEFAULT_AREA | (image.get("size") or {})
     least = image.get("min_pixels") or area.get("min_pixels") or area["shortest_edge"]
     most = image.get("max_pixels") or area.get("max_pixels") or area["longest_edge"]

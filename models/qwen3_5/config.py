@@ -4,24 +4,31 @@ from dataclasses import replace
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import DeltaNetConfig, ModelConfig
-from vagen_jax.models.decoder_config import read_decoder, rope_parameters, with_axes_in_turn
+from vagen_jax.models.decoder_config import (
+    FULL_ATTENTION,
+    mrope_section,
+    read_decoder,
+    with_axes_in_turn,
+)
 from vagen_jax.models.family import Json
 from vagen_jax.models.qwen3_vl.config import read_vision
 
 # transformers' defaults.
 _TEXT_DEFAULTS = {"head_dim": 256, "partial_rotary_factor": 0.25, "full_attention_interval": 4}
-_RECURRENT, _ATTENTION = "linear_attention", "full_attention"
+_RECURRENT, _ATTENTION = "linear_attention", FULL_ATTENTION
 
 
 def read_config(config: Json, image: Json) -> ModelConfig:
     text, tied = _TEXT_DEFAULTS | config["text_config"], config.get("tie_word_embeddings", False)
     decoder = replace(
-        read_decoder("qwen3", text, tied, may_turn_partly=True),
+        read_decoder(
+            "qwen3", text, tied, may_turn_partly=True, layer_types=(_RECURRENT, _ATTENTION)
+        ),
         gated_attention=True,
         norms_add_one=True,
         delta_net=_read_delta_net(text),
     )
-    shares = rope_parameters(text).get("mrope_section", (11, 11, 10))
+    shares = mrope_section(text, (11, 11, 10), interleaved=True)
     return ModelConfig(
         family=config["model_type"],
         decoder=with_axes_in_turn(decoder, shares),

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder_config import (
+    mrope_section,
     read_decoder,
     require,
-    rope_parameters,
     with_axes_in_turn,
 )
 from vagen_jax.models.family import Json
@@ -25,7 +25,7 @@ class DeepStackVision(QwenVision):
 def read_config(config: Json, image: Json) -> ModelConfig:
     text, vision = {"rope_theta": 5e5, **config["text_config"]}, config["vision_config"]
     decoder = read_decoder("qwen3", text, config.get("tie_word_embeddings", False))
-    shares = rope_parameters(text).get("mrope_section", (24, 20, 20))
+    shares = mrope_section(text, (24, 20, 20), interleaved=True)
     return ModelConfig(
         family=config["model_type"],
         decoder=with_axes_in_turn(decoder, shares),

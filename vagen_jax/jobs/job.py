@@ -76,6 +76,9 @@ class Job(ABC):
         *own_fields: Any,
     ) -> Self:
         model_config, judge = config.model.configure(model), None
+        model_config.decoder.check_length(
+            dialogue.context_tokens, "lower rollout.max_context_tokens"
+        )
         mesh = _mesh_for(config, model_config, devices)
         kernel = choose_kernel(config.model.attention, model_config, devices[0])
         model_config = replace(model_config, attention=kernel.name, mesh=mesh.abstract_mesh)

@@ -145,6 +145,7 @@ def _lesson(dialogue: Dialogue, source: Chat) -> Lesson:
 def _check(dialogue: Dialogue, lesson: Lesson, limit: int) -> None:
     if len(lesson.ids) > limit:
         raise InputError(f"the conversation has {len(lesson.ids)} tokens, and the limit is {limit}")
+    dialogue.model_config.decoder.check_length(len(lesson.ids))
     if dialogue.vocabulary.banned[lesson.ids[lesson.taught]].any():
         raise InputError("a reply holds a token that the policy may never write")
     for picture in lesson.pictures:
