@@ -7,7 +7,7 @@ _SHORT_WORD = re.compile(r"[\w.,+%-]{0,24}")
 
 
 def redacted_key(key: str) -> str:
-    """Cuts a key off where a value may have slipped into it, as in `token:abc` or `token: {abc}`."""
+    """Cuts a key off where a value may have slipped into it, as in `token:abc`."""
     secret = _SECRET_KEY.search(key)
     kept = re.split(r"[:=]", key[: secret.end()] if secret else key)[0]
     return (kept if kept.isprintable() else repr(kept)[1:-1]) + "..." * (kept != key)

@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from vagen_jax.envs_jax.boards import TOO_LARGE
 from vagen_jax.errors import InputError
 from vagen_jax.user_files import read_mostly_ascii
 
@@ -35,10 +36,11 @@ class _Line(NamedTuple):
 
 
 def boards_in(path: str) -> Iterator[tuple[int, list[str] | None]]:
-    """Yields the number of each board's first line, and its rows, or None if it is far too large."""
+    """Yields each board's first line number and its rows, which are None if it is far too large."""
     text, count = read_mostly_ascii(Path(os.path.expanduser(path)), MAX_BYTES), 0
     if len(lines := re.split(r"\r\n?|\n", text, maxsplit=MAX_LINES)) > MAX_LINES:
         raise InputError(f"{path} holds more than the limit of {MAX_LINES} lines")
+    too_large = []
     for board in _candidates(_lines(lines)):
         rows = _spelt_out(board)
         if rows is not None and board[0].is_whole_board:
@@ -51,9 +53,12 @@ def boards_in(path: str) -> Iterator[tuple[int, list[str] | None]]:
         if is_level:
             if (count := count + 1) > MAX_LEVELS:
                 raise InputError(f"{path} holds more than the limit of {MAX_LEVELS} levels")
+            too_large += [board[0].number] * (rows is None)
             yield board[0].number, rows
     if not count:
         raise InputError(f"{path} holds no level in XSB, with walls as # and the player as @")
+    if len(too_large) == count:
+        raise InputError(f"{path}, the level at line {too_large[0]}: {TOO_LARGE}")
 
 
 def _candidates(lines: list[_Line]) -> Iterator[list[_Line]]:

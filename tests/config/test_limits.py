@@ -75,11 +75,14 @@ def aliases_in_a_chain():
         (f"a: &a {'x' * 200_000}\nb: [{'*a,' * 2}]", "limit of 256 KiB"),
         (f"? {'a.' * 5000}a\n: 1", "limit of 256 characters"),
         (f"{'a.' * 100}a: {{{'a.' * 100}a: 1}}", "limit of 256 characters"),
+        (f"{'a.' * 5000}a: 1", "limit of 256 characters"),
+        (f"seed: 1\n{'a.' * 5000}a: 1", "limit of 256 characters"),
+        (f"{'a.' * 100}a: 1", "limit of 8 levels"),
         (aliases_in_a_chain(), "limit of 8 levels"),
         (f"seed: 0x{'f' * 5000}", "limit of 256 characters"),
         (f"seed: 1{':1' * 500}.5", "limit of 256 characters"),
     ],
-    ids=["aliased text", "dotted key", "nested keys", "aliased depth", "hex", "base 60"],
+    ids=lambda text: text[:12],
 )
 def test_a_small_file_cannot_stand_for_a_huge_one(text, limit, tmp_path):
     with pytest.raises(InputError, match=f"mine.yaml.*{limit}"):

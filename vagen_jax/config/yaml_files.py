@@ -17,6 +17,7 @@ MAX_VALUES = 10_000
 MAX_KEY_CHARACTERS = MAX_NUMBER_CHARACTERS = 256
 
 _INTEGER, _FLOAT, _MERGE = (f"tag:yaml.org,2002:{name}" for name in ("int", "float", "merge"))
+_COLON_REACH = 1024
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _TOO_MANY = f"holds more than the limit of {MAX_VALUES} values"
 _KEY_TOO_LONG = f"a key is longer than the limit of {MAX_KEY_CHARACTERS} characters"
@@ -173,6 +174,8 @@ def _dotted_keys(values: Mapping[Any, Any], source: str) -> Iterator[tuple[str, 
     for key, value in flatten(values):
         if len(key) > MAX_KEY_CHARACTERS:
             raise InputError(f"{source}: {_KEY_TOO_LONG}")
+        if key.count(".") > MAX_DEPTH:
+            raise InputError(f"{source}: {_TOO_DEEP}")
         yield key, value
 
 
@@ -181,17 +184,22 @@ def _load(content: str | bytes, source: str) -> Any:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        # YAML takes a secret that starts with * or ! for an alias or a tag, and quotes it.
-        problem = re.sub(
-            r"(alias|tag|handle) ['\"].*",
-            r"\1; put quotes round text that starts with * or !",
-            str(error.problem),
-        )
-        raise InputError(f"{source}{line}: not valid YAML: {problem}") from None
+        raise InputError(f"{source}{line}: not valid YAML: {_problem(error)}") from None
     except yaml.YAMLError:
         raise InputError(f"{source}: not UTF-8 or UTF-16 text") from None
     except (ValueError, OverflowError) as error:
         raise InputError(f"{source}: {error}") from None
+
+
+def _problem(error: yaml.MarkedYAMLError) -> str:
+    # YAML takes a secret that starts with * or ! for an alias or a tag, and quotes it.
+    advice = "put quotes round text that starts with * or !"
+    problem = re.sub(r"(alias|tag|handle) ['\"].*", rf"\1; {advice}", str(error.problem))
+    # It looks only so far for a key's colon, and then blames the colon.
+    is_far = error.problem_mark is not None and error.problem_mark.column > _COLON_REACH
+    if is_far and re.search("':'|mapping values", problem):
+        return f"{problem}, or {_KEY_TOO_LONG}"
+    return problem
 
 
 def _check_with_aliases_expanded(document: yaml.Node) -> None:

@@ -65,7 +65,7 @@ class _Lines:
 
 
 class _ArrayItems:
-    """The items of a JSON array, read a window at a time, so that the file is never all in memory."""
+    """The items of a JSON array, read a window at a time, since the file may be huge."""
 
     def __init__(self, stream: io.BufferedReader) -> None:
         self._stream = io.TextIOWrapper(stream, "utf-8-sig")

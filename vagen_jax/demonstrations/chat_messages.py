@@ -93,7 +93,7 @@ def _is_taught(role: str, fields: dict[str, Any], parts: list[dict[str, Any]]) -
 
 
 def _thought(fields: dict[str, Any], parts: list[dict[str, Any]]) -> list[str | Picture]:
-    """Servers split a reply's thought off into a field. This puts it back, as the model wrote it."""
+    """Puts back the thought that a server split off a reply into a field of its own."""
     name = next((name for name in _THOUGHTS if fields.get(name)), None)
     if name is None:
         return []
