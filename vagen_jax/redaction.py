@@ -4,6 +4,10 @@ import re
 
 _SECRET_KEY = re.compile(r"(?i)(token|secret|password|authorization|api[-_]?key(_env)?|urls?)\b")
 _SHORT_WORD = re.compile(r"[\w.,+%-]{0,24}")
+_KINDS: dict[type, str] = {
+    **{str: "text", list: "a list", tuple: "a list", dict: "a group of keys"},
+    **{int: "a number", float: "a number", bool: "true or false", type(None): "nothing"},
+}
 
 
 def redacted_key(key: str) -> str:
@@ -25,6 +29,4 @@ def redacted_value(key: str, value: object) -> str:
 
 def kind_of(value: object) -> str:
     """Names a value's type as the manual does."""
-    kinds = {str: "text", list: "a list", tuple: "a list", dict: "a group of keys"}
-    kinds |= {int: "a number", float: "a number", bool: "true or false", type(None): "nothing"}
-    return kinds.get(type(value), f"a {type(value).__name__}")
+    return _KINDS.get(type(value), f"a {type(value).__name__}")
