@@ -1,0 +1,132 @@
+"""Sends a request through any vendor's SDK, with one set of limits and one way to retry.
+
+An SDK's own retries are switched off, because none of them reads an error's body: they miss
+Google's retry delay and errors with status 200, and keep asking when the credit is spent.
+"""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import aclosing
+from typing import Any, TypeVar
+
+import tenacity
+
+from vagen_jax.model_servers.access import Access
+from vagen_jax.model_servers.completions import Completion
+from vagen_jax.model_servers.failures import Kind, RequestFailed, failure_in
+
+MAX_RESPONSE_BYTES = 8 * 2**20
+_BACK_OFF = tenacity.wait_exponential_jitter(max=60)
+
+T = TypeVar("T")
+
+
+async def check_response(response: Any) -> None:
+    """An httpx response hook. It raises `RequestFailed` before the SDK sees a bad response."""
+    too_large = RequestFailed(
+        Kind.TOO_LARGE, f"a response of more than {MAX_RESPONSE_BYTES >> 20} MiB"
+    )
+    if int(response.headers.get("content-length", 0)) > MAX_RESPONSE_BYTES:
+        raise too_large
+    unlimited = response.aiter_bytes
+
+    async def limited() -> AsyncIterator[bytes]:
+        size = 0
+        async with aclosing(unlimited()) as chunks:
+            async for chunk in chunks:
+                if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
+                    raise too_large
+                yield chunk
+
+    # httpx has no limit of its own. These are the bytes after decompression.
+    response.aiter_bytes = limited
+    content = await response.aread()
+    del response.aiter_bytes
+    failure = failure_in(response.status_code, response.headers, content)
+    if failure and not response.has_redirect_location:
+        raise failure
+
+
+class Requester:
+    """Makes the attempts for each request, and returns only text that is safe to show."""
+
+    def __init__(self, access: Access, retries: int, group: str) -> None:
+        self._access, self._retries, self._group = access, retries, group
+        self._reasons: dict[str, str] = {}
+
+    async def __call__(
+        self, send: Callable[[], Awaitable[Completion]], deadline: float
+    ) -> Completion | RequestFailed:
+        """`deadline` is a time on the event loop's clock."""
+        left = deadline - asyncio.get_running_loop().time()
+        late = RequestFailed(Kind.TIMEOUT, f"no answer by {self._group}.deadline")
+        if left <= 0:
+            return late
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(_is_transient),
+            wait=_wait,
+            stop=tenacity.stop_after_attempt(1 + self._retries) | tenacity.stop_before_delay(left),
+            reraise=True,
+        )
+        try:
+            # An SDK's own limit is on each silence, so a trickle would never end.
+            async with asyncio.timeout_at(deadline):
+                completion: Completion = await retrying(self._attempt, send)
+        except TimeoutError:
+            return late
+        except RequestFailed as failure:
+            return RequestFailed(failure.kind, failure.name, self._shown(failure.reason))
+        text, hidden = completion.text, self._access.hidden_in
+        return completion._replace(text=text and hidden(text), thought=hidden(completion.thought))
+
+    async def _attempt(self, send: Callable[[], Awaitable[Completion]]) -> Completion:
+        try:
+            return await send()
+        except Exception as error:  # A body may have any shape, and each SDK has its own errors.
+            raise failure_behind(error) or self._without_response(error) from None
+
+    def _without_response(self, error: BaseException) -> RequestFailed:
+        """The SDKs use httpx or its fork httpx2, whose errors share only their names."""
+        names = {kind.__name__ for each in _causes(error) for kind in type(each).__mro__}
+        if "ReadTimeout" in names:
+            return RequestFailed(Kind.TIMEOUT, f"no answer within {self._group}.timeout")
+        if names & {"TransportError", "APIConnectionError"}:
+            return RequestFailed(Kind.UNAVAILABLE, "no connection")
+        return RequestFailed(Kind.MALFORMED, "a response that is not a chat completion")
+
+    def _shown(self, reason: str) -> str:
+        """Failures are counted by their text, so ids and numbers must not tell them apart."""
+        quoted = self._access.quoted(reason)
+        return self._reasons.setdefault(re.sub(r"\S*\d\S*", "0", quoted), quoted)
+
+
+def failure_behind(error: BaseException) -> RequestFailed | None:
+    """Returns what `check_response` raised, which an SDK may have wrapped."""
+    return next((each for each in _causes(error) if isinstance(each, RequestFailed)), None)
+
+
+def run_to_end(work: Coroutine[Any, Any, T]) -> T:
+    """Not `asyncio.run`, which would wait for a name lookup that hangs."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+    try:
+        return loop.run_until_complete(task)
+    finally:
+        if task.cancel():  # After Ctrl-C.
+            loop.run_until_complete(asyncio.wait([task]))
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
+    return [] if error is None else [error, *_causes(error.__cause__)]
+
+
+def _is_transient(error: BaseException) -> bool:
+    return isinstance(error, RequestFailed) and error.is_transient
+
+
+def _wait(state: tenacity.RetryCallState) -> float:
+    failure: Any = state.outcome and state.outcome.exception()
+    return failure.delay or _BACK_OFF(state)
