@@ -1,5 +1,6 @@
 """A chat-completions server on loopback, which answers as a test tells it to."""
 
+import asyncio
 import json
 import threading
 from contextlib import contextmanager
@@ -8,19 +9,32 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 STALL, DRIP, HANG_UP = "stall", "drip", "hang up"
 
 
-def completion(text, finish_reason="stop"):
-    message = {"role": "assistant", "content": text}
+def completion(text, finish_reason="stop", **fields):
+    message = {"role": "assistant", "content": text, **fields}
     choice = {"index": 0, "message": message, "finish_reason": finish_reason}
     body = {"id": "1", "object": "chat.completion", "created": 0, "model": "m", "choices": [choice]}
     return 200, json.dumps(body)
 
 
-def error(status, message="no"):
-    return status, json.dumps({"error": {"message": message}})
+def error(status, message="no", **fields):
+    return status, json.dumps({"error": {"message": message, **fields}})
+
+
+def skip_sleeps(monkeypatch):
+    """Returns the list that receives each wait's seconds."""
+    waits, sleep = [], asyncio.sleep
+
+    async def note(seconds):
+        waits.extend([seconds] if seconds else [])
+        await sleep(0)
+
+    monkeypatch.setattr(asyncio, "sleep", note)
+    return waits
 
 
 class Server(ThreadingHTTPServer):
-    """`respond` takes a request's last message, and returns a status and a body, or a mishap."""
+    """`respond` takes a request's last message, and returns a mishap, or a status and a body,
+    perhaps with headers."""
 
     request_queue_size = 128
 
@@ -43,19 +57,21 @@ class Handler(BaseHTTPRequestHandler):
         if response == STALL:
             server.closing.wait()
         elif response == DRIP:  # Never silent for long, so a read never times out.
-            self.begin(200, 10**9)
+            self.begin(200, {})
             while not server.closing.wait(0.02):
                 self.wfile.write(b" ")
         elif response != HANG_UP:
-            status, text = response
-            self.begin(status, len(text.encode()))
-            self.wfile.write(text.encode())
+            status, content, *headers = response
+            content = content.encode() if isinstance(content, str) else content
+            usual = {"Content-Length": len(content), "Retry-After-Ms": 1}
+            self.begin(status, headers[0] if headers else usual)
+            self.wfile.write(content)
 
-    def begin(self, status, length):
+    def begin(self, status, headers):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(length))
-        self.send_header("Retry-After-Ms", "1")
+        for name, value in headers.items():
+            self.send_header(name, str(value))
         self.end_headers()
 
     def log_message(self, *_):

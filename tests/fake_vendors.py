@@ -33,8 +33,15 @@ class Reply(NamedTuple):
     read: int = 100
 
 
+class Raw(NamedTuple):
+    """A response as it stands, with no header for its length or for when to try again."""
+
+    status: int
+    body: str | bytes
+
+
 class Server(ThreadingHTTPServer):
-    """`respond` takes a Request, and returns text, a Reply, a body as bytes, or a status,
+    """`respond` takes a Request, and returns text, a Reply, a Raw, a body as bytes, or a status,
     perhaps with a message."""
 
     request_queue_size = 128
@@ -61,6 +68,12 @@ class Handler(BaseHTTPRequestHandler):
         request = read(body, self.headers)
         self.server.requests.append(request)
         answer, status = self.server.respond(request), 200
+        if isinstance(answer, Raw):
+            self.send_response(answer.status)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(answer.body.encode() if isinstance(answer.body, str) else answer.body)
+            return
         if isinstance(answer, int):
             answer = answer, f"no, {request.key}"
         if type(answer) is tuple:
@@ -100,7 +113,8 @@ def from_openai(body, headers):
     system, *rest = body["messages"]
     assert (system["role"], body["model"]) == ("system", "m")
     turns, key = by_turns(rest, "content", "assistant", part_of), headers["Authorization"][7:]
-    return Request(system["content"], turns, body["max_completion_tokens"], key, body)
+    limit = body.get("max_tokens") or body["max_completion_tokens"]
+    return Request(system["content"], turns, limit, key, body)
 
 
 def to_openai(reply):

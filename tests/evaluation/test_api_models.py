@@ -79,9 +79,9 @@ def test_errors_are_no_losses_and_are_played_again(vendor, server, tmp_path, mon
     keys = "api.retries=0", "api.concurrency=4"
     summary = evaluate(server, vendor, tmp_path, *keys)
     assert (summary["n_episodes"], summary["n_errors"], summary["n_model_errors"]) == (2, 2, 2)
-    assert {cause.rpartition(": ")[2] for cause in summary["errors"]} == {
-        "HTTP 500",
-        "a response that is not a reply",
+    assert {cause.partition("server: ")[2] for cause in summary["errors"]} == {
+        "HTTP 500: no, [key]",
+        "a response that is not a chat completion",
     }
     assert (summary["success_rate"], summary["metrics"]["format_rate"]) == (0, 0)
     assert summary["metrics"]["cut_off_rate"] == 1 / 8
@@ -98,7 +98,7 @@ def test_errors_are_no_losses_and_are_played_again(vendor, server, tmp_path, mon
 def test_a_wrong_key_stops_it_at_once_and_silence_is_an_error(vendor, server, tmp_path, capsys):
     server.respond = lambda request: 401
     evaluate(server, vendor, tmp_path, status=2)
-    assert "HTTP 401; check the key" in capsys.readouterr().err
+    assert f"check the key in ${KEY_VARIABLES[vendor]}" in capsys.readouterr().err
     assert len(server.requests) == 2
 
     over = threading.Event()
@@ -144,15 +144,15 @@ def test_outgrowing_the_context_is_a_loss(vendor, message, server, tmp_path):
 
 
 def test_an_episode_that_always_fails_does_not_hold_up_the_rest(server, tmp_path):
-    keys, too_long = ("api.concurrency=1", "api.max_reply_tokens=8"), "\u00e9" * 64 + RIGHT
-    server.respond = lambda request: too_long
+    keys = "api.concurrency=1", "api.retries=0"
+    server.respond = lambda request: 503
     evaluate(server, "openai", tmp_path, *keys, status=1)
     count = itertools.count()
-    server.respond = lambda request: RIGHT if next(count) < 9 else too_long
+    server.respond = lambda request: RIGHT if next(count) < 9 else 503
     summary = evaluate(server, "openai", tmp_path, *keys)
     assert [each["success"] for each in episodes(tmp_path)] == [None, True, True, True]
     [warning] = summary["warnings"]
-    assert "a reply of more than 64 bytes" in warning
+    assert "HTTP 503" in warning
     assert "as losses they would make the success rate 0.750" in warning
 
 

@@ -21,7 +21,7 @@ _FREE_ON_RESUME = (
     *(f"judge.{key}" for key in ("devices", "fsdp", "tp", "batch_size", "cache_size", "log")),
     *(f"judge.{key}" for key in ("base_url", "api_key_env", "timeout", "deadline", "retries")),
     *(f"judge.{key}" for key in ("concurrency", "max_answer_tokens", "max_failure_rate")),
-    *("judge.audit_samples", "judge.revision"),
+    *("judge.audit_samples", "judge.revision", "judge.max_tokens_field"),
     *(f"host.{key}" for key in ("url", "isolation", "max_open", "max_failure_rate")),
     *("host.reset_timeout", "host.step_timeout"),
     *("preset", "mesh.", "runtime.", "wandb.", "hub.", "teacher.", "metrics"),

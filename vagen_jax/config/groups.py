@@ -3,10 +3,12 @@
 import math
 from typing import Literal, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from vagen_jax.errors import InputError
 from vagen_jax.judge.settings import ServerConfig
+from vagen_jax.model_servers.access import ExtraBody
+from vagen_jax.model_servers.openai_chat import MaxTokensField
 from vagen_jax.models.hub import HUB_NAME
 from vagen_jax.settings import Settings
 
@@ -66,7 +68,10 @@ class ApiConfig(Settings):
     """Unset: the server's own."""
     max_reply_tokens: int = Field(default=2048, ge=1, le=2**17)
     """Of each reply, hidden reasoning included."""
-    extra_body: dict[str, JsonValue] = {}
+    max_tokens_field: MaxTokensField | None = None
+    """`openai`: the field that carries that limit. Unset: `max_completion_tokens`, and `max_tokens`
+    once the server refuses or ignores that."""
+    extra_body: ExtraBody = {}
     """Further fields for each request, such as `api.extra_body.reasoning_effort=low`."""
     timeout: float = Field(default=120.0, gt=0)
     """Seconds of silence after which an attempt is given up."""

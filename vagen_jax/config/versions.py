@@ -9,6 +9,7 @@ ADDED_KEYS: Mapping[str, Any] = {
     "rollout.prompt": "short",
     "rollout.merged_tags": False,
     "train.adam_beta2": 0.99,
+    "judge.extra_body": {},
 }
 """The keys that version 1 lacked, each with the value that does what version 1 did."""
 

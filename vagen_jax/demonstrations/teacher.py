@@ -10,7 +10,7 @@ from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import InputError
 from vagen_jax.judge.api import ChatServer
 from vagen_jax.rollout import prompts
-from vagen_jax.rollout.formats import META, META_TAGS, format_named
+from vagen_jax.rollout.formats import META, META_TAGS, THINK_CLOSE, format_named
 
 _TASK = f"""\
 You get a JSON list with the turns of a won game: each has the board and the action that an expert \
@@ -50,6 +50,7 @@ class Teacher:
 
 
 def _read(answer: str, turns: Sequence[Turn]) -> list[Thought] | str:
+    answer = answer.rpartition(THINK_CLOSE)[2]  # A server may leave the model's thinking in.
     try:
         listed = json.loads(answer[answer.index("[") : answer.rindex("]") + 1])
         tags = [META_TAGS.index(each["tag"].strip("<> ").lower()) for each in listed]

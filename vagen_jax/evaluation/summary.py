@@ -7,17 +7,21 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
+from vagen_jax.config.schema import Config
 from vagen_jax.errors import listed
-from vagen_jax.evaluation.api.player import MODEL_ERROR
+from vagen_jax.evaluation.api.player import COUNTS_AS_LOSS, MODEL_ERROR
 from vagen_jax.evaluation.journal import Entry
 from vagen_jax.intervals import success_figures
-from vagen_jax.reports.metrics import figures_of
+from vagen_jax.reports.metrics import Tally, figures_of
+
+_HIGH_CUT_OFF_RATE = 0.1
 
 
 def summarise(
     entries: Sequence[Entry], levels: int, solution_lengths: Int[np.ndarray, " level"] | None
 ) -> dict[str, Any]:
-    """`entries` are in order. An episode that ended in an error is no loss, and counts apart."""
+    """`entries` are in order. An error is left out, unless the model may have caused it."""
+    causes, entries = error_causes(entries), list(map(as_scored, entries))
     won = np.array([entry.record["success"] for entry in entries], float)
     level, counted = np.arange(len(entries)) % levels, ~np.isnan(won)
     sources = [entry.record.get("source") for entry in entries]
@@ -30,7 +34,6 @@ def summarise(
     for label in sorted(set(map(str, sources))) if len(set(sources)) > 1 else ():
         own = figures_of(each.tallies for each in entries if each.record["source"] == label)
         metrics |= {f"{label}/{name}": value for name, value in own.items()}
-    causes = error_causes(entries)
     return success_figures(won[counted], level[counted]) | {
         "n_levels": levels,
         "n_errors": causes.total(),
@@ -40,6 +43,17 @@ def summarise(
         "by_source": {} if sources[0] is None else by(np.array(sources)),
         "metrics": metrics,
     }
+
+
+def as_scored(entry: Entry) -> Entry:
+    """Turns an error that the model may have caused into a loss.
+
+    The journal keeps it as an error, to be played again once the server or a limit is mended.
+    """
+    if not (entry.has_failed and entry.record["error"].endswith(COUNTS_AS_LOSS)):
+        return entry
+    tallies = entry.tallies | {"success": Tally(0, 1)}
+    return entry._replace(record=entry.record | {"success": False}, tallies=tallies)
 
 
 def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -69,6 +83,16 @@ def error_warning(entries: Sequence[Entry]) -> str | None:
         return None
     commonest = listed(dict(causes.most_common(3)))
     return f"{causes.total()} of {len(entries)} episodes ended in an error ({commonest})"
+
+
+def cut_off_warning(entries: Sequence[Entry], config: Config, is_our_model: bool) -> str | None:
+    """Names the budget if so many replies ran out of it that the score says little."""
+    rate = figures_of(entry.tallies for entry in entries).get("cut_off_rate", 0)
+    if rate < _HIGH_CUT_OFF_RATE:
+        return None
+    group = "rollout" if is_our_model else "api"
+    budget = f"{group}.max_reply_tokens={getattr(config, group).max_reply_tokens}"
+    return f"{rate:.0%} of the replies were cut off, and count as bad formats; raise {budget}"
 
 
 def judge_warning(entries: Sequence[Entry]) -> str | None:

@@ -6,6 +6,8 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from vagen_jax.errors import InputError
+from vagen_jax.model_servers.access import ExtraBody
+from vagen_jax.model_servers.openai_chat import MaxTokensField
 from vagen_jax.settings import Settings, check_url
 
 MAX_AUDIT_SAMPLES = 100_000
@@ -23,7 +25,12 @@ class ServerConfig(Settings):
     temperature: float | None = Field(default=0.0, ge=0, le=2)
     """Sent with each request, unless `null`."""
     max_answer_tokens: int = Field(default=512, ge=1)
-    """Sent with each request."""
+    """The most tokens of an answer, thinking included."""
+    max_tokens_field: MaxTokensField | None = None
+    """The field that carries that limit. Unset: `max_completion_tokens`, and `max_tokens` once the
+    server refuses or ignores that."""
+    extra_body: ExtraBody = {}
+    """Further fields for each request, such as `chat_template_kwargs.enable_thinking=false`."""
     timeout: float = Field(default=30.0, gt=0)
     """Seconds for one attempt."""
     deadline: float = Field(default=120.0, gt=0)

@@ -11,11 +11,15 @@ from functools import partial
 
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError, missing_extra
-from vagen_jax.evaluation.api.chats import OVERFLOW, Ask, Chat, Part, Said
-from vagen_jax.evaluation.api.vendors import VENDORS
-from vagen_jax.judge.api import Access, run_to_end
+from vagen_jax.evaluation.api.thoughts import asks_for_thought, with_shorter_thought, with_thought
+from vagen_jax.evaluation.api.vendors import VENDORS, Chat, Part
+from vagen_jax.model_servers.access import Access
+from vagen_jax.model_servers.completions import Completion
+from vagen_jax.model_servers.failures import Kind, RequestFailed
+from vagen_jax.model_servers.requester import Requester, run_to_end
 from vagen_jax.pictures import png
 from vagen_jax.rollout import prompts
+from vagen_jax.rollout.formats import THINK_OPEN
 from vagen_jax.rollout.host.contexts import Contexts
 from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.driver import Speak
@@ -25,17 +29,19 @@ from vagen_jax.rollout.host.protocol import IMAGE, Failure
 from vagen_jax.rollout.trajectory import Reply, Stop
 
 MODEL_ERROR = "the model's server: "
+COUNTS_AS_LOSS = " [counted as a loss]"
+"""Ends the cause of an error that the model may have brought about."""
 _NOTHING = "(nothing)"  # Some APIs refuse an empty message.
 _LASTING = {
-    "HTTP 401": "the key",
-    "HTTP 403": "the key, and that it may use api.model",
-    "HTTP 404": "api.base_url and api.model",
+    Kind.KEY: "the key in ${}, and that it may use api.model",
+    Kind.CREDIT: "the account's credit and quota",
+    Kind.NOT_FOUND: "api.base_url and api.model",
 }
 
 
 class ApiPlayer:
     def __init__(self, backend: str, config: Config) -> None:
-        self._vendor = vendor = VENDORS[backend]
+        vendor = VENDORS[backend]
         self._config, self._harness, asked_by = config.api, config.harness, f"--backend {backend}"
         try:
             importlib.import_module(vendor.module)
@@ -44,7 +50,9 @@ class ApiPlayer:
         if config.api.model is None:
             raise InputError(f"{asked_by} needs api.model, the server's name for the model")
         variables = config.api.api_key_env or vendor.key_variable, vendor.url_variable
-        self.access = Access.find(config.api.base_url, *variables, "api", asked_by)
+        self.access = Access.find(config.api, *variables, "api", asked_by)
+        self._connect = vendor.connector(config.api, self.access)
+        self._request = Requester(self.access, config.api.retries, "api")
 
     def speaker(self, dialogue: HostDialogue, episodes: Sequence[Episode]) -> Speak:
         dialogue.contexts = _ByTheApisCount(dialogue, self._harness)
@@ -56,22 +64,30 @@ class ApiPlayer:
             replies: dict[int, Reply | Failure] = {}
             chats = [self._chat(dialogue, episodes[n], summaries[n], is_summary) for n in asked]
             for index, said in zip(asked, run_to_end(self._ask_all(chats)), strict=True):
-                if said == OVERFLOW and episodes[index].turns:
-                    episodes[index].stop = Stop.CONTEXT_LIMIT  # A loss, as for a model of ours.
-                    continue
-                if isinstance(said, Failure):
-                    if said.cause in _LASTING:
-                        raise InputError(f"{MODEL_ERROR}{said.cause}; check {_LASTING[said.cause]}")
-                    replies[index] = Failure(MODEL_ERROR + said.cause)
-                    continue
-                text = self.access.hidden_in(said.text).encode(errors="replace").decode()
-                episodes[index].usage.append(Usage(said.read, said.written, is_summary))
-                replies[index] = _stored(dialogue, text, said.is_cut_off, is_summary)
-                if is_summary:
-                    summaries[index][turn] = text
+                episode = episodes[index]
+                if isinstance(said, Completion):
+                    episode.usage.append(Usage(said.input_tokens, said.output_tokens, is_summary))
+                    replies[index] = reply = _stored(dialogue, episode, said, is_summary)
+                    if is_summary:
+                        summaries[index][turn] = dialogue.vocabulary.text_of(
+                            reply.ids[: reply.length].tolist()
+                        )
+                elif said.kind is Kind.OVERFLOW and episode.turns:
+                    episode.stop = Stop.CONTEXT_LIMIT  # A loss, as for a model of ours.
+                else:
+                    replies[index] = self._error(said, has_spoken=bool(episode.turns))
             return replies
 
         return speak
+
+    def _error(self, failure: RequestFailed, has_spoken: bool) -> Failure:
+        """Leaving out what the model may have caused would raise its score."""
+        if advice := _LASTING.get(failure.kind):
+            advice = advice.format(self.access.key_variable)
+            raise InputError(MODEL_ERROR + failure.with_advice(advice))
+        wrote_too_much = failure.kind in (Kind.TIMEOUT, Kind.TOO_LARGE)
+        is_loss = wrote_too_much or (has_spoken and failure.kind is not Kind.UNAVAILABLE)
+        return Failure(f"{MODEL_ERROR}{failure}{COUNTS_AS_LOSS * is_loss}")
 
     def _chat(
         self,
@@ -98,23 +114,17 @@ class ApiPlayer:
         system = episode.system.text.replace(IMAGE, "")
         return Chat(system, list(map(_tidied, turns)), min(limit or most, most))
 
-    async def _ask_all(self, chats: Sequence[Chat]) -> list[Said | Failure]:
+    async def _ask_all(self, chats: Sequence[Chat]) -> list[Completion | RequestFailed]:
         """A wave of episodes is no larger than `api.concurrency`."""
 
-        async def guarded(ask: Ask, chat: Chat) -> Said | Failure:
-            try:
-                # An SDK's own limit is on each silence, so a trickle would never end.
-                async with asyncio.timeout(self._config.deadline):
-                    said = await ask(chat)
-            except TimeoutError:
-                return Failure("no answer by api.deadline")
-            except Exception:  # An SDK hands on a body of any shape.
-                return Failure("a response that is not a reply")
-            is_sound = isinstance(said, Failure) or list(map(type, said)) == [str, bool, int, int]
-            return said if is_sound else Failure("a response that is not a reply")
+        async def answer(chat: Chat) -> Completion | RequestFailed:
+            said = await self._request(partial(ask, chat), deadline)
+            is_garbled = isinstance(said, RequestFailed) and said.kind is Kind.UNPARSED
+            return Completion(None) if is_garbled else said  # That is the model's bad format.
 
-        async with self._vendor.client(self._config, self.access) as ask:
-            return await asyncio.gather(*(guarded(ask, chat) for chat in chats))
+        async with self._connect() as ask:
+            deadline = asyncio.get_running_loop().time() + self._config.deadline
+            return await asyncio.gather(*map(answer, chats))
 
 
 class _ByTheApisCount(Contexts):
@@ -123,6 +133,8 @@ class _ByTheApisCount(Contexts):
     def tokens_used(self, episode: Episode) -> tuple[int, int]:
         *earlier, last = episode.usage
         whole = last.read + last.written
+        if not whole and not episode.turns[-1].text:  # A garbled reply comes with no count.
+            return 0, 0
         if not whole:
             raise InputError("the compact harness needs a server that reports its token usage")
         if not earlier or earlier[-1].is_summary:
@@ -149,12 +161,24 @@ def _tidied(parts: Sequence[Part]) -> list[Part]:
     return [part for part in joined if part.strip()] or [_NOTHING]
 
 
-def _stored(
-    dialogue: HostDialogue, text: str, is_cut_off: bool, is_summary: bool
-) -> Reply | Failure:
-    """Every reply has a token, since one without would count as not played."""
+def _stored(dialogue: HostDialogue, episode: Episode, said: Completion, is_summary: bool) -> Reply:
+    """Returns a reply in nano's tokens. One that is longer than their room counts as cut off."""
     room = dialogue.summary_tokens if is_summary else dialogue.config.max_reply_tokens
-    ids = dialogue.vocabulary.encode(text or " " * is_cut_off)
-    if len(ids) >= room and not is_cut_off:
-        return Failure(f"{MODEL_ERROR}a reply of more than {room} bytes, which is all that is kept")
+    text = said.text or ""
+    if said.finish == "refusal":
+        text = ""
+    elif not is_summary and _wants_thought(dialogue, episode):
+        text = with_thought(dialogue.format, said.thought, text)
+    # It is measured in bytes first, since a tokenizer needs many times a text's size in memory.
+    content = with_shorter_thought(text.encode(), room - 1)
+    is_cut_off = said.finish == "length" or len(content) >= room
+    # Every reply has a token, since one without would count as not played.
+    ids = dialogue.vocabulary.encode(content[:room].decode(errors="ignore") or " " * is_cut_off)
     return as_reply((ids + [dialogue.vocabulary.stop_id] * (not is_cut_off))[:room], room)
+
+
+def _wants_thought(dialogue: HostDialogue, episode: Episode) -> bool:
+    """An environment with a format of its own asks for a thought in its prompts."""
+    if dialogue.format_name is not None:
+        return asks_for_thought(dialogue.format)
+    return any(THINK_OPEN in view.text for view in (episode.system, *episode.views))
