@@ -247,7 +247,10 @@ def test_a_garbled_reply_does_not_stop_the_compact_harness(server, tmp_path):
 
 def test_an_environment_with_its_own_format_gets_the_thought_if_it_asks(server, tmp_path):
     server.respond = lambda request: Raw(*completion(WIN, reasoning="Go."))
-    command = "evaluate", "--backend", "openai", "--out", tmp_path
+    (config := tmp_path / "asker.yaml").write_text(
+        "env: {name: 'tests.model_servers.test_players:Asker'}"
+    )
+    command = "evaluate", "--backend", "openai", "--config", config, "--out", tmp_path / "out"
     keys = "api.model=m", f"api.base_url={server.url_for('openai')}", "val.episodes=1"
-    assert run(*command, *keys, "env.name=tests.model_servers.test_players:Asker") == 0
-    assert replies(tmp_path) == [f"<think>Go.</think>{WIN}"]
+    assert run(*command, *keys) == 0
+    assert replies(tmp_path / "out") == [f"<think>Go.</think>{WIN}"]
