@@ -55,6 +55,8 @@ def test_a_stored_config_keeps_every_value_and_the_old_meaning_of_new_keys(folde
     config, _ = resolve(str(folder / "config.yaml"))
     added = {"version": 2, "rollout.prompt": "short", "train.adam_beta2": 0.99}
     added["rollout.merged_tags"] = False
+    added |= {f"{group}.max_tokens_field": None for group in ("api", "judge", "teacher")}
+    added |= {"judge.extra_body": {}, "teacher.extra_body": {}}
     assert dict(flatten(config.model_dump(mode="json"))) == stored | added
 
 

@@ -46,7 +46,7 @@ def test_failures_are_counted_apart_from_errors(api, tmp_path):
     summary, lines = audited(tmp_path, *verdicts_from(api), "judge.retries=0")
     failed = sum(line["score"] is None for line in lines)
     assert 0 < failed == 40 - summary["judged"]
-    assert summary["failures"] == {"HTTP 500": failed}
+    assert summary["failures"] == {"HTTP 500: no": failed}
     assert (summary["false_accepts"], summary["false_rejects"]) == (0, 1)
 
 

@@ -10,7 +10,7 @@ from tests import fake_vendors
 from tests.commands import contents, run
 from tests.evaluation.test_api_models import KEY, RIGHT, episodes, evaluate
 from tests.fake_openai import completion, error, skip_sleeps
-from tests.fake_vendors import KEY_VARIABLES, VENDORS, Raw
+from tests.fake_vendors import KEY_VARIABLES, VENDORS, Raw, Reply
 from vagen_jax.envs_host.base import GymImageEnv, make_obs
 
 WIN = "<answer>right,right,right</answer>"
@@ -134,6 +134,13 @@ def test_a_reply_that_the_model_spoilt_is_a_bad_format_and_no_error(server, tmp_
     assert summary["metrics"]["format_rate"] == 0
 
 
+def test_replies_that_are_cut_off_are_warned_of_with_their_budget(server, tmp_path, capsys):
+    server.respond = lambda request: Reply("Let me see", is_cut_off=True)
+    [warning] = evaluate(server, "openai", tmp_path, "api.max_reply_tokens=16")["warnings"]
+    assert warning.startswith("100% of the replies were cut off")
+    assert "api.max_reply_tokens=16" in capsys.readouterr().out
+
+
 def test_a_usage_without_counts_does_not_spoil_a_reply(server, tmp_path):
     body = json.loads(completion(WIN)[1]) | {"usage": {"prompt_tokens": None}}
     server.respond = lambda request: Raw(200, json.dumps(body))
@@ -160,6 +167,7 @@ def test_an_error_that_the_model_may_have_caused_is_a_loss(mishap, is_loss, serv
     summary = evaluate(server, "openai", tmp_path, "api.retries=0")
     assert (summary["success_rate"], summary["n_episodes"]) == ((0.75, 4) if is_loss else (1, 3))
     assert (summary["metrics"]["success"], summary["n_errors"]) == (summary["success_rate"], 1)
+    assert [each["success"] for each in episodes(tmp_path)].count(False) == is_loss
 
 
 def test_a_model_that_thinks_past_the_deadline_loses(server, tmp_path):

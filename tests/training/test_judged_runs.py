@@ -63,7 +63,7 @@ def test_a_run_stops_with_a_checkpoint_when_its_judge_fails_and_resumes_unharmed
     api.respond = lambda _: error(500) if is_down() else READING
     assert train(broken, api) == 1
     assert (
-        "at step 2 the judge failed on 16 of 16 descriptions (16 x HTTP 500)"
+        "at step 2 the judge failed on 16 of 16 descriptions (16 x HTTP 500: no)"
         in capsys.readouterr().err
     )
     assert (broken / "checkpoints/1").is_dir()

@@ -17,7 +17,13 @@ from vagen_jax.config.yaml_files import write_yaml
 from vagen_jax.errors import EnvironmentsFailed, InputError, TrainingError
 from vagen_jax.evaluation.journal import JOURNAL_FILE, Entry, Journal, open_journal, read_heading
 from vagen_jax.evaluation.players import Contestant, contestant
-from vagen_jax.evaluation.summary import error_warning, judge_warning, summarise
+from vagen_jax.evaluation.summary import (
+    as_scored,
+    cut_off_warning,
+    error_warning,
+    judge_warning,
+    summarise,
+)
 from vagen_jax.jobs.validation import Validation
 from vagen_jax.progress import progress, say
 from vagen_jax.reports.episode_log import as_lines, episode_records, failure_record
@@ -137,6 +143,7 @@ def _summary(
     warnings = [
         player.warning,
         validation.reach_warning(),
+        cut_off_warning(entries, player.config, is_our_model),
         judge_warning(entries),
         errors and f"{errors}; {as_losses}; the same command plays them again",
         repeats > 1
@@ -156,7 +163,7 @@ def _summary(
 
 def _write(out: Path, config: Config, entries: list[Entry], summary: dict[str, Any]) -> None:
     write_atomically(out / "config.yaml", write_yaml(config.model_dump(mode="json")))
-    write_atomically(out / "episodes.jsonl", as_lines(entry.record for entry in entries))
+    write_atomically(out / "episodes.jsonl", as_lines(as_scored(each).record for each in entries))
     if config.judge.log:
         write_atomically(out / "judgements.jsonl", "".join(entry.judgements for entry in entries))
     write_atomically(out / "summary.json", json.dumps(summary, indent=2) + "\n")

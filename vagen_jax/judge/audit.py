@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from vagen_jax.errors import InputError, listed
 from vagen_jax.intervals import wilson_interval
-from vagen_jax.judge.api import LASTING_FAILURES
+from vagen_jax.judge.api import is_lasting
 from vagen_jax.judge.judges import Judge, Judgement, count_failures
 from vagen_jax.judge.samples import Sample, samples
 
@@ -34,9 +34,8 @@ class Audit(NamedTuple):
     def check_server(self) -> None:
         """Refuse a server that turned every request down for a reason that will not pass."""
         failures = self.summary["failures"]
-        if not self.summary["judged"] and failures.keys() <= LASTING_FAILURES.keys():
-            cause = next(iter(failures))
-            raise InputError(f"the judge's server answers {cause}; check {LASTING_FAILURES[cause]}")
+        if not self.summary["judged"] and all(map(is_lasting, failures)):
+            raise InputError(f"the judge's server answers {next(iter(failures))}")
 
 
 def audit_samples(judge: Judge, count: int) -> list[Sample]:
