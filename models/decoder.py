@@ -9,6 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from vagen_jax.models.attention import LayerCache
+from vagen_jax.models.axes import by_batch
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.delta_net import GatedDeltaNet, GrowingRecurrence, Recurrence
 from vagen_jax.models.layers import FusedGatedMLP, GatedMLP, rotation
@@ -32,6 +33,7 @@ class DecoderLayer(nnx.Module):
         else:
             self.self_attn = SelfAttention(model, rngs)
         self.post_attention_layernorm = decoder_norm(width, model, rngs)
+        self.mesh = model.mesh
         self.mlp = (FusedGatedMLP if config.fused_mlp else GatedMLP)(
             *(width, config.mlp_width),
             bias=config.mlp_bias,
@@ -49,6 +51,8 @@ class DecoderLayer(nnx.Module):
         mix = self._recur if self.is_recurrent else self.self_attn
         mixed, cache = mix(self.input_layernorm(x), cache, places)
         x = places.only_wanted(x) + _normed(self.post_self_attn_layernorm, mixed)
+        if places.wanted is not None:  # After that gather, XLA would spread rows by their width.
+            x = by_batch(x, self.mesh)
         expanded = self.mlp(self.post_attention_layernorm(x))
         return x + _normed(self.post_mlp_layernorm, expanded), cache
 
@@ -118,7 +122,7 @@ class Decoder(nnx.Module):
             written += memories
             if start < len(additions):
                 x += places.only_wanted(additions[start])
-        return self.norm(x), tuple(written)
+        return by_batch(self.norm(x), self.model.mesh), tuple(written)
 
     def _angles(self, positions: Int[Array, "batch time 3"]) -> Float[Array, "batch time half"]:
         frequencies = np.array(self.config.rope_frequencies, np.float32)

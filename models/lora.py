@@ -36,7 +36,7 @@ class AdaptedLinear(nnx.Linear):
     def merged(self) -> Float[Array, "inputs outputs"]:
         """Returns the one matrix that does what this layer's three do."""
         exact = self.kernel[...].astype(self.dtype).astype(jnp.float32)
-        with products_in(self.dtype):
+        with products_in(str(self.dtype)):
             exact += self.lora_a[...] @ (self.lora_b[...] * self.scaling)
         return exact if self.dtype == "float32" else dithered(exact)
 

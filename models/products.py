@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 
-@jax.custom_vjp
+@jax.custom_jvp
 def float32_product(
     x: Float[Array, "... inputs"], matrix: Float[Array, "inputs outputs"]
 ) -> Float[Array, "... outputs"]:
@@ -13,8 +13,8 @@ def float32_product(
     return jnp.matmul(x, matrix, preferred_element_type=jnp.float32)
 
 
-def _product_backward(operands: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    return jax.vjp(jnp.matmul, *operands)[1](cotangent.astype(operands[0].dtype))
-
-
-float32_product.defvjp(lambda *operands: (float32_product(*operands), operands), _product_backward)
+# Not a custom backward pass, which under `vmap` would make a gradient of the matrix for each row.
+@float32_product.defjvp
+def _tangent(operands: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    narrow = jax.jvp(jnp.matmul, operands, tangents)[1]
+    return float32_product(*operands), narrow.astype(jnp.float32)

@@ -103,7 +103,8 @@ class SelfAttention(nnx.Module):
     ) -> tuple[Float[Array, "batch output _"], Array, Array]:
         """Returns the wanted tokens' queries, and every token's keys and values."""
         if self.qkv_proj is None:
-            return self.q_proj(places.only_wanted(x)), self.k_proj(x), self.v_proj(x)
+            keys, values = self.k_proj(x), self.v_proj(x)
+            return self.q_proj(places.only_wanted(x)), keys, values
         queries, keys, values = self.qkv_proj(x)
         return places.only_wanted(queries), keys, values
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from vagen_jax.models.axes import by_batch
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Cache
 from vagen_jax.models.policy import Policy
@@ -166,7 +167,10 @@ def _score_tokens(
     def score(inputs: tuple[Array, Array, Array, Array]) -> tuple[Array, Array]:
         hidden, ids, grammar_state, tokens_left = inputs
         allowed = distribution.allowed(grammar_state, tokens_left)
-        log_probs = distribution.log_probs(policy.logits(hidden), allowed)
+        mesh = policy.config.mesh
+        log_probs = distribution.log_probs(
+            by_batch(policy.logits(by_batch(hidden, mesh)), mesh), allowed
+        )
         chosen = jnp.where(ids[..., None] == jnp.arange(log_probs.shape[-1]), log_probs, 0.0)
         return chosen.sum(-1), -(jnp.exp(log_probs) * log_probs).sum(-1)
 

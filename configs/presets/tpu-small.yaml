@@ -9,5 +9,5 @@ judge:
   tp: null
   batch_size: 32
 train:
-  microbatch_size: 8
+  microbatch_size: 4
   value_head_lr_scale: 10  # The critic's rate.

@@ -3,11 +3,15 @@
 import re
 from collections import Counter
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 
 from tests import pretrained
 from vagen_jax.config.resolve import resolve
 from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.models.products import float32_product
 from vagen_jax.planning.programs import programs
 
 SMALL = (
@@ -55,3 +59,19 @@ def test_every_family_asks_for_float32_products(family):
     keys = *pretrained.keys(family, "rollout.max_reply_tokens=40"), *SMALL, "algorithm.kl_coef=0.01"
     for counts in products(*keys, names=("rollout", "baselines", "update")).values():
         assert counts.keys() == {("f32", True)}
+
+
+def test_float32_logits_have_the_plain_gradient_and_none_for_each_row():
+    x, matrix = (
+        jax.random.normal(jax.random.key(0), shape, "bfloat16") for shape in [(5, 3, 7), (7, 11)]
+    )
+
+    def gradients(product):
+        def loss(x, matrix):
+            return (jax.vmap(product, (0, None))(x, matrix) * jnp.arange(11.0)).sum()
+
+        return jax.jit(jax.grad(loss, (0, 1)))
+
+    assert not re.search("5x(7x11|11x7)", gradients(float32_product).lower(x, matrix).as_text())
+    ours, expected = (gradients(each)(x, matrix) for each in (float32_product, jnp.matmul))
+    jax.tree.map(np.testing.assert_array_equal, ours, expected)

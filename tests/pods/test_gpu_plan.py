@@ -70,7 +70,7 @@ def test_the_update_on_eight_cards_sends_its_weights_and_needs_no_more_memory(tw
     print(plan)
     assert plan["compiled"]["update"]["cudnn"]
     assert plan["compiled"]["update"]["sent"] > plan["resident_bytes"]["weights"]
-    assert plan["program_bytes"]["update"] < 9 * GIB
+    assert plan["program_bytes"]["update"] < 2.5 * GIB
 
 
 def test_without_the_compiler_a_plan_says_how_to_get_it(monkeypatch, capsys):

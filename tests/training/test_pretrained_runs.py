@@ -77,7 +77,7 @@ def test_lora_trains_and_exports_and_frozen_weights_keep_their_bits(lora_run, tm
 
 def test_of_rollout_reference_critic_and_update_only_the_rollout_runs_the_tower(lora_run):
     folder, traced = lora_run
-    assert traced == [(8, 60, 60, 3)]
+    assert traced == [(8, 90, 90, 3)]
     last = metrics(folder)[-1]
     assert min(last["train/kl"], last["train/critic_grad_norm"], last["train/value_loss"]) > 0
 

@@ -1,6 +1,7 @@
 """XLA's compiler for NVIDIA GPUs, which needs only a description of the card."""
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -61,6 +62,8 @@ def run_with_compiler(arguments: Sequence[str]) -> int:
     """Runs a command of this very source in the compiler's environment, and returns its status."""
     path = str(Path(vagen_jax.__file__).parent.parent), os.environ.get("PYTHONPATH")
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
+    # Its XLA is another release, and would abort on a CPU's flag that it does not know.
+    variables["XLA_FLAGS"] = re.sub(r"--xla_cpu_\S+", "", variables.get("XLA_FLAGS", "")).strip()
     python = _ENVIRONMENT / "bin" / "python"
     return subprocess.call([python, "-P", "-m", "vagen_jax", *arguments], env=variables)
 

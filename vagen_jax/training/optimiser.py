@@ -1,5 +1,6 @@
 """Updates float32 weights, and leaves everything untouched if a gradient is not finite."""
 
+import math
 import re
 from dataclasses import replace
 from functools import partial
@@ -65,6 +66,9 @@ class StepSize(NamedTuple):
     max_grad_norm: float
     is_taken: bool = True  # Otherwise the gradient is only measured.
     only_value_head: bool = False
+    # The step is not taken if the largest or the mean log-prob gap is above these.
+    most_gap: float = math.inf
+    most_mean_gap: float = math.inf
 
     @classmethod
     def of(cls, train: TrainConfig, learning_rate: float) -> "StepSize":
@@ -96,7 +100,7 @@ def apply_gradients(
     # is a few per cent too large for the very same gradients.
     gradients = jax.lax.optimization_barrier(gradients)
     moves = {n: jnp.where(size.only_value_head, _is_value_head(n), 1.0) for n in sorted(gradients)}
-    norm = jnp.sqrt(sum(moves[n] * jnp.vdot(gradients[n], gradients[n]) for n in moves))
+    norm = jnp.sqrt(sum(moves[n] * _squared_norm(gradients[n], mesh) for n in moves))
     shrink = size.max_grad_norm / jnp.maximum(norm, size.max_grad_norm)
     clipped = {name: shrink * moves[name] * gradients[name] for name in gradients}
     transform = _transform(learner.optimiser, learner.beta2)
@@ -112,6 +116,12 @@ def apply_gradients(
     kept = Update(weights, learner.moments, learner.skipped + size.is_taken)
     update = optax.tree.where(jnp.isfinite(norm) & size.is_taken, moved, kept)
     return _on_mesh(update, learner.policy.config, mesh), norm
+
+
+def _squared_norm(array: Array, mesh: Mesh) -> Float[Array, ""]:
+    """`vdot` flattens its array, for which a sharded one would be gathered."""
+    is_sharded = mesh.shape["fsdp"] * mesh.shape["tp"] > 1
+    return jnp.square(array).sum() if is_sharded else jnp.vdot(array, array)
 
 
 def _is_value_head(name: str) -> bool:
