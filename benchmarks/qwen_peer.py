@@ -17,6 +17,9 @@ import transformers
 from jaxtyping import Bool, Int, UInt8
 from peft.helpers import disable_input_dtype_casting
 
+# Under its short name, transformers 5.17 asks for torchvision.
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
 from vagen_jax import host_memory
 from vagen_jax.benchmarks.torch_peer import DEVICE, ppo_loss, ppo_targets
 from vagen_jax.benchmarks.workload import LEARNING_RATE
@@ -62,7 +65,7 @@ def random_model(folder: Path) -> tuple[Any, Any]:
     config = transformers.AutoConfig.from_pretrained(folder)
     with torch.device(DEVICE):
         model = transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16)
-    return model, transformers.AutoImageProcessor.from_pretrained(folder)
+    return model, AutoImageProcessor.from_pretrained(folder)
 
 
 def peak_memory_bytes() -> int:

@@ -6,6 +6,9 @@ import numpy as np
 import torch
 import transformers
 
+# Under its short name, transformers 5.17 asks for torchvision.
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
 
 def load_model(folder, **options):
     """Fails on any key that is missing, unexpected or of another shape."""
@@ -24,7 +27,7 @@ def images_in(messages):
 
 
 def image_processor(folder):
-    return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
+    return AutoImageProcessor.from_pretrained(folder, backend="pil")
 
 
 def chat_inputs(folder, messages, template=(), **processing):

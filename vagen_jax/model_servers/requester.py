@@ -10,14 +10,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import aclosing
 from typing import Any, TypeVar
 
-import tenacity
-
 from vagen_jax.model_servers.access import Access
 from vagen_jax.model_servers.completions import Completion
 from vagen_jax.model_servers.failures import Kind, RequestFailed, failure_in
 
 MAX_RESPONSE_BYTES = 8 * 2**20
-_BACK_OFF = tenacity.wait_exponential_jitter(max=60)
 
 T = TypeVar("T")
 
@@ -63,9 +60,12 @@ class Requester:
         late = RequestFailed(Kind.TIMEOUT, f"no answer by {self._group}.deadline")
         if left <= 0:
             return late
+        import tenacity  # Here, so that an offline machine can train without it.
+
+        back_off = tenacity.wait_exponential_jitter(max=60)
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(_is_transient),
-            wait=_wait,
+            wait=lambda state: _asked_delay(state.outcome) or back_off(state),
             stop=tenacity.stop_after_attempt(1 + self._retries) | tenacity.stop_before_delay(left),
             reraise=True,
         )
@@ -127,6 +127,6 @@ def _is_transient(error: BaseException) -> bool:
     return isinstance(error, RequestFailed) and error.is_transient
 
 
-def _wait(state: tenacity.RetryCallState) -> float:
-    failure: Any = state.outcome and state.outcome.exception()
-    return failure.delay or _BACK_OFF(state)
+def _asked_delay(attempt: Any) -> float | None:
+    failure: RequestFailed = attempt.exception()
+    return failure.delay

@@ -17,11 +17,14 @@ def reference_logprobs(
     import torch
     import transformers
 
+    # Under its short name, transformers 5.17 asks for torchvision.
+    from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
     inputs = {"input_ids": torch.tensor(ids[None], dtype=torch.long)}
     auto = transformers.AutoModelForCausalLM
     if images:
         auto = transformers.AutoModelForImageTextToText
-        processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
+        processor = AutoImageProcessor.from_pretrained(folder, backend="pil")
         if hasattr(processor, "do_image_splitting"):
             pixels = processor(images=[images], do_image_splitting=False, return_tensors="pt")
         else:
