@@ -20,6 +20,7 @@ from vagen_jax.models.positions import rope_positions
 from vagen_jax.models.settings import ModelSettings
 from vagen_jax.models.source import initial_policy, open_model
 from vagen_jax.models.spec import ModelSpec
+from vagen_jax.pictures import as_shown
 from vagen_jax.rollout import chat
 from vagen_jax.rollout.scoring import LOGITS_PER_CHUNK
 from vagen_jax.rollout.vocabulary import Vocabulary
@@ -80,10 +81,7 @@ class ChatPolicy:
             raise InputError(f"message {message}: a part that is not text needs a PIL 'image'")
         if not 0 < min(image.size) <= max(image.size) <= _MAX_SIDE:
             raise InputError(f"message {message}: an image's sides must be 1 to {_MAX_SIDE} pixels")
-        if "A" in image.getbands() or "transparency" in image.info:  # As transformers does it.
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        return np.asarray(image.convert("RGB"))
+        return np.asarray(as_shown(image))
 
 
 def _token_grids(policy: Policy, frames: Sequence[np.ndarray]) -> list[tuple[int, int]]:

@@ -91,7 +91,8 @@ def test_internvl_with_the_tower_of_its_largest_models_and_a_tied_qwen2():
 @pytest.mark.parametrize("mode", ["L", "P", "RGBA"])
 def test_images_in_other_modes(mode):
     (image,) = conversations.pictures(1)
-    image.putalpha(image.convert("L"))
+    if mode != "P":  # transformers ignores a palette's opacity, which a viewer does not.
+        image.putalpha(image.convert("L"))
     assert_scores_agree("qwen2_5_vl", conversations.with_images([image.convert(mode)]))
 
 
