@@ -23,6 +23,7 @@ class Stop(IntEnum):
     STEP_LIMIT = 4
     CONTEXT_LIMIT = 5
     ENVIRONMENT_ERROR = 6  # The episode has no turns, and counts towards nothing.
+    BROKEN = 7  # The environment failed on a reply, which may have been the cause. It is a loss.
 
 
 class Reply(NamedTuple):
@@ -94,7 +95,7 @@ class Trajectory:
     format_valid: Bool[Array, "episode turn"]
     tag: Int[Array, "episode turn"]  # Its pick among a format's tags, or -1 if it is not valid.
     spans: Int[Array, "episode turn description 2"]
-    # Those that ran, then -1. Under the host driver, a hash of the turn's action.
+    # Those that ran, then -1. Under the host driver, their hashes.
     actions: Int[Array, "episode turn action"]
     effective_moves: Int[Array, "episode turn"]  # How many of them changed the state.
     rewards: Rewards

@@ -1,6 +1,7 @@
 """Host environments as a user would write them. Workers import this, so it stays light."""
 
 import asyncio
+import builtins
 import os
 import random
 import subprocess
@@ -73,6 +74,8 @@ class Faulty(Gallery):
         match self.turn == 2 and self.fault:
             case "raises":
                 raise KeyError("door")
+            case "disconnects":
+                raise ConnectionError
             case "exits":
                 sys.exit(3)
             case "blocks":
@@ -118,3 +121,58 @@ class NoExpert:
 
     def close(self):
         pass
+
+
+class Scripted(GymImageEnv):
+    """Its one step returns whatever the test has put in `returned`."""
+
+    returned = ()
+
+    async def reset(self, seed):
+        return {"obs_str": "Go."}, {}
+
+    async def system_prompt(self):
+        return {"obs_str": "Play."}
+
+    async def step(self, action_str):
+        return self.returned
+
+    async def expert_reply(self):
+        return "go"
+
+
+class Gamble(Scripted):
+    """Seeds below `wins` win at once. The others cost a turn, and then may raise `error`."""
+
+    async def reset(self, seed):
+        self.seed, self.turn = seed, 0
+        if self.config.get("bad_resets") and seed % self.config["bad_resets"]:
+            raise OSError("no such level")
+        return {"obs_str": "Go."}, {"about": self.config.get("about")}
+
+    async def step(self, action_str):
+        self.turn += 1
+        if self.seed < self.config.get("wins", 0):
+            return {"obs_str": "Won."}, 1.0, True, {"success": True}
+        is_due = self.turn == 2 and self.seed % self.config.get("every", 1) == 0
+        if is_due and (error := self.config.get("error")):
+            raise getattr(builtins, error)(self.config.get("message", "lost"))
+        return {"obs_str": f"Turn {self.turn}."}, -self.config.get("cost", 0), False, {}
+
+
+class Rows(Scripted):
+    """A data set with 1,000 training rows and 10 for validation, which it tells apart."""
+
+    async def reset(self, seed, split):
+        rows = {"train": 1000, "val": 10}[split]
+        return {"obs_str": f"{split} {seed % rows}"}, {"split_size": np.array([rows])}
+
+    async def step(self, action_str):
+        return {"obs_str": "Done."}, 0.0, True, {}
+
+
+class RowsBySeed(Rows):
+    """The same, but it goes by the seed."""
+
+    async def reset(self, seed):
+        return await super().reset(seed, "val" if seed < 2**20 else "train")

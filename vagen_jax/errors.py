@@ -1,6 +1,7 @@
 """The ways to end that the command line reports without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,10 @@ class EnvironmentsFailed(TrainingError):
         self.episodes = episodes
 
 
+class TooFewEpisodes(EnvironmentsFailed):
+    """They failed through no fault of the policy's, so other levels may serve in their place."""
+
+
 class Stopped(Exception):
     """A run was asked to stop, and has saved its work."""
 
@@ -34,6 +39,11 @@ class Stopped(Exception):
 def first_line(error: BaseException) -> str:
     """Of a library's message, which may run to pages."""
     return str(error).strip().partition("\n")[0][:_LONGEST_CAUSE]
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that other people's text cannot steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def missing_extra(what: str, extra: str) -> InputError:

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from vagen_jax import hosts
+from vagen_jax.errors import printable
 
 _SECONDS_BETWEEN_LINES = 20
 
@@ -20,7 +21,7 @@ _SECONDS_BETWEEN_LINES = 20
 def say(text: str) -> None:
     try:
         if hosts.is_leader():
-            print(text, flush=True)
+            print(printable(text), flush=True)
     except BrokenPipeError:  # As when an SSH link drops. A run takes this as a request to stop.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         signal.raise_signal(signal.SIGHUP)

@@ -35,10 +35,11 @@ class HostDialogue(Dialogue):
         frame_shape: tuple[int, int] | None,
         env: Game | None = None,
         blank_frames: bool = False,
+        most_actions: int = 1,
     ) -> None:
-        """`samples` have just begun, one in each environment."""
+        """`samples` have just begun, one in each environment. `most_actions` is of a turn."""
         super().__init__(model, config, format_name, actions, frame_shape, blank_frames)
-        self.env, self.contexts = env, Contexts(self, harness)
+        self.env, self.contexts, self.most_actions = env, Contexts(self, harness), most_actions
         self.system_prompt = samples[0].system.text
         self.prefix = np.array(self.contexts.shared_prefix(samples[:1]))
         self.context_tokens = config.max_context_tokens or DEFAULT_CONTEXT_TOKENS

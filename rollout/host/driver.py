@@ -13,7 +13,9 @@ Speak = Callable[[Mapping[int, Prompt], int, bool], Mapping[int, Reply | Failure
 """Replies to some episodes' prompts, given the turn and whether summaries are asked for."""
 Speaker = Callable[[Sequence[Episode]], Speak]
 
-_UNEXPECTED_IMAGE = "it showed an image, and its first observation had none; set host.image_size"
+_UNEXPECTED_IMAGE = Failure(
+    "it showed an image, and its first observation had none; set host.image_size"
+)
 
 
 def play(
@@ -39,9 +41,9 @@ def play(
 def begin(task: Task, opening: Opening | Failure, frame_shape: tuple[int, int] | None) -> Episode:
     episode = Episode(task)
     if isinstance(opening, Failure):
-        episode.fail(opening.cause)
+        episode.leave_out(opening)
     elif frame_shape is None and (opening.system.images or opening.observation.images):
-        episode.fail(_UNEXPECTED_IMAGE)
+        episode.leave_out(_UNEXPECTED_IMAGE)
     else:
         episode.system = episode.view_of(opening.system, {}, frame_shape)
         episode.views.append(episode.view_of(opening.observation, opening.info, frame_shape))
@@ -60,7 +62,7 @@ def _play_turn(
         exchanges = {}
         for index, reply in (speak(asked, turn, is_summary) if asked else {}).items():
             if isinstance(reply, Failure):
-                episodes[index].fail(reply.cause)
+                episodes[index].leave_out(reply)
             else:
                 exchanges[index] = Exchange(asked[index], reply)
         return exchanges
@@ -69,28 +71,34 @@ def _play_turn(
     summaries = exchange(requests, is_summary=True)
     prompts = {i: _prompt(dialogue, episodes[i], summaries.get(i)) for i in _running(episodes)}
     exchanges = exchange(prompts, is_summary=False)
-    texts = {index: dialogue.vocabulary.text_of(each.said) for index, each in exchanges.items()}
-    began = time.perf_counter()
+    stop_id, began = dialogue.vocabulary.stop_id, time.perf_counter()
     outcomes = environments.step(
-        {index: dialogue.for_environment(each.said) for index, each in exchanges.items()}
+        {index: dialogue.for_environment(each.said) for index, each in exchanges.items()},
+        cut_off={index for index, each in exchanges.items() if each.said[-1] != stop_id},
     )
     waited = time.perf_counter() - began
     for index, outcome in outcomes.items():
-        episode = episodes[index]
-        if isinstance(outcome, Failure):
-            episode.fail(outcome.cause)
-        elif outcome.observation.images and dialogue.frame_shape is None:
-            episode.fail(_UNEXPECTED_IMAGE)
-        else:
-            said = summaries.get(index), exchanges[index], texts[index]
-            episode.turns.append(Turn(*said, outcome.reward))
-            episode.views.append(
-                episode.view_of(outcome.observation, outcome.info, dialogue.frame_shape)
-            )
-            episode.stop = stop_after(
-                outcome, turn + 1 >= turn_limit(dialogue.config.max_turns, episode)
-            )
+        text = dialogue.vocabulary.text_of(exchanges[index].said)
+        played = Turn(summaries.get(index), exchanges[index], text, reward=0.0)
+        _advance(dialogue, episodes[index], played, outcome)
     return waited
+
+
+def _advance(
+    dialogue: HostDialogue, episode: Episode, turn: Turn, outcome: Outcome | Failure
+) -> None:
+    if isinstance(outcome, Outcome) and outcome.observation.images and not dialogue.frame_shape:
+        outcome = _UNEXPECTED_IMAGE
+    if isinstance(outcome, Outcome):
+        episode.turns.append(turn._replace(reward=outcome.reward))
+        view = episode.view_of(outcome.observation, outcome.info, dialogue.frame_shape)
+        episode.views.append(view)
+        is_last_turn = len(episode.turns) >= turn_limit(dialogue.config.max_turns, episode)
+        episode.stop = stop_after(outcome, is_last_turn)
+    elif outcome.is_outage:
+        episode.leave_out(outcome)
+    else:
+        episode.break_on(turn, outcome)
 
 
 def turn_limit(max_turns: int, episode: Episode) -> int:
@@ -107,10 +115,8 @@ def _prompt(dialogue: HostDialogue, episode: Episode, summary: Exchange | None) 
     if episode.turns:
         episode.stop = Stop.CONTEXT_LIMIT
     else:  # The policy had no say, so this is no loss.
-        episode.fail(
-            f"its first turn needs {needed} tokens, and rollout.max_context_tokens allows "
-            f"{dialogue.context_tokens}"
-        )
+        allowed = f"rollout.max_context_tokens allows {dialogue.context_tokens}"
+        episode.leave_out(Failure(f"its first turn needs {needed} tokens, and {allowed}"))
     return None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageOps
 
-from vagen_jax.rollout.host.protocol import Observation, Task
+from vagen_jax.rollout.host.protocol import Failure, Observation, Task
 from vagen_jax.rollout.trajectory import Reply, Stop
 
 
@@ -71,7 +71,7 @@ class Usage(NamedTuple):
 
 @dataclass
 class Episode:
-    """Turn t leads from view t to view t + 1. One whose environment failed has neither."""
+    """Turn t leads from view t to view t + 1. One that is left out has neither."""
 
     task: Task
     system: View = View("", (), {})
@@ -80,6 +80,7 @@ class Episode:
     frames: list[UInt8[np.ndarray, "height width 3"]] = field(default_factory=list)
     stop: Stop = Stop.RUNNING
     failure: str | None = None
+    traceback: str = ""
     usage: list[Usage] = field(default_factory=list)
     _places: dict[bytes, int] = field(default_factory=dict)
 
@@ -95,9 +96,19 @@ class Episode:
                 self.frames.append(frame)
         return View(observation.text, tuple(places), info)
 
-    def fail(self, cause: str) -> None:
-        self.stop, self.failure = Stop.ENVIRONMENT_ERROR, cause
-        self.views, self.turns, self.frames = [], [], []
+    def leave_out(self, failure: Failure) -> None:
+        """Ends an episode whose failure the policy cannot have caused. It counts for nothing."""
+        self.stop, self.failure = Stop.ENVIRONMENT_ERROR, failure.cause
+        self.views, self.turns, self.frames, self.traceback = [], [], [], failure.traceback
+
+    def break_on(self, turn: Turn, failure: Failure) -> None:
+        """Ends the episode as a loss, since its environment failed on this turn's reply."""
+        self.stop, self.failure, self.traceback = Stop.BROKEN, failure.cause, failure.traceback
+        self.turns.append(turn)
+        self.views.append(View("", (), {}))
+
+    def broke_on(self, turn: int) -> bool:
+        return self.stop is Stop.BROKEN and turn == len(self.turns) - 1
 
     def fingerprint(self, view: View) -> bytes:
         """Equal for states that look alike, in any episode."""

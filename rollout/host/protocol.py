@@ -21,6 +21,7 @@ class Task(NamedTuple):
     max_turns: int | None = None  # These two can only lower the rollout's own limits.
     max_reply_tokens: int | None = None
     max_observation_tokens: int | None = None
+    split: str = "train"
 
 
 class Observation(NamedTuple):
@@ -45,6 +46,12 @@ class Failure(NamedTuple):
     """The environment raised, hung, died or broke its contract, and its episode is over."""
 
     cause: str
+    is_outage: bool = False  # A lost connection or the like, which no reply can have caused.
+    traceback: str = ""
+
+    @property
+    def in_full(self) -> str:
+        return f"{self.cause}\n{self.traceback}".strip()
 
 
 class Environments(Protocol):
@@ -53,7 +60,10 @@ class Environments(Protocol):
     def reset(self, tasks: Sequence[Task]) -> list[Opening | Failure]:
         """Ends any earlier batch first."""
 
-    def step(self, replies: Mapping[int, str]) -> dict[int, Outcome | Failure]: ...
+    def step(
+        self, replies: Mapping[int, str], cut_off: Collection[int] = ()
+    ) -> dict[int, Outcome | Failure]:
+        """`cut_off` names the episodes whose reply ran out of tokens."""
 
     def ask_expert(self, episodes: Collection[int]) -> dict[int, str | Failure]: ...
 

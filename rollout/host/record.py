@@ -7,15 +7,16 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from vagen_jax.errors import TrainingError
 from vagen_jax.models.positions import rope_positions
 from vagen_jax.rollout.formats import DESCRIPTIONS
 from vagen_jax.rollout.host.dialogue import HostDialogue, bucket
+from vagen_jax.rollout.host.driver import turn_limit
 from vagen_jax.rollout.host.episode import Episode, Exchange, digest
 from vagen_jax.rollout.host.transitions import HostTransitions
-from vagen_jax.rollout.host.turns import action_of, verdict_on
+from vagen_jax.rollout.host.turns import verdict_on
 from vagen_jax.rollout.trajectory import Hosted, Reply, Rewards, Trajectory
 
 _LEAST_WIDTH = 64
@@ -139,7 +140,7 @@ def _acted(dialogue: HostDialogue, episodes: Sequence[Episode]) -> dict[str, Any
     tag, effective = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)
     spans = np.zeros((*shape, len(DESCRIPTIONS), 2), np.int32)
     ends = np.full((*shape, len(dialogue.sections)), -1, np.int32)
-    actions = np.full((*shape, 1), -1, np.int32)
+    actions = np.full((*shape, dialogue.most_actions), -1, np.int32)
     fingerprints = np.zeros((count, turns + 1, 2), "u4")
     task, for_format, unscored = np.zeros((3, *shape), np.float32)
     for index, episode in enumerate(episodes):
@@ -147,15 +148,16 @@ def _acted(dialogue: HostDialogue, episodes: Sequence[Episode]) -> dict[str, Any
             fingerprints[index, number:] = np.frombuffer(episode.fingerprint(view), "<u4", count=2)
         for number, turn in enumerate(episode.turns):
             at = index, number
-            cut_off[at], valid[at], reading, effective[at] = verdict_on(dialogue, episode, number)
-            action = digest(action_of(dialogue, episode, number).encode())
-            actions[at] = int.from_bytes(action[:4]) >> 1
+            cut_off[at], valid[at], reading, ran, worked = verdict_on(dialogue, episode, number)
+            hashes = _hashed(ran, dialogue.most_actions)
+            actions[at][: len(hashes)], effective[at] = hashes, min(worked, max(len(hashes), 1))
             paid = episode.views[number + 1].amount("format_reward")
-            # An environment sees only text, and so cannot tell that a reply was cut off.
+            # An environment need not know that a reply was cut off.
             task[at], for_format[at] = turn.reward - paid, paid * (not cut_off[at])
             if reading is not None:
                 tag[at], ends[at] = reading.choice, reading.stretch_ends
                 spans[at] = [reading.spans.get(section, (0, 0)) for section in DESCRIPTIONS]
+    task += _charges(dialogue, episodes, task)
     return {
         "cut_off": cut_off,
         "format_valid": valid,
@@ -167,6 +169,28 @@ def _acted(dialogue: HostDialogue, episodes: Sequence[Episode]) -> dict[str, Any
         "fingerprints": fingerprints,
         "stretch_ends": ends,
     }
+
+
+def _hashed(actions: list[str], room: int) -> list[int]:
+    """The last place takes all the actions that are left."""
+    last = [", ".join(actions[room - 1 :])] * (len(actions) >= room)
+    return [int.from_bytes(digest(each.encode())[:4]) >> 1 for each in actions[: room - 1] + last]
+
+
+def _charges(
+    dialogue: HostDialogue, episodes: Sequence[Episode], paid: Float[np.ndarray, "episode turn"]
+) -> Float[np.ndarray, "episode turn"]:
+    """Where turns cost, skipping one or breaking the environment must not be a way to save.
+
+    So each turn that is lost like that is charged the lowest reward of any turn in the batch.
+    """
+    sources, lost = np.array([each.task.source for each in episodes]), np.zeros_like(paid)
+    for index, episode in enumerate(episodes):
+        for number, view in enumerate(episode.views[1:]):
+            left = turn_limit(dialogue.config.max_turns, episode) - number
+            lost[index, number] = left if episode.broke_on(number) else view.amount("turn_skipped")
+    lowest = {source: paid[sources == source].min(initial=0) for source in set(sources)}
+    return lost * np.array([lowest[source] for source in sources])[:, None]
 
 
 def _by_turn(dialogue: HostDialogue, episodes: Sequence[Episode]) -> tuple[int, int]:

@@ -64,6 +64,8 @@ class HostTransitions:
         """With as much history as the context holds. Empty if none fits, or there is no text."""
         dialogue, segments, after = self._dialogue, self._dialogue.segments, episode.views[turn + 1]
         contexts, limit = dialogue.contexts, episode.task.max_observation_tokens
+        if episode.broke_on(turn):
+            return Examples([], [], [])
 
         def seen(at: int) -> chat.Passage:
             return "Observation:\n", *contexts.passage(episode.views[at], limit), "\n"

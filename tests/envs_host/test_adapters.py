@@ -49,13 +49,31 @@ def test_a_box_takes_numbers_and_clips_them(pool):
     assert not any(answer(pool, text).info["format_correct"] for text in ("nan", "1, 2", "x", ""))
 
 
-def test_where_steps_cost_silence_does_too_and_a_threshold_waits_for_the_end(pool):
+def test_a_threshold_below_zero_waits_for_the_end(pool):
     config = {"id": "MountainCar-v0", "kwargs": {"max_episode_steps": 3}, "success_return": -3}
     pool.reset([Task("gymnasium", config, 0)])
-    outcomes = [answer(pool, text) for text in ("0", "jump", "2")]
-    assert [each.reward for each in outcomes] == [-1, -1, -1]
-    assert [each.info["format_correct"] for each in outcomes] == [True, False, True]
-    assert [each.info["success"] for each in outcomes] == [False, False, True]
+    assert [answer(pool, text).info["success"] for text in "012"] == [False, False, True]
+
+
+@pytest.mark.parametrize("adapter", ["gymnasium", "gymnax"])
+def test_a_reply_that_names_no_action_takes_none(adapter, pool):
+    task = Task(adapter, {"id": "CartPole-v1", "decimals": 7}, 0)
+    [opening] = pool.reset([task])
+    for idle in (answer(pool, "jump"), pool.step({0: ""})[0]):
+        assert idle[:3] == (opening.observation, 0, False)
+        assert (idle.info["format_correct"], idle.info["actions"]) == (False, [])
+    late = answer(pool, "1")
+    pool.reset([task])
+    assert late == answer(pool, "1")
+
+
+@pytest.mark.parametrize(("config", "side"), [({}, 7 * 32), ({"render": True}, 5 * 32)])
+def test_minigrid_shows_a_legible_board_and_its_mission(config, side, pool):
+    name = "minigrid:MiniGrid-Fetch-5x5-N2-v0"
+    [opening] = pool.reset([Task("gymnasium", {"id": name, **config}, 0)])
+    for text, [picture] in (opening.observation, answer(pool, "0").observation):
+        assert gymnasium.make(name).reset(seed=0)[0]["mission"] in text
+        assert (picture.shape, picture.max()) == ((side, side, 3), 255)
 
 
 def test_frames_and_a_win_by_return(pool):

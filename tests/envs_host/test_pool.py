@@ -56,12 +56,13 @@ def test_each_fault_costs_one_episode(isolation, tmp_path):
     replies = dict.fromkeys(range(len(faults) + 1), "down")
     with pool_of(isolation=isolation, step_timeout=3) as pool:
         *_, last = pool.reset(tasks(toys.FAULTY, len(faults) + 2, **config))
-        assert last == Failure("reset raised OSError: no licence")
+        assert last.cause == "reset raised OSError: no licence"
         assert all(isinstance(each, Outcome) for each in pool.step(replies).values())
         sound, *failed = pool.step(replies).values()
         assert sound.reward == -0.125
         for fault, failure in zip(faults, failed, strict=True):
             assert CAUSES[fault] in failure.cause
+            assert not failure.is_outage
 
         pool.reset(tasks(toys.GALLERY, len(replies)))
         assert all(isinstance(each, Outcome) for each in pool.step(replies).values())

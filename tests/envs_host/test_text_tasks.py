@@ -167,6 +167,15 @@ def test_scienceworlds_gold_path_wins_and_a_wrong_focus_loses(table):
 
 
 @pytest.mark.full
+def test_scienceworlds_question_offers_its_numbers(table):
+    table.call("reset", "scienceworld", {"tasks": ["boil"], "split": "val"}, 0)
+    asked = give(table, "teleport to art studio", "look at cup")
+    assert asked.observation.text.startswith("Ambiguous request")
+    assert asked.observation.text.endswith("Commands: 0, 1, 2")
+    assert asked.info["admissible_actions"] == ["0", "1", "2"]
+    assert "look around" in give(table, "0").info["admissible_actions"]
+
+
 def test_scienceworlds_splits_have_rlvmrs_sizes_and_a_dead_jvm_costs_one_episode(table):
     def size(level, split, **more):
         opening = table.call("reset", "scienceworld", {"level": level, "split": split, **more}, 0)

@@ -46,7 +46,7 @@ def transitions(job, episode, is_inverse):
     """EnvRL's examples, for episodes whose actions are their whole replies."""
     vocabulary, views = job.dialogue.vocabulary, episode.views
     actions = [turn.text.strip() for turn in episode.turns]
-    for turn, action in enumerate(actions):
+    for turn, action in enumerate(actions[:-1] if episode.failure else actions):
         asked = [prompts.ACTION_QUESTION if is_inverse else prompts.NEXT_OBSERVATION_QUESTION]
         for past in range(max(turn - job.config.envrl.history, 0), turn + 1):
             asked += ["Observation:\n", views[past], "\n", f"Action: {actions[past]}\n"]

@@ -1,6 +1,7 @@
 """Our Sokoban gives the same episodes under both drivers, in this process and over HTTP."""
 
 from contextlib import closing
+from dataclasses import fields
 
 import jax
 import numpy as np
@@ -11,8 +12,11 @@ from vagen_jax.jobs.curriculum import Curriculum
 from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.jobs.host_job import HostJob
 from vagen_jax.jobs.validation import Validation
+from vagen_jax.reports.metrics import episode_metrics
 from vagen_jax.rewards.judging import judge
+from vagen_jax.rollout.host.expert import as_reply
 from vagen_jax.rollout.keys import Phase, as_seed, episode_seeds
+from vagen_jax.rollout.scripted import replay
 from vagen_jax.training.cold_start import demonstrations
 
 
@@ -33,21 +37,64 @@ def rows(job, trajectory):
 
 def assert_alike(device_job, on_device, host_job, on_host):
     assert rows(host_job, on_host) == rows(device_job, on_device)
-    for name in ("stop", "format_valid", "cut_off", "spans", "tag", "advantage_mask", "loss_mask"):
-        np.testing.assert_array_equal(getattr(on_host, name), getattr(on_device, name), name)
-    np.testing.assert_array_equal(on_host.effective_moves > 0, on_device.effective_moves > 0)
-    np.testing.assert_array_equal(*(same_states(each) for each in (on_host, on_device)))
-    for ours, theirs in zip(*map(numbers, (on_host, on_device)), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-4)
-
-
-def numbers(trajectory):
-    return jax.tree.leaves((trajectory.generated, trajectory.rewards))
+    # The two lay rows out in their own widths, and name actions and states in their own ways.
+    laid_out = {"ids", "positions", "turn", "reply_start", "summary_start", "hosted", "images"}
+    named = {"states", "fingerprints", "actions", "arguments"}
+    for name in {field.name for field in fields(on_host)} - laid_out - named:
+        both = (jax.tree.leaves(getattr(each, name)) for each in (on_host, on_device))
+        for ours, theirs in zip(*both, strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-4, err_msg=name)
+    np.testing.assert_array_equal(on_host.actions >= 0, on_device.actions >= 0)
+    for alike in (same_states, same_actions):
+        np.testing.assert_array_equal(alike(on_host), alike(on_device))
 
 
 def same_states(trajectory):
     seen = trajectory.fingerprints[:, :-1][trajectory.played]
     return (seen[:, None] == seen).all(axis=-1)
+
+
+def same_actions(trajectory):
+    taken = trajectory.action_words[trajectory.played]
+    return (taken[:, None] == taken).all(axis=-1)
+
+
+def assert_same_figures(on_device, on_host):
+    figures, expected = episode_metrics(on_host), episode_metrics(on_device)
+    assert (figures.pop("environment_errors"), figures.pop("stop_broken")) == (0, 0)
+    shared = {name: value for name, value in figures.items() if not name.startswith("env_")}
+    assert shared == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_malformed_cut_off_and_idle_replies_mean_the_same(strict):
+    device_job = tiny.job(f"env.strict_format={strict}", "env.min_solution_steps=[1,2]")
+    dialogue, rollout = device_job.dialogue, device_job.config.rollout
+    moves = "up", "down", "left", "right", "up,up,up", "left,right,left", "down,jump", "jump"
+    texts = [*map(tiny.wm, moves), *(f"<answer>{move}</answer>" for move in moves), "hm", ""]
+    whole = [[*dialogue.vocabulary.encode(text), dialogue.vocabulary.stop_id] for text in texts]
+    replies = [each[: rollout.max_reply_tokens] for each in whole] + [
+        each[:-1] for each in whole[:4]
+    ] * 3
+    picks = np.random.default_rng(0).integers(len(replies), size=(48, rollout.max_turns))
+    said = [[as_reply(replies[pick], rollout.max_reply_tokens) for pick in row] for row in picks]
+
+    seeds = tiny.seeds(len(picks))
+    ids, lengths = (np.array([[turn[n] for turn in row] for row in said]) for n in (0, 1))
+    levels, limit = device_job.training_levels(seeds), dialogue.context_tokens
+    played = jax.device_get(replay(dialogue, levels, seeds, ids, lengths, limit))
+    expected = judge(device_job.config, dialogue, played)
+    assert (played.cut_off & (played.effective_moves > 0)).any() != strict
+    assert (played.effective_moves < (played.actions >= 0).sum(axis=-1)).any()
+
+    def speak(prompts, turn, is_summary):
+        return {index: said[index][turn] for index in prompts}
+
+    with hosted(device_job, "train.batch_size=48") as job:
+        played, episodes, _ = job.player_of(lambda _: speak)(job.training_levels(seeds), seeds)
+        judged = judge(job.config, job.dialogue, played, episodes=episodes)
+    assert_alike(device_job, expected.trajectory, job, judged.trajectory)
+    assert_same_figures(expected, judged)
 
 
 @pytest.mark.full
@@ -83,13 +130,14 @@ def test_sampled_episodes_are_the_same(overrides):
     device_job, seeds = tiny.job(*overrides), tiny.seeds(16)
     policy = tiny.policy(device_job)
     played = device_job.play(policy, device_job.training_levels(seeds), seeds)
-    expected = judge(device_job.config, device_job.dialogue, played).trajectory
+    expected = judge(device_job.config, device_job.dialogue, played)
     with hosted(device_job) as job:
         tasks = job.training_levels(seeds)
         assert [task.seed for task in tasks] == list(map(as_seed, seeds))
         played, episodes, _ = job.roll_out(policy, tasks, seeds)
         judged = judge(job.config, job.dialogue, played, episodes=episodes)
-        assert_alike(device_job, expected, job, judged.trajectory)
+        assert_alike(device_job, expected.trajectory, job, judged.trajectory)
+        assert_same_figures(expected, judged)
 
 
 @pytest.mark.full

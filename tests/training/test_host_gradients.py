@@ -17,11 +17,11 @@ from vagen_jax.rollout.transitions import Tasks
 from vagen_jax.training.advantages import Targets
 from vagen_jax.training.losses import LossWeights, ppo_gradients
 
-FAULT, EPISODES = 5, 8
+BROKEN, FAULT, EPISODES = 3, 5, 8
 
 
 def job_with(**groups):
-    config = {"images": 3, "faults": {str(FAULT): "raises"}}
+    config = {"images": 3, "faults": {str(FAULT): "disconnects", str(BROKEN): "raises"}}
     keys = {
         "env": {"name": toys.FAULTY, "config": config},
         "host": {"isolation": "thread", "image_size": [32, 48]},
@@ -60,6 +60,7 @@ def test_log_probs_and_every_gradient_match_pytorch(groups):
     assert {len(view.frames) for each in episodes for view in each.views} == {0, 1, 2, 3}
     assert trajectory.reply.length[::2].max() == 3 < trajectory.reply.length.max()
     assert list(np.flatnonzero(~trajectory.counted)) == [FAULT]
+    assert (episodes[BROKEN].stop.name, len(episodes[BROKEN].turns)) == ("BROKEN", 2)
 
     model, surprises = Model(job, policy), []
     for index, episode in enumerate(episodes):

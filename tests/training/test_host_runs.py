@@ -36,7 +36,7 @@ def episodes_in(file):
 @pytest.fixture
 def mixed(tmp_path):
     """Two environments, of which one fails on seed 2, and always during an outage."""
-    config = {"faults": {"2": "raises"}, "outage": str(tmp_path / "outage")}
+    config = {"faults": {"2": "disconnects"}, "outage": str(tmp_path / "outage")}
     envs = [
         {"name": toys.FAULTY, "n_envs": 6, "seed": [0, 5, 1], "max_turns": 2, "config": config},
         {"name": "tests.toys:NoExpert", "n_envs": 2, "data_source": "greeter"},
@@ -49,7 +49,7 @@ def test_a_mix_trains_counts_its_failures_and_resumes_after_an_outage(mixed, tmp
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     assert run("train", "--run-dir", whole, *mixed) == 0
     printed = capsys.readouterr().out
-    assert "1 of 8 environments failed (1 x Faulty: step raised KeyError: 'door')" in printed
+    assert "1 of 8 environments failed (1 x Faulty: step raised ConnectionError)" in printed
     assert "share seeds" in printed
     for line in metrics(whole):
         assert line["train/logprob_gap"] < 1e-4
@@ -105,7 +105,7 @@ def test_an_outage_in_the_cold_start_loses_nothing(tmp_path, monkeypatch, capsys
 def test_a_failed_episode_changes_no_advantage_and_no_figure(estimator):
     def outcome(seeds, size):
         keys = {
-            "env": {"name": toys.FAULTY, "config": {"faults": {"5": "raises"}}},
+            "env": {"name": toys.FAULTY, "config": {"faults": {"5": "disconnects"}}},
             "host": {"isolation": "thread"},
             "mesh": {"data": 1},
             "algorithm": {"estimator": estimator, "group_size": size},

@@ -8,7 +8,7 @@ from PIL import Image
 from tests import tiny
 from tests.commands import run
 from vagen_jax.envs_jax import make
-from vagen_jax.viewing.terminal import printable
+from vagen_jax.errors import printable
 
 BOARD = f"env.board={tiny.WIN_IN_FOUR.splitlines()}"
 

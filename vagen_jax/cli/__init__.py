@@ -9,7 +9,7 @@ from contextlib import suppress
 from vagen_jax import cluster
 from vagen_jax.cli import verbs
 from vagen_jax.cli.arguments import parse
-from vagen_jax.errors import InputError, Stopped, TrainingError, first_line
+from vagen_jax.errors import InputError, Stopped, TrainingError, first_line, printable
 
 _LOST_CONTACT = ("gloo", "nccl", "coordination service", "connection reset", "connection closed")
 
@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _say(text: str) -> None:
     with suppress(BrokenPipeError):
-        print(text, file=sys.stderr, flush=True)
+        print(printable(text), file=sys.stderr, flush=True)
 
 
 def _leave(status: int) -> int:

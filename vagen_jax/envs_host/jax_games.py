@@ -80,9 +80,10 @@ class _JaxGame(GymImageEnv):
         with _ONE_AT_A_TIME:
             return make_obs(prompts.system_prompt(self._env, self._options.prompt, describe))
 
-    async def step(self, action_str: str) -> tuple[Obs, float, bool, Info]:
+    async def step(self, action_str: str, cut_off: bool = False) -> tuple[Obs, float, bool, Info]:
         env, config = self._env, self._env.config
-        valid, wanted = _machine(env).read(action_str.encode(errors="replace"))
+        is_well_formed, wanted = _machine(env).read(action_str.encode(errors="replace"))
+        valid = is_well_formed and not cut_off
         moved = self._move(wanted if valid or not config.strict_format else [])
         self._states.append(moved.state)
         ran = env.write_actions(moved.ran)
@@ -94,6 +95,7 @@ class _JaxGame(GymImageEnv):
             "success": won,
             "truncated": bool(moved.stop == Stop.STEP_LIMIT),
             "actions": ran,
+            "effective_action_count": int(moved.effective),
             "format_correct": valid,
             "format_reward": for_format,
             "metrics": {"turn_metrics": of_turn, "traj_metrics": {"success": won}},

@@ -27,11 +27,13 @@ class Pool:
         except OSError as error:
             cause = f"no more processes can start ({error.strerror}); lower host.max_open"
             raise EnvironmentsFailed(cause) from None
-        arguments = {index: task[:3] for index, task in enumerate(tasks)}
+        arguments = {index: (*task[:3], task.split) for index, task in enumerate(tasks)}
         return list(self._ask("reset", arguments, self._config.reset_timeout).values())
 
-    def step(self, replies: Mapping[int, str]) -> dict[int, Outcome | Failure]:
-        arguments = {index: (reply,) for index, reply in replies.items()}
+    def step(
+        self, replies: Mapping[int, str], cut_off: Collection[int] = ()
+    ) -> dict[int, Outcome | Failure]:
+        arguments = {index: (reply, index in cut_off) for index, reply in replies.items()}
         return self._ask("step", arguments, self._config.step_timeout)
 
     def ask_expert(self, episodes: Collection[int]) -> dict[int, str | Failure]:

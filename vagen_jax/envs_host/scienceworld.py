@@ -1,6 +1,7 @@
 """ScienceWorld, on its own simulator, with RLVMR's splits."""
 
 import random
+import re
 import shutil
 import threading
 from typing import Any, Literal
@@ -22,7 +23,8 @@ _HELD_OUT_IN_L2 = (
     "test-conductivity-of-unknown-substances",
 )
 _IN_NO_SPLIT = "use-thermometer"
-_NOT_UNDERSTOOD = ("No known action", "Ambiguous request", "ERROR:")
+_QUESTION = "Ambiguous request"
+_NOT_UNDERSTOOD = ("No known action", _QUESTION, "ERROR:")
 _SEARCHING = ("look", "go to", "teleport", "open")
 
 # A seat keeps its JVM from episode to episode, so `host.max_open` bounds their number.
@@ -97,6 +99,9 @@ class ScienceWorld(TextTask[ScienceWorldConfig]):
         # Those with two objects would be thousands.
         forms = [form for form in self._forms.split(", ") if form.count("OBJ") < 2]
         commands = tuple(dict.fromkeys(f.replace("OBJ", thing) for f in forms for thing in things))
+        if text.startswith(_QUESTION):  # Until it is answered, nothing but a number is understood.
+            commands = tuple(re.findall(r"(?m)^\s*(\d+):", text))
+            choices = f"Commands: {', '.join(commands)}"
         is_effective = not text.startswith(_NOT_UNDERSTOOD)
         return Scene(text.strip(), choices, is_effective, is_over, max(score, 0), commands)
 

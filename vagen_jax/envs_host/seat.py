@@ -44,7 +44,8 @@ class Seat:
                 answer.set_result(table.call(method, *arguments))
             except BaseException as error:  # Such as running out of file descriptors.
                 self._has_left = True
-                answer.set_result(Failure(f"{type(error).__name__}: {first_line(error)}"))
+                cause = f"{type(error).__name__}: {first_line(error)}"
+                answer.set_result(Failure(cause, is_outage=isinstance(error, OSError)))
         table.clear()
 
 

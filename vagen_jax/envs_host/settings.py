@@ -47,7 +47,7 @@ class NamedEnv(Settings):
     name: str = Field(min_length=1)
     """`module:Class`, an entry point's name, `gymnax`, `gymnasium`, `remote`, or a
     benchmark task."""
-    config: dict[str, JsonValue] = {}
+    config: dict[str, JsonValue] = Field(default={}, repr=False)  # It may hold a token.
     """The keys that its constructor is given. They are text, and a dot in one makes a group."""
 
     @field_validator("name")
@@ -69,7 +69,7 @@ class NamedEnv(Settings):
     @field_serializer("config")
     def _without_secret(self, config: dict[str, JsonValue]) -> dict[str, JsonValue]:
         """A config is written to the run folder and sent to trackers."""
-        return {k: v for k, v in config.items() if (self.name, k) != ("remote", "token")}
+        return {k: v for k, v in config.items() if (self.name, k.lower()) != ("remote", "token")}
 
 
 class HostEnvConfig(NamedEnv):

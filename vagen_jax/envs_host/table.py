@@ -3,7 +3,8 @@
 import asyncio
 import copy
 import inspect
-from collections.abc import Mapping
+import traceback
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from vagen_jax.rollout.host.protocol import Failure, Opening, Outcome
 
 Method = Literal["reset", "step", "expert_reply", "close"]
 Result = Opening | Outcome | Failure | str | None
+_LONGEST_TRACEBACK = 8000
 
 
 class Table:
@@ -37,16 +39,23 @@ class Table:
             return Failure(first_line(error))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             cause = f"{method} raised {type(error).__name__}: {first_line(error)}"
-            return Failure(cause.removesuffix(": "))
+            # A broken pipe leads to a process of its own, which a reply may have killed.
+            is_outage = isinstance(error, ConnectionError) and type(error) is not BrokenPipeError
+            trace = traceback.format_exc()[-_LONGEST_TRACEBACK:].encode(errors="replace").decode()
+            return Failure(cause.removesuffix(": "), is_outage, trace)
 
-    async def _reset(self, name: str, config: Mapping[str, Any], seed: int) -> Opening:
+    async def _reset(
+        self, name: str, config: Mapping[str, Any], seed: int, split: str = "train"
+    ) -> Opening:
         with suppress(Exception):
             await self._close()
         self._env = env = environment_class(name)(copy.deepcopy(dict(config)))
-        return read_opening(await _result(env.reset(seed)), await _result(env.system_prompt()))
+        first = await _result(env.reset(seed, **_if_taken(env.reset, split=split)))
+        return read_opening(first, await _result(env.system_prompt()))
 
-    async def _step(self, reply: str) -> Outcome:
-        return read_outcome(await _result(self._env.step(reply)))
+    async def _step(self, reply: str, cut_off: bool = False) -> Outcome:
+        step = self._env.step
+        return read_outcome(await _result(step(reply, **_if_taken(step, cut_off=cut_off))))
 
     async def _expert_reply(self) -> str | Failure:
         with suppress(NotImplementedError):
@@ -60,6 +69,11 @@ class Table:
         env, self._env = self._env, None
         if env is not None:
             await _result(env.close())
+
+
+def _if_taken(method: Callable[..., Any], **offered: Any) -> dict[str, Any]:
+    """Returns the arguments that `method` names. VAGEN's contract has none of them."""
+    return {name: offered[name] for name in offered.keys() & inspect.signature(method).parameters}
 
 
 async def _result(returned: Any) -> Any:

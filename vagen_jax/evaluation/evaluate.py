@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -14,7 +15,7 @@ from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config, Provenance
 from vagen_jax.config.versions import ADDED_KEYS
 from vagen_jax.config.yaml_files import write_yaml
-from vagen_jax.errors import EnvironmentsFailed, InputError, TrainingError
+from vagen_jax.errors import EnvironmentsFailed, InputError, TrainingError, listed
 from vagen_jax.evaluation.journal import JOURNAL_FILE, Entry, Journal, open_journal, read_heading
 from vagen_jax.evaluation.players import Contestant, contestant
 from vagen_jax.evaluation.summary import (
@@ -145,6 +146,7 @@ def _summary(
         validation.reach_warning(),
         cut_off_warning(entries, player.config, is_our_model),
         judge_warning(entries),
+        _broken_warning(entries),
         errors and f"{errors}; {as_losses}; the same command plays them again",
         repeats > 1
         and is_our_model
@@ -159,6 +161,16 @@ def _summary(
         "repeats": repeats,
         **summarise(entries, validation.size, validation.solution_lengths),
     }
+
+
+def _broken_warning(entries: list[Entry]) -> str | None:
+    causes = Counter(each.record["error"] for each in entries if each.record["stop"] == "broken")
+    if not causes:
+        return None
+    return (
+        f"{causes.total()} episodes are losses because the environment failed on a reply "
+        f"({listed(dict(causes.most_common(3)))}); episodes.jsonl has any traceback"
+    )
 
 
 def _write(out: Path, config: Config, entries: list[Entry], summary: dict[str, Any]) -> None:

@@ -29,6 +29,7 @@ _LONGEST_HOSTED_REPLY = 8192
 _LONGEST_API_REPLY = 32_768
 _MOST_BYTES_A_TOKEN = 8  # On average over a reply.
 _API_IDENTITY = {"model", "temperature", "max_reply_tokens", "extra_body"}
+_HOW_IT_IS_COMPUTED = ("dtype", "attention", "scan_layers")
 _PROMPT_KEYS = (
     "env.name",
     "env.render_mode",
@@ -113,7 +114,8 @@ def _model(config: Config, lenient: Config, run: RunFolder | None) -> Iterator[C
         trained, spec = run.read_config(), run.require_model()
         warning = _unfamiliar_prompt(trained, config)
         # The run decides what the model is; the config only how it is computed.
-        own = {"model": trained.model.model_copy(update={"dtype": config.model.dtype})}
+        computed = {key: getattr(config.model, key) for key in _HOW_IT_IS_COMPUTED}
+        own = {"model": trained.model.model_copy(update=computed)}
         config, lenient = config.model_copy(update=own), lenient.model_copy(update=own)
     with closing(prepare_job(lenient, spec)) as unchecked:
         job = unchecked.with_checked_kernel()

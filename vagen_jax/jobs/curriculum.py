@@ -53,7 +53,7 @@ class Curriculum:
         return [
             source.task._replace(seed=seed)
             for source, share in zip(sources, shares, strict=True)
-            for seed in self._unseen_seeds(source.env, min(len(share), source.size or count))
+            for seed in self.validation_seeds(source, min(len(share), source.size or count))
         ]
 
     def shares_tasks(self) -> bool:
@@ -65,14 +65,20 @@ class Curriculum:
             if _is_same_world(val.task, train.task)
         )
 
-    def _unseen_seeds(self, env: EnvConfig, count: int) -> list[int]:
-        if isinstance(env, GameConfig):
+    def validation_seeds(self, source: Source, count: int) -> Sequence[int]:
+        """Returns a source's first seeds: those of its file, or else some that training lacks."""
+        if self._config.data.val:
+            return (source.seeds or ())[:count]
+        if isinstance(env := source.env, GameConfig):
             check_levels_exist(build(env), "val")
             return list(map(as_seed, distinct_seeds(build(env), "val", count))) if count else []
         others = () if env.name in BENCHMARK_TASKS else self.train
-        seen = {seed for source in others for seed in source.seeds or ()}
-        unseen = (seed for seed in itertools.count() if seed not in seen)
-        return list(itertools.islice(unseen, count))
+        seen = {seed for other in others for seed in other.seeds or ()}
+        unseen, by_task = (seed for seed in itertools.count() if seed not in seen), dict[int, int]()
+        while len(by_task) < count:
+            seed = next(unseen)
+            by_task.setdefault(seed % source.size if source.size else seed, seed)
+        return list(by_task.values())
 
     def _sources(self, entries: Sequence[EnvEntry], split: str, salt: str) -> list[Source]:
         usual = self._config.env
@@ -107,9 +113,10 @@ class Curriculum:
         else:
             config = dict(env.config)
         if host.url is None or env.name == "remote":
-            return Task(env.name, config, 0, label)
+            return Task(env.name, config, 0, label, split=split)
         client = {"base_urls": host.url, "timeout": max(host.reset_timeout, host.step_timeout)}
-        return Task("remote", client | {"served_name": env.name, "served_config": config}, 0, label)
+        served = {"served_name": env.name, "served_config": config}
+        return Task("remote", client | served, 0, label, split=split)
 
 
 def with_game_options(task: Task, **own: int | str) -> Task:

@@ -14,10 +14,10 @@ from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.settings import GameConfig
-from vagen_jax.errors import EnvironmentsFailed, InputError, listed
+from vagen_jax.errors import EnvironmentsFailed, InputError, TooFewEpisodes, listed
 from vagen_jax.jobs.curriculum import Curriculum, with_game_options
 from vagen_jax.jobs.job import Job, Played, Player, Seeds, ValidationLevels, longest_demonstrations
-from vagen_jax.jobs.probing import dialogue_for, frame_shape_for, probe
+from vagen_jax.jobs.probing import dialogue_for, frame_shape_for, probe, with_split_size
 from vagen_jax.jobs.resolution import with_default_resolution
 from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.policy import Policy
@@ -34,7 +34,10 @@ from vagen_jax.rollout.host.record import record
 from vagen_jax.rollout.host.sampler import Sampler
 from vagen_jax.rollout.host.transitions import HostTransitions
 from vagen_jax.rollout.keys import as_seed
+from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.rollout.written_replies import encode_reply
+
+_LONGEST_NOTE = 500
 
 
 @dataclass(frozen=True)
@@ -51,14 +54,10 @@ class HostJob(Job):
         curriculum, pool = Curriculum(config), Pool(config.host)
         try:
             openings = probe(pool, [*curriculum.train, *curriculum.val])
-            for about in dict.fromkeys(each.info.get("about") for _, each in openings):
-                if isinstance(about, str):
-                    say(f"note: {about}")
-            sizes = (each.info.get("split_size") for _, each in openings[len(curriculum.train) :])
-            curriculum.val = [
-                source._replace(size=size if isinstance(size, int) and size > 0 else None)
-                for source, size in zip(curriculum.val, sizes, strict=True)
-            ]
+            notes = (each.info.get("about") for _, each in openings)
+            for about in dict.fromkeys(note for note in notes if isinstance(note, str)):
+                say(f"note: {about[:_LONGEST_NOTE]}")
+            curriculum.val = [with_split_size(pool, curriculum, each) for each in curriculum.val]
             frame_shape = frame_shape_for(config, openings)
             model = model or with_default_resolution(open_model(config.model), config, frame_shape)
             dialogue = dialogue_for(config, model, openings)
@@ -154,15 +153,22 @@ class HostJob(Job):
                 self.dialogue, self.pool, speaker_for(seeds[wave]), tasks[wave]
             )
             episodes, seconds = episodes + own, seconds + waited
-        failed = sum(bool(each.failure) for each in episodes)
-        most = self.config.host.max_failure_rate
-        if failed == len(episodes) or failed > most * len(episodes):
-            raise EnvironmentsFailed(
-                f"{failure_warning(episodes)}, too many for host.max_failure_rate={most}", episodes
-            )
+        _check_failures(episodes, self.config.host.max_failure_rate)
         trajectory = record(self.dialogue, episodes, transitions)
         check_finite(trajectory)
         return Played(trajectory, episodes, seconds)
+
+
+def _check_failures(episodes: Sequence[Episode], most: float) -> None:
+    left_out = sum(each.stop is Stop.ENVIRONMENT_ERROR for each in episodes) / len(episodes)
+    failed = sum(bool(each.failure) for each in episodes) / len(episodes)
+    if left_out == 1:
+        raise TooFewEpisodes(str(failure_warning(episodes)), episodes)
+    if failed > most:
+        kind = TooFewEpisodes if left_out == failed else EnvironmentsFailed
+        raise kind(
+            f"{failure_warning(episodes)}, too many for host.max_failure_rate={most}", episodes
+        )
 
 
 def failure_warning(episodes: Sequence[Episode] | None) -> str | None:

@@ -9,7 +9,7 @@ from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import InputError
-from vagen_jax.jobs.curriculum import Source
+from vagen_jax.jobs.curriculum import Curriculum, Source
 from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout import chat
 from vagen_jax.rollout.formats import ActionGrammar
@@ -22,7 +22,23 @@ _TRIES = 3  # One bad seed should not keep a run from starting.
 
 
 def probe(pool: Pool, sources: Sequence[Source]) -> list[tuple[Task, Opening]]:
-    return [_first_opening(pool, source) for source in sources]
+    """Returns a first observation from each source, at one of its own seeds or of training's."""
+    usual = range(MAX_ROWS, MAX_ROWS + _TRIES)
+    return [
+        _first_opening(pool, task, seeds)
+        if seeds
+        else _first_opening(pool, task._replace(split="train"), usual)
+        for _, task, seeds, _ in sources
+    ]
+
+
+def with_split_size(pool: Pool, curriculum: Curriculum, source: Source) -> Source:
+    """Asks a validation source how many different tasks it has, at a seed that it will be given."""
+    if isinstance(source.env, GameConfig):
+        return source
+    _, opening = _first_opening(pool, source.task, curriculum.validation_seeds(source, _TRIES))
+    size = int(opening.info.get("split_size", 0))
+    return source._replace(size=size if size > 0 else None)
 
 
 def frame_shape_for(
@@ -73,20 +89,21 @@ def dialogue_for(
         frame_shape=frame_shape,
         env=games[0] if games and format_name else None,
         blank_frames=config.control.blank_frames,
+        most_actions=max((game.config.max_actions_per_step for game in games), default=1),
     )
 
 
-def _first_opening(pool: Pool, source: Source) -> tuple[Task, Opening]:
-    for seed in (source.seeds or range(MAX_ROWS, MAX_ROWS + _TRIES))[:_TRIES]:
-        task = source.task._replace(seed=seed)
+def _first_opening(pool: Pool, task: Task, seeds: Sequence[int]) -> tuple[Task, Opening]:
+    for seed in seeds[:_TRIES]:
+        task = task._replace(seed=seed)
         if task.name == "remote":  # A wrong address should not take minutes to show.
             task = task._replace(config={"retries": 1, **task.config})
         [opening] = pool.reset([task])
         pool.finish()
         if not isinstance(opening, Failure):
             return task, opening
-        cause = opening.cause
-    raise InputError(f"the environment {source.task.source} cannot start: {cause}")
+        cause = opening.in_full
+    raise InputError(f"the environment {task.source} cannot start: {cause}")
 
 
 def _largest_image(openings: Sequence[Opening]) -> tuple[int, int] | None:

@@ -58,7 +58,7 @@ class Validation:
         return judge(job.config, job.dialogue, trajectory, job.judge, episodes)
 
     def metrics(self, judged: Judged) -> dict[str, float]:
-        """An episode whose environment failed is no loss, and is left out."""
+        """An episode that failed through no fault of the policy's is no loss, and is left out."""
         job, (won, counted) = self._job, (judged.trajectory.success, judged.trajectory.counted)
         low, high = wilson_interval(int(won.sum()), int(counted.sum()))
         figures = episode_metrics(judged) | users_metrics(job.config, job.dialogue, judged)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from vagen_jax.errors import printable
 from vagen_jax.reports.episode_details import with_details
 from vagen_jax.rewards.judged import Judged
 from vagen_jax.rollout.dialogue import Dialogue
@@ -16,6 +17,7 @@ from vagen_jax.rollout.host.turns import action_of
 from vagen_jax.rollout.trajectory import Stop, Trajectory
 
 EPISODE_VERSION = 1
+_LARGEST_ERROR_LOG = 2**20
 
 _Fields = tuple[dict[str, Any], list[dict[str, Any]]]  # An episode's, and each of its turns'.
 
@@ -38,9 +40,26 @@ def as_lines(records: Iterable[Mapping[str, Any]]) -> str:
 
 
 def read_successes(file: Path) -> Float[np.ndarray, " episode"]:
-    """1, 0, or NaN where the environment failed. Empty if the log is gone."""
-    lines = file.read_text(encoding="utf-8").splitlines() if file.is_file() else []
-    return np.array([json.loads(line)["success"] for line in lines], float)
+    """1, 0, or NaN for an episode that was left out. Empty if the log is gone or damaged."""
+    try:
+        return np.array(
+            [json.loads(line)["success"] for line in file.read_bytes().splitlines()], float
+        )
+    except (OSError, ValueError, TypeError, KeyError):
+        return np.empty(0)
+
+
+def keep_tracebacks(file: Path, episodes: Iterable[Episode]) -> None:
+    """Adds the tracebacks that `file` lacks, until it has grown large."""
+    for episode in filter(lambda each: each.traceback, episodes):
+        text, kept = (
+            printable(episode.traceback).encode(),
+            file.read_bytes() if file.exists() else b"",
+        )
+        if text not in kept and len(kept) < _LARGEST_ERROR_LOG:
+            heading = printable(f"{episode.task.source}, seed {episode.task.seed}:\n")
+            with file.open("ab") as stream:
+                stream.write(heading.encode() + text + b"\n")
 
 
 def _episode(dialogue: Dialogue, judged: Judged, episode: int) -> dict[str, Any]:
@@ -75,6 +94,7 @@ def _of_hosted(dialogue: Dialogue, episode: Episode) -> _Fields:
         "source": episode.task.source,
         "seed": episode.task.seed,
         "error": episode.failure,
+        **({"traceback": episode.traceback} if episode.traceback else {}),
         "final_observation": episode.views[-1].text if episode.views else None,
     }
     return around, [

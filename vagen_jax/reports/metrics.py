@@ -59,7 +59,11 @@ def tallies(judged: Judged) -> dict[str, Tally]:
     if judged.episodes is None:
         return _of_counted(judged)
     counted = np.asarray(judged.trajectory.counted)
-    errors = {"environment_errors": Tally(float((~counted).sum()))}
+    is_broken = np.asarray(judged.trajectory.stop == Stop.BROKEN)
+    errors = {
+        "environment_errors": Tally(float((~counted | is_broken).sum())),
+        "stop_broken": Tally.of(is_broken[counted]),
+    }
     if not counted.any():
         return errors
     figures = _reported(judged.episodes) | _of_counted(judged.only(counted)) | errors
@@ -78,7 +82,8 @@ def users_metrics(config: Config, dialogue: Dialogue, judged: Judged) -> dict[st
 def _reported(episodes: Sequence[Episode]) -> dict[str, Tally]:
     """The environments' own figures: of every turn, and of each episode's last."""
     groups = [view.metrics("turn_metrics") for each in episodes for view in each.views[1:]]
-    groups += [each.views[-1].metrics("traj_metrics") for each in episodes if each.views]
+    lasts = (each.views[-1 - (each.stop is Stop.BROKEN)] for each in episodes if each.views)
+    groups += [view.metrics("traj_metrics") for view in lasts]
     values = defaultdict(list)
     for name, value in (pair for group in groups for pair in group.items()):
         if isinstance(value, int | float):

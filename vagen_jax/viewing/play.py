@@ -12,7 +12,7 @@ from vagen_jax.config.presets import shipped
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.pool import Pool
-from vagen_jax.errors import InputError, TrainingError
+from vagen_jax.errors import InputError, TrainingError, printable
 from vagen_jax.jobs.curriculum import Curriculum
 from vagen_jax.pictures import png
 from vagen_jax.rollout.formats import format_named
@@ -20,7 +20,7 @@ from vagen_jax.rollout.host.driver import stop_after
 from vagen_jax.rollout.host.protocol import IMAGE, Failure, Observation, Task
 from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.rollout.written_replies import bare_reply
-from vagen_jax.viewing.terminal import in_blocks, printable
+from vagen_jax.viewing.terminal import in_blocks
 
 _MOST_LEVELS = 4096
 _HELP = "Type a whole reply, or only your moves. ? lets the solver or expert reply; Ctrl-D quits."
@@ -45,7 +45,7 @@ def play(config: Config, level: int, frames: Path | None) -> None:
     with closing(Pool(config.host)) as pool:
         [opening] = pool.reset([task])
         if isinstance(opening, Failure):
-            raise InputError(f"the environment {task.source} cannot start: {opening.cause}")
+            raise InputError(f"the environment {task.source} cannot start: {opening.in_full}")
         screen.show("system", opening.system)
         screen.note(_HELP)
         screen.show("user", opening.observation)
@@ -53,7 +53,7 @@ def play(config: Config, level: int, frames: Path | None) -> None:
             if (reply := _ask(screen, pool, config.prompt_format)) is None:
                 return
             if isinstance(outcome := pool.step({0: reply})[0], Failure):
-                raise TrainingError(f"the environment failed: {outcome.cause}")
+                raise TrainingError(f"the environment failed: {outcome.in_full}")
             total += outcome.reward
             malformed = "; not in the format" * (outcome.info.get("format_correct") is False)
             screen.note(f"reward {outcome.reward:g}{malformed}")

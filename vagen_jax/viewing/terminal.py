@@ -1,7 +1,6 @@
-"""Frames and untrusted text, on a terminal."""
+"""Frames on a terminal."""
 
 import math
-import re
 
 import numpy as np
 from jaxtyping import UInt8
@@ -9,11 +8,6 @@ from PIL import Image
 from rich.color import Color
 from rich.style import Style
 from rich.text import Text
-
-
-def printable(text: str) -> str:
-    """An environment's text must not be able to steer the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def in_blocks(frame: UInt8[np.ndarray, "height width 3"], columns: int) -> Text:

@@ -3,8 +3,11 @@
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from vagen_jax.envs_host.adapters.wording import Adapter, Stepped, named_class
+
+_MINIGRID_CELL_PIXELS = 32
 
 
 class GymnasiumEnv(Adapter):
@@ -16,15 +19,25 @@ class GymnasiumEnv(Adapter):
         own = named_class(id_)
         self._env = gymnasium.make(id_, **kwargs) if own is None else own(**kwargs)
         observation, _ = self._env.reset(seed=seed)
-        return self._shown(observation), self._env.action_space
+        return self._legible(observation), self._env.action_space
 
     def act(self, action: Any) -> Stepped:
         observation, reward, terminated, truncated, info = self._env.step(action)
-        return Stepped(self._shown(observation), float(reward), terminated, truncated, info)
+        return Stepped(self._legible(observation), float(reward), terminated, truncated, info)
 
     async def close(self) -> None:
         if self._env is not None:
             self._env.close()
 
-    def _shown(self, observation: Any) -> Any:
-        return self._env.render() if self.settings.render else observation
+    def _legible(self, observation: Any) -> Any:
+        """A frame stands in for the numbers. Text, such as a mission, cannot be seen in it."""
+        parts = observation if isinstance(observation, dict) else {}
+        texts = {name: part for name, part in parts.items() if isinstance(part, str)}
+        if self.settings.render:
+            return texts | {"frame": self._env.render()} if texts else self._env.render()
+        # MiniGrid's image holds a code for each cell that the agent sees, and no colours.
+        world: Any = getattr(self._env, "unwrapped", None)
+        side = getattr(world, "agent_view_size", None)
+        if hasattr(world, "get_pov_render") and np.shape(parts.get("image", 0)) == (side, side, 3):
+            return observation | {"image": world.get_pov_render(_MINIGRID_CELL_PIXELS)}
+        return observation

@@ -50,9 +50,10 @@ class Adapter(GymImageEnv):
     def act(self, action: Any) -> Stepped: ...
 
     async def reset(self, seed: int) -> tuple[Obs, Info]:
-        (seen, self._space), self._chance = self.start(seed), np.random.default_rng(seed)
+        seen, self._space = self.start(seed)
         self._names, self._return = self._action_names(), 0.0
-        return _worded(seen, self.settings.decimals), {"admissible_actions": list(self._names)}
+        self._shown = _worded(seen, self.settings.decimals)
+        return self._shown, {"admissible_actions": list(self._names)}
 
     async def system_prompt(self) -> Obs:
         choices = f"Actions: {', '.join(self._names)}."
@@ -63,25 +64,25 @@ class Adapter(GymImageEnv):
         return make_obs(f"{self.settings.goal}\n{choices}\nReply as:\n<answer>action</answer>")
 
     async def step(self, action_str: str) -> tuple[Obs, float, bool, Info]:
-        """A reply that names no action acts at random, or silence would pay where steps cost."""
+        """A reply that names no action skips its turn, and the environment is not stepped."""
         found = re.search(r"<answer>([^<]*)</answer>", action_str)
         answer = found[1].strip().lower() if found else ""
-        if not (is_valid := self._action(answer) is not None):
-            answer = self._any_answer()
-        seen, reward, terminated, truncated, info = self.act(self._action(answer))
+        if (action := self._action(answer)) is None:
+            return (
+                self._shown,
+                0.0,
+                False,
+                {"format_correct": False, "actions": [], "turn_skipped": True},
+            )
+        seen, reward, terminated, truncated, info = self.act(action)
         self._return, is_over = self._return + reward, terminated or truncated
+        self._shown = _worded(seen, self.settings.decimals)
         if (enough := self.settings.success_return) is not None:
             # An episode begins above a threshold that is not positive.
-            info = info | {"success": self._return >= enough and (enough > 0 or is_over)}
-        info = info | {"format_correct": is_valid, "actions": [answer], "truncated": not terminated}
-        return _worded(seen, self.settings.decimals), reward, is_over, info
-
-    def _any_answer(self) -> str:
-        if self._names:
-            return str(self._chance.choice(self._names)).lower()
-        low, high = (np.nan_to_num(each, posinf=1, neginf=-1) for each in self._bounds)
-        numbers = low + (high - low) * self._chance.random(self._space.shape)
-        return ", ".join(f"{number:.3g}" for number in np.ravel(numbers))
+            won = self._return >= enough and (enough > 0 or is_over)
+            info = info | {"success": won, "is_success": won}
+        ours = {"format_correct": True, "actions": [answer], "truncated": not terminated}
+        return self._shown, reward, is_over, info | ours | {"turn_skipped": False}
 
     @property
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:

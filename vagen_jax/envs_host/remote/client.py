@@ -13,7 +13,7 @@ import httpx
 from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.envs_host.remote import wire
 from vagen_jax.envs_host.remote.settings import KEY_VARIABLE, ClientConfig, checked_key, for_server
-from vagen_jax.errors import first_line
+from vagen_jax.errors import first_line, printable
 from vagen_jax.pictures import read_picture
 
 MAX_REPLY_BYTES = 64 * 2**20
@@ -27,6 +27,10 @@ class ServerError(RuntimeError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+
+class ServerLostError(ServerError, ConnectionError):
+    """The server is out of reach, busy or restarted, whatever was asked of it."""
 
 
 class RemoteEnv(GymImageEnv):
@@ -48,21 +52,23 @@ class RemoteEnv(GymImageEnv):
             limits=httpx.Limits(max_keepalive_connections=0),
         )
 
-    async def reset(self, seed: int) -> tuple[Obs, Info]:
+    async def reset(self, seed: int, split: str = "train") -> tuple[Obs, Info]:
+        level = {"seed": seed} | ({} if split == "train" else {"split": split})
         if self._session is None:
-            request = {"env_config": self.config, "seed": seed}
+            request = {"env_config": self.config, **level}
             request |= {"name": name} if (name := self._settings.served_name) else {}
             obs, data = await self._request("connect", request)
             self._session = data["session_id"]
         else:
-            obs, data = await self._call("reset", seed=seed)
+            obs, data = await self._call("reset", **level)
         return obs, data.get("info", {})
 
     async def system_prompt(self) -> Obs:
         return (await self._call("system_prompt"))[0]
 
-    async def step(self, action_str: str) -> tuple[Obs, float, bool, Info]:
-        obs, data = await self._call("step", action_str=action_str)
+    async def step(self, action_str: str, cut_off: bool = False) -> tuple[Obs, float, bool, Info]:
+        reply = {"action_str": action_str} | ({"cut_off": True} if cut_off else {})
+        obs, data = await self._call("step", **reply)
         return obs, data["reward"], data["done"], data.get("info", {})
 
     async def expert_reply(self) -> str:
@@ -92,9 +98,9 @@ class RemoteEnv(GymImageEnv):
             except (httpx.HTTPError, ServerError) as error:
                 cause = f"{self._url}: {first_line(error) or type(error).__name__}"
                 if attempt >= settings.retries or not _may_repeat(method, error):
-                    raise ServerError(cause) from None
+                    raise (ServerLostError if _is_outage(error) else ServerError)(cause) from None
             if settings.log_retries:
-                print(f"retrying {method}, after {cause}", flush=True)
+                print(printable(f"retrying {method}, after {cause}"), flush=True)
             jitter = settings.backoff_jitter_min + settings.backoff_jitter_range * random.random()
             await asyncio.sleep(min(settings.backoff * 2**attempt * jitter, settings.max_delay))
         text: Any = data.get("obs")
@@ -114,6 +120,13 @@ class RemoteEnv(GymImageEnv):
             said = body[:300].decode(errors="replace")
             raise ServerError(f"status {reply.status_code}, {said}", reply.status_code)
         return wire.decode(reply.headers.get("Content-Type", ""), bytes(body))
+
+
+def _is_outage(error: Exception) -> bool:
+    """A reply may have made the environment hang or raise, so a time-out or a 500 is none."""
+    if isinstance(error, ServerError):
+        return error.status in (401, 403, 404, 429, 502, 503)
+    return not isinstance(error, httpx.ReadTimeout)
 
 
 def _may_repeat(method: str, error: Exception) -> bool:

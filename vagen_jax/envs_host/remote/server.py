@@ -35,7 +35,7 @@ def serve(name: str, defaults: Mapping[str, Any], host: str, port: int, limits: 
         with closing(Pool(HostConfig())) as pool:
             [opening] = pool.reset([Task(name, defaults, 0)])
         if isinstance(opening, Failure):
-            raise InputError(f"{name} cannot start: {opening.cause}")
+            raise InputError(f"{name} cannot start: {opening.in_full}")
         listener.listen(2048)
         address, port = listener.getsockname()[:2]
         address = f"[{address}]" if ":" in address else address

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import sys
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from vagen_jax.envs_host.pool import CLOSE_SECONDS, timed_out
 from vagen_jax.envs_host.registry import TRUSTED_KEYS, is_isolated, plain_name, short_name
 from vagen_jax.envs_host.seat import Seat, Seats
 from vagen_jax.envs_host.table import Method
+from vagen_jax.errors import printable
 from vagen_jax.rollout.host.protocol import Failure, Observation
 from vagen_jax.settings import Settings
 
@@ -62,7 +64,7 @@ class Sessions:
             raise HTTPException(503, f"cannot start a process: {error.strerror}") from None
         session = self._open[id_] = _Session(seat, self._defaults | asked)
         try:
-            data, shown = ({}, None) if seed is None else await self._reset(session, seed)
+            data, shown = ({}, None) if seed is None else await self._reset(session, request)
         except HTTPException:
             await self.close(id_)
             raise
@@ -78,7 +80,7 @@ class Sessions:
             await self.close(id_)
             return {"closed": True}, None
         if method == "reset":
-            return await self._reset(session, _field(params, "seed", int))
+            return await self._reset(session, params)
         if method not in ("system_prompt", "step", "expert_reply"):
             raise HTTPException(500, f"unknown method {method[:80]!r}")
         if session.system is None:
@@ -87,9 +89,8 @@ class Sessions:
             return {}, session.system
         if method == "expert_reply":
             return {"reply": await self._ask(session, "expert_reply")}, None
-        shown, reward, done, info = await self._ask(
-            session, "step", _field(params, "action_str", str)
-        )
+        reply = _field(params, "action_str", str), _field(params, "cut_off", bool, False)
+        shown, reward, done, info = await self._ask(session, "step", *reply)
         return {"reward": reward, "done": done, "info": info}, shown
 
     def listing(self) -> dict[str, Any]:
@@ -125,10 +126,13 @@ class Sessions:
         await asyncio.gather(*map(self.close, list(self._open)))
         self._seats.close()
 
-    async def _reset(self, session: _Session, seed: int) -> Answer:
+    async def _reset(self, session: _Session, asked: Mapping[str, Any]) -> Answer:
+        seed, split = _field(asked, "seed", int), _field(asked, "split", str, "train")
+        if split not in ("train", "val"):
+            raise HTTPException(400, "split should be train or val")
         session.system = None
         session.system, shown, info = await self._ask(
-            session, "reset", self._name, session.config, seed
+            session, "reset", self._name, session.config, seed, split
         )
         return {"info": info}, shown
 
@@ -141,7 +145,9 @@ class Sessions:
         finally:
             session.calls_under_way, session.last_access = session.calls_under_way - 1, time.time()
         if isinstance(result, Failure):
-            raise HTTPException(500, result.cause)
+            if result.traceback:  # It shows the server's code, so it stays here.
+                print(printable(result.traceback), file=sys.stderr, flush=True)
+            raise HTTPException(502 if result.is_outage and method == "step" else 500, result.cause)
         return result
 
 
