@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from vagen_jax.benchmarks.timing import Timing
-from vagen_jax.checkpoint.files import check_writable
+from vagen_jax.checkpoint.files import check_replaceable
 
 
 class Row(NamedTuple):
@@ -39,7 +39,7 @@ class Row(NamedTuple):
 
 def report(rows: Iterable[Row], json_file: Path | None) -> None:
     """The file is rewritten after each row, since the next may take many minutes."""
-    check_writable("--json", json_file)
+    check_replaceable("--json", json_file, ("unit", "ours"))
     table, records = Table("work", "unit", "ours", "peer", "ratio", show_lines=True), []
     for row in rows:
         peer = "" if row.peer is None else f"{row.peer_name}\n{_cell(row.peer)}"

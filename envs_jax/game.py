@@ -267,6 +267,11 @@ class Game(environment.Environment, ABC):
         """The most that the rules pay an episode which does not win."""
         return 0.0
 
+    @property
+    def progress_reward_of_a_win(self) -> float:
+        """The least that the rules have paid a winning episode, besides `success_reward`."""
+        return 0.0
+
     def action_space(self, params: GameParams | None = None) -> spaces.Space:
         return spaces.Discrete(self.num_actions)
 

@@ -158,3 +158,19 @@ def test_the_script_prints_one_line_and_no_traceback():
         2,
         "error: unknown key 'sed'; did you mean 'seed'?\n",
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("mine.json", "plan --config sokoban --topology h100-1 --estimate --json mine.json"),
+        ("mine.json", "benchmark host --json mine.json"),
+        ("comparison.json", "compare --out ."),
+        ("comparison.png", "compare --out ."),
+    ],
+)
+def test_a_file_that_we_did_not_write_is_not_overwritten(name, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_text('{"notes": "mine"}')
+    assert run(*command.split()) == 2
+    assert (tmp_path / name).read_text() == '{"notes": "mine"}'

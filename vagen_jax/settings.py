@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 from vagen_jax.errors import InputError, unknown_name
 from vagen_jax.redaction import kind_of, redacted_key, redacted_value
 
-# A million moves at this reward, squared and summed over the largest batch, still fit in float32.
-MAX_MAGNITUDE = 1e6
+# A thousand moves at this reward, squared and summed over a large batch, still fit in float32.
+MAX_MAGNITUDE = 1e12
 # Keys with these endings are only compared with, and a huge value is how people switch them off.
 _THRESHOLDS = ("timeout", "deadline", "delay", "clip", "norm", "return")
 
@@ -51,7 +51,7 @@ class Settings(BaseModel):
         """Bounds every reward, weight and rate here, so that a new key cannot forget to."""
         is_huge = isinstance(value, float) and abs(value) > MAX_MAGNITUDE
         if is_huge and not str(info.field_name).endswith(_THRESHOLDS):
-            raise ValueError("should be at most 1e6, so that sums cannot overflow float32")
+            raise ValueError("should be at most 1e12, so that sums cannot overflow float32")
         return value
 
     @classmethod

@@ -56,6 +56,10 @@ class PrimitiveSkill(SceneGame):
     def max_progress_reward(self) -> float:
         return self.config.stage_reward * self.task.stage_count
 
+    @property
+    def progress_reward_of_a_win(self) -> float:
+        return self.max_progress_reward
+
     def try_level(
         self, key: PRNGKeyArray, validation: Bool[ArrayLike, ""]
     ) -> tuple[TableState, Bool[Array, ""]]:

@@ -110,14 +110,14 @@ def test_merged_groups_add_no_depth(tmp_path):
     ],
 )
 def test_no_reward_can_overflow_float32(recipe, key):
-    assert f"{key}: should be at most 1e6" in refusal(f"{key}=1e300", source=recipe)
+    assert f"{key}: should be at most 1e12" in refusal(f"{key}=1e300", source=recipe)
 
 
 @pytest.mark.parametrize("group", [SvgConfig, TextConfig])
 def test_nor_can_a_benchmark_tasks(group):
-    assert group.parse({"success_reward": 10**6}).success_reward == 1e6
-    with pytest.raises(InputError, match="success_reward: should be at most 1e6"):
-        group.parse({"success_reward": 10**6 + 1})
+    assert group.parse({"success_reward": 10**12}).success_reward == 1e12
+    with pytest.raises(InputError, match="success_reward: should be at most 1e12"):
+        group.parse({"success_reward": 10**12 + 1})
 
 
 def test_a_limit_may_be_so_large_that_it_never_applies():

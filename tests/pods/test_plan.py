@@ -127,7 +127,7 @@ def test_the_papers_settings_reach_the_config(recipe):
     assert (train.batch_size, train.minibatch_size, train.steps) == (128, 32, 300)
     assert (train.learning_rate, train.critic_rate, config.model.critic) == (1e-6, 1e-5, "separate")
     assert (algorithm.gamma_turn, algorithm.kl_coef, config.judge.kind) == (0.95, 0.001, "mesh")
-    assert shaping_warning(config, 0.0) is None
+    assert shaping_warning(config) is None
 
 
 def test_the_papers_experiments_are_listed_as_commands_that_resolve(capsys):

@@ -161,10 +161,13 @@ def test_in_shipped_recipes_any_win_beats_any_loss_and_any_slower_win(recipe):
         + config.judge.transition_modeling_reward
     )
 
+    stages = 3 * getattr(config.env, "stage_reward", 0)
+
     def returns(played, won):
         ending = (
             won * discount ** (played - 1) * (config.env.success_reward + most * (turns - played))
         )
+        ending += stages * (discount ** (played - 1) if won else 1)
         shapings = itertools.product((0, most), repeat=played)
         return [
             ending + sum(discount**t * paid for t, paid in enumerate(shaping))
@@ -176,7 +179,7 @@ def test_in_shipped_recipes_any_win_beats_any_loss_and_any_slower_win(recipe):
         ranked = [sum(ranked[:-1], []), ranked[-1]]
     assert all(min(better) > max(worse) for better, worse in itertools.pairwise(ranked))
     assert round(most * turns, 9) <= 0.3
-    assert shaping_warning(config, 0.0) is None
+    assert shaping_warning(config) is None
 
 
 @pytest.mark.parametrize(
@@ -189,7 +192,15 @@ def test_in_shipped_recipes_any_win_beats_any_loss_and_any_slower_win(recipe):
     ],
 )
 def test_shaping_that_can_beat_winning_draws_a_warning(overrides, warning):
-    assert warning in shaping_warning(tiny.config(*overrides), 0.0)
+    assert warning in shaping_warning(tiny.config(*overrides))
+
+
+@pytest.mark.parametrize("stage_reward", [0.1, 0.3, 0.38, 0.4, 1])
+def test_the_warning_counts_the_stages_of_a_win_and_of_a_loss(stage_reward):
+    config = tiny.config(f"env.stage_reward={stage_reward}", recipe="primitive_skill")
+    slowest_win = 0.8**2 * (1 + 3 * stage_reward)
+    best_loss = 3 * stage_reward + (0.01 + 2 * 0.04) * (1 + 0.8 + 0.8**2)
+    assert (shaping_warning(config) is None) == (slowest_win > best_loss)
 
 
 def test_shuffled_rewards_say_nothing_about_who_won():

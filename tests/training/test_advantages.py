@@ -75,6 +75,21 @@ def test_a_summary_belongs_to_the_next_turn_and_takes_no_turn_discount(estimator
     assert mask[2].sum() == trajectory.summary.length[0, 2] + trajectory.reply.length[0, 2]
 
 
+@pytest.mark.parametrize("estimator", ["masked_gae", "turn_gae", "mixed_gae"])
+def test_every_tokens_kl_is_charged(estimator):
+    keys = f"algorithm.estimator={estimator}", "algorithm.kl_coef=0.5", "algorithm.gamma_turn=1"
+    job = tiny.variant(tiny.job(), *keys)
+    trajectory = judged(job, [WIN]).trajectory
+    mask = trajectory.advantage_mask
+    drift = np.random.default_rng(0).random(mask.shape, np.float32)
+    result = make_targets(
+        job.config, job.dialogue, trajectory, Baselines(drift, 0 * drift, 0 * drift)
+    )
+    first_return = result.returns[result.value_weights > 0][0]
+    expected = trajectory.rewards.total.sum() - 0.5 * drift[mask].sum()
+    assert first_return == pytest.approx(expected, rel=1e-5)
+
+
 def test_unmasked_gae_runs_over_the_values_of_observations():
     job = tiny.variant(tiny.job(), "algorithm.estimator=gae", "algorithm.gamma=0.99", *RATES)
     trajectory, policy = judged(job, [WIN]).trajectory, tiny.policy(job)

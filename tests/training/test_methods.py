@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests import tiny
+from vagen_jax.config.resolve import resolve
 from vagen_jax.errors import InputError
 from vagen_jax.training.state import first_state
 from vagen_jax.training.step import train_step
@@ -61,7 +62,6 @@ def test_every_estimator_takes_a_step_under_every_harness(harness, estimator):
         ("algorithm.estimator=grpo_mr", "need RLVMR's tags"),
         ("algorithm.estimator=grpo train.critic_warmup_steps=2", "no critic to warm up"),
         ("algorithm.estimator=mixed_gae algorithm.gamma=0.9", "gamma must be 1"),
-        ("algorithm.estimator=turn_gae judge.credit_site=section_end", "last token"),
         ("harness.window=2", "no effect"),
         ("algorithm.dual_clip=1.1", "above 1"),
         ("algorithm.section_weights.rest=0", "leave nothing"),
@@ -87,8 +87,16 @@ def test_only_the_value_head_moves_while_the_critic_warms_up():
 def test_envrls_weights_decay(decay, shares):
     envrl = tiny.config("envrl.enabled=true", f"envrl.decay={decay}", "envrl.decay_steps=30").envrl
     np.testing.assert_allclose(
-        [envrl.coefs(at) for at in (0, 10, 45)], np.outer(shares, [0.2, 0.2])
+        [envrl.coefs(at) for at in (0, 10, 45)], np.outer(shares, [0.01, 0.01])
     )
+
+
+def test_envrl_has_the_papers_weights_but_for_nano_and_a_users_own_win():
+    assert tiny.config("envrl.enabled=true", "envrl.inverse_dynamics_coef=0.3").envrl.coefs(0) == (
+        0.01,
+        0.3,
+    )
+    assert resolve("sokoban", "gpu", ["envrl.enabled=true"])[0].envrl.coefs(0) == (0.2, 0.2)
 
 
 @pytest.mark.full

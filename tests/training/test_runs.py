@@ -17,6 +17,7 @@ from tests.commands import SMALL_RUN, contents, metrics, run, untimed
 from tests.references import folders
 from vagen_jax import load_policy
 from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.envs_jax.splits import is_validation
 from vagen_jax.jobs import device_job
 from vagen_jax.jobs.device_job import DeviceJob
@@ -217,15 +218,67 @@ def test_repeated_nan_updates_stop_the_run_at_its_last_healthy_checkpoint(
     jax.tree.map(np.testing.assert_array_equal, weights(halfway), before)
 
 
-def test_a_sampler_that_disagrees_with_the_learner_shows_in_the_metrics(halfway, monkeypatch):
+def test_a_sampler_that_disagrees_with_the_learner_stops_the_run_unharmed(
+    unbroken, halfway, monkeypatch, capsys
+):
     def misplaced(*arguments, **options):
         trajectory = play(*arguments, **options)
-        return trajectory.replace(positions=trajectory.positions + 1)
+        is_broken = next(calls) > 0
+        return trajectory.replace(positions=trajectory.positions + 5 * is_broken)
 
-    play = DeviceJob.play
-    monkeypatch.setattr(DeviceJob, "play", misplaced)
-    assert run("train", "--run-dir", halfway, *RUN, "train.steps=3") == 0
-    assert metrics(halfway)[3]["train/logprob_gap"] > 1e-3
+    play, calls = DeviceJob.play, itertools.count()
+    with monkeypatch.context() as patch:
+        patch.setattr(DeviceJob, "play", misplaced)
+        assert run("train", "--run-dir", halfway, *RUN) == 1
+    error = capsys.readouterr().err
+    assert "at step 4 the sampler's log-probs" in error
+    assert "step 3 is saved" in error
+    assert metrics(halfway)[4]["train/logprob_gap"] > 1e-2
+    assert run("train", "--run-dir", halfway, *RUN) == 0
+    jax.tree.map(np.testing.assert_array_equal, weights(halfway), weights(unbroken))
+
+
+def test_a_signal_during_the_last_save_is_reported(halfway, monkeypatch, capsys):
+    def signalled(*arguments):
+        signal.raise_signal(signal.SIGTERM)
+        save(*arguments)
+
+    save = CheckpointStore.save
+    monkeypatch.setattr(CheckpointStore, "save", signalled)
+    assert run("train", "--run-dir", halfway, *RUN) == 128 + signal.SIGTERM
+    assert "step 4 is saved" in capsys.readouterr().err
+    assert RunFolder(halfway).checkpoint_step() == 4
+
+
+def test_logs_that_are_cut_short(halfway, capsys):
+    for file in (halfway / "episodes" / "val_000000.jsonl", log := halfway / "metrics.jsonl"):
+        file.write_bytes(file.read_bytes()[: file.stat().st_size // 3])
+    before = contents(halfway)
+    assert run("train", "--run-dir", halfway, *RUN) == 2
+    assert "lacks steps 1 to 2" in capsys.readouterr().err
+    assert contents(halfway) == before
+    log.unlink()
+    assert run("train", "--run-dir", halfway, *RUN) == 0
+    assert "no gain is logged" in capsys.readouterr().out
+    assert [(line["step"], "val/gain" in line) for line in metrics(halfway)] == [
+        (3, False),
+        (4, False),
+    ]
+
+
+def test_the_users_own_cold_start_folder_is_left_alone(tmp_path, capsys):
+    (folder := tmp_path / "cold_start" / "7").mkdir(parents=True)
+    (folder / "notes.txt").write_text("mine")
+    assert run("train", "--run-dir", tmp_path, *RUN, "train.steps=0") == 2
+    assert "would be deleted" in capsys.readouterr().err
+    folder = folder.rename(folder.with_name("notes"))
+    assert run("train", "--run-dir", tmp_path, *RUN, "train.steps=0") == 0
+    assert (folder / "notes.txt").read_text() == "mine"
+
+
+def test_evaluation_computes_attention_as_it_is_asked_to(unbroken, tmp_path, capsys):
+    assert run("evaluate", "--run-dir", unbroken, "--out", tmp_path, "model.attention=cudnn") == 0
+    assert "attention: cudnn" in (tmp_path / "config.yaml").read_text()
 
 
 def test_a_log_whose_checkpoints_are_gone_is_not_wiped(halfway, capsys):

@@ -103,6 +103,30 @@ def test_a_step_reuses_the_actors_memory_and_leaves_the_reference_alone(pace):
 
 
 @pytest.mark.full
+def test_after_the_critics_warm_up_the_policy_takes_adams_first_step():
+    keys = "train.optimiser=adamw", "train.critic_warmup_steps=5"
+    job, batch = tiny.variant(tiny.constrained_job("algorithm.kl_coef=0.1"), *keys), episodes()
+    state, name = first_state(job, tiny.policy(job)), "decoder.norm.scale"
+    before = np.array(state.actor.weights[name])
+    for step in range(1, 7):
+        np.testing.assert_array_equal(state.actor.weights[name], before)
+        state, _ = update.ppo_step(
+            job.config, job.passes, state, *batch, 1.0, [np.arange(16)], step
+        )
+    # It moves every weight by the learning rate, whatever the size of its gradient.
+    moved = abs(state.actor.weights[name] - before)
+    assert np.median(moved) == pytest.approx(job.config.train.learning_rate, rel=0.01)
+
+
+def test_envrls_passes_stop_once_its_weights_are_zero():
+    keys = "train.optimiser=adamw", "envrl.enabled=true", "envrl.decay_steps=3"
+    job = tiny.variant(tiny.constrained_job("algorithm.kl_coef=0.1"), *keys)
+    assert job.passes.transitions is not None
+    state, chosen = first_state(job, tiny.policy(job)), [np.arange(16)]
+    _, losses = update.ppo_step(job.config, job.passes, state, *episodes(), 1.0, chosen, 3)
+    assert "state_prediction_loss" not in losses
+
+
 def test_the_compiled_step_gives_the_right_norm_and_the_same_bits_every_time():
     """A race between XLA's CPU threads can show in as few as one call in twelve."""
     job, size = tiny.constrained_job(), StepSize(1e-3, 1.0, 0.1, 1.0)

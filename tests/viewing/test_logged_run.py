@@ -27,7 +27,7 @@ def logged(tmp_path_factory):
     folder, given, update = tmp_path_factory.mktemp("logged") / "run", {}, step.ppo_step
 
     def watched(config, passes, state, trajectory, targets, *rest):
-        given[rest[-1]] = targets.advantages, trajectory
+        given[rest[2]] = targets.advantages, trajectory
         return update(config, passes, state, trajectory, targets, *rest)
 
     with pytest.MonkeyPatch.context() as patch:

@@ -16,6 +16,7 @@ import jax
 from vagen_jax.checkpoint.files import write_atomically
 from vagen_jax.checkpoint.identity import changes
 from vagen_jax.checkpoint.run_folder import RUN_VERSION, RunFolder
+from vagen_jax.checkpoint.store import is_checkpoint
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError, TrainingError
 from vagen_jax.models.spec import ModelSpec
@@ -92,6 +93,7 @@ def check_judge(run: RunFolder, judge: dict[str, Any] | None) -> None:
 
 
 def _check_holds(run: RunFolder, config: Config) -> None:
+    _check_cold_start_folder(run)
     if not run.config_file.exists():
         for ours in (
             run.metrics_file,
@@ -100,6 +102,8 @@ def _check_holds(run: RunFolder, config: Config) -> None:
             run.judgements,
             run.model,
             run.about_file,
+            run.path / ".upload",
+            run.path / _WRITER,
         ):
             if ours.exists():
                 raise InputError(
@@ -115,6 +119,16 @@ def _check_holds(run: RunFolder, config: Config) -> None:
             f"the run folder {run} holds another config ({'; '.join(differences[:3])}); "
             f"use another --run-dir, or resume with that folder's config.yaml"
         )
+
+
+def _check_cold_start_folder(run: RunFolder) -> None:
+    """The user may keep files there, but Orbax takes any numbered folder for its own."""
+    if run.cold_start.exists() and not run.cold_start.is_dir():
+        raise InputError(f"{run.cold_start} is a file, where a run keeps a folder; rename it")
+    for entry in run.cold_start.iterdir() if run.cold_start.exists() else ():
+        is_ours = run.config_file.exists() and is_checkpoint(entry)
+        if (entry.name.isdecimal() or is_checkpoint(entry)) and not is_ours:
+            raise InputError(f"{entry} is not this run's, and would be deleted; move it")
 
 
 def _describe(

@@ -57,6 +57,10 @@ class RunFolder:
         return self.path / "metrics.jsonl"
 
     @property
+    def error_log(self) -> Path:
+        return self.path / "environment_errors.log"
+
+    @property
     def about_file(self) -> Path:
         return self.path / "run.json"
 

@@ -138,6 +138,12 @@ class CheckpointStore:
             ) from error
 
 
+def is_checkpoint(path: epath.Path) -> bool:
+    """Whether a store wrote this folder, or was killed as it did."""
+    is_whole = path.name.isdecimal() and (path / "about" / "metadata").exists()
+    return is_whole or ".orbax-checkpoint-tmp" in path.name
+
+
 def _lack_of_room(message: str) -> str | None:
     return next((text for text in map(os.strerror, _NO_ROOM) if text in message), None)
 

@@ -7,7 +7,7 @@ import os
 from vagen_jax.cli.arguments import PROGRAMS
 from vagen_jax.cli.benchmarks import benchmark_rows
 from vagen_jax.cli.options import config_of, given_keys, naming, parsed, start_jax
-from vagen_jax.errors import InputError
+from vagen_jax.errors import InputError, printable
 
 
 def train(options: argparse.Namespace) -> None:
@@ -36,7 +36,7 @@ def evaluate(options: argparse.Namespace) -> None:
         options.config = str(run.config_file)
         options.overrides = [*overrides_for_own_config(run), *options.overrides]
     summary = evaluate(config_of(options), options.out, run, options.backend, options.repeats)
-    print(*summary_lines(summary), sep="\n")
+    print(printable("\n".join(summary_lines(summary))))
 
 
 def view(options: argparse.Namespace) -> None:
@@ -105,7 +105,7 @@ def demonstrate(options: argparse.Namespace) -> None:
     start_jax()
     from vagen_jax.demonstrations.command import demonstrate
 
-    print(demonstrate(config_of(options), options.episodes, options.out))
+    print(printable(demonstrate(config_of(options), options.episodes, options.out)))
 
 
 def compare(options: argparse.Namespace) -> None:
@@ -150,13 +150,13 @@ def launch(options: argparse.Namespace) -> int:
 
 def plan(options: argparse.Namespace) -> int:
     os.environ["JAX_PLATFORMS"] = "cpu"  # A plan takes no accelerator, even where there is one.
-    from vagen_jax.checkpoint.files import check_writable
+    from vagen_jax.checkpoint.files import check_replaceable
     from vagen_jax.config.resolve import resolve
     from vagen_jax.planning import command, gpu_compiler
     from vagen_jax.planning.topologies import Topology
 
     topology = Topology.named(options.topology)
-    check_writable("--json", options.json)
+    check_replaceable("--json", options.json, ("topology", "fits"))
     if topology.chip.platform == "gpu" and not options.estimate and gpu_compiler.is_kept_apart():
         return gpu_compiler.run_with_compiler(options.arguments)
     hardware = command.hardware_of(topology)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import jax
 
-from vagen_jax.checkpoint.files import write_atomically
+from vagen_jax.checkpoint.files import check_replaceable, write_atomically
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.comparison.plot import draw
 from vagen_jax.comparison.results import COMPARISON_VERSION, summarise, table
@@ -24,8 +24,6 @@ _NO_JUDGE = "judge.kind=none"
 # With lam = 1 no intermediate value is read, and masking would change nothing.
 _PLAIN_PPO = (_NO_JUDGE, "algorithm.lam=0.99")
 _GRPO = (_NO_JUDGE, "algorithm.estimator=grpo")
-# Nano has never seen EnvRL's tasks. At the paper's 0.2 their gradient is 25 times the policy's.
-_ENVRL = ("envrl.state_prediction_coef=0.01", "envrl.inverse_dynamics_coef=0.01", "envrl.history=0")
 # Nano's thoughts are a fixed word, and with the paper's equal weights it gains less.
 _RLVMR = ("algorithm.step_weight=0.25",)
 _DECIDED_HERE = ("seed", "algorithm.estimator", "cold_start.run")
@@ -43,7 +41,7 @@ METHODS = {
     "full": Method("VAGEN-Full"),
     "grpo": Method("GRPO", _GRPO),
     "gigpo": Method("GiGPO", (_NO_JUDGE, "algorithm.estimator=gigpo")),
-    "envrl": Method("GRPO + EnvRL", (*_GRPO, "envrl.enabled=true", *_ENVRL)),
+    "envrl": Method("GRPO + EnvRL", (*_GRPO, "envrl.enabled=true")),
     "rlvmr": Method("RLVMR", _RLVMR, recipe="sokoban_rlvmr"),
 }
 
@@ -77,6 +75,10 @@ def compare(
         raise unknown_name("method", name, METHODS)
     methods = {name: each for name, each in METHODS.items() if not only or name in only}
     runs = plan_runs(out, methods, seeds, preset, overrides)
+    if (out / "comparison.json").exists():
+        check_replaceable("--out", out / "comparison.json", ("seeds", "methods"))
+    elif (out / "comparison.png").exists():
+        raise InputError(f"{out} holds a comparison.png that is not ours; use another --out")
     for number, (folder, config) in enumerate(runs.items(), 1):
         say(f"run {number} of {len(runs)}: {folder.name}")
         keep_compiled_programs(config.runtime)

@@ -16,6 +16,18 @@ from vagen_jax.models.spec import ModelSpec
 from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
 from vagen_jax.rollout.reserved import THINK_TAGS, reserved_tags, tags_to_write
 
+# Nano has never seen EnvRL's tasks. At the paper's 0.2 their gradient is 25 times the policy's.
+_ENVRL_FOR_NANO = {
+    "envrl.state_prediction_coef": 0.01,
+    "envrl.inverse_dynamics_coef": 0.01,
+    "envrl.history": 0,
+}
+
+
+def envrl_defaults(config: Config) -> dict[str, Any]:
+    """Returns the EnvRL keys that suit the model, where the paper's do not."""
+    return _ENVRL_FOR_NANO if config.envrl.enabled and config.model.name == NANO else {}
+
 
 def without_conflicts(keys: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
     """Leaves out the shipped keys that are of no use to this model or estimator.
@@ -25,7 +37,6 @@ def without_conflicts(keys: Mapping[str, Any], chosen: Mapping[str, Any]) -> dic
     estimator = str(keys.get("algorithm.estimator")).lower()
     is_useless = {
         "model.critic": estimator in WITH_GROUPS,
-        "judge.credit_site": estimator == "turn_gae",
         "model.words": keys.get("model.name", NANO) != NANO,
     }
     return {key: value for key, value in keys.items() if key in chosen or not is_useless.get(key)}

@@ -126,15 +126,15 @@ class EnvRLConfig(Settings):
     enabled: bool = False
     """Add EnvRL's two losses."""
     state_prediction_coef: float = Field(default=0.2, ge=0)
-    """The first weight of predicting the next state."""
+    """The first weight of predicting the next state. For nano the default is 0.01."""
     inverse_dynamics_coef: float = Field(default=0.2, ge=0)
-    """The first weight of naming the moves between two states."""
+    """The first weight of naming the moves between two states. For nano, 0.01 too."""
     decay: Literal["cosine", "linear", "constant"] = "cosine"
     """How the weights fall."""
     decay_steps: int = Field(default=150, ge=1)
     """The step at which they reach 0."""
     history: int = Field(default=2, ge=0)
-    """Earlier turns in each example."""
+    """Earlier turns in each example. For nano the default is 0."""
 
     def coefs(self, step: int) -> tuple[float, float]:
         done = min(step / self.decay_steps, 1.0)

@@ -8,7 +8,7 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
-from vagen_jax.config.defaults import without_conflicts, writable_format
+from vagen_jax.config.defaults import envrl_defaults, without_conflicts, writable_format
 from vagen_jax.config.envs_files import traced_to_its_file, with_entries
 from vagen_jax.config.pins import pins
 from vagen_jax.config.presets import (
@@ -81,6 +81,7 @@ def _combine(
     keys = without_conflicts(of_preset | given, chosen)
     config = _parse(keys, typed)
     keys, on_rates = with_suitable_rates(config, keys, of_preset, layers * is_shipped, chosen)
+    keys = envrl_defaults(config) | keys
     notes = [on_rates] if on_rates else []
     # The shipped models can write the shipped formats, so their files need not be fetched here.
     if "model.name" in chosen and "env.prompt_format" not in chosen:

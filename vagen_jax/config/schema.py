@@ -232,10 +232,6 @@ class Config(Settings):
                 "gae runs over the observations of one conversation, and the "
                 f"{self.harness.name} harness has several; use masked_gae, or harness.name=concat"
             )
-        if estimator == "turn_gae" and self.judge.credit_site == "section_end":
-            raise InputError(
-                "turn_gae reads rewards only on a turn's last token; set judge.credit_site=turn_end"
-            )
         reply_format = format_named(name)
         if not reply_format.has(META.tag) and (
             estimator == "grpo_mr" or any(self.rewards.for_tags(estimator))

@@ -33,6 +33,7 @@ from vagen_jax.models.settings import ModelSettings
 from vagen_jax.models.sharding import batch_sharding, check_mesh_divides, replicated, widest_fsdp
 from vagen_jax.models.source import initial_policy, open_model
 
+_ROOM_TO_ANSWER = 512
 _LONGEST_IN_FULL_BATCH = 576
 _SMALL_BATCH_SHARE = 8
 
@@ -94,6 +95,8 @@ class MeshModel:
     def _batches(self, cases: Sequence[Case]) -> Iterator[tuple[Packed, list[tuple[int, Any]]]]:
         """With the number and the place of each case in it."""
         requests = [self.transcript.request(case) for case in cases]
+        longest = len(self.transcript.prefix) + max(map(len, requests), default=0)
+        self.model_config.decoder.check_length(longest + _ROOM_TO_ANSWER, "use another judge.model")
         waiting = sorted(range(len(requests)), key=lambda index: -len(requests[index]))
         while waiting:
             is_full = len(waiting) > 2 * SEATS * self._few_rows

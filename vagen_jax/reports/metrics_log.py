@@ -27,15 +27,17 @@ def read_steps(file: Path) -> list[dict[str, Any]]:
 
 
 def keep_steps_before(file: Path, step: int) -> None:
-    lines = file.read_text(encoding="utf-8").splitlines(keepends=True) if file.exists() else []
-    kept = []
-    for number, line in enumerate(lines, start=1):
+    """Cuts the log back to where a run resumes. Raises if it does not reach that far."""
+    if not file.exists():
+        return
+    kept, last = [], -1
+    for number, line in enumerate(file.read_bytes().splitlines(keepends=True), start=1):
         if not line.strip():
             continue
         try:
             logged = int(json.loads(line)["step"])
         except (ValueError, KeyError, TypeError):
-            if line.endswith("\n"):  # A last line without its end was cut off by a kill.
+            if line.endswith(b"\n"):  # A last line without its end was cut off by a kill.
                 raise InputError(f"{file}, line {number}: not a metrics record") from None
             break
         if step == 0 and logged > 0:
@@ -44,5 +46,11 @@ def keep_steps_before(file: Path, step: int) -> None:
                 "use another --run-dir"
             )
         if logged < step:
-            kept.append(line.rstrip("\n") + "\n")
+            kept.append(line.decode().rstrip("\r\n") + "\n")
+            last = logged
+    if last < step - 1:
+        raise InputError(
+            f"{file} is cut short: it lacks steps {last + 1} to {step - 1}, which the checkpoint "
+            "has taken; put a whole copy back, or move it aside to go on with a new log"
+        )
     write_atomically(file, "".join(kept))

@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from vagen_jax.config.schema import Config
+from vagen_jax.envs_jax import build
 from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
 
 
@@ -18,9 +19,11 @@ def pay_per_unplayed_turn(config: Config, format_reward: float, is_judged: bool 
     return most * config.algorithm.pay_unplayed_turns
 
 
-def shaping_warning(config: Config, max_progress_reward: float) -> str | None:
+def shaping_warning(config: Config) -> str | None:
     """Says so if, on discounted return, a loss can beat a win or putting off a win can pay."""
     env, algorithm, turns = config.game, config.algorithm, config.rollout.max_turns
+    game = build(env)
+    for_a_win = env.success_reward + game.progress_reward_of_a_win
     if algorithm.estimator in ("bi_level_gae", "turn_gae", "mixed_gae"):
         harshest = mildest = algorithm.gamma_turn
     elif algorithm.uses_groups:
@@ -38,11 +41,11 @@ def shaping_warning(config: Config, max_progress_reward: float) -> str | None:
 
     lengths = range(1, turns + 1)
     worst_win = min(
-        harshest ** (played - 1) * (env.success_reward + unplayed * (turns - played))
+        harshest ** (played - 1) * (for_a_win + unplayed * (turns - played))
         - played * (step_penalties + config.judge.repetition_penalty * for_descriptions(played))
         for played in lengths
     )
-    best_loss = max_progress_reward + max(
+    best_loss = game.max_progress_reward + max(
         (env.format_reward + _most_for_a_tag(config) + for_descriptions(played))
         * sum(mildest**t for t in range(played))
         for played in lengths

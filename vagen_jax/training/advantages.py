@@ -178,6 +178,9 @@ def _with_critic(
     elif config.estimator == "bi_level_gae":
         estimate = algorithms.bi_level_gae(rewards, values, mask, turn_end, *by_token, *by_turn)
     elif config.estimator == "turn_gae":
+        # It reads only a turn's last token, and the KL is charged on all of them.
+        paid = jnp.where(mask, rewards, 0.0).reshape(trajectory.turn_end.shape)
+        rewards = join_turns(trajectory.turn_end * paid.sum(axis=-1, keepdims=True))
         estimate = algorithms.turn_gae(rewards, values, mask, turn_end, *by_turn)
     else:
         rates = config.lam, *by_turn, config.mix

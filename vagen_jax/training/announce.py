@@ -40,7 +40,7 @@ def announce(job: Job, run: RunFolder, validation: Validation) -> None:
         say("warning: training and validation share seeds or a split, so some tasks are seen")
     is_one_game = env is not None and all(each == config.env for each in config.envs)
     for warning in (
-        env and is_one_game and shaping_warning(config, env.max_progress_reward),
+        env and is_one_game and shaping_warning(config),
         validation.reach_warning(),
         isinstance(job, DeviceJob) and job.dialogue.harness.warning(),
         _unjudged_warning(job),
@@ -97,7 +97,10 @@ def announce_judge(job: Job) -> None:
 
 def say_trained(dialogue: Dialogue, step: int, judged: Judged, in_full: bool) -> None:
     badly_formed = in_full and format_warning(dialogue, judged.trajectory)
-    for warning in filter(None, (badly_formed, failure_warning(judged.episodes))):
+    failed = failure_warning(judged.episodes)
+    if any(episode.traceback for episode in judged.episodes or ()):
+        failed = f"{failed}; the run's environment_errors.log has the traceback"
+    for warning in filter(None, (badly_formed, failed)):
         say(f"warning: at step {step}, {warning}")
 
 

@@ -10,7 +10,7 @@ from vagen_jax.checkpoint.disk_space import check_disk_space
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.schema import Config
-from vagen_jax.errors import EnvironmentsFailed, TrainingError
+from vagen_jax.errors import EnvironmentsFailed, Stopped, TrainingError
 from vagen_jax.export.upload import check_upload
 from vagen_jax.jobs.drivers import prepare_job
 from vagen_jax.jobs.job import Job
@@ -82,6 +82,9 @@ def _run(job: Job, run: RunFolder, validation: Validation, start: Start) -> None
         records = stack.enter_context(open_records(job, run, first_step))
         state = state or start.state(stop_signal)
         _learn(job, state, first_step, validation, records, Keeper(job, run, store, stop_signal))
+        store.wait()
+        if stopped_by := stop_signal():  # A caller may have more runs to start.
+            raise Stopped(stopped_by, f"step {config.train.steps} is saved")
 
 
 def _learn(
@@ -98,20 +101,19 @@ def _learn(
             is_profiled = step == config.runtime.profile_step and hosts.is_leader()
             try:
                 with profiled(is_profiled, records.run.profile):
-                    state, metrics, judged, judge_failed = train_step(job, state, step)
+                    state, metrics, judged, fault = train_step(job, state, step)
             except EnvironmentsFailed as error:
-                keeper.give_up(state, step, str(error))
+                keeper.give_up(state, step, f"{error}{records.keep_tracebacks(error.episodes)}")
 
             validating, validated = step % config.val.every == 0 or step == last_step, None
             say_trained(job.dialogue, step, judged, in_full=validating or step == first_step)
-            if validating and not (step and judge_failed):
-                validated, figures = _validate(job, validation, state, step)
+            if validating and not (step and fault):
+                validated, figures = _validate(job, validation, records, state, step)
                 metrics |= {f"val/{name}": value for name, value in figures.items()}
             records.write(step, metrics, judged, validated)
 
-            if judge_failed:
-                limit = f"judge.max_failure_rate={config.judge.max_failure_rate}"
-                keeper.give_up(state, step, f"{judged.failure_warning()}, which is above {limit}")
+            if fault:
+                keeper.give_up(state, step, fault)
             keeper.after_step(state, step)
             if step == last_step and validated is None:
                 raise TrainingError(f"step {step} is saved but not validated; use `evaluate`")
@@ -119,13 +121,14 @@ def _learn(
 
 
 def _validate(
-    job: Job, validation: Validation, state: TrainState, step: int
+    job: Job, validation: Validation, records: Records, state: TrainState, step: int
 ) -> tuple[Judged | None, dict[str, float]]:
     """If the environments are down, the next step finds that out too, and saves this one."""
     try:
         validated = validation.play(job.validation_player(state.actor.policy))
     except EnvironmentsFailed as error:
-        say(f"warning: step {step} has no validation, since {error}")
+        where = records.keep_tracebacks(error.episodes)
+        say(f"warning: step {step} has no validation, since {error}{where}")
         return None, {}
     figures = validation.metrics(validated)
     say_validated(step, figures, validated)

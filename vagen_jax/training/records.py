@@ -1,6 +1,6 @@
 """What a run writes as it goes, checkpoints aside. Only the leading host writes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -14,9 +14,11 @@ from vagen_jax.checkpoint.files import write_atomically
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.intervals import paired_gain
 from vagen_jax.jobs.job import Job
-from vagen_jax.reports.episode_log import as_lines, episode_records, read_successes
+from vagen_jax.progress import say
+from vagen_jax.reports.episode_log import as_lines, episode_records, keep_tracebacks, read_successes
 from vagen_jax.reports.metrics_log import append_step, keep_steps_before
 from vagen_jax.rewards.judged import Judged
+from vagen_jax.rollout.host.episode import Episode
 from vagen_jax.training.trackers import Log, trackers
 
 
@@ -32,6 +34,12 @@ class Records:
         """All hosts call this, so that a failure to write stops them all."""
         hosts.together(partial(self._write, step, metrics, trained, validated))
 
+    def keep_tracebacks(self, episodes: Sequence[Episode] | None) -> str:
+        """Logs these episodes' tracebacks. If there are any, returns a clause that says where."""
+        keep_tracebacks(self.run.error_log, episodes or ())
+        has_any = any(episode.traceback for episode in episodes or ())
+        return f"; {self.run}/{self.run.error_log.name} has the traceback" * has_any
+
     def _write(
         self,
         step: int,
@@ -43,7 +51,9 @@ class Records:
             return
         run, detailed, shown = self.run, self.job.config.val.detailed_episodes, {}
         self._write_judgements("train", step, trained)
+        self.keep_tracebacks(trained.episodes)
         if validated is not None:
+            self.keep_tracebacks(validated.episodes)
             self._write_judgements("val", step, validated)
             shown["val"] = self._write_episodes(run.validation_file(step), validated)
             metrics = metrics | self._gain(step, validated)
@@ -83,6 +93,8 @@ def open_records(job: Job, run: RunFolder, first_step: int) -> Iterator[Records]
 
     def start() -> Log:
         keep_steps_before(run.metrics_file, first_step)
+        if first_step and not len(read_successes(run.validation_file(0))):
+            say(f"note: {run.validation_file(0).name} is missing or damaged, so no gain is logged")
         run.write_config(job.config)
         return stack.enter_context(trackers(job.config, run, first_step))
 

@@ -10,12 +10,13 @@ from typing import Any
 from vagen_jax import hosts
 from vagen_jax.checkpoint.identity import changes
 from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.checkpoint.store import CheckpointStore
+from vagen_jax.checkpoint.store import CheckpointStore, is_checkpoint
 from vagen_jax.errors import EnvironmentsFailed, InputError, Stopped, TrainingError
 from vagen_jax.jobs.job import Job
 from vagen_jax.models.parameters import with_weights
 from vagen_jax.models.policy import Policy
 from vagen_jax.progress import progress, say
+from vagen_jax.reports.episode_log import keep_tracebacks
 from vagen_jax.training.chat_lessons import ChatLessons
 from vagen_jax.training.cold_start import cold_start
 from vagen_jax.training.optimiser import Learner, new_learner
@@ -87,6 +88,7 @@ class Start:
                     if stopped_by := stop_signal():
                         raise Stopped(stopped_by, saved())
         except EnvironmentsFailed as error:
+            keep_tracebacks(run.error_log, error.episodes)
             raise TrainingError(f"{error}; {saved()}, and the same command resumes") from None
         return learner.policy
 
@@ -104,9 +106,17 @@ class Start:
 
 
 def forget_cold_start(run: RunFolder, store: CheckpointStore) -> None:
-    if hosts.on_leader(run.cold_start.exists):
+    """Deletes the cold start's checkpoint. Anything else in its folder is the user's."""
+
+    def delete() -> None:
+        for checkpoint in filter(is_checkpoint, run.cold_start.iterdir()):
+            checkpoint.rmtree()
+        if run.cold_start.exists() and not any(run.cold_start.iterdir()):
+            run.cold_start.rmdir()
+
+    if hosts.on_leader(run.cold_start.is_dir):
         store.wait()
-        hosts.on_leader(run.cold_start.rmtree)
+        hosts.on_leader(delete)
 
 
 def _resumed(learner: Learner, run: RunFolder) -> tuple[Learner, int]:

@@ -1,10 +1,14 @@
 """One step of RL: levels, rollout, rewards, advantages, update."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from vagen_jax.jobs.job import Job
+from vagen_jax.errors import TooFewEpisodes
+from vagen_jax.jobs.job import Job, Played, Seeds
+from vagen_jax.models.policy import Policy
+from vagen_jax.progress import say
 from vagen_jax.rewards.control import shuffled
 from vagen_jax.rewards.judged import Judged
 from vagen_jax.rewards.judging import start_judging
@@ -14,27 +18,26 @@ from vagen_jax.training.optimiser import scheduled_rate
 from vagen_jax.training.selection import draw_minibatches, filter_factors
 from vagen_jax.training.state import TrainState
 from vagen_jax.training.step_metrics import Clock, learning_metrics, speed_metrics
-from vagen_jax.training.update import ppo_step
+from vagen_jax.training.update import GapLimits, ppo_step
+
+_SPARE_LEVELS = 32  # If so many more fail too, the environments are down.
 
 
 class Step(NamedTuple):
     state: TrainState
     metrics: dict[str, float]
     judged: Judged
-    judge_failed: bool  # Too often, so nothing was learnt.
+    fault: str | None  # Why nothing was learnt, and the run must stop.
 
 
 def train_step(job: Job, state: TrainState, step: int) -> Step:
     """All randomness follows from the seed and `step`, so there is no other state to save."""
     config, passes, group, clock = job.config, job.passes, job.config.group_size, Clock()
     policy, critic = state.actor.policy, None if state.critic is None else state.critic.policy
-    seeds = episode_seeds(config.seed, Phase.TRAINING, step, config.train.batch_size)
     generator = np.random.default_rng([config.seed, step])
 
     with clock.timing("rollout"):
-        # A group's episodes share their level, and each samples with its own seed.
-        levels = job.training_levels(seeds[::group].repeat(group, axis=0))
-        trajectory, episodes, clock.environments = job.roll_out(policy, levels, seeds)
+        trajectory, episodes, clock.environments = _roll_out(job, policy, step)
 
     # The judge works while the policy's mesh computes values and reference log-probs.
     wait_for_judge = start_judging(config, job.dialogue, trajectory, job.judge, group, episodes)
@@ -49,16 +52,45 @@ def train_step(job: Job, state: TrainState, step: int) -> Step:
     factors = filter_factors(config, trajectory)
     targets = targets._replace(advantages=targets.advantages * factors[:, None, None])
 
+    fault = None
+    if judged.failure_rate > (most := config.judge.max_failure_rate):
+        fault = f"{judged.failure_warning()}, which is above judge.max_failure_rate={most}"
     # Step 0 measures the policy as it is before any RL.
-    judge_failed = judged.failure_rate > config.judge.max_failure_rate
-    learns = step > 0 and not judge_failed and factors.any()
+    learns = step > 0 and fault is None and factors.any()
     pace = scheduled_rate(1.0, step, config.train.warmup_steps, config.train.decay_steps)
     minibatches = draw_minibatches(config.train, factors, generator)
+    limits = GapLimits.of(job.model_config, config.rollout.temperature)
     with clock.timing("update"):
-        state, losses = ppo_step(
-            config, passes, state, trajectory, targets, pace if learns else None, minibatches, step
+        schedule = pace if learns else None, minibatches, step
+        state, losses = ppo_step(config, passes, state, trajectory, targets, *schedule, limits)
+    if limits.are_passed(losses):
+        fault = (
+            f"the sampler's log-probs are up to {losses['logprob_gap']:.3g} from the learner's, "
+            f"and {losses['logprob_gap_mean']:.3g} on average, so the gradient would be wrong; "
+            "`vagen-jax verify` may find the cause, and model.attention=xla may avoid it"
         )
 
     metrics = learning_metrics(job, judged, targets, factors, losses, pace)
     metrics |= speed_metrics(job, judged, minibatches, clock)
-    return Step(state, metrics, judged._replace(advantages=targets.advantages), judge_failed)
+    return Step(state, metrics, judged._replace(advantages=targets.advantages), fault)
+
+
+def _roll_out(job: Job, policy: Policy, step: int) -> Played:
+    """Plays the step's levels, and others in their place if too few of them can be played."""
+    count, group = job.config.train.batch_size, job.config.group_size
+    draws = 1 + math.ceil(_SPARE_LEVELS * group / count)
+    *first, last = np.split(
+        episode_seeds(job.config.seed, Phase.TRAINING, step, draws * count), draws
+    )
+
+    def play(seeds: Seeds) -> Played:
+        # A group's episodes share their level, and each samples with its own seed.
+        levels = job.training_levels(seeds[::group].repeat(group, axis=0))
+        return job.roll_out(policy, levels, seeds)
+
+    for seeds in first:
+        try:
+            return play(seeds)
+        except TooFewEpisodes as error:
+            say(f"warning: at step {step}, {error}; other levels take their place")
+    return play(last)
