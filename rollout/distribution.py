@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import AbstractMesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from vagen_jax.models.axes import by_batch
 from vagen_jax.rollout.grammar import TokenGrammar
 
 FREE_TEXT = -1  # The grammar state of text that has no format, as a summary has none.
@@ -64,7 +67,10 @@ class Distribution:
 
 
 def pick_token(
-    log_probs: Float[Array, "... vocab"], draw: Float[Array, "..."], greedy: Bool[ArrayLike, ""]
+    log_probs: Float[Array, "... vocab"],
+    draw: Float[Array, "..."],
+    greedy: Bool[ArrayLike, ""],
+    mesh: AbstractMesh | None = None,
 ) -> Int[Array, "..."]:
     """Inverts the distribution at a uniform `draw`: one random number, not one per token."""
     *rows, vocab = log_probs.shape
@@ -73,9 +79,11 @@ def pick_token(
     padding = [(0, 0)] * len(rows) + [(0, side**2 - vocab)]
     blocks = jnp.pad(jnp.exp(log_probs), padding).reshape(*rows, side, side)
     masses = jnp.where(greedy, blocks.max(-1), blocks.sum(-1))
-    block, draw = _invert(masses, draw, greedy)
+    # A running sum along an axis that `tp` divides would take a kernel for each term.
+    gathered = partial(by_batch, mesh=mesh if mesh is not None and mesh.shape["tp"] > 1 else None)
+    block, draw = _invert(gathered(masses), draw, greedy)
     masses = jnp.take_along_axis(blocks, block[..., None, None], axis=-2)[..., 0, :]
-    return block * side + _invert(masses, draw, greedy)[0]
+    return block * side + _invert(gathered(masses), draw, greedy)[0]
 
 
 def _invert(

@@ -114,7 +114,7 @@ def decode(
         allowed = distribution.allowed(at.grammar_state, budget - at.reply.length)
         log_probs = distribution.log_probs(policy.logits(at.hidden), allowed)
         offered = keep_nucleus(log_probs, top_p) if top_p < 1 else log_probs
-        token = pick_token(offered, draws[:, at.step], greedy)
+        token = pick_token(offered, draws[:, at.step], greedy, policy.config.mesh)
 
         def note(history: Array, value: Array) -> Array:
             return history.at[:, at.step].set(jnp.where(at.speaking, value, jnp.zeros_like(value)))

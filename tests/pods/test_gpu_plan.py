@@ -52,13 +52,12 @@ def test_decoding_on_an_h100_needs_no_more_kernels_or_memory(two_layers, tmp_pat
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("topology", "keys", "most_kernels"),
-    [("a100-1", [], 60), ("h200-8", [], 70), ("h100-8", ["mesh.tp=8"], 90), ("h100-16", [], 70)],
+    [("a100-1", [], 62), ("h200-8", [], 64), ("h100-8", ["mesh.tp=8"], 86), ("h100-16", [], 64)],
 )
 def test_decoding_compiles_for_other_cards_and_meshes(
     topology, keys, most_kernels, two_layers, tmp_path
 ):
     plan = planned(tmp_path, topology, "--only", "rollout", *two_layers, *keys)
-    print(plan)
     assert 40 < plan["kernels_per_token"] <= most_kernels
     assert bool(plan["compiled"]["rollout"]["operations"]) == (topology != "a100-1")
 
@@ -67,10 +66,9 @@ def test_decoding_compiles_for_other_cards_and_meshes(
 @pytest.mark.full
 def test_the_update_on_eight_cards_sends_its_weights_and_needs_no_more_memory(two_layers, tmp_path):
     plan = planned(tmp_path, "h100-8", "--only", "update", *two_layers)
-    print(plan)
     assert plan["compiled"]["update"]["cudnn"]
     assert plan["compiled"]["update"]["sent"] > plan["resident_bytes"]["weights"]
-    assert plan["program_bytes"]["update"] < 2.5 * GIB
+    assert plan["program_bytes"]["update"] < 2.1 * GIB
 
 
 def test_without_the_compiler_a_plan_says_how_to_get_it(monkeypatch, capsys):
