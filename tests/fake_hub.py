@@ -28,7 +28,9 @@ class Handler(BaseHTTPRequestHandler):
         elif hub.private is None:
             self.reply({"error": "Repository not found"}, 404)
         else:
-            self.reply({"id": "me/mine", "private": hub.private, "sha": "0" * 40})
+            tags = ["vagen-jax"] * (b"- vagen-jax" in hub.files.get("README.md", b""))
+            about = {"tags": tags, "siblings": [{"rfilename": path} for path in hub.files]}
+            self.reply({"id": "me/mine", "private": hub.private, "sha": "0" * 40} | about)
 
     def do_POST(self):
         hub, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))

@@ -40,6 +40,7 @@ class HostDialogue(Dialogue):
         """`samples` have just begun, one in each environment. `most_actions` is of a turn."""
         super().__init__(model, config, format_name, actions, frame_shape, blank_frames)
         self.env, self.contexts, self.most_actions = env, Contexts(self, harness), most_actions
+        self.trial_rewards: dict[str, float] = {}  # Of one step at start-up, by source.
         self.system_prompt = samples[0].system.text
         self.prefix = np.array(self.contexts.shared_prefix(samples[:1]))
         self.context_tokens = config.max_context_tokens or DEFAULT_CONTEXT_TOKENS

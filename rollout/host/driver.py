@@ -6,7 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from vagen_jax.rollout.host.contexts import tokens_in_row
 from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.episode import Episode, Exchange, Prompt, Turn
-from vagen_jax.rollout.host.protocol import Environments, Failure, Opening, Outcome, Task
+from vagen_jax.rollout.host.protocol import (
+    IMAGE,
+    Environments,
+    Failure,
+    Observation,
+    Opening,
+    Outcome,
+    Task,
+)
 from vagen_jax.rollout.trajectory import Reply, Stop
 
 Speak = Callable[[Mapping[int, Prompt], int, bool], Mapping[int, Reply | Failure]]
@@ -14,7 +22,7 @@ Speak = Callable[[Mapping[int, Prompt], int, bool], Mapping[int, Reply | Failure
 Speaker = Callable[[Sequence[Episode]], Speak]
 
 _UNEXPECTED_IMAGE = Failure(
-    "it showed an image, and its first observation had none; set host.image_size"
+    "it showed an image, and its first observation had none; set host.image_size", is_outage=True
 )
 
 
@@ -87,13 +95,16 @@ def _play_turn(
 def _advance(
     dialogue: HostDialogue, episode: Episode, turn: Turn, outcome: Outcome | Failure
 ) -> None:
+    is_last_turn = len(episode.turns) + 1 >= turn_limit(dialogue.config.max_turns, episode)
     if isinstance(outcome, Outcome) and outcome.observation.images and not dialogue.frame_shape:
-        outcome = _UNEXPECTED_IMAGE
+        # The limit is ours, and no reply follows the last observation.
+        unshown = Observation(outcome.observation.text.replace(IMAGE, ""))
+        is_over = stop_after(outcome, is_last_turn) is not Stop.RUNNING
+        outcome = outcome._replace(observation=unshown) if is_over else _UNEXPECTED_IMAGE
     if isinstance(outcome, Outcome):
         episode.turns.append(turn._replace(reward=outcome.reward))
         view = episode.view_of(outcome.observation, outcome.info, dialogue.frame_shape)
         episode.views.append(view)
-        is_last_turn = len(episode.turns) >= turn_limit(dialogue.config.max_turns, episode)
         episode.stop = stop_after(outcome, is_last_turn)
     elif outcome.is_outage:
         episode.leave_out(outcome)

@@ -182,14 +182,16 @@ def _charges(
 ) -> Float[np.ndarray, "episode turn"]:
     """Where turns cost, skipping one or breaking the environment must not be a way to save.
 
-    So each turn that is lost like that is charged the lowest reward of any turn in the batch.
+    So each turn that is lost like that is charged the lowest reward that has been seen: in
+    this batch, or in a trial step at start-up.
     """
     sources, lost = np.array([each.task.source for each in episodes]), np.zeros_like(paid)
     for index, episode in enumerate(episodes):
         for number, view in enumerate(episode.views[1:]):
             left = turn_limit(dialogue.config.max_turns, episode) - number
             lost[index, number] = left if episode.broke_on(number) else view.amount("turn_skipped")
-    lowest = {source: paid[sources == source].min(initial=0) for source in set(sources)}
+    known = {source: min(dialogue.trial_rewards.get(source, 0), 0) for source in sources}
+    lowest = {source: paid[sources == source].min(initial=known[source]) for source in known}
     return lost * np.array([lowest[source] for source in sources])[:, None]
 
 

@@ -25,7 +25,7 @@ def verdict_on(dialogue: Dialogue, episode: Episode, turn: int) -> Verdict:
     if worked is None:
         has_changed = episode.fingerprint(before) != episode.fingerprint(after)
         worked = has_changed and not episode.broke_on(turn)
-    effective = int(after.info.get("effective_action_count", worked * max(len(actions), 1)))
+    effective = int(after.info.get("effective_action_count", bool(worked) * max(len(actions), 1)))
     return Verdict(cut_off, valid, reading if valid else None, actions, effective)
 
 

@@ -239,3 +239,14 @@ def test_a_damaged_message_is_read_or_refused(data):
         return
     assert isinstance(found, dict)
     assert sizes in ([], [(5, 9)])
+
+
+@pytest.mark.parametrize(
+    ("boundary", "parameters"),
+    [("=b", b'; a="' + b";" * 2**20), ("=b", b"; name*1=a; name*=b"), ("*1=a; boundary*=b", b"")],
+    ids=["long", "continued name", "continued boundary"],
+)
+def test_a_header_that_the_mail_parser_cannot_take_is_refused(boundary, parameters):
+    body = b"--b\r\nContent-Disposition: form-data" + parameters + b"\r\n\r\n{}\r\n--b--"
+    with pytest.raises(wire.BadMessage, match="header"):
+        wire.decode(f"multipart/form-data; boundary{boundary}", body)

@@ -166,7 +166,6 @@ def test_scienceworlds_gold_path_wins_and_a_wrong_focus_loses(table):
     assert give(table, "focus on air")[1:3] == (0, True)
 
 
-@pytest.mark.full
 def test_scienceworlds_question_offers_its_numbers(table):
     table.call("reset", "scienceworld", {"tasks": ["boil"], "split": "val"}, 0)
     asked = give(table, "teleport to art studio", "look at cup")
@@ -176,6 +175,7 @@ def test_scienceworlds_question_offers_its_numbers(table):
     assert "look around" in give(table, "0").info["admissible_actions"]
 
 
+@pytest.mark.full
 def test_scienceworlds_splits_have_rlvmrs_sizes_and_a_dead_jvm_costs_one_episode(table):
     def size(level, split, **more):
         opening = table.call("reset", "scienceworld", {"level": level, "split": split, **more}, 0)

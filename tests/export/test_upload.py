@@ -14,8 +14,11 @@ def push(tmp_path):
     return lambda *options: run(*command, "--push", "me/mine", *options)
 
 
-def test_an_upload_is_private_and_replaces_older_weights(push, hub, tmp_path):
+def test_an_upload_is_private_and_replaces_only_our_own_weights(push, hub, tmp_path):
     hub.files = {"model-00001-of-00009.safetensors": b"old", "notes.txt": b"mine"}
+    assert push() == 2
+    assert (hub.commits, len(hub.files)) == ([], 2)
+    hub.files["README.md"] = b"---\ntags:\n- vagen-jax\n---"
     assert push() == 0
     assert (hub.private, hub.commits) == (True, ["Step 3"])
     exported = {file.name: content for file, content in contents(tmp_path / "out").items()}

@@ -94,6 +94,16 @@ def test_a_missing_score_earns_the_mean_of_the_judged_and_stays_out_of_the_metri
     assert not {"transition_modeling_score", "reward_transition_modeling"} & metrics.keys()
 
 
+def test_a_description_that_makes_the_judge_ramble_earns_nothing():
+    dialogue = tiny.job(*WEIGHTS).dialogue
+    readings = {"good": Answer("box same right\ntarget same right\nend"), "odd": Answer("Well...")}
+    judging = Judge(Extraction(dialogue.env), lambda cases: [readings[c.text] for c in cases], 0)
+    batch = batch_of(*([tiny.wm("right", text, "odd")] for text in readings))
+    result = judge(tiny.config(*WEIGHTS), dialogue, batch, judging)
+    assert result.missing[:, 0, 0].tolist() == [False, True]
+    assert result.trajectory.rewards.state_estimation[:, 0] == pytest.approx([0.02, 0])
+
+
 def test_in_a_group_a_missing_score_earns_the_groups_mean():
     dialogue = tiny.job(*WEIGHTS).dialogue
     readings = {

@@ -3,18 +3,25 @@
 import json
 from contextlib import closing
 
+import httpx
 import pytest
 import yaml
 
-from tests import servers, tiny
-from tests.commands import metrics, run
+from tests import servers, tiny, toys
+from tests.commands import contents, metrics, run
 from tests.training.test_host_runs import SMALL, episodes_in
 from vagen_jax.config.schema import Config
+from vagen_jax.envs_host.base import make_obs
+from vagen_jax.envs_host.pool import Pool
+from vagen_jax.envs_host.settings import HostConfig
 from vagen_jax.jobs.host_job import HostJob
 from vagen_jax.jobs.validation import Validation
 from vagen_jax.rewards.judging import judge
 from vagen_jax.rollout.host.expert import demonstrated
+from vagen_jax.rollout.host.protocol import Task
+from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.training.advantages import Baselines, make_targets
+from vagen_jax.training.cold_start import demonstrations
 from vagen_jax.training.selection import filter_factors
 
 GAMBLE = "tests.toys:Gamble"
@@ -68,10 +75,11 @@ def test_breaking_the_environment_is_learnt_as_a_loss_and_saves_no_cost(estimato
     assert (targets.advantages[4::2][trajectory.advantage_mask[4::2]] < 0).all()
 
 
-def test_where_steps_cost_a_reply_without_an_action_saves_nothing():
+@pytest.mark.parametrize("first", ["<answer>0</answer>", "hm"])
+def test_where_steps_cost_a_reply_without_an_action_saves_nothing(first):
     def speaker(_):
         def speak(prompts, turn, is_summary):
-            texts = {0: "<answer>0</answer>", 1: "hm"}
+            texts = {0: first, 1: "hm"}
             return {index: demonstrated(job.dialogue, texts[index]) for index in prompts}
 
         return speak
@@ -136,3 +144,53 @@ def test_a_server_is_told_the_split():
     name = "tests.toys:Rows"
     with servers.serving(name) as url, job_of(name, {}, {"url": url}) as job:
         assert Validation(job).size == 10
+
+
+def test_a_served_benchmark_task_keeps_its_splits_apart():
+    tasks = [Task("webshop", {}, 3, split=split) for split in ("train", "val")]
+    with closing(Pool(HostConfig())) as pool:
+        told = pool.reset([*tasks, Task("webshop", {"split": "val"}, 3)])
+    assert told[0].system != told[1].system == told[2].system
+
+
+class Wrapped(toys.Scripted):
+    async def step(self, action_str):
+        try:
+            raise ConnectionRefusedError
+        except OSError as error:
+            raise httpx.ConnectError("refused") from error
+
+
+class Trophy(toys.Scripted):
+    async def step(self, action_str):
+        info = {"success": True, "metrics": {"turn_metrics": {"action_is_effective": 2}}}
+        return make_obs("Won: <image>", [toys.picture(0)]), 1.0, True, info
+
+
+def test_a_lost_connection_is_known_inside_a_librarys_error():
+    with closing(Pool(HostConfig(isolation="thread"))) as pool:
+        pool.reset([Task(f"{__name__}:Wrapped", {}, 0)])
+        assert pool.step({0: ""})[0].is_outage
+
+
+def test_a_win_stands_though_it_shows_the_first_picture_and_counts_its_effects():
+    with job_of(f"{__name__}:Trophy", {}) as job:
+        assert validated(job)[1]["success"] == 1
+
+
+def test_the_cold_start_does_not_imitate_what_broke_the_environment():
+    config, lenient = {"error": "KeyError", "every": 2}, {"max_failure_rate": 1}
+    with job_of(GAMBLE, config, lenient, cold_start={"batch_size": 1}) as job:
+        lessons = demonstrations(job, 0)
+    is_taught = lessons.loss_mask.any(axis=(1, 2))
+    assert 0 < is_taught.sum() < len(is_taught)
+    assert (is_taught == (lessons.stop != Stop.BROKEN)).all()
+
+
+@pytest.mark.parametrize("journal", ['{"mine": 1}', ""])
+def test_a_users_progress_file_does_not_pass_for_an_evaluations(journal, tmp_path):
+    (tmp_path / "progress.jsonl").write_text(journal)
+    (tmp_path / "summary.json").write_text("mine")
+    before = contents(tmp_path)
+    assert run("evaluate", "--config", "sokoban", "--backend", "solver", "--out", tmp_path) == 2
+    assert contents(tmp_path) == before

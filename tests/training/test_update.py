@@ -102,7 +102,6 @@ def test_a_step_reuses_the_actors_memory_and_leaves_the_reference_alone(pace):
     assert after.skipped == 0
 
 
-@pytest.mark.full
 def test_after_the_critics_warm_up_the_policy_takes_adams_first_step():
     keys = "train.optimiser=adamw", "train.critic_warmup_steps=5"
     job, batch = tiny.variant(tiny.constrained_job("algorithm.kl_coef=0.1"), *keys), episodes()
@@ -127,6 +126,7 @@ def test_envrls_passes_stop_once_its_weights_are_zero():
     assert "state_prediction_loss" not in losses
 
 
+@pytest.mark.full
 def test_the_compiled_step_gives_the_right_norm_and_the_same_bits_every_time():
     """A race between XLA's CPU threads can show in as few as one call in twelve."""
     job, size = tiny.constrained_job(), StepSize(1e-3, 1.0, 0.1, 1.0)

@@ -61,7 +61,7 @@ def read_info(info: Any) -> dict[str, Any]:
     for group in groups.values() if isinstance(groups, dict) else ():
         if isinstance(group, dict):
             group |= {name: _single(value) for name, value in group.items()}
-            if (effective := group.get("action_is_effective")) is not None:
+            if isinstance(effective := group.get("action_is_effective"), str):
                 group["action_is_effective"] = _flag("action_is_effective", effective)
     return plain
 

@@ -26,6 +26,7 @@ BUILT_IN = _GAMES | {
 }
 # These take the run's split and reply format.
 BENCHMARK_TASKS = ("webshop", "scienceworld", "alfworld", "svg")
+WITH_SPLIT_KEY = (*_GAMES, *BENCHMARK_TASKS)
 # In a process each, these would all load JAX and compile, or index the shop, again.
 _IN_THREADS = (*_GAMES, "remote", "gymnax", "webshop", "svg")
 # These name code to run, or files to read.

@@ -3,13 +3,14 @@
 import asyncio
 import copy
 import inspect
+import socket
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
 from vagen_jax.envs_host.contract import BrokenContract, read_opening, read_outcome
-from vagen_jax.envs_host.registry import environment_class
+from vagen_jax.envs_host.registry import WITH_SPLIT_KEY, environment_class, plain_name
 from vagen_jax.errors import InputError, first_line
 from vagen_jax.rollout.host.protocol import Failure, Opening, Outcome
 
@@ -39,17 +40,16 @@ class Table:
             return Failure(first_line(error))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             cause = f"{method} raised {type(error).__name__}: {first_line(error)}"
-            # A broken pipe leads to a process of its own, which a reply may have killed.
-            is_outage = isinstance(error, ConnectionError) and type(error) is not BrokenPipeError
             trace = traceback.format_exc()[-_LONGEST_TRACEBACK:].encode(errors="replace").decode()
-            return Failure(cause.removesuffix(": "), is_outage, trace)
+            return Failure(cause.removesuffix(": "), _is_lost_connection(error), trace)
 
     async def _reset(
         self, name: str, config: Mapping[str, Any], seed: int, split: str = "train"
     ) -> Opening:
         with suppress(Exception):
             await self._close()
-        self._env = env = environment_class(name)(copy.deepcopy(dict(config)))
+        usual = {"split": split} if plain_name(name) in WITH_SPLIT_KEY else {}
+        self._env = env = environment_class(name)(usual | copy.deepcopy(dict(config)))
         first = await _result(env.reset(seed, **_if_taken(env.reset, split=split)))
         return read_opening(first, await _result(env.system_prompt()))
 
@@ -69,6 +69,14 @@ class Table:
         env, self._env = self._env, None
         if env is not None:
             await _result(env.close())
+
+
+def _is_lost_connection(error: BaseException | None) -> bool:
+    """An HTTP library wraps it in an error of its own. A broken pipe leads to a local process."""
+    if error is None or isinstance(error, BrokenPipeError):
+        return False
+    is_lost = isinstance(error, ConnectionError | socket.gaierror)
+    return is_lost or _is_lost_connection(error.__cause__ or error.__context__)
 
 
 def _if_taken(method: Callable[..., Any], **offered: Any) -> dict[str, Any]:

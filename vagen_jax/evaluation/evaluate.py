@@ -16,7 +16,13 @@ from vagen_jax.config.schema import Config, Provenance
 from vagen_jax.config.versions import ADDED_KEYS
 from vagen_jax.config.yaml_files import write_yaml
 from vagen_jax.errors import EnvironmentsFailed, InputError, TrainingError, listed
-from vagen_jax.evaluation.journal import JOURNAL_FILE, Entry, Journal, open_journal, read_heading
+from vagen_jax.evaluation.journal import (
+    Entry,
+    Journal,
+    check_journal_is_ours,
+    open_journal,
+    read_heading,
+)
 from vagen_jax.evaluation.players import Contestant, contestant
 from vagen_jax.evaluation.summary import (
     as_scored,
@@ -42,7 +48,8 @@ def evaluate(
     repeats: int = 1,
 ) -> dict[str, Any]:
     """Write the results to `out`, and return the summary. The same call again resumes."""
-    for name in () if (out / JOURNAL_FILE).exists() else _RESULTS:
+    check_journal_is_ours(out)
+    for name in () if read_heading(out) else _RESULTS:
         if (out / name).exists():
             raise InputError(f"{out} already holds {name}; use another --out")
     for path in (*config.rewards.rules, *config.metrics):

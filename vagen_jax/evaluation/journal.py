@@ -71,6 +71,14 @@ class Journal:
                 )
 
 
+def check_journal_is_ours(out: Path) -> None:
+    """Raises unless any journal in `out` begins as ours do. A kill may have cut it anywhere."""
+    ours = json.dumps({"version": JOURNAL_VERSION, "player": ""}).removesuffix('"}').encode()
+    with suppress(OSError), (out / JOURNAL_FILE).open("rb") as stream:
+        if not ours.startswith(stream.read(len(ours))) and "player" not in read_heading(out):
+            raise InputError(f"{out / JOURNAL_FILE} is not an evaluation's; use another --out")
+
+
 def read_heading(out: Path) -> dict[str, Any]:
     """Returns the first line of the journal in `out`, or nothing if it has no sound one."""
     with suppress(OSError, ValueError, TypeError), (out / JOURNAL_FILE).open("rb") as stream:

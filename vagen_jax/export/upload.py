@@ -1,5 +1,6 @@
 """Sends an export to the Hugging Face Hub. Nothing here runs unless a repository is named."""
 
+import fnmatch
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,8 +32,15 @@ def open_repo(repo: str, private: bool) -> None:
     with _reported(repo):
         api = HfApi()
         api.create_repo(repo, private=private, exist_ok=True)
-        is_public = not api.model_info(repo).private
-    if private and is_public:
+        about = api.model_info(repo)
+    names = [file.rfilename for file in about.siblings or ()]
+    has_weights = any(fnmatch.filter(names, pattern) for pattern in _WEIGHT_FILES)
+    if has_weights and "vagen-jax" not in (about.tags or ()):
+        raise InputError(
+            f"the repository {repo} holds a model that we did not upload, which would be "
+            "replaced; name another"
+        )
+    if private and not about.private:
         raise InputError(
             f"the repository {repo} exists and is public; say so with --public or "
             "hub.private=false, or name another"

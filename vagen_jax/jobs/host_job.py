@@ -17,7 +17,13 @@ from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import EnvironmentsFailed, InputError, TooFewEpisodes, listed
 from vagen_jax.jobs.curriculum import Curriculum, with_game_options
 from vagen_jax.jobs.job import Job, Played, Player, Seeds, ValidationLevels, longest_demonstrations
-from vagen_jax.jobs.probing import dialogue_for, frame_shape_for, probe, with_split_size
+from vagen_jax.jobs.probing import (
+    dialogue_for,
+    frame_shape_for,
+    probe,
+    trial_rewards,
+    with_split_size,
+)
 from vagen_jax.jobs.resolution import with_default_resolution
 from vagen_jax.models.axes import batch_shards
 from vagen_jax.models.policy import Policy
@@ -61,6 +67,7 @@ class HostJob(Job):
             frame_shape = frame_shape_for(config, openings)
             model = model or with_default_resolution(open_model(config.model), config, frame_shape)
             dialogue = dialogue_for(config, model, openings)
+            dialogue.trial_rewards = trial_rewards(pool, openings)
             return cls.around(config, model, dialogue, jax.devices(), curriculum, pool)
         except BaseException:
             pool.close()

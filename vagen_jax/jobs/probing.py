@@ -15,7 +15,7 @@ from vagen_jax.rollout import chat
 from vagen_jax.rollout.formats import ActionGrammar
 from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.driver import begin
-from vagen_jax.rollout.host.protocol import Failure, Opening, Task
+from vagen_jax.rollout.host.protocol import Failure, Opening, Outcome, Task
 from vagen_jax.rollout.moves import action_grammar
 
 _TRIES = 3  # One bad seed should not keep a run from starting.
@@ -39,6 +39,18 @@ def with_split_size(pool: Pool, curriculum: Curriculum, source: Source) -> Sourc
     _, opening = _first_opening(pool, source.task, curriculum.validation_seeds(source, _TRIES))
     size = int(opening.info.get("split_size", 0))
     return source._replace(size=size if size > 0 else None)
+
+
+def trial_rewards(pool: Pool, openings: Sequence[tuple[Task, Opening]]) -> dict[str, float]:
+    """Returns what one step pays in each adapter, to know what a skipped turn would have cost."""
+    rewards = {}
+    for task, opening in {pair[0].source: pair for pair in openings}.values():
+        if isinstance(reply := opening.info.get("trial_reply"), str):
+            pool.reset([task])
+            if isinstance(outcome := pool.step({0: reply})[0], Outcome):
+                rewards[task.source] = outcome.reward
+            pool.finish()
+    return rewards
 
 
 def frame_shape_for(

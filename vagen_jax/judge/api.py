@@ -23,6 +23,7 @@ LASTING_FAILURES = {
     Kind.OVERFLOW: "{0}.max_answer_tokens and the model's context length",
     Kind.REJECTED: "{0}.model, {0}.temperature, {0}.max_answer_tokens and {0}.extra_body",
 }
+_ABOUT_THE_TEXT = Kind.OVERFLOW, Kind.UNPARSED, Kind.REJECTED, Kind.TOO_LARGE
 
 
 def is_lasting(failure: str) -> bool:
@@ -70,15 +71,16 @@ class ChatServer:
         group = self._group
         if isinstance(said, RequestFailed):
             advice = LASTING_FAILURES.get(said.kind)
-            return Answer(None, said.with_advice(advice.format(group)) if advice else str(said))
+            failure = said.with_advice(advice.format(group)) if advice else str(said)
+            return Answer(None, failure, may_be_provoked=said.kind in _ABOUT_THE_TEXT)
         if said.finish == "length":
             cut = f"an answer cut off at {group}.max_answer_tokens={self._config.max_answer_tokens}"
             hint = f", after thinking that {group}.extra_body may switch off"
-            return Answer(None, cut + hint if said.thought else cut)
+            return Answer(None, cut + hint if said.thought else cut, may_be_provoked=True)
         if said.finish == "refusal":
-            return Answer(None, "a refusal")
+            return Answer(None, "a refusal", may_be_provoked=True)
         if said.thought and not said.text:
-            return Answer(None, "a thought and no answer")
+            return Answer(None, "a thought and no answer", may_be_provoked=True)
         if said.text is None:
             return Answer(None, "a response that is not a chat completion")
         return Answer(said.text.strip())

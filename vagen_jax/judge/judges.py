@@ -100,7 +100,9 @@ class Judge:
     def _score(self, case: Case, answer: Answer) -> Judgement:
         score = None if answer.text is None else self.question.score(answer.text, case.truth)
         if score is None and answer.failure is None:
-            answer = answer._replace(failure="an answer not of the form asked for")
+            answer = answer._replace(
+                failure="an answer not of the form asked for", may_be_provoked=True
+            )
         return Judgement(case, answer, score)
 
     def _remember(self, request: str, answer: Answer) -> None:

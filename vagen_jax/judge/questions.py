@@ -25,6 +25,7 @@ class Answer(NamedTuple):
     text: str | None
     failure: str | None = None
     logprob: float | None = None  # Among the allowed answers, where the judge can tell.
+    may_be_provoked: bool = False  # The description may have caused the failure.
 
 
 class Option(NamedTuple):

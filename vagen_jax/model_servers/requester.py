@@ -62,21 +62,24 @@ class Requester:
             return late
         import tenacity  # Here, so that an offline machine can train without it.
 
+        failures: list[Any] = []
         back_off = tenacity.wait_exponential_jitter(max=60)
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(_is_transient),
             wait=lambda state: _asked_delay(state.outcome) or back_off(state),
             stop=tenacity.stop_after_attempt(1 + self._retries) | tenacity.stop_before_delay(left),
+            after=lambda state: failures.append(state.outcome and state.outcome.exception()),
             reraise=True,
         )
         try:
             # An SDK's own limit is on each silence, so a trickle would never end.
             async with asyncio.timeout_at(deadline):
                 completion: Completion = await retrying(self._attempt, send)
-        except TimeoutError:
-            return late
+        except TimeoutError:  # If the time went on an outage, that is the cause.
+            is_outage = failures and failures[-1].kind is Kind.UNAVAILABLE
+            return self._reported(failures[-1]) if is_outage else late
         except RequestFailed as failure:
-            return RequestFailed(failure.kind, failure.name, self._shown(failure.reason))
+            return self._reported(failure)
         text, hidden = completion.text, self._access.hidden_in
         return completion._replace(text=text and hidden(text), thought=hidden(completion.thought))
 
@@ -95,10 +98,11 @@ class Requester:
             return RequestFailed(Kind.UNAVAILABLE, "no connection")
         return RequestFailed(Kind.MALFORMED, "a response that is not a chat completion")
 
-    def _shown(self, reason: str) -> str:
+    def _reported(self, failure: RequestFailed) -> RequestFailed:
         """Failures are counted by their text, so ids and numbers must not tell them apart."""
-        quoted = self._access.quoted(reason)
-        return self._reasons.setdefault(re.sub(r"\S*\d\S*", "0", quoted), quoted)
+        quoted = self._access.quoted(failure.reason)
+        reason = self._reasons.setdefault(re.sub(r"\S*\d\S*", "0", quoted), quoted)
+        return RequestFailed(failure.kind, failure.name, reason)
 
 
 def failure_behind(error: BaseException) -> RequestFailed | None:

@@ -58,13 +58,15 @@ def start_judging(
         for place, (text, truth) in cases.items():
             f1[place] = facts.score(facts.read(text), truth)
         rulings, missing = wait(), np.zeros(f1.shape, bool)
-        for place, (_, _, score) in zip(asked, rulings.judgements, strict=True):
+        excused = missing.copy()
+        for place, (_, answer, score) in zip(asked, rulings.judgements, strict=True):
+            excused[place] = score is None and not answer.may_be_provoked
             scores[place], missing[place] = np.nan if score is None else score, score is None
         repeated = _repeated(
             config.judge, facts, {place: cases[place] for place in asked}, f1.shape
         )
         penalised = repeated & (scores < config.judge.repetition_below)
-        paid = _pay(config.judge, scores, missing, penalised, group_size) * weights
+        paid = _pay(config.judge, scores, excused, penalised, group_size) * weights
         paid_trajectory = _with_rewards(config, dialogue, trajectory, paid, episodes)
         return Judged(paid_trajectory, f1, scores, missing, penalised, asked, rulings, episodes)
 
@@ -124,11 +126,11 @@ def _gist(text: str, facts: Facts) -> str:
 def _pay(
     config: JudgeConfig,
     scores: Float[np.ndarray, "episode turn description"],
-    missing: Bool[np.ndarray, "episode turn description"],
+    excused: Bool[np.ndarray, "episode turn description"],
     penalised: Bool[np.ndarray, "episode turn description"],
     group_size: int,
 ) -> Float[np.ndarray, "episode turn description"]:
-    """As a share of each reward's weight. A missing score earns the mean of the judged ones."""
+    """As a share of each reward's weight. A score lost in an outage earns the others' mean."""
     above_chance = (np.nan_to_num(scores) - config.score_base) / (1 - config.score_base)
     shares = np.where(penalised, -config.repetition_penalty, np.maximum(above_chance, 0))
     judged = ~np.isnan(scores)
@@ -138,7 +140,7 @@ def _pay(
         each.reshape(-1, group_size, *each.shape[1:]).sum(axis=1).repeat(group_size, axis=0)
         for each in (shares, judged)
     )
-    return np.where(missing, np.where(count, total / np.maximum(count, 1), usual), shares)
+    return np.where(excused, np.where(count, total / np.maximum(count, 1), usual), shares)
 
 
 def _with_rewards(

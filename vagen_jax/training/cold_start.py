@@ -8,7 +8,7 @@ so that RL starts with a baseline.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from jaxtyping import Array
@@ -17,12 +17,13 @@ from vagen_jax import hosts
 from vagen_jax.errors import TrainingError
 from vagen_jax.jobs.host_job import failure_warning
 from vagen_jax.jobs.job import Job
+from vagen_jax.jobs.spare_levels import with_spare_levels
 from vagen_jax.progress import say
 from vagen_jax.rewards.judging import judge
 from vagen_jax.rollout.distribution import Distribution
 from vagen_jax.rollout.keys import Phase, episode_seeds
 from vagen_jax.rollout.microbatches import Passes
-from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.rollout.trajectory import Stop, Trajectory
 from vagen_jax.training.advantages import Targets, observed_returns
 from vagen_jax.training.losses import LossWeights
 from vagen_jax.training.optimiser import (
@@ -85,13 +86,19 @@ def _from_the_script(job: Job) -> Teach:
 def demonstrations(job: Job, draw: int) -> Trajectory:
     config = job.config.cold_start
     count = _STEPS_PER_DRAW * config.batch_size
-    seeds = episode_seeds(job.config.seed, Phase.COLD_START, draw, count)
-    trajectory, episodes, _ = job.demonstrate(job.training_levels(seeds), seeds)
+    trajectory, episodes, _ = with_spare_levels(
+        lambda seeds: job.demonstrate(job.training_levels(seeds), seeds),
+        partial(episode_seeds, job.config.seed, Phase.COLD_START, draw),
+        count,
+    )
     if warning := failure_warning(episodes):
         say(f"warning: in the cold start, {warning}")
     if (channel := job.dialogue.channel) is not None:
         trajectory = _with_thoughts_untaught(trajectory, channel.end_id)
-    return judge(job.config, job.dialogue, trajectory, episodes=episodes).trajectory
+    trajectory = judge(job.config, job.dialogue, trajectory, episodes=episodes).trajectory
+    # What broke an environment is nothing to imitate.
+    length = trajectory.reply.length * (trajectory.stop != Stop.BROKEN)[:, None]
+    return replace(trajectory, reply=trajectory.reply._replace(length=length))
 
 
 def _passes_and_room(job: Job) -> tuple[Passes, int]:

@@ -1,14 +1,13 @@
 """One step of RL: levels, rollout, rewards, advantages, update."""
 
-import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from vagen_jax.errors import TooFewEpisodes
 from vagen_jax.jobs.job import Job, Played, Seeds
+from vagen_jax.jobs.spare_levels import with_spare_levels
 from vagen_jax.models.policy import Policy
-from vagen_jax.progress import say
 from vagen_jax.rewards.control import shuffled
 from vagen_jax.rewards.judged import Judged
 from vagen_jax.rewards.judging import start_judging
@@ -19,8 +18,6 @@ from vagen_jax.training.selection import draw_minibatches, filter_factors
 from vagen_jax.training.state import TrainState
 from vagen_jax.training.step_metrics import Clock, learning_metrics, speed_metrics
 from vagen_jax.training.update import GapLimits, ppo_step
-
-_SPARE_LEVELS = 32  # If so many more fail too, the environments are down.
 
 
 class Step(NamedTuple):
@@ -76,21 +73,12 @@ def train_step(job: Job, state: TrainState, step: int) -> Step:
 
 
 def _roll_out(job: Job, policy: Policy, step: int) -> Played:
-    """Plays the step's levels, and others in their place if too few of them can be played."""
-    count, group = job.config.train.batch_size, job.config.group_size
-    draws = 1 + math.ceil(_SPARE_LEVELS * group / count)
-    *first, last = np.split(
-        episode_seeds(job.config.seed, Phase.TRAINING, step, draws * count), draws
-    )
+    config, group = job.config, job.config.group_size
 
     def play(seeds: Seeds) -> Played:
         # A group's episodes share their level, and each samples with its own seed.
         levels = job.training_levels(seeds[::group].repeat(group, axis=0))
         return job.roll_out(policy, levels, seeds)
 
-    for seeds in first:
-        try:
-            return play(seeds)
-        except TooFewEpisodes as error:
-            say(f"warning: at step {step}, {error}; other levels take their place")
-    return play(last)
+    draw = partial(episode_seeds, config.seed, Phase.TRAINING, step)
+    return with_spare_levels(play, draw, config.train.batch_size, group)

@@ -15,6 +15,7 @@ from vagen_jax.checkpoint.files import write_atomically
 from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import first_line, missing_extra
+from vagen_jax.model_servers.access import without_secrets
 from vagen_jax.pictures import from_data_url
 from vagen_jax.progress import say
 
@@ -94,7 +95,7 @@ def _wandb(config: Config, run: RunFolder) -> Iterator[Log]:
         id=id_file.read_text().strip(),
         resume="allow",
         dir=run.path,
-        config=config.model_dump(mode="json"),
+        config=without_secrets(config.model_dump(mode="json")),
         settings=_WANDB_SECONDS,
     )
     try:

@@ -1,6 +1,7 @@
 """What both adapters share: a prompt, observations as text or an image, and answers as actions."""
 
 import json
+import math
 import re
 from abc import abstractmethod
 from collections.abc import Callable
@@ -53,7 +54,8 @@ class Adapter(GymImageEnv):
         seen, self._space = self.start(seed)
         self._names, self._return = self._action_names(), 0.0
         self._shown = _worded(seen, self.settings.decimals)
-        return self._shown, {"admissible_actions": list(self._names)}
+        trial = f"<answer>{self._first_answer()}</answer>"
+        return self._shown, {"admissible_actions": list(self._names), "trial_reply": trial}
 
     async def system_prompt(self) -> Obs:
         choices = f"Actions: {', '.join(self._names)}."
@@ -83,6 +85,9 @@ class Adapter(GymImageEnv):
             info = info | {"success": won, "is_success": won}
         ours = {"format_correct": True, "actions": [answer], "truncated": not terminated}
         return self._shown, reward, is_over, info | ours | {"turn_skipped": False}
+
+    def _first_answer(self) -> str:
+        return self._names[0] if self._names else ",".join("0" * math.prod(self._space.shape))
 
     @property
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:

@@ -4,6 +4,7 @@ import io
 import json
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from email.message import Message
 from email.parser import BytesHeaderParser
 from typing import Any
@@ -14,6 +15,7 @@ from PIL import Image
 KEY_HEADER = "X-API-Key"
 IMAGE_FORMATS = ("PNG", "JPEG", "WEBP")
 MAX_PARTS = 257
+MAX_HEADER_BYTES = 2048  # The mail parser takes quadratic time over a long one.
 
 
 class BadMessage(ValueError):
@@ -37,7 +39,8 @@ def decode(content_type: str, body: bytes) -> tuple[dict[str, Any], list[bytes]]
     """The object, and the images' files."""
     data, images = None, []
     for headers, content in _parts(content_type, body):
-        name = headers.get_param("name", header="content-disposition")
+        with _reading_headers():
+            name = headers.get_param("name", header="content-disposition")
         if headers.get_content_maintype() == "image":
             images.append(content)
         elif headers.get_content_type() == "application/json" or name == "data":
@@ -53,12 +56,25 @@ def decode(content_type: str, body: bytes) -> tuple[dict[str, Any], list[bytes]]
 def _parts(content_type: str, body: bytes) -> Iterator[tuple[Message, bytes]]:
     """Split here, since a mail parser may change the line ends within an image."""
     outer = Message()
-    outer["Content-Type"] = content_type
-    if outer.get_content_maintype() != "multipart" or not (boundary := outer.get_boundary()):
+    outer["Content-Type"] = content_type[:MAX_HEADER_BYTES]
+    with _reading_headers():
+        boundary = outer.get_boundary()
+    if outer.get_content_maintype() != "multipart" or not boundary:
         raise BadMessage("the body should be multipart, with a boundary")
     _, *parts = (b"\r\n" + body).split(b"\r\n--" + boundary.encode(errors="replace"), MAX_PARTS + 1)
     if not parts or not parts.pop().startswith(b"--"):
         raise BadMessage(f"the body is cut short, or has more than {MAX_PARTS} parts")
     for part in parts:
         head, _, content = part.partition(b"\r\n\r\n")
+        if len(head) > MAX_HEADER_BYTES:
+            raise BadMessage(f"a part's headers may have {MAX_HEADER_BYTES} bytes")
         yield BytesHeaderParser().parsebytes(head.lstrip()), content
+
+
+@contextmanager
+def _reading_headers() -> Iterator[None]:
+    """The mail parser fails in several ways on a malformed RFC 2231 parameter."""
+    try:
+        yield
+    except (TypeError, ValueError):
+        raise BadMessage("a header's parameters are malformed") from None
