@@ -163,7 +163,7 @@ def estimate(algorithm, rewards, values):
     if algorithm.estimator == "masked_gae":
         return estimators.token_gae(sum(rewards, []), sum(values, []), *by_token)
     if algorithm.estimator == "turn_gae":
-        return estimators.turn_gae(rewards, values, *by_turn)
+        return estimators.turn_gae([[sum(turn)] for turn in rewards], values, *by_turn)
     if algorithm.estimator == "mixed_gae":
         return estimators.mixed_gae(rewards, values, algorithm.lam, *by_turn, algorithm.mix)
     return estimators.bi_level_gae(rewards, values, *by_token, *by_turn)

@@ -46,6 +46,7 @@ SLOW_SETUPS = {
         *("rollout.constrained=true", "harness.name=no_concat", "harness.window=1"),
         *("algorithm.estimator=turn_gae", "algorithm.dual_clip=1.25", "train.microbatch_size=4"),
         *("envrl.enabled=true", "envrl.history=1", "envrl.inverse_dynamics_coef=0.3"),
+        "envrl.state_prediction_coef=0.2",
     ),
     "summaries, mixed GAE, section weights": (
         *("rollout.constrained=true", *tiny.COMPACT, "train.microbatch_size=4"),
