@@ -21,7 +21,7 @@ test: install-dev
 	XLA_FLAGS="$(QUICK_XLA)" $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder \
 		-m "not full and not gpu" $(ARGS)
 
-test-full: test
+test-full: gpu-compiler test
 	@# It compiles a planner, which takes minutes.
 	$(PIP) --editable '.[alfworld]'
 	$(BIN)/python -m pytest -m full $(ARGS)

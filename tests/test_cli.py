@@ -128,7 +128,10 @@ def test_bad_judge_input(arguments, message, tmp_path, capsys, compilations):
     [
         ("plan --config sokoban --topology v5e8", "did you mean 'v5e-8'"),
         ("plan --config sokoban --topology v5p-12", "a power of two"),
-        ("plan --config sokoban --topology h100-8 model.attention=splash", "cannot run on a GPU"),
+        (
+            "plan --config sokoban --topology h100-8 --estimate model.attention=splash",
+            "cannot run on a GPU",
+        ),
         ("launch --local 2 train", "unrecognized arguments: train"),
         ("launch --local 0 -- train --config sokoban", "a whole number from 1"),
         ("launch --local 2 -- export", "one of train, verify, paper"),

@@ -123,6 +123,7 @@ def test_a_run_that_starts_from_its_weights_takes_its_prompt_too():
         assert with_inherited_defaults(config, RunFolder(Path("new"))).rollout.prompt == prompt
 
 
+@pytest.mark.full
 def test_a_stored_run_keeps_its_grammar_and_hands_on_its_resolution(tmp_path):
     keys = [f"model.name={real_qwen.folder()}", "mesh.data=1"]
     config, _ = resolve("sokoban", "cpu-pretrained", keys)

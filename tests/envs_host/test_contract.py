@@ -62,6 +62,7 @@ def test_the_other_flags_and_numbers_are_read_likewise(step):
     assert "at most 1e+12" in step(reward=1e30).cause
 
 
+@pytest.mark.full
 def test_a_server_passes_on_a_false_flag(step):
     with servers.serving("tests.envs_host.test_contract:Losing") as url:
         outcome = step(task=Task("remote", {"base_urls": url}, 0))

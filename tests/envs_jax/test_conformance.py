@@ -125,6 +125,7 @@ def test_a_frame_shows_one_distinct_sprite_per_tile(env):
     assert len(set.union(*sprites.values())) == len(sprites)
 
 
+@pytest.mark.full
 def test_levels_and_tokens_are_the_same_in_another_process():
     program = """
 import hashlib, jax

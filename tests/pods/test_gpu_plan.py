@@ -81,6 +81,7 @@ def test_without_the_compiler_a_plan_says_how_to_get_it(monkeypatch, capsys):
     assert "(estimated: rollout, update, judge)" in printed
 
 
+@pytest.mark.full
 def test_the_stand_in_tokenizer_gives_about_as_many_tokens_as_qwens(two_layers, tmp_path):
     command = "plan", "--config", "sokoban", "--topology", "h100-1", "--estimate", "--json"
     assert run(*command, tmp_path / "real", *two_layers) == 0

@@ -106,6 +106,7 @@ def test_an_evaluation_counts_the_losses_and_keeps_the_traceback(tmp_path, capsy
     assert "\x1b" not in printed
 
 
+@pytest.mark.full
 def test_a_step_whose_levels_all_fail_takes_others(tmp_path, capsys):
     config = config_file(tmp_path, bad_resets=2, error="KeyError", every=4)
     few = "train.batch_size=2", "train.minibatch_size=2", "train.steps=6", "val.episodes=2"

@@ -78,6 +78,7 @@ def test_a_run_stops_with_a_checkpoint_when_its_judge_fails_and_resumes_unharmed
     assert len(api.requests) == asked
 
 
+@pytest.mark.full
 def test_the_judge_works_while_the_policy_computes_its_baselines(api, tmp_path, monkeypatch):
     asked, computed, measure = threading.Event(), threading.Event(), step.measure_baselines
 

@@ -64,6 +64,7 @@ def run_with_compiler(arguments: Sequence[str]) -> int:
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
     # Its XLA is another release, and would abort on a CPU's flag that it does not know.
     variables["XLA_FLAGS"] = re.sub(r"--xla_cpu_\S+", "", variables.get("XLA_FLAGS", "")).strip()
+    variables["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"  # It has no PyTorch, and needs none.
     python = _ENVIRONMENT / "bin" / "python"
     return subprocess.call([python, "-P", "-m", "vagen_jax", *arguments], env=variables)
 
