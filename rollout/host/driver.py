@@ -82,7 +82,7 @@ def _play_turn(
     stop_id, began = dialogue.vocabulary.stop_id, time.perf_counter()
     outcomes = environments.step(
         {index: dialogue.for_environment(each.said) for index, each in exchanges.items()},
-        cut_off={index for index, each in exchanges.items() if each.said[-1] != stop_id},
+        cut_off={index for index, each in exchanges.items() if each.is_cut_off(stop_id)},
     )
     waited = time.perf_counter() - began
     for index, outcome in outcomes.items():

@@ -49,6 +49,10 @@ class Exchange(NamedTuple):
     def said(self) -> list[int]:
         return self.reply.ids[: self.reply.length].tolist()
 
+    def is_cut_off(self, stop_id: int) -> bool:
+        """Whether the reply ran out of tokens before it ended."""
+        return self.said[-1] != stop_id
+
 
 class Turn(NamedTuple):
     summary: Exchange | None

@@ -18,7 +18,7 @@ class Verdict(NamedTuple):
 def verdict_on(dialogue: Dialogue, episode: Episode, turn: int) -> Verdict:
     before, after = episode.views[turn : turn + 2]
     reading = _reading(dialogue, episode, turn)
-    cut_off = episode.turns[turn].exchange.said[-1] != dialogue.vocabulary.stop_id
+    cut_off = episode.turns[turn].exchange.is_cut_off(dialogue.vocabulary.stop_id)
     valid = not cut_off and bool(after.info.get("format_correct", reading is not None))
     actions = actions_of(dialogue, episode, turn)
     worked = after.metrics("turn_metrics").get("action_is_effective")

@@ -51,15 +51,16 @@ def read_successes(file: Path) -> Float[np.ndarray, " episode"]:
 
 def keep_tracebacks(file: Path, episodes: Iterable[Episode]) -> None:
     """Adds the tracebacks that `file` lacks, until it has grown large."""
-    for episode in filter(lambda each: each.traceback, episodes):
-        text, kept = (
-            printable(episode.traceback).encode(),
-            file.read_bytes() if file.exists() else b"",
-        )
+    failed = [episode for episode in episodes if episode.traceback]
+    kept = file.read_bytes() if failed and file.exists() else b""
+    for episode in failed:
+        text = printable(episode.traceback).encode()
         if text not in kept and len(kept) < _LARGEST_ERROR_LOG:
             heading = printable(f"{episode.task.source}, seed {episode.task.seed}:\n")
+            entry = heading.encode() + text + b"\n"
             with file.open("ab") as stream:
-                stream.write(heading.encode() + text + b"\n")
+                stream.write(entry)
+            kept += entry
 
 
 def _episode(dialogue: Dialogue, judged: Judged, episode: int) -> dict[str, Any]:
