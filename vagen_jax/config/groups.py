@@ -204,7 +204,7 @@ class HubConfig(Settings):
     adapter: bool = False
     """Upload a PEFT adapter, and not merged weights."""
     dtype: Literal["float32", "bfloat16"] | None = None
-    """As `export --dtype`. Unset: exact weights, which load in the type that suits the model."""
+    """As `export --dtype`. Unset: as `export` without that option."""
 
     @field_validator("repo")
     @classmethod
