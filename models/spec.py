@@ -1,7 +1,7 @@
 """A model as its files describe it: config, tokenizer, image settings and weight files."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -105,9 +105,10 @@ class ModelSpec:
                 write_json(folder / "processor_config.json", processor)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, migrate: Callable[[Any], Any] = dict) -> Self:
+        """Reads a Hugging Face folder. `migrate` is applied to its model and image settings."""
         try:
-            return cls._read(folder)
+            return cls._read(folder, migrate)
         except KeyError as error:
             cause = f"the key {error} is missing"
         except TypeError as error:
@@ -117,13 +118,13 @@ class ModelSpec:
         raise InputError(f"cannot read the model in {folder}: {cause}")
 
     @classmethod
-    def _read(cls, folder: Path) -> Self:
+    def _read(cls, folder: Path, migrate: Callable[[Any], Any]) -> Self:
         if not (folder / "config.json").is_file():
             adapter = "; it is an adapter, so merge it into its base model first"
             raise InputError(
                 "it has no config.json" + adapter * (folder / "adapter_config.json").exists()
             )
-        config_json = read_json(folder / "config.json")
+        config_json = migrate(read_json(folder / "config.json"))
         family = family_named(config_json.get("model_type"))
         _check_is_plain(folder, config_json)
         if not any((folder / name).is_file() for name in ("tokenizer.json", "vocab.json")):
@@ -139,7 +140,7 @@ class ModelSpec:
         tokenizer.chat_template = tokenizer.get_chat_template()
 
         image_json = processor.get("image_processor")
-        image_json = image_json or read_json(folder / "preprocessor_config.json")
+        image_json = migrate(image_json or read_json(folder / "preprocessor_config.json"))
         if family.tower and not image_json:
             raise InputError("it has no preprocessor_config.json")
         kept = (file for pattern in _KEPT_FILES for file in folder.glob(pattern) if file.is_file())

@@ -176,3 +176,9 @@ class RowsBySeed(Rows):
 
     async def reset(self, seed):
         return await super().reset(seed, "val" if seed < 2**20 else "train")
+
+
+class Locked(Gallery):
+    async def reset(self, seed):
+        assert self.config["api_key"] == "open-sesame"
+        return await super().reset(seed)

@@ -1,13 +1,28 @@
 """Quotes a user's config in error messages, without the passwords and tokens that it may hold."""
 
 import re
+from typing import Any
 
 _SECRET_KEY = re.compile(r"(?i)(token|secret|password|authorization|api[-_]?key(_env)?|urls?)\b")
+# A bare `key` or `token` is as likely to name a column or a game's piece.
+_CREDENTIAL = re.compile(
+    r"(?i).*(api.?key|secret|password|authorization|(access|auth|api|hf|secret).?(key|token))"
+)
 _SHORT_WORD = re.compile(r"[\w.,+%-]{0,24}")
 _KINDS: dict[type, str] = {
     **{str: "text", list: "a list", tuple: "a list", dict: "a group of keys"},
     **{int: "a number", float: "a number", bool: "true or false", type(None): "nothing"},
 }
+
+
+def without_credentials(keys: Any) -> Any:
+    """Returns a config's keys, nested or dotted, without the texts that are named as secrets."""
+    if isinstance(keys, dict):
+        is_kept = {
+            k: not (isinstance(v, str) and _CREDENTIAL.fullmatch(k)) for k, v in keys.items()
+        }
+        return {key: without_credentials(value) for key, value in keys.items() if is_kept[key]}
+    return list(map(without_credentials, keys)) if isinstance(keys, list) else keys
 
 
 def redacted_key(key: str) -> str:

@@ -49,8 +49,7 @@ class Settings(BaseModel):
     @classmethod
     def _check_magnitude(cls, value: Any, info: ValidationInfo) -> Any:
         """Bounds every reward, weight and rate here, so that a new key cannot forget to."""
-        is_huge = isinstance(value, float) and abs(value) > MAX_MAGNITUDE
-        if is_huge and not str(info.field_name).endswith(_THRESHOLDS):
+        if is_too_large(str(info.field_name), value):
             raise ValueError("should be at most 1e12, so that sums cannot overflow float32")
         return value
 
@@ -86,6 +85,11 @@ class Settings(BaseModel):
                 yield from group.dotted_keys(f"{prefix}{name}.")
             else:
                 yield prefix + name
+
+
+def is_too_large(key: str, value: Any) -> bool:
+    """Whether a reward, weight or rate is so large that sums of it could overflow."""
+    return isinstance(value, float) and abs(value) > MAX_MAGNITUDE and not key.endswith(_THRESHOLDS)
 
 
 def check_url(url: str | None, example: str, key_is_in: str) -> str | None:

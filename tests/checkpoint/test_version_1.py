@@ -177,3 +177,21 @@ def test_it_exports_loads_and_evaluates():
     assert run("evaluate", "--run-dir", RUN, "--out", "evaluation") == 0
     now = json.loads(Path("evaluation/summary.json").read_text())
     assert (now["player"], now["success_rate"]) == (then["player"], then["success_rate"])
+
+
+def test_a_run_opens_as_it_was_trained_if_its_model_has_settings_that_were_ignored():
+    messages = [{"role": "user", "content": "Turn 1"}]
+    before, file = load_policy(RUN).score(messages)[1], RUN / "base_model/config.json"
+    model = json.loads(file.read_text())
+    sliding = ["sliding_attention"] * model["num_hidden_layers"]
+    file.write_text(json.dumps(model | {"layer_types": sliding, "is_causal": False}))
+    np.testing.assert_array_equal(load_policy(RUN).score(messages)[1], before)
+
+
+def test_a_stored_value_beyond_the_limit_is_read_as_the_limit():
+    for file in (RUN / "config.yaml", RUN / "run.json"):
+        keys = yaml.safe_load(file.read_text()) if file.suffix == ".yaml" else None
+        keys = keys or json.loads(file.read_text())
+        keys.get("first_config", keys)["env"]["success_reward"] = 1e15
+        file.write_text(json.dumps(keys))
+    assert RunFolder.at(RUN).read_config().env.success_reward == 1e12

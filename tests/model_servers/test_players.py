@@ -262,3 +262,14 @@ def test_an_environment_with_its_own_format_gets_the_thought_if_it_asks(server, 
     keys = "api.model=m", f"api.base_url={server.url_for('openai')}", "val.episodes=1"
     assert run(*command, *keys) == 0
     assert replies(tmp_path / "out") == [f"<think>Go.</think>{WIN}"]
+
+
+def test_a_rerun_plays_an_outage_again_and_gives_no_second_try_at_a_loss(server, tmp_path):
+    openings, mishaps = iter([RIGHT, RIGHT, WIN, WIN]), in_turn(error(500), error(503))
+    server.respond = lambda request: next(openings) if len(request.turns) == 1 else mishaps(request)
+    keys = "api.retries=0", "api.concurrency=4"
+    assert evaluate(server, "openai", tmp_path, *keys)["n_episodes"] == 3
+    server.respond = lambda request: WIN
+    summary = evaluate(server, "openai", tmp_path, *keys)
+    assert (summary["success_rate"], summary["n_episodes"]) == (0.75, 4)
+    assert not (tmp_path / "progress.jsonl").exists()

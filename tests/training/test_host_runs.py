@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tests import tiny, toys
-from tests.commands import metrics, run, untimed
+from tests.commands import contents, metrics, run, untimed
 from vagen_jax.config.schema import Config
 from vagen_jax.jobs.host_job import HostJob
 from vagen_jax.reports.metrics import episode_metrics
@@ -161,3 +161,13 @@ def test_bad_input(arguments, message, tmp_path, capsys, compilations):
     assert message in capsys.readouterr().err
     assert not compilations
     assert not (tmp_path / "run").exists()
+
+
+def test_a_secret_reaches_the_environment_and_no_file(tmp_path):
+    keys = "env.name=tests.toys:Locked", "env.config.api_key=open-sesame", "env.config.key=answer"
+    command = "--config", written(tmp_path / "task.yaml", seed=0), *keys, *SMALL, "val.episodes=2"
+    assert run("evaluate", "--backend", "solver", "--out", tmp_path / "out", *command) == 0
+    for steps in (0, 1):
+        assert run("train", "--run-dir", tmp_path / "run", *command, f"train.steps={steps}") == 0
+    assert not any(b"open-sesame" in content for content in contents(tmp_path).values())
+    assert "key: answer" in (tmp_path / "run/config.yaml").read_text()

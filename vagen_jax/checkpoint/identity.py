@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from vagen_jax.config.versions import ADDED_KEYS
 from vagen_jax.config.yaml_files import flatten
 from vagen_jax.envs_host.remote.settings import for_server
 from vagen_jax.models.spec import read_json
+from vagen_jax.redaction import without_credentials
 
 # These say how long, where and how verbosely a run goes on, and leave what it learns alone.
 _FREE_ON_RESUME = (
@@ -48,7 +50,7 @@ def _folder_for(config: Config) -> Path:
 
 
 def changes(old: Config, new: Config) -> list[tuple[str, Any, Any]]:
-    before, after = _deciding_keys(old), _deciding_keys(new)
+    before, after = (_deciding_keys(each, without_credentials) for each in (old, new))
     both = ((key, before.get(key), after.get(key)) for key in after | before)
     return [(key, was, now) for key, was, now in both if was != now]
 
@@ -63,8 +65,8 @@ def identity(config: Config) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if (key, value) not in ADDED_KEYS.items()}
 
 
-def _deciding_keys(config: Config) -> dict[str, Any]:
-    values = config.model_dump(mode="json")
+def _deciding_keys(config: Config, edit: Callable[[Any], Any] = dict) -> dict[str, Any]:
+    values = edit(config.model_dump(mode="json"))
     for env in (values["env"], *values["data"]["train"], *values["data"]["val"]):
         if env["name"] == "remote":  # A server may move.
             env["config"] = for_server(env["config"])

@@ -20,6 +20,7 @@ from vagen_jax.checkpoint.store import is_checkpoint
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError, TrainingError
 from vagen_jax.models.spec import ModelSpec
+from vagen_jax.redaction import without_credentials
 
 _WRITER = "writer.txt"
 _SECONDS_TO_APPEAR = 10
@@ -137,7 +138,7 @@ def _describe(
     about = {
         "version": RUN_VERSION,
         "system_prompt": system_prompt,
-        "first_config": config.model_dump(mode="json"),
+        "first_config": without_credentials(config.model_dump(mode="json")),
         "hub_origin": model.origin and model.origin._asdict(),
         **sources,
         "device": jax.devices()[0].device_kind,

@@ -11,9 +11,10 @@ from jax.sharding import Mesh
 
 from vagen_jax.checkpoint.bucket import PREFIX, Bucket
 from vagen_jax.checkpoint.files import write_atomically
-from vagen_jax.checkpoint.identity import changes
+from vagen_jax.checkpoint.identity import began_in_version_1, changes
 from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.config.schema import Config
+from vagen_jax.config.versions import as_version_1_read
 from vagen_jax.config.yaml_files import nest, read_keys, write_yaml
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
@@ -22,6 +23,7 @@ from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy, abstract_policy
 from vagen_jax.models.sharding import placed
 from vagen_jax.models.spec import HubOrigin, ModelSpec, read_json
+from vagen_jax.redaction import without_credentials
 
 RUN_VERSION = 1
 
@@ -107,7 +109,12 @@ class RunFolder:
             self.bucket.upload()
 
     def write_config(self, config: Config) -> None:
-        write_atomically(self.config_file, write_yaml(config.model_dump(mode="json")))
+        """Leaves out secrets, unless the file already holds some, which may be their only copy."""
+        keys = config.model_dump(mode="json")
+        stored = read_keys(self.config_file) if self.config_file.is_file() else {}
+        if stored == without_credentials(stored):
+            keys = without_credentials(keys)
+        write_atomically(self.config_file, write_yaml(keys))
 
     def read_config(self) -> Config:
         if not self.config_file.is_file():
@@ -143,7 +150,13 @@ class RunFolder:
             self.bucket.download(with_model=True)
         if not self.model.exists():
             return None
-        model, origin = ModelSpec.load(self.model), self.read_about()["hub_origin"]
+        try:
+            model = ModelSpec.load(self.model)
+        except InputError:
+            if not began_in_version_1(self.path):
+                raise
+            model = ModelSpec.load(self.model, as_version_1_read)
+        origin = self.read_about()["hub_origin"]
         if not self.read_config().model.is_pretrained:
             return model
         return replace(model, origin=origin and HubOrigin(**origin)).with_weights_in(self.model)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from vagen_jax.settings import MAX_MAGNITUDE, is_too_large
+
 CONFIG_VERSION = 2
 
 ADDED_KEYS: Mapping[str, Any] = {
@@ -15,13 +17,28 @@ ADDED_KEYS: Mapping[str, Any] = {
 
 _ADDED_TO_PRESETS = (*ADDED_KEYS, "train.weight_decay")
 _EARLIER_DEFAULTS = {"hub.dtype": "float32"}
+_IGNORED_MODEL_KEYS = (
+    *("is_causal", "per_layer_config", "mrope_interleaved", "transformers_weights"),
+    *("do_resize", "image_processor_type"),
+)
 
 
 def upgraded(keys: Mapping[str, Any]) -> dict[str, Any]:
     """Returns dotted keys in the current version. Keys that state no version are current."""
     if keys.get("version") != 1:
         return dict(keys)
-    return {**ADDED_KEYS, **keys, "version": CONFIG_VERSION}
+    limited = {key: MAX_MAGNITUDE for key, value in keys.items() if is_too_large(key, value)}
+    own = {key: limit for key, limit in limited.items() if not key.startswith("env.config.")}
+    return {**ADDED_KEYS, **keys, **own, "version": CONFIG_VERSION}
+
+
+def as_version_1_read(settings: Any) -> Any:
+    """Returns a model's settings without those that version 1 ignored, and that are now refused."""
+    if isinstance(settings, list):
+        return ["full_attention" if each == "sliding_attention" else each for each in settings]
+    if not isinstance(settings, dict):
+        return settings
+    return {k: as_version_1_read(v) for k, v in settings.items() if k not in _IGNORED_MODEL_KEYS}
 
 
 def preset_in_version_1(preset: Mapping[str, Any]) -> dict[str, Any]:

@@ -33,6 +33,7 @@ from vagen_jax.evaluation.summary import (
 )
 from vagen_jax.jobs.validation import Validation
 from vagen_jax.progress import progress, say
+from vagen_jax.redaction import without_credentials
 from vagen_jax.reports.episode_log import as_lines, episode_records, failure_record
 from vagen_jax.reports.metrics import Tally, tallies, users_metrics
 
@@ -65,7 +66,7 @@ def evaluate(
             entries = _play_the_rest(player, validation, repeats, journal)
             summary = _summary(player, validation, entries, backend is None)
             _write(out, player.config, entries, summary)
-            if not summary["n_errors"]:
+            if not any(entry.is_left_out for entry in entries):
                 journal.remove()
     return summary
 
@@ -87,6 +88,9 @@ def _play_the_rest(
     most, wave_size = player.config.host.max_failure_rate, player.job.config.train.batch_size
     untried = [number for number in range(total) if number not in journal.entries]
     failed = sorted(number for number, entry in journal.entries.items() if entry.has_failed)
+    if len(failed) < len(journal.entries) and len(failed) <= most * len(journal.entries):
+        # Unless errors stopped the evaluation, a second try at a loss could only raise the score.
+        failed = [number for number in failed if journal.entries[number].is_left_out]
     finished, played = total - len(untried) - len(failed), list[Entry]()
     if journal.entries:
         say(f"resuming with {finished} of {total} episodes")
@@ -147,14 +151,18 @@ def _summary(
 ) -> dict[str, Any]:
     repeats, errors = len(entries) // validation.size, error_warning(entries)
     wins = sum(bool(entry.record["success"]) for entry in entries)
-    as_losses = f"as losses they would make the success rate {wins / len(entries):.3f}"
+    if any(entry.is_left_out for entry in entries):
+        errors = (
+            f"{errors}; as losses they would make the success rate {wins / len(entries):.3f}; "
+            "the same command plays those that were left out again"
+        )
     warnings = [
         player.warning,
         validation.reach_warning(),
         cut_off_warning(entries, player.config, is_our_model),
         judge_warning(entries),
         _broken_warning(entries),
-        errors and f"{errors}; {as_losses}; the same command plays them again",
+        errors,
         repeats > 1
         and is_our_model
         and player.config.val.greedy
@@ -181,7 +189,8 @@ def _broken_warning(entries: list[Entry]) -> str | None:
 
 
 def _write(out: Path, config: Config, entries: list[Entry], summary: dict[str, Any]) -> None:
-    write_atomically(out / "config.yaml", write_yaml(config.model_dump(mode="json")))
+    keys = without_credentials(config.model_dump(mode="json"))
+    write_atomically(out / "config.yaml", write_yaml(keys))
     write_atomically(out / "episodes.jsonl", as_lines(as_scored(each).record for each in entries))
     if config.judge.log:
         write_atomically(out / "judgements.jsonl", "".join(entry.judgements for entry in entries))

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import filelock
 
 from vagen_jax.errors import InputError
+from vagen_jax.evaluation.api.player import COUNTS_AS_LOSS
+from vagen_jax.redaction import without_credentials
 from vagen_jax.reports.metrics import Tally
 
 JOURNAL_VERSION = 1
@@ -26,6 +28,11 @@ class Entry(NamedTuple):
     def has_failed(self) -> bool:
         return self.record["success"] is None
 
+    @property
+    def is_left_out(self) -> bool:
+        """Whether it ended in an error that the model cannot have caused."""
+        return self.has_failed and not self.record["error"].endswith(COUNTS_AS_LOSS)
+
 
 class Journal:
     """Its first line says who plays what. Of two lines on one episode, the later counts."""
@@ -33,6 +40,7 @@ class Journal:
     def __init__(self, file: Path, identity: Mapping[str, Any]) -> None:
         self._file, self.entries = file, dict[int, Entry]()
         self._heading = json.loads(json.dumps({"version": JOURNAL_VERSION, **identity}))
+        self._heading = without_credentials(self._heading)
         content = file.read_bytes() if file.exists() else b""
         # A last line without its end was cut off by a kill.
         self._size = content.rfind(b"\n") + 1
@@ -63,6 +71,7 @@ class Journal:
             tallies = {name: Tally(*pair) for name, pair in line.pop("tallies").items()}
             self.entries[line["record"]["episode"]] = Entry(**line, tallies=tallies)
             return
+        line = without_credentials(line)
         for key in self._heading | line:
             if (there := line.get(key)) != (here := self._heading.get(key)):
                 raise InputError(

@@ -9,7 +9,7 @@ from jaxtyping import Int
 
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import listed
-from vagen_jax.evaluation.api.player import COUNTS_AS_LOSS, MODEL_ERROR
+from vagen_jax.evaluation.api.player import MODEL_ERROR
 from vagen_jax.evaluation.journal import Entry
 from vagen_jax.intervals import success_figures
 from vagen_jax.reports.metrics import Tally, figures_of
@@ -46,11 +46,8 @@ def summarise(
 
 
 def as_scored(entry: Entry) -> Entry:
-    """Turns an error that the model may have caused into a loss.
-
-    The journal keeps it as an error, to be played again once the server or a limit is mended.
-    """
-    if not (entry.has_failed and entry.record["error"].endswith(COUNTS_AS_LOSS)):
+    """Turns an error that the model may have caused into a loss."""
+    if not entry.has_failed or entry.is_left_out:
         return entry
     tallies = entry.tallies | {"success": Tally(0, 1)}
     return entry._replace(record=entry.record | {"success": False}, tallies=tallies)
