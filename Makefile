@@ -32,7 +32,7 @@ test-full: gpu-compiler test
 # See docs/gpu.md. It installs nothing, and takes the Python at hand unless there is a .venv.
 GPU_PYTHON := $(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON))
 gpu:
-	@$(GPU_PYTHON) -m vagen_jax.gpu_check --parts="$$PARTS" $${REPORT:+"--report=$$REPORT"} \
+	@$(GPU_PYTHON) -m vagen_jax.benchmarks.gpu_check --parts="$$PARTS" $${REPORT:+"--report=$$REPORT"} \
 		$(if $(filter-out 0,$(REHEARSAL)),--rehearsal) $(ARGS)
 
 lint: install-dev

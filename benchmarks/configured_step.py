@@ -7,8 +7,8 @@ import jax
 
 from vagen_jax.benchmarks.results import Row
 from vagen_jax.benchmarks.timing import Timing
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.schema import Config
-from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.training.announce import announce_computation
 from vagen_jax.training.state import first_state
 from vagen_jax.training.step import train_step

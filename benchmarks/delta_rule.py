@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from vagen_jax.benchmarks.results import Row
 from vagen_jax.benchmarks.timing import rate
-from vagen_jax.models.delta_rule import State, Writes, in_chunks
+from vagen_jax.models.layers.delta_rule import State, Writes, in_chunks
 
 _HEADS, _SIZE = 32, 128
 

@@ -7,8 +7,8 @@ from contextlib import closing
 from vagen_jax.benchmarks.results import Row
 from vagen_jax.benchmarks.slow_env import SlowEnv
 from vagen_jax.benchmarks.timing import Timing
-from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_host.settings import HostConfig
+from vagen_jax.envs_host.workers.pool import Pool
 from vagen_jax.errors import TrainingError
 from vagen_jax.rollout.host.protocol import Failure, Task
 

@@ -12,11 +12,11 @@ from vagen_jax.envs_jax import make
 from vagen_jax.envs_jax.grid import GridEnv
 from vagen_jax.errors import InputError
 from vagen_jax.judge.judges import Judge
-from vagen_jax.judge.mesh import MeshModel
-from vagen_jax.judge.questions import QUESTIONS, Case
-from vagen_jax.judge.samples import samples
+from vagen_jax.judge.model.mesh import MeshModel
+from vagen_jax.judge.model.questions import QUESTIONS, Case
+from vagen_jax.judge.model.samples import samples
 from vagen_jax.judge.settings import JudgeConfig
-from vagen_jax.progress import say
+from vagen_jax.runtime.progress import say
 
 _ROUNDS = 3
 

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from vagen_jax.judge.questions import Case, Question
+from vagen_jax.judge.model.questions import Case, Question
 
 Generator = Callable[[Sequence[Case]], list[str | None]]
 

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.models.lora import dithered
+from vagen_jax.models.layers.lora import dithered
 from vagen_jax.models.parameters import Weights, named_leaves, with_weights
 from vagen_jax.models.policy import Policy
-from vagen_jax.rollout.keys import Phase, episode_seeds
-from vagen_jax.rollout.scoring import score_replies
+from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.training.learner.scoring import score_replies
 
 _KEYS = (
     *("model.lora_rank=64", "model.lora_targets=null", "model.scan_layers=true"),

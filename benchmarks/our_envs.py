@@ -13,9 +13,9 @@ from vagen_jax.benchmarks.stepping import steps_per_second
 from vagen_jax.benchmarks.timing import Timing, rate
 from vagen_jax.envs_jax import make
 from vagen_jax.envs_jax.game import Game, State
-from vagen_jax.envs_jax.levels import draw_levels
+from vagen_jax.envs_jax.levels.batches import draw_levels
 from vagen_jax.envs_jax.sokoban.env import Sokoban
-from vagen_jax.rollout.keys import Phase, episode_seeds
+from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 
 _DISTINCT_LEVELS = 64  # A step costs the same on any level.
 _LEVELS_AT_ONCE = 4096

@@ -10,7 +10,7 @@ from vagen_jax.benchmarks.compiling import compile_seconds
 from vagen_jax.benchmarks.scripted_job import inputs_of, scripted_job
 from vagen_jax.benchmarks.timing import Timing, rate, seconds_of
 from vagen_jax.benchmarks.workload import MATRIX_SIDE, Workload
-from vagen_jax.rollout.keys import Phase, episode_seeds
+from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.training.state import first_state
 from vagen_jax.training.step import train_step

@@ -20,9 +20,9 @@ from peft.helpers import disable_input_dtype_casting
 # Under its short name, transformers 5.17 asks for torchvision.
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from vagen_jax import host_memory
 from vagen_jax.benchmarks.torch_peer import DEVICE, ppo_loss, ppo_targets
 from vagen_jax.benchmarks.workload import LEARNING_RATE
+from vagen_jax.runtime import host_memory
 
 DESCRIPTION = "transformers and PEFT in eager PyTorch, with SDPA and a plain decoding loop"
 # Rows of a pass. Without recomputation, few fit a card of 80 GB in the backward one.

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from vagen_jax.benchmarks.timing import Timing
-from vagen_jax.checkpoint.files import check_replaceable
+from vagen_jax.runs.files import check_replaceable
 
 
 class Row(NamedTuple):

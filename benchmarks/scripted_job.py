@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Array, UInt32
 
 from vagen_jax.benchmarks.workload import GROUP_SIZE, LEARNING_RATE, Inputs, Workload
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax.game import State
 from vagen_jax.errors import InputError
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.rollout.automaton import Parsed
-from vagen_jax.rollout.device_dialogue import DeviceDialogue
+from vagen_jax.rollout.device.dialogue import DeviceDialogue
+from vagen_jax.rollout.replies.automaton import Parsed
 from vagen_jax.rollout.trajectory import Trajectory
 
 _SIDE, _FRAME_PIXELS = 8, 256

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from vagen_jax.benchmarks.timing import Timing
-from vagen_jax.cpu_tuning import tune_for_cpu
 from vagen_jax.errors import InputError, TrainingError
+from vagen_jax.runtime.cpu_tuning import tune_for_cpu
 
 
 def measure(side: str, needs: Iterable[str] = (), **arguments: Any) -> dict[str, Timing]:

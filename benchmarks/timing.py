@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from vagen_jax import host_memory
+from vagen_jax.runtime import host_memory
 
 _REPEATS = 5
 

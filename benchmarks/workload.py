@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from vagen_jax.settings import Settings
+from vagen_jax.inputs.settings import Settings
 
 GROUP_SIZE = 8
 LEARNING_RATE = 1e-6

@@ -15,8 +15,8 @@ import numpy as np
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
-from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.envs_jax import build
+from vagen_jax.runs.folder import RunFolder
 
 IMAGES = Path(__file__).parent / "images"
 PANELS = {

@@ -13,7 +13,7 @@ from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.settings import HostEnvConfig
 from vagen_jax.envs_jax import ENVIRONMENTS
 from vagen_jax.envs_jax.settings import GameConfig
-from vagen_jax.settings import Settings
+from vagen_jax.inputs.settings import Settings
 
 PAGE = Path(__file__).with_suffix(".md")
 _OPENING = """# Config keys

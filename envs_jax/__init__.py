@@ -5,7 +5,7 @@ from typing import Any
 
 from vagen_jax.envs_jax.frozenlake.env import FrozenLake
 from vagen_jax.envs_jax.game import Game, GameParams
-from vagen_jax.envs_jax.levels import SPLITS, check_levels_exist
+from vagen_jax.envs_jax.levels.batches import SPLITS, check_levels_exist
 from vagen_jax.envs_jax.navigation.env import Navigation
 from vagen_jax.envs_jax.primitive_skill.env import PrimitiveSkill
 from vagen_jax.envs_jax.settings import GameConfig

@@ -11,7 +11,7 @@ import numpy as np
 from gymnax.environments import spaces
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, UInt8, UInt32
 
-from vagen_jax.envs_jax import sprites
+from vagen_jax.envs_jax.drawing import sprites
 from vagen_jax.envs_jax.game import Actions, ExampleTurn, Game, GameParams, Guide, State, Wording
 from vagen_jax.envs_jax.template import Filled, Grid
 

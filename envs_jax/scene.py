@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, UInt8, UInt32
 
+from vagen_jax.envs_jax.drawing.raycast import Camera, Scene, render
 from vagen_jax.envs_jax.game import Game, State
-from vagen_jax.envs_jax.raycast import Camera, Scene, render
-from vagen_jax.envs_jax.splits import hash_vectors, joined
+from vagen_jax.envs_jax.levels.splits import hash_vectors, joined
 from vagen_jax.errors import InputError
 
 _MAX_TEXT = 2**16

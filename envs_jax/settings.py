@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from vagen_jax.settings import Settings
+from vagen_jax.inputs.settings import Settings
 
 MAX_SIDE = 32
 MAX_RESOLUTION = 512

@@ -8,14 +8,14 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from vagen_jax.models.attention import LayerCache
-from vagen_jax.models.axes import by_batch
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.delta_net import GatedDeltaNet, GrowingRecurrence, Recurrence
-from vagen_jax.models.layers import FusedGatedMLP, GatedMLP, rotation
-from vagen_jax.models.precision import products_in
-from vagen_jax.models.self_attention import Growing, Places, SelfAttention, decoder_norm
-from vagen_jax.models.stacks import run_layers
+from vagen_jax.models.layers.attention import LayerCache
+from vagen_jax.models.layers.basic import FusedGatedMLP, GatedMLP, rotation
+from vagen_jax.models.layers.precision import products_in
+from vagen_jax.models.layers.self_attention import Growing, Places, SelfAttention, decoder_norm
+from vagen_jax.models.layers.stacks import run_layers
+from vagen_jax.models.parallel.axes import by_batch
 
 Cache = tuple[LayerCache | Recurrence, ...]
 """What each layer keeps of some tokens that have been read."""

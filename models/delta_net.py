@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from vagen_jax.models import delta_rule
-from vagen_jax.models.axes import by_head
 from vagen_jax.models.config import DeltaNetConfig, ModelConfig
-from vagen_jax.models.layers import linear, rms_norm
-from vagen_jax.models.lora import adaptable_linear
+from vagen_jax.models.layers import delta_rule
+from vagen_jax.models.layers.basic import linear, rms_norm
+from vagen_jax.models.layers.lora import adaptable_linear
+from vagen_jax.models.parallel.axes import by_head
 
 _LENGTH_EPSILON = 1e-6
 

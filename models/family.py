@@ -7,7 +7,7 @@ from typing import Any
 from flax import nnx
 
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.tower import Tower
+from vagen_jax.models.layers.vision.tower import Tower
 
 Json = Mapping[str, Any]
 Renames = tuple[tuple[str, str], ...]

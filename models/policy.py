@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int, UInt8
 
-from vagen_jax.models.axes import looked_up
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Decoder
 from vagen_jax.models.families import family_named
-from vagen_jax.models.layers import linear
+from vagen_jax.models.layers.basic import linear
+from vagen_jax.models.layers.precision import products_in
+from vagen_jax.models.layers.products import float32_product
+from vagen_jax.models.parallel.axes import looked_up
 from vagen_jax.models.parameters import Weights, map_named, named_leaves
-from vagen_jax.models.precision import products_in
-from vagen_jax.models.products import float32_product
 
 
 class Policy(nnx.Module):

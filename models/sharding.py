@@ -9,16 +9,16 @@ import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from vagen_jax.errors import InputError
-from vagen_jax.models import cudnn_cache
-from vagen_jax.models.attention import LayerCache
-from vagen_jax.models.axes import BATCH
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Cache, DecodingCache
-from vagen_jax.models.decoding_cache import GrowingCache
+from vagen_jax.models.decoding import cudnn_cache
+from vagen_jax.models.decoding.cache import GrowingCache
 from vagen_jax.models.delta_net import GrowingRecurrence, Recurrence
+from vagen_jax.models.layers.attention import LayerCache
+from vagen_jax.models.layers.self_attention import Growing
+from vagen_jax.models.parallel.axes import BATCH
 from vagen_jax.models.parameters import map_named, named_leaves
 from vagen_jax.models.policy import abstract_policy
-from vagen_jax.models.self_attention import Growing
 
 # The first match wins, and what matches nothing is replicated. "kv" stands for `tp` unless there
 # are too few KV heads to go round, and "tower" unless it does not divide the tower's MLP, as 8 does

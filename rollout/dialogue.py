@@ -13,17 +13,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8
 
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import InputError
-from vagen_jax.models.spec import ModelSpec
-from vagen_jax.rollout import chat
-from vagen_jax.rollout.distribution import Distribution
+from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.rollout.formats import ActionGrammar, Content, format_named
-from vagen_jax.rollout.grammar import TokenGrammar
-from vagen_jax.rollout.reading import Reading, read_reply
-from vagen_jax.rollout.reserved import check_format_is_writable
+from vagen_jax.rollout.replies.grammar import TokenGrammar
+from vagen_jax.rollout.replies.reading import Reading, read_reply
+from vagen_jax.rollout.sampling.distribution import Distribution
 from vagen_jax.rollout.settings import RolloutConfig
-from vagen_jax.rollout.thinking import ThinkingChannel
+from vagen_jax.rollout.text import chat
+from vagen_jax.rollout.text.reserved import check_format_is_writable
+from vagen_jax.rollout.text.thinking import ThinkingChannel
+from vagen_jax.rollout.text.vocabulary import Vocabulary
 from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.rollout.vocabulary import Vocabulary
 
 Frames = Float[Array, "episode frame image_token feature"]
 

@@ -5,8 +5,8 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from vagen_jax.errors import InputError
+from vagen_jax.inputs.settings import Settings
 from vagen_jax.rollout.formats import META
-from vagen_jax.settings import Settings
 
 
 class RolloutConfig(Settings):

@@ -10,7 +10,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
 from vagen_jax.envs_jax.game import State
-from vagen_jax.rollout.token_template import Tokens
+from vagen_jax.rollout.text.token_template import Tokens
 
 
 class Stop(IntEnum):

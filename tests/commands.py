@@ -7,8 +7,8 @@ import sys
 import time
 from pathlib import Path
 
-from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.cli import main
+from vagen_jax.runs.checkpoints import CheckpointStore
 
 ROOT = Path(__file__).parent.parent
 

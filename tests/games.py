@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from vagen_jax.envs_jax import make
-from vagen_jax.envs_jax.levels import draw_levels
+from vagen_jax.envs_jax.levels.batches import draw_levels
 
 TASKS = ("PlaceTwoCube", "AlignTwoCube", "StackThreeCube", "PutAppleInDrawer")
 CONFIGS = {

@@ -3,13 +3,13 @@
 import jax
 import numpy as np
 
-from vagen_jax.checkpoint import ownership
-from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.checkpoint.store import CheckpointStore
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
-from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.parameters import with_weights
 from vagen_jax.models.policy import trained_weights
+from vagen_jax.runs import ownership
+from vagen_jax.runs.checkpoints import CheckpointStore
+from vagen_jax.runs.folder import RunFolder
 
 
 def nudged(policy, seed, size=0.01):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
 from vagen_jax.errors import InputError
-from vagen_jax.pictures import as_shown, read_picture
+from vagen_jax.inputs.pictures import as_shown, read_picture
 
 FORMATS = "PNG", "JPEG", "WEBP", "GIF", "TIFF"
 

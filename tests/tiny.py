@@ -8,16 +8,16 @@ import jax
 import numpy as np
 import yaml
 
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.models.initialise import random_policy
-from vagen_jax.models.nano import nano_spec
+from vagen_jax.models.loading.initialise import random_policy
+from vagen_jax.models.loading.nano import nano_spec
+from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parameters import map_named
-from vagen_jax.models.spec import ModelSpec
-from vagen_jax.rollout.keys import Phase, episode_seeds
-from vagen_jax.rollout.scripted import replay
-from vagen_jax.rollout.token_template import Tokens
+from vagen_jax.rollout.device.expert import replay
+from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
+from vagen_jax.rollout.text.token_template import Tokens
 from vagen_jax.training.advantages import make_targets, measure_baselines
 
 WIN_RIGHT = "######\n#    #\n#@$. #\n#    #\n#    #\n######"

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from vagen_jax.chat_policy import ChatPolicy
+    from vagen_jax.inference import ChatPolicy
 
 __all__ = ["load_policy"]
 
@@ -12,6 +12,6 @@ __all__ = ["load_policy"]
 def load_policy(name_or_dir: str | Path) -> "ChatPolicy":
     """A model by Hub name or folder, a run folder's latest policy, or "nano", untrained."""
     # Imported late: the command line must set JAX's options before anything starts it.
-    from vagen_jax.chat_policy import ChatPolicy
+    from vagen_jax.inference import ChatPolicy
 
     return ChatPolicy.load(name_or_dir)

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
+from vagen_jax.envs_jax.drawing.sprites import Layers, disc, figure, rectangle, square
 from vagen_jax.envs_jax.frozenlake.rules import FrozenLakeState
-from vagen_jax.envs_jax.sprites import Layers, disc, figure, rectangle, square
 
 ICE, HOLE, GOAL, PLAYER, PLAYER_IN_HOLE, PLAYER_ON_GOAL = range(6)
 

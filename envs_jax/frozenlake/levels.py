@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 from vagen_jax.envs_jax.frozenlake.rules import FrozenLakeState
 from vagen_jax.envs_jax.frozenlake.settings import FrozenLakeConfig
 from vagen_jax.envs_jax.frozenlake.solver import UNREACHABLE, distances
-from vagen_jax.envs_jax.splits import draw_layout
+from vagen_jax.envs_jax.levels.splits import draw_layout
 
 _ICE, _HOLE, _GOAL = range(3)
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from vagen_jax.envs_jax.boards import read_rows
 from vagen_jax.envs_jax.frozenlake.rules import FrozenLakeState
+from vagen_jax.envs_jax.levels.boards import read_rows
 from vagen_jax.errors import InputError
 
 

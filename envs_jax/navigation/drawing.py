@@ -5,10 +5,10 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
+from vagen_jax.envs_jax.drawing.raycast import Camera, Scene, Solids, solids
 from vagen_jax.envs_jax.navigation.levels import WALL_HEIGHT
 from vagen_jax.envs_jax.navigation.rules import HEADINGS, PITCH_DEGREES, NavigationState
 from vagen_jax.envs_jax.navigation.things import THINGS
-from vagen_jax.envs_jax.raycast import Camera, Scene, Solids, solids
 
 _EYE_HEIGHT, _FAR, _TILE = 1200, 16_000, 500
 _WALL, _FURNITURE, _CEILING = (205, 195, 180), (135, 112, 92), (228, 226, 220)

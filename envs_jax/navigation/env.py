@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, UInt8
 
-from vagen_jax.envs_jax.dice import Dice
+from vagen_jax.envs_jax.drawing.raycast import Camera, Scene
 from vagen_jax.envs_jax.game import Action, Actions, ExampleTurn, Guide, Solution, Wording
+from vagen_jax.envs_jax.levels.dice import Dice
 from vagen_jax.envs_jax.navigation import drawing, guide, levels, rules, solver, wording
 from vagen_jax.envs_jax.navigation.rules import NavigationState
 from vagen_jax.envs_jax.navigation.settings import NavigationConfig
 from vagen_jax.envs_jax.navigation.things import NAMES
-from vagen_jax.envs_jax.raycast import Camera, Scene
 from vagen_jax.envs_jax.scene import SceneGame
 from vagen_jax.envs_jax.template import Choice, Filled, Integer
 

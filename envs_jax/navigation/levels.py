@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
-from vagen_jax.envs_jax.dice import Dice
+from vagen_jax.envs_jax.levels.dice import Dice
+from vagen_jax.envs_jax.levels.splits import draw_layout
 from vagen_jax.envs_jax.navigation import rules, solver
 from vagen_jax.envs_jax.navigation.rules import NavigationState
 from vagen_jax.envs_jax.navigation.settings import NavigationConfig
 from vagen_jax.envs_jax.navigation.things import HALF_WIDTH, THINGS
 from vagen_jax.envs_jax.navigation.wording import PHRASINGS
-from vagen_jax.envs_jax.splits import draw_layout
 
 WALL_HEIGHT = 2600
 _CELLS = 5  # To a side. Each holds one piece at most, so that nothing overlaps.

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from vagen_jax.envs_jax.raycast import Colour
+from vagen_jax.envs_jax.drawing.raycast import Colour
 
 HALF_WIDTH = 350  # Of the square of floor that each takes up.
 

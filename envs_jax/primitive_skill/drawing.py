@@ -5,6 +5,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
+from vagen_jax.envs_jax.drawing.raycast import Camera, Scene, Solids, solids
 from vagen_jax.envs_jax.primitive_skill import rules
 from vagen_jax.envs_jax.primitive_skill.rules import NOTHING, TableState
 from vagen_jax.envs_jax.primitive_skill.tasks import (
@@ -14,7 +15,6 @@ from vagen_jax.envs_jax.primitive_skill.tasks import (
     PlaceTwoCube,
     Task,
 )
-from vagen_jax.envs_jax.raycast import Camera, Scene, Solids, solids
 
 _COLOURS = {"red": (240, 25, 25), "green": (20, 200, 50), "purple": (160, 50, 235)}
 _FLOOR, _TILE, _SKY = np.array([(200, 178, 146), (190, 168, 136)]), 100, (215, 222, 232)

@@ -9,6 +9,7 @@ import numpy as np
 from gymnax.environments import spaces
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from vagen_jax.envs_jax.drawing.raycast import Camera, Scene
 from vagen_jax.envs_jax.game import (
     Action,
     Actions,
@@ -22,7 +23,6 @@ from vagen_jax.envs_jax.primitive_skill import drawing, guide, levels, rules, so
 from vagen_jax.envs_jax.primitive_skill.rules import TableState
 from vagen_jax.envs_jax.primitive_skill.settings import PrimitiveSkillConfig
 from vagen_jax.envs_jax.primitive_skill.tasks import TASKS
-from vagen_jax.envs_jax.raycast import Camera, Scene
 from vagen_jax.envs_jax.scene import SceneGame
 from vagen_jax.envs_jax.template import Filled, Integer
 

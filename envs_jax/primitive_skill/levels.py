@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
 
-from vagen_jax.envs_jax.dice import Dice
+from vagen_jax.envs_jax.levels.dice import Dice
+from vagen_jax.envs_jax.levels.splits import draw_layout
 from vagen_jax.envs_jax.primitive_skill import rules
 from vagen_jax.envs_jax.primitive_skill.rules import TableState
 from vagen_jax.envs_jax.primitive_skill.tasks import Task
-from vagen_jax.envs_jax.splits import draw_layout
 
 
 def try_level(

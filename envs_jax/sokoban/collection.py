@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from vagen_jax.envs_jax.boards import TOO_LARGE
+from vagen_jax.envs_jax.levels.boards import TOO_LARGE
 from vagen_jax.envs_jax.sokoban.level_files import boards_in
 from vagen_jax.envs_jax.sokoban.rules import SokobanState
 from vagen_jax.envs_jax.sokoban.xsb import read_board

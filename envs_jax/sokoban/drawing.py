@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Int, UInt8
 
+from vagen_jax.envs_jax.drawing.sprites import Colour, Layers, disc, figure, rectangle, square
 from vagen_jax.envs_jax.sokoban.rules import SokobanState
-from vagen_jax.envs_jax.sprites import Colour, Layers, disc, figure, rectangle, square
 
 WALL, FLOOR, TARGET, BOX, BOX_ON_TARGET, PLAYER, PLAYER_ON_TARGET = range(7)
 

@@ -7,9 +7,9 @@ from itertools import groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from vagen_jax.envs_jax.boards import TOO_LARGE
+from vagen_jax.envs_jax.levels.boards import TOO_LARGE
 from vagen_jax.errors import InputError
-from vagen_jax.user_files import read_mostly_ascii
+from vagen_jax.inputs.files import read_mostly_ascii
 
 MAX_BYTES, MAX_LINES, MAX_LEVELS = 2**24, 4_000_000, 100_000
 _LONGEST_BOARD = 4096  # In characters: four times the largest board's cells.

@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from vagen_jax.envs_jax.grid import OFFSETS
+from vagen_jax.envs_jax.levels.splits import draw_layout, is_validation
 from vagen_jax.envs_jax.sokoban.rules import SokobanState, boxes_on_targets
 from vagen_jax.envs_jax.sokoban.settings import SokobanConfig
 from vagen_jax.envs_jax.sokoban.solver import search, solve
-from vagen_jax.envs_jax.splits import draw_layout, is_validation
 
 _WALL, _FLOOR, _TARGET = range(3)
 _TURN_PROBABILITY = 0.35

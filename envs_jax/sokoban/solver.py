@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from vagen_jax.envs_jax.game import Solution
+from vagen_jax.envs_jax.levels.splits import hash_vectors
 from vagen_jax.envs_jax.sokoban.rules import SokobanState, cell_steps
-from vagen_jax.envs_jax.splits import hash_vectors
 
 _EMPTY = 2**31 - 1
 

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 
-from vagen_jax.rollout import chat, prompts
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.host.episode import Episode, Exchange, Prompt, View
 from vagen_jax.rollout.host.protocol import IMAGE
 from vagen_jax.rollout.settings import HarnessConfig
+from vagen_jax.rollout.text import chat, prompts
 
 _PREFIX_STEP = 16  # Each length of prefix is compiled, so chance likenesses should not count.
 

@@ -9,10 +9,10 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import InputError
-from vagen_jax.models.spec import ModelSpec
+from vagen_jax.models.loading.spec import ModelSpec
+from vagen_jax.rollout.device.harnesses import plan_summaries
 from vagen_jax.rollout.dialogue import Dialogue, Extent, Frames, frames_of_rows
 from vagen_jax.rollout.formats import ActionGrammar
-from vagen_jax.rollout.harnesses import plan_summaries
 from vagen_jax.rollout.host.contexts import Contexts
 from vagen_jax.rollout.host.episode import Episode
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig

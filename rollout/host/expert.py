@@ -11,9 +11,9 @@ from vagen_jax.rollout.host.driver import Speak
 from vagen_jax.rollout.host.episode import Episode, Prompt
 from vagen_jax.rollout.host.protocol import Environments, Failure
 from vagen_jax.rollout.host.turns import action_of
-from vagen_jax.rollout.reading import split_reply
+from vagen_jax.rollout.replies.reading import split_reply
+from vagen_jax.rollout.replies.writing import bare_reply, encode_reply, encode_summary
 from vagen_jax.rollout.trajectory import Reply
-from vagen_jax.rollout.written_replies import bare_reply, encode_reply, encode_summary
 
 
 def expert(

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from vagen_jax.errors import TrainingError
-from vagen_jax.models.positions import rope_positions
+from vagen_jax.models.layers.positions import rope_positions
 from vagen_jax.rollout.formats import DESCRIPTIONS
 from vagen_jax.rollout.host.dialogue import HostDialogue, bucket
 from vagen_jax.rollout.host.driver import turn_limit

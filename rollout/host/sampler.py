@@ -16,17 +16,17 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8, UInt32
 
-from vagen_jax import hosts
-from vagen_jax.models.axes import batch_shards
+from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import batch_sharding, empty_cache, spread_cache
 from vagen_jax.rollout.host.dialogue import HostDialogue, bucket
 from vagen_jax.rollout.host.episode import Episode, Prompt
-from vagen_jax.rollout.keys import episode_key
-from vagen_jax.rollout.scoring import prefix_cache
-from vagen_jax.rollout.shifts import in_shifts, shift_size
+from vagen_jax.rollout.sampling.chunks import in_shifts, shift_size
+from vagen_jax.rollout.sampling.decoding import Cue, Memory, decode, feed, reader_and_writer
+from vagen_jax.rollout.sampling.keys import episode_key
 from vagen_jax.rollout.trajectory import Reply, Stop
-from vagen_jax.rollout.turn import Cue, Memory, decode, feed, reader_and_writer
+from vagen_jax.runtime import hosts
+from vagen_jax.training.learner.scoring import prefix_cache
 
 _TEXT_IN_A_PIECE = 64
 _LEAST_ROOM = 256

@@ -8,15 +8,15 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from vagen_jax.models.policy import Policy
-from vagen_jax.rollout import chat, prompts
 from vagen_jax.rollout.dialogue import Frames, frames_of_rows
 from vagen_jax.rollout.host.dialogue import HostDialogue, bucket, hosted
 from vagen_jax.rollout.host.episode import Episode
 from vagen_jax.rollout.host.protocol import IMAGE
 from vagen_jax.rollout.host.turns import action_of
-from vagen_jax.rollout.scoring import surprise
+from vagen_jax.rollout.text import chat, prompts
 from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.rollout.transitions import Tasks
+from vagen_jax.training.learner.envrl import Tasks
+from vagen_jax.training.learner.scoring import surprise
 
 
 class Examples(NamedTuple):

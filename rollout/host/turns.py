@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.host.episode import Episode
-from vagen_jax.rollout.reading import Reading
+from vagen_jax.rollout.replies.reading import Reading
 
 
 class Verdict(NamedTuple):

@@ -14,7 +14,7 @@ from vagen_jax.benchmarks.env_peers import is_won_within
 from vagen_jax.benchmarks.scripted_job import inputs_of, scripted_job
 from vagen_jax.benchmarks.torch_peer import Player
 from vagen_jax.benchmarks.workload import Workload
-from vagen_jax.rollout.keys import Phase, episode_seeds
+from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 
 SMALL_WORK = {"episodes": 8, "turns": 2, "reply_tokens": 16, "system_tokens": 500, "rounds": 1}
 

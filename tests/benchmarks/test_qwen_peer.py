@@ -5,13 +5,13 @@ import pytest
 import torch
 import transformers
 
+from vagen_jax.benchmarks.gpu_check import stand_ins
+from vagen_jax.benchmarks.gpu_check.peer import script_of, settings_of
+from vagen_jax.benchmarks.gpu_check.sizes import REHEARSAL
 from vagen_jax.benchmarks.qwen_peer import Trainer
-from vagen_jax.gpu_check import stand_ins
-from vagen_jax.gpu_check.peer import script_of, settings_of
-from vagen_jax.gpu_check.sizes import REHEARSAL
-from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.models.policy import trained_weights
-from vagen_jax.rollout.keys import Phase, episode_seeds
+from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 
 pytestmark = pytest.mark.full
 

@@ -12,14 +12,14 @@ from hypothesis import strategies
 from tests import pretrained, tiny
 from tests.commands import SMALL_RUN, run
 from tests.saved_runs import nudged
-from vagen_jax.checkpoint import ownership
-from vagen_jax.checkpoint.disk_space import check_disk_space
-from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.checkpoint.store import CheckpointStore
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
 from vagen_jax.errors import InputError
-from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.parameters import named_leaves
+from vagen_jax.runs import ownership
+from vagen_jax.runs.checkpoints import CheckpointStore
+from vagen_jax.runs.disk_space import check_disk_space
+from vagen_jax.runs.folder import RunFolder
 from vagen_jax.training.state import checkpoint_bytes, checkpoint_parts, first_state, saved_state
 
 

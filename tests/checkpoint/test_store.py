@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from tests import tiny
-from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.errors import InputError
-from vagen_jax.models.initialise import random_policy
-from vagen_jax.models.mesh import make_mesh
-from vagen_jax.training.optimiser import new_learner
+from vagen_jax.models.loading.initialise import random_policy
+from vagen_jax.models.parallel.mesh import make_mesh
+from vagen_jax.runs.checkpoints import CheckpointStore
+from vagen_jax.training.learner.optimiser import new_learner
 
 
 def learner_on(mesh, seed):

@@ -17,16 +17,16 @@ import yaml
 from tests import real_qwen
 from tests.commands import metrics, run, saved
 from vagen_jax import load_policy
-from vagen_jax.checkpoint import ownership
-from vagen_jax.checkpoint.identity import default_run_folder
-from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.checkpoint.store import CheckpointStore
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.yaml_files import flatten
 from vagen_jax.evaluation import evaluate
-from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.models.loading.source import open_model
 from vagen_jax.models.parameters import named_leaves
-from vagen_jax.models.source import open_model
+from vagen_jax.runs import ownership
+from vagen_jax.runs.checkpoints import CheckpointStore
+from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runs.identity import default_run_folder
 from vagen_jax.training.inherited import inherited_model, with_inherited_defaults
 from vagen_jax.training.state import saved_state
 

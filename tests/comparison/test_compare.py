@@ -7,8 +7,8 @@ from PIL import Image
 from scipy import stats
 
 from tests.commands import contents, metrics, run, saved
-from vagen_jax.comparison.command import METHODS, plan_runs
-from vagen_jax.comparison.results import mean_and_interval
+from vagen_jax.evaluation.comparison.command import METHODS, plan_runs
+from vagen_jax.evaluation.comparison.results import mean_and_interval
 
 SMALL = [
     *("model.layers=1", "model.vision_layers=1", "env.render_mode=text", "rollout.max_turns=1"),

@@ -8,14 +8,14 @@ import huggingface_hub
 import pytest
 
 from tests import pretrained, real_qwen
+from vagen_jax.collectors.choice import prepare_job
 from vagen_jax.config.methods import WITH_CRITIC, WITH_GROUPS
 from vagen_jax.config.resolve import resolve, shipped
 from vagen_jax.errors import InputError
-from vagen_jax.jobs.drivers import prepare_job
-from vagen_jax.models.dimensions import shipped_dimensions, shipped_spec
-from vagen_jax.models.nano import image_token_ids
-from vagen_jax.models.settings import RANDOM
-from vagen_jax.models.spec import ModelSpec
+from vagen_jax.models.loading.dimensions import shipped_dimensions, shipped_spec
+from vagen_jax.models.loading.nano import image_token_ids
+from vagen_jax.models.loading.settings import RANDOM
+from vagen_jax.models.loading.spec import ModelSpec
 
 RECIPES, PRESETS = sorted(shipped("recipes")), sorted(shipped("presets"))
 ESTIMATORS = WITH_CRITIC + WITH_GROUPS

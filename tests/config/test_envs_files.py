@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import tiny, toys
-from vagen_jax.checkpoint.identity import changes
+from vagen_jax.collectors.tasks import Curriculum
 from vagen_jax.config.data import EnvEntry
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.yaml_files import write_yaml
 from vagen_jax.errors import InputError
-from vagen_jax.jobs.curriculum import Curriculum
+from vagen_jax.runs.identity import changes
 
 MIXED = """
 envs:

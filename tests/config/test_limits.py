@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.yaml_files import flatten, nest, read_keys
-from vagen_jax.envs_host.svg.env import SvgConfig
-from vagen_jax.envs_host.text_task import TextConfig
+from vagen_jax.envs_host.tasks.svg.env import SvgConfig
+from vagen_jax.envs_host.tasks.text_task import TextConfig
 from vagen_jax.errors import InputError
 
 SECRET = "hunter2"

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from vagen_jax.demonstrations import chat_file
-from vagen_jax.demonstrations.chat_file import decode, image_part, read_chats
 from vagen_jax.errors import InputError
+from vagen_jax.training.cold_start import chat_file
+from vagen_jax.training.cold_start.chat_file import decode, image_part, read_chats
 
 USER, ASSISTANT = {"role": "user", "content": "Où?"}, {"role": "assistant", "content": "up"}
 

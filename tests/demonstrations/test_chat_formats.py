@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import tiny
-from vagen_jax.demonstrations import chat_file
-from vagen_jax.demonstrations.chat_file import read_chats
 from vagen_jax.errors import InputError
-from vagen_jax.training.chat_lessons import ChatLessons
+from vagen_jax.training.cold_start import chat_file
+from vagen_jax.training.cold_start.chat_file import read_chats
+from vagen_jax.training.cold_start.sft_data import ChatLessons
 
 
 def user(content, **fields):

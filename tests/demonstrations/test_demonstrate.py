@@ -13,11 +13,11 @@ from tests.commands import run
 from tests.fake_openai import completion, error
 from tests.references import contexts, ppo
 from tests.training.test_gradients import assert_gradients_match
-from vagen_jax.demonstrations.chat_file import decode, read_chats
 from vagen_jax.errors import InputError
-from vagen_jax.training import chat_lessons
-from vagen_jax.training.chat_lessons import ChatLessons
-from vagen_jax.training.optimiser import StepSize, new_learner
+from vagen_jax.training.cold_start import sft_data as chat_lessons
+from vagen_jax.training.cold_start.chat_file import decode, read_chats
+from vagen_jax.training.cold_start.sft_data import ChatLessons
+from vagen_jax.training.learner.optimiser import StepSize, new_learner
 
 TAGGED = "env.prompt_format=rlvmr"
 

@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_host.settings import HostConfig
+from vagen_jax.envs_host.workers.pool import Pool
 from vagen_jax.rollout.host.protocol import Task
 
 

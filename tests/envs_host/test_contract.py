@@ -11,8 +11,8 @@ from PIL import Image
 
 from tests import servers, toys
 from vagen_jax.envs_host.base import make_obs
-from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_host.settings import HostConfig
+from vagen_jax.envs_host.workers.pool import Pool
 from vagen_jax.rollout.host.driver import stop_after
 from vagen_jax.rollout.host.protocol import Failure, Task
 from vagen_jax.rollout.trajectory import Stop

@@ -12,8 +12,8 @@ import pytest
 
 from tests import toys
 from tests.commands import ROOT, wait_until
-from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_host.settings import HostConfig
+from vagen_jax.envs_host.workers.pool import Pool
 from vagen_jax.rollout.host.protocol import Failure, Outcome, Task
 
 CAUSES = {
@@ -121,5 +121,5 @@ def test_a_class_is_found_by_its_entry_point_and_need_not_be_async(tmp_path, mon
 
 def test_an_environments_process_loads_no_jax():
     """It would cost each of them seconds, and hundreds of megabytes."""
-    check = "import sys, vagen_jax.envs_host.worker; assert 'jax' not in sys.modules"
+    check = "import sys, vagen_jax.envs_host.workers.worker; assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], cwd=ROOT, check=True)

@@ -19,11 +19,11 @@ from PIL import Image
 
 from tests import servers, toys
 from tests.commands import ROOT, run, script
-from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_host.remote import wire
 from vagen_jax.envs_host.settings import HostConfig
+from vagen_jax.envs_host.workers.pool import Pool
 from vagen_jax.errors import InputError
-from vagen_jax.pictures import read_picture
+from vagen_jax.inputs.pictures import read_picture
 from vagen_jax.rollout.host.protocol import Failure, Task
 
 http = httpx.Client(trust_env=False, timeout=120)

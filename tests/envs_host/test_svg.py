@@ -12,10 +12,10 @@ from PIL import Image
 from transformers import BitImageProcessorPil, Dinov2Config, Dinov2Model
 
 from tests.commands import run
-from vagen_jax.envs_host.svg import rendering, similarity
-from vagen_jax.envs_host.svg.dino import load_dino, mean_feature
-from vagen_jax.envs_host.svg.rendering import find_svg, render
-from vagen_jax.envs_host.table import Table
+from vagen_jax.envs_host.tasks.svg import rendering, similarity
+from vagen_jax.envs_host.tasks.svg.dino import load_dino, mean_feature
+from vagen_jax.envs_host.tasks.svg.rendering import find_svg, render
+from vagen_jax.envs_host.workers.table import Table
 
 LEFT = '<rect width="4" height="8" fill="red"/>'
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from tests.commands import metrics, run
-from vagen_jax.envs_host import scienceworld
-from vagen_jax.envs_host.alfworld.generator import TYPES, generate_game
-from vagen_jax.envs_host.table import Table
-from vagen_jax.envs_host.webshop.generator import generate_catalogue
-from vagen_jax.envs_host.webshop.goals import draw_goal, score
+from vagen_jax.envs_host.tasks import scienceworld
+from vagen_jax.envs_host.tasks.alfworld.generator import TYPES, generate_game
+from vagen_jax.envs_host.tasks.webshop.generator import generate_catalogue
+from vagen_jax.envs_host.tasks.webshop.goals import draw_goal, score
+from vagen_jax.envs_host.workers.table import Table
 from vagen_jax.rollout.host.protocol import Failure
 
 

@@ -12,7 +12,7 @@ import pytest
 from tests import games
 from tests.games import each, numbered
 from vagen_jax.envs_jax import make
-from vagen_jax.envs_jax.levels import distinct_levels, draw_levels
+from vagen_jax.envs_jax.levels.batches import distinct_levels, draw_levels
 
 SLOW = ("long_horizon", "AlignTwoCube", "StackThreeCube", "PutAppleInDrawer")
 
@@ -130,8 +130,8 @@ def test_levels_and_tokens_are_the_same_in_another_process():
     program = """
 import hashlib, jax
 from vagen_jax.envs_jax import make
-from vagen_jax.envs_jax.levels import distinct_levels
-from vagen_jax.models.nano.tokenizer import build_tokenizer
+from vagen_jax.envs_jax.levels.batches import distinct_levels
+from vagen_jax.models.loading.nano.tokenizer import build_tokenizer
 levels = distinct_levels(make("sokoban", min_solution_steps=(1, 5))[0], "val", 64)
 parts = [leaf.tobytes() for leaf in jax.tree.leaves(levels)]
 digest = hashlib.sha256(b"".join(parts) + build_tokenizer().backend_tokenizer.to_str().encode())

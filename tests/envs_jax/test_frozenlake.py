@@ -4,7 +4,7 @@ import pytest
 from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 
 from vagen_jax.envs_jax import make
-from vagen_jax.envs_jax.levels import draw_levels
+from vagen_jax.envs_jax.levels.batches import draw_levels
 
 OPEN_LAKE = ["FFF", "FSF", "FFG"]
 

@@ -9,7 +9,7 @@ import pytest
 from tests import games
 from tests.references.rooms import Room, pose_of
 from vagen_jax.envs_jax import build, config_class
-from vagen_jax.envs_jax.levels import draw_levels
+from vagen_jax.envs_jax.levels.batches import draw_levels
 from vagen_jax.errors import InputError
 
 SETS = ("base", "common_sense", "visual_appearance", "complex_instruction", "long_horizon")

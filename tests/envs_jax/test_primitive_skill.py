@@ -12,7 +12,7 @@ import pytest
 
 from tests import games
 from vagen_jax.envs_jax import build, config_class
-from vagen_jax.envs_jax.levels import draw_levels
+from vagen_jax.envs_jax.levels.batches import draw_levels
 
 HOME = [-100, 0, 200]
 RED, GREEN, PURPLE = [-50, -60, 20], [-50, 60, 20], [100, 0, 20]

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from tests.references.rays import first_met, rays
-from vagen_jax.envs_jax.raycast import Camera, Scene, render, solids
+from vagen_jax.envs_jax.drawing.raycast import Camera, Scene, render, solids
 
 KINDS = ("box", "sphere", "cylinder")
 PIXELS, FAR, FIELD = 32, 2000, 1.2

@@ -7,12 +7,12 @@ from scipy.stats import binomtest
 
 from tests import pretrained
 from tests.commands import contents, run
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
+from vagen_jax.evaluation.intervals import paired_gain, success_figures, wilson_interval
 from vagen_jax.evaluation.journal import Journal
-from vagen_jax.intervals import paired_gain, success_figures, wilson_interval
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.jobs.validation import Validation
-from vagen_jax.reports.metrics import episode_metrics
+from vagen_jax.evaluation.metrics import episode_metrics
+from vagen_jax.evaluation.validation import Validation
 
 
 def evaluate(out, *arguments):

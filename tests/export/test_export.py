@@ -17,9 +17,9 @@ from tests.commands import contents, run
 from tests.references import folders
 from tests.saved_runs import saved_run
 from vagen_jax import load_policy
-from vagen_jax.chat_policy import ChatPolicy
 from vagen_jax.export import weights
-from vagen_jax.rollout.prompts import after_observation
+from vagen_jax.inference import ChatPolicy
+from vagen_jax.rollout.text.prompts import after_observation
 
 LORA = "model.lora_rank=4", "model.lora_alpha=6"
 MESH = "mesh.data=2", "mesh.fsdp=2", "mesh.tp=2"

@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 
 from tests import pretrained
 from tests.commands import ROOT, run_plainly
-from vagen_jax.models.spec import ModelSpec
+from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.weight_table import weight_table
 
 pytestmark = pytest.mark.full
@@ -50,14 +50,14 @@ CONFIG = pretrained.QWEN_IDS | {
 LOAD = """
 from pathlib import Path
 from vagen_jax.config.resolve import resolve
-from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.collectors.device import DeviceJob
 job = DeviceJob.prepare(resolve("frozenlake", overrides=sys.argv[2:])[0])
 policy = job.initial_policy()
 """
 SAVE = """
-from vagen_jax.checkpoint import ownership
-from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.checkpoint.store import CheckpointStore
+from vagen_jax.runs import ownership
+from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.models.policy import trained_weights
 run = RunFolder(Path(sys.argv[1]))
 with ownership.claim(run, job.config):
@@ -66,8 +66,8 @@ with ownership.claim(run, job.config):
         store.save(0, {"policy": trained_weights(policy)})
 """
 PLAY = """
-from vagen_jax.envs_jax.levels import draw_levels
-from vagen_jax.rollout.keys import Phase, episode_seeds
+from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 seeds = episode_seeds(0, Phase.TRAINING, 0, 2)
 played = job.play(policy, draw_levels(job.dialogue.env, "train", seeds), seeds)
 assert played.format_valid[played.played].all() and played.reply.logprobs.min() < 0

@@ -6,7 +6,7 @@ import pytest
 
 from tests.commands import metrics, run_plainly, script
 from tests.references import player
-from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.runs.folder import RunFolder
 
 pytestmark = pytest.mark.full
 

@@ -6,9 +6,9 @@ import pytest
 
 from tests.commands import metrics, run_plainly, script
 from tests.references.blind import best_blind_success
-from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.envs_jax import build
-from vagen_jax.envs_jax.levels import distinct_levels
+from vagen_jax.envs_jax.levels.batches import distinct_levels
+from vagen_jax.runs.folder import RunFolder
 
 pytestmark = pytest.mark.full
 

@@ -12,16 +12,16 @@ from PIL import Image
 
 from tests.commands import SMALL_RUN, metrics, run
 from vagen_jax import load_policy
+from vagen_jax.benchmarks.gpu_check import stand_ins
+from vagen_jax.benchmarks.gpu_check.sizes import size_in_use
 from vagen_jax.envs_jax import make
-from vagen_jax.envs_jax.levels import draw_levels
-from vagen_jax.gpu_check import stand_ins
-from vagen_jax.gpu_check.sizes import size_in_use
-from vagen_jax.models.dimensions import shipped_spec
-from vagen_jax.models.kernel_choice import TOLERANCE, choose_kernel, kernel_error
-from vagen_jax.models.settings import ModelSettings
-from vagen_jax.models.source import open_model
-from vagen_jax.rollout.keys import Phase, episode_seeds
-from vagen_jax.verification.reference import reference_logprobs
+from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.models.layers.kernel_choice import TOLERANCE, choose_kernel, kernel_error
+from vagen_jax.models.loading.dimensions import shipped_spec
+from vagen_jax.models.loading.settings import ModelSettings
+from vagen_jax.models.loading.source import open_model
+from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
+from vagen_jax.runtime.verification.reference import reference_logprobs
 
 pytestmark = pytest.mark.gpu
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 
-from vagen_jax.verification.check import Check
+from vagen_jax.runtime.verification.check import Check
 
 WORK = {"episodes": 4}
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from tests.commands import ROOT, plain_environment
-from vagen_jax.gpu_check import correctness, machine
-from vagen_jax.gpu_check.command import main
-from vagen_jax.gpu_check.parts import PARTS
-from vagen_jax.gpu_check.sizes import REHEARSAL
+from vagen_jax.benchmarks.gpu_check import correctness, machine
+from vagen_jax.benchmarks.gpu_check.command import main
+from vagen_jax.benchmarks.gpu_check.parts import PARTS
+from vagen_jax.benchmarks.gpu_check.sizes import REHEARSAL
 
 
 @pytest.fixture

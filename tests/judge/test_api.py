@@ -9,9 +9,9 @@ import pytest
 from tests.fake_openai import DRIP, HANG_UP, STALL, completion, error
 from vagen_jax.envs_jax import make
 from vagen_jax.errors import InputError
+from vagen_jax.judge.exact.relations import Relation
 from vagen_jax.judge.judges import open_judge
-from vagen_jax.judge.questions import Case
-from vagen_jax.judge.relations import Relation
+from vagen_jax.judge.model.questions import Case
 from vagen_jax.judge.settings import JudgeConfig
 
 ENV, _ = make("sokoban")

@@ -9,8 +9,8 @@ import pytest
 from tests.commands import run
 from tests.fake_openai import completion, error
 from vagen_jax.envs_jax import make
-from vagen_jax.judge.grid_facts import read_relations
-from vagen_jax.judge.samples import samples
+from vagen_jax.judge.exact.grid_facts import read_relations
+from vagen_jax.judge.model.samples import samples
 from vagen_jax.judge.wording import Wording
 
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from tests.judge import tricks
 from vagen_jax.envs_jax import build, config_class
 from vagen_jax.judge import exact_score
-from vagen_jax.judge.descriptions import describe
+from vagen_jax.judge.exact.descriptions import describe
+from vagen_jax.judge.exact.relations import Relation, weighted_f1
 from vagen_jax.judge.judges import exact_judge
-from vagen_jax.judge.questions import Extraction
-from vagen_jax.judge.relations import Relation, weighted_f1
+from vagen_jax.judge.model.questions import Extraction
 
 SOKOBAN, LAKE = (build(config_class(name)()) for name in ("sokoban", "frozenlake"))
 ONE_BOX = "######\n#  . #\n#@$  #\n#    #\n######"

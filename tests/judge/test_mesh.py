@@ -12,11 +12,11 @@ from safetensors.numpy import load_file, save_file
 
 from tests import pretrained, tiny
 from tests.references import judge as reference
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.envs_jax import make
-from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.judge.judges import open_judge
-from vagen_jax.judge.questions import Case
-from vagen_jax.judge.samples import samples
+from vagen_jax.judge.model.questions import Case
+from vagen_jax.judge.model.samples import samples
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.models.parameters import map_named, named_leaves
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.judge.test_prose import relations
 from vagen_jax.envs_jax import build, config_class
 from vagen_jax.judge import exact_score
-from vagen_jax.judge.grid_facts import read_relations
+from vagen_jax.judge.exact.grid_facts import read_relations
 
 SOKOBAN, LAKE = (build(config_class(name)()) for name in ("sokoban", "frozenlake"))
 

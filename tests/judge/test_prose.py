@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vagen_jax.envs_jax import make
-from vagen_jax.judge.grid_facts import read_relations
+from vagen_jax.judge.exact.grid_facts import read_relations
 
 ENV, _ = make("sokoban")
 SIGNS = {"^": -1, "v": 1, "<": -1, ">": 1, "=": 0, "?": None}

@@ -17,8 +17,8 @@ from tests.judge.test_mesh import answers, folder
 from tests.references import judge as reference
 from vagen_jax.judge import exact_score
 from vagen_jax.judge.judges import open_judge
-from vagen_jax.judge.questions import Case
-from vagen_jax.judge.samples import samples
+from vagen_jax.judge.model.questions import Case
+from vagen_jax.judge.model.samples import samples
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.judge.subjects import facts_of
 

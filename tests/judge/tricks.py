@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
-from vagen_jax.judge.questions import Case
-from vagen_jax.judge.relations import in_words
-from vagen_jax.judge.samples import samples
+from vagen_jax.judge.exact.relations import in_words
+from vagen_jax.judge.model.questions import Case
+from vagen_jax.judge.model.samples import samples
 
 _ROWS, _COLUMNS = ("above", "same row", "below"), ("left", "same column", "right")
 TEXTS = {

@@ -12,10 +12,10 @@ from tests import pretrained
 from tests.commands import run
 from tests.references import folders
 from vagen_jax.envs_jax import make
-from vagen_jax.judge.mesh import MeshModel
-from vagen_jax.judge.questions import Extraction
+from vagen_jax.judge.model.mesh import MeshModel
+from vagen_jax.judge.model.questions import Extraction
 from vagen_jax.judge.settings import JudgeConfig
-from vagen_jax.judge_tuning.tuning import answer_loss, packed_rows
+from vagen_jax.training.judge_tuning import answer_loss, packed_rows
 
 
 def test_the_loss_is_transformers_own_on_the_answers_alone():

@@ -10,7 +10,7 @@ import pytest
 from tests.commands import run
 from tests.fake_openai import completion, error, skip_sleeps
 from tests.judge.test_api import KEY, RIGHT, TRUTH, judge_on, scores
-from vagen_jax.judge.questions import Case
+from vagen_jax.judge.model.questions import Case
 
 
 def failures(judge, *texts):

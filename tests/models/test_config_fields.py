@@ -11,11 +11,11 @@ from huggingface_hub import constants
 
 from tests import pretrained, tiny
 from vagen_jax import load_policy
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.errors import InputError
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.models.settings import ModelSettings
-from vagen_jax.models.source import open_model
-from vagen_jax.training.chat_lessons import ChatLessons
+from vagen_jax.models.loading.settings import ModelSettings
+from vagen_jax.models.loading.source import open_model
+from vagen_jax.training.cold_start.sft_data import ChatLessons
 
 CHAT = [{"role": "user", "content": "Your move?"}, {"role": "assistant", "content": "up"}]
 DYNAMIC = {"rope_theta": 50.0, "rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}

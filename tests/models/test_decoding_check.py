@@ -1,8 +1,9 @@
 from dataclasses import replace
 
-from vagen_jax.models import cudnn_cache, kernels
-from vagen_jax.models.dimensions import shipped_spec
-from vagen_jax.models.kernel_choice import Choice, checked
+from vagen_jax.models.decoding import cudnn_cache
+from vagen_jax.models.layers import kernels
+from vagen_jax.models.layers.kernel_choice import Choice, checked
+from vagen_jax.models.loading.dimensions import shipped_spec
 
 
 def test_the_start_up_check_drops_a_kernel_that_decodes_past_the_filled_slots(monkeypatch):

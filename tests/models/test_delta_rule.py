@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers.models.qwen3_5.modeling_qwen3_5 import torch_recurrent_gated_delta_rule
 
-from vagen_jax.models.delta_rule import Writes, in_chunks, step
+from vagen_jax.models.layers.delta_rule import Writes, in_chunks, step
 
 BATCH, HEADS, KEY, VALUE = 2, 3, 8, 5
 

@@ -11,14 +11,14 @@ from PIL import Image
 from tests import conversations, pretrained, tiny
 from tests.references import folders
 from vagen_jax import load_policy
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
-from vagen_jax.envs_jax.levels import draw_levels
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.models.mesh import make_mesh
-from vagen_jax.models.positions import rope_positions
-from vagen_jax.models.settings import ModelSettings
-from vagen_jax.models.source import initial_policy, open_model
-from vagen_jax.models.spec import ModelSpec
+from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.models.layers.positions import rope_positions
+from vagen_jax.models.loading.settings import ModelSettings
+from vagen_jax.models.loading.source import initial_policy, open_model
+from vagen_jax.models.loading.spec import ModelSpec
+from vagen_jax.models.parallel.mesh import make_mesh
 
 FULL = pytest.mark.full
 ours = cache(lambda family: load_policy(pretrained.folder(family)))

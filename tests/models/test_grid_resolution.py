@@ -14,10 +14,10 @@ from transformers import Qwen2VLImageProcessorPil
 from tests import pretrained
 from tests.commands import run
 from tests.saved_runs import saved_run
-from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.collectors.choice import prepare_job
 from vagen_jax.config.resolve import resolve
-from vagen_jax.jobs.drivers import prepare_job
-from vagen_jax.models.spec import ModelSpec
+from vagen_jax.models.loading.spec import ModelSpec
+from vagen_jax.runs.folder import RunFolder
 
 QWENS = ("qwen2_5_vl", "qwen3_vl", "qwen3_5")
 HOST = "host.enabled=true", "host.isolation=thread"

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from vagen_jax.errors import InputError
-from vagen_jax.models import kernels
-from vagen_jax.models.attention import LayerCache
-from vagen_jax.models.dimensions import shipped_spec
-from vagen_jax.models.kernel_choice import Choice, checked, choose_kernel
-from vagen_jax.models.mesh import make_mesh
+from vagen_jax.models.layers import kernels
+from vagen_jax.models.layers.attention import LayerCache
+from vagen_jax.models.layers.kernel_choice import Choice, checked, choose_kernel
+from vagen_jax.models.loading.dimensions import shipped_spec
+from vagen_jax.models.parallel.mesh import make_mesh
 
 QWEN = replace(shipped_spec("Qwen/Qwen2.5-VL-3B-Instruct").config, dtype="bfloat16")
 H100, V100 = (SimpleNamespace(platform="gpu", compute_capability=c) for c in ("9.0", "7.0"))

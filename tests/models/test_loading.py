@@ -11,12 +11,12 @@ from safetensors.numpy import load_file, save_file
 
 from tests import pretrained
 from tests.commands import run
-from vagen_jax.models import weight_files
-from vagen_jax.models.mesh import make_mesh
+from vagen_jax.models.loading import weight_files
+from vagen_jax.models.loading.settings import ModelSettings
+from vagen_jax.models.loading.source import initial_policy, open_model
+from vagen_jax.models.loading.spec import ModelSpec
+from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
-from vagen_jax.models.settings import ModelSettings
-from vagen_jax.models.source import initial_policy, open_model
-from vagen_jax.models.spec import ModelSpec
 
 EMBEDDING, NORM = "model.embed_tokens.weight", "model.norm.weight"
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from tests import tiny
 from vagen_jax.errors import InputError
-from vagen_jax.models.settings import ModelSettings
-from vagen_jax.models.source import open_model
+from vagen_jax.models.loading.settings import ModelSettings
+from vagen_jax.models.loading.source import open_model
 
 WORDS = ("granola", "buy now", "buy", "click[", "a.b*", ",-", "100")
 

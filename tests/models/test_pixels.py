@@ -13,8 +13,8 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_res
 
 from tests import pretrained
 from tests.references import folders
-from vagen_jax.models import pixels
-from vagen_jax.models.spec import ModelSpec
+from vagen_jax.models.layers.vision import pixels
+from vagen_jax.models.loading.spec import ModelSpec
 
 sides = st.integers(10, 1500)
 spec = cache(lambda family: ModelSpec.load(pretrained.folder(family)))

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from tests import pretrained
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.models.products import float32_product
-from vagen_jax.planning.programs import programs
+from vagen_jax.models.layers.products import float32_product
+from vagen_jax.runtime.planning.programs import programs
 
 SMALL = (
     *("train.batch_size=8", "train.minibatch_size=8", "train.microbatch_size=4", "mesh.data=1"),

@@ -7,7 +7,7 @@ from jax import monitoring
 from jax.experimental.compilation_cache import compilation_cache
 
 from vagen_jax.config.groups import RuntimeConfig
-from vagen_jax.training.runtime import keep_compiled_programs
+from vagen_jax.runtime.compilation import keep_compiled_programs
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.commands import run
-from vagen_jax import cluster
+from vagen_jax.runtime import cluster
 
 # Each hands one of its arguments to a shell, as its documentation says.
 TOOLS = {

@@ -19,19 +19,19 @@ from torch.utils.flop_counter import FlopCounterMode
 from tests import pretrained, tiny
 from tests.commands import run, script
 from tests.references import folders
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.presets import Hardware
 from vagen_jax.config.resolve import resolve
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.jobs.flops import Work, forward
-from vagen_jax.models.decoding_weights import for_decoding
-from vagen_jax.models.dimensions import shipped_spec
-from vagen_jax.models.mesh import make_mesh
+from vagen_jax.models.decoding.weights import for_decoding
+from vagen_jax.models.loading.dimensions import shipped_spec
+from vagen_jax.models.loading.spec import ModelSpec
+from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
-from vagen_jax.models.spec import ModelSpec
-from vagen_jax.planning.collectives import traffic
-from vagen_jax.planning.programs import programs
 from vagen_jax.rewards.shaping import shaping_warning
+from vagen_jax.runtime.planning.collectives import traffic
+from vagen_jax.runtime.planning.flops import Work, forward
+from vagen_jax.runtime.planning.programs import programs
 
 LIBTPU = Path(sys.prefix) / "tpu"
 needs_libtpu = pytest.mark.skipif(not LIBTPU.is_dir(), reason="libtpu could not be installed")

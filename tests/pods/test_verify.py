@@ -2,7 +2,7 @@ import pytest
 
 from tests import pretrained
 from tests.commands import run
-from vagen_jax.models import self_attention
+from vagen_jax.models.layers import self_attention
 
 pytestmark = pytest.mark.full
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vagen_jax.rollout.prompts import game_rules
+from vagen_jax.rollout.text.prompts import game_rules
 
 SPLICE = "\0"
 

@@ -2,7 +2,7 @@
 
 import itertools
 
-from vagen_jax.rollout import prompts
+from vagen_jax.rollout.text import prompts
 
 _REPLY = "\ue001"
 

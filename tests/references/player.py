@@ -10,7 +10,7 @@ from PIL import Image
 
 from tests.references import folders
 from vagen_jax.envs_jax import build
-from vagen_jax.envs_jax.levels import distinct_levels
+from vagen_jax.envs_jax.levels.batches import distinct_levels
 
 BATCH = 32
 

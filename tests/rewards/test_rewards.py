@@ -7,9 +7,9 @@ import pytest
 from tests import tiny
 from vagen_jax.config.presets import shipped
 from vagen_jax.envs_host.registry import BENCHMARK_TASKS
+from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.judge.judges import Judge
-from vagen_jax.judge.questions import Answer, Extraction
-from vagen_jax.reports.metrics import episode_metrics
+from vagen_jax.judge.model.questions import Answer, Extraction
 from vagen_jax.rewards.control import shuffled
 from vagen_jax.rewards.judging import judge, start_judging
 from vagen_jax.rewards.shaping import shaping_warning

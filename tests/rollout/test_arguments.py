@@ -11,11 +11,11 @@ from tests.other_tokenizers import qwen_style
 from tests.references import replies
 from tests.rollout.test_automaton import cut_up
 from tests.rollout.test_grammar import random_replies
-from vagen_jax.rollout.automaton import ReplyAutomaton
 from vagen_jax.rollout.formats import FORMATS, ActionGrammar
-from vagen_jax.rollout.grammar import TokenGrammar
-from vagen_jax.rollout.reply_machine import ReplyMachine
-from vagen_jax.rollout.vocabulary import Vocabulary
+from vagen_jax.rollout.replies.automaton import ReplyAutomaton
+from vagen_jax.rollout.replies.grammar import TokenGrammar
+from vagen_jax.rollout.replies.reply_machine import ReplyMachine
+from vagen_jax.rollout.text.vocabulary import Vocabulary
 
 NAMES, COUNTS = ("pick", "place", "push"), (3, 3, 6)
 GOOD = ["0", "7", "-45", "+120", " 20 ", "007", "2.5", "-2.5", "2.49", "3.", ".5", "-.4", "9" * 40]

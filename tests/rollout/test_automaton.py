@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from tests.references import replies
-from vagen_jax.rollout.automaton import ReplyAutomaton
 from vagen_jax.rollout.formats import FORMATS, META_TAGS, ActionGrammar
-from vagen_jax.rollout.reading import read_reply
-from vagen_jax.rollout.reply_machine import ReplyMachine
+from vagen_jax.rollout.replies.automaton import ReplyAutomaton
+from vagen_jax.rollout.replies.reading import read_reply
+from vagen_jax.rollout.replies.reply_machine import ReplyMachine
 
 NAMES = ("up", "down", "left", "right", "up_left")
 TAGS = [

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests import tiny
-from vagen_jax.rollout.checks import check_trajectory
+from vagen_jax.rollout.device.checks import check_trajectory
 from vagen_jax.rollout.trajectory import Stop
 
 UP, DOWN, LEFT, RIGHT = range(4)

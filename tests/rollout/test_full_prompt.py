@@ -14,18 +14,18 @@ from tests.commands import ROOT, run
 from tests.references import replies
 from tests.rollout.test_host_driver import rows
 from tests.saved_runs import saved_run
-from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.collectors.choice import prepare_job
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
 from vagen_jax.envs_jax import build, config_class
 from vagen_jax.evaluation.players import contestant
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.jobs.drivers import prepare_job
-from vagen_jax.judge.exact import exact_score
+from vagen_jax.judge.exact.score import exact_score
 from vagen_jax.judge.subjects import facts_of
 from vagen_jax.rollout.formats import FORMATS
-from vagen_jax.rollout.prompts import after_observation, length_of, system_prompt
-from vagen_jax.rollout.sections import token_weights
 from vagen_jax.rollout.settings import SectionWeights
+from vagen_jax.rollout.text.prompts import after_observation, length_of, system_prompt
+from vagen_jax.runs.folder import RunFolder
+from vagen_jax.training.learner.sections import token_weights
 
 GRIDS = "sokoban", "frozenlake"
 GAMES = [{"name": name} for name in (*GRIDS, "navigation")]

@@ -8,8 +8,8 @@ from tests import tiny
 from tests.other_tokenizers import qwen_style
 from tests.references import replies
 from vagen_jax.rollout.formats import FORMATS, ActionGrammar
-from vagen_jax.rollout.grammar import TokenGrammar
-from vagen_jax.rollout.vocabulary import Vocabulary
+from vagen_jax.rollout.replies.grammar import TokenGrammar
+from vagen_jax.rollout.text.vocabulary import Vocabulary
 
 NAMES = ("up", "down", "left", "right", "up_left")
 

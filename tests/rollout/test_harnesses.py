@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests import tiny
 from tests.references import contexts
 from vagen_jax.errors import InputError
-from vagen_jax.rollout.checks import check_trajectory
+from vagen_jax.rollout.device.checks import check_trajectory
 
 HARNESSES = {
     "no window": ("harness.name=no_concat",),

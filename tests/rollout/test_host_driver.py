@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 from tests import servers, tiny
-from vagen_jax.jobs.curriculum import Curriculum
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.jobs.host_job import HostJob
-from vagen_jax.jobs.validation import Validation
-from vagen_jax.reports.metrics import episode_metrics
+from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.host import HostJob
+from vagen_jax.collectors.tasks import Curriculum
+from vagen_jax.evaluation.metrics import episode_metrics
+from vagen_jax.evaluation.validation import Validation
 from vagen_jax.rewards.judging import judge
+from vagen_jax.rollout.device.expert import replay
 from vagen_jax.rollout.host.expert import as_reply
-from vagen_jax.rollout.keys import Phase, as_seed, episode_seeds
-from vagen_jax.rollout.scripted import replay
-from vagen_jax.training.cold_start import demonstrations
+from vagen_jax.rollout.sampling.keys import Phase, as_seed, episode_seeds
+from vagen_jax.training.cold_start.demonstrations import demonstrations
 
 
 def hosted(device_job, *overrides):

@@ -11,12 +11,12 @@ from PIL import Image
 
 from tests import other_tokenizers, pretrained, tiny
 from tests.references import folders
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
 from vagen_jax.errors import InputError, TrainingError
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.rollout.checks import check_trajectory
-from vagen_jax.rollout.token_template import TokenTemplate
-from vagen_jax.training.cold_start import demonstrations
+from vagen_jax.rollout.device.checks import check_trajectory
+from vagen_jax.rollout.text.token_template import TokenTemplate
+from vagen_jax.training.cold_start.demonstrations import demonstrations
 
 
 def job_with(tokenizer, *overrides):

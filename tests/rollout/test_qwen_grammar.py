@@ -12,8 +12,8 @@ from transformers import PreTrainedTokenizerFast
 from tests import real_qwen, tiny
 from tests.references import replies
 from vagen_jax.rollout.formats import FORMATS, ActionGrammar, Content
-from vagen_jax.rollout.grammar import TokenGrammar
-from vagen_jax.rollout.vocabulary import Vocabulary
+from vagen_jax.rollout.replies.grammar import TokenGrammar
+from vagen_jax.rollout.text.vocabulary import Vocabulary
 
 GRID = ActionGrammar(("up", "down", "left", "right"), ",", 3)
 ROOM = ActionGrammar(("move_forward", "move_left", "turn_left", "look_up"), "|", 5)

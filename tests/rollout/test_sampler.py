@@ -8,16 +8,18 @@ import numpy as np
 import pytest
 
 from tests import tiny
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.errors import TrainingError
-from vagen_jax.jobs.device_job import DeviceJob
 from vagen_jax.models.parameters import map_named
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import batch_sharding, replicated
-from vagen_jax.rollout import sampler, scoring, turn
-from vagen_jax.rollout.distribution import keep_nucleus, pick_token
+from vagen_jax.rollout.device import sampler
+from vagen_jax.rollout.sampling import decoding as turn
+from vagen_jax.rollout.sampling.distribution import keep_nucleus, pick_token
 from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.training.advantages import Targets
-from vagen_jax.training.losses import LossWeights, ppo_gradients
+from vagen_jax.training.learner import scoring
+from vagen_jax.training.learner.losses import LossWeights, ppo_gradients
 
 
 def gap(job, policy, trajectory):

@@ -10,11 +10,11 @@ from tests import games, other_tokenizers, tiny
 from tests.commands import metrics, run
 from tests.envs_jax.test_navigation import SETS
 from tests.rollout.test_host_driver import assert_alike, hosted
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.jobs.validation import Validation
+from vagen_jax.evaluation.validation import Validation
 from vagen_jax.rollout.formats import FORMATS
-from vagen_jax.training.cold_start import demonstrations
+from vagen_jax.training.cold_start.demonstrations import demonstrations
 
 RECIPES = ["navigation", "primitive_skill"]
 SMALL = "env.resolution=32", "rollout.max_reply_tokens=180", "cold_start.batch_size=2"

@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis.extra.numpy import arrays
 
-from vagen_jax.rollout.shifts import in_shifts
+from vagen_jax.rollout.sampling.chunks import in_shifts
 
 
 @jax.jit

@@ -16,17 +16,17 @@ from tests import pretrained, tiny
 from tests.commands import run
 from tests.references import folders
 from tests.rollout.test_host_driver import assert_alike
+from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.host import HostJob
 from vagen_jax.config.resolve import resolve
-from vagen_jax.envs_jax.levels import draw_levels
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.jobs.host_job import HostJob
+from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.models.parameters import map_named
-from vagen_jax.reports.metrics import episode_metrics
 from vagen_jax.rewards.judging import judge
-from vagen_jax.rollout.sections import token_weights
 from vagen_jax.rollout.settings import SectionWeights
-from vagen_jax.training.chat_lessons import ChatLessons
-from vagen_jax.training.cold_start import demonstrations
+from vagen_jax.training.cold_start.demonstrations import demonstrations
+from vagen_jax.training.cold_start.sft_data import ChatLessons
+from vagen_jax.training.learner.sections import token_weights
 
 FULL = pytest.mark.full
 BUDGET = 6

@@ -7,7 +7,7 @@ import torch
 
 from tests import tiny
 from tests.references import contexts, estimators, groups, ppo
-from vagen_jax.reports.metrics import episode_metrics
+from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.rewards.judging import judge
 from vagen_jax.training.advantages import Baselines, make_targets
 

@@ -3,12 +3,12 @@ import pytest
 
 from tests import tiny
 from tests.references.sokoban import shortest_solution
-from vagen_jax.jobs.device_job import DeviceJob
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.rewards.judging import judge
 from vagen_jax.rollout.formats import FORMATS
-from vagen_jax.rollout.prompts import SECTION_HINTS
+from vagen_jax.rollout.text.prompts import SECTION_HINTS
 from vagen_jax.rollout.trajectory import Stop
-from vagen_jax.training.cold_start import demonstrations
+from vagen_jax.training.cold_start.demonstrations import demonstrations
 
 
 def test_demonstrations_are_true_and_use_the_solver_only_near_a_win():

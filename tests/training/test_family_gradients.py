@@ -11,13 +11,13 @@ from PIL import Image
 from tests import pretrained, tiny
 from tests.references import folders, qwen
 from tests.saved_runs import nudged
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.models.initialise import random_policy
-from vagen_jax.models.mesh import make_mesh
+from vagen_jax.models.loading.initialise import random_policy
+from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
-from vagen_jax.rollout.scoring import score_replies
-from vagen_jax.training.cold_start import demonstrations
+from vagen_jax.training.cold_start.demonstrations import demonstrations
+from vagen_jax.training.learner.scoring import score_replies
 
 
 def job_for(family, *keys):

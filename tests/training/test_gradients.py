@@ -12,8 +12,8 @@ from tests.references import qwen
 from tests.saved_runs import nudged
 from vagen_jax.models.config import is_added
 from vagen_jax.rewards.judging import judge
-from vagen_jax.rollout import scoring
-from vagen_jax.training.losses import LossWeights, critic_gradients, ppo_gradients
+from vagen_jax.training.learner import scoring
+from vagen_jax.training.learner.losses import LossWeights, critic_gradients, ppo_gradients
 
 ALGORITHM = (
     "algorithm.gamma=0.97",

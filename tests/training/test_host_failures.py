@@ -10,18 +10,18 @@ import yaml
 from tests import servers, tiny, toys
 from tests.commands import contents, metrics, run
 from tests.training.test_host_runs import SMALL, episodes_in
+from vagen_jax.collectors.host import HostJob
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.base import make_obs
-from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_host.settings import HostConfig
-from vagen_jax.jobs.host_job import HostJob
-from vagen_jax.jobs.validation import Validation
+from vagen_jax.envs_host.workers.pool import Pool
+from vagen_jax.evaluation.validation import Validation
 from vagen_jax.rewards.judging import judge
 from vagen_jax.rollout.host.expert import demonstrated
 from vagen_jax.rollout.host.protocol import Task
 from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.training.advantages import Baselines, make_targets
-from vagen_jax.training.cold_start import demonstrations
+from vagen_jax.training.cold_start.demonstrations import demonstrations
 from vagen_jax.training.selection import filter_factors
 
 GAMBLE = "tests.toys:Gamble"

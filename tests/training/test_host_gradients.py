@@ -11,11 +11,11 @@ from tests import tiny, toys
 from tests.references import hosted
 from tests.references.ppo import Model
 from tests.training.test_gradients import assert_gradients_match
+from vagen_jax.collectors.host import HostJob
 from vagen_jax.config.schema import Config
-from vagen_jax.jobs.host_job import HostJob
-from vagen_jax.rollout.transitions import Tasks
 from vagen_jax.training.advantages import Targets
-from vagen_jax.training.losses import LossWeights, ppo_gradients
+from vagen_jax.training.learner.envrl import Tasks
+from vagen_jax.training.learner.losses import LossWeights, ppo_gradients
 
 BROKEN, FAULT, EPISODES = 3, 5, 8
 

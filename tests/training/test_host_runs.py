@@ -9,12 +9,12 @@ import yaml
 
 from tests import tiny, toys
 from tests.commands import contents, metrics, run, untimed
+from vagen_jax.collectors.host import HostJob
 from vagen_jax.config.schema import Config
-from vagen_jax.jobs.host_job import HostJob
-from vagen_jax.reports.metrics import episode_metrics
+from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.rewards.judging import judge
-from vagen_jax.training import cold_start
 from vagen_jax.training.advantages import Baselines, make_targets
+from vagen_jax.training.cold_start import demonstrations as cold_start
 from vagen_jax.training.selection import filter_factors
 
 SMALL = [

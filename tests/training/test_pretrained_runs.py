@@ -14,13 +14,13 @@ from tests import conversations, pretrained
 from tests.commands import metrics, run, untimed
 from tests.references import folders
 from vagen_jax import load_policy
-from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.checkpoint.store import CheckpointStore
+from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.jobs.memory import estimate_memory
-from vagen_jax.models.idefics3.vision import VisionTower
+from vagen_jax.models.families.idefics3.vision import VisionTower
 from vagen_jax.models.parameters import named_leaves
+from vagen_jax.runs.checkpoints import CheckpointStore
+from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runtime.planning.memory import estimate_memory
 from vagen_jax.training.state import first_state, saved_state
 
 STEPS = "train.steps=4", "train.save_every=2", "train.learning_rate=3e-3", "train.weight_decay=0.5"

@@ -16,14 +16,16 @@ from tests import conversations
 from tests.commands import SMALL_RUN, contents, metrics, run, untimed
 from tests.references import folders
 from vagen_jax import load_policy
-from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.checkpoint.store import CheckpointStore
-from vagen_jax.envs_jax.splits import is_validation
-from vagen_jax.jobs import device_job
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.models.mesh import make_mesh
+from vagen_jax.collectors import device as device_job
+from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.envs_jax.levels.splits import is_validation
+from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
-from vagen_jax.training import cold_start, loop, step, update
+from vagen_jax.runs.checkpoints import CheckpointStore
+from vagen_jax.runs.folder import RunFolder
+from vagen_jax.training import loop, step
+from vagen_jax.training.cold_start import demonstrations as cold_start
+from vagen_jax.training.learner import update
 
 RUN = [*SMALL_RUN, "cold_start.steps=3", "cold_start.batch_size=4", "cold_start.optimiser=adamw"]
 

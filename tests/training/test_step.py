@@ -7,7 +7,7 @@ import pytest
 from tests import tiny
 from vagen_jax.errors import InputError
 from vagen_jax.training.advantages import Baselines, make_targets
-from vagen_jax.training.losses import LossWeights
+from vagen_jax.training.learner.losses import LossWeights
 from vagen_jax.training.padding import padding_share
 from vagen_jax.training.state import first_state
 from vagen_jax.training.step import train_step

@@ -11,9 +11,14 @@ import torch
 from tests import tiny
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.rewards.judging import judge
-from vagen_jax.training import update
-from vagen_jax.training.losses import LossWeights, ppo_gradients
-from vagen_jax.training.optimiser import StepSize, apply_gradients, new_learner, scheduled_rate
+from vagen_jax.training.learner import update
+from vagen_jax.training.learner.losses import LossWeights, ppo_gradients
+from vagen_jax.training.learner.optimiser import (
+    StepSize,
+    apply_gradients,
+    new_learner,
+    scheduled_rate,
+)
 from vagen_jax.training.selection import draw_minibatches
 from vagen_jax.training.state import first_state
 

@@ -10,7 +10,8 @@ from playwright.sync_api import sync_playwright
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.commands import SMALL_RUN, metrics, run
-from vagen_jax.training import step, trackers
+from vagen_jax.runs.logs import trackers
+from vagen_jax.training import step
 
 KEYS = (
     *SMALL_RUN,

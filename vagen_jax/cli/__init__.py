@@ -6,10 +6,10 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 
-from vagen_jax import cluster
 from vagen_jax.cli import verbs
 from vagen_jax.cli.arguments import parse
 from vagen_jax.errors import InputError, Stopped, TrainingError, first_line, printable
+from vagen_jax.runtime import cluster
 
 _LOST_CONTACT = ("gloo", "nccl", "coordination service", "connection reset", "connection closed")
 

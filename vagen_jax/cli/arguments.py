@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import NoReturn
 
-from vagen_jax.cluster import DEFAULT_PATIENCE
 from vagen_jax.errors import InputError
+from vagen_jax.runtime.cluster import DEFAULT_PATIENCE
 
 BACKENDS = ("solver", "random", "openai", "anthropic", "gemini")
 PROGRAMS = ("rollout", "baselines", "update", "judge")

@@ -4,13 +4,13 @@ import argparse
 import json
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from vagen_jax import cluster
-from vagen_jax.cpu_tuning import tune_for_cpu
 from vagen_jax.errors import InputError
+from vagen_jax.runtime import cluster
+from vagen_jax.runtime.cpu_tuning import tune_for_cpu
 
 if TYPE_CHECKING:
     from vagen_jax.config.schema import Config
-    from vagen_jax.settings import Settings
+    from vagen_jax.inputs.settings import Settings
 
 S = TypeVar("S", bound="Settings")
 
@@ -34,10 +34,10 @@ def start_jax() -> None:
 
 
 def config_of(options: argparse.Namespace) -> "Config":
-    from vagen_jax import hosts
     from vagen_jax.config.resolve import resolve
-    from vagen_jax.progress import say
-    from vagen_jax.training.runtime import keep_compiled_programs
+    from vagen_jax.runtime import hosts
+    from vagen_jax.runtime.compilation import keep_compiled_programs
+    from vagen_jax.runtime.progress import say
 
     config, about_preset = hosts.together(
         lambda: resolve(options.config, options.preset, options.overrides)

@@ -13,7 +13,7 @@ from vagen_jax.errors import InputError, printable
 def train(options: argparse.Namespace) -> None:
     start_jax()
     config = config_of(options)
-    from vagen_jax.checkpoint.identity import default_run_folder
+    from vagen_jax.runs.identity import default_run_folder
     from vagen_jax.training.loop import train
 
     train(config, options.run_dir or default_run_folder(config))
@@ -21,10 +21,10 @@ def train(options: argparse.Namespace) -> None:
 
 def evaluate(options: argparse.Namespace) -> None:
     start_jax()
-    from vagen_jax.checkpoint.run_folder import RunFolder
     from vagen_jax.evaluation.evaluate import evaluate
     from vagen_jax.evaluation.players import overrides_for_own_config
     from vagen_jax.evaluation.summary import summary_lines
+    from vagen_jax.runs.folder import RunFolder
 
     place = options.model if options.run_dir is None else options.run_dir
     run = None if place is None else RunFolder.at(place)
@@ -41,7 +41,7 @@ def evaluate(options: argparse.Namespace) -> None:
 
 def view(options: argparse.Namespace) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
-    from vagen_jax.viewing.page import write_page
+    from vagen_jax.runs.viewing.page import write_page
 
     write_page(options.runs, options.out, options.steps, options.episodes)
     print(f"wrote {options.out}")
@@ -49,7 +49,7 @@ def view(options: argparse.Namespace) -> None:
 
 def play(options: argparse.Namespace) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
-    from vagen_jax.viewing.play import config_to_play, play
+    from vagen_jax.cli.play import config_to_play, play
 
     play(
         config_to_play(options.config, options.preset, options.overrides),
@@ -60,10 +60,10 @@ def play(options: argparse.Namespace) -> None:
 
 def export(options: argparse.Namespace) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"  # Leaves an accelerator to the run that may be using it.
-    from vagen_jax.checkpoint.run_folder import RunFolder
     from vagen_jax.config.groups import HubConfig
     from vagen_jax.export.folder import export
     from vagen_jax.export.upload import open_repo, upload
+    from vagen_jax.runs.folder import RunFolder
 
     if options.public and options.push is None:
         raise InputError("--public needs --push")
@@ -89,8 +89,8 @@ def export(options: argparse.Namespace) -> None:
 
 def judge(options: argparse.Namespace) -> None:
     start_jax()
-    from vagen_jax.judge_tuning.command import audit_or_tune
-    from vagen_jax.judge_tuning.tuning import Tuning
+    from vagen_jax.cli.judge import audit_or_tune
+    from vagen_jax.training.judge_tuning import Tuning
 
     given = given_keys(options, Tuning)
     if given and not options.tune:
@@ -103,14 +103,14 @@ def judge(options: argparse.Namespace) -> None:
 
 def demonstrate(options: argparse.Namespace) -> None:
     start_jax()
-    from vagen_jax.demonstrations.command import demonstrate
+    from vagen_jax.training.cold_start.demonstrate import demonstrate
 
     print(printable(demonstrate(config_of(options), options.episodes, options.out)))
 
 
 def compare(options: argparse.Namespace) -> None:
     start_jax()
-    from vagen_jax.comparison.command import compare
+    from vagen_jax.evaluation.comparison.command import compare
 
     compare(options.out, options.only, options.seeds, options.preset, options.overrides)
 
@@ -134,7 +134,7 @@ def benchmark(options: argparse.Namespace) -> None:
 
 
 def launch(options: argparse.Namespace) -> int:
-    from vagen_jax.launching import clusters, local
+    from vagen_jax.runtime.launching import clusters, local
 
     command, patience, dry_run = options.command, options.patience, options.dry_run
     if options.local is not None:
@@ -150,10 +150,10 @@ def launch(options: argparse.Namespace) -> int:
 
 def plan(options: argparse.Namespace) -> int:
     os.environ["JAX_PLATFORMS"] = "cpu"  # A plan takes no accelerator, even where there is one.
-    from vagen_jax.checkpoint.files import check_replaceable
     from vagen_jax.config.resolve import resolve
-    from vagen_jax.planning import command, gpu_compiler
-    from vagen_jax.planning.topologies import Topology
+    from vagen_jax.runs.files import check_replaceable
+    from vagen_jax.runtime.planning import command, gpu_compiler
+    from vagen_jax.runtime.planning.topologies import Topology
 
     topology = Topology.named(options.topology)
     check_replaceable("--json", options.json, ("topology", "fits"))
@@ -170,9 +170,9 @@ def plan(options: argparse.Namespace) -> int:
 
 def verify(options: argparse.Namespace) -> None:
     start_jax()
-    from vagen_jax.models.settings import ModelSettings
-    from vagen_jax.models.source import reads_images
-    from vagen_jax.verification.command import verify
+    from vagen_jax.models.loading.settings import ModelSettings
+    from vagen_jax.models.loading.source import reads_images
+    from vagen_jax.runtime.verification.command import verify
 
     text_only = ["env.render_mode=text"] * (not reads_images(ModelSettings(name=options.model)))
     options.overrides = [naming(options.model), *text_only, *options.overrides]
@@ -181,6 +181,6 @@ def verify(options: argparse.Namespace) -> None:
 
 def paper(options: argparse.Namespace) -> None:
     start_jax()
-    from vagen_jax.comparison.paper import run_experiments
+    from vagen_jax.evaluation.comparison.paper import run_experiments
 
     run_experiments(options.out, options.only, options.preset, options.overrides, options.dry_run)

@@ -9,7 +9,7 @@ from vagen_jax.envs_host.settings import HostEnvConfig, NamedEnv
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import InputError
-from vagen_jax.settings import Settings
+from vagen_jax.inputs.settings import Settings
 
 MAX_ROWS = 2**20
 LARGEST_DRAWN_SEED = 2**31 - 1

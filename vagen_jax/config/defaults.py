@@ -9,12 +9,12 @@ from typing import Any
 from vagen_jax.config.methods import WITH_GROUPS
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError
-from vagen_jax.models import hub
-from vagen_jax.models.dimensions import shipped_dimensions
-from vagen_jax.models.settings import NANO, RANDOM, ModelSettings
-from vagen_jax.models.spec import ModelSpec
+from vagen_jax.models.loading import hub
+from vagen_jax.models.loading.dimensions import shipped_dimensions
+from vagen_jax.models.loading.settings import NANO, RANDOM, ModelSettings
+from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
-from vagen_jax.rollout.reserved import THINK_TAGS, reserved_tags, tags_to_write
+from vagen_jax.rollout.text.reserved import THINK_TAGS, reserved_tags, tags_to_write
 
 # Nano has never seen EnvRL's tasks. At the paper's 0.2 their gradient is 25 times the policy's.
 _ENVRL_FOR_NANO = {

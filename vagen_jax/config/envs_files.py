@@ -11,7 +11,7 @@ from vagen_jax.config.yaml_files import flatten, line_named_in, lines_of_keys, r
 from vagen_jax.envs_host.registry import import_path, plain_name
 from vagen_jax.envs_jax import ENVIRONMENTS
 from vagen_jax.errors import InputError, unknown_name
-from vagen_jax.redaction import redacted_key
+from vagen_jax.inputs.redaction import redacted_key
 from vagen_jax.rollout.settings import RolloutConfig
 
 _LIMITS = {"rollout.max_turns": "max_turns", "rollout.max_reply_tokens": "response_length_per_turn"}

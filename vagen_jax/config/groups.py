@@ -6,11 +6,11 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from vagen_jax.errors import InputError
+from vagen_jax.inputs.settings import Settings
 from vagen_jax.judge.settings import ServerConfig
 from vagen_jax.model_servers.access import ExtraBody
 from vagen_jax.model_servers.openai_chat import MaxTokensField
-from vagen_jax.models.hub import HUB_NAME
-from vagen_jax.settings import Settings
+from vagen_jax.models.loading.hub import HUB_NAME
 
 _MAX_EPISODES = 2**20
 

@@ -5,10 +5,10 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from vagen_jax import plugins
 from vagen_jax.errors import InputError
+from vagen_jax.inputs import plugins
+from vagen_jax.inputs.settings import Settings
 from vagen_jax.rollout.settings import SectionWeights
-from vagen_jax.settings import Settings
 
 WITH_CRITIC = ("gae", "masked_gae", "bi_level_gae", "turn_gae", "mixed_gae")
 WITH_GROUPS = ("grpo", "gigpo", "grpo_mr")

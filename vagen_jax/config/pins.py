@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from vagen_jax.envs_host.alfworld.official import games_at_hand
 from vagen_jax.envs_host.registry import plain_name
+from vagen_jax.envs_host.tasks.alfworld.official import games_at_hand
 from vagen_jax.envs_jax.sokoban.collection import digest_of
 
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import jax
 
-from vagen_jax.chips import memory_of
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import as_typed, flatten, read_keys
 from vagen_jax.envs_host.registry import BENCHMARK_TASKS
 from vagen_jax.errors import unknown_name
+from vagen_jax.runtime.accelerators import memory_of
 
 PAPER = "paper"
 _ROOM_ON_EACH, _ROOM_IN_ALL = 32 * 2**30, 280 * 2**30  # For the paper's settings.

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vagen_jax.config.schema import Config
-from vagen_jax.models.settings import NANO, RANDOM
+from vagen_jax.models.loading.settings import NANO, RANDOM
 
 Keys = Mapping[str, Any]
 

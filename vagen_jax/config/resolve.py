@@ -35,7 +35,7 @@ from vagen_jax.config.yaml_files import (
 from vagen_jax.envs_host.registry import import_path, plain_name
 from vagen_jax.envs_jax import ENVIRONMENTS
 from vagen_jax.errors import InputError, unknown_name
-from vagen_jax.models.settings import NANO
+from vagen_jax.models.loading.settings import NANO
 
 
 def resolve(

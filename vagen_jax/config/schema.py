@@ -35,11 +35,11 @@ from vagen_jax.envs_host.settings import HostConfig, HostEnvConfig
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import InputError
+from vagen_jax.inputs.settings import Settings
 from vagen_jax.judge.settings import JudgeConfig
-from vagen_jax.models.settings import NANO, RANDOM, ModelSettings
+from vagen_jax.models.loading.settings import NANO, RANDOM, ModelSettings
 from vagen_jax.rollout.formats import META, format_named
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
-from vagen_jax.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from vagen_jax.settings import MAX_MAGNITUDE, is_too_large
+from vagen_jax.inputs.settings import MAX_MAGNITUDE, is_too_large
 
 CONFIG_VERSION = 2
 

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from vagen_jax.errors import InputError
-from vagen_jax.redaction import redacted_key
-from vagen_jax.user_files import read_bytes
+from vagen_jax.inputs.files import read_bytes
+from vagen_jax.inputs.redaction import redacted_key
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 8

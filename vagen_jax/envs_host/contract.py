@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vagen_jax.pictures import MAX_PIXELS, as_shown, check_size
+from vagen_jax.inputs.pictures import MAX_PIXELS, as_shown, check_size
 from vagen_jax.rollout.host.protocol import IMAGE, Observation, Opening, Outcome
 
 MAX_CHARACTERS = 2**20

@@ -12,19 +12,19 @@ from pydantic import Field
 from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.envs_jax import build, config_class
 from vagen_jax.envs_jax.game import Actions, Game, State, look
-from vagen_jax.envs_jax.levels import check_levels_exist, draw_levels
+from vagen_jax.envs_jax.levels.batches import check_levels_exist, draw_levels
+from vagen_jax.inputs.settings import Settings
 from vagen_jax.judge.subjects import facts_of
-from vagen_jax.rollout import prompts
+from vagen_jax.rollout.device.expert import meta_tags
+from vagen_jax.rollout.device.strategies import SolveWithin, Strategy, uniform
 from vagen_jax.rollout.formats import META, format_named
 from vagen_jax.rollout.host.protocol import IMAGE
-from vagen_jax.rollout.keys import Stream, as_pair, episode_key, stream_key
-from vagen_jax.rollout.moves import action_grammar, run_actions, stop_reason
-from vagen_jax.rollout.reply_machine import ReplyMachine
-from vagen_jax.rollout.scripted import meta_tags
-from vagen_jax.rollout.strategies import SolveWithin, Strategy, uniform
+from vagen_jax.rollout.replies.reply_machine import ReplyMachine
+from vagen_jax.rollout.replies.writing import write_reply
+from vagen_jax.rollout.rules import action_grammar, run_actions, stop_reason
+from vagen_jax.rollout.sampling.keys import Stream, as_pair, episode_key, stream_key
+from vagen_jax.rollout.text import prompts
 from vagen_jax.rollout.trajectory import Stop
-from vagen_jax.rollout.written_replies import write_reply
-from vagen_jax.settings import Settings
 
 # Episodes run in threads, and each would otherwise compile the same programs.
 _ONE_AT_A_TIME = threading.Lock()

@@ -4,8 +4,8 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
-from vagen_jax import plugins
 from vagen_jax.errors import InputError, unknown_name
+from vagen_jax.inputs import plugins
 
 ENTRY_POINTS = "vagen_jax.envs"
 # By name alone, since each environment's process imports this module, and must not load JAX.
@@ -19,10 +19,10 @@ BUILT_IN = _GAMES | {
     "remote": "vagen_jax.envs_host.remote.client:RemoteEnv",
     "gymnasium": "vagen_jax.envs_host.adapters.for_gymnasium:GymnasiumEnv",
     "gymnax": "vagen_jax.envs_host.adapters.for_gymnax:GymnaxEnv",
-    "webshop": "vagen_jax.envs_host.webshop.env:WebShop",
-    "scienceworld": "vagen_jax.envs_host.scienceworld:ScienceWorld",
-    "alfworld": "vagen_jax.envs_host.alfworld.env:ALFWorld",
-    "svg": "vagen_jax.envs_host.svg.env:SvgDrawing",
+    "webshop": "vagen_jax.envs_host.tasks.webshop.env:WebShop",
+    "scienceworld": "vagen_jax.envs_host.tasks.scienceworld:ScienceWorld",
+    "alfworld": "vagen_jax.envs_host.tasks.alfworld.env:ALFWorld",
+    "svg": "vagen_jax.envs_host.tasks.svg.env:SvgDrawing",
 }
 # These take the run's split and reply format.
 BENCHMARK_TASKS = ("webshop", "scienceworld", "alfworld", "svg")

@@ -6,7 +6,7 @@ from pydantic import Field, JsonValue, field_serializer, field_validator, model_
 
 from vagen_jax.envs_host.registry import plain_name
 from vagen_jax.envs_host.remote.settings import ClientConfig, check_server_url
-from vagen_jax.settings import Settings
+from vagen_jax.inputs.settings import Settings
 
 _LONGEST_WAIT = 7 * 86_400.0
 

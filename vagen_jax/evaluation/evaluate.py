@@ -8,10 +8,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from vagen_jax import plugins
-from vagen_jax.checkpoint.files import write_atomically
-from vagen_jax.checkpoint.identity import identity
-from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config, Provenance
 from vagen_jax.config.versions import ADDED_KEYS
 from vagen_jax.config.yaml_files import write_yaml
@@ -23,6 +19,7 @@ from vagen_jax.evaluation.journal import (
     open_journal,
     read_heading,
 )
+from vagen_jax.evaluation.metrics import Tally, tallies, users_metrics
 from vagen_jax.evaluation.players import Contestant, contestant
 from vagen_jax.evaluation.summary import (
     as_scored,
@@ -31,11 +28,14 @@ from vagen_jax.evaluation.summary import (
     judge_warning,
     summarise,
 )
-from vagen_jax.jobs.validation import Validation
-from vagen_jax.progress import progress, say
-from vagen_jax.redaction import without_credentials
-from vagen_jax.reports.episode_log import as_lines, episode_records, failure_record
-from vagen_jax.reports.metrics import Tally, tallies, users_metrics
+from vagen_jax.evaluation.validation import Validation
+from vagen_jax.inputs import plugins
+from vagen_jax.inputs.redaction import without_credentials
+from vagen_jax.runs.files import write_atomically
+from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runs.identity import identity
+from vagen_jax.runs.logs.episodes import as_lines, episode_records, failure_record
+from vagen_jax.runtime.progress import progress, say
 
 SUMMARY_VERSION = 1
 _RESULTS = ("summary.json", "episodes.jsonl", "judgements.jsonl", "config.yaml")

@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vagen_jax.checkpoint.run_folder import RunFolder
+from vagen_jax.collectors.choice import prepare_job
+from vagen_jax.collectors.collector import Job, Player, longest_demonstrations
+from vagen_jax.collectors.host import HostJob
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import flatten
 from vagen_jax.envs_jax import build
 from vagen_jax.errors import InputError
 from vagen_jax.evaluation.api.player import ApiPlayer
 from vagen_jax.evaluation.api.vendors import VENDORS
-from vagen_jax.jobs.drivers import prepare_job
-from vagen_jax.jobs.host_job import HostJob
-from vagen_jax.jobs.job import Job, Player, longest_demonstrations
+from vagen_jax.models.loading.settings import ModelSettings
+from vagen_jax.models.loading.source import trained_prompt
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy
-from vagen_jax.models.settings import ModelSettings
-from vagen_jax.models.source import trained_prompt
-from vagen_jax.rollout.prompts import PromptLength, length_of
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
+from vagen_jax.rollout.text.prompts import PromptLength, length_of
+from vagen_jax.runs.folder import RunFolder
 
 _LONGEST_HOSTED_REPLY = 8192
 _LONGEST_API_REPLY = 32_768

@@ -10,9 +10,9 @@ from jaxtyping import Int
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import listed
 from vagen_jax.evaluation.api.player import MODEL_ERROR
+from vagen_jax.evaluation.intervals import success_figures
 from vagen_jax.evaluation.journal import Entry
-from vagen_jax.intervals import success_figures
-from vagen_jax.reports.metrics import Tally, figures_of
+from vagen_jax.evaluation.metrics import Tally, figures_of
 
 _HIGH_CUT_OFF_RATE = 0.1
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from vagen_jax.errors import InputError
 from vagen_jax.export.weights import SavedWeights, as_tensor, write_tensors
 from vagen_jax.models.config import LoraConfig, ModelConfig
+from vagen_jax.models.loading.spec import ModelSpec, write_json
 from vagen_jax.models.policy import abstract_policy, trained_weights
-from vagen_jax.models.spec import ModelSpec, write_json
 from vagen_jax.models.weight_table import weight_table
 
 _PREFIX = "base_model.model."

@@ -5,15 +5,15 @@ import re
 import numpy as np
 import yaml
 
-from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.settings import GameConfig, SceneConfig
-from vagen_jax.intervals import wilson_interval
-from vagen_jax.models.spec import ModelSpec
-from vagen_jax.reports.episode_log import read_successes
-from vagen_jax.rollout import chat
-from vagen_jax.rollout.prompts import after_observation
+from vagen_jax.evaluation.intervals import wilson_interval
+from vagen_jax.models.loading.spec import ModelSpec
+from vagen_jax.rollout.text import chat
+from vagen_jax.rollout.text.prompts import after_observation
+from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runs.logs.episodes import read_successes
 
 
 def model_card(run: RunFolder, model: ModelSpec, step: int, adapter: bool) -> str:

@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.export.adapter import adapter_settings, write_adapter
 from vagen_jax.export.card import model_card
 from vagen_jax.export.generation import write_generation_config
 from vagen_jax.export.staging import check_empty, staged
 from vagen_jax.export.weights import SavedWeights, write_shards
-from vagen_jax.models.spec import ModelSpec
+from vagen_jax.models.loading.spec import ModelSpec
+from vagen_jax.runs.checkpoints import CheckpointStore
+from vagen_jax.runs.folder import RunFolder
 
 
 def export(

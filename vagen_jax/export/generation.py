@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from vagen_jax.models.spec import ModelSpec, read_json, write_json
-from vagen_jax.rollout.vocabulary import Vocabulary
+from vagen_jax.models.loading.spec import ModelSpec, read_json, write_json
+from vagen_jax.rollout.text.vocabulary import Vocabulary
 
 
 def write_generation_config(model: ModelSpec, temperature: float, folder: Path) -> None:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from huggingface_hub import HfApi
 
-from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.groups import HubConfig
 from vagen_jax.errors import InputError, first_line
 from vagen_jax.export.adapter import adapter_settings
 from vagen_jax.export.folder import export
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.spec import ModelSpec
+from vagen_jax.models.loading.spec import ModelSpec
+from vagen_jax.runs.folder import RunFolder
 
 # Left over from an earlier upload, these could be loaded in place of the new weights.
 _WEIGHT_FILES = ["model*.safetensors", "model.safetensors.index.json", "adapter_*"]

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from safetensors.numpy import save_file
 
-from vagen_jax.checkpoint.store import CheckpointStore
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.lora import dithered
+from vagen_jax.models.layers.lora import dithered
+from vagen_jax.models.loading.spec import write_json
+from vagen_jax.models.loading.weight_files import INDEX_FILE, SINGLE_FILE, WeightFiles
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy, abstract_policy
-from vagen_jax.models.spec import write_json
-from vagen_jax.models.weight_files import INDEX_FILE, SINGLE_FILE, WeightFiles
 from vagen_jax.models.weight_table import Entry, weight_table
+from vagen_jax.runs.checkpoints import CheckpointStore
 
 SHARD_BYTES = 2**30
 

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import jax
 
-from vagen_jax import hosts
 from vagen_jax.envs_jax.game import Game
-from vagen_jax.judge.api import ApiModel
-from vagen_jax.judge.mesh import MeshModel
-from vagen_jax.judge.questions import QUESTIONS, Answer, Case, Question
+from vagen_jax.judge.model.api import ApiModel
+from vagen_jax.judge.model.mesh import MeshModel
+from vagen_jax.judge.model.questions import QUESTIONS, Answer, Case, Question
 from vagen_jax.judge.settings import JudgeConfig
+from vagen_jax.runtime import hosts
 
 Answerer = Callable[[Sequence[Case]], list[Answer]]
 

@@ -6,9 +6,9 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from vagen_jax.errors import InputError
+from vagen_jax.inputs.settings import Settings, check_url
 from vagen_jax.model_servers.access import ExtraBody
 from vagen_jax.model_servers.openai_chat import MaxTokensField
-from vagen_jax.settings import Settings, check_url
 
 MAX_AUDIT_SAMPLES = 100_000
 

@@ -5,10 +5,10 @@ from functools import lru_cache
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.envs_jax.grid import GridEnv
 from vagen_jax.envs_jax.navigation.env import Navigation
+from vagen_jax.judge.exact.grid_facts import GridFacts
+from vagen_jax.judge.exact.scenes.bearings import BearingFacts
+from vagen_jax.judge.exact.scenes.positions import PositionFacts
 from vagen_jax.judge.facts import Facts
-from vagen_jax.judge.grid_facts import GridFacts
-from vagen_jax.judge.scenes.bearings import BearingFacts
-from vagen_jax.judge.scenes.positions import PositionFacts
 
 
 @lru_cache(maxsize=64)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import JsonValue, PlainSerializer
 
 from vagen_jax.errors import InputError
-from vagen_jax.settings import check_url
+from vagen_jax.inputs.settings import check_url
 
 _SHORTEST_SECRET = 8  # A shorter key is a filler such as "EMPTY", or a word of the reply.
 _LONGEST_QUOTE = 300

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from vagen_jax.config.schema import Config
 from vagen_jax.judge.facts import Facts, Statement
 from vagen_jax.judge.judges import Judge, Rulings, exact_judge
-from vagen_jax.judge.questions import QUESTIONS, Case
+from vagen_jax.judge.model.questions import QUESTIONS, Case
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.judge.subjects import facts_of
 from vagen_jax.rewards.judged import Judged, Place

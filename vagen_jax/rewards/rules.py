@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from vagen_jax import plugins
 from vagen_jax.algorithms import meta_rewards
 from vagen_jax.config.schema import Config
+from vagen_jax.inputs import plugins
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.trajectory import Trajectory
 

@@ -8,17 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from vagen_jax import algorithms, plugins
+from vagen_jax import algorithms
 from vagen_jax.config.methods import WITH_CRITIC, WITH_GROUPS, AlgorithmConfig
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError
+from vagen_jax.inputs import plugins
 from vagen_jax.models.policy import Policy
 from vagen_jax.rewards.rules import FORMAT_PENALTY, META_REASONING
 from vagen_jax.rollout.dialogue import Dialogue
-from vagen_jax.rollout.microbatches import Passes
-from vagen_jax.rollout.sections import token_weights
 from vagen_jax.rollout.settings import SectionWeights
 from vagen_jax.rollout.trajectory import Trajectory, join_turns
+from vagen_jax.training.learner.passes import Passes
+from vagen_jax.training.learner.sections import token_weights
 
 ByToken = Float[Array, "episode turn token"]
 

@@ -3,25 +3,25 @@
 import jax
 import numpy as np
 
-from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.chips import memory_of
+from vagen_jax.collectors.collector import Job
+from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.host import failure_warning
 from vagen_jax.envs_host.registry import short_name
 from vagen_jax.errors import listed
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.jobs.host_job import failure_warning
-from vagen_jax.jobs.job import Job
-from vagen_jax.jobs.memory import memory_lines
-from vagen_jax.jobs.validation import Validation
-from vagen_jax.judge.audit import audit, audit_samples
-from vagen_jax.models.axes import sizes_in_words
+from vagen_jax.evaluation.validation import Validation
+from vagen_jax.judge.model.audit import audit, audit_samples
+from vagen_jax.models.parallel.axes import sizes_in_words
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
-from vagen_jax.progress import say
 from vagen_jax.rewards.judged import Judged
 from vagen_jax.rewards.shaping import description_rewards, shaping_warning
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
 from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runtime.accelerators import memory_of
+from vagen_jax.runtime.planning.memory import memory_lines
+from vagen_jax.runtime.progress import say
 
 _LOW_FORMAT_RATE = 0.05
 _SAMPLE_CHARACTERS = 400

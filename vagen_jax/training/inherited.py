@@ -5,16 +5,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from vagen_jax import hosts
-from vagen_jax.checkpoint.identity import began_in_version_1, changes
-from vagen_jax.checkpoint.run_folder import RunFolder
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import as_typed
-from vagen_jax.models.settings import NANO
-from vagen_jax.models.source import open_model, trained_prompt
-from vagen_jax.models.spec import ModelSpec
-from vagen_jax.progress import say
-from vagen_jax.rollout.prompts import length_of
+from vagen_jax.models.loading.settings import NANO
+from vagen_jax.models.loading.source import open_model, trained_prompt
+from vagen_jax.models.loading.spec import ModelSpec
+from vagen_jax.rollout.text.prompts import length_of
+from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runs.identity import began_in_version_1, changes
+from vagen_jax.runtime import hosts
+from vagen_jax.runtime.progress import say
 
 _KNOWN_TO_WEIGHTS = ("prompt", "merged_tags")  # Keys of `rollout`.
 

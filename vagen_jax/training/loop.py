@@ -4,29 +4,30 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from vagen_jax import hosts, plugins
-from vagen_jax.checkpoint import ownership
-from vagen_jax.checkpoint.disk_space import check_disk_space
-from vagen_jax.checkpoint.run_folder import RunFolder
-from vagen_jax.checkpoint.store import CheckpointStore
+from vagen_jax.collectors.choice import prepare_job
+from vagen_jax.collectors.collector import Job
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import EnvironmentsFailed, Stopped, TrainingError
+from vagen_jax.evaluation.validation import Validation
 from vagen_jax.export.upload import check_upload
-from vagen_jax.jobs.drivers import prepare_job
-from vagen_jax.jobs.job import Job
-from vagen_jax.jobs.validation import Validation
-from vagen_jax.progress import progress, say
+from vagen_jax.inputs import plugins
 from vagen_jax.rewards.judged import Judged
+from vagen_jax.runs import ownership
+from vagen_jax.runs.checkpoints import CheckpointStore
+from vagen_jax.runs.disk_space import check_disk_space
+from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runs.logs.trackers import check_trackers
+from vagen_jax.runs.logs.writer import Records, open_records
+from vagen_jax.runtime import hosts
+from vagen_jax.runtime.compilation import profiled
+from vagen_jax.runtime.progress import progress, say
+from vagen_jax.runtime.signals import stop_requests
 from vagen_jax.training.announce import announce, announce_judge, say_trained, say_validated
+from vagen_jax.training.checkpointer import Keeper
+from vagen_jax.training.cold_start.start import Start
 from vagen_jax.training.inherited import inherited_model, with_inherited_defaults
-from vagen_jax.training.keeper import Keeper
-from vagen_jax.training.records import Records, open_records
-from vagen_jax.training.runtime import profiled
-from vagen_jax.training.start import Start
 from vagen_jax.training.state import TrainState, checkpoint_bytes, saved_state
 from vagen_jax.training.step import train_step
-from vagen_jax.training.stopping import stop_requests
-from vagen_jax.training.trackers import check_trackers
 
 
 def train(config: Config, run_dir: Path | str) -> None:

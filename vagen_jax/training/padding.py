@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 
-from vagen_jax.jobs.device_job import DeviceJob
-from vagen_jax.models.axes import batch_shards
-from vagen_jax.rollout.shifts import shift_size
+from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.models.parallel.axes import batch_shards
+from vagen_jax.rollout.sampling.chunks import shift_size
 from vagen_jax.rollout.trajectory import Trajectory
 
 

@@ -5,10 +5,11 @@ import math
 import numpy as np
 from jaxtyping import Float, Int
 
-from vagen_jax import algorithms, plugins
+from vagen_jax import algorithms
 from vagen_jax.config.groups import TrainConfig
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError
+from vagen_jax.inputs import plugins
 from vagen_jax.rollout.trajectory import Trajectory
 
 

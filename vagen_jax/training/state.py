@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from vagen_jax import hosts
-from vagen_jax.checkpoint.run_folder import RunFolder, is_saved
-from vagen_jax.checkpoint.store import CheckpointStore
-from vagen_jax.jobs.job import Job
+from vagen_jax.collectors.collector import Job
 from vagen_jax.models.config import is_added
 from vagen_jax.models.parameters import Weights, named_leaves, with_weights
 from vagen_jax.models.policy import Policy, abstract_policy, trained_weights
 from vagen_jax.models.sharding import placed
-from vagen_jax.training.optimiser import Learner, new_learner
+from vagen_jax.runs.checkpoints import CheckpointStore
+from vagen_jax.runs.folder import RunFolder, is_saved
+from vagen_jax.runtime import hosts
+from vagen_jax.training.learner.optimiser import Learner, new_learner
 
 
 class TrainState(NamedTuple):

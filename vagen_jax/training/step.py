@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vagen_jax.jobs.job import Job, Played, Seeds
-from vagen_jax.jobs.spare_levels import with_spare_levels
+from vagen_jax.collectors.collector import Job, Played, Seeds
+from vagen_jax.collectors.spare_levels import with_spare_levels
 from vagen_jax.models.policy import Policy
 from vagen_jax.rewards.control import shuffled
 from vagen_jax.rewards.judged import Judged
 from vagen_jax.rewards.judging import start_judging
-from vagen_jax.rollout.keys import Phase, episode_seeds
+from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.training.advantages import make_targets, measure_baselines
-from vagen_jax.training.optimiser import scheduled_rate
+from vagen_jax.training.learner.optimiser import scheduled_rate
+from vagen_jax.training.learner.update import GapLimits, ppo_step
+from vagen_jax.training.metrics import Clock, learning_metrics, speed_metrics
 from vagen_jax.training.selection import draw_minibatches, filter_factors
 from vagen_jax.training.state import TrainState
-from vagen_jax.training.step_metrics import Clock, learning_metrics, speed_metrics
-from vagen_jax.training.update import GapLimits, ppo_step
 
 
 class Step(NamedTuple):

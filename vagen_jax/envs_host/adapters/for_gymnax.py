@@ -11,7 +11,7 @@ from jaxtyping import UInt32
 
 from vagen_jax.envs_host.adapters.wording import Adapter, Stepped, named_class
 from vagen_jax.errors import InputError
-from vagen_jax.rollout.keys import as_pair, episode_key
+from vagen_jax.rollout.sampling.keys import as_pair, episode_key
 
 _MAKING = threading.Lock()  # Episodes run in threads.
 

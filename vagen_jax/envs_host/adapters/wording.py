@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import Field, JsonValue
 
-from vagen_jax import plugins
 from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.errors import InputError
+from vagen_jax.inputs import plugins
+from vagen_jax.inputs.settings import Settings
 from vagen_jax.rollout.host.protocol import IMAGE
-from vagen_jax.settings import Settings
 
 _MOST_NUMBERS = 4096
 _MOST_ACTIONS = 1000

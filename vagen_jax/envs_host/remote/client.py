@@ -14,7 +14,7 @@ from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.envs_host.remote import wire
 from vagen_jax.envs_host.remote.settings import KEY_VARIABLE, ClientConfig, checked_key, for_server
 from vagen_jax.errors import first_line, printable
-from vagen_jax.pictures import read_picture
+from vagen_jax.inputs.pictures import read_picture
 
 MAX_REPLY_BYTES = 64 * 2**20
 _BUSY = (429, 502, 503, 504)

@@ -12,12 +12,12 @@ from typing import Any
 import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 
-from vagen_jax.envs_host.pool import Pool
 from vagen_jax.envs_host.registry import import_path, plain_name
 from vagen_jax.envs_host.remote import wire
 from vagen_jax.envs_host.remote.sessions import Answer, Limits, Sessions
 from vagen_jax.envs_host.remote.settings import KEY_VARIABLE, checked_key
 from vagen_jax.envs_host.settings import HostConfig, HostEnvConfig
+from vagen_jax.envs_host.workers.pool import Pool
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.host.protocol import Failure, Task
 

@@ -11,13 +11,13 @@ from typing import Any
 from fastapi import HTTPException
 from pydantic import Field
 
-from vagen_jax.envs_host.pool import CLOSE_SECONDS, timed_out
 from vagen_jax.envs_host.registry import TRUSTED_KEYS, is_isolated, plain_name, short_name
-from vagen_jax.envs_host.seat import Seat, Seats
-from vagen_jax.envs_host.table import Method
+from vagen_jax.envs_host.workers.pool import CLOSE_SECONDS, timed_out
+from vagen_jax.envs_host.workers.seat import Seat, Seats
+from vagen_jax.envs_host.workers.table import Method
 from vagen_jax.errors import printable
+from vagen_jax.inputs.settings import Settings
 from vagen_jax.rollout.host.protocol import Failure, Observation
-from vagen_jax.settings import Settings
 
 Answer = tuple[dict[str, Any], Observation | None]
 

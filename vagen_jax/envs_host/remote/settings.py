@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import Field, JsonValue, field_validator
 
 from vagen_jax.errors import InputError, first_line
-from vagen_jax.settings import Settings, check_url
+from vagen_jax.inputs.settings import Settings, check_url
 
 KEY_VARIABLE = "GYM_API_KEY"
 

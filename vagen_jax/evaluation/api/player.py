@@ -13,12 +13,11 @@ from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError, missing_extra
 from vagen_jax.evaluation.api.thoughts import asks_for_thought, with_shorter_thought, with_thought
 from vagen_jax.evaluation.api.vendors import VENDORS, Chat, Part
+from vagen_jax.inputs.pictures import png
 from vagen_jax.model_servers.access import Access
 from vagen_jax.model_servers.completions import Completion
 from vagen_jax.model_servers.failures import Kind, RequestFailed
 from vagen_jax.model_servers.requester import Requester, run_to_end
-from vagen_jax.pictures import png
-from vagen_jax.rollout import prompts
 from vagen_jax.rollout.formats import THINK_OPEN
 from vagen_jax.rollout.host.contexts import Contexts
 from vagen_jax.rollout.host.dialogue import HostDialogue
@@ -26,6 +25,7 @@ from vagen_jax.rollout.host.driver import Speak
 from vagen_jax.rollout.host.episode import Episode, Prompt, Usage, View
 from vagen_jax.rollout.host.expert import as_reply
 from vagen_jax.rollout.host.protocol import IMAGE, Failure
+from vagen_jax.rollout.text import prompts
 from vagen_jax.rollout.trajectory import Reply, Stop
 
 MODEL_ERROR = "the model's server: "

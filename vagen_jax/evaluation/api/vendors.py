@@ -9,11 +9,11 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 from vagen_jax.config.groups import ApiConfig
+from vagen_jax.inputs.pictures import data_url
 from vagen_jax.model_servers.access import Access
 from vagen_jax.model_servers.completions import Completion, from_anthropic, from_gemini
 from vagen_jax.model_servers.openai_chat import OpenAiChat, further_fields, sdk_options
 from vagen_jax.model_servers.requester import check_response
-from vagen_jax.pictures import data_url
 
 Part = str | bytes
 """Text, or a PNG."""

@@ -14,9 +14,9 @@ from typing import Any, Literal
 
 import yaml
 
-from vagen_jax.judge.descriptions import Cell
-from vagen_jax.judge.grids import PLAYER
-from vagen_jax.judge.relations import SYNONYMS, Relation, Relations
+from vagen_jax.judge.exact.descriptions import Cell
+from vagen_jax.judge.exact.grids import PLAYER
+from vagen_jax.judge.exact.relations import SYNONYMS, Relation, Relations
 
 WordingSet = Literal["tuning", "held_out"]
 

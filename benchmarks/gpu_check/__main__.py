@@ -1,0 +1,3 @@
+from vagen_jax.benchmarks.gpu_check.command import main
+
+raise SystemExit(main())

@@ -1,0 +1,156 @@
+"""The parts that time `gpu-small` at the 3B dimensions, beside the card's own limits."""
+
+import math
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import jax.numpy as jnp
+import numpy as np
+
+from vagen_jax.benchmarks.compiling import compile_seconds
+from vagen_jax.benchmarks.device_limits import matrix_flops, memory_bandwidth
+from vagen_jax.benchmarks.gpu_check import stand_ins
+from vagen_jax.benchmarks.gpu_check.sizes import Size
+from vagen_jax.benchmarks.gpu_check.workload import ROUNDS, spread, timed, work_of
+from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.judge.model.mesh import MeshModel
+from vagen_jax.judge.model.samples import samples
+from vagen_jax.models.config import is_added
+from vagen_jax.models.parameters import named_leaves
+from vagen_jax.models.policy import Policy, abstract_policy
+from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
+from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.runtime.planning.models import knowing
+from vagen_jax.runtime.planning.programs import programs
+from vagen_jax.runtime.verification.check import Check, Finding
+from vagen_jax.training.state import first_state
+from vagen_jax.training.step import train_step
+
+_LEAST_SHARE_OF_BUDGET = 0.95
+_PROGRAMS = "rollout", "baselines", "update"
+
+
+def rollout(size: Size) -> Iterator[Finding]:
+    """Times a token as the difference between full replies and replies of one token.
+
+    One compiled program plays both, so frames, prompts and the game drop out of the difference.
+    """
+    job = _job(size)
+    yield {"work": work_of(job), "attention": job.attention._asdict()}
+    seeds = episode_seeds(0, Phase.TRAINING, 0, job.config.train.batch_size)
+    levels, played = job.training_levels(seeds), list[Trajectory]()
+
+    def play(policy: Policy) -> None:
+        played[:] = [job.roll_out(policy, levels, seeds).trajectory]
+
+    wordy = stand_ins.wordy_policy(job)
+    yield {"compile_seconds": compile_seconds(lambda: play(wordy))}
+    full, full_tokens = timed(lambda: play(wordy)), _tokens_in_a_row(played[0])
+    yield _replies_are_full(played[0])
+    terse = stand_ins.stopping_at_once(wordy, job.dialogue.vocabulary.stop_id)
+    brief, brief_tokens = timed(lambda: play(terse)), _tokens_in_a_row(played[0])
+    is_brief = brief_tokens == job.config.rollout.max_turns
+    yield Check("the other replies stop at once", is_brief, f"{brief_tokens} tokens in a row")
+
+    per_token = (full["median"] - brief["median"]) / (full_tokens - brief_tokens)
+    read, bandwidth = _bytes_read_for_a_token(job), memory_bandwidth(size.copy_bytes)
+    yield {
+        "rollout_seconds": full,
+        "rollout_seconds_with_one_token_replies": brief,
+        "tokens_in_a_row": full_tokens,
+        "ms_per_token": 1e3 * per_token,
+        "weights_read_for_a_token_gb": read / 1e9,
+        "memory_bandwidth_gb_per_second": bandwidth / 1e9,
+        "memory_limit_ms_per_token": 1e3 * read / bandwidth,
+    }
+
+
+def step(size: Size) -> Iterator[Finding]:
+    """Times whole steps of RL, from new levels to the last update, with the judge left out."""
+    job = _job(size)
+    yield {"work": work_of(job), "attention": job.attention._asdict()}
+    state, history = first_state(job, stand_ins.wordy_policy(job)), []
+    yield {"compile_seconds": _compile_side_by_side(job)}
+    for number in range(1, ROUNDS + 2):
+        state, metrics, judged, _ = train_step(job, state, number)
+        history.append(metrics)
+        if number == 1:
+            yield {"first_step_seconds": metrics["time/step_seconds"]}
+    yield _replies_are_full(judged.trajectory)
+    norms = [each["train/grad_norm"] for each in history]
+    is_sound = all(0 < norm < math.inf for norm in norms)
+    yield Check("gradients are finite", is_sound, f"the last norm is {norms[-1]:.3g}")
+
+    def warm(name: str) -> dict[str, float]:
+        return spread([each[f"time/{name}"] for each in history[1:]])
+
+    yield {
+        **{name: warm(name) for name in ("step_seconds", "rollout_seconds", "update_seconds")},
+        "useful_tflops": (useful := warm("tflops")["median"]),
+        "mfu": warm("mfu")["median"] if "time/mfu" in metrics else None,
+        "peak_memory_gib": metrics["time/peak_memory_gib"],
+        "logprob_gap_mean": history[0]["train/logprob_gap_mean"],
+    }
+    most = matrix_flops(size.matrix_side) / 1e12
+    yield {"matrix_product_tflops": most, "share_of_matrix_product": useful / most}
+
+
+def judge(size: Size) -> Iterator[Finding]:
+    """Times the preset's judge on as many descriptions as a step can hold, with no cache.
+
+    A random policy writes nothing that can be judged, so these are the audit's sample texts.
+    """
+    config = stand_ins.gpu_small_config(size)
+    by_rule = stand_ins.stand_in_job(config, size)
+    question, count = by_rule.judge.question, 2 * config.train.batch_size * config.rollout.max_turns
+    cases = [case for case, _ in islice(samples(by_rule.dialogue.env, "held_out", seed=0), count)]
+    texts = [question.opening, *map(question.request, cases)]
+    spec = knowing(stand_ins.stand_in(str(config.judge.model), size), map(str, texts))
+    with TemporaryDirectory() as folder:
+        spec.save(Path(folder))
+        keys = "judge.kind=mesh", stand_ins.key_for_path("judge.model", Path(folder), "random:")
+        model = MeshModel(stand_ins.gpu_small_config(size, *keys).judge, question, by_rule.devices)
+    model.model = stand_ins.drawn_on_device(model.model_config, model.mesh)
+    lengths = [len(model.transcript.request(case)) for case in cases]
+    yield {"descriptions": len(cases), "mean_request_tokens": float(np.mean(lengths))}
+    yield {"compile_seconds": compile_seconds(lambda: model.warm_up(cases))}
+    answered = sum(answer.text is not None for answer in model(cases))
+    yield Check("every description is judged", answered == count, f"{answered} of {count}")
+    yield {"judge_seconds": timed(lambda: model(cases))}
+
+
+def _job(size: Size) -> DeviceJob:
+    return stand_ins.stand_in_job(stand_ins.gpu_small_config(size), size).with_checked_kernel()
+
+
+def _compile_side_by_side(job: DeviceJob) -> float:
+    """Compiles a step's programs into the cache at the same time, since each takes minutes."""
+    began = time.perf_counter()
+    with ThreadPoolExecutor(len(_PROGRAMS)) as pool:
+        under_way = [pool.submit(each.lower().compile) for _, each in programs(job, _PROGRAMS)]
+    for each in under_way:
+        each.result()
+    return time.perf_counter() - began
+
+
+def _tokens_in_a_row(trajectory: Trajectory) -> int:
+    """How often the decoding loop went round. Each turn waits for its longest reply."""
+    return int(np.asarray(trajectory.reply.length).max(axis=0).sum())
+
+
+def _replies_are_full(trajectory: Trajectory) -> Check:
+    """Shorter ones would make the work less than the report says."""
+    mean, budget = float(np.mean(trajectory.reply.length)), trajectory.reply.ids.shape[-1]
+    is_full = mean >= _LEAST_SHARE_OF_BUDGET * budget
+    return Check("replies fill their budget", is_full, f"{mean:.1f} of {budget} tokens on average")
+
+
+def _bytes_read_for_a_token(job: DeviceJob) -> int:
+    """Counts the decoder, whose embedding is its output layer, and leaves out the KV cache."""
+    arrays = named_leaves(abstract_policy(job.model_config))
+    read = (name for name in arrays if name.startswith("decoder.") and not is_added(name))
+    return sum(arrays[name].size for name in read) * jnp.dtype(job.model_config.dtype).itemsize

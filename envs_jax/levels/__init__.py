@@ -1,0 +1,1 @@
+"""Generates levels, and keeps those of training and validation apart."""

@@ -1,0 +1,1 @@
+"""The KV caches and weight layouts that make token-by-token decoding fast."""

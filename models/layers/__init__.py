@@ -1,0 +1,1 @@
+"""The layers that decoders and vision towers are built from."""

@@ -1,0 +1,102 @@
+"""Grouped-query attention, and the keys and values that it keeps."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from vagen_jax.models.layers.precision import products_in
+
+HIDDEN = -1e30  # The score of a key that a query may not see.
+MIXED = "mixed"  # Names the small results that a backward pass should keep.
+
+
+class LayerCache(NamedTuple):
+    """Slots come last, so that the backward pass never transposes a matrix of scores."""
+
+    keys: Float[Array, "batch kv_head size slot"]
+    values: Float[Array, "batch kv_head size slot"]
+
+    @classmethod
+    def of(
+        cls,
+        keys: Float[Array, "batch time kv_head size"],
+        values: Float[Array, "batch time kv_head size"],
+    ) -> "LayerCache":
+        return cls(jnp.moveaxis(keys, 1, -1), jnp.moveaxis(values, 1, -1))
+
+    @property
+    def slots(self) -> int:
+        return self.keys.shape[-1]
+
+    def extend(self, new: "LayerCache") -> "LayerCache":
+        """Append `new`. A cache of one row is a prefix that all rows share."""
+
+        def join(old: Array, part: Array) -> Array:
+            return jnp.concatenate([jnp.broadcast_to(old, (len(part), *old.shape[1:])), part], 3)
+
+        return jax.tree.map(join, self, new)
+
+
+def attend(
+    queries: Float[Array, "batch time head size"],
+    memory: LayerCache,
+    visible: Bool[ArrayLike, "#batch time slot"] | None,
+) -> Float[Array, "batch time head*size"]:
+    batch, time, heads, size = queries.shape
+    kv_heads = memory.keys.shape[1]
+    grouped = (queries * size**-0.5).reshape(batch, time, kv_heads, -1, size)
+    mixed = _mix(grouped.transpose(0, 2, 3, 1, 4), memory, visible)
+    return mixed.transpose(0, 3, 1, 2, 4).reshape(batch, time, heads * size)
+
+
+@jax.custom_vjp
+def _mix(
+    queries: Float[Array, "batch kv_head group time size"],
+    memory: LayerCache,
+    visible: Bool[ArrayLike, "#batch time slot"] | None,
+) -> Float[Array, "batch kv_head group time size"]:
+    """Softmax attention. Autodiff's gradient transposes the scores, the largest array there is."""
+    return _mix_forward(queries, memory, visible)[0]
+
+
+_Saved = tuple[Array, LayerCache, Array, Array, Array]
+
+
+def _einsum(axes: str, left: Array, right: Array) -> Array:
+    with products_in(left.dtype):
+        return jnp.einsum(axes, left, right, preferred_element_type=jnp.float32)
+
+
+def _mix_forward(
+    queries: Array, memory: LayerCache, visible: ArrayLike | None
+) -> tuple[Array, _Saved]:
+    scores = _einsum("bkgtd,bkds->bkgts", queries, memory.keys)
+    if visible is not None:
+        scores = jnp.where(jnp.asarray(visible)[:, None, None], scores, HIDDEN)
+    weights = jnp.exp(scores - checkpoint_name(scores.max(-1, keepdims=True), MIXED))
+    total, weights = weights.sum(-1, keepdims=True), weights.astype(queries.dtype)
+    mixed = _einsum("bkgts,bkds->bkgtd", weights, memory.values) / total
+    total, mixed = checkpoint_name((total, mixed), MIXED)
+    return mixed.astype(queries.dtype), (queries, memory, weights, total, mixed)
+
+
+def _mix_backward(saved: _Saved, d_mixed: Array) -> tuple[Array, LayerCache, None]:
+    queries, memory, weights, total, mixed = saved
+    dtype, scaled = queries.dtype, (d_mixed / total).astype(queries.dtype)
+    d_weights = _einsum("bkgtd,bkds->bkgts", scaled, memory.values)
+    d_scores = (weights * (d_weights - (scaled * mixed).sum(-1, keepdims=True))).astype(dtype)
+    d_queries = _einsum("bkgts,bkds->bkgtd", d_scores, memory.keys)
+
+    def over_queries(small: Array, large: Array) -> Array:
+        small, large = jax.lax.collapse(small, 2, 4), jax.lax.collapse(large, 2, 4)
+        with products_in(dtype):
+            return jnp.matmul(jax.lax.optimization_barrier(small.swapaxes(2, 3)), large)
+
+    d_memory = LayerCache(over_queries(queries, d_scores), over_queries(scaled, weights))
+    return d_queries.astype(dtype), d_memory, None
+
+
+_mix.defvjp(_mix_forward, _mix_backward)

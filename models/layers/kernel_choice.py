@@ -1,0 +1,126 @@
+"""Picks the attention kernel for a device, and checks it against XLA's before it is trusted."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from vagen_jax.errors import InputError, first_line
+from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.decoding import cudnn_cache
+from vagen_jax.models.layers.attention import LayerCache, attend
+from vagen_jax.models.layers.kernels import attend_causally
+
+_KERNEL_OF = {"gpu": "cudnn", "tpu": "splash"}
+# A kernel may round even float32 operands to bfloat16, so one bound serves both types.
+TOLERANCE = 0.04
+_PREFIX, _TIME = 37, 150  # Neither fills a tile.
+_FILLED = 29, 141  # The slots that each of two rows has written, when it decodes a token.
+
+
+class Choice(NamedTuple):
+    name: str
+    reason: str
+
+
+def choose_kernel(wanted: str, config: ModelConfig, device: jax.Device) -> Choice:
+    """`wanted` is `model.attention`. On a CPU a kernel that is asked for is emulated."""
+    native, asked = _KERNEL_OF.get(device.platform), "asked for with model.attention"
+    if wanted == "xla":
+        return Choice("xla", asked)
+    if native is None:
+        is_free = wanted == "auto"
+        return Choice("xla", "on a CPU") if is_free else Choice(f"{wanted}, emulated", asked)
+    if wanted not in ("auto", native):
+        raise InputError(f"model.attention={wanted} cannot run on a {device.platform.upper()}")
+    if obstacle := _obstacle(native, config, device):
+        return _fall_back(wanted, f"{native} {obstacle}")
+    return Choice(native, asked if wanted == native else f"on a {device.platform.upper()}")
+
+
+def checked(choice: Choice, wanted: str, config: ModelConfig) -> Choice:
+    """The same choice if the kernel agrees with XLA on this host's first device."""
+    if choice.name == "xla":
+        return choice
+    try:
+        error = kernel_error(replace(config, attention=choice.name))
+    except Exception as failure:  # Kernels refuse a device or a library under many classes.
+        cause = first_line(failure)
+        return _fall_back(wanted, f"{choice.name} failed ({cause})")
+    if not error < TOLERANCE:
+        return _fall_back(wanted, f"{choice.name} differs from XLA by {error:.2g}")
+    return choice._replace(reason=f"{choice.reason}; within {error:.1g} of XLA, gradients too")
+
+
+def kernel_error(config: ModelConfig) -> float:
+    """Returns the largest error in an output or a gradient, over that array's largest entry.
+
+    A kernel that also decodes is checked at that too.
+    """
+    text, generator = config.decoder, np.random.default_rng(0)
+
+    def draw(*shape: int) -> Array:
+        return jnp.asarray(generator.standard_normal((2, *shape)), config.dtype)
+
+    memory = LayerCache(*(draw(text.kv_heads, text.head_size, _PREFIX + _TIME) for _ in range(2)))
+    inputs = draw(_TIME, text.heads, text.head_size), memory
+    config = replace(config, mesh=None)
+    results = [_both(config, inputs, draw(_TIME, inputs[0][0, 0].size))]
+    if cudnn_cache.suits(config):
+        results.append(_decoded_both_ways(config, inputs[0][:, :1], memory))
+    found, expected = map(jax.tree.leaves, zip(*jax.device_get(results), strict=True))
+    pairs = zip(found, expected, strict=True)
+    return float(np.max([abs(a.astype(np.float32) - b).max() / abs(b).max() for a, b in pairs]))
+
+
+@partial(jax.jit, static_argnums=0)
+def _both(
+    config: ModelConfig, inputs: tuple[Array, LayerCache], cotangent: Array
+) -> tuple[object, object]:
+    visible = np.tri(_TIME, _PREFIX + _TIME, _PREFIX, bool)[None]
+    found, pull_back = jax.vjp(partial(attend_causally, config=config), *inputs)
+    with jax.default_matmul_precision("highest"):
+        wide, wide_cotangent = jax.tree.map(jnp.float32, (inputs, cotangent))
+        expected, expected_pull_back = jax.vjp(partial(attend, visible=visible), *wide)
+        reference = expected, expected_pull_back(wide_cotangent)
+    return (found, pull_back(cotangent)), reference
+
+
+@partial(jax.jit, static_argnums=0)
+def _decoded_both_ways(
+    config: ModelConfig, queries: Float[Array, "2 1 head size"], memory: LayerCache
+) -> tuple[object, object]:
+    """The rows share the first one's prefix, and have stale keys beyond their filled slots."""
+    prefix = jax.tree.map(lambda part: part[:1, ..., :_PREFIX], memory)
+    own, filled = jax.tree.map(lambda part: part[..., _PREFIX:], memory), jnp.array(_FILLED)
+    cache = cudnn_cache.CudnnCache.after(prefix, len(filled), _TIME, config)
+    keys, values = (jnp.moveaxis(part, -1, 1) for part in own)
+    found = cache.write(keys, values, 0 * filled).attend_to_filled(queries, filled)
+    visible = jnp.arange(_PREFIX + _TIME) < _PREFIX + filled[:, None, None]
+    with jax.default_matmul_precision("highest"):
+        wide_queries, wide_memory = jax.tree.map(jnp.float32, (queries, prefix.extend(own)))
+        return found, attend(wide_queries, wide_memory, visible)
+
+
+def _obstacle(kernel: str, config: ModelConfig, device: jax.Device) -> str | None:
+    size = config.decoder.head_size
+    if kernel == "splash":
+        return "needs heads of 64 channels or more" if size < 64 else None
+    capability = float(getattr(device, "compute_capability", 0))
+    if capability < 8:
+        return "needs an NVIDIA GPU from Ampere on"
+    if config.dtype != "bfloat16":
+        return "needs model.dtype=bfloat16"
+    if size % 8 or size > (256 if capability >= 9 else 128):
+        return f"cannot take heads of {size} channels"
+    return None
+
+
+def _fall_back(wanted: str, cause: str) -> Choice:
+    if wanted != "auto":
+        raise InputError(f"model.attention={wanted}: {cause}")
+    return Choice("xla", f"as a fall-back: {cause}")

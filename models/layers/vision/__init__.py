@@ -1,0 +1,1 @@
+"""What the vision towers of all families share."""

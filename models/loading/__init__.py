@@ -1,0 +1,1 @@
+"""Finds a model's files, reads them, and puts its weights on the mesh."""

@@ -1,0 +1,1 @@
+"""The device mesh and its axes."""

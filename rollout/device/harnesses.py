@@ -1,0 +1,203 @@
+"""What a policy is shown of its episode's past, and so how an episode falls into rows.
+
+A row is one conversation, less the system prompt that all rows share.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+from vagen_jax.errors import InputError
+from vagen_jax.rollout.device.observations import Lead, Observations
+from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
+from vagen_jax.rollout.text import chat, prompts
+from vagen_jax.rollout.text.token_template import Tokens, TokenTemplate, joined
+
+Observe = Callable[[Int[Array, " episode"]], Tokens]
+"""This turn's observation, after the given leads."""
+
+
+class Concat:
+    """One growing conversation."""
+
+    window = 0  # Earlier turns that each prompt repeats.
+    request_tokens = summary_tokens = 0
+
+    def __init__(self, observe: Observations, rollout: RolloutConfig) -> None:
+        self._observe, self._rollout = observe, rollout
+        self.prompt_tokens = observe.width
+        self.turn_tokens = observe.width + rollout.max_reply_tokens
+
+    def rows(self, turns: int) -> int:
+        """The most that an episode of so many turns has."""
+        return 1
+
+    def row_turns(self, turns: int) -> int:
+        """The most that one of those rows shows."""
+        return turns
+
+    def row_tokens(self, turns: int) -> int:
+        """The most that one of them holds. The first prompt follows no reply, so it is shorter."""
+        return turns * self.turn_tokens - self._observe.width + self._observe.first_width
+
+    def nothing_recalled(self, batch: int) -> Any:
+        return None
+
+    def prompt(
+        self, recalled: Any, observe: Observe, lead: Int[Array, " episode"], summary: Tokens | None
+    ) -> tuple[Tokens, Bool[Array, " episode"] | None]:
+        """What to read before a reply, and whether it opens a new row."""
+        return observe(lead), None
+
+    def recall(
+        self, recalled: Any, observe: Observe, lead: Int[Array, " episode"], reply: Tokens
+    ) -> Any:
+        return None
+
+    def warning(self) -> str | None:
+        return None
+
+
+class _Past(NamedTuple):
+    """An earlier turn, which is empty if the episode had not begun."""
+
+    opening: Tokens  # Its observation, if the row starts with it,
+    following: Tokens  # and if not.
+    reply: Tokens
+
+
+class NoConcat(Concat):
+    """A row for each turn, which repeats the last `window` turns."""
+
+    def __init__(self, observe: Observations, rollout: RolloutConfig, window: int) -> None:
+        super().__init__(observe, rollout)
+        self.window = min(window, rollout.max_turns - 1)
+        self.prompt_tokens += self.window * self.turn_tokens
+
+    def rows(self, turns: int) -> int:
+        return turns
+
+    def row_turns(self, turns: int) -> int:
+        return min(turns, self.window + 1)
+
+    def row_tokens(self, turns: int) -> int:
+        return self.row_turns(turns) * self.turn_tokens
+
+    def nothing_recalled(self, batch: int) -> list[_Past]:
+        widths = self._observe.width, self._observe.width, self._rollout.max_reply_tokens
+        blank = (Tokens.fixed([0] * width, (batch,)).only_if(False) for width in widths)
+        return [_Past(*blank)] * self.window
+
+    def prompt(
+        self,
+        recalled: list[_Past],
+        observe: Observe,
+        lead: Int[Array, " episode"],
+        summary: Tokens | None,
+    ) -> tuple[Tokens, Bool[Array, " episode"]]:
+        opens_row = lead != Lead.SYSTEM_PROMPT
+        if not recalled:
+            return observe(jnp.full_like(lead, Lead.SYSTEM_PROMPT)), opens_row
+        oldest, *later = recalled
+        parts = (part for past in later for part in (past.following, past.reply))
+        return joined(oldest.opening, oldest.reply, *parts, observe(lead)), opens_row
+
+    def recall(
+        self, recalled: list[_Past], observe: Observe, lead: Int[Array, " episode"], reply: Tokens
+    ) -> list[_Past]:
+        opening = observe(jnp.full_like(lead, Lead.SYSTEM_PROMPT))
+        return [*recalled, _Past(opening, observe(lead), reply)][1:]
+
+
+class Compact(Concat):
+    """A conversation that nears its budget ends with a summary, which opens the next."""
+
+    def __init__(
+        self, observe: Observations, rollout: RolloutConfig, config: HarnessConfig
+    ) -> None:
+        super().__init__(observe, rollout)
+        self.budget, vocabulary = config.compact_budget, observe.vocabulary
+        asking = (prompts.SUMMARY_REQUEST, *observe.segments.user_to_direct_reply)
+        self._request = TokenTemplate(vocabulary, [[(*lead, *asking) for lead in observe.leads]])
+        opening = (*observe.leads[Lead.SYSTEM_PROMPT], prompts.SUMMARY_HEADING)
+        self._heading = chat.encode(vocabulary, opening)
+        self.request_tokens = self._request.width
+        sizes = len(observe.prefix), len(self._heading), self.turn_tokens
+        self.summary_tokens, self._fewest_turns = plan_summaries(config, rollout, *sizes)
+        self.prompt_tokens += len(self._heading) + self.summary_tokens
+
+    def rows(self, turns: int) -> int:
+        return math.ceil(turns / self._fewest_turns)
+
+    def row_turns(self, turns: int) -> int:
+        return min(turns, self.row_tokens(turns) // max(len(self._observe.frame), 1))
+
+    def row_tokens(self, turns: int) -> int:
+        summarised = len(self._heading) + self.summary_tokens + turns * self.turn_tokens
+        within_budget = self.budget - len(self._observe.prefix) + self.turn_tokens
+        return min(summarised, within_budget) + self.request_tokens + self.summary_tokens
+
+    def request(
+        self,
+        lead: Int[Array, " episode"],
+        used: Int[Array, " episode"],
+        last_turn: Int[Array, " episode"],
+    ) -> Tokens:
+        """Empty unless another turn as long as the last would reach the budget."""
+        return jax.vmap(self._request.fill)(lead[:, None]).only_if(used + last_turn >= self.budget)
+
+    def prompt(
+        self, recalled: None, observe: Observe, lead: Int[Array, " episode"], summary: Tokens | None
+    ) -> tuple[Tokens, Bool[Array, " episode"]]:
+        assert summary is not None
+        opens_row = summary.length > 0
+        has_stop = (summary.mask & (summary.ids == self._observe.vocabulary.stop_id)).any(axis=1)
+        heading = Tokens.fixed(self._heading, lead.shape).only_if(opens_row)
+        observation = observe(jnp.where(opens_row, int(Lead.SUMMARY), lead))
+        text = Tokens(summary.ids, summary.length - has_stop)
+        return joined(heading, text, observation), opens_row
+
+    def warning(self) -> str | None:
+        turns = self._rollout.max_turns
+        # Before the last turn: those so far, and the latest once more.
+        latest = self.turn_tokens if turns > 2 else super().row_tokens(1)
+        most = len(self._observe.prefix) + super().row_tokens(turns - 1) + latest
+        if turns > 1 and self.budget <= most:
+            return None
+        return (
+            f"nothing will ever be summarised: harness.compact_budget is {self.budget}, and "
+            f"{turns} turns cannot reach more than {most}"
+        )
+
+
+def plan_summaries(
+    config: HarnessConfig, rollout: RolloutConfig, system: int, heading: int, turn: int
+) -> tuple[int, int]:
+    """From sizes in tokens: a summary's budget, and the fewest turns that lead up to one."""
+
+    def plan(budget: int) -> tuple[int, int]:
+        # A quarter alone would leave short games no budget that both works and is reached.
+        summary = config.compact_summary_budget or min(budget // 4, rollout.max_reply_tokens)
+        return summary, math.ceil((budget - system - heading - summary) / turn) - 1
+
+    least = next(b for b in itertools.count(config.compact_budget) if plan(b)[1] >= 2)
+    if least > config.compact_budget:
+        raise InputError(
+            f"harness.compact_budget={config.compact_budget} is too small, since a conversation "
+            f"could end after a single turn: the system prompt takes {system} tokens and a turn "
+            f"up to {turn}. The smallest budget that works is {least}"
+        )
+    return plan(least)
+
+
+def build_harness(config: HarnessConfig, observe: Observations, rollout: RolloutConfig) -> Concat:
+    if config.name == "no_concat":
+        return NoConcat(observe, rollout, config.window)
+    if config.name == "compact":
+        return Compact(observe, rollout, config)
+    return Concat(observe, rollout)

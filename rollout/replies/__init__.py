@@ -1,0 +1,1 @@
+"""Parses replies, constrains them to a format, and writes scripted ones."""

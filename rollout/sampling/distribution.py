@@ -1,0 +1,107 @@
+"""The one definition of the policy's distribution, for sampler, learner and reference alike."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AbstractMesh
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from vagen_jax.models.parallel.axes import by_batch
+from vagen_jax.rollout.replies.grammar import TokenGrammar
+
+FREE_TEXT = -1  # The grammar state of text that has no format, as a summary has none.
+THOUGHT = -2  # That within a thinking channel, up to and with the token that closes it.
+_EXCLUDED = -1e30  # Finite, so that p * log p and its gradient are exactly zero there.
+
+
+class Thought(NamedTuple):
+    """A reply opens with one. The last two fields bind only under a grammar."""
+
+    end_id: int
+    allowed: Bool[np.ndarray, " vocab"]
+    left_at_close: int  # With so many of the reply's tokens left, it must end.
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    banned: Bool[np.ndarray, " vocab"]
+    temperature: float = 1.0
+    grammar: TokenGrammar | None = None
+    thought: Thought | None = None
+
+    def first_state(self, is_summary: bool) -> int:
+        return FREE_TEXT if is_summary else 0 if self.thought is None else THOUGHT
+
+    def allowed(
+        self, grammar_state: Int[Array, "..."], tokens_left: Int[Array, "..."]
+    ) -> Bool[Array, "... vocab"]:
+        if self.grammar is None:
+            return jnp.asarray(~self.banned)
+        allowed = self.grammar.allowed(grammar_state, tokens_left)
+        if (thought := self.thought) is not None:
+            is_end = jnp.arange(len(self.banned)) == thought.end_id
+            inside = thought.allowed & (is_end | (tokens_left[..., None] > thought.left_at_close))
+            allowed = jnp.where(grammar_state[..., None] == THOUGHT, inside, allowed)
+        return jnp.where(grammar_state[..., None] == FREE_TEXT, ~self.banned, allowed)
+
+    def log_probs(
+        self, logits: Float[Array, "... vocab"], allowed: Bool[Array, "... vocab"]
+    ) -> Float[Array, "... vocab"]:
+        return jax.nn.log_softmax(jnp.where(allowed, logits / self.temperature, _EXCLUDED))
+
+    def advance(
+        self, grammar_state: Int[Array, "..."], token: Int[Array, "..."]
+    ) -> Int[Array, "..."]:
+        following = grammar_state
+        if self.grammar is not None:
+            is_outside = (grammar_state == FREE_TEXT) | (grammar_state == THOUGHT)
+            following = jnp.where(is_outside, following, self.grammar.advance(following, token))
+        if self.thought is None:
+            return following
+        return jnp.where((grammar_state == THOUGHT) & (token == self.thought.end_id), 0, following)
+
+
+def pick_token(
+    log_probs: Float[Array, "... vocab"],
+    draw: Float[Array, "..."],
+    greedy: Bool[ArrayLike, ""],
+    mesh: AbstractMesh | None = None,
+) -> Int[Array, "..."]:
+    """Inverts the distribution at a uniform `draw`: one random number, not one per token."""
+    *rows, vocab = log_probs.shape
+    # First a block of ids and then one of them, since a long running sum is slow everywhere.
+    side = math.isqrt(vocab - 1) + 1
+    padding = [(0, 0)] * len(rows) + [(0, side**2 - vocab)]
+    blocks = jnp.pad(jnp.exp(log_probs), padding).reshape(*rows, side, side)
+    masses = jnp.where(greedy, blocks.max(-1), blocks.sum(-1))
+    # A running sum along an axis that `tp` divides would take a kernel for each term.
+    gathered = partial(by_batch, mesh=mesh if mesh is not None and mesh.shape["tp"] > 1 else None)
+    block, draw = _invert(gathered(masses), draw, greedy)
+    masses = jnp.take_along_axis(blocks, block[..., None, None], axis=-2)[..., 0, :]
+    return block * side + _invert(gathered(masses), draw, greedy)[0]
+
+
+def _invert(
+    masses: Float[Array, "... part"], draw: Float[Array, "..."], greedy: Bool[ArrayLike, ""]
+) -> tuple[Int[Array, "..."], Float[Array, "..."]]:
+    """The part in which `draw` lands, and its place within that part."""
+    ends = jnp.cumsum(masses, axis=-1)
+    point = draw * ends[..., -1]
+    # Rounding in the running sum must never land on an excluded token.
+    reached = (ends > point[..., None]) & (masses > 0)
+    part = jnp.where(greedy | ~reached.any(-1), masses.argmax(-1), reached.argmax(-1))
+    end, mass = (jnp.take_along_axis(a, part[..., None], -1)[..., 0] for a in (ends, masses))
+    return part, 1 - (end - point) / mass
+
+
+def keep_nucleus(log_probs: Float[Array, "... vocab"], top_p: float) -> Float[Array, "... vocab"]:
+    """Exclude all but the likeliest tokens that together reach `top_p`. For evaluation only."""
+    descending = -jnp.sort(-log_probs)
+    needed = jnp.cumsum(jnp.exp(descending), axis=-1) - jnp.exp(descending) < top_p
+    least = jnp.where(needed, descending, 0.0).min(-1, keepdims=True)
+    return jnp.where(log_probs >= least, log_probs, _EXCLUDED)

@@ -1,0 +1,1 @@
+"""Turns prompts and chat templates into tokens."""

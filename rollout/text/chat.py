@@ -1,0 +1,220 @@
+"""Renders a model's own chat template while keeping its markup apart from the text inside it."""
+
+import itertools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateError
+
+from vagen_jax.errors import InputError
+from vagen_jax.models.loading.spec import ModelSpec
+from vagen_jax.rollout.formats import THINK_CLOSE, THINK_OPEN
+from vagen_jax.rollout.settings import RolloutConfig
+from vagen_jax.rollout.text.vocabulary import Vocabulary
+
+Passage = tuple[str | int, ...]
+"""Plain text and control-token ids. Text stays text, even if it spells a control token."""
+
+_STAND_IN = "\ue000"  # A private-use character, which no template holds.
+_UNFINISHED_TAG = r"<[^<>\s]*\Z"  # The next text could complete it into a control token.
+# Llama 3.2 would otherwise put today's date in the system prompt.
+_TRAINING_OPTIONS = {"add_generation_prompt": True, "date_string": "26 Jul 2024"}
+_EMPTY_THOUGHT = re.compile(rf"{THINK_OPEN}\s*{THINK_CLOSE}(\s*)\Z")
+_OPEN_THOUGHT = re.compile(rf"{THINK_OPEN}(\s*)\Z")
+
+
+class ChatSegments(NamedTuple):
+    """The markup around the texts of a conversation."""
+
+    before_system: Passage
+    system_to_user: Passage
+    image: Passage  # With a single placeholder. Empty for a text model.
+    user_to_assistant: Passage  # For a model that is to think, it ends within the block.
+    assistant_to_user: Passage  # Begins with the stop token.
+    reply_indent: str  # Whitespace that the template leaves to the model, as after "Assistant:".
+    user_to_earlier_reply: Passage  # As the template writes a finished turn, the indent included.
+    user_to_direct_reply: Passage  # For one that is never thought about, such as a summary.
+    after_thought: str  # Whitespace.
+
+
+class _Markup(NamedTuple):
+    """What a template writes around the texts of two exchanges."""
+
+    system: str
+    user: str
+    picture: str
+    before_old_reply: str
+    after_reply: str
+    before_reply: str
+
+
+def encode(vocabulary: Vocabulary, passage: Iterable[str | int]) -> list[int]:
+    """Neighbouring texts are joined first, so that they merge as in the whole conversation."""
+    ids: list[int] = []
+    for is_text, run in itertools.groupby(passage, lambda item: isinstance(item, str)):
+        items = list(run)
+        ids += vocabulary.encode("".join(map(str, items))) if is_text else map(int, items)
+    return ids
+
+
+def render(
+    model: ModelSpec, vocabulary: Vocabulary, messages: Sequence[Mapping[str, Any]]
+) -> Passage:
+    """Chat messages in transformers' form, with a single placeholder for each image.
+
+    The template sees the real texts, since some trim them or drop earlier reasoning.
+    """
+    hidden: list[str] = []
+
+    def hide(match: re.Match[str]) -> str:
+        hidden.append(match[0])
+        return f"{_STAND_IN}{len(hidden) - 1}{_STAND_IN}"
+
+    def safe(part: Mapping[str, Any]) -> Mapping[str, Any]:
+        risky = f"{vocabulary.control_pattern}|{_STAND_IN}|{_UNFINISHED_TAG}"
+        return {**part, "text": re.sub(risky, hide, part["text"])} if "text" in part else part
+
+    def reveal(text: str) -> str:
+        return re.sub(rf"{_STAND_IN}(\d+){_STAND_IN}", lambda match: hidden[int(match[1])], text)
+
+    guarded = [{**message, "content": list(map(safe, parts_of(message)))} for message in messages]
+    passage = _split_controls(vocabulary, _apply_template(model, guarded))
+    return tuple(reveal(item) if isinstance(item, str) else item for item in passage)
+
+
+def parts_of(message: Mapping[str, Any]) -> Sequence[Mapping[str, Any]]:
+    content = message["content"]
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def thinks(model: ModelSpec, config: RolloutConfig) -> bool:
+    """If the config is silent, whether the template opens a thought even when asked not to."""
+    if config.asks_for_thought or config.thinking is False:
+        return config.asks_for_thought
+    return bool(_OPEN_THOUGHT.search(_markup(model, thinking=False).before_reply))
+
+
+def cut_template(model: ModelSpec, vocabulary: Vocabulary, thinking: bool = False) -> ChatSegments:
+    """Any thought, even an empty one, stays in the history as the policy saw it.
+
+    Many templates drop it there, and a learner that read their version would score other tokens
+    than were sampled.
+    """
+    markup = _markup(model, thinking=False)
+    direct, earlier = _with_thought_closed(markup.before_reply), markup.before_old_reply
+    opening, empty_thought = _EMPTY_THOUGHT.sub("", direct), _EMPTY_THOUGHT.search(direct)
+    indent = _EMPTY_THOUGHT.sub("", earlier).removeprefix(opening)
+    if not earlier.startswith(opening) or indent.strip():
+        raise InputError(
+            "the chat template opens a new reply otherwise than an earlier one, which is not "
+            "supported"
+        )
+    if thinking:
+        markup = _markup(model, thinking=True)
+    cut = partial(_split_controls, vocabulary)
+    segments = ChatSegments(
+        before_system=cut(markup.system),
+        system_to_user=cut(markup.user),
+        image=cut(markup.picture),
+        user_to_assistant=cut(_with_thought_open(markup) if thinking else direct),
+        assistant_to_user=cut(markup.after_reply),
+        reply_indent=indent,
+        user_to_earlier_reply=cut(earlier),
+        user_to_direct_reply=cut(direct),
+        after_thought=empty_thought[1] if empty_thought else "",
+    )
+    if segments.assistant_to_user[:1] != (vocabulary.stop_id,):
+        raise InputError("the chat template does not end a reply with a control token")
+    if model.config.vision and segments.image.count(model.config.image_token_id) != 1:
+        raise InputError("the chat template does not write the model's image token for an image")
+    return segments
+
+
+def expand_images(
+    model: ModelSpec, vocabulary: Vocabulary, passage: Passage, counts: Sequence[int]
+) -> Passage:
+    """Repeat each image's placeholder once for each of its tokens, as the processor does."""
+    placeholder = model.config.image_token_id
+    if passage.count(placeholder) != len(counts):
+        raise InputError(
+            f"the chat template wrote {passage.count(placeholder)} placeholders for "
+            f"{len(counts)} images"
+        )
+    before, after = (
+        _split_controls(vocabulary, "".join(tokens)) for tokens in model.family.around_image
+    )
+    expanded: list[str | int] = []
+    remaining = iter(counts)
+    for item in passage:
+        expanded += [*before, *[item] * next(remaining), *after] if item == placeholder else [item]
+    return tuple(expanded)
+
+
+def split_trailing_spaces(passage: Passage) -> tuple[Passage, str]:
+    """Such spaces merge with the word after them, so they belong with it."""
+    if not passage or not isinstance(passage[-1], str):
+        return passage, ""
+    kept = passage[-1].rstrip(" ")
+    return (*passage[:-1], kept), passage[-1][len(kept) :]
+
+
+def _markup(model: ModelSpec, thinking: bool) -> _Markup:
+    text = {"type": "text", "text": _STAND_IN}
+    image = [] if model.config.vision is None else [{"type": "image"}]
+    messages = [
+        {"role": "system", "content": [text]},
+        {"role": "user", "content": [text, *image, text]},
+        {"role": "assistant", "content": [text]},
+        {"role": "user", "content": [text]},
+    ]
+    rendered = _apply_template(model, messages, enable_thinking=thinking, **_TRAINING_OPTIONS)
+    if len(pieces := rendered.split(_STAND_IN)) != len(_Markup._fields):
+        raise InputError("the chat template drops or repeats a message, which is not supported")
+    return _Markup(*pieces)
+
+
+def _with_thought_closed(before_reply: str) -> str:
+    """Spaced as Qwen's templates space an empty one."""
+    opened = _OPEN_THOUGHT.search(before_reply)
+    return f"{before_reply}{opened[1]}{THINK_CLOSE}{opened[1] * 2}" if opened else before_reply
+
+
+def _with_thought_open(markup: _Markup) -> str:
+    """Some templates leave that to the model. We do it for them, so that every reply is alike."""
+    if _OPEN_THOUGHT.search(markup.before_reply):
+        return markup.before_reply
+    return _EMPTY_THOUGHT.sub("", markup.before_old_reply) + THINK_OPEN
+
+
+def _apply_template(model: ModelSpec, messages: Sequence[Mapping[str, Any]], **options: Any) -> str:
+    if model.config.vision is None or _prints_lists(model):
+        messages = list(map(_as_one_text, messages))
+    return _rendered(model, messages, **options)
+
+
+def _prints_lists(model: ModelSpec) -> bool:
+    """GLM-4.1V's template takes a list of parts from the user, and from no one else."""
+    parts = [{"type": "text", "text": _STAND_IN}]
+    messages = [{"role": role, "content": parts} for role in ("user", "assistant")]
+    return repr(parts) in _rendered(model, messages)
+
+
+def _as_one_text(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    if any(part["type"] != "text" for part in message["content"]):
+        return message
+    return {**message, "content": "".join(part["text"] for part in message["content"])}
+
+
+def _rendered(model: ModelSpec, messages: Sequence[Mapping[str, Any]], **options: Any) -> str:
+    try:
+        rendered = model.tokenizer.apply_chat_template(list(messages), tokenize=False, **options)
+    except TemplateError as error:
+        raise InputError(f"the chat template refuses this conversation: {error}") from None
+    return str(rendered)
+
+
+def _split_controls(vocabulary: Vocabulary, markup: str) -> Passage:
+    items = re.split(f"({vocabulary.control_pattern})", markup)
+    return tuple(vocabulary.control_ids.get(item, item) for item in items if item)

@@ -1,0 +1,1 @@
+"""Binds a config's environments and model to one of the two drivers."""

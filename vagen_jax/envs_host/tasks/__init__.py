@@ -1,0 +1,1 @@
+"""The benchmark tasks: ALFWorld, ScienceWorld, WebShop and SVG."""

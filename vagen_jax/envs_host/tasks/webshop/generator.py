@@ -1,0 +1,73 @@
+"""A catalogue of made-up products, for when WebShop's own is not at hand."""
+
+import random
+from typing import NamedTuple
+
+from vagen_jax.envs_host.tasks.webshop.catalogue import Product, Wish
+
+
+class _Department(NamedTuple):
+    kinds: str
+    attributes: str
+    options: dict[str, str]
+
+
+_COLOURS = "red, blue, green, black, white, grey, yellow, purple"
+_DEPARTMENTS = {
+    "Clothing": _Department(
+        "shirt, jacket, sweater, dress, hoodie",
+        "cotton, wool, machine washable, slim fit, waterproof, long sleeve, quick drying",
+        {"color": _COLOURS, "size": "small, medium, large"},
+    ),
+    "Home": _Department(
+        "lamp, rug, shelf, curtain, stool",
+        "handmade, easy to clean, foldable, vintage, space saving, heavy duty, bamboo",
+        {"color": _COLOURS},
+    ),
+    "Electronics": _Department(
+        "speaker, keyboard, camera, charger, headset",
+        "wireless, portable, fast, shockproof, rechargeable, low noise, backlit",
+        {"color": _COLOURS, "model": "basic, plus, pro"},
+    ),
+    "Grocery": _Department(
+        "tea, granola, cookies, syrup, popcorn",
+        "organic, gluten free, low sugar, vegan, fair trade, high protein, kosher",
+        {"flavor": "vanilla, lemon, mint, ginger, cherry, plain", "pack": "single, twin, dozen"},
+    ),
+    "Beauty": _Department(
+        "shampoo, lotion, soap, serum, balm",
+        "fragrance free, natural, moisturising, travel size, long lasting, gentle, tinted",
+        {},
+    ),
+}
+_BRANDS = ("Arvo", "Belmar", "Corvel", "Dunlo", "Eskar", "Fenna", "Galto", "Hirvi", "Isko", "Jorna")
+
+
+def generate_catalogue(count: int) -> list[Product]:
+    return [_product(number) for number in range(count)]
+
+
+def _product(number: int) -> Product:
+    chance = random.Random(f"product {number}")
+    name, department = chance.choice(list(_DEPARTMENTS.items()))
+    kind, brand = chance.choice(department.kinds.split(", ")), chance.choice(_BRANDS)
+    # Only two are in the title, so some wishes need the features page.
+    attributes = chance.sample(department.attributes.split(", "), 3)
+    options = {
+        option: tuple(chance.sample(values.split(", "), chance.randint(2, 3)))
+        for option, values in department.options.items()
+    }
+    wanted = (chance.sample(attributes, count) for count in (1, 2))
+    return Product(
+        id=f"p{number:04d}",
+        title=f"{brand} {' '.join(attributes[:2])} {kind}",
+        kind=kind,
+        categories=(name, kind),
+        price=round(chance.uniform(3, 90), 2),
+        attributes=tuple(attributes),
+        options=options,
+        description=f"{brand} makes this {kind}.",
+        features=tuple(attributes),
+        wishes=tuple(Wish(f"find {', '.join(each)} {kind}", tuple(each)) for each in wanted),
+        nouns=(kind,),
+    )

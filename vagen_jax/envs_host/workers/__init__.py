@@ -1,0 +1,1 @@
+"""Runs environments concurrently, in threads or processes, each within a time limit."""

@@ -1,0 +1,88 @@
+"""One method's runs, as figures with intervals."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Real
+from scipy import stats
+
+from vagen_jax.errors import InputError
+from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runs.logs.episodes import read_successes
+from vagen_jax.runs.logs.metrics import read_steps
+
+COMPARISON_VERSION = 1
+_BESIDE_SUCCESS = {
+    "state_estimation_f1": "StateEstimation F1",
+    "transition_modeling_f1": "TransitionModeling F1",
+    "invalid_action_rate": "Invalid actions",
+    "repeated_action_rate": "Repeated actions",
+}
+
+
+def summarise(runs: Sequence[RunFolder], last_step: int) -> dict[str, Any]:
+    """The runs differ only in their seed, and were validated on the same levels."""
+    logs = [_validations(run) for run in runs]
+    steps = sorted(step for step in set.intersection(*map(set, logs)) if step <= last_step)
+    if last_step not in steps:
+        raise InputError(
+            f"{runs[0]} or another seed went past step {last_step} without a validation; "
+            "raise train.steps"
+        )
+    before, after = (np.array([_successes(run, at) for run in runs]) for at in (0, last_step))
+    curves = {
+        name: [[log[step].get(f"val/{name}") for step in steps] for log in logs]
+        for name in ("success", *_BESIDE_SUCCESS)
+    }
+    return {
+        "cold_start": mean_and_interval(before, 0, 1),
+        "success": mean_and_interval(after, 0, 1),
+        "gain": mean_and_interval(after - before, -1, 1),
+        "steps": steps,
+        "curves": curves,
+    }
+
+
+def mean_and_interval(
+    scores: Real[np.ndarray, "seed level"], least: float, most: float
+) -> tuple[float, float, float]:
+    """95%, over both new seeds and new levels, with Satterthwaite's degrees of freedom.
+
+    Noise that is particular to one seed on one level is counted twice, so it errs on the wide side.
+    """
+    means = [each for each in (scores.mean(axis=1), scores.mean(axis=0)) if len(each) > 1]
+    parts = np.array([each.var(ddof=1) / len(each) for each in means])
+    mean, spread = float(scores.mean()), 0.0
+    if parts.any():
+        freedom = parts.sum() ** 2 / (parts**2 / [len(each) - 1 for each in means]).sum()
+        spread = float(stats.t.ppf(0.975, freedom) * parts.sum() ** 0.5)
+    return mean, max(mean - spread, least), min(mean + spread, most)
+
+
+def table(results: Mapping[str, Any]) -> str:
+    """In Markdown, best first."""
+    rows = [["Method", "Cold start", "Success", "Gain", *_BESIDE_SUCCESS.values()]]
+    rows.append(["---"] * len(rows[0]))
+    for title, result in sorted(results.items(), key=lambda item: -item[1]["success"][0]):
+        last = ([seed[-1] for seed in result["curves"][name]] for name in _BESIDE_SUCCESS)
+        rows.append(
+            [
+                title,
+                f"{result['cold_start'][0]:.2f}",
+                "{:.2f} ({:.2f} to {:.2f})".format(*result["success"]),
+                "{:+.2f} ({:+.2f} to {:+.2f})".format(*result["gain"]),
+                *("none" if None in values else f"{np.mean(values):.2f}" for values in last),
+            ]
+        )
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _validations(run: RunFolder) -> dict[int, dict[str, float]]:
+    return {line["step"]: line for line in read_steps(run.metrics_file) if "val/success" in line}
+
+
+def _successes(run: RunFolder, step: int) -> Real[np.ndarray, " level"]:
+    if not len(won := read_successes(run.validation_file(step))):
+        raise InputError(f"{run.validation_file(step)} is gone; remove {run} to make it again")
+    return won

@@ -1,1 +1,0 @@
-"""A config made ready to play: its driver, mesh, judge and levels, and what it will take."""

@@ -1,0 +1,1 @@
+"""Language models as judges, on a mesh or behind an API, with their audit and tuning data."""

@@ -1,0 +1,86 @@
+"""A model behind an OpenAI-compatible server. Whatever goes wrong there is a missing answer."""
+
+import asyncio
+import importlib
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from vagen_jax.errors import missing_extra
+from vagen_jax.judge.model.questions import Answer, Case, Question
+from vagen_jax.judge.settings import ServerConfig
+from vagen_jax.model_servers.access import Access
+from vagen_jax.model_servers.completions import Completion
+from vagen_jax.model_servers.failures import Kind, RequestFailed
+from vagen_jax.model_servers.openai_chat import OpenAiChat
+from vagen_jax.model_servers.requester import Requester, run_to_end
+
+# Failures that no waiting mends, with what to check. The gap is for `judge` or `teacher`.
+LASTING_FAILURES = {
+    Kind.KEY: "the key in the variable that {0}.api_key_env names",
+    Kind.CREDIT: "the account's credit and quota",
+    Kind.NOT_FOUND: "{0}.base_url and {0}.model",
+    Kind.OVERFLOW: "{0}.max_answer_tokens and the model's context length",
+    Kind.REJECTED: "{0}.model, {0}.temperature, {0}.max_answer_tokens and {0}.extra_body",
+}
+_ABOUT_THE_TEXT = Kind.OVERFLOW, Kind.UNPARSED, Kind.REJECTED, Kind.TOO_LARGE
+
+
+def is_lasting(failure: str) -> bool:
+    """Whether an `Answer.failure` is one that no waiting mends."""
+    return failure.endswith(tuple(each.format("judge") for each in LASTING_FAILURES.values()))
+
+
+class ApiModel:
+    def __init__(self, config: ServerConfig, question: Question) -> None:
+        self._server, self._question = ChatServer(config, "judge", "judge.kind=api"), question
+
+    def __call__(self, cases: Sequence[Case]) -> list[Answer]:
+        return self._server([self._question.messages(case) for case in cases])
+
+
+class ChatServer:
+    def __init__(self, config: ServerConfig, group: str, asked_by: str) -> None:
+        try:
+            importlib.import_module("openai")
+        except ImportError:
+            raise missing_extra(asked_by, "api") from None
+        access = Access.find(config, config.api_key_env, "OPENAI_BASE_URL", group, asked_by)
+        self._config, self._group = config, group
+        self._chat = OpenAiChat(config, access)
+        self._request = Requester(access, config.retries, group)
+
+    def __call__(self, chats: Sequence[Any]) -> list[Answer]:
+        """Returns an answer to each list of messages, within the deadline."""
+        return run_to_end(self._ask_all(chats))
+
+    async def _ask_all(self, chats: Sequence[Any]) -> list[Answer]:
+        config = self._config
+        deadline = asyncio.get_running_loop().time() + config.deadline
+        places = asyncio.Semaphore(config.concurrency)
+
+        async def ask(messages: Any) -> Answer:
+            async with places:
+                attempt = partial(send, messages, config.max_answer_tokens)
+                return self._answer(await self._request(attempt, deadline))
+
+        async with self._chat.connect() as send:
+            return await asyncio.gather(*map(ask, chats))
+
+    def _answer(self, said: Completion | RequestFailed) -> Answer:
+        group = self._group
+        if isinstance(said, RequestFailed):
+            advice = LASTING_FAILURES.get(said.kind)
+            failure = said.with_advice(advice.format(group)) if advice else str(said)
+            return Answer(None, failure, may_be_provoked=said.kind in _ABOUT_THE_TEXT)
+        if said.finish == "length":
+            cut = f"an answer cut off at {group}.max_answer_tokens={self._config.max_answer_tokens}"
+            hint = f", after thinking that {group}.extra_body may switch off"
+            return Answer(None, cut + hint if said.thought else cut, may_be_provoked=True)
+        if said.finish == "refusal":
+            return Answer(None, "a refusal", may_be_provoked=True)
+        if said.thought and not said.text:
+            return Answer(None, "a thought and no answer", may_be_provoked=True)
+        if said.text is None:
+            return Answer(None, "a response that is not a chat completion")
+        return Answer(said.text.strip())

@@ -1,5 +1,0 @@
-"""Reads where a grid game's objects are off English, by rule. It never sees the truth."""
-
-from vagen_jax.judge.prose.reader import read_prose
-
-__all__ = ["read_prose"]

@@ -1,1 +1,0 @@
-"""Judged episodes as figures and as logs, for training and evaluation alike."""

@@ -1,0 +1,1 @@
+"""The hardware that a run is on: devices, hosts, launching and planning."""

@@ -1,0 +1,125 @@
+"""`vagen-jax plan`: whether a run fits a topology, and roughly how long it would take."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import jax
+from jax.stages import Traced
+
+from vagen_jax.config.presets import Hardware
+from vagen_jax.config.schema import Config
+from vagen_jax.models.parallel.axes import sizes_in_words
+from vagen_jax.runtime.accelerators import GIB
+from vagen_jax.runtime.planning import gpu_compiler
+from vagen_jax.runtime.planning.collectives import Traffic, traffic
+from vagen_jax.runtime.planning.kernels import estimated_kernels, kernels_per_token
+from vagen_jax.runtime.planning.memory import Memory, estimate_memory, remedy
+from vagen_jax.runtime.planning.models import job_without_weights
+from vagen_jax.runtime.planning.programs import open_trips, programs
+from vagen_jax.runtime.planning.roofline import assumptions, project
+from vagen_jax.runtime.planning.topologies import Topology
+from vagen_jax.runtime.progress import say
+
+PLAN_VERSION = 1
+_ATTENTION_MARKS = {"splash": "splash", "cudnn": "__cudnn$fmha"}  # In a compiled program's text.
+
+
+def hardware_of(topology: Topology) -> Hardware:
+    return Hardware(
+        topology.chip.platform, topology.generation, topology.chips, topology.chip.memory
+    )
+
+
+def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[str, Any]:
+    """Prints as it goes. `compiled` names the programs to compile, and the rest are estimated."""
+    is_gpu = topology.chip.platform == "gpu"
+    if compiled and is_gpu and not gpu_compiler.is_importable():
+        say(gpu_compiler.HOW_TO_GET_IT)
+        compiled = ()
+    devices = topology.compiling_devices() if compiled else topology.stand_ins()
+    job, room = job_without_weights(config, devices), topology.chip.memory
+    axes = sizes_in_words(job.mesh)
+    say(f"{config.model.name} on {topology.name}; mesh: {axes}; attention: {job.attention.name}")
+    say(f"tokens: {len(job.dialogue.prefix)} in the system prompt, {job.dialogue.row_tokens} after")
+
+    memory = estimate_memory(job)
+    resident, needs = sum(memory.resident.values()), _say_estimate(memory)
+    sent: dict[str, Traffic] = {}
+    details: dict[str, dict[str, Any]] = {}
+    kernels = estimated_kernels(job.model_config) * is_gpu
+    for name, traced in programs(job, compiled):
+        needs[name], text = _compile(name, traced)
+        if text is None:
+            continue
+        sent[name] = traffic(text, open_trips(job, name))
+        uses = {kernel: mark in text for kernel, mark in _ATTENTION_MARKS.items()}
+        details[name] = uses | sent[name]._asdict()
+        attention = "".join(f" with {kernel} attention" for kernel in uses if uses[kernel])
+        say(
+            f"  {name}, compiled{attention}: {needs[name] / GIB:.2f}; each call sends "
+            f"{sent[name].sent / GIB:.2f} in {sent[name].operations:,.0f} collectives"
+        )
+        if is_gpu and name == "rollout":
+            kernels = kernels_per_token(text)
+    if is_gpu:
+        basis = "compiled" if "rollout" in details else "estimated"
+        say(f"decoding launches {kernels:,} kernels a token ({basis})")
+
+    peak = resident + max(needs.values())
+    estimated = [name for name in needs if name not in compiled]
+    basis = f"estimated: {', '.join(estimated)}" if estimated else "all compiled"
+    if peak <= room:
+        say(f"it fits: {peak / GIB:.1f} of {room / GIB:.1f} GiB a chip ({basis})")
+    else:
+        # Where the compiler needs more than the estimate, the remedy must save that much more.
+        target = memory.peak * min(room / peak if peak < float("inf") else 0.7, 1)
+        amount = f"{peak / GIB:.1f} of" if peak < float("inf") else "more than"
+        say(f"it does not fit: {amount} {room / GIB:.1f} GiB a chip ({basis})")
+        say(remedy(job, min(target, room)))
+
+    seconds = project(job, topology.chip, sent, kernels)
+    step = sum(seconds.values())
+    hours = step * config.train.steps * topology.chips / 3600
+    phases = ", ".join(f"{phase} {time:.2f}" for phase, time in seconds.items())
+    say(f"projection, not a measurement: {step:.2f} s a step ({phases})")
+    assumed = assumptions(topology.chip)
+    say(f"  {hours:.1f} chip-hours for {config.train.steps} steps, assuming {assumed}")
+    return {
+        "version": PLAN_VERSION,
+        "topology": topology.name,
+        "mesh": dict(job.mesh.shape),
+        "fits": peak <= room,
+        "room_bytes": room,
+        "resident_bytes": memory.resident,
+        "program_bytes": {name: n if n < float("inf") else None for name, n in needs.items()},
+        "compiled": details,
+        "kernels_per_token": kernels or None,
+        "prompt_tokens": len(job.dialogue.prefix),
+        "projected_seconds": seconds,
+    }
+
+
+def _compile(name: str, traced: Traced) -> tuple[float, str | None]:
+    """Returns the bytes that a program needs beside its arguments, and its text if it fits."""
+    try:
+        program = traced.lower().compile()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        said = re.search(r"Used [\d.]+\w of [\d.]+\w \w+", str(error))
+        say(f"  {name}, compiled: out of memory{f' ({said[0]})' if said else ''}")
+        return float("inf"), None
+    use = program.memory_analysis()
+    made = use.output_size_in_bytes - use.alias_size_in_bytes
+    return use.temp_size_in_bytes + made + use.generated_code_size_in_bytes, program.as_text()
+
+
+def _say_estimate(memory: Memory) -> dict[str, float]:
+    """Returns what each program needs beside what stays in memory."""
+    say("GiB on each chip:")
+    for name, parts in {"always": memory.resident, **memory.phases}.items():
+        listed = ", ".join(f"{part} {size / GIB:.2f}" for part, size in parts.items() if size)
+        basis = "" if name == "always" else ", estimated"
+        say(f"  {name}{basis}: {sum(parts.values()) / GIB:.2f} ({listed})")
+    return {name: sum(parts.values()) for name, parts in memory.phases.items()}

@@ -1,0 +1,1 @@
+"""Supervised fine-tuning before RL, on demonstrations or on a chat file."""

@@ -1,0 +1,69 @@
+"""A model that writes RLVMR's tagged thoughts for an expert's moves, one episode to a request."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from vagen_jax.config.schema import Config
+from vagen_jax.envs_jax.game import Game
+from vagen_jax.errors import InputError
+from vagen_jax.judge.model.api import ChatServer
+from vagen_jax.rollout.formats import META, META_TAGS, THINK_CLOSE, format_named
+from vagen_jax.rollout.text import prompts
+
+_TASK = f"""\
+You get a JSON list with the turns of a won game: each has the board and the action that an expert \
+then took. Write what the expert might have thought before each action, in one short sentence of \
+plain text that uses nothing from later turns. {prompts.META_TAG_USES}
+Answer with only a JSON list that has an object for each turn, in order, with the action unchanged:
+[{{"tag": "planning", "thought": "...", "action": "..."}}]"""
+
+
+class Turn(NamedTuple):
+    board: str
+    action: str
+
+
+class Thought(NamedTuple):
+    tag: int  # Into `META_TAGS`.
+    text: str | None = None  # Without one, the script's own words serve.
+
+
+class Teacher:
+    def __init__(self, config: Config, env: Game) -> None:
+        if not format_named(config.env.prompt_format).has(META.tag):
+            raise InputError(
+                "a teacher writes RLVMR's tags; set env.prompt_format to rlvmr or rlvmr_wm"
+            )
+        self._server = ChatServer(config.teacher, "teacher", "teacher.model")
+        self._system = {"role": "system", "content": f"{prompts.game_rules(env)}\n{_TASK}"}
+
+    def __call__(self, episodes: Sequence[Sequence[Turn]]) -> list[list[Thought] | str]:
+        """Each episode's thoughts, or the reason to discard it."""
+        texts = (json.dumps([turn._asdict() for turn in turns]) for turns in episodes)
+        answers = self._server([[self._system, {"role": "user", "content": t}] for t in texts])
+        return [
+            str(answer.failure) if answer.text is None else _read(answer.text, turns)
+            for answer, turns in zip(answers, episodes, strict=True)
+        ]
+
+
+def _read(answer: str, turns: Sequence[Turn]) -> list[Thought] | str:
+    answer = answer.rpartition(THINK_CLOSE)[2]  # A server may leave the model's thinking in.
+    try:
+        listed = json.loads(answer[answer.index("[") : answer.rindex("]") + 1])
+        tags = [META_TAGS.index(each["tag"].strip("<> ").lower()) for each in listed]
+        texts = [each["thought"].strip().encode().decode() for each in listed]
+        actions = [_folded(each["action"]) for each in listed]
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return "not a list of tagged thoughts"
+    if actions != [_folded(turn.action) for turn in turns]:
+        return "the actions were changed"
+    if not all(texts) or any(re.search(r"</?\w+>", text) for text in texts):
+        return "a thought is empty or holds a tag"
+    return list(map(Thought, tags, texts))
+
+
+def _folded(action: str) -> str:
+    return "".join(action.lower().split())

@@ -1,0 +1,1 @@
+"""The one learner: it packs tokens into rows, runs the model over them, and updates it."""
