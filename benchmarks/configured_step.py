@@ -7,11 +7,8 @@ import jax
 
 from vagen_jax.benchmarks.results import Row
 from vagen_jax.benchmarks.timing import Timing
-from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.schema import Config
-from vagen_jax.training.announce import announce_computation
-from vagen_jax.training.state import first_state
-from vagen_jax.training.step import train_step
+from vagen_jax.training.trainer import Trainer
 
 _STEPS = 3
 _FIGURES = {
@@ -29,13 +26,11 @@ _FIGURES = {
 
 def measure_step(config: Config) -> Iterator[Row]:
     """Medians over a few steps, after one that compiles."""
-    job = DeviceJob.prepare(config).with_checked_kernel()
-    announce_computation(job)
-    state, card = first_state(job, job.initial_policy()), jax.devices()[0].device_kind
+    trainer = Trainer(config.changed(cold_start={"steps": 0, "run": None, "data": None}))
+    _, card = trainer.state, jax.devices()[0].device_kind
     began, history = time.perf_counter(), []
     for step in range(_STEPS + 1):
-        state, metrics, *_ = train_step(job, state, step)
-        history.append(metrics)
+        history.append(trainer.update(trainer.advantages(trainer.score(trainer.rollout()))))
         if step == 0:
             first = Timing.of([time.perf_counter() - began])
             yield Row(f"First step, with compilation ({card})", first, "s")

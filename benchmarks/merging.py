@@ -6,16 +6,19 @@ Run it with `python -m vagen_jax.benchmarks.merging`. It uses SmolVLM-256M's rea
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.models.layers.lora import dithered
 from vagen_jax.models.parameters import Weights, named_leaves, with_weights
 from vagen_jax.models.policy import Policy
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.training.learner.scoring import score_replies
+from vagen_jax.rollout.batch import Targets
+from vagen_jax.runtime.planning.programs import learner_of
+from vagen_jax.training.learner.losses import LossWeights, policy_gradients
+from vagen_jax.training.learner.packing import TrainingData, pack_episodes
 
 _KEYS = (
     *("model.lora_rank=64", "model.lora_targets=null", "model.scan_layers=true"),
@@ -27,24 +30,24 @@ _SEEDS = episode_seeds(0, Phase.TRAINING, 0, 32)
 
 
 def main() -> None:
-    job = _job()
-    policy = job.initial_policy()
-    played = job.play(policy, job.training_levels(_SEEDS), _SEEDS)
-    direction = _adams_direction(job, policy, played)
+    collector = _collector()
+    policy = collector.model.initial_policy(collector.config.seed)
+    played = collector.play(policy, collector.training_levels(_SEEDS), _SEEDS)
+    direction = _adams_direction(collector, policy, played)
     print("Every figure is a mean of absolute differences in the log-probs of sampled tokens.")
-    _compare_roundings(job, policy, played, direction)
+    _compare_roundings(collector, policy, played, direction)
     _compare_samplers(direction)
 
 
-def _job(*keys: str) -> DeviceJob:
-    return DeviceJob.prepare(resolve("smolvlm_rl", overrides=(*_KEYS, *keys))[0])
+def _collector(*keys: str) -> DeviceCollector:
+    return DeviceCollector.prepare(resolve("smolvlm_rl", overrides=(*_KEYS, *keys))[0])
 
 
 def _compare_roundings(
-    job: DeviceJob, policy: Policy, played: Trajectory, direction: Weights
+    collector: DeviceCollector, policy: Policy, played: Trajectory, direction: Weights
 ) -> None:
     """Rounds the merged weights and nothing else, so that no other error hides this one."""
-    weights, lora = named_leaves(policy), job.model_config.lora
+    weights, lora = named_leaves(policy), collector.model.config.lora
     assert lora is not None
     changes = {
         name.replace("lora_b", "kernel"): weights[name.replace("lora_b", "lora_a")] @ signs
@@ -53,7 +56,7 @@ def _compare_roundings(
 
     def logprobs(kernels: Weights) -> Float[np.ndarray, " token"]:
         wide = jax.tree.map(jnp.float32, kernels)
-        scores = job.passes.scores(with_weights(policy, wide), played)
+        scores = learner_of(collector).forward(with_weights(policy, wide), pack_episodes(played))
         return np.asarray(scores.logprobs[played.loss_mask])
 
     before = logprobs({})
@@ -70,28 +73,28 @@ def _compare_roundings(
 
 def _compare_samplers(direction: Weights) -> None:
     """Plays and scores in bfloat16, as a run does."""
-    merged = _job("model.dtype=bfloat16")
-    unmerged = _job("model.dtype=bfloat16", "rollout.gather_weights=false")
-    base, levels = merged.initial_policy(), merged.training_levels(_SEEDS)
+    merged = _collector("model.dtype=bfloat16")
+    unmerged = _collector("model.dtype=bfloat16", "rollout.gather_weights=false")
+    base, levels = merged.model.initial_policy(merged.config.seed), merged.training_levels(_SEEDS)
     for name, sampler in {"unmerged": unmerged, "merged": merged}.items():
         for size in _SIZES:
             policy = with_weights(base, {key: size * signs for key, signs in direction.items()})
             played = sampler.play(policy, levels, _SEEDS)
-            gaps = merged.passes.scores(policy, played).logprobs - played.reply.logprobs
+            gaps = learner_of(merged).forward(policy, pack_episodes(played)).logprobs - played.reply.logprobs
             gap = abs(gaps[played.loss_mask]).mean()
             print(f"B of {size:g}, {name}: a gap of {gap:.4f}", flush=True)
 
 
-def _adams_direction(job: DeviceJob, policy: Policy, played: Trajectory) -> Weights:
+def _adams_direction(collector: DeviceCollector, policy: Policy, played: Trajectory) -> Weights:
     """Returns the signs of a policy gradient for each B, which is Adam's first update."""
 
-    def objective(adapters: Weights, policy: Policy, played: Trajectory) -> Array:
-        arguments = job.dialogue, job.dialogue.distribution, played, 1
-        logprobs = score_replies(with_weights(policy, adapters), *arguments).logprobs
-        return logprobs[::2].sum() - logprobs[1::2].sum()  # As if every other episode had won.
-
-    adapters = {name: b for name, b in named_leaves(policy).items() if name.endswith("lora_b")}
-    return jax.tree.map(jnp.sign, jax.jit(jax.grad(objective))(adapters, policy, played))
+    won = np.where(np.arange(len(played.ids)) % 2, -1, 1)[:, None, None]  # As if every other had.
+    targets = Targets.supervised(played.advantage_mask)
+    targets = targets._replace(old_logprobs=played.reply.logprobs, advantages=won * targets.policy_weights)
+    learner, episodes = learner_of(collector), np.arange(len(won))
+    data = learner.microbatches(TrainingData(pack_episodes(played), targets), episodes, len(won))
+    gradients, _ = jax.jit(policy_gradients, static_argnums=0)(learner, policy, data, LossWeights())
+    return {name: -jnp.sign(g) for name, g in gradients.items() if name.endswith("lora_b")}
 
 
 if __name__ == "__main__":

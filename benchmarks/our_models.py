@@ -18,33 +18,33 @@ from vagen_jax.training.step import train_step
 
 def rollouts(work: dict[str, Any], inputs_file: str) -> dict[str, Timing]:
     load = Workload.parse(work)
-    job = scripted_job(load)
-    policy = job.initial_policy()
+    collector = scripted_job(load)
+    policy = collector.model.initial_policy(collector.config.seed)
     played: list[Trajectory] = []
 
     def play() -> None:
         seeds = episode_seeds(0, Phase.TRAINING, len(played), load.episodes)
-        played.append(job.play(policy, job.training_levels(seeds), seeds))
+        played.append(collector.play(policy, collector.training_levels(seeds), seeds))
 
     timing = _rounds(load, play)
-    inputs_of(job, played[-1]).save(inputs_file)
+    inputs_of(collector, played[-1]).save(inputs_file)
     return {"episodes": timing}
 
 
 def steps(work: dict[str, Any], inputs_file: str, estimator: str) -> dict[str, Timing]:
     load = Workload.parse(work)
-    job = scripted_job(load, estimator)
-    state, figures = first_state(job, job.initial_policy()), []
+    collector = scripted_job(load, estimator)
+    state, figures = first_state(collector.config, collector.model.mesh, collector.model.initial_policy(collector.config.seed)), []
     played: list[Trajectory] = []
 
     def step() -> None:
         nonlocal state
-        state, metrics, judged, _ = train_step(job, state, len(played) + 1)
-        played.append(judged.trajectory)
+        state, metrics, batch = train_step(collector, state, len(played) + 1)
+        played.append(batch.trajectory)
         figures.append(metrics)
 
     timing = _rounds(load, step)
-    inputs_of(job, played[-1]).save(inputs_file)
+    inputs_of(collector, played[-1]).save(inputs_file)
     useful = Timing.of([1e3 * each["time/update_tflops"] for each in figures[1:]])
     return {"episodes": timing, "update": useful._replace(peak_gib=0.0)}
 

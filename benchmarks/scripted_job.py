@@ -1,4 +1,4 @@
-"""A real job whose episodes all take the same work: no stop token, and moves that never end one."""
+"""A real collector whose episodes all take the same work: no stop token, and moves that never end one."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, UInt32
 
 from vagen_jax.benchmarks.workload import GROUP_SIZE, LEARNING_RATE, Inputs, Workload
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax.game import State
 from vagen_jax.errors import InputError
@@ -20,7 +20,7 @@ from vagen_jax.rollout.trajectory import Trajectory
 _SIDE, _FRAME_PIXELS = 8, 256
 
 
-class ScriptedJob(DeviceJob):
+class ScriptedCollector(DeviceCollector):
     """FrozenLake, where the player walks along a top row that has no holes."""
 
     def training_levels(self, seeds: UInt32[np.ndarray, "episode 2"]) -> State:
@@ -32,14 +32,14 @@ class ScriptedJob(DeviceJob):
         return jax.tree.map(lambda *leaves: np.stack(leaves), *map(lake, seeds))
 
 
-def scripted_job(work: Workload, estimator: str = "bi_level_gae") -> DeviceJob:
-    job = ScriptedJob.prepare(_config(work, estimator))
-    env, filler = job.dialogue.env, work.system_tokens - len(job.dialogue.prefix)
-    if filler < 0 or job.model.weights is None or job.model_config.family != "idefics3":
+def scripted_job(work: Workload, estimator: str = "bi_level_gae") -> DeviceCollector:
+    collector = ScriptedCollector.prepare(_config(work, estimator))
+    env, filler = collector.dialogue.env, work.system_tokens - len(collector.dialogue.prefix)
+    if filler < 0 or collector.model.spec.weights is None or collector.model.config.family != "idefics3":
         raise InputError("--model must be a SmolVLM or Idefics3, whose prompt fits --system-tokens")
-    words = (word for word in (" and", " a", "a") if len(job.dialogue.vocabulary.encode(word)) == 1)
+    words = (word for word in (" and", " a", "a") if len(collector.dialogue.vocabulary.encode(word)) == 1)
     env.goal_text = env.goal_text[:-1] + next(words) * filler + "."
-    dialogue = DeviceDialogue(env, job.model, job.config.rollout)
+    dialogue = DeviceDialogue(env, collector.model.spec, collector.config.rollout)
 
     banned = dialogue.vocabulary.banned.copy()
     banned[dialogue.vocabulary.stop_id] = True
@@ -52,11 +52,11 @@ def scripted_job(work: Workload, estimator: str = "bi_level_gae") -> DeviceJob:
         return parse(ids, length)._replace(actions=moves)
 
     dialogue.automaton.parse = parse_and_overrule  # type: ignore[method-assign]
-    return replace(job, dialogue=dialogue)
+    return replace(collector, dialogue=dialogue)
 
 
-def inputs_of(job: DeviceJob, trajectory: Trajectory) -> Inputs:
-    dialogue, (episodes, turns, budget) = job.dialogue, trajectory.reply.ids.shape
+def inputs_of(collector: DeviceCollector, trajectory: Trajectory) -> Inputs:
+    dialogue, (episodes, turns, budget) = collector.dialogue, trajectory.reply.ids.shape
     if (trajectory.reply.length != budget).any():
         raise RuntimeError("an episode was cut short, so the two sides would not do the same work")
     prompts = np.full((episodes, turns, dialogue.turn_tokens - budget), -1)
@@ -65,8 +65,8 @@ def inputs_of(job: DeviceJob, trajectory: Trajectory) -> Inputs:
         prompts[episode, turn, : len(own)] = own
     shown = jax.tree.map(lambda leaf: leaf[:, :turns], trajectory.states)
     frames = np.asarray(jax.jit(jax.vmap(jax.vmap(dialogue.frame)))(shown))
-    assert job.model.weights is not None
-    texts = str(job.model.weights.folder), dialogue.system_prompt, "Turn 1:\n"
+    assert collector.model.spec.weights is not None
+    texts = str(collector.model.spec.weights.folder), dialogue.system_prompt, "Turn 1:\n"
     banned = np.flatnonzero(dialogue.distribution.banned)
     return Inputs(dialogue.prefix, prompts, frames, banned, *map(np.array, texts))
 

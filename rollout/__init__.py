@@ -1,1 +1,1 @@
-"""The translator between environments and models: prompts in, parsed moves out."""
+"""Plays episodes: prompts go to the policy, its replies go to the environments."""

@@ -1,63 +1,73 @@
-"""A tokenizer, a chat template and a reply format, and how episodes lie in rows of tokens."""
+"""Translates between the policy's tokens and the texts of a conversation."""
 
+import hashlib
+import itertools
+import json
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8
+from jaxtyping import Int
 
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import InputError
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.rollout.formats import ActionGrammar, Content, format_named
+from vagen_jax.rollout.host.protocol import IMAGE
 from vagen_jax.rollout.replies.grammar import TokenGrammar
 from vagen_jax.rollout.replies.reading import Reading, read_reply
+from vagen_jax.rollout.sampling.decoding import SamplingParams
 from vagen_jax.rollout.sampling.distribution import Distribution
-from vagen_jax.rollout.settings import RolloutConfig
+from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
 from vagen_jax.rollout.text import chat
 from vagen_jax.rollout.text.reserved import check_format_is_writable
 from vagen_jax.rollout.text.thinking import ThinkingChannel
 from vagen_jax.rollout.text.vocabulary import Vocabulary
 from vagen_jax.rollout.trajectory import Trajectory
 
-Frames = Float[Array, "episode frame image_token feature"]
+Part = str | int | list[int]
+"""A piece of a message: text, a control token, or sampled ids, which are never encoded again."""
 
 
-class Extent(NamedTuple):
-    """The part of a trajectory's rows that a pass computes."""
+class Dialogue:
+    """A run's tokenizer, chat template and reply format.
 
-    rows: int
-    slots: int
+    Reward functions and metrics are given one, to turn a trajectory's tokens into text:
 
+        def mentions_box(trajectory, dialogue):
+            return "box" in dialogue.reply_text(trajectory, episode=0, turn=0)
 
-class Dialogue(ABC):
-    """An episode is one or more rows of tokens, which each follow a prefix that all share.
-
-    Methods that take `turns` concern episodes which `covers` admits for that many.
+    Dialogues that are built from equal settings are equal, and so share their compiled programs.
     """
 
-    env: Game | None  # The game whose boards a judge can check descriptions against.
     system_prompt: str
     prefix: Int[np.ndarray, " prefix"]  # The tokens of that, or the first of them.
     context_tokens: int
-    summary_tokens: int
+    summary_tokens: int = 0
 
     def __init__(
         self,
         model: ModelSpec,
         config: RolloutConfig,
+        harness: HarnessConfig,
         format_name: str | None,
         actions: ActionGrammar | None,
         frame_shape: tuple[int, int] | None,
         blank_frames: bool,
+        env: Game | None,
     ) -> None:
-        """Without `actions`, an answer is any text. Without `frame_shape`, there are no images."""
-        self.config, self.frame_shape, self.blank_frames = config, frame_shape, blank_frames
+        """Cuts the chat template into its parts, and builds the grammar of replies.
+
+        Args:
+            actions: How a reply lists its actions. Without it, an answer is any text.
+            frame_shape: The size of every picture. Without it, there are none.
+            env: The game whose states a judge can check descriptions against.
+        """
+        self.config, self.harness, self.env = config, harness, env
+        self.frame_shape, self.blank_frames = frame_shape, blank_frames
+        self._built_from = _digest(model), config, format_name, actions
         self.vocabulary = Vocabulary(model.tokenizer, model.config.decoder.vocab_size)
         self.model_config, self.image_token_id = model.config, model.config.image_token_id
         self.frame_grids = _frame_grids(model, frame_shape)
@@ -86,48 +96,55 @@ class Dialogue(ABC):
             config.temperature,
             grammar if config.has_grammar else None,
             self.channel.rules(config, grammar.shortest_reply) if self.channel else None,
+            self._built_from,
         )
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other._settings() == self._settings()
+
+    def __hash__(self) -> int:
+        return hash(self._settings())
 
     @property
     def sections(self) -> list[str | None]:
-        """That of each of a reply's stretches. A thought counts as one."""
+        """The name of each part of a reply, or None between sections. A thought counts as one."""
         own = [stretch.section for stretch in self.format.stretches()]
         return ["think", *own] if self.channel else own
 
-    @abstractmethod
-    def prefix_of(self, trajectory: Trajectory) -> Int[ArrayLike, " prefix"]:
-        """The trajectory may have further leading axes."""
+    def sampling(self, top_p: float, is_summary: bool) -> SamplingParams:
+        """Returns how a reply, or a summary, is sampled."""
+        budget = self.config.max_reply_tokens
+        params = SamplingParams(self.distribution, self.vocabulary.stop_id, budget, top_p)
+        if not is_summary:
+            return params
+        return replace(params, max_tokens=self.summary_tokens, is_summary=True, first_draw=budget)
 
-    @abstractmethod
-    def row_width(self, trajectory: Trajectory) -> int: ...
+    def opening(self, *system: Part) -> list[Part]:
+        """Returns a system message in the template's markup, up to the first user message."""
+        return [*self.segments.before_system, *system, *self.segments.system_to_user]
 
-    @abstractmethod
-    def covers(self, trajectory: Trajectory, turns: int) -> Bool[Array, ""]:
-        """Whether a pass that is compiled for so many turns holds all these episodes."""
+    def encode(self, parts: Iterable[Part]) -> list[int]:
+        """Tokenises a conversation. Neighbouring texts merge as they would in the whole text."""
+        ids = list[int]()
+        for is_sampled, run in itertools.groupby(parts, lambda part: isinstance(part, list)):
+            own: Any = list(run)
+            ids += itertools.chain(*own) if is_sampled else chat.encode(self.vocabulary, own)
+        return ids
 
-    @abstractmethod
-    def extent(self, trajectory: Trajectory, turns: int) -> Extent: ...
-
-    @abstractmethod
-    def pixels(
-        self, trajectory: Trajectory, turns: int
-    ) -> UInt8[Array, "episode frame height width 3"] | None: ...
-
-    @abstractmethod
-    def images_of_rows(
-        self, frames: Frames, trajectory: Trajectory, turns: int
-    ) -> Float[Array, "episode*row image_token feature"]: ...
-
-    @abstractmethod
-    def stretch_ends(self, trajectory: Trajectory) -> Int[Array, "episode turn stretch"]:
-        """In bytes, each with its tag. Negative for a reply whose sections are unknown."""
-
-    @abstractmethod
-    def frames_read(self, trajectory: Trajectory) -> int:
-        """By a pass over a trajectory in host memory."""
+    def with_images(self, text: str, most_tokens: int | None = None) -> list[Part]:
+        """Puts a frame's tokens in place of each `IMAGE`. Text past `most_tokens` is cut."""
+        parts = list[Part]()
+        for place, piece in enumerate(text.split(IMAGE)):
+            if most_tokens is not None:
+                ids = self.vocabulary.encode(piece)
+                if len(ids) > most_tokens:
+                    piece = self.vocabulary.text_of(ids[:most_tokens])
+                most_tokens = max(most_tokens - len(ids), 0)
+            parts += [*(self.frame_passage if place else ()), piece]
+        return parts
 
     def read(self, ids: Sequence[int]) -> Reading | None:
-        """A reply's sections, on the host."""
+        """Finds a reply's sections, or returns None if it does not follow the format."""
         if self.channel is None:
             return read_reply(self.format, self.vocabulary.bytes_of(ids))
         if (parts := self.channel.split(ids)) is None:
@@ -136,7 +153,7 @@ class Dialogue(ABC):
         return reading and reading._replace(stretch_ends=[len(parts[0]), *reading.stretch_ends])
 
     def for_environment(self, ids: Sequence[int]) -> str:
-        """A chat template may leave the space after "Assistant:" to the model."""
+        """Returns the text that an environment is given, without a thought or a leading indent."""
         if self.channel is not None:
             return self.channel.for_environment(ids)
         return self.vocabulary.text_of(ids).removeprefix(self.reply_indent)
@@ -145,11 +162,16 @@ class Dialogue(ABC):
         return self.vocabulary.text_of(trajectory.reply_ids(episode, turn))
 
     def summary_text(self, trajectory: Trajectory, episode: int, turn: int) -> str | None:
-        """Of the summary that was written just before this turn, if any."""
+        """Returns the summary that was written just before this turn, if there is one."""
         summary = trajectory.summary
         if summary is None or not (length := summary.length[episode, turn]):
             return None
         return self.vocabulary.text_of(summary.ids[episode, turn, :length].tolist())
+
+    def _settings(self) -> Hashable:
+        """Returns all that a compiled program can depend on."""
+        pictures = self.frame_shape, self.blank_frames
+        return self.distribution, self.harness, self.env, pictures, self.summary_tokens
 
     def _grammar(self) -> TokenGrammar:
         stretches, indent = self.format.stretches(), self.reply_indent
@@ -170,16 +192,16 @@ class Dialogue(ABC):
         return grammar
 
 
-def frames_of_rows(
-    frames: Frames, chosen: Int[Array, "episode row place"]
-) -> Float[Array, "episode*row image_token feature"]:
-    """Places after a row's last image are never read, so they may hold any number."""
-    shown = jax.vmap(lambda own, at: own[at])(frames, jnp.minimum(chosen, frames.shape[1] - 1))
-    return shown.reshape(math.prod(chosen.shape[:2]), -1, frames.shape[-1])
+def _digest(model: ModelSpec) -> bytes:
+    """Hashes all that a model's files say about its tokens and its pictures."""
+    tokenizer = model.tokenizer
+    described = [model.config_json, model.image_json, tokenizer.chat_template, tokenizer.eos_token_id]
+    text = json.dumps(described, sort_keys=True) + tokenizer.backend_tokenizer.to_str()
+    return hashlib.sha256(text.encode()).digest()
 
 
 def _frame_grids(model: ModelSpec, shape: tuple[int, int] | None) -> list[tuple[int, int]]:
-    """Rows and columns of tokens of a frame, if there are frames."""
+    """Returns a frame's rows and columns of tokens, in a list that is empty without frames."""
     if shape is None:
         return []
     if model.config.vision is None:

@@ -1,5 +1,6 @@
-"""The record of a batch of episodes, which every later stage reads."""
+"""The arrays of a batch of episodes. Both drivers write them, and every later stage reads them."""
 
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -7,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from vagen_jax.envs_jax.game import State
+from vagen_jax.envs_jax.game import Game, State
 from vagen_jax.rollout.text.token_template import Tokens
 
 
@@ -38,7 +39,7 @@ class Reply(NamedTuple):
 
     @classmethod
     def from_ids(cls, ids: Int[Array, "... token"], length: Int[Array, "..."]) -> "Reply":
-        """A reply that no model sampled."""
+        """Makes a reply that no model sampled, so its log-probs and values are zero."""
         blank = jnp.zeros(ids.shape)
         return cls(ids, length, blank, blank, blank.astype(bool), jnp.zeros_like(ids))
 
@@ -70,23 +71,48 @@ class Rewards(NamedTuple):
         return sum(rest, first)
 
 
-class Hosted(NamedTuple):
-    """What the host driver keeps, since it has no states from which to work things out again."""
+class Extent(NamedTuple):
+    """How much of a batch's arrays a forward pass must compute, to cover some number of turns."""
 
-    prefix: Int[Array, "episode prefix"]  # The same for all.
-    frames: UInt8[Array, "episode frame height width 3"] | None
-    row_frames: Int[Array, "episode row place"]  # Which of them each row shows, in order.
-    frames_until: Int[Array, "episode turn"]  # How many of them the turns so far need.
-    stretch_ends: Int[Array, "episode turn stretch"]
-    transitions: Any = None  # EnvRL's examples.
+    rows: int
+    slots: int  # In each row.
+    frames_per_row: int
+    frames: int
+    frames_with_next: int  # With those that follow the last turn, which only EnvRL reads.
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The static shapes of a batch. Batches with equal layouts share their compiled programs."""
+
+    row_width: int
+    extents: tuple[Extent, ...]  # For one turn, two turns, and so on.
+    frame_grids: tuple[tuple[int, int], ...] = ()  # A frame's tokens, in rows and columns.
+    blank_frames: bool = False
+    game: Game | None = None  # If set, frames are stored as its states, and drawn when needed.
 
 
 @struct.dataclass
 class Trajectory:
-    # An episode's rows, each `Dialogue.row_width` long and padded on the right, end to end.
+    """A batch of episodes as arrays, with the very tokens that were sampled.
+
+    An episode is one or more rows. A row is one conversation, less a prefix that all rows share.
+    Reward functions and metrics are given a trajectory in host memory, as NumPy arrays:
+
+        def brevity(trajectory, dialogue):
+            return -0.001 * trajectory.reply.length  # [episode, turn]
+
+    Turns that were not played hold zeros, and `played` tells them from the others.
+    """
+
+    layout: Layout = struct.field(pytree_node=False)
+    prefix: Int[Array, "episode prefix"]
+    # An episode's rows, each `layout.row_width` long and padded on the right, end to end.
     ids: Int[Array, "episode slot"]
-    positions: Int[Array, "episode slot 3"]
     turn: Int[Array, "episode slot"]  # The turn that a token is read for, or -1 on padding.
+    frames: Any  # [episode, frame]: pixels, or states of `layout.game`. None without pictures.
+    row_frames: Int[Array, "episode row place"]  # The frames that each row shows, in order.
+    frames_until: Int[Array, "episode turn+1"]  # How many frames the observations so far need.
 
     # Leading axes: episode, turn.
     reply: Reply
@@ -94,7 +120,8 @@ class Trajectory:
     cut_off: Bool[Array, "episode turn"]  # It ran out of budget before a stop token.
     format_valid: Bool[Array, "episode turn"]
     tag: Int[Array, "episode turn"]  # Its pick among a format's tags, or -1 if it is not valid.
-    spans: Int[Array, "episode turn description 2"]
+    spans: Int[Array, "episode turn description 2"]  # In bytes.
+    section_ends: Int[Array, "episode turn section"]  # In bytes, or -1 if the sections are unknown.
     # Those that ran, then -1. Under the host driver, their hashes.
     actions: Int[Array, "episode turn action"]
     effective_moves: Int[Array, "episode turn"]  # How many of them changed the state.
@@ -107,23 +134,22 @@ class Trajectory:
     # What the policy wrote before a turn, under the `compact` harness. It counts as of that turn.
     summary: Reply | None = None
     summary_start: Int[Array, "episode turn"] | None = None
-    # Each turn's frame as a frozen tower encoded it. Otherwise frames are redrawn from the states.
+    # Each turn's frame as a frozen tower encoded it.
     images: Float[Array, "episode turn image_token feature"] | None = None
     # The token on which each description's reward lands. Otherwise it is the turn's last.
     description_paid_at: Int[Array, "episode turn description"] | None = None
-    hosted: Hosted | None = None
     arguments: Int[Array, "episode turn action argument"] | None = None  # In a game that has them.
 
     @property
     def whole_actions(self) -> Int[Array, "episode turn action *word"]:
-        """As a game takes them."""
+        """The actions with any arguments, as a game takes them."""
         if self.arguments is None:
             return self.actions
         return _side_by_side(self.actions[..., None], self.arguments)
 
     @property
     def action_words(self) -> Int[Array, "episode turn word"]:
-        """Equal for turns that did the same."""
+        """Each turn's actions as one vector, which is equal for turns that did the same."""
         return self.whole_actions.reshape(*self.actions.shape[:2], -1)
 
     @property
@@ -136,11 +162,12 @@ class Trajectory:
 
     @property
     def counted(self) -> Bool[Array, " episode"]:
+        """False for an episode that is left out, since it failed through no fault of the policy."""
         return self.stop != Stop.ENVIRONMENT_ERROR
 
     @property
     def generated(self) -> Reply:
-        """In each turn, the room for any summary and then the reply. See `advantage_mask`."""
+        """All that the policy wrote in each turn: the room for any summary, and then the reply."""
         if self.summary is None:
             return self.reply
         both = zip(self.summary, self.reply, strict=True)
@@ -149,6 +176,7 @@ class Trajectory:
 
     @property
     def generated_slots(self) -> Int[Array, "episode turn token"]:
+        """Where each generated token lies in `ids`."""
         slots = self.reply_start[..., None] + _places(self.reply)
         if self.summary is None or self.summary_start is None:
             return slots
@@ -156,7 +184,7 @@ class Trajectory:
 
     @property
     def advantage_mask(self) -> Bool[Array, "episode turn token"]:
-        """Every generated token. The critic and the estimators use these."""
+        """Marks every generated token. The critic and the estimators use these."""
         mask = self.reply.length[..., None] > _places(self.reply)
         if self.summary is None:
             return mask
@@ -165,7 +193,7 @@ class Trajectory:
 
     @property
     def loss_mask(self) -> Bool[Array, "episode turn token"]:
-        """The generated tokens that the policy chose."""
+        """Marks the generated tokens that the policy chose, and the grammar did not force."""
         return self.advantage_mask & ~self.generated.forced
 
     @property
@@ -174,6 +202,7 @@ class Trajectory:
 
     @property
     def token_rewards(self) -> Float[Array, "episode turn token"]:
+        """The rewards, each on the token that is paid for it."""
         rewards, paid_at = self.rewards, self.description_paid_at
         if paid_at is None:
             return jnp.where(self.turn_end, rewards.total[..., None], 0.0)
@@ -184,7 +213,7 @@ class Trajectory:
         return at_end + self.after_summary(jnp.where(sites, described[..., None], 0.0).sum(axis=2))
 
     def after_summary(self, of_reply: Any, fill: float = 0) -> Any:
-        """An array over a reply's tokens, as one over all the turn's generated tokens."""
+        """Pads an array over a reply's tokens into one over all the turn's generated tokens."""
         if self.summary is None:
             return of_reply
         return _side_by_side(np.full(self.summary.ids.shape, fill, of_reply.dtype), of_reply)
@@ -197,8 +226,13 @@ class Trajectory:
 
 
 def join_turns(array: Array) -> Array:
-    """[episode, turn, token] to [episode, time]: an episode's replies end to end."""
+    """Lays each episode's replies end to end: [episode, turn, token] becomes [episode, time]."""
     return jnp.reshape(array, (len(array), -1))
+
+
+def bucket(size: int, least: int = 1) -> int:
+    """Rounds a size up to a power of two, since every size is compiled."""
+    return max(1 << max(size - 1, 0).bit_length(), least)
 
 
 def _places(reply: Reply) -> Int[np.ndarray, " token"]:
@@ -206,5 +240,5 @@ def _places(reply: Reply) -> Int[np.ndarray, " token"]:
 
 
 def _side_by_side(first: Any, second: Any) -> Any:
-    """Arrays in host memory stay there."""
+    """Joins two arrays along their last axis. Arrays in host memory stay there."""
     return (np if isinstance(second, np.ndarray) else jnp).concatenate([first, second], axis=-1)

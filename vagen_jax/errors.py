@@ -1,4 +1,4 @@
-"""The ways to end that the command line reports without a traceback."""
+"""Our own exceptions, which the command line reports without a traceback."""
 
 import difflib
 import re
@@ -17,15 +17,26 @@ class TrainingError(RuntimeError):
 
 
 class EnvironmentsFailed(TrainingError):
-    """Too many of a batch's did, so the rest are no fair sample."""
+    """So many of a batch's environments failed that the rest are no fair sample."""
 
-    def __init__(self, message: str, episodes: Sequence[Any] = ()) -> None:
+    def __init__(self, message: str, histories: Sequence[Any] = ()) -> None:
         super().__init__(message)
-        self.episodes = episodes
+        self.histories = histories
 
 
 class TooFewEpisodes(EnvironmentsFailed):
-    """They failed through no fault of the policy's, so other levels may serve in their place."""
+    """Environments failed through no fault of the policy's, so other levels may serve instead."""
+
+
+class StepFailed(TrainingError):
+    """A step learnt nothing, since its gradient was not to be trusted.
+
+    It keeps the step's `metrics` and `batch`.
+    """
+
+    def __init__(self, message: str, metrics: dict[str, float], batch: Any) -> None:
+        super().__init__(message)
+        self.metrics, self.batch = metrics, batch
 
 
 class Stopped(Exception):
@@ -37,7 +48,7 @@ class Stopped(Exception):
 
 
 def first_line(error: BaseException) -> str:
-    """Of a library's message, which may run to pages."""
+    """Returns the start of a library's message, which may run to pages."""
     return str(error).strip().partition("\n")[0][:_LONGEST_CAUSE]
 
 
@@ -51,7 +62,7 @@ def missing_extra(what: str, extra: str) -> InputError:
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """An error that points at the nearest right name."""
+    """Returns an error that points at the nearest right name."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0.5)
     hint = f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(choices)}"
@@ -59,5 +70,5 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def listed(failures: Mapping[str, int]) -> str:
-    """Causes, each with its count."""
+    """Lists causes, each with its count."""
     return ", ".join(f"{count} x {cause}" for cause, count in failures.items())

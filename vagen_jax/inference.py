@@ -1,92 +1,204 @@
-"""A policy with its tokenizer, for scoring conversations from Python."""
+"""A policy with its tokenizer, to chat with and to score conversations from Python."""
 
 import math
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, UInt8
 from PIL import Image
+from pydantic import Field
 
 from vagen_jax.errors import InputError
-from vagen_jax.inputs.pictures import as_shown
+from vagen_jax.inputs.pictures import as_shown, check_size, read_picture
+from vagen_jax.inputs.redaction import kind_of
+from vagen_jax.inputs.settings import Settings
 from vagen_jax.models.layers.positions import rope_positions
 from vagen_jax.models.loading.settings import ModelSettings
 from vagen_jax.models.loading.source import initial_policy, open_model
 from vagen_jax.models.loading.spec import ModelSpec
+from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.policy import Policy
+from vagen_jax.rollout.sampling.decoding import Context, Request, SamplingParams, decode, prefill
+from vagen_jax.rollout.sampling.distribution import Distribution
+from vagen_jax.rollout.sampling.keys import as_pair, episode_key
 from vagen_jax.rollout.text import chat
 from vagen_jax.rollout.text.vocabulary import Vocabulary
+from vagen_jax.rollout.trajectory import Reply
 from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runtime import hosts
 from vagen_jax.training.learner.scoring import LOGITS_PER_CHUNK
+
+Messages = Sequence[Mapping[str, Any]]
 
 _MAX_SIDE = 16_384
 _LENGTH_STEP = 64  # Conversations of about one length then share a compiled program.
+_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
+
+
+class _Options(Settings):
+    max_new_tokens: int = Field(ge=1, le=32_768)
+    temperature: float = Field(ge=0)
+    seed: int = Field(ge=0, lt=2**63)
+
+
+class _Conversation(NamedTuple):
+    ids: Int[Any, " token"]  # Padded.
+    length: int
+    images: Float[Array, "1 image_token feature"] | None
+
+
+def load_policy(name_or_dir: str | os.PathLike[str]) -> "ChatPolicy":
+    """Loads a policy, in float32 whatever it was trained in.
+
+    Args:
+        name_or_dir: A name on the Hugging Face Hub, a model's folder, a run folder (for its latest
+            checkpoint), or "nano" (untrained).
+
+    Raises:
+        InputError: if there is no such model, or it is not supported.
+    """
+    if not isinstance(name_or_dir, str | os.PathLike):
+        raise InputError(f"expected a model's name or folder, not {kind_of(name_or_dir)}")
+    name, mesh = os.fspath(name_or_dir), make_mesh()
+    with closing(RunFolder.at(name)) as run:
+        if run.config_file.is_file():
+            spec, settings = run.require_model(), run.read_config().model
+            config = settings.model_copy(update={"dtype": "float32"}).configure(spec)
+            policy, _ = run.read_policy(spec, config, mesh)
+        else:
+            spec = open_model(ModelSettings.parse({"name": name}))
+            policy = initial_policy(spec, spec.config, mesh, seed=0)
+    return ChatPolicy(lambda: policy, spec, mesh)
 
 
 class ChatPolicy:
-    def __init__(self, policy: Policy, model: ModelSpec) -> None:
-        self._policy, self._model = policy, model
-        self._vocabulary = Vocabulary(model.tokenizer, policy.config.decoder.vocab_size)
+    """A model to chat with, from `load_policy` or `Trainer.policy`.
 
-    @classmethod
-    def load(cls, name_or_dir: str | Path) -> Self:
-        """In float32, whatever a run trained in."""
-        run = RunFolder.at(name_or_dir)
-        if not run.config_file.is_file():
-            model = open_model(ModelSettings(name=str(name_or_dir)))
-            return cls(initial_policy(model, model.config, make_mesh(), seed=0), model)
-        model, settings = run.require_model(), run.read_config().model
-        config = settings.model_copy(update={"dtype": "float32"}).configure(model)
-        return cls(run.read_policy(model, config, make_mesh())[0], model)
+    Messages are in transformers' form. A picture, of any size, is a PIL image, an array of
+    [height, width, 3] bytes, or the path of a local file:
 
-    def score(
-        self, messages: Sequence[Mapping[str, Any]]
-    ) -> tuple[Int[np.ndarray, " token"], Float[np.ndarray, " token-1"]]:
-        """Token ids and the model's own log-probs; `logprobs[i]` belongs to `ids[i + 1]`.
+        question = [{"type": "image", "image": "board.png"}, {"type": "text", "text": "Your move?"}]
+        reply = load_policy("models/first").generate([{"role": "user", "content": question}])
+
+    Text is never read as control tokens. Bad messages raise `InputError`.
+    """
+
+    def __init__(self, weights: Callable[[], Policy], spec: ModelSpec, mesh: Mesh) -> None:
+        self._weights, self._spec, self._mesh = weights, spec, mesh
+        self._vocabulary = Vocabulary(spec.tokenizer, spec.config.decoder.vocab_size)
+
+    def generate(
+        self, messages: Messages, max_new_tokens: int = 256, temperature: float = 0.0, seed: int = 0
+    ) -> str:
+        """Returns the model's reply to a conversation. No grammar constrains it.
 
         Args:
-            messages: transformers' chat messages, with PIL images.
+            max_new_tokens: The reply is cut off after so many.
+            temperature: At 0 the likeliest token is always taken.
+            seed: Decides the sampling, at any other temperature.
         """
-        frames = [
-            self._frame(part, number)
-            for number, message in enumerate(messages, start=1)
-            for part in chat.parts_of(message)
-            if part["type"] != "text"
-        ]
-        counts = list(map(math.prod, _token_grids(self._policy, frames)))
-        passage = chat.render(self._model, self._vocabulary, messages)
-        passage = chat.expand_images(self._model, self._vocabulary, passage, counts)
-        ids = np.array(chat.encode(self._vocabulary, passage))
-        self._policy.config.decoder.check_length(len(ids))
-        padded = np.pad(
-            ids, (0, -len(ids) % _LENGTH_STEP), constant_values=self._vocabulary.stop_id
-        )
-        images = [_encode(self._policy, frame) for frame in frames]
-        logprobs = _logprobs(
-            self._policy, padded, images, tuple(_token_grids(self._policy, frames))
-        )
-        return ids, np.asarray(logprobs)[: len(ids) - 1]
+        given = {"max_new_tokens": max_new_tokens, "temperature": temperature, "seed": seed}
+        options, vocabulary, policy = _Options.parse(given), self._vocabulary, self._weights()
+        conversation, grids = self._read(policy, messages, add_generation_prompt=True)
+        policy.config.decoder.check_length(conversation.length + options.max_new_tokens)
+        distribution = Distribution(vocabulary.banned, max(options.temperature, 0.01))
+        params = SamplingParams(distribution, vocabulary.stop_id, options.max_new_tokens)
+        draws = as_pair(options.seed), options.temperature == 0
+        replies = _generate(policy, conversation, *draws, params, grids, self._mesh)
+        ids, length, *_ = hosts.fetch(replies, self._mesh)
+        return vocabulary.text_of(ids[0, : length[0]].tolist()).strip()
 
-    def _frame(self, part: Mapping[str, Any], message: int) -> UInt8[np.ndarray, "height width 3"]:
-        image = part.get("image")
-        if self._policy.config.vision is None:
-            raise InputError(f"message {message} has an image, and this model reads only text")
-        if not isinstance(image, Image.Image):
-            raise InputError(f"message {message}: a part that is not text needs a PIL 'image'")
-        if not 0 < min(image.size) <= max(image.size) <= _MAX_SIDE:
-            raise InputError(f"message {message}: an image's sides must be 1 to {_MAX_SIDE} pixels")
-        return np.asarray(as_shown(image))
+    def score(
+        self, messages: Messages
+    ) -> tuple[Int[np.ndarray, " token"], Float[np.ndarray, " token-1"]]:
+        """Returns a conversation's ids and log-probs. `logprobs[i]` belongs to `ids[i + 1]`."""
+        policy = self._weights()
+        (ids, length, images), grids = self._read(policy, messages)
+        policy.config.decoder.check_length(length)
+        logprobs = hosts.fetch(_logprobs(policy, ids, images, grids), self._mesh)
+        return ids[:length], logprobs[: length - 1]
+
+    def _read(
+        self, policy: Policy, messages: Messages, **options: bool
+    ) -> tuple[_Conversation, tuple[tuple[int, int], ...]]:
+        """Encodes a conversation. Also returns each picture's rows and columns of tokens."""
+        vision, frames = policy.config.vision, list[np.ndarray]()
+        if not isinstance(messages, list | tuple) or not messages:
+            raise InputError('messages should be a list such as [{"role": "user", "content": "Hi"}]')
+        for number, message in enumerate(messages, start=1):
+            try:
+                frames += _frames(message)
+                if frames and vision is None:
+                    raise InputError("it has an image, and this model reads only text")
+            except InputError as error:
+                raise InputError(f"message {number}: {error}") from None
+        grids = tuple(vision.token_grid(*frame.shape[:2]) for frame in frames) if vision else ()
+        parts = chat.render(self._spec, self._vocabulary, messages, **options)
+        parts = chat.expand_images(self._spec, self._vocabulary, parts, list(map(math.prod, grids)))
+        ids = np.array(chat.encode(self._vocabulary, parts))
+        padding = 0, -len(ids) % _LENGTH_STEP
+        images = jnp.concatenate([_encode(policy, f) for f in frames], axis=1) if frames else None
+        padded = np.pad(ids, padding, constant_values=self._vocabulary.stop_id)
+        return _Conversation(padded, len(ids), images), grids
 
 
-def _token_grids(policy: Policy, frames: Sequence[np.ndarray]) -> list[tuple[int, int]]:
-    vision = policy.config.vision
-    return [] if vision is None else [vision.token_grid(*frame.shape[:2]) for frame in frames]
+def _frames(message: Any) -> list[UInt8[np.ndarray, "height width 3"]]:
+    """Checks one message, and returns its pictures."""
+    roles = "system", "user", "assistant", "tool"
+    is_message = isinstance(message, Mapping) and message.get("role") in roles
+    if not is_message or not isinstance(message.get("content"), str | list | tuple):
+        raise InputError("it needs a 'role', such as 'user', and a 'content' of text or of parts")
+    frames = []
+    for part in chat.parts_of(message):
+        kind = part.get("type") if isinstance(part, Mapping) else None
+        if kind == "image":
+            frames.append(_picture(part.get("image", part.get("path"))))
+        elif kind != "text" or not isinstance(part.get("text"), str):
+            raise InputError("a part needs the type 'text' and a 'text', or 'image' and an 'image'")
+    return frames
+
+
+def _picture(image: Any) -> UInt8[np.ndarray, "height width 3"]:
+    if isinstance(image, str | os.PathLike):
+        image = read_picture(Path(image), _FORMATS)
+    elif getattr(image, "dtype", None) == np.uint8 and np.shape(image)[2:] in ((3,), (4,)):
+        image = Image.fromarray(np.asarray(image))
+    if not isinstance(image, Image.Image):
+        raise InputError("an 'image' is a PIL image, [height, width, 3] bytes, or a file's path")
+    if not 0 < min(image.size) <= max(image.size) <= _MAX_SIDE:
+        raise InputError(f"an image's sides must be 1 to {_MAX_SIDE} pixels")
+    check_size(*image.size)
+    return np.asarray(as_shown(image))
+
+
+@partial(jax.jit, static_argnames=("params", "grids", "mesh"))
+def _generate(
+    policy: Policy,
+    conversation: _Conversation,
+    seeds: Array,
+    greedy: Array,
+    params: SamplingParams,
+    grids: tuple[tuple[int, int], ...],
+    mesh: Mesh,
+) -> Reply:
+    """Decodes as a rollout does. The first token is the prefix, and each shard has a like row."""
+    (ids, length, images), rows = conversation, batch_shards(mesh)
+    context = Context.after(policy, ids[:1], rows, len(ids) + params.max_tokens, mesh)
+    prompt = jnp.tile(ids[1:], (rows, 1)), jnp.full(rows, length - 1)
+    images = None if images is None else images.repeat(rows, axis=0)
+    context, hidden = prefill(policy, context, *prompt, images, grids)
+    keys = jax.vmap(episode_key)(jnp.tile(seeds, (rows, 1)))
+    request = Request(jnp.full(rows, params.max_tokens), keys, jnp.int32(0), greedy)
+    return decode(policy, params, context, hidden, request)[1]
 
 
 @jax.jit
@@ -100,11 +212,11 @@ def _encode(
 def _logprobs(
     policy: Policy,
     ids: Int[Array, " token"],
-    images: Sequence[Float[Array, "1 _ feature"]],
+    images: Float[Array, "1 image_token feature"] | None,
     grids: tuple[tuple[int, int], ...],
 ) -> Float[Array, " token-1"]:
     positions, _ = rope_positions(policy.config, ids[None], grids, 0)
-    embedded = policy.embed(ids[None], jnp.concatenate(images, axis=1) if images else None)
+    embedded = policy.embed(ids[None], images)
     hidden = policy.decoder(embedded, positions)[0][0]
 
     def logprob(inputs: tuple[Array, Array]) -> Array:

@@ -17,7 +17,7 @@ from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.logs.metrics import read_steps
 from vagen_jax.runtime.verification.check import Check, Finding
 from vagen_jax.runtime.verification.command import checks_of
-from vagen_jax.training.loop import train
+from vagen_jax.training.trainer import Trainer
 
 _VERIFIED_LAYERS = 4
 _FLOAT32_GAP = 1e-4
@@ -54,7 +54,7 @@ def learn(size: Size) -> Iterator[Finding]:
     """Trains nano on Sokoban as `make train` does: a cold start and then RL, in float32."""
     config, _ = resolve("sokoban", "cpu", [*_IN_WHOLE_BATCHES, *size.nano_keys])
     with TemporaryDirectory() as folder:
-        train(config, folder)
+        Trainer(config, folder).fit()
         lines: list[dict[str, Any]] = read_steps(RunFolder.at(folder).metrics_file)
     before, after = lines[0]["val/success"], lines[-1]["val/success"]
     gap = max(line["train/logprob_gap"] for line in lines)

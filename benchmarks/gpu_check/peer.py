@@ -11,10 +11,11 @@ from vagen_jax.benchmarks import qwen_peer
 from vagen_jax.benchmarks.gpu_check import stand_ins
 from vagen_jax.benchmarks.gpu_check.sizes import Size
 from vagen_jax.benchmarks.gpu_check.workload import ROUNDS, spread, work_of
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.errors import InputError
 from vagen_jax.export.folder import write_description
-from vagen_jax.rollout.device.expert import replay
+from vagen_jax.models.layers.positions import rope_positions
+from vagen_jax.rollout.device.replay import replay
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.runtime.verification.check import Check, Finding
@@ -23,13 +24,13 @@ from vagen_jax.runtime.verification.check import Check, Finding
 def peer(size: Size) -> Iterator[Finding]:
     if qwen_peer.DEVICE != "cuda" and not size.is_rehearsal:
         raise InputError("PyTorch sees no GPU; the peer needs its CUDA build")
-    job = stand_ins.stand_in_job(stand_ins.gpu_small_config(size), size)
-    yield {"work": work_of(job), "peer": qwen_peer.DESCRIPTION}
-    script = script_of(job, _with_full_replies(job))
+    collector = stand_ins.stand_in_collector(stand_ins.gpu_small_config(size), size)
+    yield {"work": work_of(collector), "peer": qwen_peer.DESCRIPTION}
+    script = script_of(collector, _with_full_replies(collector))
     with TemporaryDirectory() as folder:
-        write_description(job.model, Path(folder), "bfloat16")
+        write_description(collector.model.spec, Path(folder), "bfloat16")
         model, processor = qwen_peer.random_model(Path(folder))
-    trainer = qwen_peer.Trainer(model, processor, script, settings_of(job))
+    trainer = qwen_peer.Trainer(model, processor, script, settings_of(collector))
     _, *steps = (trainer.step() for _ in range(ROUNDS + 1))
     norms = [each.grad_norm for each in steps]
     is_sound = all(0 < norm < np.inf for norm in norms)
@@ -41,38 +42,41 @@ def peer(size: Size) -> Iterator[Finding]:
     }
 
 
-def script_of(job: DeviceJob, trajectory: Trajectory) -> qwen_peer.Script:
+def script_of(collector: DeviceCollector, trajectory: Trajectory) -> qwen_peer.Script:
     """Returns all that the episodes were shown, for the peer to be shown too."""
-    dialogue, starts = job.dialogue, np.asarray(trajectory.reply_start)
+    dialogue, starts = collector.dialogue, np.asarray(trajectory.reply_start)
     budget = dialogue.config.max_reply_tokens
     if (starts != starts[0]).any() or (trajectory.reply.length != budget).any():
         raise RuntimeError("the episodes differ in length, so the peer cannot do the same work")
     end = starts[0, -1] + budget
+    ids, turns = np.asarray(trajectory.ids)[:, :end], dialogue.config.max_turns
+    grids, shown = dialogue.frame_grids * turns, jax.tree.map(lambda a: a[:, :turns], trajectory.states)
+    positions, _ = rope_positions(collector.model.config, trajectory.ids, grids, len(dialogue.prefix))
     return qwen_peer.Script(
         prefix=dialogue.prefix,
-        ids=np.asarray(trajectory.ids)[:, :end],
-        positions=np.asarray(trajectory.positions)[:, :end],
+        ids=ids,
+        positions=np.asarray(positions)[:, :end],
         reply_starts=starts[0].tolist(),
         reply_tokens=budget,
-        frames=np.array(dialogue.pixels(trajectory, dialogue.config.max_turns)),
+        frames=np.array(jax.vmap(jax.vmap(dialogue.frame))(shown)),
         banned=dialogue.vocabulary.banned,
     )
 
 
-def settings_of(job: DeviceJob) -> qwen_peer.Settings:
-    lora, config = job.model_config.lora, job.config
+def settings_of(collector: DeviceCollector) -> qwen_peer.Settings:
+    lora, config = collector.model.config.lora, collector.config
     assert lora is not None
     return qwen_peer.Settings(
         lora.rank, lora.alpha, lora.targets, config.rollout.temperature, config.train.minibatch_size
     )
 
 
-def _with_full_replies(job: DeviceJob) -> Trajectory:
+def _with_full_replies(collector: DeviceCollector) -> Trajectory:
     """Plays episodes, with no model, whose replies are as long and as invalid as a random one's."""
-    dialogue, episodes = job.dialogue, job.config.train.batch_size
+    dialogue, episodes = collector.dialogue, collector.config.train.batch_size
     seeds, rollout = episode_seeds(0, Phase.TRAINING, 0, episodes), dialogue.config
     lengths = np.full((episodes, rollout.max_turns), rollout.max_reply_tokens, np.int32)
     filler = dialogue.vocabulary.encode("a")[0]
     ids = np.full((*lengths.shape, rollout.max_reply_tokens), filler, np.int32)
-    levels = job.training_levels(seeds)
+    levels = collector.training_levels(seeds)
     return jax.device_get(replay(dialogue, levels, seeds, ids, lengths, dialogue.context_tokens))

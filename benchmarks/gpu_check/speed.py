@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,8 +17,9 @@ from vagen_jax.benchmarks.device_limits import matrix_flops, memory_bandwidth
 from vagen_jax.benchmarks.gpu_check import stand_ins
 from vagen_jax.benchmarks.gpu_check.sizes import Size
 from vagen_jax.benchmarks.gpu_check.workload import ROUNDS, spread, timed, work_of
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.judge.model.mesh import MeshModel
+from vagen_jax.judge.model.questions import QUESTIONS
 from vagen_jax.judge.model.samples import samples
 from vagen_jax.models.config import is_added
 from vagen_jax.models.parameters import named_leaves
@@ -39,25 +41,25 @@ def rollout(size: Size) -> Iterator[Finding]:
 
     One compiled program plays both, so frames, prompts and the game drop out of the difference.
     """
-    job = _job(size)
-    yield {"work": work_of(job), "attention": job.attention._asdict()}
-    seeds = episode_seeds(0, Phase.TRAINING, 0, job.config.train.batch_size)
-    levels, played = job.training_levels(seeds), list[Trajectory]()
+    collector = _collector(size)
+    yield {"work": work_of(collector), "attention": collector.model.attention._asdict()}
+    seeds = episode_seeds(0, Phase.TRAINING, 0, collector.config.train.batch_size)
+    levels, played = collector.training_levels(seeds), list[Trajectory]()
 
     def play(policy: Policy) -> None:
-        played[:] = [job.roll_out(policy, levels, seeds).trajectory]
+        played[:] = [collector.rollout(policy, levels, seeds).trajectory]
 
-    wordy = stand_ins.wordy_policy(job)
+    wordy = stand_ins.wordy_policy(collector)
     yield {"compile_seconds": compile_seconds(lambda: play(wordy))}
     full, full_tokens = timed(lambda: play(wordy)), _tokens_in_a_row(played[0])
     yield _replies_are_full(played[0])
-    terse = stand_ins.stopping_at_once(wordy, job.dialogue.vocabulary.stop_id)
+    terse = stand_ins.stopping_at_once(wordy, collector.dialogue.vocabulary.stop_id)
     brief, brief_tokens = timed(lambda: play(terse)), _tokens_in_a_row(played[0])
-    is_brief = brief_tokens == job.config.rollout.max_turns
+    is_brief = brief_tokens == collector.config.rollout.max_turns
     yield Check("the other replies stop at once", is_brief, f"{brief_tokens} tokens in a row")
 
     per_token = (full["median"] - brief["median"]) / (full_tokens - brief_tokens)
-    read, bandwidth = _bytes_read_for_a_token(job), memory_bandwidth(size.copy_bytes)
+    read, bandwidth = _bytes_read_for_a_token(collector), memory_bandwidth(size.copy_bytes)
     yield {
         "rollout_seconds": full,
         "rollout_seconds_with_one_token_replies": brief,
@@ -71,16 +73,16 @@ def rollout(size: Size) -> Iterator[Finding]:
 
 def step(size: Size) -> Iterator[Finding]:
     """Times whole steps of RL, from new levels to the last update, with the judge left out."""
-    job = _job(size)
-    yield {"work": work_of(job), "attention": job.attention._asdict()}
-    state, history = first_state(job, stand_ins.wordy_policy(job)), []
-    yield {"compile_seconds": _compile_side_by_side(job)}
+    collector = _collector(size)
+    yield {"work": work_of(collector), "attention": collector.model.attention._asdict()}
+    state, history = first_state(collector.config, collector.model.mesh, stand_ins.wordy_policy(collector)), []
+    yield {"compile_seconds": _compile_side_by_side(collector)}
     for number in range(1, ROUNDS + 2):
-        state, metrics, judged, _ = train_step(job, state, number)
+        state, metrics, batch = train_step(collector, state, number)
         history.append(metrics)
         if number == 1:
             yield {"first_step_seconds": metrics["time/step_seconds"]}
-    yield _replies_are_full(judged.trajectory)
+    yield _replies_are_full(batch.trajectory)
     norms = [each["train/grad_norm"] for each in history]
     is_sound = all(0 < norm < math.inf for norm in norms)
     yield Check("gradients are finite", is_sound, f"the last norm is {norms[-1]:.3g}")
@@ -105,15 +107,15 @@ def judge(size: Size) -> Iterator[Finding]:
     A random policy writes nothing that can be judged, so these are the audit's sample texts.
     """
     config = stand_ins.gpu_small_config(size)
-    by_rule = stand_ins.stand_in_job(config, size)
-    question, count = by_rule.judge.question, 2 * config.train.batch_size * config.rollout.max_turns
+    by_rule = stand_ins.stand_in_collector(config, size)
+    question, count = QUESTIONS[config.judge.method](by_rule.dialogue.env), 2 * config.train.batch_size * config.rollout.max_turns
     cases = [case for case, _ in islice(samples(by_rule.dialogue.env, "held_out", seed=0), count)]
     texts = [question.opening, *map(question.request, cases)]
     spec = knowing(stand_ins.stand_in(str(config.judge.model), size), map(str, texts))
     with TemporaryDirectory() as folder:
         spec.save(Path(folder))
         keys = "judge.kind=mesh", stand_ins.key_for_path("judge.model", Path(folder), "random:")
-        model = MeshModel(stand_ins.gpu_small_config(size, *keys).judge, question, by_rule.devices)
+        model = MeshModel(stand_ins.gpu_small_config(size, *keys).judge, question, by_rule.model.devices)
     model.model = stand_ins.drawn_on_device(model.model_config, model.mesh)
     lengths = [len(model.transcript.request(case)) for case in cases]
     yield {"descriptions": len(cases), "mean_request_tokens": float(np.mean(lengths))}
@@ -123,15 +125,16 @@ def judge(size: Size) -> Iterator[Finding]:
     yield {"judge_seconds": timed(lambda: model(cases))}
 
 
-def _job(size: Size) -> DeviceJob:
-    return stand_ins.stand_in_job(stand_ins.gpu_small_config(size), size).with_checked_kernel()
+def _collector(size: Size) -> DeviceCollector:
+    collector = stand_ins.stand_in_collector(stand_ins.gpu_small_config(size), size)
+    return replace(collector, model=collector.model.with_checked_kernel(collector.config.model.attention))
 
 
-def _compile_side_by_side(job: DeviceJob) -> float:
+def _compile_side_by_side(collector: DeviceCollector) -> float:
     """Compiles a step's programs into the cache at the same time, since each takes minutes."""
     began = time.perf_counter()
     with ThreadPoolExecutor(len(_PROGRAMS)) as pool:
-        under_way = [pool.submit(each.lower().compile) for _, each in programs(job, _PROGRAMS)]
+        under_way = [pool.submit(each.lower().compile) for _, each in programs(collector, None, _PROGRAMS)]
     for each in under_way:
         each.result()
     return time.perf_counter() - began
@@ -149,8 +152,8 @@ def _replies_are_full(trajectory: Trajectory) -> Check:
     return Check("replies fill their budget", is_full, f"{mean:.1f} of {budget} tokens on average")
 
 
-def _bytes_read_for_a_token(job: DeviceJob) -> int:
+def _bytes_read_for_a_token(collector: DeviceCollector) -> int:
     """Counts the decoder, whose embedding is its output layer, and leaves out the KV cache."""
-    arrays = named_leaves(abstract_policy(job.model_config))
+    arrays = named_leaves(abstract_policy(collector.model.config))
     read = (name for name in arrays if name.startswith("decoder.") and not is_added(name))
-    return sum(arrays[name].size for name in read) * jnp.dtype(job.model_config.dtype).itemsize
+    return sum(arrays[name].size for name in read) * jnp.dtype(collector.model.config.dtype).itemsize

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from vagen_jax.benchmarks.gpu_check.sizes import Size
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
 from vagen_jax.export.folder import write_description
@@ -58,8 +58,8 @@ def stand_in(name: str, size: Size, layers: int | None = None) -> ModelSpec:
     return replace(spec, config_json=config)
 
 
-def stand_in_job(config: Config, size: Size, layers: int | None = None) -> DeviceJob:
-    return DeviceJob.prepare(config, fitted(stand_in(POLICY_MODEL, size, layers), config))
+def stand_in_collector(config: Config, size: Size, layers: int | None = None) -> DeviceCollector:
+    return DeviceCollector.prepare(config, fitted(stand_in(POLICY_MODEL, size, layers), config))
 
 
 def drawn_on_device(config: ModelConfig, mesh: Mesh) -> Policy:
@@ -77,10 +77,10 @@ def drawn_on_device(config: ModelConfig, mesh: Mesh) -> Policy:
     return assemble(config, mesh, draw)
 
 
-def wordy_policy(job: DeviceJob) -> Policy:
+def wordy_policy(collector: DeviceCollector) -> Policy:
     """A random policy that hardly ever stops before its budget runs out."""
-    policy = drawn_on_device(job.model_config, job.mesh)
-    return with_logit_scaled(policy, job.dialogue.vocabulary.stop_id, 0)
+    policy = drawn_on_device(collector.model.config, collector.model.mesh)
+    return with_logit_scaled(policy, collector.dialogue.vocabulary.stop_id, 0)
 
 
 def with_logit_scaled(policy: Policy, token: int, factor: float) -> Policy:
@@ -98,9 +98,9 @@ def stopping_at_once(policy: Policy, stop_id: int) -> Policy:
 
 def save_stand_in(size: Size, layers: int, folder: Path) -> None:
     """Writes a Hugging Face folder with random weights, in bfloat16 as published ones are."""
-    job = stand_in_job(gpu_small_config(size), size, layers)
-    write_description(job.model, folder, "bfloat16")
-    write_shards(LiveWeights(drawn_on_device(job.model_config, job.mesh)), folder, "bfloat16")
+    collector = stand_in_collector(gpu_small_config(size), size, layers)
+    write_description(collector.model.spec, folder, "bfloat16")
+    write_shards(LiveWeights(drawn_on_device(collector.model.config, collector.model.mesh)), folder, "bfloat16")
 
 
 def _with_embedding(policy: Policy, embedding: Float[Array, "vocab width"]) -> Policy:

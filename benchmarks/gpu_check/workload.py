@@ -3,22 +3,22 @@
 from collections.abc import Callable
 
 from vagen_jax.benchmarks.timing import Timing, seconds_of
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 
 ROUNDS = 3
 
 
-def work_of(job: DeviceJob) -> dict[str, int]:
+def work_of(collector: DeviceCollector) -> dict[str, int]:
     """Random weights never win or stop, so every episode takes all its turns and tokens."""
-    config = job.config
+    config = collector.config
     return {
         "episodes": config.train.batch_size,
         "turns": config.rollout.max_turns,
         "reply_tokens": config.rollout.max_reply_tokens,
-        "system_prompt_tokens": len(job.dialogue.prefix),
-        "frame_tokens": job.dialogue.frame_tokens,
-        "layers": job.model_config.decoder.layers,
-        "width": job.model_config.decoder.width,
+        "system_prompt_tokens": len(collector.dialogue.prefix),
+        "frame_tokens": collector.dialogue.frame_tokens,
+        "layers": collector.model.config.decoder.layers,
+        "width": collector.model.config.decoder.width,
         "lora_rank": config.model.lora_rank,
     }
 

@@ -9,29 +9,33 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from vagen_jax.envs_jax.game import State
-from vagen_jax.models.layers.positions import rope_positions
+from vagen_jax.rollout import rules
+from vagen_jax.rollout.device.contexts import Compact
 from vagen_jax.rollout.device.dialogue import DeviceDialogue
-from vagen_jax.rollout.device.harnesses import Compact
 from vagen_jax.rollout.device.observations import Lead
-from vagen_jax.rollout.rules import run_actions, stop_reason
+from vagen_jax.rollout.harness import tokens_needed
+from vagen_jax.rollout.replies.automaton import Parsed
 from vagen_jax.rollout.sampling.keys import episode_key
 from vagen_jax.rollout.text.token_template import Tokens
 from vagen_jax.rollout.trajectory import Reply, Rewards, Stop, Trajectory
 
 
 class Prompt(NamedTuple):
-    """All that a speaker is shown in a turn: tokens and pixels, never the state."""
+    """All that a player is shown in a turn: tokens and pixels, never the state."""
 
     ids: Int[Array, "episode width"]
     length: Int[Array, " episode"]  # 0 for an episode that is not asked, whose reply must be empty.
-    frames: Array | None  # This turn's. A speaker keeps those of the harness's window.
+    frames: Array | None  # This turn's. A player keeps those of the harness's window.
     turn: Int[Array, ""]
     keys: PRNGKeyArray
     opens_row: Bool[Array, " episode"] | None = None  # All but the system prompt is forgotten.
 
 
-Speaker = Callable[[Any, Prompt], tuple[Any, Reply, Array | None]]
-"""Takes its memory and a prompt; returns its new memory, its reply and any encodings to keep."""
+Generate = Callable[[Any, Prompt, bool], tuple[Any, Reply, Array | None]]
+"""Takes its own state, a prompt, and whether that asks for a summary.
+
+It returns its new state, its reply, and any encoded frames that the learner can reuse.
+"""
 
 
 class _Episodes(NamedTuple):
@@ -42,7 +46,7 @@ class _Episodes(NamedTuple):
     last_turn: Int[Array, " episode"]  # The tokens of its observation and reply.
     lead: Int[Array, " episode"]
     idled: Bool[Array, " episode"]
-    recalled: Any  # The harness's.
+    recalled: Any  # The earlier turns that the harness repeats.
 
 
 class _Exchange(NamedTuple):
@@ -51,36 +55,24 @@ class _Exchange(NamedTuple):
     reply: Reply
 
 
-class _Acted(NamedTuple):
-    cut_off: Bool[Array, " episode"]
-    valid: Bool[Array, " episode"]
-    tag: Int[Array, " episode"]
-    spans: Int[Array, "episode description 2"]
-    actions: Int[Array, "episode action *word"]
-    effective_moves: Int[Array, " episode"]
-    task_reward: Float[Array, " episode"]
-    format_reward: Float[Array, " episode"]
-    state: State
-
-
 class _Turn(NamedTuple):
     summary: _Exchange | None
     exchange: _Exchange
-    acted: _Acted
+    parsed: Parsed
+    result: rules.TurnResult
     images: Float[Array, "episode token feature"] | None
 
 
 def play(
     dialogue: DeviceDialogue,
-    speak: Speaker,
-    summarise: Speaker,
+    generate: Generate,
     memory: Any,
     levels: State,
     seeds: UInt32[Array, "episode 2"],
     context_tokens: Int[ArrayLike, ""],
 ) -> Trajectory:
-    """Play every level to its end. `context_tokens` may not exceed the dialogue's own."""
-    harness, keys, prefix = dialogue.harness, jax.vmap(episode_key)(seeds), len(dialogue.prefix)
+    """Plays every level to its end. `context_tokens` may not exceed the dialogue's own."""
+    contexts, keys, prefix = dialogue.contexts, jax.vmap(episode_key)(seeds), len(dialogue.prefix)
 
     def play_turn(carry: tuple[_Episodes, Any], turn: Array) -> tuple[tuple[_Episodes, Any], _Turn]:
         (state, stop, row, tokens, last_turn, lead, idled, recalled), memory = carry
@@ -89,35 +81,37 @@ def play(
             return jax.vmap(dialogue.observe, in_axes=(0, None, 0, 0))(state, turn, lead, idled)
 
         summary = None
-        if isinstance(harness, Compact):
-            request = harness.request(lead, tokens, last_turn).only_if(stop == Stop.RUNNING)
-            memory, written, _ = summarise(memory, Prompt(*request, None, turn, keys))
+        if isinstance(contexts, Compact):
+            request = contexts.request(lead, tokens, last_turn).only_if(stop == Stop.RUNNING)
+            memory, written, _ = generate(memory, Prompt(*request, None, turn, keys), True)
             summary = _Exchange(row * dialogue.row_tokens + tokens - prefix, request, written)
-        shown, opens_row = harness.prompt(recalled, observe, lead, summary and summary.reply.tokens)
+        shown, opens_row = contexts.prompt(recalled, observe, lead, summary and summary.reply.tokens)
         if opens_row is not None:
             row, tokens = row + opens_row, jnp.where(opens_row, prefix, tokens)
-        # A turn is played whole or not at all, so no limit ever cuts an image or a reward.
-        fits = tokens + shown.length + dialogue.config.max_reply_tokens <= context_tokens
+        fits = tokens_needed(dialogue.config, tokens, shown.length) <= context_tokens
         stop = jnp.where((stop == Stop.RUNNING) & ~fits, Stop.CONTEXT_LIMIT, stop)
         shown = shown.only_if(stop == Stop.RUNNING)
         frames = jax.vmap(dialogue.frame)(state) if dialogue.frame_grids else None
         prompt = Prompt(*shown, frames, turn, keys, opens_row)
 
-        memory, reply, images = speak(memory, prompt)
-        acted = _act(dialogue, state, prompt, reply)
-        reason = jax.vmap(partial(stop_reason, dialogue.env))(acted.state)
+        memory, reply, images = generate(memory, prompt, False)
+        cut_off = rules.is_cut_off(reply, dialogue.vocabulary.stop_id)
+        parsed = jax.vmap(dialogue.automaton.parse)(reply.ids, reply.length)
+        parsed = parsed._replace(valid=parsed.valid & ~cut_off)
+        act = jax.vmap(partial(rules.play_turn, dialogue.env, turn=turn))
+        result = act(state, parsed.actions, parsed.valid, keys)
         episodes = _Episodes(
-            state=acted.state,
-            stop=jnp.where(stop == Stop.RUNNING, reason, stop),
+            state=result.state,
+            stop=jnp.where(stop == Stop.RUNNING, result.stop, stop),
             row=row,
             tokens=tokens + shown.length + reply.length,
             last_turn=observe(lead).length + reply.length,
-            lead=jnp.where(acted.cut_off, Lead.CUT_OFF_REPLY, Lead.FINISHED_REPLY).astype(int),
-            idled=dialogue.env.choices(acted.actions)[:, 0] < 0,
-            recalled=harness.recall(recalled, observe, lead, reply.tokens),
+            lead=jnp.where(cut_off, Lead.CUT_OFF_REPLY, Lead.FINISHED_REPLY).astype(int),
+            idled=dialogue.env.choices(result.actions)[:, 0] < 0,
+            recalled=contexts.recall(recalled, observe, lead, reply.tokens),
         )
         exchange = _Exchange(row * dialogue.row_tokens + tokens - prefix, shown, reply)
-        return (episodes, memory), _Turn(summary, exchange, acted, images)
+        return (episodes, memory), _Turn(summary, exchange, parsed, result, images)
 
     every = partial(jnp.full, len(seeds), dtype=jnp.int32)
     start = _Episodes(
@@ -128,7 +122,7 @@ def play(
         last_turn=every(0),
         lead=every(Lead.SYSTEM_PROMPT),
         idled=jnp.zeros(len(seeds), bool),
-        recalled=harness.nothing_recalled(len(seeds)),
+        recalled=contexts.nothing_recalled(len(seeds)),
     )
     (end, _), turns = jax.lax.scan(
         play_turn, (start, memory), jnp.arange(dialogue.config.max_turns)
@@ -137,58 +131,35 @@ def play(
     return _record(dialogue, levels, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), turns), stop)
 
 
-def _act(dialogue: DeviceDialogue, state: State, prompt: Prompt, reply: Reply) -> _Acted:
-    env = dialogue.env
-    parsed = jax.vmap(dialogue.automaton.parse)(reply.ids, reply.length)
-    last = jnp.take_along_axis(reply.ids, jnp.maximum(reply.length - 1, 0)[:, None], axis=1)[:, 0]
-    cut_off = (reply.length > 0) & (last != dialogue.vocabulary.stop_id)
-    valid = parsed.valid & ~cut_off
-    actions = jax.vmap(jnp.where, (0, None, 0))(
-        env.config.strict_format & ~valid, -1, parsed.actions
-    )
-    run = jax.vmap(partial(run_actions, env), in_axes=(0, 0, 0, None))
-    outcome = run(state, actions, prompt.keys, prompt.turn)
-    return _Acted(
-        cut_off=cut_off,
-        valid=valid,
-        tag=jnp.where(valid, parsed.choice, -1),
-        spans=parsed.spans * valid[:, None, None],
-        actions=outcome.actions,
-        effective_moves=outcome.effective,
-        task_reward=outcome.reward,
-        format_reward=(valid & (outcome.effective > 0)) * jnp.float32(env.config.format_reward),
-        state=outcome.state,
-    )
-
-
 def _record(dialogue: DeviceDialogue, levels: State, turns: _Turn, stop: Array) -> Trajectory:
-    """Arrays lead with [episode, turn] here."""
-    (summary, exchange, acted, images), max_turns = turns, dialogue.config.max_turns
-    slots = dialogue.harness.rows(max_turns) * dialogue.row_tokens
-    ids, turn = jax.vmap(partial(_lay_out, slots))([exchange, summary] if summary else [exchange])
-    # From the whole row, not the sampler's running count, so that a slip in either shows as a gap
-    # between their log-probs.
-    grids = dialogue.frame_grids * dialogue.harness.row_turns(max_turns)
-    rows = ids.reshape(-1, dialogue.row_tokens)
-    positions, _ = rope_positions(dialogue.model_config, rows, grids, len(dialogue.prefix))
+    """Gathers the turns, whose arrays lead with [episode, turn], into a trajectory."""
+    (summary, exchange, parsed, result, images), whole = turns, dialogue.layout.extents[-1]
+    exchanges = [exchange, summary] if summary else [exchange]
+    ids, turn = jax.vmap(partial(_lay_out, whole.rows * dialogue.row_tokens))(exchanges)
     states = jax.tree.map(
-        lambda first, rest: jnp.concatenate([first[:, None], rest], axis=1), levels, acted.state
+        lambda first, rest: jnp.concatenate([first[:, None], rest], axis=1), levels, result.state
     )
-    unscored = jnp.zeros_like(acted.task_reward)
+    first_shown = jnp.maximum(turn[:, :: dialogue.row_tokens] - dialogue.contexts.window, 0)
+    unscored = jnp.zeros_like(result.reward)
     return Trajectory(
+        layout=dialogue.layout,
+        prefix=jnp.tile(dialogue.prefix, (len(ids), 1)),
         ids=ids,
-        positions=positions.reshape(*ids.shape, -1),
         turn=turn,
+        frames=states if dialogue.frame_grids else None,
+        row_frames=first_shown[..., None] + jnp.arange(whole.frames_per_row),
+        frames_until=jnp.tile(1 + jnp.arange(whole.frames_with_next), (len(ids), 1)),
         reply=exchange.reply,
         reply_start=exchange.start + exchange.prompt.length,
-        cut_off=acted.cut_off,
-        format_valid=acted.valid,
-        tag=acted.tag,
-        spans=acted.spans,
-        actions=dialogue.env.choices(acted.actions),
-        arguments=acted.actions[..., 1:] if dialogue.env.argument_counts else None,
-        effective_moves=acted.effective_moves,
-        rewards=Rewards(acted.task_reward, acted.format_reward, unscored, unscored, unscored, {}),
+        cut_off=rules.is_cut_off(exchange.reply, dialogue.vocabulary.stop_id),
+        format_valid=parsed.valid,
+        tag=jnp.where(parsed.valid, parsed.choice, -1),
+        spans=parsed.spans * parsed.valid[..., None, None],
+        section_ends=jnp.where(parsed.valid[..., None], parsed.stretch_ends, -1),
+        actions=dialogue.env.choices(result.actions),
+        arguments=result.actions[..., 1:] if dialogue.env.argument_counts else None,
+        effective_moves=result.effective,
+        rewards=Rewards(result.reward, result.format_reward, unscored, unscored, unscored, {}),
         states=states,
         fingerprints=jax.vmap(jax.vmap(dialogue.env.fingerprint))(states),
         stop=stop,
@@ -201,7 +172,7 @@ def _record(dialogue: DeviceDialogue, levels: State, turns: _Turn, stop: Array) 
 def _lay_out(
     slots: int, exchanges: list[_Exchange]
 ) -> tuple[Int[Array, " slot"], Int[Array, " slot"]]:
-    """One episode's ids, and the turn that each serves."""
+    """Returns one episode's ids, and the turn that each is read for."""
     ids, turn = jnp.zeros(slots, jnp.int32), jnp.full(slots, -1)
     for start, prompt, reply in exchanges:
         for first, part in ((start, prompt), (start + prompt.length, reply.tokens)):

@@ -23,6 +23,8 @@ class Lead(IntEnum):
 
 
 class Observations:
+    """Fills a game's observation, with the chat template's markup around it, from a state."""
+
     def __init__(self, env: Game, dialogue: Dialogue) -> None:
         self.vocabulary = vocabulary = dialogue.vocabulary
         self.segments = segments = dialogue.segments

@@ -1,1 +1,1 @@
-"""The host driver: episodes in Python or remote environments, with the device driver's turn."""
+"""The host driver, which steps Python or remote environments between the policy's turns."""

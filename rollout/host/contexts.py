@@ -1,11 +1,12 @@
-"""The harnesses under the host driver: what an episode reads before each reply, as tokens."""
+"""Assembles each harness's prompts on the host, as messages and as tokens."""
 
 import os
 from collections.abc import Sequence
 
-from vagen_jax.rollout.dialogue import Dialogue
-from vagen_jax.rollout.host.episode import Episode, Exchange, Prompt, View
-from vagen_jax.rollout.host.protocol import IMAGE
+from vagen_jax.rollout.dialogue import Dialogue, Part
+from vagen_jax.rollout.harness import earlier_turns_shown, needs_summary
+from vagen_jax.rollout.history import View
+from vagen_jax.rollout.host.history import Exchange, HostHistory, Message, Prompt
 from vagen_jax.rollout.settings import HarnessConfig
 from vagen_jax.rollout.text import chat, prompts
 
@@ -13,19 +14,21 @@ _PREFIX_STEP = 16  # Each length of prefix is compiled, so chance likenesses sho
 
 
 class Contexts:
+    """Says what an episode reads before each reply and each summary."""
+
     def __init__(self, dialogue: Dialogue, harness: HarnessConfig) -> None:
         self._dialogue, self._harness, self._segments = dialogue, harness, dialogue.segments
-        self._to_user, self._spaces = chat.split_trailing_spaces(self._segments.system_to_user)
-        self.heading = self.encode(self._spaces, prompts.SUMMARY_HEADING)
+        self._to_user, spaces = chat.split_trailing_spaces(self._segments.system_to_user)
+        self.heading = dialogue.encode([spaces, prompts.SUMMARY_HEADING])
 
-    def head(self, episode: Episode) -> list[int]:
-        """The system prompt, up to where the first user message begins."""
-        system = self.passage(episode.system)
-        return self.encode(*self._segments.before_system, *system, *self._to_user)
+    def head(self, history: HostHistory) -> list[int]:
+        """Returns the system prompt's tokens, up to where the first user message begins."""
+        system = self._dialogue.with_images(history.system.text)
+        return self._dialogue.encode([*self._segments.before_system, *system, *self._to_user])
 
-    def shared_prefix(self, episodes: Sequence[Episode]) -> list[int]:
-        """Text tokens with which every row of these episodes begins, and at least one."""
-        heads = [self.head(episode) for episode in episodes if episode.views]
+    def shared_prefix(self, histories: Sequence[HostHistory]) -> list[int]:
+        """Returns text tokens with which every row of these episodes begins, and at least one."""
+        heads = [self.head(history) for history in histories if history.views]
         common = list(os.path.commonprefix(heads))
         if self._dialogue.image_token_id in common:
             common = common[: common.index(self._dialogue.image_token_id)]
@@ -37,78 +40,82 @@ class Contexts:
         )
         return common[: max(min(len(common), settled) // _PREFIX_STEP * _PREFIX_STEP, 1)]
 
-    def prompt(self, episode: Episode, summary: Exchange | None) -> Prompt:
-        turn = len(episode.turns)
-        view, system = episode.views[turn], episode.system.frames
+    def prompt(self, history: HostHistory, summary: Exchange | None) -> Prompt:
+        """Returns the prompt of the next turn, before which `summary` was written."""
+        turn = len(history.turns)
+        view = history.views[turn]
         if summary is not None:
-            text = [id_ for id_ in summary.said if id_ != self._dialogue.vocabulary.stop_id]
-            ids = [*self.head(episode), *self.heading, *text, *self._asking(episode, turn, "\n")]
-            return Prompt(ids, system + view.frames, opens_row=True)
+            return self._opening(history, [[prompts.SUMMARY_HEADING, summary, "\n", view]])
         if turn and self._harness.name != "no_concat":
-            return Prompt(self._following(episode, turn), view.frames)
-        first = max(turn - self._harness.window, 0)
-        ids, frames = self._opening(episode, first), system + episode.views[first].frames
-        for later in range(first + 1, turn + 1):
-            ids += episode.turns[later - 1].exchange.said + self._following(episode, later)
-            frames += episode.views[later].frames
-        return Prompt(ids, frames, opens_row=True)
+            return self._following(history, turn, [view])
+        shown = range(turn - earlier_turns_shown(self._harness, turn), turn)
+        past = [[part] for at in shown for part in (history.views[at], history.turns[at].exchange)]
+        return self._opening(history, [*past, [view]])
 
-    def request(self, episode: Episode) -> Prompt | None:
-        """For a summary, if another turn as long as the last would reach the budget."""
-        if self._harness.name != "compact" or not episode.turns:
+    def summary_request(self, history: HostHistory) -> Prompt | None:
+        """Returns the prompt that asks for a summary, if one is due."""
+        if self._harness.name != "compact" or not history.turns:
             return None
-        if sum(self.tokens_used(episode)) < self._harness.compact_budget:
+        if not needs_summary(self._harness, *self.tokens_used(history)):
             return None
-        asking = prompts.SUMMARY_REQUEST, *self._segments.user_to_direct_reply
-        return Prompt(self.encode(*self._lead(episode, len(episode.turns)), *asking))
+        return self._following(history, len(history.turns), [prompts.SUMMARY_REQUEST], direct=True)
 
-    def tokens_used(self, episode: Episode) -> tuple[int, int]:
-        """By the latest conversation, and by its last turn."""
-        last = len(episode.turns) - 1
-        seen = len(self._following(episode, last)) if last else self.first_turn(episode)
-        return tokens_in_row(episode), seen + len(episode.turns[last].exchange.said)
+    def tokens_used(self, history: HostHistory) -> tuple[int, int]:
+        """Counts the tokens of the latest conversation, and those of its last turn."""
+        last = len(history.turns) - 1
+        seen = self.first_turn(history)
+        if last:
+            seen = len(self._following(history, last, [history.views[last]]).ids)
+        return tokens_in_row(history), seen + len(history.turns[last].exchange.said)
 
-    def first_turn(self, episode: Episode) -> int:
-        """The tokens of the first observation."""
-        return len(self._opening(episode, 0)) - len(self.head(episode))
+    def first_turn(self, history: HostHistory) -> int:
+        """Counts the tokens of the first observation."""
+        return len(self._opening(history, [[history.views[0]]]).ids) - len(self.head(history))
 
-    def passage(self, view: View, most_tokens: int | None = None) -> chat.Passage:
-        """Text past `most_tokens` is cut, and its images stay."""
-        vocabulary, items = self._dialogue.vocabulary, list[str | int]()
-        for place, text in enumerate(view.text.split(IMAGE)):
-            if most_tokens is not None:
-                ids = vocabulary.encode(text)
-                text = text if len(ids) <= most_tokens else vocabulary.text_of(ids[:most_tokens])
-                most_tokens = max(most_tokens - len(ids), 0)
-            items += [*(self._dialogue.frame_passage if place else ()), text]
-        return tuple(items)
+    def _opening(self, history: HostHistory, messages: Sequence[Message]) -> Prompt:
+        """Returns a prompt that begins a conversation. Its messages alternate, the user's first."""
+        segments, dialogue = self._segments, self._dialogue
+        parts = dialogue.opening(*dialogue.with_images(history.system.text))
+        for place, message in enumerate(messages):
+            closing = segments.assistant_to_user if place % 2 else segments.user_to_assistant
+            parts += [*self._parts(history, message), *closing]
+        frames = _frames([history.system], *messages)
+        return Prompt(messages, dialogue.encode(parts), frames, opens_row=True)
 
-    def encode(self, *passage: str | int) -> list[int]:
-        return chat.encode(self._dialogue.vocabulary, passage)
+    def _following(
+        self, history: HostHistory, turn: int, message: Message, direct: bool = False
+    ) -> Prompt:
+        """Returns a prompt that goes on after the turn before. A `direct` reply has no thought."""
+        segments, previous = self._segments, history.turns[turn - 1]
+        # After a reply that was cut off, the template supplies the stop token.
+        lead = segments.assistant_to_user[not previous.cut_off :]
+        closing = segments.user_to_direct_reply if direct else segments.user_to_assistant
+        ids = self._dialogue.encode([*lead, *self._parts(history, message), *closing])
+        messages = [*previous.exchange.prompt.messages, [previous.exchange], message]
+        return Prompt(messages, ids, _frames(message), opens_row=False)
 
-    def _opening(self, episode: Episode, turn: int) -> list[int]:
-        segments, system = self._segments, self.passage(episode.system)
-        lead = *segments.before_system, *system, *segments.system_to_user
-        return self._asking(episode, turn, *lead)
-
-    def _following(self, episode: Episode, turn: int) -> list[int]:
-        return self._asking(episode, turn, *self._lead(episode, turn))
-
-    def _asking(self, episode: Episode, turn: int, *lead: str | int) -> list[int]:
-        shown = self.passage(episode.views[turn], episode.task.max_observation_tokens)
-        return self.encode(*lead, *shown, *self._segments.user_to_assistant)
-
-    def _lead(self, episode: Episode, turn: int) -> chat.Passage:
-        """After a reply that was cut off, the template supplies the stop token."""
-        has_stop = episode.turns[turn - 1].exchange.said[-1] == self._dialogue.vocabulary.stop_id
-        return self._segments.assistant_to_user[has_stop:]
+    def _parts(self, history: HostHistory, message: Message) -> list[Part]:
+        parts, stop_id = list[Part](), self._dialogue.vocabulary.stop_id
+        for item in message:
+            if isinstance(item, View):
+                parts += self._dialogue.with_images(item.text, history.max_observation_tokens)
+            elif isinstance(item, Exchange):
+                parts.append([id_ for id_ in item.said if id_ != stop_id])
+            else:
+                parts.append(item)
+        return parts
 
 
-def tokens_in_row(episode: Episode) -> int:
-    """Of its latest, the system prompt included."""
+def tokens_in_row(history: HostHistory) -> int:
+    """Counts the tokens of an episode's latest conversation, the system prompt included."""
     total = 0
-    for turn in reversed(episode.turns):
+    for turn in reversed(history.turns):
         total += len(turn.exchange.prompt.ids) + int(turn.exchange.reply.length)
         if turn.exchange.prompt.opens_row:
             break
     return total
+
+
+def _frames(*messages: Message) -> tuple[int, ...]:
+    views = (item for message in messages for item in message if isinstance(item, View))
+    return tuple(place for view in views for place in view.frames)

@@ -3,9 +3,12 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from vagen_jax.rollout import rules
+from vagen_jax.rollout.harness import tokens_needed
+from vagen_jax.rollout.history import View
 from vagen_jax.rollout.host.contexts import tokens_in_row
 from vagen_jax.rollout.host.dialogue import HostDialogue
-from vagen_jax.rollout.host.episode import Episode, Exchange, Prompt, Turn
+from vagen_jax.rollout.host.history import Exchange, HostHistory, HostTurn, Prompt
 from vagen_jax.rollout.host.protocol import (
     IMAGE,
     Environments,
@@ -17,9 +20,10 @@ from vagen_jax.rollout.host.protocol import (
 )
 from vagen_jax.rollout.trajectory import Reply, Stop
 
-Speak = Callable[[Mapping[int, Prompt], int, bool], Mapping[int, Reply | Failure]]
+Generate = Callable[[Mapping[int, Prompt], int, bool], Mapping[int, Reply | Failure]]
 """Replies to some episodes' prompts, given the turn and whether summaries are asked for."""
-Speaker = Callable[[Sequence[Episode]], Speak]
+Agent = Callable[[Sequence[HostHistory]], Generate]
+"""Whoever replies. It is called once for each batch, with the episodes that have just begun."""
 
 _UNEXPECTED_IMAGE = Failure(
     "it showed an image, and its first observation had none; set host.image_size", is_outage=True
@@ -27,117 +31,148 @@ _UNEXPECTED_IMAGE = Failure(
 
 
 def play(
-    dialogue: HostDialogue, environments: Environments, speaker: Speaker, tasks: Sequence[Task]
-) -> tuple[list[Episode], float]:
-    """Every task to its end, and the seconds spent waiting for environments."""
-    began = time.perf_counter()
+    dialogue: HostDialogue, environments: Environments, agent: Agent, tasks: Sequence[Task]
+) -> tuple[list[HostHistory], float]:
+    """Plays every task to its end. Also returns the seconds spent waiting for environments."""
+    began, max_turns = time.perf_counter(), dialogue.config.max_turns
     try:
         openings = environments.reset(tasks)
         waited = time.perf_counter() - began
-        episodes = [
-            begin(*pair, dialogue.frame_shape) for pair in zip(tasks, openings, strict=True)
+        histories = [
+            begin(task, opening, max_turns, dialogue.frame_shape)
+            for task, opening in zip(tasks, openings, strict=True)
         ]
-        if _running(episodes):
-            speak = speaker(episodes)
-            for turn in range(dialogue.config.max_turns):
-                waited += _play_turn(dialogue, environments, speak, episodes, turn)
+        if _running(histories):
+            generate = agent(histories)
+            for turn in range(max_turns):
+                waited += _play_turn(dialogue, environments, generate, histories, turn)
     finally:
         environments.finish()
-    return episodes, waited
+    return histories, waited
 
 
-def begin(task: Task, opening: Opening | Failure, frame_shape: tuple[int, int] | None) -> Episode:
-    episode = Episode(task)
+def begin(
+    task: Task, opening: Opening | Failure, max_turns: int, frame_shape: tuple[int, int] | None
+) -> HostHistory:
+    """Starts an episode's history from what its environment's reset gave."""
+    history = HostHistory(task, max_turns)
     if isinstance(opening, Failure):
-        episode.leave_out(opening)
+        history.leave_out(opening)
     elif frame_shape is None and (opening.system.images or opening.observation.images):
-        episode.leave_out(_UNEXPECTED_IMAGE)
+        history.leave_out(_UNEXPECTED_IMAGE)
     else:
-        episode.system = episode.view_of(opening.system, {}, frame_shape)
-        episode.views.append(episode.view_of(opening.observation, opening.info, frame_shape))
-    return episode
+        history.system = history.view_of(opening.system, {}, frame_shape)
+        history.views.append(history.view_of(opening.observation, opening.info, frame_shape))
+    return history
+
+
+def stop_after(outcome: Outcome, is_last_turn: bool) -> Stop:
+    """Reads from a step's outcome why its episode ends, if it does."""
+    won = bool(outcome.info.get("success") or outcome.info.get("is_success"))
+    terminated = outcome.done and not outcome.info.get("truncated")
+    return Stop(int(rules.stop_reason(won, terminated, outcome.done, is_last_turn)))
 
 
 def _play_turn(
     dialogue: HostDialogue,
     environments: Environments,
-    speak: Speak,
-    episodes: Sequence[Episode],
+    generate: Generate,
+    histories: Sequence[HostHistory],
     turn: int,
 ) -> float:
+    """Plays one turn of every running episode, and returns the wait for their environments."""
+
     def exchange(prompts: Mapping[int, Prompt | None], is_summary: bool) -> dict[int, Exchange]:
         asked = {index: prompt for index, prompt in prompts.items() if prompt is not None}
         exchanges = {}
-        for index, reply in (speak(asked, turn, is_summary) if asked else {}).items():
+        for index, reply in (generate(asked, turn, is_summary) if asked else {}).items():
             if isinstance(reply, Failure):
-                episodes[index].leave_out(reply)
+                histories[index].leave_out(reply)
             else:
                 exchanges[index] = Exchange(asked[index], reply)
         return exchanges
 
-    requests = {index: dialogue.contexts.request(episodes[index]) for index in _running(episodes)}
+    requests = {i: dialogue.contexts.summary_request(histories[i]) for i in _running(histories)}
     summaries = exchange(requests, is_summary=True)
-    prompts = {i: _prompt(dialogue, episodes[i], summaries.get(i)) for i in _running(episodes)}
+    prompts = {i: _prompt(dialogue, histories[i], summaries.get(i)) for i in _running(histories)}
     exchanges = exchange(prompts, is_summary=False)
     stop_id, began = dialogue.vocabulary.stop_id, time.perf_counter()
     outcomes = environments.step(
         {index: dialogue.for_environment(each.said) for index, each in exchanges.items()},
-        cut_off={index for index, each in exchanges.items() if each.is_cut_off(stop_id)},
+        cut_off={i for i, each in exchanges.items() if rules.is_cut_off(each.reply, stop_id)},
     )
     waited = time.perf_counter() - began
     for index, outcome in outcomes.items():
-        text = dialogue.vocabulary.text_of(exchanges[index].said)
-        played = Turn(summaries.get(index), exchanges[index], text, reward=0.0)
-        _advance(dialogue, episodes[index], played, outcome)
+        _advance(dialogue, histories[index], summaries.get(index), exchanges[index], outcome)
     return waited
 
 
+def _prompt(
+    dialogue: HostDialogue, history: HostHistory, summary: Exchange | None
+) -> Prompt | None:
+    """Returns an episode's next prompt, or ends the episode if the turn would not fit."""
+    prompt = dialogue.contexts.prompt(history, summary)
+    used = 0 if prompt.opens_row else tokens_in_row(history)
+    needed = tokens_needed(dialogue.config, used, len(prompt.ids))
+    if needed <= dialogue.context_tokens:
+        return prompt
+    if history.turns:
+        history.stop = Stop.CONTEXT_LIMIT
+    else:  # The policy had no say, so this is no loss.
+        allowed = f"rollout.max_context_tokens allows {dialogue.context_tokens}"
+        history.leave_out(Failure(f"its first turn needs {needed} tokens, and {allowed}"))
+    return None
+
+
 def _advance(
-    dialogue: HostDialogue, episode: Episode, turn: Turn, outcome: Outcome | Failure
+    dialogue: HostDialogue,
+    history: HostHistory,
+    summary: Exchange | None,
+    exchange: Exchange,
+    outcome: Outcome | Failure,
 ) -> None:
-    is_last_turn = len(episode.turns) + 1 >= turn_limit(dialogue.config.max_turns, episode)
+    """Adds a turn and its outcome to an episode."""
+    is_last_turn = len(history.turns) + 1 >= history.max_turns
     if isinstance(outcome, Outcome) and outcome.observation.images and not dialogue.frame_shape:
         # The limit is ours, and no reply follows the last observation.
         unshown = Observation(outcome.observation.text.replace(IMAGE, ""))
         is_over = stop_after(outcome, is_last_turn) is not Stop.RUNNING
         outcome = outcome._replace(observation=unshown) if is_over else _UNEXPECTED_IMAGE
     if isinstance(outcome, Outcome):
-        episode.turns.append(turn._replace(reward=outcome.reward))
-        view = episode.view_of(outcome.observation, outcome.info, dialogue.frame_shape)
-        episode.views.append(view)
-        episode.stop = stop_after(outcome, is_last_turn)
+        view = history.view_of(outcome.observation, outcome.info, dialogue.frame_shape)
+        history.stop, reward = stop_after(outcome, is_last_turn), outcome.reward
     elif outcome.is_outage:
-        episode.leave_out(outcome)
-    else:
-        episode.break_on(turn, outcome)
+        history.leave_out(outcome)
+        return
+    else:  # The reply may have been the cause, so the episode is lost.
+        view, history.stop, reward = View("", (), {}), Stop.BROKEN, 0.0
+        history.failure, history.traceback = outcome.cause, outcome.traceback
+    history.views.append(view)
+    history.turns.append(_read_turn(dialogue, history, summary, exchange, reward))
 
 
-def turn_limit(max_turns: int, episode: Episode) -> int:
-    return min(episode.task.max_turns or max_turns, max_turns)
+def _read_turn(
+    dialogue: HostDialogue,
+    history: HostHistory,
+    summary: Exchange | None,
+    exchange: Exchange,
+    reward: float,
+) -> HostTurn:
+    """Says what the latest turn came to. The environment's word counts before our own reading."""
+    (before, after), reading = history.views[-2:], dialogue.read(exchange.said)
+    cut_off = bool(rules.is_cut_off(exchange.reply, dialogue.vocabulary.stop_id))
+    valid = not cut_off and bool(after.info.get("format_correct", reading is not None))
+    actions = after.info.get("actions")
+    if not isinstance(actions, list):
+        actions = [(reading and reading.action) or dialogue.for_environment(exchange.said).strip()]
+    worked = after.metrics("turn_metrics").get("action_is_effective")
+    if worked is None:
+        has_changed = history.fingerprint(before) != history.fingerprint(after)
+        worked = has_changed and history.stop is not Stop.BROKEN
+    effective = int(after.info.get("effective_action_count", bool(worked) * max(len(actions), 1)))
+    reading, names = reading if valid else None, list(map(str, actions))
+    return HostTurn(summary, exchange, reward, cut_off, valid, reading, names, effective)
 
 
-def _prompt(dialogue: HostDialogue, episode: Episode, summary: Exchange | None) -> Prompt | None:
-    """A turn is played whole or not at all, so no limit ever cuts an image or a reward."""
-    prompt = dialogue.contexts.prompt(episode, summary)
-    before = 0 if prompt.opens_row else tokens_in_row(episode)
-    needed = before + len(prompt.ids) + dialogue.config.max_reply_tokens
-    if needed <= dialogue.context_tokens:
-        return prompt
-    if episode.turns:
-        episode.stop = Stop.CONTEXT_LIMIT
-    else:  # The policy had no say, so this is no loss.
-        allowed = f"rollout.max_context_tokens allows {dialogue.context_tokens}"
-        episode.leave_out(Failure(f"its first turn needs {needed} tokens, and {allowed}"))
-    return None
-
-
-def stop_after(outcome: Outcome, is_last_turn: bool) -> Stop:
-    if outcome.info.get("success") or outcome.info.get("is_success"):
-        return Stop.SUCCESS
-    if outcome.done:
-        return Stop.STEP_LIMIT if outcome.info.get("truncated") else Stop.FAILURE
-    return Stop.TURN_LIMIT if is_last_turn else Stop.RUNNING
-
-
-def _running(episodes: Sequence[Episode]) -> list[int]:
-    return [index for index, episode in enumerate(episodes) if episode.stop is Stop.RUNNING]
+def _running(histories: Sequence[HostHistory]) -> list[int]:
+    return [index for index, history in enumerate(histories) if history.stop is Stop.RUNNING]

@@ -1,23 +1,21 @@
-"""Lays episodes out as a Trajectory, in host memory and in few enough sizes to compile."""
+"""Lays the host driver's episodes out as a `Batch`, in few enough sizes to compile."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Float, Int, UInt8
 
 from vagen_jax.errors import TrainingError
-from vagen_jax.models.layers.positions import rope_positions
+from vagen_jax.rollout.batch import Batch, check_finite
 from vagen_jax.rollout.formats import DESCRIPTIONS
-from vagen_jax.rollout.host.dialogue import HostDialogue, bucket
-from vagen_jax.rollout.host.driver import turn_limit
-from vagen_jax.rollout.host.episode import Episode, Exchange, digest
-from vagen_jax.rollout.host.transitions import HostTransitions
-from vagen_jax.rollout.host.turns import verdict_on
-from vagen_jax.rollout.trajectory import Hosted, Reply, Rewards, Trajectory
+from vagen_jax.rollout.host.dialogue import HostDialogue
+from vagen_jax.rollout.host.history import Exchange, HostHistory, digest
+from vagen_jax.rollout.host.scripted import as_reply
+from vagen_jax.rollout.trajectory import Extent, Layout, Reply, Rewards, Trajectory, bucket
 
 _LEAST_WIDTH = 64
 
@@ -31,19 +29,27 @@ class _Row:
 
 
 def record(
-    dialogue: HostDialogue, episodes: Sequence[Episode], transitions: HostTransitions | None = None
-) -> Trajectory:
-    """At least one episode must have a turn."""
-    prefix, shape = dialogue.contexts.shared_prefix(episodes), _by_turn(dialogue, episodes)
-    laid = [_rows(episode, prefix) for episode in episodes]
+    dialogue: HostDialogue,
+    histories: Sequence[HostHistory],
+    most_actions: int,
+    trial_rewards: Mapping[str, float],
+) -> Batch:
+    """Returns the batch of some finished episodes, of which at least one has a turn.
+
+    Args:
+        most_actions: How many actions of a turn are told apart.
+        trial_rewards: What one step paid at start-up, by source.
+    """
+    prefix, max_turns = dialogue.contexts.shared_prefix(histories), dialogue.config.max_turns
+    laid = [_rows(history, prefix) for history in histories]
     every = [row for rows in laid for row in rows]
-    count = min(bucket(max(map(len, laid))), dialogue.config.max_turns)
+    count = min(bucket(max(map(len, laid))), max_turns)
     width = bucket(max(len(row.ids) for row in every), _LEAST_WIDTH)
     places = bucket(max(len(row.frames) for row in every))
 
-    ids = np.zeros((len(episodes), count, width), np.int32)
-    turn, row_frames = ids - 1, np.zeros((len(episodes), count, places), np.int32)
-    starts = np.zeros((2, *shape), np.int32)
+    ids = np.zeros((len(histories), count, width), np.int32)
+    turn, row_frames = ids - 1, np.zeros((len(histories), count, places), np.int32)
+    starts = np.zeros((2, len(histories), max_turns), np.int32)
     for index, rows in enumerate(laid):
         for place, row in enumerate(rows):
             at = index, place
@@ -51,34 +57,45 @@ def record(
             row_frames[at][: len(row.frames)] = row.frames
             for (number, is_summary), start in row.starts.items():
                 starts[int(is_summary), index, number] = place * width + start
-    positions = np.asarray(_positions(dialogue, places, ids.reshape(-1, width), len(prefix)))
 
-    frames, frames_until = _frames(dialogue, episodes, looks_ahead=transitions is not None)
-    acted = _acted(dialogue, episodes)
-    kept = (
-        np.tile(np.array(prefix, np.int32), (len(episodes), 1)),
-        *(frames, row_frames, frames_until, acted.pop("stretch_ends")),
-        transitions and transitions.examples(episodes),
-    )
+    frames, frames_until = _frames(dialogue, histories)
+    read = (frames_until[n, len(each.turns) - 1] for n, each in enumerate(histories) if each.turns)
+    frames_read, all_frames = bucket(int(max(read))), bucket(int(frames_until.max()))
+
+    def extent(turns: int) -> Extent:
+        def share(whole: int, turns: int = turns) -> int:
+            return min(math.ceil(whole * turns / max_turns), whole)
+
+        slots = width if count > 1 else share(width)
+        return Extent(share(count), slots, places, share(frames_read), share(all_frames, turns + 1))
+
+    extents = tuple(map(extent, range(1, max_turns + 1)))
     has_summaries = dialogue.summary_tokens > 0
-    laid_out: dict[str, Any] = {
-        "ids": ids.reshape(len(episodes), -1),
-        "positions": positions.reshape(len(episodes), -1, positions.shape[-1]),
-        "turn": turn.reshape(len(episodes), -1),
-        "reply": _replies(dialogue, episodes, is_summary=False),
+    arrays: dict[str, Any] = {
+        "layout": Layout(width, extents, tuple(dialogue.frame_grids), dialogue.blank_frames),
+        "prefix": np.tile(np.array(prefix, np.int32), (len(histories), 1)),
+        "ids": ids.reshape(len(histories), -1),
+        "turn": turn.reshape(len(histories), -1),
+        "frames": frames,
+        "row_frames": row_frames,
+        "frames_until": frames_until,
+        "reply": _replies(dialogue, histories, is_summary=False),
         "reply_start": starts[0],
-        "summary": _replies(dialogue, episodes, is_summary=True) if has_summaries else None,
+        "summary": _replies(dialogue, histories, is_summary=True) if has_summaries else None,
         "summary_start": starts[1] if has_summaries else None,
-        "stop": np.array([episode.stop for episode in episodes], np.int32),
+        "stop": np.array([history.stop for history in histories], np.int32),
     }
-    return Trajectory(states=None, hosted=Hosted(*kept), **laid_out, **acted)  # type: ignore[arg-type]
+    arrays |= _outcomes(dialogue, histories, most_actions, trial_rewards)
+    trajectory = Trajectory(states=None, **arrays)
+    check_finite(trajectory)
+    return Batch(dialogue, trajectory, histories)
 
 
-def _rows(episode: Episode, prefix: list[int]) -> list[_Row]:
+def _rows(history: HostHistory, prefix: list[int]) -> list[_Row]:
     rows: list[_Row] = []
-    for number, turn in enumerate(episode.turns):
-        for exchange in turn.exchanges:
-            ids, frames, opens_row = exchange.prompt
+    for number, turn in enumerate(history.turns):
+        for exchange in filter(None, (turn.summary, turn.exchange)):
+            _, ids, frames, opens_row = exchange.prompt
             if opens_row:
                 if ids[: len(prefix)] != prefix:
                     raise TrainingError("the chat template begins conversations with unlike tokens")
@@ -92,108 +109,100 @@ def _rows(episode: Episode, prefix: list[int]) -> list[_Row]:
     return rows
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _positions(
-    dialogue: HostDialogue, frames: int, ids: Int[Any, "row slot"], start: Int[ArrayLike, ""]
-) -> Int[Array, "row slot 3"]:
-    """From whole rows, so that a slip here or in the sampler shows as a gap in the log-probs."""
-    return rope_positions(dialogue.model_config, ids, dialogue.frame_grids * frames, start)[0]
-
-
-def _replies(dialogue: HostDialogue, episodes: Sequence[Episode], is_summary: bool) -> Reply:
-    shape = _by_turn(dialogue, episodes)
-    width = dialogue.summary_tokens if is_summary else dialogue.config.max_reply_tokens
-    kinds = np.int32, None, np.float32, np.float32, bool, np.int32
-    leaves: list[Any] = [
-        np.zeros(shape, np.int32) if kind is None else np.zeros((*shape, width), kind)
-        for kind in kinds
-    ]
-    for index, episode in enumerate(episodes):
-        for number, turn in enumerate(episode.turns):
+def _replies(dialogue: HostDialogue, histories: Sequence[HostHistory], is_summary: bool) -> Reply:
+    """Stacks every turn's reply, or its summary, with zeros where there is none."""
+    shape = len(histories), dialogue.config.max_turns
+    empty = as_reply([], dialogue.summary_tokens if is_summary else dialogue.config.max_reply_tokens)
+    stacked = jax.tree.map(lambda leaf: np.zeros(shape + leaf.shape, leaf.dtype), empty)
+    for index, history in enumerate(histories):
+        for number, turn in enumerate(history.turns):
             exchange: Exchange | None = turn.summary if is_summary else turn.exchange
-            for leaf, own in zip(leaves, exchange.reply if exchange else (), strict=False):
+            for leaf, own in zip(stacked, exchange.reply if exchange else (), strict=False):
                 leaf[index, number] = own
-    return Reply(*leaves)
+    return stacked
 
 
 def _frames(
-    dialogue: HostDialogue, episodes: Sequence[Episode], looks_ahead: bool
-) -> tuple[np.ndarray | None, Int[np.ndarray, "episode turn"]]:
-    """EnvRL also sees the frames after a turn. An episode numbers its frames as they come."""
-    until = np.zeros(_by_turn(dialogue, episodes), np.int32)
-    for index, episode in enumerate(episodes):
-        shown = (max(view.frames + episode.system.frames, default=-1) for view in episode.views)
-        needed = np.maximum.accumulate([1 + last for last in shown], dtype=np.int32)
-        until[index, : len(episode.turns)] = needed[1:] if looks_ahead else needed[:-1]
+    dialogue: HostDialogue, histories: Sequence[HostHistory]
+) -> tuple[UInt8[np.ndarray, "episode frame h w 3"] | None, Int[np.ndarray, "episode turn+1"]]:
+    """Stacks the frames, and counts those up to each view. An episode numbers them as they come."""
+    until = np.zeros((len(histories), dialogue.config.max_turns + 1), np.int32)
+    for index, history in enumerate(histories):
+        for number, view in enumerate(history.views):
+            until[index, number] = 1 + max(view.frames + history.system.frames, default=-1)
+    until = np.maximum.accumulate(until, axis=1)
     if dialogue.frame_shape is None or not until.any():
         return None, until
-    frames = np.zeros((len(episodes), bucket(int(until.max())), *dialogue.frame_shape, 3), np.uint8)
-    for index, episode in enumerate(episodes):
-        for place in range(until[index].max()):
-            frames[index, place] = episode.frames[place]
+    frames = np.zeros((len(until), bucket(int(until.max())), *dialogue.frame_shape, 3), np.uint8)
+    for index, history in enumerate(histories):
+        for place, frame in enumerate(history.frames):
+            frames[index, place] = frame
     return frames, until
 
 
-def _acted(dialogue: HostDialogue, episodes: Sequence[Episode]) -> dict[str, Any]:
-    count, turns = shape = _by_turn(dialogue, episodes)
+def _outcomes(
+    dialogue: HostDialogue,
+    histories: Sequence[HostHistory],
+    most_actions: int,
+    trial_rewards: Mapping[str, float],
+) -> dict[str, Any]:
+    """Returns the trajectory's fields that say what each turn came to."""
+    count, turns = shape = len(histories), dialogue.config.max_turns
     cut_off, valid = np.zeros((2, *shape), bool)
     tag, effective = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)
     spans = np.zeros((*shape, len(DESCRIPTIONS), 2), np.int32)
     ends = np.full((*shape, len(dialogue.sections)), -1, np.int32)
-    actions = np.full((*shape, dialogue.most_actions), -1, np.int32)
+    actions = np.full((*shape, most_actions), -1, np.int32)
     fingerprints = np.zeros((count, turns + 1, 2), "u4")
     task, for_format, unscored = np.zeros((3, *shape), np.float32)
-    for index, episode in enumerate(episodes):
-        for number, view in enumerate(episode.views):
-            fingerprints[index, number:] = np.frombuffer(episode.fingerprint(view), "<u4", count=2)
-        for number, turn in enumerate(episode.turns):
-            at = index, number
-            cut_off[at], valid[at], reading, ran, worked = verdict_on(dialogue, episode, number)
-            hashes = _hashed(ran, dialogue.most_actions)
-            actions[at][: len(hashes)], effective[at] = hashes, min(worked, max(len(hashes), 1))
-            paid = episode.views[number + 1].amount("format_reward")
+    for index, history in enumerate(histories):
+        for number, view in enumerate(history.views):
+            fingerprints[index, number:] = np.frombuffer(history.fingerprint(view), "<u4", count=2)
+        for number, turn in enumerate(history.turns):
+            at, hashes = (index, number), _hashed(turn.actions, most_actions)
+            cut_off[at], valid[at], actions[at][: len(hashes)] = turn.cut_off, turn.valid, hashes
+            effective[at] = min(turn.effective, max(len(hashes), 1))
+            paid = history.views[number + 1].amount("format_reward")
             # An environment need not know that a reply was cut off.
-            task[at], for_format[at] = turn.reward - paid, paid * (not cut_off[at])
-            if reading is not None:
+            task[at], for_format[at] = turn.reward - paid, paid * (not turn.cut_off)
+            if (reading := turn.reading) is not None:
                 tag[at], ends[at] = reading.choice, reading.stretch_ends
                 spans[at] = [reading.spans.get(section, (0, 0)) for section in DESCRIPTIONS]
-    task += _charges(dialogue, episodes, task)
+    task += _charges(histories, task, trial_rewards)
     return {
         "cut_off": cut_off,
         "format_valid": valid,
         "tag": tag,
         "spans": spans,
+        "section_ends": ends,
         "actions": actions,
         "effective_moves": effective,
         "rewards": Rewards._make([task, for_format, unscored, unscored, unscored, {}]),
         "fingerprints": fingerprints,
-        "stretch_ends": ends,
     }
 
 
 def _hashed(actions: list[str], room: int) -> list[int]:
-    """The last place takes all the actions that are left."""
+    """Hashes actions into at most `room` numbers. The last takes all the actions that are left."""
     last = [", ".join(actions[room - 1 :])] * (len(actions) >= room)
     return [int.from_bytes(digest(each.encode())[:4]) >> 1 for each in actions[: room - 1] + last]
 
 
 def _charges(
-    dialogue: HostDialogue, episodes: Sequence[Episode], paid: Float[np.ndarray, "episode turn"]
+    histories: Sequence[HostHistory],
+    paid: Float[np.ndarray, "episode turn"],
+    trial_rewards: Mapping[str, float],
 ) -> Float[np.ndarray, "episode turn"]:
-    """Where turns cost, skipping one or breaking the environment must not be a way to save.
+    """Charges each turn that was skipped, or lost by breaking the environment.
 
-    So each turn that is lost like that is charged the lowest reward that has been seen: in
-    this batch, or in a trial step at start-up.
+    Where turns cost, neither must be a way to save. So each such turn is charged the lowest reward
+    that has been seen: in this batch, or in a trial step at start-up.
     """
-    sources, lost = np.array([each.task.source for each in episodes]), np.zeros_like(paid)
-    for index, episode in enumerate(episodes):
-        for number, view in enumerate(episode.views[1:]):
-            left = turn_limit(dialogue.config.max_turns, episode) - number
-            lost[index, number] = left if episode.broke_on(number) else view.amount("turn_skipped")
-    known = {source: min(dialogue.trial_rewards.get(source, 0), 0) for source in sources}
+    sources, lost = np.array([each.task.source for each in histories]), np.zeros_like(paid)
+    for index, history in enumerate(histories):
+        for number, view in enumerate(history.views[1:]):
+            left = history.max_turns - number
+            lost[index, number] = left if history.broke_on(number) else view.amount("turn_skipped")
+    known = {source: min(trial_rewards.get(source, 0), 0) for source in sources}
     lowest = {source: paid[sources == source].min(initial=known[source]) for source in known}
     return lost * np.array([lowest[source] for source in sources])[:, None]
-
-
-def _by_turn(dialogue: HostDialogue, episodes: Sequence[Episode]) -> tuple[int, int]:
-    return len(episodes), dialogue.config.max_turns

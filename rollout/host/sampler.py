@@ -1,4 +1,4 @@
-"""The policy as the host driver's speaker. The cache outlives the turn.
+"""Samples the policy's replies under the host driver. The KV cache outlives the turn.
 
 Prompts are read in pieces of one width, so that any length and number of images takes the same
 programs. Only the room in the cache grows, by doubling.
@@ -18,22 +18,28 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8, UInt32
 
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import Policy
-from vagen_jax.models.sharding import batch_sharding, empty_cache, spread_cache
-from vagen_jax.rollout.host.dialogue import HostDialogue, bucket
-from vagen_jax.rollout.host.episode import Episode, Prompt
-from vagen_jax.rollout.sampling.chunks import in_shifts, shift_size
-from vagen_jax.rollout.sampling.decoding import Cue, Memory, decode, feed, reader_and_writer
+from vagen_jax.models.sharding import batch_sharding, spread_cache
+from vagen_jax.rollout.host.dialogue import HostDialogue
+from vagen_jax.rollout.host.history import HostHistory, Prompt
+from vagen_jax.rollout.sampling.chunks import in_chunks
+from vagen_jax.rollout.sampling.decoding import (
+    Context,
+    Request,
+    SamplingParams,
+    decode,
+    prefill,
+    prepare_weights,
+)
 from vagen_jax.rollout.sampling.keys import episode_key
-from vagen_jax.rollout.trajectory import Reply, Stop
+from vagen_jax.rollout.trajectory import Reply, Stop, bucket
 from vagen_jax.runtime import hosts
-from vagen_jax.training.learner.scoring import prefix_cache
 
 _TEXT_IN_A_PIECE = 64
 _LEAST_ROOM = 256
 
 
-class _Mind(NamedTuple):
-    memory: Memory
+class _State(NamedTuple):
+    context: Context
     hidden: Float[Array, "episode width"]  # After the last token read.
 
 
@@ -41,11 +47,11 @@ class _Piece(NamedTuple):
     ids: Int[Any, "episode time"]
     length: Int[Any, " episode"]
     frame: UInt8[Any, "episode height width 3"] | None
-    forgets: Bool[Any, " episode"]  # All but the prefix, before this is read.
+    resets: Bool[Any, " episode"]  # Forget all but the prefix before this is read.
 
 
 class Sampler:
-    """For one batch of episodes. `seeds` has a row for each, and pads them to a compiled size."""
+    """The policy as the agent of one batch. `seeds` has a row for each episode, and padding."""
 
     def __init__(
         self,
@@ -55,60 +61,62 @@ class Sampler:
         seeds: UInt32[np.ndarray, "row 2"],
         greedy: bool,
         top_p: float,
-        episodes: Sequence[Episode],
+        histories: Sequence[HostHistory],
     ) -> None:
-        self._policy, self._dialogue, self._mesh, self._episodes = policy, dialogue, mesh, episodes
+        self._policy, self._dialogue, self._mesh, self._histories = policy, dialogue, mesh, histories
         self._seeds, self._greedy, self._top_p = seeds, greedy, top_p
         self._prefix = dialogue.contexts.shared_prefix(episodes)
         self._width = _TEXT_IN_A_PIECE + dialogue.frame_tokens
         self._slots, self._room = np.zeros(len(seeds), np.int32), 0
-        self._reader, writer = _weights(policy, dialogue, mesh)
-        self._writer = self._reader if writer is None else writer
-        self._mind: _Mind | None = None
+        self._for_prefill, for_decode = _weights(policy, dialogue, mesh)
+        self._for_decode = self._for_prefill if for_decode is None else for_decode
+        self._state: _State | None = None
 
     def __call__(
         self, prompts: Mapping[int, Prompt], turn: int, is_summary: bool
     ) -> dict[int, Reply]:
-        dialogue, forgets = self._dialogue, np.ones(len(self._seeds), bool)
-        for index, episode in enumerate(self._episodes):
+        dialogue, resets = self._dialogue, np.ones(len(self._seeds), bool)
+        for index, history in enumerate(self._histories):
             opens_row = index in prompts and prompts[index].opens_row
-            forgets[index] = opens_row or episode.stop is not Stop.RUNNING
+            resets[index] = opens_row or history.stop is not Stop.RUNNING
         pieces = {index: list(self._pieces(prompt)) for index, prompt in prompts.items()}
-        self._slots[forgets] = 0
+        self._slots[resets] = 0
         for index, own in pieces.items():
             self._slots[index] += sum(len(ids) for ids, _ in own)
-        budget = dialogue.summary_tokens if is_summary else dialogue.config.max_reply_tokens
+        params = dialogue.sampling(self._top_p, is_summary)
+        budget = params.max_tokens
         # Padding is written too, and a write past the end would land on earlier tokens.
-        mind = self._with_room(int(self._slots.max()) + max(self._width, budget + 1))
+        state = self._with_room(int(self._slots.max()) + max(self._width, budget + 1))
 
         for column in zip_longest(*pieces.values(), fillvalue=([], None)):
-            piece = self._stacked(dict(zip(pieces, column, strict=True)), forgets)
-            weights, prefix = (self._policy, self._reader), len(self._prefix)
-            mind = _read(*weights, mind, piece, prefix, dialogue, self._mesh)
-            forgets = np.zeros_like(forgets)
-        most_tokens = np.zeros(len(forgets), np.int32)
+            piece = self._stacked(dict(zip(pieces, column, strict=True)), resets)
+            weights, prefix = (self._policy, self._for_prefill), len(self._prefix)
+            state = _prefill(*weights, state, piece, prefix, dialogue, self._mesh)
+            resets = np.zeros_like(resets)
+        most_tokens = np.zeros(len(resets), np.int32)
         for index in prompts:
-            own_limit = None if is_summary else self._episodes[index].task.max_reply_tokens
+            own_limit = None if is_summary else self._histories[index].task.max_reply_tokens
             most_tokens[index] = min(own_limit or budget, budget)
-        cue = *hosts.put((most_tokens, self._seeds), batch_sharding(self._mesh)), turn
-        options = self._greedy, dialogue, self._mesh, is_summary, self._top_p
-        self._mind, said = _write(self._writer, mind, *cue, *options)
+        asked = hosts.put((most_tokens, self._seeds), batch_sharding(self._mesh))
+        self._state, said = _decode(
+            self._for_decode, state, *asked, turn, self._greedy, params, dialogue, self._mesh
+        )
         said = jax.device_get(said)
         self._slots += said.length
         return {index: jax.tree.map(itemgetter(index), said) for index in prompts}
 
-    def _with_room(self, slots: int) -> _Mind:
+    def _with_room(self, slots: int) -> _State:
         room, batch = bucket(slots, _LEAST_ROOM), len(self._seeds)
         had, self._room = self._room, max(self._room, room)
-        if self._mind is None:
+        if self._state is None:
             prefix = np.array(self._prefix, np.int32)
             return _empty(self._policy, prefix, self._dialogue, self._mesh, batch, room)
         if room <= had:
-            return self._mind
-        return _widened(self._mind, self._mesh, room)
+            return self._state
+        return _widened(self._state, self._mesh, room)
 
     def _pieces(self, prompt: Prompt) -> Iterator[tuple[list[int], int | None]]:
-        """Each holds at most one image, whole, and comes with that frame's place."""
+        """Cuts a prompt into pieces of at most one whole image, each with that frame's index."""
         dialogue, frames = self._dialogue, iter(prompt.frames)
         ids = prompt.ids[len(self._prefix) :] if prompt.opens_row else prompt.ids
         images = np.flatnonzero(np.equal(ids, dialogue.image_token_id))
@@ -123,25 +131,25 @@ class Sampler:
             at = end
 
     def _stacked(
-        self, parts: Mapping[int, tuple[list[int], int | None]], forgets: Bool[np.ndarray, " row"]
+        self, parts: Mapping[int, tuple[list[int], int | None]], resets: Bool[np.ndarray, " row"]
     ) -> _Piece:
-        rows, dialogue = len(forgets), self._dialogue
+        rows, dialogue = len(resets), self._dialogue
         ids, lengths = np.zeros((rows, self._width), np.int32), np.zeros(rows, np.int32)
         has_frame = any(place is not None for _, place in parts.values())
         frames = np.zeros((rows, *(dialogue.frame_shape or ()), 3), np.uint8) if has_frame else None
         for index, (own, place) in parts.items():
             ids[index, : len(own)], lengths[index] = own, len(own)
             if frames is not None and place is not None and not dialogue.blank_frames:
-                frames[index] = self._episodes[index].frames[place]
-        piece = _Piece(ids, lengths, frames, forgets)
+                frames[index] = self._histories[index].frames[place]
+        piece = _Piece(ids, lengths, frames, resets)
         return hosts.put(piece, batch_sharding(self._mesh))
 
 
 @partial(jax.jit, static_argnames=("dialogue", "mesh"))
 def _weights(policy: Policy, dialogue: HostDialogue, mesh: Mesh) -> tuple[Policy, Policy | None]:
-    """Returning the same weights twice would copy them."""
-    reader, writer = reader_and_writer(policy, dialogue.config, mesh)
-    return reader, None if writer is reader else writer
+    """Prepares the weights. The second is None if it is the first, which would be copied."""
+    for_prefill, for_decode = prepare_weights(policy, dialogue.config, mesh)
+    return for_prefill, None if for_decode is for_prefill else for_decode
 
 
 @partial(jax.jit, static_argnames=("dialogue", "mesh", "batch", "room"))
@@ -152,73 +160,64 @@ def _empty(
     mesh: Mesh,
     batch: int,
     room: int,
-) -> _Mind:
-    config, nowhere = policy.config, jnp.zeros(batch, jnp.int32)
-    read = prefix_cache(policy, dialogue.config, prefix, batch)
-    memory = Memory(empty_cache(read, batch, room, config, mesh), nowhere, nowhere)
-    hidden = jnp.zeros((batch, config.decoder.width), config.dtype)
-    return _placed(_Mind(memory, hidden), mesh)
+) -> _State:
+    context = Context.after(policy, prefix, batch, room, mesh, dialogue.config.share_prefix)
+    hidden = jnp.zeros((batch, policy.config.decoder.width), policy.config.dtype)
+    return _placed(_State(context, hidden), mesh)
 
 
 @partial(jax.jit, static_argnames=("mesh", "room"))
-def _widened(mind: _Mind, mesh: Mesh, room: int) -> _Mind:
-    cache = tuple(layer.widened(room) for layer in mind.memory.cache)
-    return _placed(mind._replace(memory=mind.memory._replace(cache=cache)), mesh)
+def _widened(state: _State, mesh: Mesh, room: int) -> _State:
+    cache = tuple(layer.widened(room) for layer in state.context.cache)
+    return _placed(state._replace(context=state.context._replace(cache=cache)), mesh)
 
 
-@partial(jax.jit, static_argnames=("dialogue", "mesh"), donate_argnames="mind")
-def _read(
+@partial(jax.jit, static_argnames=("dialogue", "mesh"), donate_argnames="state")
+def _prefill(
     policy: Policy,
-    reader: Policy,
-    mind: _Mind,
+    for_prefill: Policy,
+    state: _State,
     piece: _Piece,
     prefix: Int[ArrayLike, ""],
     dialogue: HostDialogue,
     mesh: Mesh,
-) -> _Mind:
-    def work(mind: _Mind, piece: _Piece) -> tuple[_Mind, None]:
+) -> _State:
+    def work(state: _State, piece: _Piece) -> tuple[_State, None]:
         images = None if piece.frame is None else policy.encode(piece.frame)
         grids = [] if images is None else dialogue.frame_grids
-        memory, hidden = feed(reader, mind.memory, piece.ids, piece.length, images, grids)
-        hidden = jnp.where(piece.length[:, None] > 0, hidden, mind.hidden)
-        return _Mind(memory, hidden.astype(mind.hidden.dtype)), None
+        context, hidden = prefill(for_prefill, state.context, piece.ids, piece.length, images, grids)
+        hidden = jnp.where(piece.length[:, None] > 0, hidden, state.hidden)
+        return _State(context, hidden.astype(state.hidden.dtype)), None
 
-    mind, reads = mind._replace(memory=mind.memory.forget(piece.forgets, prefix)), piece.length > 0
-    mind, _ = in_shifts(work, mind, piece, reads, *_shifts(dialogue, mesh, len(reads)))
-    return _placed(mind, mesh)
+    state, reads = state._replace(context=state.context.reset(piece.resets, prefix)), piece.length > 0
+    state, _ = in_chunks(work, state, piece, reads, batch_shards(mesh), dialogue.config.episodes_at_once)
+    return _placed(state, mesh)
 
 
-@partial(
-    jax.jit, static_argnames=("dialogue", "mesh", "is_summary", "top_p"), donate_argnames="mind"
-)
-def _write(
-    writer: Policy,
-    mind: _Mind,
+@partial(jax.jit, static_argnames=("params", "dialogue", "mesh"), donate_argnames="state")
+def _decode(
+    for_decode: Policy,
+    state: _State,
     most_tokens: Int[Array, " episode"],
     seeds: UInt32[Array, "episode 2"],
-    turn: Int[ArrayLike, ""],
-    greedy: Bool[ArrayLike, ""],
+    turn: Int[Array, ""],
+    greedy: Bool[Array, ""],
+    params: SamplingParams,
     dialogue: HostDialogue,
     mesh: Mesh,
-    is_summary: bool,
-    top_p: float,
-) -> tuple[_Mind, Reply]:
-    def work(mind: _Mind, cue: Cue) -> tuple[_Mind, Reply]:
-        memory, reply = decode(writer, dialogue, *mind, cue, is_summary, greedy, top_p)
-        return mind._replace(memory=memory), reply
+) -> tuple[_State, Reply]:
+    def work(state: _State, request: Request) -> tuple[_State, Reply]:
+        context, reply = decode(for_decode, params, *state, request)
+        return state._replace(context=context), reply
 
-    cue, asked = Cue(most_tokens, jax.vmap(episode_key)(seeds), jnp.asarray(turn)), most_tokens > 0
-    mind, reply = in_shifts(work, mind, cue, asked, *_shifts(dialogue, mesh, len(asked)))
-    return _placed(mind, mesh), reply
-
-
-def _shifts(dialogue: HostDialogue, mesh: Mesh, batch: int) -> tuple[int, int]:
-    shards = batch_shards(mesh)
-    return shards, shift_size(batch // shards, dialogue.config.episodes_at_once)
+    request = Request(most_tokens, jax.vmap(episode_key)(seeds), turn, greedy)
+    most = dialogue.config.episodes_at_once
+    state, reply = in_chunks(work, state, request, most_tokens > 0, batch_shards(mesh), most)
+    return _placed(state, mesh), reply
 
 
-def _placed(mind: _Mind, mesh: Mesh) -> _Mind:
-    """Always alike, so that each program's output suits the others as compiled."""
-    (cache, *places), hidden = mind
+def _placed(state: _State, mesh: Mesh) -> _State:
+    """Shards the state always alike, so that each program's output suits the others."""
+    (cache, *places), hidden = state
     *places, hidden = jax.lax.with_sharding_constraint((*places, hidden), batch_sharding(mesh))
-    return _Mind(Memory(spread_cache(cache, mesh), *places), hidden)
+    return _State(Context(spread_cache(cache, mesh), *places), hidden)

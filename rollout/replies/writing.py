@@ -14,18 +14,22 @@ from vagen_jax.rollout.rules import action_grammar
 from vagen_jax.rollout.text.prompts import SECTION_HINTS
 
 
-def longest_replies(env: Game, longest_description: str) -> list[tuple[str, ...]]:
-    """No scripted reply is longer than the longest of these, in bytes or in tokens."""
-    most, actions = env.config.max_actions_per_step, np.arange(env.num_actions)
+def longest_actions(env: Game) -> list[list[str]]:
+    """Returns, for each action, a full turn of it with its longest arguments."""
+    actions = np.arange(env.num_actions)
     if env.argument_counts:
         space = env.action_space()
-        longest = [
-            max(ends, key=lambda n: len(str(n))) for ends in zip(space.low, space.high, strict=True)
-        ]
-        actions = np.array([[choice, *longest[1:]] for choice in actions])
+        ends = zip(space.low[1:], space.high[1:], strict=True)
+        longest = [max(both, key=lambda number: len(str(number))) for both in ends]
+        actions = np.array([[choice, *longest] for choice in actions])
+    return [[name] * env.config.max_actions_per_step for name in env.write_actions(actions)]
+
+
+def longest_replies(env: Game, description: str) -> list[tuple[str, ...]]:
+    """Returns replies that no scripted one outgrows, given the longest `description`."""
     return [
-        write_reply(env, longest_description, [name] * most, longest_description, tag)
-        for name in env.write_actions(actions)
+        write_reply(env, description, actions, description, tag)
+        for actions in longest_actions(env)
         for tag in range(len(META_TAGS))
     ]
 
@@ -51,6 +55,7 @@ def encode_reply(dialogue: Dialogue, pieces: tuple[str, ...]) -> list[int]:
 
 
 def encode_summary(dialogue: Dialogue, text: str) -> list[int]:
+    """Encodes a summary, cut to its budget."""
     ids = dialogue.vocabulary.encode(dialogue.reply_indent + text)
     return [*ids[: dialogue.summary_tokens - 1], dialogue.vocabulary.stop_id]
 
@@ -63,6 +68,7 @@ def write_reply(
     tag: int,
     thought: str | None = None,
 ) -> tuple[str, ...]:
+    """Writes a reply in a game's format, in the pieces that the grammar tokenises apart."""
     reply_format = format_named(env.config.prompt_format)
     answer = action_grammar(env).pieces(env.config.action_sep.join(actions))
     bodies = {section: [hint] for section, hint in SECTION_HINTS.items()}
@@ -73,6 +79,6 @@ def write_reply(
 
 
 def bare_reply(reply_format: ReplyFormat | None, moves: str) -> str:
-    """With filler in every other section. If no format is known, only an answer."""
+    """Writes a reply with filler in all but its answer. Without a format, it has only that."""
     bodies = SECTION_HINTS | {"answer": moves, "action": moves}
     return (reply_format or FORMATS["no_think"]).write(bodies)

@@ -1,7 +1,8 @@
 """The policy's part of a turn, under either driver: prefill what is new, then decode."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +10,13 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.decoder import DecodingCache
+from vagen_jax.models.decoder import Cache, DecodingCache
 from vagen_jax.models.decoding.few_rows import for_few_rows, values_copied_for_few_rows
 from vagen_jax.models.decoding.weights import for_decoding
 from vagen_jax.models.layers.positions import rope_positions
 from vagen_jax.models.policy import Policy
-from vagen_jax.rollout.dialogue import Dialogue
-from vagen_jax.rollout.sampling.distribution import keep_nucleus, pick_token
+from vagen_jax.models.sharding import empty_cache
+from vagen_jax.rollout.sampling.distribution import Distribution, keep_nucleus, pick_token
 from vagen_jax.rollout.sampling.keys import Stream, stream_key
 from vagen_jax.rollout.settings import RolloutConfig
 from vagen_jax.rollout.trajectory import Reply
@@ -23,105 +24,131 @@ from vagen_jax.rollout.trajectory import Reply
 DECODING_SCOPE = "decode"  # Names the loop in profiles and in compiled programs.
 
 
-class Memory(NamedTuple):
+class Context(NamedTuple):
+    """What each episode has read so far: its KV cache, and where that goes on."""
+
     cache: DecodingCache
     slot: Int[Array, " episode"]  # Where the next token goes in the cache,
     position: Int[Array, " episode"]  # and its rotary position, which images make smaller.
 
-    def forget(self, opens_row: Bool[Array, " episode"], prefix: Int[ArrayLike, ""]) -> "Memory":
-        """All but a prefix of that length."""
-        slot, position = jnp.where(opens_row, 0, self.slot), self.position
-        return Memory(self.cache, slot, jnp.where(opens_row, prefix, position))
+    @classmethod
+    def after(
+        cls, policy: Policy, prefix: Any, batch: int, room: int, mesh: Mesh, shared: bool = True
+    ) -> "Context":
+        """Reads a prefix of ids, and leaves each of `batch` episodes `room` for more tokens."""
+        read = read_prefix(policy, prefix, 1 if shared else batch)
+        cache = empty_cache(read, batch, room, policy.config, mesh)
+        return cls(cache, jnp.zeros(batch, jnp.int32), jnp.full(batch, len(prefix), jnp.int32))
+
+    def reset(self, chosen: Bool[Array, " episode"], prefix: Int[ArrayLike, ""]) -> "Context":
+        """Makes the chosen episodes forget all but a prefix of that length."""
+        slot, position = jnp.where(chosen, 0, self.slot), jnp.where(chosen, prefix, self.position)
+        return Context(self.cache, slot, position)
 
 
-class Cue(NamedTuple):
-    """Who is to reply, and where its random numbers come from."""
+@dataclass(frozen=True)
+class SamplingParams:
+    """How replies are sampled. These select a compiled program."""
+
+    distribution: Distribution
+    stop_id: int
+    max_tokens: int
+    top_p: float = 1.0
+    is_summary: bool = False
+    first_draw: int = 0  # A summary's random numbers come after those of the turn's reply.
+
+
+class Request(NamedTuple):
+    """Which episodes are to reply, and where their random numbers come from."""
 
     most_tokens: Int[Array, " episode"]  # 0 for one that is not asked.
     keys: PRNGKeyArray
     turn: Int[Array, ""]
+    greedy: Bool[Array, ""]
 
 
 class _Decoder(NamedTuple):
-    memory: Memory
+    context: Context
     hidden: Float[Array, "episode width"]
-    speaking: Bool[Array, " episode"]
+    running: Bool[Array, " episode"]
     grammar_state: Int[Array, " episode"]
     reply: Reply
     step: Int[Array, ""]
 
 
-def reader_and_writer(policy: Policy, config: RolloutConfig, mesh: Mesh) -> tuple[Policy, Policy]:
-    """Prepares the weights once for a rollout: as `feed` wants them, and as `decode` does."""
+def prepare_weights(policy: Policy, config: RolloutConfig, mesh: Mesh) -> tuple[Policy, Policy]:
+    """Lays the weights out once for a rollout: as `prefill` wants them, and as `decode` does."""
     if not config.gather_weights:
         return policy, policy
     platform = mesh.devices.flat[0].platform
     prepared = for_decoding(policy, mesh)
-    reader = prepared if reads_from_copy(policy.config, platform, mesh) else policy
+    for_prefill = prepared if reads_from_copy(policy.config, platform, mesh) else policy
     is_turned = values_copied_for_few_rows(policy.config, platform)
-    return reader, for_few_rows(prepared) if is_turned else reader
+    return for_prefill, for_few_rows(prepared) if is_turned else for_prefill
+
+
+def read_prefix(policy: Policy, ids: Int[ArrayLike, " prefix"], rows: int = 1) -> Cache:
+    """Returns the KV cache of some text. With one row, a whole batch shares it."""
+    tiled = jnp.tile(ids, (rows, 1))
+    positions, _ = rope_positions(policy.config, tiled, [], 0)
+    return policy.decoder(policy.embed(tiled), positions)[1]
 
 
 def reads_from_copy(config: ModelConfig, platform: str, mesh: Mesh) -> bool:
-    """Whether prompts use the prepared weights. A CPU launches no kernels, so it seldom gains."""
+    """Tells whether prefill uses the prepared weights. A CPU seldom gains from them."""
     return platform != "cpu" or config.dtype != "float32" or mesh.shape["fsdp"] > 1
 
 
-def feed(
+def prefill(
     policy: Policy,
-    memory: Memory,
+    context: Context,
     ids: Int[Array, "episode time"],
     length: Int[Array, " episode"],
     images: Float[Array, "episode image_token feature"] | None = None,
     grids: Sequence[tuple[int, int]] = (),
-) -> tuple[Memory, Float[Array, "episode width"]]:
-    """Append each row's first `length` tokens, and return the hidden state after the last.
+) -> tuple[Context, Float[Array, "episode width"]]:
+    """Appends each row's first `length` tokens, and returns the hidden state after the last.
 
     The padding is written too, so the cache must have room for it.
     """
-    positions, following = rope_positions(policy.config, ids, grids, memory.position)
+    positions, following = rope_positions(policy.config, ids, grids, context.position)
     last = jnp.maximum(length - 1, 0)[:, None]
     wanted = last if ids.shape[1] > 1 else None
     hidden, cache = policy.decoder(
-        policy.embed(ids, images), positions, memory.cache, memory.slot, wanted, length=length
+        policy.embed(ids, images), positions, context.cache, context.slot, wanted, length=length
     )
-    position = jnp.where(length > 0, jnp.take_along_axis(following, last, 1)[:, 0], memory.position)
-    return Memory(cache, memory.slot + length, position), hidden[:, 0]
+    position = jnp.where(length > 0, jnp.take_along_axis(following, last, 1)[:, 0], context.position)
+    return Context(cache, context.slot + length, position), hidden[:, 0]
 
 
 def decode(
     policy: Policy,
-    dialogue: Dialogue,
-    memory: Memory,
+    params: SamplingParams,
+    context: Context,
     hidden: Float[Array, "episode width"],
-    cue: Cue,
-    is_summary: bool,
-    greedy: Bool[ArrayLike, ""],
-    top_p: float,
-) -> tuple[Memory, Reply]:
-    distribution, budget = dialogue.distribution, dialogue.config.max_reply_tokens
-    places = jnp.arange(budget)
-    if is_summary:  # Its random numbers come after those of the turn's reply.
-        budget = dialogue.summary_tokens
-        places = len(places) + jnp.arange(budget)
+    request: Request,
+) -> tuple[Context, Reply]:
+    """Samples a reply for each episode that is asked. `hidden` is the state after its prompt."""
+    distribution, budget, top_p = params.distribution, params.max_tokens, params.top_p
+    places = params.first_draw + jnp.arange(budget)
 
     def draw(key: Array, place: Array) -> Array:
-        return jax.random.uniform(stream_key(key, Stream.SAMPLING, cue.turn, place))
+        return jax.random.uniform(stream_key(key, Stream.SAMPLING, request.turn, place))
 
-    draws = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(cue.keys, places)
+    draws = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(request.keys, places)
 
     def next_token(at: _Decoder) -> _Decoder:
         allowed = distribution.allowed(at.grammar_state, budget - at.reply.length)
         log_probs = distribution.log_probs(policy.logits(at.hidden), allowed)
         offered = keep_nucleus(log_probs, top_p) if top_p < 1 else log_probs
-        token = pick_token(offered, draws[:, at.step], greedy, policy.config.mesh)
+        token = pick_token(offered, draws[:, at.step], request.greedy, policy.config.mesh)
 
         def note(history: Array, value: Array) -> Array:
-            return history.at[:, at.step].set(jnp.where(at.speaking, value, jnp.zeros_like(value)))
+            return history.at[:, at.step].set(jnp.where(at.running, value, jnp.zeros_like(value)))
 
         reply = Reply(
             ids=note(at.reply.ids, token),
-            length=at.reply.length + at.speaking,
+            length=at.reply.length + at.running,
             logprobs=note(
                 at.reply.logprobs, jnp.take_along_axis(log_probs, token[:, None], 1)[:, 0]
             ),
@@ -129,16 +156,16 @@ def decode(
             forced=note(at.reply.forced, allowed.sum(-1) == 1),
             grammar_state=note(at.reply.grammar_state, at.grammar_state),
         )
-        memory, hidden = feed(policy, at.memory, token[:, None], at.speaking.astype(int))
-        goes_on = (token != dialogue.vocabulary.stop_id) & (reply.length < cue.most_tokens)
-        speaking = at.speaking & goes_on
-        grammar_state = jnp.where(speaking, distribution.advance(at.grammar_state, token), 0)
-        return _Decoder(memory, hidden, speaking, grammar_state, reply, at.step + 1)
+        context, hidden = prefill(policy, at.context, token[:, None], at.running.astype(int))
+        goes_on = (token != params.stop_id) & (reply.length < request.most_tokens)
+        running = at.running & goes_on
+        grammar_state = jnp.where(running, distribution.advance(at.grammar_state, token), 0)
+        return _Decoder(context, hidden, running, grammar_state, reply, at.step + 1)
 
-    zeros = jnp.zeros_like(cue.most_tokens, jnp.int32)
+    zeros = jnp.zeros_like(request.most_tokens, jnp.int32)
     empty = Reply.from_ids(jnp.zeros((len(zeros), budget), jnp.int32), zeros)
-    grammar_state = zeros + distribution.first_state(is_summary)
-    start = _Decoder(memory, hidden, cue.most_tokens > 0, grammar_state, empty, jnp.int32(0))
+    grammar_state = zeros + distribution.first_state(params.is_summary)
+    start = _Decoder(context, hidden, request.most_tokens > 0, grammar_state, empty, jnp.int32(0))
     with jax.named_scope(DECODING_SCOPE):
-        end = jax.lax.while_loop(lambda at: at.speaking.any(), next_token, start)
-    return end.memory, end.reply
+        end = jax.lax.while_loop(lambda at: at.running.any(), next_token, start)
+    return end.context, end.reply

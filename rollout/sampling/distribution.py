@@ -1,7 +1,8 @@
 """The one definition of the policy's distribution, for sampler, learner and reference alike."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -20,19 +21,30 @@ _EXCLUDED = -1e30  # Finite, so that p * log p and its gradient are exactly zero
 
 
 class Thought(NamedTuple):
-    """A reply opens with one. The last two fields bind only under a grammar."""
+    """The rules of the thought with which a reply opens. The last two bind only under a grammar."""
 
     end_id: int
     allowed: Bool[np.ndarray, " vocab"]
     left_at_close: int  # With so many of the reply's tokens left, it must end.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Distribution:
-    banned: Bool[np.ndarray, " vocab"]
+    """Turns logits into the policy's log-probs, by a temperature and masks of allowed tokens.
+
+    Equal distributions share their compiled programs.
+    """
+
+    banned: Bool[np.ndarray, " vocab"] = field(compare=False)
     temperature: float = 1.0
-    grammar: TokenGrammar | None = None
-    thought: Thought | None = None
+    grammar: TokenGrammar | None = field(default=None, compare=False)
+    thought: Thought | None = field(default=None, compare=False)
+    built_from: Hashable = None  # Stands for the grammar and the thought in comparisons.
+    _masks: Hashable = field(init=False)
+
+    def __post_init__(self) -> None:
+        masks = self.banned.tobytes(), self.grammar is None, self.thought is None
+        object.__setattr__(self, "_masks", masks)
 
     def first_state(self, is_summary: bool) -> int:
         return FREE_TEXT if is_summary else 0 if self.thought is None else THOUGHT
@@ -72,7 +84,7 @@ def pick_token(
     greedy: Bool[ArrayLike, ""],
     mesh: AbstractMesh | None = None,
 ) -> Int[Array, "..."]:
-    """Inverts the distribution at a uniform `draw`: one random number, not one per token."""
+    """Samples by inverting the distribution at a uniform `draw`, which takes one random number."""
     *rows, vocab = log_probs.shape
     # First a block of ids and then one of them, since a long running sum is slow everywhere.
     side = math.isqrt(vocab - 1) + 1
@@ -89,7 +101,7 @@ def pick_token(
 def _invert(
     masses: Float[Array, "... part"], draw: Float[Array, "..."], greedy: Bool[ArrayLike, ""]
 ) -> tuple[Int[Array, "..."], Float[Array, "..."]]:
-    """The part in which `draw` lands, and its place within that part."""
+    """Returns the part in which `draw` lands, and its place within that part."""
     ends = jnp.cumsum(masses, axis=-1)
     point = draw * ends[..., -1]
     # Rounding in the running sum must never land on an excluded token.
@@ -100,7 +112,7 @@ def _invert(
 
 
 def keep_nucleus(log_probs: Float[Array, "... vocab"], top_p: float) -> Float[Array, "... vocab"]:
-    """Exclude all but the likeliest tokens that together reach `top_p`. For evaluation only."""
+    """Excludes all but the likeliest tokens that together reach `top_p`. Only evaluation uses it."""
     descending = -jnp.sort(-log_probs)
     needed = jnp.cumsum(jnp.exp(descending), axis=-1) - jnp.exp(descending) < top_p
     least = jnp.where(needed, descending, 0.0).min(-1, keepdims=True)

@@ -21,13 +21,13 @@ class Stream(IntEnum):
 
 
 def episode_seeds(seed: int, phase: Phase, step: int, count: int) -> UInt32[np.ndarray, "count 2"]:
-    """A pair of numbers per episode, which decides both its level and its key."""
+    """Returns a pair of numbers for each episode, which decides both its level and its key."""
     batch = np.random.SeedSequence([seed, phase, step]).generate_state(1)[0]
     return np.stack([np.full(count, batch), np.arange(count)], axis=1).astype(np.uint32)
 
 
 def as_seed(pair: UInt32[np.ndarray, "2"]) -> int:
-    """As one number, which is what a host environment's `reset` takes."""
+    """Joins a pair of seeds into one number, which is what a host environment's `reset` takes."""
     return int(pair[0]) << 32 | int(pair[1])
 
 

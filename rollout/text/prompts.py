@@ -24,15 +24,10 @@ SECTION_HINTS = {
 _BEFORE_THE_FORMAT = "Reply as:\n"
 SUMMARY_REQUEST = "Sum up the game so far."
 SUMMARY_HEADING = "Summary:\n"
-NEXT_BOARD_QUESTION = "Draw the next board.\n"
-MOVES_QUESTION = "Name the last moves.\n"
-# The same two for an environment that has no board.
-TRANSITION_ROLE = "You study how an environment responds to an agent."
-NEXT_OBSERVATION_QUESTION = "Write what is observed after the last action.\n"
-ACTION_QUESTION = "Name the action that led to the last observation.\n"
 
 
 def game_rules(env: Game) -> str:
+    """Returns a game's goal, and its symbols if it has any."""
     return f"{env.wording.goal}\n{_symbols(env)}" if env.legend else env.wording.goal
 
 
@@ -56,7 +51,7 @@ def after_observation(env: Game, length: PromptLength) -> str:
 
 
 def _short_prompt(env: Game) -> str:
-    """Nano's tokenizer is trained on these very words."""
+    """Writes the short system prompt. Nano's tokenizer is trained on these very words."""
     config, reply_format = env.config, format_named(env.config.prompt_format)
     lines = [env.wording.goal]
     if config.render_mode == "text" or reply_format.notation is Notation.SYMBOLIC:
@@ -92,6 +87,6 @@ def _how_to_describe(env: Game, notation: Notation) -> str:
 def observation(
     caption: Filled, max_turns: int, turn: Int[ArrayLike, ""], idled: Bool[ArrayLike, ""]
 ) -> Filled:
-    """`turn` counts from 0, and `idled` says that the last reply ran no move."""
+    """Puts a turn's heading before a caption. `idled` says that the last reply ran no move."""
     heading = "Turn", Integer(max_turns), Choice((":\n", " again:\n"))
     return Filled((*heading, *caption.template), [turn + 1, idled, *caption.values])

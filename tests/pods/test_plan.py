@@ -177,8 +177,8 @@ ENTRY %main (start: (f32[8], u32[])) -> (f32[8], u32[]) {
   %start = (f32[8], u32[]) parameter(0)
   ROOT %end = (f32[8], u32[]) while(%start), condition=%more, body=%step
 }"""
-    assert traffic(text, open_trips=[100]) == (3 * 32, 3)
-    assert traffic(text.replace("constant(6)", "parameter(1)"), open_trips=[100]) == (3200, 100)
+    assert traffic(text, loop_trip_counts=[100]) == (3 * 32, 3)
+    assert traffic(text.replace("constant(6)", "parameter(1)"), loop_trip_counts=[100]) == (3200, 100)
 
 
 def test_decoding_has_narrow_weights_that_only_tp_divides():
@@ -195,7 +195,7 @@ def test_decoding_under_fsdp_sends_only_whether_a_row_is_still_speaking(family):
     job = DeviceJob.prepare(tiny.config(*keys, recipe="frozenlake"))
     assert job.model_config.decoder.tied_head, "so that lookups and logits share a table"
     text = dict(programs(job, ["rollout"]))["rollout"].lower().compile().as_text()
-    assert 0 < traffic(text, open_trips=[2]).sent - traffic(text, open_trips=[1]).sent < 100
+    assert 0 < traffic(text, loop_trip_counts=[2]).sent - traffic(text, loop_trip_counts=[1]).sent < 100
 
 
 def test_every_program_lowers_for_cuda():

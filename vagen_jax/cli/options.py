@@ -21,7 +21,7 @@ def given_keys(options: argparse.Namespace, settings: "type[Settings]") -> dict[
 
 
 def parsed(settings: type[S], given: dict[str, Any]) -> S:
-    """An error names the option, not the key."""
+    """Checks the options that were given. An error names the option, not the key."""
     try:
         return settings.parse(given, prefix="--")
     except InputError as error:
@@ -34,9 +34,18 @@ def start_jax() -> None:
 
 
 def config_of(options: argparse.Namespace) -> "Config":
+    """Reads the config, and turns on the compilation cache that it asks for."""
+    from vagen_jax.runtime.compilation import keep_compiled_programs
+
+    config = read_config(options)
+    keep_compiled_programs(config.runtime)
+    return config
+
+
+def read_config(options: argparse.Namespace) -> "Config":
+    """Reads the config on every host, and says which preset it has."""
     from vagen_jax.config.resolve import resolve
     from vagen_jax.runtime import hosts
-    from vagen_jax.runtime.compilation import keep_compiled_programs
     from vagen_jax.runtime.progress import say
 
     config, about_preset = hosts.together(
@@ -45,7 +54,6 @@ def config_of(options: argparse.Namespace) -> "Config":
     if len(set(hosts.gather(config.model_dump_json()))) > 1:
         raise InputError("the hosts have different configs; check their files and versions")
     say(about_preset)
-    keep_compiled_programs(config.runtime)
     return config
 
 

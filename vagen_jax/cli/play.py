@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.console import Console
 
 from vagen_jax.cli.terminal import in_blocks
-from vagen_jax.collectors.tasks import Curriculum
+from vagen_jax.collectors.tasks import TaskSampler
 from vagen_jax.config.presets import shipped
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
@@ -102,7 +102,7 @@ def _task(config: Config, level: int) -> Task:
         raise InputError(f"--level should be from 0 to {_MOST_LEVELS - 1}")
     if not config.data.val:  # Each level is the same however many are drawn.
         config = config.changed(val={"episodes": level + 1})
-    if level >= len(tasks := Curriculum(config).validation_tasks()):
+    if level >= len(tasks := TaskSampler(config).validation_tasks()):
         raise InputError(f"--level should be below {len(tasks)}, the number of validation levels")
     return tasks[level]
 

@@ -6,17 +6,18 @@ import os
 
 from vagen_jax.cli.arguments import PROGRAMS
 from vagen_jax.cli.benchmarks import benchmark_rows
-from vagen_jax.cli.options import config_of, given_keys, naming, parsed, start_jax
+from vagen_jax.cli.options import config_of, given_keys, naming, parsed, read_config, start_jax
 from vagen_jax.errors import InputError, printable
 
 
 def train(options: argparse.Namespace) -> None:
     start_jax()
-    config = config_of(options)
+    config = read_config(options)
     from vagen_jax.runs.identity import default_run_folder
-    from vagen_jax.training.loop import train
+    from vagen_jax.training.trainer import Trainer
 
-    train(config, options.run_dir or default_run_folder(config))
+    with Trainer(config, options.run_dir or default_run_folder(config)) as trainer:
+        trainer.fit()
 
 
 def evaluate(options: argparse.Namespace) -> None:

@@ -1,98 +1,91 @@
-"""A job whose environments run in Python, or on servers."""
+"""Collects episodes of environments that run in Python, or on servers."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
 import jax
 import numpy as np
 
+from vagen_jax.collectors import probing
 from vagen_jax.collectors.collector import (
-    Job,
-    Played,
+    Collector,
     Player,
     Seeds,
     ValidationLevels,
     longest_demonstrations,
 )
-from vagen_jax.collectors.probing import (
-    dialogue_for,
-    frame_shape_for,
-    probe,
-    trial_rewards,
-    with_split_size,
-)
 from vagen_jax.collectors.resolution import with_default_resolution
-from vagen_jax.collectors.tasks import Curriculum, with_game_options
+from vagen_jax.collectors.tasks import TaskSampler, with_game_options
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.workers.pool import Pool
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.settings import GameConfig
-from vagen_jax.errors import EnvironmentsFailed, InputError, TooFewEpisodes, listed
+from vagen_jax.errors import EnvironmentsFailed, InputError, TooFewEpisodes
 from vagen_jax.models.loading.source import open_model
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import Policy
-from vagen_jax.rollout.device.checks import check_finite
-from vagen_jax.rollout.host import driver
+from vagen_jax.rollout.batch import Batch
+from vagen_jax.rollout.history import failure_warning
+from vagen_jax.rollout.host import driver, scripted
 from vagen_jax.rollout.host.dialogue import HostDialogue
-from vagen_jax.rollout.host.episode import Episode
-from vagen_jax.rollout.host.expert import demonstrated, expert, guesser
+from vagen_jax.rollout.host.history import HostHistory
 from vagen_jax.rollout.host.protocol import Failure, Task
 from vagen_jax.rollout.host.record import record
 from vagen_jax.rollout.host.sampler import Sampler
-from vagen_jax.rollout.host.transitions import HostTransitions
 from vagen_jax.rollout.replies.writing import encode_reply
 from vagen_jax.rollout.sampling.keys import as_seed
 from vagen_jax.rollout.trajectory import Stop
+from vagen_jax.runtime.placement import ShardedModel
 from vagen_jax.runtime.progress import say
 
 _LONGEST_NOTE = 500
 
 
 @dataclass(frozen=True)
-class HostJob(Job):
+class HostCollector(Collector):
+    """Plays any mix of environments with the host driver."""
+
     dialogue: HostDialogue
-    curriculum: Curriculum
+    tasks: TaskSampler
     pool: Pool
+    trial_rewards: Mapping[str, float]  # What one step paid at start-up, by source.
 
     @classmethod
-    def prepare(cls, config: Config, model: ModelSpec | None = None) -> Self:
-        """Starts each environment once, to see what it shows."""
+    def prepare(cls, config: Config, spec: ModelSpec | None = None) -> Self:
+        """Starts each environment once, to see what it shows. `spec` is an existing run's."""
         if jax.process_count() > 1:
             raise InputError("the host driver runs on one host; its environments may be remote")
-        curriculum, pool = Curriculum(config), Pool(config.host)
+        tasks, pool = TaskSampler(config), Pool(config.host)
         try:
-            openings = probe(pool, [*curriculum.train, *curriculum.val])
+            openings = probing.probe(pool, [*tasks.train, *tasks.val])
             notes = (each.info.get("about") for _, each in openings)
             for about in dict.fromkeys(note for note in notes if isinstance(note, str)):
                 say(f"note: {about[:_LONGEST_NOTE]}")
-            curriculum.val = [with_split_size(pool, curriculum, each) for each in curriculum.val]
-            frame_shape = frame_shape_for(config, openings)
-            model = model or with_default_resolution(open_model(config.model), config, frame_shape)
-            dialogue = dialogue_for(config, model, openings)
-            dialogue.trial_rewards = trial_rewards(pool, openings)
-            return cls.around(config, model, dialogue, jax.devices(), curriculum, pool)
+            tasks.val = [probing.with_split_size(pool, tasks, each) for each in tasks.val]
+            frame_shape = probing.frame_shape_for(config, openings)
+            spec = spec or with_default_resolution(open_model(config.model), config, frame_shape)
+            dialogue = probing.dialogue_for(config, spec, openings)
+            model = ShardedModel.place(config, spec, jax.devices())
+            return cls(config, model, dialogue, tasks, pool, probing.trial_rewards(pool, openings))
         except BaseException:
             pool.close()
             raise
 
     def training_levels(self, seeds: Seeds) -> list[Task]:
-        return self.curriculum.training_tasks(seeds)
+        return self.tasks.training_tasks(seeds)
 
     def validation_levels(self) -> ValidationLevels:
-        tasks = self.curriculum.validation_tasks()
+        tasks = self.tasks.validation_tasks()
         if len(tasks) < (asked := self.config.val.episodes):
             say(f"note: validation has {len(tasks)} different tasks, and not val.episodes={asked}")
-        return ValidationLevels(tasks, len(tasks), None)
+        return ValidationLevels(tasks, len(tasks), None, self.tasks.shares_tasks())
 
-    def roll_out(self, policy: Policy, levels: Sequence[Task], seeds: Seeds) -> Played:
-        transitions = self.passes.transitions
-        assert isinstance(transitions, HostTransitions | None)
-        return self._play(partial(self._sampler, policy, False, 1.0), levels, seeds, transitions)
+    def rollout(self, policy: Policy, levels: Sequence[Task], seeds: Seeds) -> Batch:
+        return self._play(partial(self._sampler, policy, False, 1.0), levels, seeds)
 
     def validation_player(self, policy: Policy) -> Player:
         val = self.config.val
@@ -101,18 +94,19 @@ class HostJob(Job):
     def scripted_player(self, backend: str) -> Player:
         return self.demonstrate if backend == "solver" else self._at_random
 
-    def player_of(self, speaker: driver.Speaker) -> Player:
-        return partial(self._play, lambda _: speaker)
+    def player_of(self, agent: driver.Agent) -> Player:
+        """Returns a player whose replies come from `agent`, such as a model behind an API."""
+        return partial(self._play, lambda _: agent)
 
-    def demonstrate(self, levels: Sequence[Task], seeds: Seeds) -> Played:
-        return self._play(lambda _: partial(expert, self.dialogue, self.pool), levels, seeds)
+    def demonstrate(self, levels: Sequence[Task], seeds: Seeds) -> Batch:
+        return self.player_of(partial(scripted.expert, self.dialogue, self.pool))(levels, seeds)
 
     def check_demonstrations(self) -> None:
-        for source in self.curriculum.train:
+        for source in self.tasks.train:
             if isinstance(source.env, GameConfig):
                 for pieces in longest_demonstrations(self.config, build(source.env)):
                     encode_reply(self.dialogue, pieces)
-            [(task, _)] = probe(self.pool, [source])
+            [(task, _)] = probing.probe(self.pool, [source])
             self.pool.reset([task])
             reply = self.pool.ask_expert([0])[0]
             if isinstance(reply, Failure):
@@ -120,76 +114,58 @@ class HostJob(Job):
                     f"{task.source} can give no cold start, since {reply.cause}; give it a method "
                     "expert_reply, or set cold_start.data, or cold_start.steps=0"
                 )
-            demonstrated(self.dialogue, reply)
+            scripted.demonstrated(self.dialogue, reply)
         self.pool.finish()
 
     def check_training_levels(self) -> None:
-        """`prepare` has started each."""
-
-    def new_transitions(self) -> HostTransitions:
-        return HostTransitions(self.dialogue, self.config.envrl.history)
+        """Does nothing, since `prepare` has started each environment."""
 
     def close(self) -> None:
         self.pool.close()
 
     @property
     def _wave(self) -> int:
-        """Episodes that are open at once."""
+        """How many episodes are open at once."""
         return min(self.config.train.batch_size, self.config.host.max_open)
 
-    def _at_random(self, tasks: Sequence[Task], seeds: Seeds) -> Played:
-        """Our games draw their own moves, as they do on the device."""
+    def _at_random(self, tasks: Sequence[Task], seeds: Seeds) -> Batch:
+        """Plays at random. Our games draw their own moves, as they do on the device."""
 
-        def speaker(seeds: Seeds) -> driver.Speaker:
-            return partial(guesser, self.dialogue, self.pool, seeds)
+        def agent(seeds: Seeds) -> driver.Agent:
+            return partial(scripted.random_agent, self.dialogue, self.pool, seeds)
 
-        return self._play(speaker, [with_game_options(t, expert="random") for t in tasks], seeds)
+        return self._play(agent, [with_game_options(t, expert="random") for t in tasks], seeds)
 
-    def _sampler(self, policy: Policy, greedy: bool, top_p: float, seeds: Seeds) -> driver.Speaker:
-        shards = batch_shards(self.mesh)
+    def _sampler(self, policy: Policy, greedy: bool, top_p: float, seeds: Seeds) -> driver.Agent:
+        shards = batch_shards(self.model.mesh)
         padded = np.resize(seeds, (math.ceil(self._wave / shards) * shards, 2))
-        return partial(Sampler, policy, self.dialogue, self.mesh, padded, greedy, top_p)
+        return partial(Sampler, policy, self.dialogue, self.model.mesh, padded, greedy, top_p)
 
     def _play(
-        self,
-        speaker_for: Callable[[Seeds], driver.Speaker],
-        tasks: Sequence[Task],
-        seeds: Seeds,
-        transitions: HostTransitions | None = None,
-    ) -> Played:
-        episodes, seconds = list[Episode](), 0.0
+        self, agent_for: Callable[[Seeds], driver.Agent], tasks: Sequence[Task], seeds: Seeds
+    ) -> Batch:
+        histories, seconds = list[HostHistory](), 0.0
         # So that episodes of our games on one level slip each in its own way, as on the device.
         pairs = zip(tasks, seeds, strict=True)
         tasks = [with_game_options(task, episode_seed=as_seed(own)) for task, own in pairs]
         for first in range(0, len(tasks), self._wave):
             wave = slice(first, first + self._wave)
-            own, waited = driver.play(
-                self.dialogue, self.pool, speaker_for(seeds[wave]), tasks[wave]
-            )
-            episodes, seconds = episodes + own, seconds + waited
-        _check_failures(episodes, self.config.host.max_failure_rate)
-        trajectory = record(self.dialogue, episodes, transitions)
-        check_finite(trajectory)
-        return Played(trajectory, episodes, seconds)
+            own, waited = driver.play(self.dialogue, self.pool, agent_for(seeds[wave]), tasks[wave])
+            histories, seconds = histories + own, seconds + waited
+        _check_failures(histories, self.config.host.max_failure_rate)
+        games = (env for env in self.config.envs if isinstance(env, GameConfig))
+        most_actions = max((game.max_actions_per_step for game in games), default=1)
+        batch = record(self.dialogue, histories, most_actions, self.trial_rewards)
+        return replace(batch, seconds={"environments": seconds})
 
 
-def _check_failures(episodes: Sequence[Episode], most: float) -> None:
-    left_out = sum(each.stop is Stop.ENVIRONMENT_ERROR for each in episodes) / len(episodes)
-    failed = sum(bool(each.failure) for each in episodes) / len(episodes)
+def _check_failures(histories: Sequence[HostHistory], most: float) -> None:
+    left_out = sum(each.stop is Stop.ENVIRONMENT_ERROR for each in histories) / len(histories)
+    failed = sum(bool(each.failure) for each in histories) / len(histories)
     if left_out == 1:
-        raise TooFewEpisodes(str(failure_warning(episodes)), episodes)
+        raise TooFewEpisodes(str(failure_warning(histories)), histories)
     if failed > most:
         kind = TooFewEpisodes if left_out == failed else EnvironmentsFailed
         raise kind(
-            f"{failure_warning(episodes)}, too many for host.max_failure_rate={most}", episodes
+            f"{failure_warning(histories)}, too many for host.max_failure_rate={most}", histories
         )
-
-
-def failure_warning(episodes: Sequence[Episode] | None) -> str | None:
-    causes = Counter(
-        f"{each.task.source}: {each.failure}" for each in episodes or () if each.failure
-    )
-    if not causes:
-        return None
-    commonest = listed(dict(causes.most_common(3)))
-    return f"{causes.total()} of {len(episodes or ())} environments failed ({commonest})"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vagen_jax.collectors.tasks import Curriculum, Source
+from vagen_jax.collectors.tasks import Source, TaskSampler
 from vagen_jax.config.data import MAX_ROWS, EnvConfig
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.workers.pool import Pool
@@ -32,11 +32,11 @@ def probe(pool: Pool, sources: Sequence[Source]) -> list[tuple[Task, Opening]]:
     ]
 
 
-def with_split_size(pool: Pool, curriculum: Curriculum, source: Source) -> Source:
+def with_split_size(pool: Pool, tasks: TaskSampler, source: Source) -> Source:
     """Asks a validation source how many different tasks it has, at a seed that it will be given."""
     if isinstance(source.env, GameConfig):
         return source
-    _, opening = _first_opening(pool, source.task, curriculum.validation_seeds(source, _TRIES))
+    _, opening = _first_opening(pool, source.task, tasks.validation_seeds(source, _TRIES))
     size = int(opening.info.get("split_size", 0))
     return source._replace(size=size if size > 0 else None)
 
@@ -63,6 +63,7 @@ def frame_shape_for(
 def dialogue_for(
     config: Config, model: ModelSpec, openings: Sequence[tuple[Task, Opening]]
 ) -> HostDialogue:
+    """Builds the dialogue of these environments, or raises if the config asks the impossible."""
     frame_shape = frame_shape_for(config, openings)
     if frame_shape is not None and model.config.vision is None:
         raise InputError(
@@ -93,15 +94,17 @@ def dialogue_for(
             "prompt_format, or set rollout.thinking=false"
         )
     games = [build(env) for env in config.envs if isinstance(env, GameConfig)]
+    samples = [begin(*each, config.rollout.max_turns, frame_shape) for each in openings]
     return HostDialogue(
-        *(model, config.rollout, config.harness),
-        samples=[begin(*each, frame_shape) for each in openings],
-        format_name=format_name,
-        actions=actions,
-        frame_shape=frame_shape,
+        model,
+        config.rollout,
+        config.harness,
+        samples,
+        format_name,
+        actions,
+        frame_shape,
+        config.control.blank_frames,
         env=games[0] if games and format_name else None,
-        blank_frames=config.control.blank_frames,
-        most_actions=max((game.config.max_actions_per_step for game in games), default=1),
     )
 
 

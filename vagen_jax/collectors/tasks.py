@@ -19,13 +19,17 @@ from vagen_jax.rollout.sampling.keys import as_seed
 
 
 class Source(NamedTuple):
+    """One environment of a run, with the seeds that it is played on."""
+
     env: EnvConfig
     task: Task  # But for its seed.
     seeds: Sequence[int] | None  # None for any.
     size: int | None = None  # If known: seeds that differ by so many give the same task.
 
 
-class Curriculum:
+class TaskSampler:
+    """Gives the tasks of each training batch, and those of validation."""
+
     def __init__(self, config: Config) -> None:
         self._config, data = config, config.data
         self.train = self._sources(data.train, "train", salt=f"train {config.seed}")
@@ -33,7 +37,7 @@ class Curriculum:
         self._ends = np.cumsum([len(source.seeds or ()) for source in self.train])
 
     def training_tasks(self, seeds: UInt32[np.ndarray, "episode 2"]) -> list[Task]:
-        """Equal seeds give equal tasks. A batch repeats no row of a file while it has others."""
+        """Returns a task for each seed. A batch repeats no row of a file while it has others."""
         env, task, listed, _ = self.train[0]
         if listed is None:
             return [task._replace(seed=_training_seed(env, pair)) for pair in seeds]
@@ -43,7 +47,7 @@ class Curriculum:
         return [_row(self.train, row) for row in chosen[places.ravel() % len(chosen)]]
 
     def validation_tasks(self) -> list[Task]:
-        """The same for every run and seed, and none twice."""
+        """Returns the validation tasks, which are the same for every run and seed, none twice."""
         count, sources = self._config.val.episodes, list(map(_without_repeats, self.val))
         if self._config.data.val:
             rows = sum(len(source.seeds or ()) for source in sources)
@@ -57,7 +61,7 @@ class Curriculum:
         ]
 
     def shares_tasks(self) -> bool:
-        """Between training and validation. In our own environments the split decides."""
+        """Tells whether training can meet a validation task. Our own environments have splits."""
         return any(
             val.env.name in BENCHMARK_TASKS
             or (self._config.data.val and set(val.seeds or ()).intersection(train.seeds or ()))
@@ -96,14 +100,14 @@ class Curriculum:
         return sources
 
     def _task(self, env: EnvConfig, split: str, label: str) -> Task:
-        host, lessons = self._config.host, self._config.cold_start
+        host, cold_start = self._config.host, self._config.cold_start
         if isinstance(env, GameConfig):
             config = env.model_dump(mode="json", exclude={"name"}) | {
                 "split": split,
                 "episode_seed": None,
-                # Training's expert gives the cold start's lessons, and validation's is the solver.
-                "solver_moves": lessons.solver_moves if split == "train" else None,
-                "objects_per_kind": lessons.objects_per_kind,
+                # Training's expert gives the demonstrations, and validation's is the solver.
+                "solver_moves": cold_start.solver_moves if split == "train" else None,
+                "objects_per_kind": cold_start.objects_per_kind,
             }
             if self._config.rollout.prompt != "short":  # An older server knows no such key.
                 config["prompt"] = self._config.rollout.prompt
@@ -120,7 +124,7 @@ class Curriculum:
 
 
 def with_game_options(task: Task, **own: int | str) -> Task:
-    """Any other environment's task stays as it is."""
+    """Sets options of a built-in game's task. Any other environment's stays as it is."""
     name = task.config.get("served_name") if task.name == "remote" else task.name
     if name not in ENVIRONMENTS:
         return task
@@ -144,7 +148,7 @@ def _is_same_world(*tasks: Task) -> bool:
 
 
 def _training_seed(env: EnvConfig, pair: UInt32[np.ndarray, "2"]) -> int:
-    """Validation counts up from 0, so another's environment trains on seeds above all of those."""
+    """Returns a seed that validation never has. Outside our games, it counts up from 0."""
     if isinstance(env, GameConfig):
         return as_seed(pair)
     return int(np.random.default_rng(pair).integers(MAX_ROWS, LARGEST_DRAWN_SEED))

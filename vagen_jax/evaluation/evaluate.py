@@ -19,7 +19,9 @@ from vagen_jax.evaluation.journal import (
     open_journal,
     read_heading,
 )
-from vagen_jax.evaluation.metrics import Tally, tallies, users_metrics
+from vagen_jax.evaluation.metrics import tallies, users_metrics
+from vagen_jax.rewards.run_judge import about_judge, open_run_judge
+from vagen_jax.rollout.history import Tally
 from vagen_jax.evaluation.players import Contestant, contestant
 from vagen_jax.evaluation.summary import (
     as_scored,
@@ -34,7 +36,7 @@ from vagen_jax.inputs.redaction import without_credentials
 from vagen_jax.runs.files import write_atomically
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.identity import identity
-from vagen_jax.runs.logs.episodes import as_lines, episode_records, failure_record
+from vagen_jax.runs.logs.episodes import as_lines, episode_records, failure_record, judgement_lines
 from vagen_jax.runtime.progress import progress, say
 
 SUMMARY_VERSION = 1
@@ -48,7 +50,7 @@ def evaluate(
     backend: str | None = None,
     repeats: int = 1,
 ) -> dict[str, Any]:
-    """Write the results to `out`, and return the summary. The same call again resumes."""
+    """Writes the results to `out`, and returns the summary. The same call again resumes."""
     check_journal_is_ours(out)
     for name in () if read_heading(out) else _RESULTS:
         if (out / name).exists():
@@ -57,11 +59,13 @@ def evaluate(
         plugins.load(path)
 
     with contestant(_as_begun(config, out), run, backend) as player:
-        validation, env = Validation(player.job), player.job.dialogue.env
+        collector, env = player.collector, player.collector.dialogue.env
+        judge = open_run_judge(config.judge, env, collector.model)
+        validation = Validation(collector.config, collector.validation_levels(), judge)
         if env is not None and env.note:
             say(f"note: {env.note}")
         keys = {**player.identity, "repeats": repeats, "metrics": config.metrics}
-        keys["the judge's checksum"] = zlib.crc32(ascii(player.job.about_judge()).encode())
+        keys["the judge's checksum"] = zlib.crc32(ascii(about_judge(config.judge, judge)).encode())
         with open_journal(out, keys | identity(player.config)) as journal:
             entries = _play_the_rest(player, validation, repeats, journal)
             summary = _summary(player, validation, entries, backend is None)
@@ -72,7 +76,7 @@ def evaluate(
 
 
 def _as_begun(config: Config, out: Path) -> Config:
-    """An evaluation that was interrupted under version 1's defaults goes on with those."""
+    """Returns the config, with version 1's defaults if the evaluation began under those."""
     earlier, heading = config.with_defaults_of_version_1(), read_heading(out)
     keys = json.loads(json.dumps(identity(earlier)))
     if all(heading.get(key) == keys.get(key) for key in (*keys, *ADDED_KEYS)):
@@ -83,9 +87,9 @@ def _as_begun(config: Config, out: Path) -> Config:
 def _play_the_rest(
     player: Contestant, validation: Validation, repeats: int, journal: Journal
 ) -> list[Entry]:
-    """Episodes that ended in an error are played again, but last: they may always fail."""
+    """Plays what the journal lacks. Episodes that ended in an error go last: they may never work."""
     size, total = validation.size, validation.size * repeats
-    most, wave_size = player.config.host.max_failure_rate, player.job.config.train.batch_size
+    most, wave_size = player.config.host.max_failure_rate, player.collector.config.train.batch_size
     untried = [number for number in range(total) if number not in journal.entries]
     failed = sorted(number for number, entry in journal.entries.items() if entry.has_failed)
     if len(failed) < len(journal.entries) and len(failed) <= most * len(journal.entries):
@@ -116,33 +120,33 @@ def _too_many_errors(entries: list[Entry], most: float) -> TrainingError:
 
 
 def _waves(numbers: Sequence[int], levels: int, size: int) -> Iterator[list[int]]:
-    """None spans two repeats."""
+    """Cuts episodes into waves, of which none spans two repeats."""
     for _, group in groupby(numbers, lambda number: number // levels):
         own = list(group)
         yield from (own[first : first + size] for first in range(0, len(own), size))
 
 
 def _play(player: Contestant, validation: Validation, numbers: list[int]) -> Iterator[Entry]:
-    job, size = player.job, validation.size
+    config, size = player.config, validation.size
     try:
-        judged = validation.play(player.play, numbers[0] // size, [n % size for n in numbers])
+        batch = validation.play(player.play, numbers[0] // size, [n % size for n in numbers])
     except EnvironmentsFailed as error:
-        if not error.episodes:
+        if not error.histories:
             raise
-        for number, episode in zip(numbers, error.episodes, strict=True):
-            record = failure_record(job.dialogue, episode) | {"episode": number}
+        for number, history in zip(numbers, error.histories, strict=True):
+            record = failure_record(history, history.stop) | {"episode": number}
             yield Entry(record, {"environment_errors": Tally(1)})
         return
     # Such a metric is of a whole wave, so each of its episodes carries it.
-    custom = users_metrics(job.config, job.dialogue, judged)
-    records = episode_records(job.dialogue, judged, detailed=len(numbers))
+    custom, records = users_metrics(config, batch), episode_records(batch, detailed=len(numbers))
     for place, (number, record) in enumerate(zip(numbers, records, strict=True)):
-        own, weight = judged.one(place), record["success"] is not None
+        own, weight = batch.select([place]), record["success"] is not None
+        assert own.verdicts is not None
         yield Entry(
             record | {"episode": number},
             tallies(own) | {name: Tally(value * weight, weight) for name, value in custom.items()},
-            own.judgement_lines(number) * job.config.judge.log,
-            tuple(str(j.answer.failure) for j in own.rulings.judgements if j.score is None),
+            judgement_lines(own, number) * config.judge.log,
+            tuple(str(j.answer.failure) for j in own.verdicts.judgements[own.verdicts.missing]),
         )
 
 
@@ -172,7 +176,7 @@ def _summary(
         "version": SUMMARY_VERSION,
         "player": player.name,
         "warnings": list(filter(None, warnings)),
-        "unseen_levels": validation.is_unseen,
+        "unseen_levels": validation.is_unseen(player.collector.dialogue.env),
         "repeats": repeats,
         **summarise(entries, validation.size, validation.solution_lengths),
     }

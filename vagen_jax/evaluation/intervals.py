@@ -11,7 +11,7 @@ _Z_95 = 1.959964
 def success_figures(
     won: Float[np.ndarray, " episode"], levels: Int[np.ndarray, " episode"]
 ) -> dict[str, Any]:
-    """Of episodes that were played to their end. Those that share a level are not independent."""
+    """Returns the success rate and its interval. Episodes that share a level are not independent."""
     rate, trials = float(won.mean()), _effective_trials(won, levels)
     interval = wilson_interval(rate * trials, trials)
     return {"success_rate": rate, "success_interval": list(interval), "n_episodes": len(won)}
@@ -20,7 +20,7 @@ def success_figures(
 def _effective_trials(
     won: Float[np.ndarray, " episode"], levels: Int[np.ndarray, " episode"]
 ) -> float:
-    """So many independent episodes would vary as much: at least one a level, at most all."""
+    """Counts the independent episodes that would vary as much: from one a level to all."""
     _, level = np.unique(levels, return_inverse=True)
     rate, count = won.mean(), level.max() + 1
     if count in (1, len(won)) or rate in (0, 1):
@@ -31,7 +31,7 @@ def _effective_trials(
 
 
 def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
-    """The 95% score interval, which stays honest at rates near 0 and 1."""
+    """Returns the 95% score interval, which stays honest at rates near 0 and 1."""
     centre = successes + _Z_95**2 / 2
     spread = _Z_95 * (successes * (trials - successes) / trials + _Z_95**2 / 4) ** 0.5
     low, high = ((centre + side * spread) / (trials + _Z_95**2) for side in (-1, 1))
@@ -41,7 +41,7 @@ def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
 def paired_gain(
     before: Bool[ArrayLike, " level"], after: Bool[ArrayLike, " level"]
 ) -> tuple[float, float, float]:
-    """The rise in success on the same levels, and Agresti and Min's 95% interval for it."""
+    """Returns the rise in success on the same levels, and Agresti and Min's 95% interval."""
     change = np.asarray(after, int) - np.asarray(before, int)
     # Half an episode added to each of the four outcomes keeps small samples honest.
     won, lost, total = (change > 0).sum() + 0.5, (change < 0).sum() + 0.5, len(change) + 2

@@ -11,7 +11,7 @@ import filelock
 
 from vagen_jax.errors import InputError
 from vagen_jax.evaluation.api.player import COUNTS_AS_LOSS
-from vagen_jax.evaluation.metrics import Tally
+from vagen_jax.rollout.history import Tally
 from vagen_jax.inputs.redaction import without_credentials
 
 JOURNAL_VERSION = 1
@@ -19,6 +19,8 @@ JOURNAL_FILE = "progress.jsonl"
 
 
 class Entry(NamedTuple):
+    """One finished episode."""
+
     record: dict[str, Any]  # Its `episode` counts through all repeats.
     tallies: dict[str, Tally]
     judgements: str = ""
@@ -35,7 +37,7 @@ class Entry(NamedTuple):
 
 
 class Journal:
-    """Its first line says who plays what. Of two lines on one episode, the later counts."""
+    """A file of finished episodes. Its first line says who plays, and a later entry wins."""
 
     def __init__(self, file: Path, identity: Mapping[str, Any]) -> None:
         self._file, self.entries = file, dict[int, Entry]()
@@ -97,7 +99,7 @@ def read_heading(out: Path) -> dict[str, Any]:
 
 @contextmanager
 def open_journal(out: Path, identity: Mapping[str, Any]) -> Iterator[Journal]:
-    """For one process at a time."""
+    """Opens the journal in `out`, for one process at a time."""
     lock = filelock.FileLock(out / ".lock", timeout=0)
     try:
         out.mkdir(parents=True, exist_ok=True)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vagen_jax.collectors.choice import prepare_job
-from vagen_jax.collectors.collector import Job, Player, longest_demonstrations
-from vagen_jax.collectors.host import HostJob
+from vagen_jax.collectors.opening import open_collector
+from vagen_jax.collectors.collector import Collector, Player, longest_demonstrations
+from vagen_jax.collectors.host import HostCollector
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import flatten
 from vagen_jax.envs_jax import build
@@ -18,11 +18,11 @@ from vagen_jax.errors import InputError
 from vagen_jax.evaluation.api.player import ApiPlayer
 from vagen_jax.evaluation.api.vendors import VENDORS
 from vagen_jax.models.loading.settings import ModelSettings
-from vagen_jax.models.loading.source import trained_prompt
+from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
-from vagen_jax.rollout.text.prompts import PromptLength, length_of
+from vagen_jax.runs.inherited import keys_known_to_weights
 from vagen_jax.runs.folder import RunFolder
 
 _LONGEST_HOSTED_REPLY = 8192
@@ -51,7 +51,9 @@ _PROMPT_KEYS = (
 
 
 class Contestant(NamedTuple):
-    job: Job
+    """Whoever is evaluated, ready to play."""
+
+    collector: Collector
     play: Player
     name: str
     config: Config  # As it is to be recorded.
@@ -61,22 +63,22 @@ class Contestant(NamedTuple):
 
 @contextmanager
 def contestant(config: Config, run: RunFolder | None, backend: str | None) -> Iterator[Contestant]:
-    """The latest checkpoint in `run`, or the `backend`, or failing both the config's model."""
-    if config.is_left_to_default("rollout.prompt"):
-        config = config.changed(rollout={"prompt": _prompt_for(config, run, backend)})
-    if run is not None and config.is_left_to_default("rollout.merged_tags"):
-        config = config.changed(rollout={"merged_tags": run.read_config().rollout.merged_tags})
+    """Yields the `backend`, or the latest checkpoint in `run`, or failing both the config's model."""
+    if backend is None:
+        config = config.changed(rollout=keys_known_to_weights(config, run))
+    elif backend in VENDORS and config.is_left_to_default("rollout.prompt"):
+        config = config.changed(rollout={"prompt": "full"})
     # A wave's failures are weighed with those of the whole evaluation.
     lenient = config.changed(host={"max_failure_rate": 1.0})
     if backend in VENDORS:
         api = ApiPlayer(backend, config)
-        with closing(HostJob.prepare(_for_an_api(lenient))) as job:
+        with closing(HostCollector.prepare(_for_an_api(lenient))) as collector:
             identity = {"player": backend, "api.base_url": api.access.base_url}
             identity |= dict(flatten({"api": config.api.model_dump(include=_API_IDENTITY)}))
-            play = job.player_of(partial(api.speaker, job.dialogue))
-            yield Contestant(job, play, f"{config.api.model} ({backend})", config, identity)
+            play = collector.player_of(partial(api.agent, collector.dialogue))
+            yield Contestant(collector, play, f"{config.api.model} ({backend})", config, identity)
     elif backend is not None:
-        with closing(prepare_job(_for_a_script(lenient))) as scripted:
+        with closing(open_collector(_for_a_script(lenient))) as scripted:
             play = scripted.scripted_player(backend)
             yield Contestant(scripted, play, backend, config, {"player": backend})
     else:
@@ -85,7 +87,7 @@ def contestant(config: Config, run: RunFolder | None, backend: str | None) -> It
 
 
 def overrides_for_own_config(run: RunFolder) -> list[str]:
-    """They take out what needs its machine or its judge's server. It may be someone else's."""
+    """Returns overrides that free a run's config of its machine, its judge's server and its code."""
     trained = run.read_config()
     if reached := trained.outside_environments:
         raise InputError(
@@ -95,16 +97,6 @@ def overrides_for_own_config(run: RunFolder) -> list[str]:
     mesh = f"mesh={{data: null, fsdp: {1 if trained.mesh.fsdp == 1 else 'null'}, tp: 1}}"
     judge = ["judge.kind=exact"] * trained.judge.uses_model
     return [mesh, "model.attention=auto", *judge, "rewards.rules=[]", "metrics=[]"]
-
-
-def _prompt_for(config: Config, run: RunFolder | None, backend: str | None) -> PromptLength:
-    """Returns the prompt that suits the player, who may not be the config's model."""
-    if backend is not None:
-        return "full" if backend in VENDORS else config.rollout.prompt
-    if run is not None:
-        return run.read_config().rollout.prompt
-    exported = trained_prompt(config.model)
-    return config.rollout.prompt if exported is None else length_of(exported)
 
 
 @contextmanager
@@ -117,22 +109,23 @@ def _model(config: Config, lenient: Config, run: RunFolder | None) -> Iterator[C
         computed = {key: getattr(config.model, key) for key in _HOW_IT_IS_COMPUTED}
         own = {"model": trained.model.model_copy(update=computed)}
         config, lenient = config.model_copy(update=own), lenient.model_copy(update=own)
-    with closing(prepare_job(lenient, spec)) as unchecked:
-        job = unchecked.with_checked_kernel()
+    with closing(open_collector(lenient, spec)) as collector:
+        model = collector.model
         if run is None:
-            policy = job.initial_policy()
-            warning = _unfamiliar_to_an_export(job)
+            policy = model.initial_policy(config.seed)
+            warning = _unfamiliar_to_an_export(model.spec, collector.dialogue.system_prompt)
             name = "untrained " * (not config.model.is_pretrained) + config.model.name
         else:
-            policy, step = run.read_policy(job.model, job.model_config, job.mesh)
+            policy, step = run.read_policy(model.spec, model.config, model.mesh)
             name = f"{run} at step {step}"
-        identity = {"player": "a model", "its checksum": _checksum(job, policy)}
-        yield Contestant(job, job.validation_player(policy), name, config, identity, warning)
+        identity = {"player": "a model", "its checksum": _checksum(model.spec, policy)}
+        play = collector.validation_player(policy)
+        yield Contestant(collector, play, name, config, identity, warning)
 
 
-def _checksum(job: Job, policy: Policy) -> str:
-    """A name can come to mean other weights, or another template."""
-    described = job.model.config_json, job.model.image_json, job.model.tokenizer.chat_template
+def _checksum(spec: ModelSpec, policy: Policy) -> str:
+    """Hashes a model, since a name can come to mean other weights, or another template."""
+    described = spec.config_json, spec.image_json, spec.tokenizer.chat_template
     checksum = zlib.crc32(ascii(described).encode())
     for weight in named_leaves(policy).values():
         checksum = zlib.crc32(np.asarray(weight).tobytes(), checksum)
@@ -140,7 +133,7 @@ def _checksum(job: Job, policy: Policy) -> str:
 
 
 def _for_a_script(config: Config) -> Config:
-    """No budget applies. A token is at least a byte."""
+    """Lifts the budget of a reply for a scripted player. A token is at least a byte."""
     longest_reply = _LONGEST_HOSTED_REPLY
     if not config.needs_host_driver:
         replies = longest_demonstrations(config, build(config.game))
@@ -149,7 +142,7 @@ def _for_a_script(config: Config) -> Config:
 
 
 def _for_an_api(config: Config) -> Config:
-    """The player keeps to the harness by the API's own count, so nano's is given no limit."""
+    """Lifts nano's limits, since the player keeps to the harness by the API's own count."""
     room = min(_MOST_BYTES_A_TOKEN * config.api.max_reply_tokens, _LONGEST_API_REPLY)
     unlimited = {"compact_budget": 2**20, "compact_summary_budget": room}
     config = _with_nano_standing_in(config, room, config.harness.model_copy(update=unlimited))
@@ -158,7 +151,7 @@ def _for_an_api(config: Config) -> Config:
 
 
 def _with_nano_standing_in(config: Config, longest_reply: int, harness: HarnessConfig) -> Config:
-    """No model of ours plays, so none is fetched."""
+    """Puts nano in place of the model, which does not play and so need not be fetched."""
     limits = {"max_reply_tokens": longest_reply, "max_context_tokens": 2**30}
     kept = config.rollout.model_dump(include={"max_turns", "prompt"})
     rollout = RolloutConfig(**kept).model_copy(update=limits)
@@ -180,8 +173,8 @@ def _unfamiliar_prompt(trained: Config, config: Config) -> str | None:
     )
 
 
-def _unfamiliar_to_an_export(job: Job) -> str | None:
-    if job.model.trained_prompt in (None, job.dialogue.system_prompt):
+def _unfamiliar_to_an_export(spec: ModelSpec, system_prompt: str) -> str | None:
+    if spec.trained_prompt in (None, system_prompt):
         return None
     return (
         "this model was trained with another system prompt, which its README.md shows; check "

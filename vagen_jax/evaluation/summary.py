@@ -12,7 +12,8 @@ from vagen_jax.errors import listed
 from vagen_jax.evaluation.api.player import MODEL_ERROR
 from vagen_jax.evaluation.intervals import success_figures
 from vagen_jax.evaluation.journal import Entry
-from vagen_jax.evaluation.metrics import Tally, figures_of
+from vagen_jax.evaluation.metrics import figures_of
+from vagen_jax.rollout.history import Tally
 
 _HIGH_CUT_OFF_RATE = 0.1
 
@@ -20,7 +21,7 @@ _HIGH_CUT_OFF_RATE = 0.1
 def summarise(
     entries: Sequence[Entry], levels: int, solution_lengths: Int[np.ndarray, " level"] | None
 ) -> dict[str, Any]:
-    """`entries` are in order. An error is left out, unless the model may have caused it."""
+    """Sums up ordered entries. An error is left out, unless the model may have caused it."""
     causes, entries = error_causes(entries), list(map(as_scored, entries))
     won = np.array([entry.record["success"] for entry in entries], float)
     level, counted = np.arange(len(entries)) % levels, ~np.isnan(won)
@@ -54,7 +55,7 @@ def as_scored(entry: Entry) -> Entry:
 
 
 def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
-    """What `summary.json` says, for a terminal."""
+    """Yields what `summary.json` says, for a terminal."""
     yield from (f"warning: {warning}" for warning in summary["warnings"])
     if not summary["unseen_levels"]:
         yield "note: the map is fixed, or training has the same tasks, so the levels are not unseen"

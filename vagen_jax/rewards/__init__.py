@@ -1,1 +1,1 @@
-"""From a rollout's Trajectory to one that holds all its rewards."""
+"""What a batch earns beside the task's own reward."""

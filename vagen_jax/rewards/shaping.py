@@ -9,18 +9,20 @@ from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
 
 
 def description_rewards(config: Config) -> Float[np.ndarray, " description"]:
+    """Returns the most that an observation and a prediction each earn in a turn."""
     weights = config.judge.state_estimation_reward, config.judge.transition_modeling_reward
     asked = [format_named(config.prompt_format).has(section) for section in DESCRIPTIONS]
     return np.array(weights, np.float32) * np.array(asked) * (config.judge.kind != "none")
 
 
 def pay_per_unplayed_turn(config: Config, format_reward: float, is_judged: bool = True) -> float:
+    """Returns what a win earns for each turn that it leaves, so that stalling never pays."""
     most = _most_for_another_turn(config, format_reward, is_judged)
     return most * config.algorithm.pay_unplayed_turns
 
 
 def shaping_warning(config: Config) -> str | None:
-    """Says so if, on discounted return, a loss can beat a win or putting off a win can pay."""
+    """Warns if, on discounted return, a loss can beat a win or putting off a win can pay."""
     env, algorithm, turns = config.game, config.algorithm, config.rollout.max_turns
     game = build(env)
     for_a_win = env.success_reward + game.progress_reward_of_a_win
@@ -35,7 +37,7 @@ def shaping_warning(config: Config) -> str | None:
     step_penalties += config.rewards.penalty(algorithm.estimator)
 
     def for_descriptions(played: int) -> float:
-        """The most for each turn of an episode that lasts so long."""
+        """Returns the most for each turn of an episode that lasts so long."""
         scale = turns / played if config.judge.aggregation == "episode_mean" else 1
         return float(description_rewards(config).sum()) * scale
 
@@ -64,13 +66,13 @@ def shaping_warning(config: Config) -> str | None:
 
 
 def _most_for_another_turn(config: Config, format_reward: float, is_judged: bool) -> float:
-    """An episode's mean is the same however long it lasts."""
+    """Returns the most shaping that one more turn earns. An episode's mean gains nothing by it."""
     per_turn = is_judged and config.judge.aggregation == "per_turn"
     described = per_turn * float(description_rewards(config).sum())
     return format_reward + _most_for_a_tag(config) + described
 
 
 def _most_for_a_tag(config: Config) -> float:
-    """GRPO-MR keeps these rewards out of an episode's return."""
+    """Returns the largest of RLVMR's rewards. GRPO-MR keeps them out of an episode's return."""
     estimator = config.algorithm.estimator
     return 0.0 if estimator == "grpo_mr" else max(config.rewards.for_tags(estimator))

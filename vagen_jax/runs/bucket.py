@@ -18,6 +18,8 @@ _MODEL, _MODEL_IS_WHOLE = "base_model", "base_model/config.json"
 
 
 class Bucket:
+    """A folder at a gs:// URL, and its local copy."""
+
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
         if "/" not in self.url.removeprefix(PREFIX):
@@ -36,7 +38,7 @@ class Bucket:
         shutil.rmtree(self.copy, ignore_errors=True)
 
     def download(self, with_model: bool = False) -> None:
-        """Whatever the copy lacks. The model takes gigabytes."""
+        """Fetches what the copy lacks. The model takes gigabytes, so it comes only if asked for."""
         root = self.url.removeprefix(PREFIX) + "/"
         with self._reported():
             found = [name.removeprefix(root) for name in self._files.find(root)]
@@ -48,7 +50,7 @@ class Bucket:
                     self._in_step[name] = self._stamp(name)
 
     def upload(self) -> None:
-        """Whatever has changed in the copy."""
+        """Sends whatever has changed in the copy."""
         files = (file for file in self.copy.rglob("*") if file.is_file())
         names = filter(_is_copied, (file.relative_to(self.copy).as_posix() for file in files))
         with self._reported():

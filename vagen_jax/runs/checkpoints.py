@@ -24,12 +24,12 @@ _HARMLESS = re.compile(r"read_only=True|directory is read only=|Metadata file do
 
 
 class CheckpointStore:
-    """Each part of a checkpoint is a tree of arrays, stored flat under its dotted names."""
+    """A folder of checkpoints. Each part of one is a tree of arrays, stored under dotted names."""
 
     def __init__(
         self, folder: epath.PathLike, keep: int | None = None, alone: bool = False
     ) -> None:
-        """Without `keep` the store is read-only, and safe to open beside a running job.
+        """Opens the store. Without `keep` it is read-only, and safe to open beside a running job.
 
         All hosts must make the same calls, unless it is opened `alone`, for reading on one.
         """
@@ -77,7 +77,7 @@ class CheckpointStore:
             self._manager.save(step, args=ocp.args.Composite(about=about, **items), force=True)
 
     def restore(self, step: int, like: dict[str, Any]) -> dict[str, Any]:
-        """The named parts, with the structure, shapes and shardings of those in `like`."""
+        """Reads the parts that `like` names, with its structure, shapes and shardings."""
         self._check_version(step)
         wanted = {
             name: ocp.args.StandardRestore(jax.tree.map(_layout, named_leaves(tree)))
@@ -93,7 +93,7 @@ class CheckpointStore:
             return {name: tuple(array.shape) for name, array in stored.items()}
 
     def read_arrays(self, step: int, part: str, names: Collection[str]) -> dict[str, np.ndarray]:
-        """Some of a part's arrays in host memory, whatever mesh saved them."""
+        """Reads some of a part's arrays into host memory, whatever mesh saved them."""
         if not names:
             return {}
         how = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
@@ -119,7 +119,7 @@ class CheckpointStore:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        """A save fails in the background, and is reported by the next call that waits for it."""
+        """Reports a save that failed in the background, at the next call that waits for it."""
         try:
             yield
         except Exception as error:  # TensorStore reports a full disk as a ValueError.
@@ -139,7 +139,7 @@ class CheckpointStore:
 
 
 def is_checkpoint(path: epath.Path) -> bool:
-    """Whether a store wrote this folder, or was killed as it did."""
+    """Tells whether a store wrote this folder, or was killed as it did."""
     is_whole = path.name.isdecimal() and (path / "about" / "metadata").exists()
     return is_whole or ".orbax-checkpoint-tmp" in path.name
 

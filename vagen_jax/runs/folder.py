@@ -29,18 +29,20 @@ RUN_VERSION = 1
 
 
 def is_saved(name: str, model: ModelSpec, config: ModelConfig) -> bool:
-    """A pretrained model's frozen weights are in the run folder once, and in no checkpoint."""
+    """Tells whether checkpoints hold a weight. Frozen, pretrained ones are in `base_model/`."""
     return model.weights is None or config.trains(name)
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one run, on a disk or in a bucket."""
+
     path: Path
     bucket: Bucket | None = None  # Then `path` is a copy.
 
     @classmethod
     def at(cls, location: Path | str) -> "RunFolder":
-        """A local folder, or a gs:// one."""
+        """Opens a local folder, or a gs:// one."""
         if not str(location).startswith(PREFIX):
             return cls(Path(location))
         bucket = Bucket(str(location))
@@ -104,12 +106,12 @@ class RunFolder:
             self.bucket.remove_copy()
 
     def publish(self) -> None:
-        """Bring a bucket up to date."""
+        """Brings a bucket up to date."""
         if self.bucket is not None:
             self.bucket.upload()
 
     def write_config(self, config: Config) -> None:
-        """Leaves out secrets, unless the file already holds some, which may be their only copy."""
+        """Writes the config without secrets, unless the file holds some: maybe their only copy."""
         keys = config.model_dump(mode="json")
         stored = read_keys(self.config_file) if self.config_file.is_file() else {}
         if stored == without_credentials(stored):
@@ -145,7 +147,7 @@ class RunFolder:
         return about
 
     def read_model(self) -> ModelSpec | None:
-        """The model that the run started from, unless it has not started."""
+        """Returns the model that the run started from, or None if it has not started."""
         if self.bucket is not None:
             self.bucket.download(with_model=True)
         if not self.model.exists():
@@ -166,12 +168,16 @@ class RunFolder:
             raise InputError(f"{self} has no {self.model.name} folder")
         return model
 
+    def saved_steps(self) -> list[int]:
+        """Lists the steps that have a checkpoint, in order."""
+        if not self.checkpoints.is_dir():
+            return []
+        with CheckpointStore(self.checkpoints, alone=True) as store:
+            return store.steps()
+
     def checkpoint_step(self, wanted: int | None = None) -> int:
-        """`wanted` if it was kept, or else the latest."""
-        steps = []
-        if self.checkpoints.is_dir():
-            with CheckpointStore(self.checkpoints, alone=True) as store:
-                steps = store.steps()
+        """Returns `wanted` if it was kept, or else the latest step. Raises if there is none."""
+        steps = self.saved_steps()
         if not steps:
             raise InputError(f"{self} has no checkpoint yet")
         if wanted is not None and wanted not in steps:
@@ -181,7 +187,7 @@ class RunFolder:
     def read_policy(
         self, model: ModelSpec, config: ModelConfig, mesh: Mesh, step: int | None = None
     ) -> tuple[Policy, int]:
-        """The policy of `step` or the latest, and its step. `model` is the run's own."""
+        """Returns the policy of `step` or the latest, and its step. `model` is the run's own."""
         step = self.checkpoint_step(step)
         shapes = named_leaves(placed(abstract_policy(config), config, mesh))
         like = {name: shape for name, shape in shapes.items() if is_saved(name, model, config)}

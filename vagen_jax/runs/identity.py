@@ -31,7 +31,7 @@ _FREE_ON_RESUME = (
 
 
 def default_run_folder(config: Config) -> Path:
-    """The same command finds the same folder and resumes; another config gets its own.
+    """Names a folder after a config, so that the same command resumes and another starts anew.
 
     That holds too for a run that began before the command's defaults changed.
     """
@@ -40,7 +40,7 @@ def default_run_folder(config: Config) -> Path:
 
 
 def began_in_version_1(folder: Path) -> bool:
-    """Resuming rewrites `config.yaml` in the current version, and `run.json` never changes."""
+    """Reads the first version from `run.json`, since resuming rewrites `config.yaml`."""
     return read_json(folder / "run.json").get("first_config", {}).get("version") == 1
 
 
@@ -50,6 +50,7 @@ def _folder_for(config: Config) -> Path:
 
 
 def changes(old: Config, new: Config) -> list[tuple[str, Any, Any]]:
+    """Lists the keys that differ and decide what a run learns, with their old and new values."""
     before, after = (_deciding_keys(each, without_credentials) for each in (old, new))
     both = ((key, before.get(key), after.get(key)) for key in after | before)
     return [(key, was, now) for key, was, now in both if was != now]

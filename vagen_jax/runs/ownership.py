@@ -1,4 +1,4 @@
-"""Taking a run folder to write in it: one config, and one writer at a time."""
+"""Takes a run folder to write in. It has one config, and one writer at a time."""
 
 import json
 import platform
@@ -29,7 +29,7 @@ _LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "transformers", "token
 
 @contextmanager
 def claim(run: RunFolder, config: Config) -> Iterator[None]:
-    """Hold the folder for `config`. If nothing gets written, a new folder is removed again."""
+    """Holds the folder for `config`. If nothing gets written, a new folder is removed again."""
     is_new = not run.path.exists()
     lock = filelock.FileLock(run.path / ".lock", timeout=0)
     try:
@@ -48,6 +48,12 @@ def claim(run: RunFolder, config: Config) -> Iterator[None]:
         lock.release()
 
 
+def check_can_claim(run: RunFolder, config: Config) -> None:
+    """Raises if the folder is in use, or holds another config."""
+    with claim(run, config):
+        pass
+
+
 def start(
     run: RunFolder,
     config: Config,
@@ -56,7 +62,7 @@ def start(
     judge: dict[str, Any] | None = None,
     cold_start: dict[str, Any] | None = None,
 ) -> None:
-    """Save what it takes to rerun this run, and to open its checkpoints in later releases."""
+    """Saves what it takes to rerun this run, and to open its checkpoints in later releases."""
     if not run.config_file.exists():
         run.write_config(config)
     run.episodes.mkdir(exist_ok=True)
@@ -69,13 +75,13 @@ def start(
 
 
 def check_still_ours(run: RunFolder) -> None:
-    """A bucket has no locks, so the newest writer wins and the older one stops."""
+    """Raises if another process has taken over. A bucket has no locks, so the newest wins."""
     if run.bucket and run.bucket.read(_WRITER) != (run.path / _WRITER).read_bytes():
         raise TrainingError(f"another process has taken over {run}")
 
 
 def check_is_shared(run: RunFolder) -> None:
-    """Once the leading host has started the run, the others must see it."""
+    """Raises unless this host sees the run that the leading host has started."""
     for _ in range(_SECONDS_TO_APPEAR):
         # Listing the folder makes NFS look again.
         if run.bucket or (run.path.is_dir() and run.about_file in run.path.iterdir()):
@@ -85,7 +91,7 @@ def check_is_shared(run: RunFolder) -> None:
 
 
 def check_judge(run: RunFolder, judge: dict[str, Any] | None) -> None:
-    """A name can come to mean other weights, which would change the rewards in mid-run."""
+    """Raises if the judge's name now means other weights, which would change the rewards."""
     first = run.read_about()["judge"] if run.checkpoints.exists() else None
     if first and judge and first["weights"] != judge["weights"]:
         origin = first["hub_origin"]
@@ -123,7 +129,7 @@ def _check_holds(run: RunFolder, config: Config) -> None:
 
 
 def _check_cold_start_folder(run: RunFolder) -> None:
-    """The user may keep files there, but Orbax takes any numbered folder for its own."""
+    """Raises if Orbax would take one of the user's numbered folders for its own."""
     if run.cold_start.exists() and not run.cold_start.is_dir():
         raise InputError(f"{run.cold_start} is a file, where a run keeps a folder; rename it")
     for entry in run.cold_start.iterdir() if run.cold_start.exists() else ():

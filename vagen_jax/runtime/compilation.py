@@ -1,9 +1,6 @@
-"""What the `runtime` keys ask of JAX."""
+"""Keeps compiled programs on disk, for the next run."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
@@ -30,7 +27,7 @@ def keep_compiled_programs(config: RuntimeConfig) -> None:
 
 
 def _hosts_compile_together() -> bool:
-    """XLA's GPU autotuner gives each host a share of a program's kernels, and waits for them all.
+    """Tells whether XLA's GPU autotuner shares a program's kernels out, and waits for every host.
 
     A host that finds the program in its cache never sends its share, and the others wait a day.
     Only the first host writes to the cache, and even a shared folder may serve only some hosts,
@@ -38,12 +35,3 @@ def _hosts_compile_together() -> bool:
     hosts that tune alone can order their collectives differently, and deadlock on those instead.
     """
     return jax.process_count() > 1 and jax.default_backend() == "gpu"
-
-
-@contextmanager
-def profiled(is_wanted: bool, folder: Path) -> Iterator[None]:
-    if not is_wanted:
-        yield
-        return
-    with jax.profiler.trace(folder):
-        yield

@@ -19,6 +19,7 @@ _SECONDS_BETWEEN_LINES = 20
 
 
 def say(text: str) -> None:
+    """Prints a line on the leading host, with any control characters spelt out."""
     try:
         if hosts.is_leader():
             print(printable(text), flush=True)

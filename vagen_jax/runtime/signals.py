@@ -32,3 +32,13 @@ def stop_requests() -> Iterator[Callable[[], int | None]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def signals_deferred() -> Iterator[None]:
+    """Holds back SIGTERM and a first Ctrl-C until its body is done."""
+    with stop_requests() as stop_signal:
+        yield
+        received = stop_signal()
+    if received:
+        signal.raise_signal(received)

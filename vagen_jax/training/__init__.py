@@ -1,1 +1,1 @@
-"""The cold start and the RL loop."""
+"""The `Trainer`, the stages of its step, the cold start, and the learner that they share."""

@@ -1,4 +1,4 @@
-"""From a batch's rewards and values to all that stays fixed during its updates."""
+"""Turns a batch's rewards and values into advantages, by the estimator that the config names."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,13 +15,13 @@ from vagen_jax.errors import InputError
 from vagen_jax.inputs import plugins
 from vagen_jax.models.policy import Policy
 from vagen_jax.rewards.rules import FORMAT_PENALTY, META_REASONING
+from vagen_jax.rollout.batch import Baselines, ByToken, Targets
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.settings import SectionWeights
 from vagen_jax.rollout.trajectory import Trajectory, join_turns
-from vagen_jax.training.learner.passes import Passes
-from vagen_jax.training.learner.sections import token_weights
-
-ByToken = Float[Array, "episode turn token"]
+from vagen_jax.training.learner.packing import pack_episodes
+from vagen_jax.training.learner.passes import Learner
+from vagen_jax.training.sections import token_weights
 
 # The nearest estimator that needs no pass of a critic, and gives every token a return.
 _FOR_OBSERVED_RETURNS = {
@@ -31,31 +31,15 @@ _FOR_OBSERVED_RETURNS = {
 }
 
 
-class Baselines(NamedTuple):
-    logprobs: ByToken
-    values: ByToken
-    reference_logprobs: ByToken
-    slot_values: Float[Array, "episode slot"] | None = None  # Only `gae` reads observations.
-
-
-class Targets(NamedTuple):
-    old_logprobs: ByToken
-    old_values: ByToken
-    reference_logprobs: ByToken
-    advantages: ByToken
-    returns: ByToken
-    # What each token weighs in the policy's losses, and in the critic's.
-    policy_weights: ByToken
-    value_weights: ByToken
-
-    @classmethod
-    def only(cls, returns: Any) -> "Targets":
-        nothing: Any = np.zeros_like(returns)
-        return cls(nothing, nothing, nothing, nothing, returns, nothing + 1, nothing + 1)
-
-
 class Experience(NamedTuple):
-    """What an estimator is given: each episode's generated tokens in order, under any harness."""
+    """What an estimator of your own is given: each episode's generated tokens, in order.
+
+    It returns advantages and returns, both [episode, time], or advantages and None:
+
+        def reinforce(experience):
+            rewards, mask = experience.rewards, experience.mask
+            return masked_gae(rewards, 0 * experience.values, mask)[0], None
+    """
 
     rewards: Float[Array, "episode time"]
     values: Float[Array, "episode time"]
@@ -68,29 +52,30 @@ class Experience(NamedTuple):
 
 def measure_baselines(
     config: Config,
-    passes: Passes,
+    learner: Learner,
     policy: Policy,
     reference: Policy | None,
     trajectory: Trajectory,
     critic: Policy | None = None,
 ) -> Baselines:
-    """The forward passes of a step. They read no reward, so they need not wait for the judge."""
+    """Runs a step's forward passes. They read no reward, so they need not wait for the judge."""
     logprobs, values, by_slot = trajectory.generated.logprobs, trajectory.generated.values, None
+    sequences = pack_episodes(trajectory)
     if config.recomputes_logprobs:
-        logprobs, _, values = passes.scores(policy, trajectory)
+        logprobs, _, values = learner.forward(policy, sequences)
     if config.algorithm.estimator == "gae":
-        by_slot = passes.slot_values(policy if critic is None else critic, trajectory)
+        by_slot = learner.forward(policy if critic is None else critic, sequences, "slot_values")
         values = _at_generated(by_slot, trajectory)
     elif critic is not None:
-        values = passes.values(critic, trajectory)
-    anchor = logprobs if reference is None else passes.scores(reference, trajectory).logprobs
+        values = learner.forward(critic, sequences, "values")
+    anchor = logprobs if reference is None else learner.forward(reference, sequences).logprobs
     return Baselines(logprobs, values, anchor, by_slot)
 
 
 def make_targets(
     config: Config, dialogue: Dialogue, trajectory: Trajectory, baselines: Baselines
 ) -> Targets:
-    """In host memory."""
+    """Estimates advantages and returns, and weighs each token. The result is in host memory."""
     algorithm, ones = config.algorithm, np.ones(baselines.values.shape, np.float32)
     weights: Any = ones
     if algorithm.section_weights != SectionWeights():
@@ -101,11 +86,13 @@ def make_targets(
     else:
         estimate = _users_estimate(_experience(algorithm, config.group_size, trajectory, baselines))
     advantages, returns, has_return = estimate
-    return jax.device_get(Targets(*baselines[:3], advantages, returns, weights, ones * has_return))
+    weighed = weights * trajectory.loss_mask, ones * has_return
+    sampled = trajectory.generated.logprobs
+    return jax.device_get(Targets(*baselines[:3], advantages, returns, *weighed, sampled))
 
 
 def observed_returns(config: Config, trajectory: Trajectory) -> ByToken:
-    """What a critic should learn from episodes that no critic has seen."""
+    """Returns what a critic should learn from episodes that no critic has seen."""
     algorithm, nothing = config.algorithm, jnp.zeros(trajectory.advantage_mask.shape)
     if algorithm.uses_groups:
         return nothing
@@ -123,7 +110,7 @@ def _estimate(
     baselines: Baselines,
     is_weighted: Bool[Array, "episode turn token"],
 ) -> tuple[ByToken, ByToken, Bool[Array, "episode turn token"]]:
-    """Advantages, whitened if they come from a critic; returns; and where those exist."""
+    """Returns advantages, whitened if they come from a critic; returns; and where those exist."""
     experience = _experience(config, group_size, trajectory, baselines)
     mask = trajectory.advantage_mask
     if config.uses_groups:

@@ -1,105 +1,106 @@
-"""A step's line of `metrics.jsonl`: what it learnt from, how fast it was, and its memory."""
+"""A step's metrics: what it learnt from, how fast it was, and its memory."""
 
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import numpy as np
-from jaxtyping import Float, Int
+from jax.sharding import Mesh
+from jaxtyping import Int
 
-from vagen_jax.collectors.collector import Job
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.config.schema import Config
 from vagen_jax.evaluation.metrics import episode_metrics, users_metrics
-from vagen_jax.rewards.judged import Judged
-from vagen_jax.rollout.trajectory import Trajectory
+from vagen_jax.models.config import ModelConfig
+from vagen_jax.rollout.batch import Batch
+from vagen_jax.rollout.trajectory import Layout, Trajectory
 from vagen_jax.runtime import host_memory
 from vagen_jax.runtime.accelerators import GIB, chip_of
 from vagen_jax.runtime.planning.flops import Work, step_flops
-from vagen_jax.training.advantages import Targets
-from vagen_jax.training.padding import padding_share
+from vagen_jax.training.learner.passes import Learner
 
 
-class Clock:
-    """Runs from a step's start."""
-
-    def __init__(self) -> None:
-        self._began, self._phases = time.perf_counter(), dict[str, float]()
-        self.environments: float | None = None  # Of the rollout's seconds, those spent waiting.
-
-    @contextmanager
-    def timing(self, phase: str) -> Iterator[None]:
-        began = time.perf_counter()
-        yield
-        self._phases[phase] = time.perf_counter() - began
-
-    def read(self) -> dict[str, float]:
-        waited = {} if self.environments is None else {"environments": self.environments}
-        return self._phases | waited | {"step": time.perf_counter() - self._began}
-
-
-def learning_metrics(
-    job: Job,
-    judged: Judged,
-    targets: Targets,
-    factors: Float[np.ndarray, " episode"],
-    losses: Mapping[str, float],
-    pace: float,
+def step_metrics(
+    config: Config, learner: Learner, model: ModelConfig, batch: Batch, losses: Mapping[str, float]
 ) -> dict[str, float]:
-    config, figures = job.config, episode_metrics(judged) | dict(losses)
+    """Returns the step's number, and its metrics under `train/` and `time/`."""
+    learning = _learning_metrics(config, batch, losses)
+    return {"step": batch.step} | learning | _speed_metrics(config, learner, model, batch)
+
+
+def _learning_metrics(config: Config, batch: Batch, losses: Mapping[str, float]) -> dict[str, float]:
+    assert batch.targets is not None
+    figures = episode_metrics(batch) | dict(losses)
     if not config.algorithm.kl_coef:
         del figures["kl"]
-    if not targets.value_weights.any():
+    if not batch.targets.value_weights.any():
         del figures["value_loss"]
-    figures["learning_rate"] = pace * config.train.learning_rate
-    figures |= users_metrics(config, job.dialogue, judged)
+    figures |= users_metrics(config, batch)
     if config.filter.name is not None:
-        figures["kept_share"] = float((factors > 0)[judged.trajectory.counted].mean())
+        figures["kept_share"] = _episodes_kept(config, batch) / int(batch.trajectory.counted.sum())
     if config.judge.uses_model:
-        figures["judge_requests"] = judged.rulings.asked
+        figures["judge_requests"] = batch.judge_requests
     return {f"train/{name}": value for name, value in figures.items()}
 
 
-def speed_metrics(
-    job: Job, judged: Judged, minibatches: Sequence[Int[np.ndarray, " chosen"]], clock: Clock
+def _speed_metrics(
+    config: Config, learner: Learner, model: ModelConfig, batch: Batch
 ) -> dict[str, float]:
-    trajectory, times = judged.trajectory, clock.read() | {"judge": judged.rulings.seconds}
-    kept_share = sum(map(len, minibatches)) / (job.config.train.epochs * len(trajectory.ids))
-    figures = _throughput(job, trajectory, times, kept_share)
-    figures |= {f"{phase}_seconds": seconds for phase, seconds in times.items()}
-    if isinstance(job, DeviceJob):
-        figures["padding_share"] = padding_share(job, trajectory, minibatches)
+    work, seconds = _useful_work(batch.trajectory, batch.dialogue.frame_tokens), batch.seconds
+    flops = step_flops(config, model, work)
+    flops["update"] *= _episodes_kept(config, batch) / len(batch)
+    rate = sum(flops.values()) / seconds["step"]
+    figures = {
+        "tokens_per_second": (work.tokens - batch.trajectory.prefix.shape[1]) / seconds["step"],
+        "generated_tokens_per_second": work.generated / seconds["step"],
+        "tflops": rate / 1e12,
+        "update_tflops": flops["update"] / seconds["update"] / 1e12,
+        "peak_memory_gib": _peak_memory(learner.mesh) / GIB,
+    }
+    if chip := chip_of(learner.mesh.devices.flat[0]):
+        figures["mfu"] = rate / (chip.flops * learner.mesh.size)
+    figures |= {f"{phase}_seconds": spent for phase, spent in seconds.items()}
+    if batch.rollout_slots is not None:
+        figures["padding_share"] = padding_share(config, learner, batch, batch.rollout_slots)
     return {f"time/{name}": value for name, value in figures.items()}
 
 
-def _throughput(
-    job: Job, trajectory: Trajectory, times: Mapping[str, float], kept_share: float
-) -> dict[str, float]:
-    rows = np.asarray(trajectory.turn).reshape(-1, job.dialogue.row_width(trajectory))
-    prefix, lengths = np.size(job.dialogue.prefix_of(trajectory)), (rows >= 0).sum(axis=1)
-    work = Work(
+def padding_share(config: Config, learner: Learner, batch: Batch, rollout_slots: int) -> float:
+    """Returns the share of a step's computed tokens that belong to no episode.
+
+    It covers rollout, baselines and updates, less the system prompt and EnvRL's examples.
+    """
+    trajectory, models = batch.trajectory, 1 + (config.model.critic == "separate")
+    turns, tokens = np.asarray(trajectory.played).sum(axis=1), (trajectory.turn >= 0).sum(axis=1)
+    passes = [slice(None)] * config.baseline_passes + [*batch.minibatches] * models
+    computed = sum(_slots_in_pass(learner, trajectory.layout, turns[chosen]) for chosen in passes)
+    useful = tokens.sum() + sum(tokens[chosen].sum() for chosen in passes)
+    return float(1 - useful / (rollout_slots + computed))
+
+
+def _slots_in_pass(learner: Learner, layout: Layout, turns: Int[np.ndarray, " episode"]) -> int:
+    """Counts the tokens that a pass computes over episodes of so many turns."""
+    rows, buckets = learner.microbatch_shape(len(turns))[1], learner.buckets(len(layout.extents))
+    longest = np.sort(turns)[::-1][::rows]
+    extents = (layout.extents[buckets[at] - 1] for at in np.searchsorted(buckets, longest))
+    return rows * sum(extent.rows * extent.slots for extent in extents)
+
+
+def _episodes_kept(config: Config, batch: Batch) -> int:
+    return sum(map(len, batch.minibatches)) // config.train.epochs
+
+
+def _useful_work(trajectory: Trajectory, frame_tokens: int) -> Work:
+    rows = np.asarray(trajectory.turn).reshape(-1, trajectory.layout.row_width)
+    prefix, lengths = trajectory.prefix.shape[1], (rows >= 0).sum(axis=1)
+    frames = (trajectory.frames_until[:, :-1] * trajectory.played).max(axis=1).sum()
+    return Work(
         tokens=float(prefix + lengths.sum()),
         attended=float(prefix**2 / 2 + (lengths * (prefix + (lengths + 1) / 2)).sum()),
         generated=float(trajectory.advantage_mask.sum()),
-        frames=float(job.dialogue.frames_read(trajectory)),
-        frame_tokens=job.dialogue.frame_tokens,
+        frames=float(frames) * (trajectory.frames is not None),
+        frame_tokens=frame_tokens,
     )
-    flops, seconds = step_flops(job.config, job.model_config, work), times["step"]
-    flops["update"] *= kept_share
-    rate = sum(flops.values()) / seconds
-    figures = {
-        "tokens_per_second": (work.tokens - prefix) / seconds,
-        "generated_tokens_per_second": work.generated / seconds,
-        "tflops": rate / 1e12,
-        "update_tflops": flops["update"] / times["update"] / 1e12,
-        "peak_memory_gib": _peak_memory(job) / GIB,
-    }
-    chip = chip_of(job.devices[0])
-    return figures if chip is None else figures | {"mfu": rate / (chip.flops * job.mesh.size)}
 
 
-def _peak_memory(job: Job) -> int:
-    """Of this host's fullest device, or on a CPU of the process."""
-    peaks = [
-        (each.memory_stats() or {}).get("peak_bytes_in_use") for each in job.mesh.local_devices
-    ]
+def _peak_memory(mesh: Mesh) -> int:
+    """Returns the most bytes that this host's fullest device has held, or on a CPU the process."""
+    peaks = [(each.memory_stats() or {}).get("peak_bytes_in_use") for each in mesh.local_devices]
     return max(filter(None, peaks), default=host_memory.peak_bytes())

@@ -1,4 +1,4 @@
-"""Which episodes each update of a step learns from."""
+"""Chooses the episodes that each update of a step learns from."""
 
 import math
 
@@ -14,7 +14,7 @@ from vagen_jax.rollout.trajectory import Trajectory
 
 
 def filter_factors(config: Config, trajectory: Trajectory) -> Float[np.ndarray, " episode"]:
-    """What each episode's advantages are multiplied by. With 0 it leaves the updates."""
+    """Returns what each episode's advantages are multiplied by. With 0 it leaves the updates."""
     name, top_k, top_p = config.filter.name, config.filter.top_k, config.filter.top_p
     counted = np.reshape(trajectory.counted, (-1, config.group_size))
     totals = np.asarray(trajectory.rewards.total).sum(axis=1).reshape(counted.shape)
@@ -37,8 +37,9 @@ def filter_factors(config: Config, trajectory: Trajectory) -> Float[np.ndarray, 
 def draw_minibatches(
     train: TrainConfig, factors: Float[np.ndarray, " episode"], generator: np.random.Generator
 ) -> list[Int[np.ndarray, " chosen"]]:
-    """Over all of a step's epochs. If a filter keeps nothing, the batch is still measured."""
-    kept = np.flatnonzero(factors) if factors.any() else np.arange(len(factors))
+    """Shuffles the episodes that were kept into minibatches, for each of a step's epochs."""
+    if not len(kept := np.flatnonzero(factors)):
+        return []
     count = math.ceil(len(kept) / train.largest_minibatch)
     orders = (generator.permutation(kept) for _ in range(train.epochs))
     return [chosen for order in orders for chosen in np.array_split(order, count)]

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 
-from vagen_jax.collectors.collector import Job
+from vagen_jax.config.schema import Config
 from vagen_jax.models.config import is_added
 from vagen_jax.models.parameters import Weights, named_leaves, with_weights
 from vagen_jax.models.policy import Policy, abstract_policy, trained_weights
@@ -15,19 +16,20 @@ from vagen_jax.models.sharding import placed
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.folder import RunFolder, is_saved
 from vagen_jax.runtime import hosts
-from vagen_jax.training.learner.optimiser import Learner, new_learner
+from vagen_jax.runtime.placement import ShardedModel
+from vagen_jax.training.learner.optimiser import TrainState, new_train_state
 
 
-class TrainState(NamedTuple):
-    """The three models share every array that none of them trains, so it is in memory once."""
+class ActorCritic(NamedTuple):
+    """A run's models. They share every array that none of them trains, so it is in memory once."""
 
-    actor: Learner
-    critic: Learner | None  # Without one, the actor's value head serves.
+    actor: TrainState
+    critic: TrainState | None  # Without one, the actor's value head serves.
     reference: Policy | None
 
     @property
     def skipped(self) -> int:
-        """Updates skipped in a row."""
+        """How many updates in a row were skipped."""
         return max(
             int(each.skipped.addressable_data(0))
             for each in (self.actor, self.critic)
@@ -35,46 +37,48 @@ class TrainState(NamedTuple):
         )
 
 
-def first_state(job: Job, policy: Policy) -> TrainState:
-    """The critic and the reference start as copies, since an update overwrites the actor."""
-    config, train = job.config, job.config.train
-    learner = partial(new_learner, optimiser=train.optimiser, mesh=job.mesh, beta2=train.adam_beta2)
-    actor, critic = learner(policy), None
+def first_state(config: Config, mesh: Mesh, policy: Policy) -> ActorCritic:
+    """Starts RL from a policy. The critic and the reference are copies, since updates overwrite."""
+    train = config.train
+    with_optimiser = partial(new_train_state, optimiser=train.optimiser, mesh=mesh, beta2=train.adam_beta2)
+    actor, critic = with_optimiser(policy), None
     if config.model.critic == "separate":
-        critic = learner(_copy(policy), is_critic=True)
-    return TrainState(actor, critic, _copy(policy) if config.algorithm.kl_coef else None)
+        critic = with_optimiser(_copy(policy), is_critic=True)
+    return ActorCritic(actor, critic, _copy(policy) if config.algorithm.kl_coef else None)
 
 
-def checkpoint_parts(job: Job, state: TrainState) -> dict[str, Any]:
+def checkpoint_parts(config: Config, model: ShardedModel, state: ActorCritic) -> dict[str, Any]:
+    """Returns the arrays that a checkpoint holds, by part."""
     actor, critic, reference = state
     arrays = named_leaves(actor.policy)
     parts: dict[str, Any] = {
-        "policy": {n: a for n, a in arrays.items() if is_saved(n, job.model, job.model_config)},
+        "policy": {n: a for n, a in arrays.items() if is_saved(n, model.spec, model.config)},
         "optimiser": optimiser_part(actor),
     }
     if critic is not None:
         parts |= {"critic": critic.weights, "critic_optimiser": optimiser_part(critic)}
     if reference is None:
         return parts
-    own = {n: a for n, a in trained_weights(reference).items() if not _is_in_base(job, n)}
+    own = {n: a for n, a in trained_weights(reference).items() if not _is_in_base(config, model, n)}
     return parts | {"reference": own}
 
 
-def checkpoint_bytes(job: Job) -> int:
+def checkpoint_bytes(config: Config, model: ShardedModel) -> int:
     """Returns the size of a checkpoint's arrays. Compression makes the files a little smaller."""
-    state = jax.eval_shape(partial(first_state, job), abstract_policy(job.model_config))
-    arrays = jax.tree.leaves(checkpoint_parts(job, state))
+    state = jax.eval_shape(partial(first_state, config, model.mesh), abstract_policy(model.config))
+    arrays = jax.tree.leaves(checkpoint_parts(config, model, state))
     return sum(array.size * array.dtype.itemsize for array in arrays)
 
 
-def saved_state(job: Job, run: RunFolder, store: CheckpointStore, step: int) -> TrainState:
-    policy, _ = run.read_policy(job.model, job.model_config, job.mesh, step)
-    actor, critic, reference = shapes = jax.eval_shape(partial(first_state, job), policy)
-    like = {name: part for name, part in checkpoint_parts(job, shapes).items() if name != "policy"}
+def saved_state(config: Config, model: ShardedModel, run: RunFolder, store: CheckpointStore, step: int) -> ActorCritic:
+    """Restores the checkpoint of a step onto the model's mesh."""
+    policy, _ = run.read_policy(model.spec, model.config, model.mesh, step)
+    actor, critic, reference = shapes = jax.eval_shape(partial(first_state, config, model.mesh), policy)
+    like = {name: part for name, part in checkpoint_parts(config, model, shapes).items() if name != "policy"}
     if reference is not None:  # A checkpoint of version 1 holds more of it.
         stored = store.shapes(step, "reference")
         like["reference"] |= {n: a for n, a in trained_weights(reference).items() if n in stored}
-    parts = store.restore(step, placed(like, job.model_config, job.mesh))
+    parts = store.restore(step, placed(like, model.config, model.mesh))
     if critic is not None:
         # It never uses the output layer, which it does not train, but may not share the actor's.
         unused = {
@@ -83,24 +87,24 @@ def saved_state(job: Job, run: RunFolder, store: CheckpointStore, step: int) -> 
         weights = with_weights(policy, parts["critic"] | jax.tree.map(jnp.copy, unused))
         critic = replace(critic, policy=weights, **parts["critic_optimiser"])
     if reference is not None:
-        reference = _restored_reference(job, policy, parts["reference"])
-    return TrainState(replace(actor, policy=policy, **parts["optimiser"]), critic, reference)
+        reference = _restored_reference(model, policy, parts["reference"])
+    return ActorCritic(replace(actor, policy=policy, **parts["optimiser"]), critic, reference)
 
 
-def _is_in_base(job: Job, name: str) -> bool:
-    """Whether `base_model/` holds this weight of the reference, which is the policy of step 0."""
-    cold_start = job.config.cold_start
+def _is_in_base(config: Config, model: ShardedModel, name: str) -> bool:
+    """Tells whether `base_model/` holds a weight of the reference, the policy of step 0."""
+    cold_start = config.cold_start
     is_untouched = cold_start.steps == 0 and cold_start.run is None
-    return job.model.weights is not None and is_untouched and not is_added(name)
+    return model.spec.weights is not None and is_untouched and not is_added(name)
 
 
-def _restored_reference(job: Job, policy: Policy, saved: Weights) -> Policy:
-    """It shares the frozen weights of `policy`, and reads what was not saved from the base."""
+def _restored_reference(model: ShardedModel, policy: Policy, saved: Weights) -> Policy:
+    """Rebuilds the reference from the frozen weights of `policy`, those saved, and the base."""
     weights = dict(saved)
     for name, like in trained_weights(policy).items():
         if name not in saved:
-            assert job.model.weights is not None
-            array = job.model.weights.read(name, jax.ShapeDtypeStruct(like.shape, like.dtype))
+            assert model.spec.weights is not None
+            array = model.spec.weights.read(name, jax.ShapeDtypeStruct(like.shape, like.dtype))
             # Waiting keeps transfers from piling up in host memory.
             weights[name] = hosts.put(array, like.sharding).block_until_ready()
     return with_weights(policy, weights)
@@ -110,5 +114,5 @@ def _copy(policy: Policy) -> Policy:
     return with_weights(policy, jax.tree.map(jnp.copy, trained_weights(policy)))
 
 
-def optimiser_part(learner: Learner) -> dict[str, Any]:
-    return {"moments": learner.moments, "skipped": learner.skipped}
+def optimiser_part(state: TrainState) -> dict[str, Any]:
+    return {"moments": state.moments, "skipped": state.skipped}

@@ -1,84 +1,128 @@
-"""One step of RL: levels, rollout, rewards, advantages, update."""
+"""The four stages of a step of RL: rollout, rewards, advantages and update.
 
+Each takes only what it needs, and all its randomness follows from the seed and the step's number.
+`Trainer` calls them in this order.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from vagen_jax.collectors.collector import Job, Played, Seeds
-from vagen_jax.collectors.spare_levels import with_spare_levels
+from vagen_jax.collectors.collector import Collector
+from vagen_jax.config.schema import Config
+from vagen_jax.judge.judges import Judge
 from vagen_jax.models.policy import Policy
-from vagen_jax.rewards.control import shuffled
-from vagen_jax.rewards.judged import Judged
-from vagen_jax.rewards.judging import start_judging
-from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
+from vagen_jax.rewards.judging import judge_warning, start_judging
+from vagen_jax.rewards.rules import with_shuffled_rewards
+from vagen_jax.rollout.batch import Batch
+from vagen_jax.rollout.sampling.keys import Phase
 from vagen_jax.training.advantages import make_targets, measure_baselines
+from vagen_jax.training.learner.envrl import Transitions
 from vagen_jax.training.learner.optimiser import scheduled_rate
-from vagen_jax.training.learner.update import GapLimits, ppo_step
-from vagen_jax.training.metrics import Clock, learning_metrics, speed_metrics
+from vagen_jax.training.learner.packing import TrainingData, pack_episodes
+from vagen_jax.training.learner.passes import Learner
+from vagen_jax.training.metrics import step_metrics
+from vagen_jax.training.ppo_update import ppo_update
 from vagen_jax.training.selection import draw_minibatches, filter_factors
-from vagen_jax.training.state import TrainState
+from vagen_jax.training.state import ActorCritic
 
 
-class Step(NamedTuple):
-    state: TrainState
-    metrics: dict[str, float]
-    judged: Judged
-    fault: str | None  # Why nothing was learnt, and the run must stop.
+def rollout(config: Config, collector: Collector, policy: Policy, step: int) -> Batch:
+    """Plays a step's levels with the policy."""
+    with _timing({}, "step", "rollout") as seconds:
+        player, size = partial(collector.rollout, policy), config.train.batch_size
+        batch = collector.collect(player, Phase.TRAINING, step, size, config.group_size)
+    return replace(batch, step=step, seconds={**batch.seconds, **seconds})
 
 
-def train_step(job: Job, state: TrainState, step: int) -> Step:
-    """All randomness follows from the seed and `step`, so there is no other state to save."""
-    config, passes, group, clock = job.config, job.passes, job.config.group_size, Clock()
-    policy, critic = state.actor.policy, None if state.critic is None else state.critic.policy
-    generator = np.random.default_rng([config.seed, step])
-
-    with clock.timing("rollout"):
-        trajectory, episodes, clock.environments = _roll_out(job, policy, step)
-
-    # The judge works while the policy's mesh computes values and reference log-probs.
-    wait_for_judge = start_judging(config, job.dialogue, trajectory, job.judge, group, episodes)
-    baselines = measure_baselines(config, passes, policy, state.reference, trajectory, critic)
-    with clock.timing("judge_wait"):
-        judged = wait_for_judge()
-    trajectory = judged.trajectory
-    if config.control.shuffle_rewards:
-        trajectory = shuffled(trajectory, generator)
-
-    targets = make_targets(config, job.dialogue, trajectory, baselines)
-    factors = filter_factors(config, trajectory)
-    targets = targets._replace(advantages=targets.advantages * factors[:, None, None])
-
-    fault = None
-    if judged.failure_rate > (most := config.judge.max_failure_rate):
-        fault = f"{judged.failure_warning()}, which is above judge.max_failure_rate={most}"
-    # Step 0 measures the policy as it is before any RL.
-    learns = step > 0 and fault is None and factors.any()
-    pace = scheduled_rate(1.0, step, config.train.warmup_steps, config.train.decay_steps)
-    minibatches = draw_minibatches(config.train, factors, generator)
-    limits = GapLimits.of(job.model_config, config.rollout.temperature)
-    with clock.timing("update"):
-        schedule = pace if learns else None, minibatches, step
-        state, losses = ppo_step(config, passes, state, trajectory, targets, *schedule, limits)
-    if limits.are_passed(losses):
-        fault = (
-            f"the sampler's log-probs are up to {losses['logprob_gap']:.3g} from the learner's, "
-            f"and {losses['logprob_gap_mean']:.3g} on average, so the gradient would be wrong; "
-            "`vagen-jax verify` may find the cause, and model.attention=xla may avoid it"
-        )
-
-    metrics = learning_metrics(job, judged, targets, factors, losses, pace)
-    metrics |= speed_metrics(job, judged, minibatches, clock)
-    return Step(state, metrics, judged._replace(advantages=targets.advantages), fault)
+def score(
+    config: Config, judge: Judge | None, learner: Learner, state: ActorCritic, batch: Batch
+) -> Batch:
+    """Adds the rewards. While the judge works, the models compute their log-probs and values."""
+    policy, critic = state.actor.policy, state.critic.policy if state.critic else None
+    with _timing(dict(batch.seconds), "step") as seconds:
+        wait_for_judge = start_judging(config, batch, judge, config.group_size)
+        trajectory = batch.trajectory
+        baselines = measure_baselines(config, learner, policy, state.reference, trajectory, critic)
+        with _timing(seconds, "judge_wait"):
+            batch = wait_for_judge()
+    return replace(batch, baselines=baselines, targets=None, seconds={**batch.seconds, **seconds})
 
 
-def _roll_out(job: Job, policy: Policy, step: int) -> Played:
-    config, group = job.config, job.config.group_size
+def advantages(config: Config, batch: Batch) -> Batch:
+    """Estimates each token's advantage, filters the groups, and draws the minibatches."""
+    assert batch.baselines is not None
+    trajectory, generator = batch.trajectory, np.random.default_rng([config.seed, batch.step])
+    with _timing(dict(batch.seconds), "step") as seconds:
+        if config.control.shuffle_rewards:
+            trajectory = with_shuffled_rewards(trajectory, generator)
+        targets = make_targets(config, batch.dialogue, trajectory, batch.baselines)
+        factors = filter_factors(config, trajectory)
+        targets = targets._replace(advantages=targets.advantages * factors[:, None, None])
+        minibatches = draw_minibatches(config.train, factors, generator)
+    return replace(batch, targets=targets, minibatches=minibatches, seconds=seconds)
 
-    def play(seeds: Seeds) -> Played:
-        # A group's episodes share their level, and each samples with its own seed.
-        levels = job.training_levels(seeds[::group].repeat(group, axis=0))
-        return job.roll_out(policy, levels, seeds)
 
-    draw = partial(episode_seeds, config.seed, Phase.TRAINING, step)
-    return with_spare_levels(play, draw, config.train.batch_size, group)
+def update(
+    config: Config, learner: Learner, state: ActorCritic, batch: Batch
+) -> tuple[ActorCritic, Batch, dict[str, float], str | None]:
+    """Learns from a batch, and uses up `state`. Step 0 only measures the policy before any RL.
+
+    Returns:
+        The new state, the batch with its timings, the losses, and any reason why nothing could be learnt.
+    """
+    train, fault = config.train, _judge_fault(config, batch)
+    lr_scale = scheduled_rate(1.0, batch.step, train.warmup_steps, train.decay_steps)
+    learns = batch.step > 0 and fault is None and len(batch.minibatches) > 0
+    # If a filter kept nothing, the batch is still measured.
+    minibatches = batch.minibatches or draw_minibatches(
+        train, np.ones(len(batch)), np.random.default_rng([config.seed, batch.step])
+    )
+    with _timing(dict(batch.seconds), "step", "update") as seconds:
+        data, scale = training_data(config, batch), lr_scale if learns else None
+        state, losses, gap = ppo_update(config, learner, state, data, minibatches, batch.step, scale)
+    losses["learning_rate"] = lr_scale * train.learning_rate
+    return state, replace(batch, seconds=seconds), losses, gap or fault
+
+
+def train_step(
+    collector: Collector, state: ActorCritic, step: int, judge: Judge | None = None
+) -> tuple[ActorCritic, dict[str, float], Batch]:
+    """Takes a whole step without a `Trainer`, for checks that bring their own weights.
+
+    Without `judge`, the exact reader judges. A step that could learn nothing is not an error here.
+    """
+    config, model = collector.config, collector.model
+    learner = Learner.of(config, collector.dialogue.distribution, model.mesh)
+    batch = rollout(config, collector, state.actor.policy, step)
+    batch = advantages(config, score(config, judge, learner, state, batch))
+    state, batch, losses, _ = update(config, learner, state, batch)
+    return state, step_metrics(config, learner, model.config, batch, losses), batch
+
+
+def training_data(config: Config, batch: Batch) -> TrainingData:
+    """Packs a batch for the learner, with EnvRL's examples for as long as those have a weight."""
+    has_envrl = any(config.envrl.coefs(batch.step))
+    transitions = Transitions.of(config, batch.dialogue).pack(batch) if has_envrl else ()
+    return TrainingData(pack_episodes(batch.trajectory, has_envrl), batch.targets, transitions)
+
+
+def _judge_fault(config: Config, batch: Batch) -> str | None:
+    verdicts, most = batch.verdicts, config.judge.max_failure_rate
+    assert verdicts is not None
+    if verdicts.missing.sum() / max(verdicts.asked.sum(), 1) <= most:
+        return None
+    return f"{judge_warning(verdicts)}, which is above judge.max_failure_rate={most}"
+
+
+@contextmanager
+def _timing(seconds: dict[str, float], *phases: str) -> Iterator[dict[str, float]]:
+    """Adds the time that its body takes to each of these phases."""
+    began = time.perf_counter()
+    yield seconds
+    for phase in phases:
+        seconds[phase] = seconds.get(phase, 0.0) + time.perf_counter() - began

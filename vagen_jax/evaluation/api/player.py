@@ -1,4 +1,4 @@
-"""A model behind an API as the host driver's speaker.
+"""A model behind an API as the host driver's agent.
 
 Its replies are stored in nano's tokens, which hold any text, so that they are parsed, judged and
 counted like any other's.
@@ -21,11 +21,11 @@ from vagen_jax.model_servers.requester import Requester, run_to_end
 from vagen_jax.rollout.formats import THINK_OPEN
 from vagen_jax.rollout.host.contexts import Contexts
 from vagen_jax.rollout.host.dialogue import HostDialogue
-from vagen_jax.rollout.host.driver import Speak
-from vagen_jax.rollout.host.episode import Episode, Prompt, Usage, View
-from vagen_jax.rollout.host.expert import as_reply
+from vagen_jax.rollout.host.driver import Generate
+from vagen_jax.rollout.host.history import Exchange, HostHistory, Prompt, Usage
+from vagen_jax.rollout.history import View
+from vagen_jax.rollout.host.scripted import as_reply
 from vagen_jax.rollout.host.protocol import IMAGE, Failure
-from vagen_jax.rollout.text import prompts
 from vagen_jax.rollout.trajectory import Reply, Stop
 
 MODEL_ERROR = "the model's server: "
@@ -40,6 +40,8 @@ _LASTING = {
 
 
 class ApiPlayer:
+    """Plays episodes with the model that the `api` keys name."""
+
     def __init__(self, backend: str, config: Config) -> None:
         vendor = VENDORS[backend]
         self._config, self._harness, asked_by = config.api, config.harness, f"--backend {backend}"
@@ -54,34 +56,30 @@ class ApiPlayer:
         self._connect = vendor.connector(config.api, self.access)
         self._request = Requester(self.access, config.api.retries, "api")
 
-    def speaker(self, dialogue: HostDialogue, episodes: Sequence[Episode]) -> Speak:
+    def agent(self, dialogue: HostDialogue, histories: Sequence[HostHistory]) -> Generate:
+        """Returns the function that asks the model for the replies of a batch."""
         dialogue.contexts = _ByTheApisCount(dialogue, self._harness)
-        summaries: list[dict[int, str]] = [{} for _ in episodes]  # By the turn that each precedes.
 
-        def speak(
+        def generate(
             asked: Mapping[int, Prompt], turn: int, is_summary: bool
         ) -> Mapping[int, Reply | Failure]:
             replies: dict[int, Reply | Failure] = {}
-            chats = [self._chat(dialogue, episodes[n], summaries[n], is_summary) for n in asked]
+            chats = [self._chat(dialogue, histories[n], asked[n], is_summary) for n in asked]
             for index, said in zip(asked, run_to_end(self._ask_all(chats)), strict=True):
-                episode = episodes[index]
+                history = histories[index]
                 if isinstance(said, Completion):
-                    episode.usage.append(Usage(said.input_tokens, said.output_tokens, is_summary))
-                    replies[index] = reply = _stored(dialogue, episode, said, is_summary)
-                    if is_summary:
-                        summaries[index][turn] = dialogue.vocabulary.text_of(
-                            reply.ids[: reply.length].tolist()
-                        )
-                elif said.kind is Kind.OVERFLOW and episode.turns:
-                    episode.stop = Stop.CONTEXT_LIMIT  # A loss, as for a model of ours.
+                    history.usage.append(Usage(said.input_tokens, said.output_tokens, is_summary))
+                    replies[index] = _stored(dialogue, history, said, is_summary)
+                elif said.kind is Kind.OVERFLOW and history.turns:
+                    history.stop = Stop.CONTEXT_LIMIT  # A loss, as for a model of ours.
                 else:
-                    replies[index] = self._error(said, has_spoken=bool(episode.turns))
+                    replies[index] = self._error(said, has_spoken=bool(history.turns))
             return replies
 
-        return speak
+        return generate
 
     def _error(self, failure: RequestFailed, has_spoken: bool) -> Failure:
-        """Leaving out what the model may have caused would raise its score."""
+        """Turns a failed request into an episode's failure: a loss, if the model may have caused it."""
         if advice := _LASTING.get(failure.kind):
             advice = advice.format(self.access.key_variable)
             raise InputError(MODEL_ERROR + failure.with_advice(advice))
@@ -90,32 +88,21 @@ class ApiPlayer:
         return Failure(f"{MODEL_ERROR}{failure}{COUNTS_AS_LOSS * is_loss}")
 
     def _chat(
-        self,
-        dialogue: HostDialogue,
-        episode: Episode,
-        summaries: Mapping[int, str],
-        is_summary: bool,
+        self, dialogue: HostDialogue, history: HostHistory, prompt: Prompt, is_summary: bool
     ) -> Chat:
-        """The conversation that the harness would show a model of our own."""
-        harness, now = self._harness, len(episode.turns)
-        first = max(now - harness.window, 0) if harness.name == "no_concat" else 0
-        first = max(summaries, default=first)
-        shown = partial(_parts, dialogue, episode)
-        turns: list[list[Part]] = []
-        for turn in range(first, now):
-            turns += [shown(episode.views[turn]), [episode.turns[turn].text]]
-        turns.append([prompts.SUMMARY_REQUEST] if is_summary else shown(episode.views[now]))
-        if summaries:
-            turns[0].insert(0, f"{prompts.SUMMARY_HEADING}{summaries[first]}\n")
+        """Writes the conversation that a model of our own would read, as texts and pictures."""
+        shown = partial(_parts, dialogue, history)
+        turns = [[part for item in message for part in shown(item)] for message in prompt.messages]
         # Not every API takes an image in the system prompt.
-        turns[0][:0] = [part for part in shown(episode.system) if isinstance(part, bytes)]
-        limit = harness.compact_summary_budget if is_summary else episode.task.max_reply_tokens
+        turns[0][:0] = [part for part in shown(history.system) if isinstance(part, bytes)]
+        limit = history.task.max_reply_tokens
+        limit = self._harness.compact_summary_budget if is_summary else limit
         most = self._config.max_reply_tokens
-        system = episode.system.text.replace(IMAGE, "")
+        system = history.system.text.replace(IMAGE, "")
         return Chat(system, list(map(_tidied, turns)), min(limit or most, most))
 
     async def _ask_all(self, chats: Sequence[Chat]) -> list[Completion | RequestFailed]:
-        """A wave of episodes is no larger than `api.concurrency`."""
+        """Sends all the requests at once. A wave of episodes is no larger than `api.concurrency`."""
 
         async def answer(chat: Chat) -> Completion | RequestFailed:
             said = await self._request(partial(ask, chat), deadline)
@@ -128,12 +115,13 @@ class ApiPlayer:
 
 
 class _ByTheApisCount(Contexts):
-    """Nano's count of tokens says little about the model's."""
+    """Decides when to summarise by the API's count of tokens, of which nano's says little."""
 
-    def tokens_used(self, episode: Episode) -> tuple[int, int]:
-        *earlier, last = episode.usage
+    def tokens_used(self, history: HostHistory) -> tuple[int, int]:
+        *earlier, last = history.usage
         whole = last.read + last.written
-        if not whole and not episode.turns[-1].text:  # A garbled reply comes with no count.
+        said = self._dialogue.vocabulary.text_of(history.turns[-1].exchange.said)
+        if not whole and not said:  # A garbled reply comes with no count.
             return 0, 0
         if not whole:
             raise InputError("the compact harness needs a server that reports its token usage")
@@ -142,16 +130,18 @@ class _ByTheApisCount(Contexts):
         return whole, whole - earlier[-1].read - earlier[-1].written
 
 
-def _parts(dialogue: HostDialogue, episode: Episode, view: View) -> list[Part]:
-    first, *rest = view.text.split(IMAGE)
+def _parts(dialogue: HostDialogue, history: HostHistory, item: str | View | Exchange) -> list[Part]:
+    if not isinstance(item, View):
+        return [item if isinstance(item, str) else dialogue.vocabulary.text_of(item.said)]
+    first, *rest = item.text.split(IMAGE)
     parts: list[Part] = [first]
-    for place, text in zip(view.frames, rest, strict=True):
-        parts += [png(episode.frames[place] * (not dialogue.blank_frames)), text]
+    for place, text in zip(item.frames, rest, strict=True):
+        parts += [png(history.frames[place] * (not dialogue.blank_frames)), text]
     return parts
 
 
 def _tidied(parts: Sequence[Part]) -> list[Part]:
-    """Neighbouring texts as one, and none blank."""
+    """Joins neighbouring texts, and drops blank ones."""
     joined: list[Part] = []
     for part in parts:
         if isinstance(part, str) and joined and isinstance(joined[-1], str):
@@ -161,13 +151,13 @@ def _tidied(parts: Sequence[Part]) -> list[Part]:
     return [part for part in joined if part.strip()] or [_NOTHING]
 
 
-def _stored(dialogue: HostDialogue, episode: Episode, said: Completion, is_summary: bool) -> Reply:
+def _stored(dialogue: HostDialogue, history: HostHistory, said: Completion, is_summary: bool) -> Reply:
     """Returns a reply in nano's tokens. One that is longer than their room counts as cut off."""
     room = dialogue.summary_tokens if is_summary else dialogue.config.max_reply_tokens
     text = said.text or ""
     if said.finish == "refusal":
         text = ""
-    elif not is_summary and _wants_thought(dialogue, episode):
+    elif not is_summary and _wants_thought(dialogue, history):
         text = with_thought(dialogue.format, said.thought, text)
     # It is measured in bytes first, since a tokenizer needs many times a text's size in memory.
     content = with_shorter_thought(text.encode(), room - 1)
@@ -177,8 +167,8 @@ def _stored(dialogue: HostDialogue, episode: Episode, said: Completion, is_summa
     return as_reply((ids + [dialogue.vocabulary.stop_id] * (not is_cut_off))[:room], room)
 
 
-def _wants_thought(dialogue: HostDialogue, episode: Episode) -> bool:
-    """An environment with a format of its own asks for a thought in its prompts."""
+def _wants_thought(dialogue: HostDialogue, history: HostHistory) -> bool:
+    """Tells whether a reply is to hold a thought, by the format or by the environment's prompts."""
     if dialogue.format_name is not None:
         return asks_for_thought(dialogue.format)
-    return any(THINK_OPEN in view.text for view in (episode.system, *episode.views))
+    return any(THINK_OPEN in view.text for view in (history.system, *history.views))

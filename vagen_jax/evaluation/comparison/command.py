@@ -15,9 +15,8 @@ from vagen_jax.evaluation.comparison.plot import draw
 from vagen_jax.evaluation.comparison.results import COMPARISON_VERSION, summarise, table
 from vagen_jax.runs.files import check_replaceable, write_atomically
 from vagen_jax.runs.folder import RunFolder
-from vagen_jax.runtime.compilation import keep_compiled_programs
 from vagen_jax.runtime.progress import say
-from vagen_jax.training.loop import train
+from vagen_jax.training.trainer import Trainer
 
 _BUDGET = ("train.steps=100", "train.decay_steps=100", "train.keep_checkpoints=1")
 _NO_JUDGE = "judge.kind=none"
@@ -49,7 +48,7 @@ METHODS = {
 def plan_runs(
     out: Path, methods: Mapping[str, Method], seeds: int, preset: str, overrides: Sequence[str]
 ) -> dict[Path, Config]:
-    """In order: each cold start comes before the runs that share it."""
+    """Returns each run's config by its folder. A cold start comes before the runs that share it."""
     for key in set(_DECIDED_HERE) & {key for text in overrides for key in read_override(text)}:
         raise InputError(f"the comparison sets {key} itself")
     cache = f"runtime.compilation_cache={json.dumps(str(out / 'compiled'), ensure_ascii=False)}"
@@ -70,7 +69,7 @@ def plan_runs(
 def compare(
     out: Path, only: Sequence[str], seeds: int, preset: str, overrides: Sequence[str]
 ) -> None:
-    """Each run has a folder under `out`, so the same command resumes."""
+    """Trains and compares the methods. Each run has a folder, so the same command resumes."""
     for name in set(only) - METHODS.keys():
         raise unknown_name("method", name, METHODS)
     methods = {name: each for name, each in METHODS.items() if not only or name in only}
@@ -81,8 +80,8 @@ def compare(
         raise InputError(f"{out} holds a comparison.png that is not ours; use another --out")
     for number, (folder, config) in enumerate(runs.items(), 1):
         say(f"run {number} of {len(runs)}: {folder.name}")
-        keep_compiled_programs(config.runtime)
-        train(config, folder)
+        with Trainer(config, folder) as trainer:
+            trainer.fit()
         jax.clear_caches()  # A process can map only so many compiled kernels.
 
     results = {

@@ -8,9 +8,8 @@ from vagen_jax.errors import unknown_name
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.logs.metrics import read_steps
 from vagen_jax.runtime import hosts
-from vagen_jax.runtime.compilation import keep_compiled_programs
 from vagen_jax.runtime.progress import say
-from vagen_jax.training.loop import train
+from vagen_jax.training.trainer import Trainer
 
 _NOTES = """\
 These experiments have never been run at full size. They differ from the paper's:
@@ -54,7 +53,7 @@ _METHODS = {
 def run_experiments(
     out: str, only: Sequence[str], preset: str, overrides: Sequence[str], dry_run: bool
 ) -> None:
-    """One after another, each in its own folder under `out`. The same command resumes."""
+    """Trains each experiment in turn, in a folder under `out`. The same command resumes."""
     experiments = {
         f"{game}-{name}": (game, method, published)
         for name, method in _METHODS.items()
@@ -74,8 +73,8 @@ def run_experiments(
         return
     for config, about_preset, folder, _ in runs.values():
         say(about_preset)
-        keep_compiled_programs(config.runtime)
-        train(config, folder)
+        with Trainer(config, folder) as trainer:
+            trainer.fit()
     for name, (*_, folder, published) in runs.items() if hosts.is_leader() else ():
         last = read_steps(RunFolder.at(folder).metrics_file)[-1]
         low, high = last["val/success_low"], last["val/success_high"]

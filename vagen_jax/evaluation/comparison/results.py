@@ -22,7 +22,7 @@ _BESIDE_SUCCESS = {
 
 
 def summarise(runs: Sequence[RunFolder], last_step: int) -> dict[str, Any]:
-    """The runs differ only in their seed, and were validated on the same levels."""
+    """Sums up runs that differ only in their seed, and were validated on the same levels."""
     logs = [_validations(run) for run in runs]
     steps = sorted(step for step in set.intersection(*map(set, logs)) if step <= last_step)
     if last_step not in steps:
@@ -47,7 +47,7 @@ def summarise(runs: Sequence[RunFolder], last_step: int) -> dict[str, Any]:
 def mean_and_interval(
     scores: Real[np.ndarray, "seed level"], least: float, most: float
 ) -> tuple[float, float, float]:
-    """95%, over both new seeds and new levels, with Satterthwaite's degrees of freedom.
+    """Returns a mean with its 95% interval over new seeds and levels, by Satterthwaite's rule.
 
     Noise that is particular to one seed on one level is counted twice, so it errs on the wide side.
     """
@@ -61,7 +61,7 @@ def mean_and_interval(
 
 
 def table(results: Mapping[str, Any]) -> str:
-    """In Markdown, best first."""
+    """Writes the results as a Markdown table, best first."""
     rows = [["Method", "Cold start", "Success", "Gain", *_BESIDE_SUCCESS.values()]]
     rows.append(["---"] * len(rows[0]))
     for title, result in sorted(results.items(), key=lambda item: -item[1]["success"][0]):

@@ -1,102 +1,89 @@
-"""What a run writes as it goes, checkpoints aside. Only the leading host writes."""
+"""Writes a run's metrics, episodes and judgements as it goes. Only the leading host writes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from vagen_jax.collectors.collector import Job
-from vagen_jax.evaluation.intervals import paired_gain
-from vagen_jax.rewards.judged import Judged
-from vagen_jax.rollout.host.episode import Episode
+from vagen_jax.config.schema import Config
+from vagen_jax.errors import printable
+from vagen_jax.rollout.batch import Batch
+from vagen_jax.rollout.history import History
 from vagen_jax.runs.files import write_atomically
 from vagen_jax.runs.folder import RunFolder
-from vagen_jax.runs.logs.episodes import as_lines, episode_records, keep_tracebacks, read_successes
+from vagen_jax.runs.logs.episodes import as_lines, episode_records, judgement_lines
 from vagen_jax.runs.logs.metrics import append_step, keep_steps_before
 from vagen_jax.runs.logs.trackers import Log, trackers
 from vagen_jax.runtime import hosts
-from vagen_jax.runtime.progress import say
+
+_LARGEST_ERROR_LOG = 2**20
 
 
 @dataclass(frozen=True)
-class Records:
-    job: Job
+class Logger:
+    """Logs each step to the run folder and to any trackers."""
+
+    config: Config
     run: RunFolder
     track: Log | None  # None on all hosts but the first.
 
-    def write(
-        self, step: int, metrics: dict[str, float], trained: Judged, validated: Judged | None
-    ) -> None:
-        """All hosts call this, so that a failure to write stops them all."""
-        hosts.together(partial(self._write, step, metrics, trained, validated))
+    def log(self, metrics: Mapping[str, float], batches: Mapping[str, Batch]) -> None:
+        """Logs a step, with its `train` and any `val` batch. A failure to write stops all hosts."""
+        hosts.together(partial(self._write, dict(metrics), batches))
 
-    def keep_tracebacks(self, episodes: Sequence[Episode] | None) -> str:
-        """Logs these episodes' tracebacks. If there are any, returns a clause that says where."""
-        keep_tracebacks(self.run.error_log, episodes or ())
-        has_any = any(episode.traceback for episode in episodes or ())
-        return f"; {self.run}/{self.run.error_log.name} has the traceback" * has_any
-
-    def _write(
-        self,
-        step: int,
-        metrics: dict[str, float],
-        trained: Judged,
-        validated: Judged | None,
-    ) -> None:
+    def _write(self, metrics: dict[str, float], batches: Mapping[str, Batch]) -> None:
         if self.track is None:
             return
-        run, detailed, shown = self.run, self.job.config.val.detailed_episodes, {}
-        self._write_judgements("train", step, trained)
-        self.keep_tracebacks(trained.episodes)
-        if validated is not None:
-            self.keep_tracebacks(validated.episodes)
-            self._write_judgements("val", step, validated)
-            shown["val"] = self._write_episodes(run.validation_file(step), validated)
-            metrics = metrics | self._gain(step, validated)
+        run, detailed, shown = self.run, self.config.val.detailed_episodes, {}
+        step = int(metrics.pop("step"))
+        for split, batch in batches.items():
+            keep_tracebacks(run, batch.histories)
+            if self.config.judge.log:
+                run.judgements.mkdir(exist_ok=True)
+                file = run.judgements / f"{split}_{step:06d}.jsonl"
+                write_atomically(file, judgement_lines(batch))
+        if "val" in batches:
+            shown["val"] = self._write_episodes(run.validation_file(step), batches["val"])
             if detailed:
-                first_few = trained.only(np.arange(len(trained.f1)) < detailed)
+                first_few = batches["train"].select(slice(detailed))
                 shown["train"] = self._write_episodes(run.training_file(step), first_few)
         append_step(run.metrics_file, step, metrics)
         self.track(step, metrics, shown if detailed else {})
         run.publish()
 
-    def _write_episodes(self, file: Path, judged: Judged) -> list[dict[str, Any]]:
-        """Returns those that are detailed."""
-        detailed = self.job.config.val.detailed_episodes
-        records = episode_records(self.job.dialogue, judged, detailed)
+    def _write_episodes(self, file: Path, batch: Batch) -> list[dict[str, Any]]:
+        """Writes a batch's episodes, and returns the records of the detailed ones."""
+        detailed = self.config.val.detailed_episodes
+        records = episode_records(batch, detailed)
         write_atomically(file, as_lines(records))
         return records[:detailed]
 
-    def _gain(self, step: int, judged: Judged) -> dict[str, float]:
-        """Since step 0."""
-        if not step or len(before := read_successes(self.run.validation_file(0))) != len(judged.f1):
-            return {}
-        if not (both := ~np.isnan(before) & judged.trajectory.counted).any():
-            return {}
-        gain = paired_gain(before[both], judged.trajectory.success[both])
-        return dict(zip(("val/gain", "val/gain_low", "val/gain_high"), gain, strict=True))
-
-    def _write_judgements(self, split: str, step: int, judged: Judged) -> None:
-        if self.job.config.judge.log:
-            self.run.judgements.mkdir(exist_ok=True)
-            file = self.run.judgements / f"{split}_{step:06d}.jsonl"
-            write_atomically(file, judged.judgement_lines())
-
 
 @contextmanager
-def open_records(job: Job, run: RunFolder, first_step: int) -> Iterator[Records]:
-    """What was logged from `first_step` on is about to be redone."""
+def open_logger(config: Config, run: RunFolder, first_step: int) -> Iterator[Logger]:
+    """Opens a run's logs, and drops what they hold from `first_step` on, which is to be redone."""
 
     def start() -> Log:
         keep_steps_before(run.metrics_file, first_step)
-        if first_step and not len(read_successes(run.validation_file(0))):
-            say(f"note: {run.validation_file(0).name} is missing or damaged, so no gain is logged")
-        run.write_config(job.config)
-        return stack.enter_context(trackers(job.config, run, first_step))
+        run.write_config(config)
+        return stack.enter_context(trackers(config, run, first_step))
 
     with ExitStack() as stack:
-        yield Records(job, run, hosts.together(lambda: start() if hosts.is_leader() else None))
+        yield Logger(config, run, hosts.together(lambda: start() if hosts.is_leader() else None))
+
+
+def keep_tracebacks(run: RunFolder, histories: Sequence[History]) -> str:
+    """Adds new tracebacks to the error log, until that is large. Returns a clause on where."""
+    failed, file = [history for history in histories if history.traceback], run.error_log
+    kept = file.read_bytes() if failed and file.exists() else b""
+    for history in failed:
+        text = printable(history.traceback).encode()
+        if text not in kept and len(kept) < _LARGEST_ERROR_LOG:
+            heading = printable(f"{history.source}, seed {history.log_fields()[0]['seed']}:\n")
+            entry = heading.encode() + text + b"\n"
+            with file.open("ab") as stream:
+                stream.write(entry)
+            kept += entry
+    return f"; {run}/{file.name} has the traceback" * bool(failed)

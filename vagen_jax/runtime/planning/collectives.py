@@ -20,8 +20,8 @@ class Traffic(NamedTuple):
     operations: float
 
 
-def traffic(hlo: str, open_trips: Sequence[int] = ()) -> Traffic:
-    """`open_trips` counts the loops that have no fixed count, outermost first. Others run once.
+def traffic(hlo: str, loop_trip_counts: Sequence[int] = ()) -> Traffic:
+    """`loop_trip_counts` counts the loops that have no fixed count, outermost first. Others run once.
 
     Of branches, the costliest counts.
     """
@@ -47,7 +47,7 @@ def traffic(hlo: str, open_trips: Sequence[int] = ()) -> Traffic:
                 parts += [Traffic(times * sent, times * count) for sent, count in called]
         return Traffic(*map(sum, zip(*parts, strict=True)))
 
-    return within("ENTRY", open_trips)
+    return within("ENTRY", loop_trip_counts)
 
 
 def _sent(found: re.Match[str], line: str, computation: str) -> float:

@@ -10,13 +10,14 @@ from jax.stages import Traced
 from vagen_jax.config.presets import Hardware
 from vagen_jax.config.schema import Config
 from vagen_jax.models.parallel.axes import sizes_in_words
+from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
 from vagen_jax.runtime.accelerators import GIB
 from vagen_jax.runtime.planning import gpu_compiler
 from vagen_jax.runtime.planning.collectives import Traffic, traffic
 from vagen_jax.runtime.planning.kernels import estimated_kernels, kernels_per_token
 from vagen_jax.runtime.planning.memory import Memory, estimate_memory, remedy
-from vagen_jax.runtime.planning.models import job_without_weights
-from vagen_jax.runtime.planning.programs import open_trips, programs
+from vagen_jax.runtime.planning.models import collector_without_weights
+from vagen_jax.runtime.planning.programs import loop_trip_counts, programs
 from vagen_jax.runtime.planning.roofline import assumptions, project
 from vagen_jax.runtime.planning.topologies import Topology
 from vagen_jax.runtime.progress import say
@@ -38,21 +39,22 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         say(gpu_compiler.HOW_TO_GET_IT)
         compiled = ()
     devices = topology.compiling_devices() if compiled else topology.stand_ins()
-    job, room = job_without_weights(config, devices), topology.chip.memory
-    axes = sizes_in_words(job.mesh)
-    say(f"{config.model.name} on {topology.name}; mesh: {axes}; attention: {job.attention.name}")
-    say(f"tokens: {len(job.dialogue.prefix)} in the system prompt, {job.dialogue.row_tokens} after")
+    collector, room = collector_without_weights(config, devices), topology.chip.memory
+    axes = sizes_in_words(collector.model.mesh)
+    say(f"{config.model.name} on {topology.name}; mesh: {axes}; attention: {collector.model.attention.name}")
+    say(f"tokens: {len(collector.dialogue.prefix)} in the system prompt, {collector.dialogue.row_tokens} after")
 
-    memory = estimate_memory(job)
+    judge = open_run_judge(collector.config.judge, collector.dialogue.env, collector.model)
+    memory = estimate_memory(collector, judge)
     resident, needs = sum(memory.resident.values()), _say_estimate(memory)
     sent: dict[str, Traffic] = {}
     details: dict[str, dict[str, Any]] = {}
-    kernels = estimated_kernels(job.model_config) * is_gpu
-    for name, traced in programs(job, compiled):
+    kernels = estimated_kernels(collector.model.config) * is_gpu
+    for name, traced in programs(collector, mesh_model(judge), compiled):
         needs[name], text = _compile(name, traced)
         if text is None:
             continue
-        sent[name] = traffic(text, open_trips(job, name))
+        sent[name] = traffic(text, loop_trip_counts(collector, name))
         uses = {kernel: mark in text for kernel, mark in _ATTENTION_MARKS.items()}
         details[name] = uses | sent[name]._asdict()
         attention = "".join(f" with {kernel} attention" for kernel in uses if uses[kernel])
@@ -76,9 +78,9 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         target = memory.peak * min(room / peak if peak < float("inf") else 0.7, 1)
         amount = f"{peak / GIB:.1f} of" if peak < float("inf") else "more than"
         say(f"it does not fit: {amount} {room / GIB:.1f} GiB a chip ({basis})")
-        say(remedy(job, min(target, room)))
+        say(remedy(collector, judge, min(target, room)))
 
-    seconds = project(job, topology.chip, sent, kernels)
+    seconds = project(collector, mesh_model(judge), topology.chip, sent, kernels)
     step = sum(seconds.values())
     hours = step * config.train.steps * topology.chips / 3600
     phases = ", ".join(f"{phase} {time:.2f}" for phase, time in seconds.items())
@@ -88,14 +90,14 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
     return {
         "version": PLAN_VERSION,
         "topology": topology.name,
-        "mesh": dict(job.mesh.shape),
+        "mesh": dict(collector.model.mesh.shape),
         "fits": peak <= room,
         "room_bytes": room,
         "resident_bytes": memory.resident,
         "program_bytes": {name: n if n < float("inf") else None for name, n in needs.items()},
         "compiled": details,
         "kernels_per_token": kernels or None,
-        "prompt_tokens": len(job.dialogue.prefix),
+        "prompt_tokens": len(collector.dialogue.prefix),
         "projected_seconds": seconds,
     }
 

@@ -10,7 +10,7 @@ from vagen_jax.models.policy import abstract_policy
 
 
 class Work(NamedTuple):
-    """A batch's totals."""
+    """How much a batch holds, in all."""
 
     tokens: float
     attended: float  # Pairs of a token and one that it sees.
@@ -20,7 +20,7 @@ class Work(NamedTuple):
 
 
 class Forward(NamedTuple):
-    """FLOPs of one pass."""
+    """The FLOPs of one forward pass."""
 
     decoder: float
     head: float
@@ -50,7 +50,7 @@ def forward(model: ModelConfig, work: Work) -> Forward:
 
 
 def step_flops(config: Config, model: ModelConfig, work: Work) -> dict[str, float]:
-    """By phase. A backward pass costs two forward ones, or one where the weights are frozen."""
+    """Counts FLOPs by phase. A backward pass costs two forward ones, or one for frozen weights."""
     decoder, head, tower = forward(model, work)
     seen_again = tower * (not model.frozen_tower)
     has_critic, backward = config.model.critic == "separate", 1 if model.lora else 2

@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import as_typed, flatten, nest
+from vagen_jax.judge.judges import Judge
+from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
+from vagen_jax.training.learner.envrl import TASKS, Transitions
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig, is_added, is_matrix
 from vagen_jax.models.decoding.few_rows import values_copied_for_few_rows
@@ -34,8 +37,8 @@ class Memory(NamedTuple):
         return sum(self.resident.values()) + max(sum(p.values()) for p in self.phases.values())
 
 
-def estimate_memory(job: DeviceJob) -> Memory:
-    config, model, mesh = job.config, job.model_config, job.mesh
+def estimate_memory(collector: DeviceCollector, judge: Judge | None) -> Memory:
+    config, model, mesh = collector.config, collector.model.config, collector.model.mesh
     sizes, value = _weight_bytes(model, mesh), jnp.dtype(model.dtype).itemsize
     trained = sum(size for name, size in sizes.items() if model.trains(name))
     episodes, shards = config.train.batch_size // batch_shards(mesh), batch_shards(mesh)
@@ -49,52 +52,54 @@ def estimate_memory(job: DeviceJob) -> Memory:
     narrowed = _values(model, mesh, lambda name: is_matrix(name) and model.scan_layers) * value
     phases = {
         "rollout": {
-            "decoding weights": _decoding_values(job) * value,
+            "decoding weights": _decoding_values(collector) * value,
             "stacked weights": narrowed,
             # A loop keeps the cache that it was given beside the one that it writes.
-            "cache": 2 * cached_tokens(job) * cached_values(model, mesh) * value,
-            "recurrent state": 2 * state_bytes(job),
+            "cache": 2 * cached_tokens(collector) * cached_values(model, mesh) * value,
+            "recurrent state": 2 * state_bytes(collector),
             "logits": 16 * episodes * model.decoder.vocab_size,
         },
         "update": {
             "gradients": 2 * trained,  # The running sum, and one microbatch's.
             "stacked weights": narrowed * (1 if model.lora else 3),
-            "output layer": _output_layer(job),
-            "activations": rows * _activations(job) * value,
-            "logits": 16 * _logits(job, rows),
+            "output layer": _output_layer(collector),
+            "activations": rows * _activations(collector) * value,
+            "logits": 16 * _logits(collector, rows),
         },
     }
-    if (judge := job.mesh_judge) is not None and not job.judge.in_background:
-        its, (its_rows, bucket) = judge.model_config, judge.usual_shape
-        tokens = len(judge.transcript.prefix) + its_rows // batch_shards(judge.mesh) * 2 * bucket
-        resident["judge"] = sum(_weight_bytes(its, judge.mesh).values())
+    if judge and not judge.in_background and (its_model := mesh_model(judge)):
+        its, (its_rows, bucket) = its_model.model_config, its_model.usual_shape
+        tokens = len(its_model.transcript.prefix) + its_rows // batch_shards(its_model.mesh) * 2 * bucket
+        resident["judge"] = sum(_weight_bytes(its, its_model.mesh).values())
         phases["judge"] = {
-            "cache": 2 * tokens * cached_values(its, judge.mesh) * jnp.dtype(its.dtype).itemsize
+            "cache": 2 * tokens * cached_values(its, its_model.mesh) * jnp.dtype(its.dtype).itemsize
         }
     return Memory(resident, phases)
 
 
-def memory_lines(job: DeviceJob, room: float | None) -> list[str]:
+def memory_lines(collector: DeviceCollector, judge: Judge | None, room: float | None) -> list[str]:
     """`room` is a device's memory, if that is known."""
-    memory = estimate_memory(job)
+    memory = estimate_memory(collector, judge)
     largest = max(memory.phases.values(), key=lambda phase: sum(phase.values()))
     parts = (memory.resident | largest).items()
     large = [f"{name} {size / GIB:.1f}" for name, size in parts if size >= GIB / 20]
     detail = f" ({', '.join(large)})" if large else ""
     lines = [f"arrays per device, roughly: {memory.peak / GIB:.1f} GiB{detail}"]
     if room and memory.peak > room:
-        lines.append(f"warning: a device has {room / GIB:.1f} GiB; {remedy(job, room)}")
+        lines.append(f"warning: a device has {room / GIB:.1f} GiB; {remedy(collector, judge, room)}")
     return lines
 
 
-def remedy(job: DeviceJob, room: float) -> str:
+def remedy(collector: DeviceCollector, judge: Judge | None, room: float) -> str:
     """The first changes that fit by the estimate. Those that leave the method alone come first."""
-    keys, peak = dict(flatten(job.config.model_dump(mode="json"))), estimate_memory(job).peak
+    keys, peak = dict(flatten(collector.config.model_dump(mode="json"))), estimate_memory(collector, judge).peak
     changes: dict[str, Any] = {}
-    for key, value in _savings(job.config):
+    for key, value in _savings(collector.config):
         try:
             config = Config.parse(nest(keys | changes | {key: value}))
-            smaller = estimate_memory(DeviceJob.prepare(config, job.model, job.devices)).peak
+            other = DeviceCollector.prepare(config, collector.model.spec, collector.model.devices)
+            its_judge = open_run_judge(config.judge, other.dialogue.env, other.model)
+            smaller = estimate_memory(other, its_judge).peak
         except InputError:
             continue
         if smaller < peak * 0.98:
@@ -131,9 +136,9 @@ def _values(model: ModelConfig, mesh: Mesh, counts: Callable[[str], bool]) -> in
     return sum(size // shapes[name].dtype.itemsize for name, size in sizes.items() if counts(name))
 
 
-def _decoding_values(job: DeviceJob) -> int:
+def _decoding_values(collector: DeviceCollector) -> int:
     """Counts the values in the copy of the weights that a rollout prepares."""
-    model, mesh, platform = job.model_config, job.mesh, job.devices[0].platform
+    model, mesh, platform = collector.model.config, collector.model.mesh, collector.model.devices[0].platform
 
     def is_copied(name: str, array: Any) -> bool:
         is_rebuilt = name.startswith("decoder.layers.")  # Merged or fused, for the most part.
@@ -146,19 +151,19 @@ def _decoding_values(job: DeviceJob) -> int:
     )
     turned = values_copied_for_few_rows(model, platform)
     copied = prepared * reads_from_copy(model, platform, mesh) + turned
-    return job.config.rollout.gather_weights * copied
+    return collector.config.rollout.gather_weights * copied
 
 
-def _output_layer(job: DeviceJob) -> int:
+def _output_layer(collector: DeviceCollector) -> int:
     """Under FSDP it is gathered whole, and its gradient is whole before it is summed."""
-    model, mesh = job.model_config, job.mesh
+    model, mesh = collector.model.config, collector.model.mesh
     values = model.decoder.vocab_size * model.decoder.width // mesh.shape["tp"]
     return values * (mesh.shape["fsdp"] > 1) * (2 if model.lora else 8)
 
 
-def cached_tokens(job: DeviceJob) -> int:
+def cached_tokens(collector: DeviceCollector) -> int:
     """On each device, in a rollout."""
-    episodes, dialogue = job.config.train.batch_size // batch_shards(job.mesh), job.dialogue
+    episodes, dialogue = collector.config.train.batch_size // batch_shards(collector.model.mesh), collector.dialogue
     prefixes = 1 if dialogue.config.share_prefix else episodes
     return episodes * dialogue.row_tokens + prefixes * len(dialogue.prefix)
 
@@ -169,15 +174,21 @@ def cached_values(model: ModelConfig, mesh: Mesh) -> int:
     return 2 * text.attention_layers * math.ceil(text.kv_heads / mesh.shape["tp"]) * text.head_size
 
 
-def state_bytes(job: DeviceJob) -> int:
+def envrl_tokens_per_turn(collector: DeviceCollector) -> int:
+    """Counts the tokens of both of EnvRL's examples, less their shared prefixes."""
+    transitions = Transitions.of(collector.config, collector.dialogue)
+    return sum(transitions.usual_widths(task).slots for task in range(len(TASKS)))
+
+
+def state_bytes(collector: DeviceCollector) -> int:
     """Of the recurrent layers, on each device, in a rollout."""
-    episodes = job.config.train.batch_size // batch_shards(job.mesh)
-    return 4 * episodes * job.model_config.decoder.state_values // job.mesh.shape["tp"]
+    episodes = collector.config.train.batch_size // batch_shards(collector.model.mesh)
+    return 4 * episodes * collector.model.config.decoder.state_values // collector.model.mesh.shape["tp"]
 
 
-def _activations(job: DeviceJob) -> int:
+def _activations(collector: DeviceCollector) -> int:
     """Values that one episode's backward pass keeps."""
-    model, dialogue = job.model_config, job.dialogue
+    model, dialogue = collector.model.config, collector.dialogue
 
     def stack(
         tokens: int, layers: int, width: int, mlp_width: int, heads: int, recurrent: int = 0
@@ -191,17 +202,17 @@ def _activations(job: DeviceJob) -> int:
     # A DeltaNet layer keeps some six float32 arrays as wide as its convolution.
     recurrent = 12 * text.delta_net.channels if text.delta_net else 0
     decoder = text.layers, text.width, text.mlp_width, text.heads, recurrent
-    total = dialogue.harness.rows(turns) * stack(dialogue.context_tokens, *decoder)
-    if job.config.envrl.enabled:
-        total += turns * stack(job.new_transitions().tokens_per_turn, *decoder)
+    total = dialogue.contexts.rows(turns) * stack(dialogue.context_tokens, *decoder)
+    if collector.config.envrl.enabled:
+        total += turns * stack(envrl_tokens_per_turn(collector), *decoder)
     if vision is not None and not model.frozen_tower:
         patches = dialogue.frame_tokens * vision.merge**2
         frame = stack(patches, vision.layers, vision.width, vision.mlp_width, vision.heads)
-        total += (turns + job.config.envrl.enabled) * frame
+        total += (turns + collector.config.envrl.enabled) * frame
     return total
 
 
-def _logits(job: DeviceJob, rows: int) -> int:
-    rollout, model = job.config.rollout, job.model_config
+def _logits(collector: DeviceCollector, rows: int) -> int:
+    rollout, model = collector.config.rollout, collector.model.config
     every = rows * rollout.max_turns * rollout.max_reply_tokens * model.decoder.vocab_size
-    return min(every, logits_per_chunk(model) // job.mesh.size)
+    return min(every, logits_per_chunk(model) // collector.model.mesh.size)

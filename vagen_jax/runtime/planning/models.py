@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.collectors.resolution import with_default_resolution
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
@@ -23,13 +23,13 @@ from vagen_jax.rollout.text.prompts import after_observation, system_prompt
 from vagen_jax.runtime.progress import say
 
 
-def job_without_weights(config: Config, devices: Sequence[jax.Device]) -> DeviceJob:
-    """Prepares the run's job, with random weights for the policy and the judge."""
+def collector_without_weights(config: Config, devices: Sequence[jax.Device]) -> DeviceCollector:
+    """Prepares the run's collector, with random weights for the policy and the judge."""
     config = _without_weights(config)
     shipped = shipped_spec(config.model.name.removeprefix(RANDOM))
     if shipped is None or config.needs_host_driver:
-        return DeviceJob.prepare(config, devices=devices)
-    return DeviceJob.prepare(config, fitted(shipped, config), devices)
+        return DeviceCollector.prepare(config, devices=devices)
+    return DeviceCollector.prepare(config, fitted(shipped, config), devices)
 
 
 def fitted(stand_in: ModelSpec, config: Config) -> ModelSpec:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,24 +11,30 @@ import numpy as np
 from jax.sharding import Sharding
 from jax.stages import Traced
 
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.judge.model.decoding import SEATS, Packed, choose_answers, read_prefix
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import batch_sharding, placed, replicated
-from vagen_jax.rollout.device.sampler import Decoding, rollout
-from vagen_jax.rollout.sampling.chunks import shift_size
-from vagen_jax.training.advantages import Targets
+from vagen_jax.rollout.batch import Targets
+from vagen_jax.rollout.device.record import record
+from vagen_jax.rollout.device.sampler import rollout
+from vagen_jax.rollout.sampling.chunks import chunk_size
 from vagen_jax.training.learner.losses import LossWeights
-from vagen_jax.training.learner.optimiser import StepSize, new_learner
-from vagen_jax.training.learner.passes import Microbatches, forward_pass
-from vagen_jax.training.learner.update import trace_update
+from vagen_jax.training.learner.optimiser import StepSize, new_train_state
+from vagen_jax.training.learner.passes import Learner, forward_pass
+from vagen_jax.training.learner.update import update_program
+from vagen_jax.training.step import training_data
 
 
-def calls_per_step(job: DeviceJob) -> dict[str, int]:
+def learner_of(collector: DeviceCollector) -> Learner:
+    return Learner.of(collector.config, collector.dialogue.distribution, collector.model.mesh)
+
+
+def calls_per_step(collector: DeviceCollector, judge: MeshModel | None) -> dict[str, int]:
     """A separate critic's programs are the actor's less the logits, so those stand for them."""
-    config, judge = job.config, job.mesh_judge
+    config = collector.config
     critics = config.model.critic == "separate"
     calls = {
         "rollout": 1,
@@ -35,64 +42,62 @@ def calls_per_step(job: DeviceJob) -> dict[str, int]:
         "update": config.train.minibatches * config.train.epochs * (1 + critics),
         "judge": 0
         if judge is None
-        else math.ceil(requests_per_host(job) / SEATS / judge.usual_shape[0]),
+        else math.ceil(requests_per_host(collector) / SEATS / judge.usual_shape[0]),
     }
     return {name: count for name, count in calls.items() if count}
 
 
-def programs(job: DeviceJob, names: Collection[str]) -> Iterator[tuple[str, Traced]]:
+def programs(collector: DeviceCollector, judge: MeshModel | None, names: Collection[str]) -> Iterator[tuple[str, Traced]]:
     """Those among `names` that the run would call."""
-    config, mesh, env, passes = job.config, job.mesh, job.dialogue.env, job.passes
-    wanted, batch = calls_per_step(job).keys() & names, config.train.batch_size
-    if "judge" in wanted and job.mesh_judge is not None:
-        yield "judge", _judging(job.mesh_judge)
+    config, mesh, env, learner = collector.config, collector.model.mesh, collector.dialogue.env, learner_of(collector)
+    wanted, batch = calls_per_step(collector, judge).keys() & names, config.train.batch_size
+    if "judge" in wanted and judge is not None:
+        yield "judge", _judging(judge)
     if not wanted - {"judge"}:
         return
-    policy = placed(abstract_policy(job.model_config), job.model_config, mesh)
+    policy = placed(abstract_policy(collector.model.config), collector.model.config, mesh)
     level = jax.eval_shape(env.generate, jax.random.key(0), env.params_for("train"))[0]
     inputs = _stacked((level, np.zeros(2, np.uint32)), (batch,), batch_sharding(mesh))
-    decoding = Decoding(False, job.dialogue.context_tokens)
-    played = rollout.trace(policy, *inputs, decoding, dialogue=job.dialogue, mesh=mesh)
+    played = rollout.trace(policy, *inputs, False, dialogue=collector.dialogue, mesh=mesh)
     if "rollout" in wanted:
         yield "rollout", played
 
-    episode = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), played.out_info)
+    # One episode in which every turn was played stands for them all.
+    trajectory = jax.tree.map(lambda a: np.zeros((1, *a.shape[1:]), a.dtype), played.out_info)
+    trajectory.reply.length[:] = 1
+    targets = Targets.supervised(trajectory.loss_mask)
+    data = training_data(config, replace(record(collector.dialogue, trajectory), targets=targets))
+    episode, train = jax.tree.map(lambda leaf: leaf[0], data), config.train
     if "baselines" in wanted:
-        episodes = _stacked(episode, passes.layout(batch), passes.sharding)
-        yield "baselines", forward_pass.trace(passes, "scores", policy, episodes)
+        episodes = _stacked(episode.sequences, learner.microbatch_shape(batch), learner.sharding)
+        yield "baselines", forward_pass.trace(learner, "scores", policy, episodes)
     if "update" in wanted:
-        size = config.train.largest_minibatch
-        by_token = jax.eval_shape(lambda episode: episode.generated.values, episode)
-        minibatch = Microbatches(episode, Targets(*[by_token] * len(Targets._fields)))
-        train = config.train
-        learner = partial(new_learner, optimiser=train.optimiser, mesh=mesh, beta2=train.adam_beta2)
-        arguments = (
-            placed(jax.eval_shape(learner, policy), job.model_config, mesh),
-            _stacked(minibatch, passes.layout(size), passes.sharding),
-            LossWeights.of(config),
-            StepSize.of(config.train, config.train.learning_rate),
-        )
-        yield "update", trace_update(passes, *arguments)
+        fresh = partial(new_train_state, optimiser=train.optimiser, mesh=mesh, beta2=train.adam_beta2)
+        state = placed(jax.eval_shape(fresh, policy), collector.model.config, mesh)
+        shape = learner.microbatch_shape(train.largest_minibatch)
+        minibatch, size = _stacked(episode, shape, learner.sharding), StepSize.of(train, 1.0)
+        arguments = *state.split(), minibatch, LossWeights.of(config), size
+        yield "update", update_program.trace(learner, *arguments)
 
 
-def requests_per_host(job: DeviceJob) -> int:
+def requests_per_host(collector: DeviceCollector) -> int:
     """If every turn is played, and no text is repeated."""
-    hosts = len({device.process_index for device in job.devices})
-    return math.ceil(2 * job.config.train.batch_size * job.config.rollout.max_turns / hosts)
+    hosts = len({device.process_index for device in collector.model.devices})
+    return math.ceil(2 * collector.config.train.batch_size * collector.config.rollout.max_turns / hosts)
 
 
-def shifts_per_turn(job: DeviceJob) -> int:
+def chunks_per_turn(collector: DeviceCollector) -> int:
     """If no episode has finished."""
-    rows = job.config.train.batch_size // batch_shards(job.mesh)
-    return rows // shift_size(rows, job.config.rollout.episodes_at_once)
+    rows = collector.config.train.batch_size // batch_shards(collector.model.mesh)
+    return rows // chunk_size(rows, collector.config.rollout.episodes_at_once)
 
 
-def open_trips(job: DeviceJob, program: str) -> list[int]:
+def loop_trip_counts(collector: DeviceCollector, program: str) -> list[int]:
     """Of a program's loops that have no fixed count, outermost first."""
-    config, shifts = job.config, shifts_per_turn(job)
+    config, shifts = collector.config, chunks_per_turn(collector)
     return {
         "rollout": [shifts] * (shifts > 1) + [config.rollout.max_reply_tokens],
-        "update": [job.passes.layout(config.train.largest_minibatch)[0]],
+        "update": [learner_of(collector).microbatch_shape(config.train.largest_minibatch)[0]],
     }.get(program, [])
 
 

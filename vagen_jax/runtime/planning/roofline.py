@@ -5,13 +5,14 @@ from collections.abc import Mapping
 
 import jax.numpy as jnp
 
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
+from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.models.parallel.mesh import count_islands
 from vagen_jax.runtime.accelerators import Chip
 from vagen_jax.runtime.planning.collectives import Traffic
 from vagen_jax.runtime.planning.flops import Work, forward, matrix_values, step_flops
-from vagen_jax.runtime.planning.memory import cached_tokens, cached_values, state_bytes
-from vagen_jax.runtime.planning.programs import calls_per_step, requests_per_host, shifts_per_turn
+from vagen_jax.runtime.planning.memory import cached_tokens, cached_values, envrl_tokens_per_turn, state_bytes
+from vagen_jax.runtime.planning.programs import calls_per_step, learner_of, requests_per_host, chunks_per_turn
 
 # Pre-training reaches 40 to 46% of an H100's peak, which no RL trainer is known to beat.
 COMPUTE_SHARE, BANDWIDTH_SHARE = 0.4, 0.7
@@ -29,16 +30,16 @@ def assumptions(chip: Chip) -> str:
 
 
 def project(
-    job: DeviceJob, chip: Chip, compiled: Mapping[str, Traffic], kernels_per_token: int
+    collector: DeviceCollector, judge: MeshModel | None, chip: Chip, compiled: Mapping[str, Traffic], kernels_per_token: int
 ) -> dict[str, float]:
     """Seconds for each phase of a step, and for what all of them send.
 
     `compiled` has the traffic of one call of a program. For the others it comes from a formula.
     """
-    config, model, dialogue, mesh = job.config, job.model_config, job.dialogue, job.mesh
+    config, model, dialogue, mesh = collector.config, collector.model.config, collector.dialogue, collector.model.mesh
     batch, turns, row = config.train.batch_size, config.rollout.max_turns, dialogue.row_tokens
     budget, value = turns * config.rollout.max_reply_tokens, jnp.dtype(model.dtype).itemsize
-    tokens = batch * dialogue.harness.rows(turns) * row
+    tokens = batch * dialogue.contexts.rows(turns) * row
     work = Work(
         tokens=tokens,
         attended=tokens * (len(dialogue.prefix) + row / 2),
@@ -54,49 +55,49 @@ def project(
         )
         flops["update"] += config.train.epochs * (again + head)
     if config.envrl.enabled:
-        flops["update"] *= 1 + batch * turns * job.new_transitions().tokens_per_turn / tokens
-    rows = job.passes.layout(config.train.minibatch_size)
+        flops["update"] *= 1 + batch * turns * envrl_tokens_per_turn(collector) / tokens
+    rows = learner_of(collector).microbatch_shape(config.train.minibatch_size)
     flops["update"] *= math.prod(rows) / config.train.minibatch_size  # Some only fill the mesh.
     seconds = {phase: amount / (rate * mesh.size) for phase, amount in flops.items()}
 
     text, tp = model.decoder, mesh.shape["tp"]
     weights = (matrix_values(model, "decoder.layers") + text.vocab_size * text.width) / tp
-    read = shifts_per_turn(job) * weights + cached_tokens(job) * cached_values(model, mesh)
-    moved = read * value + 2 * state_bytes(job)
-    launching = shifts_per_turn(job) * kernels_per_token * SECONDS_PER_KERNEL
+    read = chunks_per_turn(collector) * weights + cached_tokens(collector) * cached_values(model, mesh)
+    moved = read * value + 2 * state_bytes(collector)
+    launching = chunks_per_turn(collector) * kernels_per_token * SECONDS_PER_KERNEL
     seconds["rollout"] += budget * (moved / (chip.bandwidth * BANDWIDTH_SHARE) + launching)
 
-    if (judge := job.mesh_judge) is not None:
-        tokens = requests_per_host(job) * _TOKENS_PER_JUDGEMENT
+    if judge is not None:
+        tokens = requests_per_host(collector) * _TOKENS_PER_JUDGEMENT
         seconds["judge"] = forward(judge.model_config, Work(tokens, 0, 0, 0, 0)).decoder / (
             rate * judge.mesh.size
         )
     seconds["collectives"] = sum(
-        calls * _sending(job, chip, name, compiled.get(name))
-        for name, calls in calls_per_step(job).items()
+        calls * _sending(collector, chip, name, compiled.get(name))
+        for name, calls in calls_per_step(collector, judge).items()
         if name != "judge"
     )
     return seconds
 
 
-def _sending(job: DeviceJob, chip: Chip, program: str, compiled: Traffic | None) -> float:
-    sent, operations = compiled or _by_formula(job, program)
+def _sending(collector: DeviceCollector, chip: Chip, program: str, compiled: Traffic | None) -> float:
+    sent, operations = compiled or _by_formula(collector, program)
     seconds = sent / (chip.links * BANDWIDTH_SHARE) + operations * SECONDS_PER_COLLECTIVE
-    if program == "update" and count_islands(job.devices) > 1:
+    if program == "update" and count_islands(collector.model.devices) > 1:
         # Each device's shard of the gradient crosses the network, there and back.
-        shard = matrix_values(job.model_config, "") * 4 * count_islands(job.devices) / job.mesh.size
+        shard = matrix_values(collector.model.config, "") * 4 * count_islands(collector.model.devices) / collector.model.mesh.size
         seconds += 2 * shard / (chip.network * BANDWIDTH_SHARE)
     return seconds
 
 
-def _by_formula(job: DeviceJob, program: str) -> Traffic:
+def _by_formula(collector: DeviceCollector, program: str) -> Traffic:
     """FSDP moves the weights for each pass, and again for the system prompt's."""
-    model, train = job.model_config, job.config.train
-    if job.mesh.size == 1:
+    model, train = collector.model.config, collector.config.train
+    if collector.model.mesh.size == 1:
         return Traffic(0, 0)
     episodes = {"baselines": train.batch_size, "update": train.largest_minibatch}.get(program, 1)
-    microbatches = job.passes.layout(episodes)[0]
-    passes = microbatches + (1 if job.config.rollout.share_prefix else microbatches)
+    microbatches = learner_of(collector).microbatch_shape(episodes)[0]
+    passes = microbatches + (1 if collector.config.rollout.share_prefix else microbatches)
     passes *= 4 if program == "update" else 1
-    size = matrix_values(model, "") * jnp.dtype(model.dtype).itemsize / job.mesh.shape["tp"]
+    size = matrix_values(model, "") * jnp.dtype(model.dtype).itemsize / collector.model.mesh.shape["tp"]
     return Traffic(passes * size, passes * 7 * model.decoder.layers)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import TrainingError
 from vagen_jax.inference import ChatPolicy
@@ -43,13 +43,13 @@ def checks_of(config: Config) -> Iterator[Check]:
     rate = max(config.train.learning_rate, 1e-6)
     small = {"batch_size": size, "minibatch_size": size, "learning_rate": rate, "warmup_steps": 0}
     config = config.changed(model={"dtype": "bfloat16"}, judge={"kind": "exact"}, train=small)
-    job = DeviceJob.prepare(config)
+    collector = DeviceCollector.prepare(config)
     say(f"{config.model.name} on {jax.device_count()} x {jax.devices()[0].device_kind}")
-    yield _parity(job.config.model)
-    kernel = _kernel(job)
+    yield _parity(collector.config.model)
+    kernel = _kernel(collector)
     yield kernel
     if kernel.passed is not False:
-        yield from _one_step(job)
+        yield from _one_step(collector)
 
 
 def _parity(settings: ModelSettings) -> Check:
@@ -76,21 +76,21 @@ def _parity(settings: ModelSettings) -> Check:
     return Check(name, gap < _PARITY, f"log-probs differ by up to {gap:.1e} over {len(ids)} tokens")
 
 
-def _kernel(job: DeviceJob) -> Check:
-    name, (kernel, reason) = "attention kernel", job.attention
+def _kernel(collector: DeviceCollector) -> Check:
+    name, (kernel, reason) = "attention kernel", collector.model.attention
     if kernel == "xla":
         return Check(name, None, f"XLA's own is in use, {reason}")
     try:
-        error = kernel_error(job.model_config)
+        error = kernel_error(collector.model.config)
     except Exception as failure:  # Kernels refuse a device or a library under many classes.
         return Check(name, False, f"{kernel}: {failure}; model.attention=xla avoids it")
     return Check(name, error < TOLERANCE, f"{kernel} is within {error:.1e} of XLA, gradients too")
 
 
-def _one_step(job: DeviceJob) -> Iterator[Check]:
-    state = first_state(job, job.initial_policy())
+def _one_step(collector: DeviceCollector) -> Iterator[Check]:
+    state = first_state(collector.config, collector.model.mesh, collector.model.initial_policy(collector.config.seed))
     before = jax.device_get(_sums(state.actor.weights))
-    state, metrics, *_ = train_step(job, state, step=1)
+    state, metrics, _ = train_step(collector, state, step=1)
     mean, most = metrics["train/logprob_gap_mean"], metrics["train/logprob_gap"]
     gaps = f"sampler and learner differ by {mean:.1e} on average, and {most:.1e} at most"
     yield Check("bfloat16 log-prob gap", mean < _MEAN_GAP, gaps)

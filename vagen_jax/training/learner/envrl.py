@@ -1,160 +1,149 @@
-"""EnvRL's examples: each turn as two short conversations of its own, built on the device."""
+"""EnvRL's examples: each turn as two short conversations, on its effect and on its actions."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple, Protocol
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Int
 
-from vagen_jax.envs_jax.game import Actions, Game, State
-from vagen_jax.envs_jax.template import Filled, alternatives
-from vagen_jax.models.policy import Policy
-from vagen_jax.rollout.device.dialogue import DeviceDialogue
-from vagen_jax.rollout.dialogue import Frames, frames_of_rows
-from vagen_jax.rollout.text import chat, prompts
-from vagen_jax.rollout.text.token_template import Tokens, TokenTemplate, flat_picks, joined
-from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.training.learner.scoring import surprise
+from vagen_jax.config.schema import Config
+from vagen_jax.envs_jax.game import Game
+from vagen_jax.envs_jax.template import alternatives
+from vagen_jax.rollout.batch import Batch
+from vagen_jax.rollout.dialogue import Dialogue, Part
+from vagen_jax.rollout.history import History, View
+from vagen_jax.rollout.host.protocol import IMAGE
+from vagen_jax.rollout.replies.writing import longest_actions
+from vagen_jax.rollout.text import prompts
+from vagen_jax.rollout.trajectory import bucket
+from vagen_jax.training.learner.packing import Example, Sequences, Widths, pack_examples
 
-
-class Tasks(NamedTuple):
-    state_prediction: Any  # From the past, a board and the moves, to the next board as text.
-    inverse_dynamics: Any  # From the past, a board and the next, to the moves.
+TASKS = ("state_prediction", "inverse_dynamics")
+_NO_EXAMPLE = Example((), ())
 
 
-class Example(NamedTuple):
-    """Leading axes: episode, turn. A turn that was not played has an empty answer."""
-
-    question: Tokens
-    answer: Tokens
-
-
-class Transitions(Protocol):
-    def taught_tokens(self, trajectory: Trajectory) -> Tasks: ...
-
-    def surprises(
-        self, policy: Policy, trajectory: Trajectory, turns: int, frames: Frames | None
-    ) -> Tasks:
-        """Each task's summed cross-entropy. `frames` run to the state after the last turn."""
+class _Wording(NamedTuple):
+    questions: tuple[str, str]
+    heading: str
+    actions: str
+    answers: tuple[str, str]
 
 
-class DeviceTransitions:
-    def __init__(self, dialogue: DeviceDialogue, history: int) -> None:
-        self._dialogue, env, segments = dialogue, dialogue.env, dialogue.segments
-        self.history = min(history, dialogue.config.max_turns - 1)
-        system = (*segments.before_system, prompts.game_rules(env), *segments.system_to_user)
-        questions = prompts.NEXT_BOARD_QUESTION, prompts.MOVES_QUESTION
-        self.prefixes = Tasks(*(np.array(self._encode(*system, text)) for text in questions))
+_FOR_A_GAME = _Wording(
+    ("Draw the next board.\n", "Name the last moves.\n"),
+    "Board:\n",
+    "Moves: {}\n",
+    ("<observation>\n{}\n</observation>", "<action> {}</action>"),
+)
+_FOR_ANY = _Wording(
+    (
+        "Write what is observed after the last action.\n",
+        "Name the action that led to the last observation.\n",
+    ),
+    "Observation:\n",
+    "Action: {}\n",
+    ("<observation>{}</observation>", "<action>{}</action>"),
+)
+_ROLE = "You study how an environment responds to an agent."
 
-        self._statement = _Lines(dialogue, env.statement)
-        # Without frames, the caption is the statement.
-        self._caption = _Lines(dialogue, env.caption)
-        self._moves = TokenTemplate(dialogue.vocabulary, _move_pieces(env))
+
+class _Step(NamedTuple):
+    """A state, and what was done in it."""
+
+    shown: list[Part]
+    frames: Sequence[int]
+    statement: str  # The state as text.
+    actions: str
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """Writes the examples of a run, which show up to `history` earlier turns."""
+
+    dialogue: Dialogue
+    history: int
+    game: Game | None  # If the run plays only this one, the examples are in its words.
+
+    @classmethod
+    def of(cls, config: Config, dialogue: Dialogue) -> "Transitions":
+        game = dialogue.env
+        if game is not None and any(env.name != game.name for env in config.envs):
+            game = None
+        return cls(dialogue, min(config.envrl.history, config.rollout.max_turns - 1), game)
+
+    def pack(self, batch: Batch) -> tuple[Sequences, ...]:
+        """Returns the examples of each of `TASKS`, with leading axes [episode, turn]."""
+        episodes, shape = list(map(self._steps, batch.histories)), batch.trajectory.played.shape
+        packed = []
+        for task in range(len(TASKS)):
+            examples = [self._example(task, own, n) for own in episodes for n in range(shape[1])]
+            head = self.dialogue.encode(self._head(task))
+            prefix = os.path.commonprefix([head, *(list(each.ids) for each in examples if each.ids)])
+            # A game's bounds hold for nearly every batch, so that one program is compiled.
+            sizes = zip(Widths.of(examples, len(prefix)), self.usual_widths(task), strict=True)
+            widths = Widths(*(usual if size <= usual else bucket(size) for size, usual in sizes))
+            packed.append(pack_examples(examples, prefix, widths, self.dialogue.frame_grids))
+        return tuple(jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), packed))
+
+    @lru_cache(maxsize=16)  # noqa: B019
+    def usual_widths(self, task: int) -> Widths:
+        """Measures an example in which a game's every text is at its longest."""
+        if (game := self.game) is None:
+            return Widths(0, 0, 0)
+        caption, statement = (_longest(game, text) for text in (game.caption, game.statement))
+        frames = (0,) * len(self.dialogue.frame_grids)
+        view = View("", frames, {"caption": caption, "state_text": statement})
+        actions = max(longest_actions(game), key=lambda names: len(names[0]))
+        steps = [self._step(view, actions, None)] * (self.history + 2)
+        example = self._example(task, steps, self.history)
+        return Widths.of([example], len(self.dialogue.encode(self._head(task))))
 
     @property
-    def tokens_per_turn(self) -> int:
-        """Of both examples together, to within their few fixed words."""
-        board = self._dialogue.frame_tokens + self._caption.width
-        return 2 * (self.history + 1) * (board + self._moves.width) + board + self._statement.width
+    def _wording(self) -> _Wording:
+        return _FOR_ANY if self.game is None else _FOR_A_GAME
 
-    def examples(self, trajectory: Trajectory, turns: int) -> Tasks:
-        dialogue, shape = self._dialogue, (len(trajectory.ids), turns)
+    def _head(self, task: int) -> list[Part]:
+        system = _ROLE if self.game is None else prompts.game_rules(self.game)
+        return [*self.dialogue.opening(system), self._wording.questions[task]]
 
-        def text(*passage: str | int) -> Tokens:
-            return Tokens.fixed(self._encode(*passage), shape)
+    def _steps(self, history: History) -> list[_Step]:
+        """Returns an episode's states. What followed a failure of the environment is unknown."""
+        views, limit = history.views[: -1 if history.failure else None], history.max_observation_tokens
+        actions = [*map(history.actions, range(len(views) - 1)), []]
+        return [self._step(view, done, limit) for view, done in zip(views, actions, strict=False)]
 
-        def at(tokens: Tokens, offset: int) -> Tokens:
-            """Those of so many turns later, or none if that is before the first."""
-            turn = np.arange(turns) + offset
-            return Tokens(*(leaf[:, np.maximum(turn, 0)] for leaf in tokens)).only_if(turn >= 0)
+    def _step(self, view: View, actions: list[str], limit: int | None) -> _Step:
+        text, done = view.text, ", ".join(actions or ["none"])
+        if self.game is not None:
+            text = "\n".join(filter(None, [view.words("caption"), IMAGE * len(view.frames)]))
+            done = ", ".join(re.sub(r"[(,]", " ", each).rstrip(")") for each in actions or ["none"])
+        statement = (view.words("state_text") or view.text).replace(IMAGE, "")
+        shown = [self._wording.heading, *self.dialogue.with_images(text, limit), "\n"]
+        return _Step(shown, view.frames, str(self.dialogue.with_images(statement, limit)[0]), done)
 
-        def board(offset: int) -> Tokens:
-            frame = [text(*dialogue.frame_passage, "\n")] if dialogue.frame_grids else []
-            return joined(text("Board:\n"), at(captions, offset), *frame).only_if(
-                np.arange(turns) + offset >= 0
-            )
-
-        def made(offset: int) -> Tokens:
-            line = joined(text("Moves:"), at(moves, offset), text("\n"))
-            return line.only_if(np.arange(turns) + offset >= 0)
-
-        def example(last: Tokens, opening: str, answer: Tokens, closing: str) -> Example:
-            asked = text(*dialogue.segments.user_to_direct_reply)
-            ending = text(closing, dialogue.vocabulary.stop_id)
-            whole = joined(text(dialogue.reply_indent + opening), answer, ending)
-            question = joined(*past, board(0), last, asked)
-            return Example(question, whole.only_if(trajectory.played[:, :turns]))
-
-        captions, statements = (
-            jax.vmap(jax.vmap(lines))(trajectory.states)
-            for lines in (self._caption, self._statement)
-        )
-        chosen = jax.vmap(jax.vmap(partial(_move_picks, dialogue.env)))(trajectory.whole_actions)
-        moves = jax.vmap(jax.vmap(self._moves.fill))(chosen)
-        past = [part(offset) for offset in range(-self.history, 0) for part in (board, made)]
-        return Tasks(
-            example(made(0), "<observation>\n", at(statements, 1), "</observation>"),
-            example(board(1), "<action>", at(moves, 0), "</action>"),
-        )
-
-    def taught_tokens(self, trajectory: Trajectory) -> Tasks:
-        examples = self.examples(trajectory, self._dialogue.config.max_turns)
-        return Tasks(*(example.answer.length.sum() for example in examples))
-
-    def surprises(
-        self, policy: Policy, trajectory: Trajectory, turns: int, frames: Frames | None
-    ) -> Tasks:
-        first = jnp.tile(jnp.maximum(jnp.arange(turns) - self.history, 0), (len(trajectory.ids), 1))
-
-        def score(example: Example, prefix: Int[np.ndarray, " _"], shown: int) -> Float[Array, ""]:
-            question, answer = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), example)
-            taught = (question.length[:, None] + jnp.arange(answer.ids.shape[1])) * answer.mask
-            chosen = first[..., None] + jnp.arange(shown)
-            images = None if frames is None else frames_of_rows(frames, chosen)
-            ids = joined(question, answer).ids
-            return surprise(policy, self._dialogue, ids, taught, images, prefix)
-
-        boards = self.history + 1, self.history + 2
-        return Tasks(*map(score, self.examples(trajectory, turns), self.prefixes, boards))
-
-    def _encode(self, *passage: str | int) -> list[int]:
-        return chat.encode(self._dialogue.vocabulary, passage)
+    def _example(self, task: int, steps: Sequence[_Step], turn: int) -> Example:
+        """Writes a turn's example, with as much history as the context holds, if any fits."""
+        dialogue, wording, is_inverse = self.dialogue, self._wording, task == 1
+        if turn + 1 >= len(steps) or not (is_inverse or steps[turn + 1].statement.strip()):
+            return _NO_EXAMPLE
+        now, after = steps[turn : turn + 2]
+        text = wording.answers[task].format(now.actions if is_inverse else after.statement)
+        answer = dialogue.encode([dialogue.reply_indent + text, dialogue.vocabulary.stop_id])
+        last = after.shown if is_inverse else [wording.actions.format(now.actions)]
+        for first in range(max(turn - self.history, 0), turn + 1):
+            parts = self._head(task)
+            for step in steps[first:turn]:
+                parts += [*step.shown, wording.actions.format(step.actions)]
+            ids = dialogue.encode([*parts, *now.shown, *last, *dialogue.segments.user_to_direct_reply])
+            if self.game is not None or len(ids) + len(answer) <= dialogue.context_tokens:
+                frames = [at for step in steps[first : turn + 1 + is_inverse] for at in step.frames]
+                return Example(ids + answer, range(len(ids), len(ids) + len(answer)), frames)
+        return _NO_EXAMPLE
 
 
-class _Lines:
-    """A text that depends on the state, with a line end."""
-
-    def __init__(self, dialogue: DeviceDialogue, text_of: Callable[[State], Filled]) -> None:
-        self._text_of = text_of
-        pieces = alternatives(jax.eval_shape(text_of, dialogue.env.blank_state).template)
-        pieces[-1:] = [tuple(f"{text}\n" for text in texts) for texts in pieces[-1:]] or [("",)]
-        self._tokens = TokenTemplate(dialogue.vocabulary, [[(t,) for t in each] for each in pieces])
-        self.width = self._tokens.width
-
-    def __call__(self, state: State) -> Tokens:
-        return self._tokens.fill(flat_picks(self._text_of(state).picks() or [0]))
-
-
-def _move_pieces(env: Game) -> list[list[chat.Passage]]:
-    """For each move, its name and then each argument. The first option stands for none."""
-    numbers: list[list[chat.Passage]] = []
-    if env.argument_counts:
-        space = env.action_space()
-        spans = zip(space.low[1:], space.high[1:], strict=True)
-        numbers = [[(), *((f" {n}",) for n in range(low, high + 1))] for low, high in spans]
-    first: list[chat.Passage] = [(" none",), *((f" {name}",) for name in env.action_names)]
-    later: list[chat.Passage] = [(), *((f", {name}",) for name in env.action_names)]
-    return [first, *numbers, *[later, *numbers] * (env.config.max_actions_per_step - 1)]
-
-
-def _move_picks(env: Game, actions: Actions) -> Int[Array, " piece"]:
-    """Arguments are clipped to the action space."""
-    names = env.choices(actions) + 1
-    if not env.argument_counts:
-        return names
-    low, high = env.action_space().low[1:], env.action_space().high[1:]
-    is_given = jnp.arange(len(low)) < jnp.array([0, *env.argument_counts])[names, None]
-    return jnp.c_[names, (actions[:, 1:].clip(low, high) - low + 1) * is_given].ravel()
+def _longest(game: Game, text_of: Any) -> str:
+    template = jax.eval_shape(text_of, game.blank_state).template
+    return "".join(max(texts, key=len) for texts in alternatives(template))

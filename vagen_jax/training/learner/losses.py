@@ -1,9 +1,13 @@
-"""A minibatch's gradients. Every term is one mean over its tokens, however they are split up."""
+"""The one loss of RL and of supervised training: weighted means over tokens, and its gradients.
+
+Each mean is over a whole minibatch, so neither microbatches nor the mesh change the gradient. To
+add a loss, write its term for each token in `vagen_jax/algorithms/ppo.py`, give it a weight in
+`LossWeights`, and add its mean to `terms` and to `total` in `policy_gradients`.
+"""
 
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -11,25 +15,28 @@ from vagen_jax.algorithms import ppo
 from vagen_jax.config.schema import Config
 from vagen_jax.models.parameters import Weights
 from vagen_jax.models.policy import Policy, trained_weights
-from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.training.advantages import Targets
-from vagen_jax.training.learner.envrl import Tasks
-from vagen_jax.training.learner.passes import Metrics, Microbatches, Passes
+from vagen_jax.rollout.batch import Targets
+from vagen_jax.training.learner.envrl import TASKS
+from vagen_jax.training.learner.packing import TrainingData
+from vagen_jax.training.learner.passes import Learner, Metrics
 from vagen_jax.training.learner.scoring import Scores
 
 
 class LossWeights(NamedTuple):
-    clip: float
-    value_clip: float
-    value: float
-    entropy: float
-    kl: float
-    imitation: float = 0.0  # Of the log-likelihood, for a cold start.
+    """The loss's coefficients. They are passed as data, so that a change compiles nothing."""
+
+    clip: float = 1.0
+    value_clip: float = math.inf
+    value: float = 0.0
+    entropy: float = 0.0
+    kl: float = 0.0
+    sft: float = 0.0  # Of the cross-entropy.
     dual_clip: float = math.inf
-    transitions: Tasks = Tasks(0.0, 0.0)
+    transitions: tuple[float, float] = (0.0, 0.0)  # Of EnvRL's two cross-entropies.
 
     @classmethod
     def of(cls, config: Config, step: int = 0) -> "LossWeights":
+        """Returns those of a step of RL."""
         algorithm = config.algorithm
         return cls(
             algorithm.clip,
@@ -38,38 +45,36 @@ class LossWeights(NamedTuple):
             entropy=algorithm.entropy_coef,
             kl=algorithm.kl_coef if algorithm.kl_is_in_loss else 0.0,
             dual_clip=algorithm.dual_clip or math.inf,
-            transitions=Tasks(*config.envrl.coefs(step)),
+            transitions=config.envrl.coefs(step),
         )
 
 
-def ppo_gradients(
-    passes: Passes, policy: Policy, batches: Microbatches, weights: LossWeights
+def policy_gradients(
+    learner: Learner, policy: Policy, batches: TrainingData, weights: LossWeights
 ) -> tuple[Weights, Metrics]:
-    whole = _without_padding(*batches)
+    """Returns a minibatch's gradients for the policy and its value head, and the loss's terms."""
+    whole = _targets(batches)
     chosen_tokens, valued_tokens = _total(whole.policy_weights), _total(whole.value_weights)
-    if passes.transitions is not None:
-        taught = jax.vmap(passes.transitions.taught_tokens)(batches.trajectory)
+    answer_tokens = [_total(task.mask) for task in batches.transitions]
 
-    def loss(
-        new: Scores, surprises: Tasks | None, trajectory: Trajectory, targets: Targets
-    ) -> tuple[Array, Metrics]:
-        old = _without_padding(trajectory, targets)
+    def loss(new: Scores, of_transitions: list[Scores], batch: TrainingData) -> tuple[Array, Metrics]:
+        old = _targets(batch)
 
-        def share(per_token: Array) -> Array:
+        def mean(per_token: Array) -> Array:
+            """Returns this microbatch's share of the minibatch's mean."""
             return _weighted_sum(per_token, old.policy_weights) / chosen_tokens
 
         policy_loss, clipped = ppo.clipped_policy_loss(
             new.logprobs, old.old_logprobs, old.advantages, weights.clip, weights.dual_clip
         )
-        gap = abs(new.logprobs - trajectory.generated.logprobs)
-        gap = jnp.where(trajectory.advantage_mask, gap, 0.0)
+        gap = abs(new.logprobs - old.sampled_logprobs)
         terms = {
-            "policy_loss": share(policy_loss),
+            "policy_loss": mean(policy_loss),
             "value_loss": _value_errors(new, old, weights) / valued_tokens,
-            "entropy": share(new.entropy),
-            "kl": share(ppo.kl_to_reference(new.logprobs, old.reference_logprobs)),
-            "clip_fraction": share(clipped),
-            "logprob_gap_mean": share(gap),
+            "entropy": mean(new.entropy),
+            "kl": mean(ppo.kl_to_reference(new.logprobs, old.reference_logprobs)),
+            "clip_fraction": mean(clipped),
+            "logprob_gap_mean": mean(gap),
             "logprob_gap": gap.max(),
         }
         total = (
@@ -77,39 +82,37 @@ def ppo_gradients(
             + weights.value * terms["value_loss"]
             - weights.entropy * terms["entropy"]
             + weights.kl * terms["kl"]
-            - weights.imitation * share(new.logprobs)
+            - weights.sft * mean(new.logprobs)
         )
-        for index, surprise in enumerate(surprises or ()):
-            mean = terms[f"{Tasks._fields[index]}_loss"] = surprise / _total(taught[index])
-            total += weights.transitions[index] * mean
+        for task, scores in enumerate(of_transitions):
+            terms[f"{TASKS[task]}_loss"] = -scores.logprobs.sum() / answer_tokens[task]
+            total += weights.transitions[task] * terms[f"{TASKS[task]}_loss"]
         return total, terms | {"loss": total}
 
-    gradients, parts = passes.gradients(policy, trained_weights(policy), batches, loss)
+    gradients, parts = learner.gradients(policy, trained_weights(policy), batches, loss)
     metrics = {name: part.sum() for name, part in parts.items()}
     return gradients, metrics | {"logprob_gap": parts["logprob_gap"].max()}
 
 
 def critic_gradients(
-    passes: Passes, critic: Policy, batches: Microbatches, weights: LossWeights
+    learner: Learner, critic: Policy, batches: TrainingData, weights: LossWeights
 ) -> tuple[Weights, Metrics]:
-    """The value term alone, for a separate critic."""
-    tokens = _total(_without_padding(*batches).value_weights)
+    """Returns a minibatch's gradients for a separate critic, which takes the value term alone."""
+    tokens = _total(_targets(batches).value_weights)
 
-    def loss(
-        new: Scores, _: None, trajectory: Trajectory, targets: Targets
-    ) -> tuple[Array, Metrics]:
-        share = _value_errors(new, _without_padding(trajectory, targets), weights) / tokens
+    def loss(new: Scores, _: list[Scores], batch: TrainingData) -> tuple[Array, Metrics]:
+        share = _value_errors(new, _targets(batch), weights) / tokens
         return weights.value * share, {"value_loss": share}
 
     trained = trained_weights(critic, as_critic=True)
-    gradients, parts = passes.without_transitions().gradients(critic, trained, batches, loss)
+    gradients, parts = learner.gradients(critic, trained, batches._replace(transitions=()), loss)
     return gradients, {"value_loss": parts["value_loss"].sum()}
 
 
-def _without_padding(trajectory: Trajectory, targets: Targets) -> Targets:
-    """Masking only the loss would still let a NaN into the gradient."""
-    clean = Targets(*(jnp.where(trajectory.advantage_mask, target, 0.0) for target in targets))
-    return clean._replace(policy_weights=clean.policy_weights * trajectory.loss_mask)
+def _targets(data: TrainingData) -> Targets:
+    """Zeroes the targets' padding. Masking only the loss would let a NaN into the gradient."""
+    assert data.targets is not None
+    return Targets(*(jnp.where(data.sequences.mask, target, 0.0) for target in data.targets))
 
 
 def _value_errors(new: Scores, old: Targets, weights: LossWeights) -> Float[Array, ""]:
@@ -122,5 +125,5 @@ def _weighted_sum(terms: Array, weights: Array) -> Float[Array, ""]:
 
 
 def _total(weights: Array) -> Float[Array, ""]:
-    """Safe to divide by."""
+    """Sums weights into a number that is safe to divide by."""
     return jnp.where(weights.any(), weights.sum(), 1)

@@ -25,8 +25,8 @@ _HIDDEN_MATRIX = re.compile(r"(decoder|visual)\..*\.kernel")
 _ADAM_STEP_RMS = 0.2  # Muon's steps are scaled to this, so that one learning rate suits both.
 
 
-class Update(NamedTuple):
-    """Without the frozen weights, which a compiled program would copy if it returned them."""
+class Trainable(NamedTuple):
+    """What an update replaces. A compiled program would copy any frozen weight that it returned."""
 
     weights: Weights
     moments: optax.OptState
@@ -34,7 +34,9 @@ class Update(NamedTuple):
 
 
 @struct.dataclass
-class Learner:
+class TrainState:
+    """A model with its optimiser's state."""
+
     policy: Policy
     moments: optax.OptState
     skipped: Int[Array, ""]  # Updates skipped in a row.
@@ -44,21 +46,21 @@ class Learner:
 
     @property
     def weights(self) -> Weights:
-        """Those that it trains."""
+        """The weights that it trains."""
         return trained_weights(self.policy, self.is_critic)
 
-    def parted(self) -> tuple[Update, "Learner"]:
-        """What an update replaces, so that a program can reuse its memory, and the rest."""
-        own = Update(self.weights, self.moments, self.skipped)
-        return own, self.after(Update(dict.fromkeys(own.weights, 0), None, 0))  # type: ignore[arg-type]
+    def split(self) -> tuple[Trainable, "TrainState"]:
+        """Parts what an update replaces, whose memory a program can reuse, from the rest."""
+        own = Trainable(self.weights, self.moments, self.skipped)
+        return own, self.merge(Trainable(dict.fromkeys(own.weights, 0), None, 0))  # type: ignore[arg-type]
 
-    def after(self, update: Update) -> "Learner":
+    def merge(self, update: Trainable) -> "TrainState":
         policy = with_weights(self.policy, update.weights)
         return replace(self, policy=policy, moments=update.moments, skipped=update.skipped)
 
 
 class StepSize(NamedTuple):
-    """Passed as data, so that a schedule causes no compilation."""
+    """How far an update goes. It is passed as data, so that a schedule compiles nothing."""
 
     learning_rate: float
     value_head_scale: float
@@ -78,24 +80,25 @@ class StepSize(NamedTuple):
 
 
 def scheduled_rate(peak: float, step: int, warmup_steps: int, decay_steps: int | None) -> float:
-    """Linear warm-up, times a cosine decay to a tenth of the peak. Steps count from 1."""
+    """Returns the rate of a step, from 1: a linear warm-up, times a cosine decay to a tenth."""
     progress = 0.0 if decay_steps is None else min(step / decay_steps, 1.0)
     decay = _FINAL_RATE + (1 - _FINAL_RATE) * (1 + np.cos(np.pi * progress)) / 2
     return float(peak * min(step / max(warmup_steps, 1), 1.0) * decay)
 
 
-def new_learner(
+def new_train_state(
     policy: Policy, optimiser: str, mesh: Mesh, is_critic: bool = False, beta2: float = 0.99
-) -> Learner:
+) -> TrainState:
+    """Gives a model a fresh optimiser, `adamw` or `muon`."""
     weights = trained_weights(policy, is_critic)
     moments, skipped = _blank(weights, optimiser, beta2, policy.config, mesh)
-    return Learner(policy, moments, skipped, optimiser, beta2, is_critic)
+    return TrainState(policy, moments, skipped, optimiser, beta2, is_critic)
 
 
 def apply_gradients(
-    learner: Learner, gradients: Weights, size: StepSize, mesh: Mesh
-) -> tuple[Update, Float[Array, ""]]:
-    """The update, and the gradient's norm before clipping."""
+    state: TrainState, gradients: Weights, size: StepSize, mesh: Mesh
+) -> tuple[Trainable, Float[Array, ""]]:
+    """Clips the gradient and takes a step. Also returns the gradient's norm before clipping."""
     # Without the barrier, jaxlib 0.10.2 on several CPU threads now and then returns a norm that
     # is a few per cent too large for the very same gradients.
     gradients = jax.lax.optimization_barrier(gradients)
@@ -103,23 +106,23 @@ def apply_gradients(
     norm = jnp.sqrt(sum(moves[n] * _squared_norm(gradients[n], mesh) for n in moves))
     shrink = size.max_grad_norm / jnp.maximum(norm, size.max_grad_norm)
     clipped = {name: shrink * moves[name] * gradients[name] for name in gradients}
-    transform = _transform(learner.optimiser, learner.beta2)
-    directions, moments = transform.update(clipped, learner.moments)
+    transform = _transform(state.optimiser, state.beta2)
+    directions, moments = transform.update(clipped, state.moments)
 
     def move(name: str, weight: Array) -> Array:
         boost = size.value_head_scale if _is_value_head(name) else moves[name]
         decay = size.weight_decay * weight if weight.ndim > 1 else 0.0
         return weight - size.learning_rate * boost * (directions[name] + decay)
 
-    weights = learner.weights
-    moved = Update({name: move(name, weights[name]) for name in weights}, moments, jnp.int32(0))
-    kept = Update(weights, learner.moments, learner.skipped + size.is_taken)
+    weights = state.weights
+    moved = Trainable({name: move(name, weights[name]) for name in weights}, moments, jnp.int32(0))
+    kept = Trainable(weights, state.moments, state.skipped + size.is_taken)
     update = optax.tree.where(jnp.isfinite(norm) & size.is_taken, moved, kept)
-    return _on_mesh(update, learner.policy.config, mesh), norm
+    return _on_mesh(update, state.policy.config, mesh), norm
 
 
 def _squared_norm(array: Array, mesh: Mesh) -> Float[Array, ""]:
-    """`vdot` flattens its array, for which a sharded one would be gathered."""
+    """Sums squares. `vdot` flattens its array, for which a sharded one would be gathered."""
     is_sharded = mesh.shape["fsdp"] * mesh.shape["tp"] > 1
     return jnp.square(array).sum() if is_sharded else jnp.vdot(array, array)
 

@@ -1,137 +1,123 @@
-"""Splits episodes into microbatches of like length, so that short ones skip their padding."""
+"""Runs a model over packed sequences, in microbatches of like length so as to skip padding."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, Self, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
+from vagen_jax.config.schema import Config
 from vagen_jax.models.decoder import Cache
 from vagen_jax.models.parallel.axes import BATCH, batch_shards
 from vagen_jax.models.parameters import Weights, with_weights
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import weight_shardings
-from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.sampling.decoding import read_prefix
 from vagen_jax.rollout.sampling.distribution import Distribution
-from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.runtime import hosts
-from vagen_jax.training.learner.envrl import Transitions
-from vagen_jax.training.learner.scoring import (
-    Scores,
-    encode_frames,
-    prefix_cache,
-    score_replies,
-    slot_values,
-)
+from vagen_jax.training.learner import scoring
+from vagen_jax.training.learner.packing import Sequences, TrainingData
+from vagen_jax.training.learner.scoring import Frames, Scores
 
 Metrics = dict[str, Array]
 Output = Literal["scores", "values", "slot_values"]
+Loss = Callable[[Scores, list[Scores], TrainingData], tuple[Array, Metrics]]
+"""Takes the scores of a microbatch's sequences and of its transitions, and that microbatch."""
 _Inputs = tuple[Weights, Cache | None]
 
 
-class Microbatches(NamedTuple):
-    """Leading axes: microbatch, row. A row that only fills up a microbatch has no replies."""
-
-    trajectory: Trajectory
-    targets: Any
-
-
 @dataclass(frozen=True)
-class Passes:
-    """How a model is run over episodes. Hashable, so that it can select a compiled program."""
+class Learner:
+    """How a model is run over sequences, forwards and backwards. It holds no weights.
 
-    dialogue: Dialogue
+    RL, the cold start, chat files, EnvRL and judge tuning all go through it. Equal learners share
+    their compiled programs.
+    """
+
     distribution: Distribution
     mesh: Mesh
     microbatch_size: int
-    length_buckets: int
-    transitions: Transitions | None = None  # EnvRL's examples, which `gradients` then scores too.
+    length_buckets: int = 1
+    share_prefix: bool = True
 
-    def without_transitions(self) -> "Passes":
-        return replace(self, transitions=None)
+    @classmethod
+    def of(cls, config: Config, distribution: Distribution, mesh: Mesh) -> Self:
+        """Returns the learner that a run's config asks for."""
+        train, is_shared = config.train, config.rollout.share_prefix
+        return cls(distribution, mesh, train.microbatch_size, train.length_buckets, is_shared)
 
     @property
     def sharding(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec(None, BATCH))
 
-    @property
-    def buckets(self) -> list[int]:
-        """The numbers of turns that are compiled."""
-        most, count = self.dialogue.config.max_turns, self.length_buckets
-        return sorted({math.ceil(most * place / count) for place in range(1, count + 1)})
+    def buckets(self, max_turns: int) -> list[int]:
+        """Returns the numbers of turns that a pass is compiled for."""
+        count = self.length_buckets
+        return sorted({math.ceil(max_turns * place / count) for place in range(1, count + 1)})
 
-    def layout(self, size: int) -> tuple[int, int]:
-        """How many microbatches hold so many episodes, and the rows of each."""
+    def microbatch_shape(self, size: int) -> tuple[int, int]:
+        """Returns how many microbatches hold so many episodes, and the rows of each."""
         shards = batch_shards(self.mesh)
         rows = math.ceil(min(self.microbatch_size, size) / shards) * shards
         return math.ceil(size / rows), rows
 
-    def split(
-        self, trajectory: Trajectory, targets: Any, episodes: Int[np.ndarray, " chosen"], size: int
-    ) -> tuple[Microbatches, Int[np.ndarray, " chosen"]]:
-        """Move some episodes from host memory to the mesh, padded to hold `size` of them.
-
-        Also returns the episodes in their new order.
-        """
-        count, rows = self.layout(size)
-        turns = np.asarray(trajectory.played).sum(axis=1)
-        order = episodes[np.argsort(-turns[episodes], kind="stable")]
+    def microbatches(
+        self, data: TrainingData, episodes: Int[np.ndarray, " chosen"], size: int
+    ) -> TrainingData:
+        """Moves some episodes to the mesh, longest first, with empty rows up to `size` episodes."""
+        count, rows = self.microbatch_shape(size)
+        order = _longest_first(data.sequences, episodes)
         padded = np.pad(order, (0, count * rows - len(order)), mode="edge")
-        trajectory, targets = jax.tree.map(lambda leaf: leaf[padded], (trajectory, targets))
-        length = trajectory.reply.length * (np.arange(len(padded)) < len(order))[:, None]
-        trajectory = replace(trajectory, reply=trajectory.reply._replace(length=length))
-        stacked = jax.tree.map(
-            lambda leaf: leaf.reshape(-1, rows, *leaf.shape[1:]), Microbatches(trajectory, targets)
-        )
-        return hosts.put(stacked, self.sharding), order
+        data = jax.tree.map(lambda leaf: np.asarray(leaf)[padded], data)
+        for own in (data.sequences, *data.transitions):
+            for leaf in (own.mask, own.turns):
+                cast(np.ndarray, leaf)[len(order) :] = 0
+        stacked = jax.tree.map(lambda leaf: leaf.reshape(count, rows, *leaf.shape[1:]), data)
+        return hosts.put(stacked, self.sharding)
 
-    def scores(self, policy: Policy, trajectory: Trajectory) -> Scores:
-        """A forward pass over episodes in host memory, with the results in host memory."""
-        return self._over_all(policy, trajectory, "scores")
+    def forward(self, policy: Policy, sequences: Sequences, output: Output = "scores") -> Any:
+        """Runs a forward pass over sequences in host memory, and returns its results there.
 
-    def values(self, critic: Policy, trajectory: Trajectory) -> Float[Array, "episode turn token"]:
-        """The same for the values alone, which need no logits."""
-        return self._over_all(critic, trajectory, "values")
-
-    def slot_values(self, critic: Policy, trajectory: Trajectory) -> Float[Array, "episode slot"]:
-        """Before every token, observations included."""
-        return self._over_all(critic, trajectory, "slot_values")
+        Args:
+            output: `scores` are `Scores`. `values` are only those, which need no logits, and
+                `slot_values` are the values before every token, observations included.
+        """
+        episodes = np.arange(len(sequences.ids))
+        batches = self.microbatches(TrainingData(sequences), episodes, len(episodes))
+        results = hosts.fetch(forward_pass(self, output, policy, batches.sequences), self.mesh)
+        places = np.argsort(_longest_first(sequences, episodes))
+        return jax.tree.map(lambda leaf: np.concatenate(leaf)[places], results)
 
     def gradients(
-        self,
-        policy: Policy,
-        weights: Weights,
-        batches: Microbatches,
-        loss: Callable[[Scores, Any, Trajectory, Any], tuple[Array, Metrics]],
+        self, policy: Policy, weights: Weights, batches: TrainingData, loss: Loss
     ) -> tuple[Weights, Metrics]:
-        """The gradient for `weights` of `loss` summed over microbatches, and each one's metrics."""
+        """Returns the gradient of `loss` summed over microbatches, and each one's metrics."""
         shardings = weight_shardings(weights, policy.config, self.mesh)
 
-        def read_prefix(weights: Weights) -> Cache | None:
-            return self._common_prefix(with_weights(policy, weights), batches.trajectory)
+        def read(weights: Weights) -> Cache | None:
+            return self._common_prefix(with_weights(policy, weights), batches.sequences)
 
-        reader = jax.checkpoint(read_prefix) if policy.config.remat else read_prefix
-        as_read, pull_back = jax.vjp(reader, weights)
+        as_read, pull_back = jax.vjp(jax.checkpoint(read) if policy.config.remat else read, weights)
         # Widened, since the microbatches' gradients for it are added up.
         prefix = optax.tree.cast(as_read, jnp.float32)
 
-        def differentiate(batch: Microbatches, turns: int) -> tuple[_Inputs, Metrics]:
+        def differentiate(batch: TrainingData, turns: int) -> tuple[_Inputs, Metrics]:
             def objective(inputs: _Inputs) -> tuple[Array, Metrics]:
                 model = with_weights(policy, inputs[0])
                 narrowed = optax.tree.cast_like(inputs[1], as_read)
-                return loss(*self._score_all(model, batch.trajectory, turns, narrowed), *batch)
+                return loss(*self._score(model, batch, turns, narrowed), batch)
 
             return jax.grad(objective, has_aux=True)((weights, prefix))
 
-        def accumulate(total: _Inputs, batch: Microbatches) -> tuple[_Inputs, Metrics]:
-            gradients, metrics = self._in_bucket(batch.trajectory, partial(differentiate, batch))
+        def accumulate(total: _Inputs, batch: TrainingData) -> tuple[_Inputs, Metrics]:
+            gradients, metrics = self._in_bucket(batch.sequences, partial(differentiate, batch))
             own, of_prefix = optax.tree.add(total, gradients)
             return (jax.lax.with_sharding_constraint(own, shardings), of_prefix), metrics
 
@@ -141,53 +127,91 @@ class Passes:
             total = optax.tree.add(total, pull_back(optax.tree.cast_like(of_prefix, as_read))[0])
         return jax.lax.with_sharding_constraint(total, shardings), metrics
 
-    def _over_all(self, policy: Policy, trajectory: Trajectory, output: Output) -> Any:
-        count = len(trajectory.ids)
-        batches, order = self.split(trajectory, None, np.arange(count), count)
-        results = hosts.fetch(forward_pass(self, output, policy, batches.trajectory), self.mesh)
-        return jax.tree.map(lambda leaf: np.concatenate(leaf)[np.argsort(order)], results)
-
-    def _common_prefix(self, policy: Policy, microbatches: Trajectory) -> Cache | None:
-        """The system prompt, computed once if several microbatches can share it."""
-        config, ids = self.dialogue.config, self.dialogue.prefix_of(microbatches)
-        is_shared = config.share_prefix and len(microbatches.ids) > 1
-        return prefix_cache(policy, config, ids, 1) if is_shared else None
-
     def _score(
-        self, policy: Policy, trajectory: Trajectory, turns: int, prefix: Cache | None
-    ) -> Scores:
-        return score_replies(policy, self.dialogue, self.distribution, trajectory, turns, prefix)
+        self, policy: Policy, batch: TrainingData, turns: int, prefix: Cache | None
+    ) -> tuple[Scores, list[Scores]]:
+        """Scores a microbatch and any of EnvRL's examples, with each frame encoded once for all."""
+        sequences, frames = batch.sequences, _frames(policy, batch, turns)
+        inputs = self._inputs(policy, sequences, turns, prefix, frames)
+        scores = scoring.score_tokens(policy, self.distribution, sequences, turns, *inputs)
+        plain, of_transitions = Distribution(self.distribution.banned), []
+        for task in batch.transitions:
+            images = scoring.images_of_rows(frames, task.row_frames[:, :turns, 0])
+            rows = jax.tree.map(lambda leaf: jax.lax.collapse(leaf[:, :turns], 0, 2), task)
+            own_prefix = read_prefix(policy, rows.prefix[0])
+            of_transitions.append(scoring.score_tokens(policy, plain, rows, 1, own_prefix, images))
+        return scores, of_transitions
 
-    def _score_all(
-        self, policy: Policy, trajectory: Trajectory, turns: int, prefix: Cache | None
-    ) -> tuple[Scores, Any]:
-        """The replies, and any of EnvRL's examples, with each frame encoded once for all."""
-        if self.transitions is None:
-            return self._score(policy, trajectory, turns, prefix), None
-        frames = encode_frames(policy, self.dialogue, trajectory, turns + 1)
-        return (
-            score_replies(
-                policy, self.dialogue, self.distribution, trajectory, turns, prefix, frames
-            ),
-            self.transitions.surprises(policy, trajectory, turns, frames),
-        )
+    def _inputs(
+        self,
+        policy: Policy,
+        sequences: Sequences,
+        turns: int,
+        prefix: Cache | None,
+        frames: Frames | None,
+    ) -> tuple[Cache | None, Array | None]:
+        """Returns the prefix's cache, which is computed unless given, and each row's images."""
+        extent = sequences.layout.extents[turns - 1]
+        shown = sequences.row_frames[:, : extent.rows, : extent.frames_per_row]
+        images = scoring.images_of_rows(frames, shown)
+        if prefix is None and sequences.prefix.size:
+            rows = 1 if self.share_prefix else len(sequences.ids) * extent.rows
+            prefix = read_prefix(policy, sequences.prefix[0], rows)
+        return prefix, images
 
-    def _in_bucket(self, trajectory: Trajectory, run: Callable[[int], Any]) -> Any:
-        """Call `run` with the fewest turns, among those compiled, that cover these episodes."""
-        bucket = sum(~self.dialogue.covers(trajectory, turns) for turns in self.buckets[:-1])
-        return jax.lax.switch(bucket, [partial(run, turns) for turns in self.buckets])
+    def _common_prefix(self, policy: Policy, microbatches: Sequences) -> Cache | None:
+        """Computes the prefix once, if several microbatches can share it."""
+        is_shared = self.share_prefix and len(microbatches.ids) > 1 and microbatches.prefix.size
+        return read_prefix(policy, microbatches.prefix[0, 0]) if is_shared else None
+
+    def _in_bucket(self, sequences: Sequences, run: Callable[[int], Any]) -> Any:
+        """Calls `run` with the fewest turns, among those compiled, that cover these episodes."""
+        buckets = self.buckets(len(sequences.layout.extents))
+        chosen = sum(sequences.turns.max() > turns for turns in buckets[:-1])
+        return jax.lax.switch(chosen, [partial(run, turns) for turns in buckets])
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def forward_pass(learner: Learner, output: Output, policy: Policy, microbatches: Sequences) -> Any:
+    """The program behind `Learner.forward`."""
+    prefix = learner._common_prefix(policy, microbatches)
+
+    def run(sequences: Sequences, turns: int) -> Any:
+        batch = TrainingData(sequences)
+        if output != "slot_values":
+            scores, _ = learner._score(policy, batch, turns, prefix)
+            return scores.values if output == "values" else scores
+        slots = jnp.broadcast_to(jnp.arange(sequences.ids.shape[1]), sequences.ids.shape)
+        inputs = learner._inputs(policy, sequences, turns, prefix, _frames(policy, batch, turns))
+        return policy.values(scoring.hidden_before(slots, policy, sequences, turns, *inputs))
+
+    return jax.lax.map(lambda batch: learner._in_bucket(batch, partial(run, batch)), microbatches)
+
+
+def _frames(policy: Policy, batch: TrainingData, turns: int) -> Frames | None:
+    """Encodes a microbatch's frames, unless a frozen tower's output was kept from the rollout."""
+    sequences, extent = batch.sequences, batch.sequences.layout.extents[turns - 1]
+    if batch.transitions:
+        return scoring.encode_frames(policy, sequences, extent.frames_with_next)
+    if policy.config.frozen_tower and sequences.images is not None:
+        return sequences.images
+    return scoring.encode_frames(policy, sequences, extent.frames)
+
+
+def _longest_first(sequences: Sequences, episodes: Int[np.ndarray, " chosen"]) -> np.ndarray:
+    return episodes[np.argsort(-np.asarray(sequences.turns)[episodes], kind="stable")]
 
 
 def _scan_filled(
-    step: Callable[[Any, Microbatches], tuple[Any, Metrics]], start: Any, batches: Microbatches
+    step: Callable[[Any, TrainingData], tuple[Any, Metrics]], start: Any, batches: TrainingData
 ) -> tuple[Any, Metrics]:
-    """A scan that stops after the last microbatch with a reply, and gives the rest zeros."""
-    is_filled = batches.trajectory.played.any(axis=(1, 2))
+    """Scans up to the last microbatch that is not empty, and gives the rest metrics of zero."""
+    is_filled = batches.sequences.turns.any(axis=1)
     if len(is_filled) == 1:
         return jax.lax.scan(step, start, batches)
     step = jax.jit(step)  # So that it is traced once for both uses.
 
-    def at(index: Array | int) -> Microbatches:
+    def at(index: Array | int) -> TrainingData:
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], batches)
 
     def advance(index: Array, so_far: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
@@ -197,16 +221,3 @@ def _scan_filled(
     blank = {name: jnp.zeros(len(is_filled)) for name in jax.eval_shape(step, start, at(0))[1]}
     end = (is_filled * jnp.arange(1, len(is_filled) + 1)).max()
     return jax.lax.fori_loop(0, end, advance, (start, blank))
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def forward_pass(passes: Passes, output: Output, policy: Policy, trajectories: Trajectory) -> Any:
-    prefix = passes._common_prefix(policy, trajectories)
-
-    def run(batch: Trajectory, turns: int) -> Any:
-        if output == "slot_values":
-            return slot_values(policy, passes.dialogue, batch, turns, prefix)
-        scores = passes._score(policy, batch, turns, prefix)
-        return scores.values if output == "values" else scores
-
-    return jax.lax.map(lambda batch: passes._in_bucket(batch, partial(run, batch)), trajectories)

@@ -1,25 +1,30 @@
-"""What a run says about itself: at the start, and when its replies stop parsing."""
+"""What a run prints about itself: at the start, and when something looks wrong."""
 
 import jax
 import numpy as np
 
-from vagen_jax.collectors.collector import Job
-from vagen_jax.collectors.device import DeviceJob
-from vagen_jax.collectors.host import failure_warning
+from vagen_jax.collectors.collector import Collector
+from vagen_jax.collectors.device import DeviceCollector
+from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.registry import short_name
+from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import listed
 from vagen_jax.evaluation.validation import Validation
+from vagen_jax.judge.judges import Judge
 from vagen_jax.judge.model.audit import audit, audit_samples
 from vagen_jax.models.parallel.axes import sizes_in_words
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
-from vagen_jax.rewards.judged import Judged
+from vagen_jax.rewards.judging import judge_warning
+from vagen_jax.rewards.run_judge import mesh_model
 from vagen_jax.rewards.shaping import description_rewards, shaping_warning
+from vagen_jax.rollout.batch import Batch
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
+from vagen_jax.rollout.history import failure_warning
 from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runtime.accelerators import memory_of
+from vagen_jax.runtime.placement import ShardedModel
 from vagen_jax.runtime.planning.memory import memory_lines
 from vagen_jax.runtime.progress import say
 
@@ -28,60 +33,64 @@ _SAMPLE_CHARACTERS = 400
 _HIGHEST_SAFE_RATE = 2e-4  # For training a pretrained decoder in full.
 
 
-def announce(job: Job, run: RunFolder, validation: Validation) -> None:
-    config, env = job.config, job.dialogue.env
-    say(f"run folder: {run}")
-    announce_computation(job)
+def announce(
+    config: Config, collector: Collector, judge: Judge | None, validation: Validation
+) -> None:
+    """Says what is trained and where, warns of unwise settings, and audits a judge's model."""
+    env = collector.dialogue.env
+    _announce_computation(config, collector, judge)
     if env is not None and env.note:
         say(f"note: {env.note}")
     if env is not None and env.fixed_level is not None:
         say("note: the map is fixed, so validation plays the very board that training does")
-    elif not validation.is_unseen:
+    elif not validation.is_unseen(env):
         say("warning: training and validation share seeds or a split, so some tasks are seen")
     is_one_game = env is not None and all(each == config.env for each in config.envs)
     for warning in (
         env and is_one_game and shaping_warning(config),
         validation.reach_warning(),
-        isinstance(job, DeviceJob) and job.dialogue.harness.warning(),
-        _unjudged_warning(job),
-        _rate_warning(job),
+        _unjudged_warning(config, env),
+        _rate_warning(config, collector.model),
     ):
         if warning:
             say(f"warning: {warning}")
+    if config.judge.uses_model and judge is not None:
+        _announce_judge(config, judge)
 
 
-def announce_computation(job: Job) -> None:
-    model, device = job.model_config, jax.local_devices()[0]
+def _announce_computation(config: Config, collector: Collector, judge: Judge | None) -> None:
+    model, frame_tokens = collector.model, collector.dialogue.frame_tokens
     hosts = f" on {jax.process_count()} hosts" * (jax.process_count() > 1)
-    say(f"{job.config.model.name} on {job.config.title}; mesh: {sizes_in_words(job.mesh)}{hosts}")
-    sizes = {name: array.size for name, array in named_leaves(abstract_policy(model)).items()}
-    trained = sum(size for name, size in sizes.items() if model.trains(name))
-    frames = f"; {job.dialogue.frame_tokens} tokens a frame" * bool(job.dialogue.frame_tokens)
+    say(f"{config.model.name} on {config.title}; mesh: {sizes_in_words(model.mesh)}{hosts}")
+    sizes = {name: a.size for name, a in named_leaves(abstract_policy(model.config)).items()}
+    trained = sum(size for name, size in sizes.items() if model.config.trains(name))
+    frames = f"; {frame_tokens} tokens a frame" * bool(frame_tokens)
     say(f"training {trained:,} of {sum(sizes.values()):,} parameters{frames}")
-    say(f"attention: {job.attention.name} ({job.attention.reason})")
-    if not isinstance(job, DeviceJob):
+    say(f"attention: {model.attention.name} ({model.attention.reason})")
+    if not isinstance(collector, DeviceCollector):
         say(
             "the host driver plays; its memory grows with the longest episode, and is not estimated"
         )
         return
-    sharers = len(job.mesh.local_devices) if device.platform == "cpu" else 1
-    for line in memory_lines(job, (memory_of(device) or 0) / sharers):
+    device = jax.local_devices()[0]
+    sharers = len(model.mesh.local_devices) if device.platform == "cpu" else 1
+    for line in memory_lines(collector, judge, (memory_of(device) or 0) / sharers):
         say(line)
+    if warning := collector.dialogue.contexts.warning():
+        say(f"warning: {warning}")
 
 
-def announce_judge(job: Job) -> None:
-    """Say where a judge that is a model runs, and audit it before the run is spent on it."""
-    config, judge = job.config.judge, job.judge
-    if not config.uses_model or judge is None:
-        return
+def _announce_judge(run_config: Config, judge: Judge) -> None:
+    """Says where a judge that is a model runs, and audits it before the run is spent on it."""
+    config = run_config.judge
     where = "through an API"
-    if job.mesh_judge is not None:
-        mesh = job.mesh_judge.mesh
+    if model := mesh_model(judge):
+        mesh = model.mesh
         ids = ", ".join(str(device.id) for device in mesh.devices.flat)
         whose = "on devices of its own" if judge.in_background else "sharing the policy's devices"
         where = f"{whose} ({ids}); mesh: {sizes_in_words(mesh)}"
     say(f"judge: {config.model} ({config.method}), {where}")
-    if not description_rewards(job.config).any():
+    if not description_rewards(run_config).any():
         say("warning: no description is both asked for and rewarded, so the judge is never used")
     elif config.audit_samples:
         result = audit(judge, audit_samples(judge, config.audit_samples))
@@ -95,17 +104,20 @@ def announce_judge(job: Job) -> None:
             say(f"warning: in its audit the judge failed: {listed(summary['failures'])}")
 
 
-def say_trained(dialogue: Dialogue, step: int, judged: Judged, in_full: bool) -> None:
-    badly_formed = in_full and format_warning(dialogue, judged.trajectory)
-    failed = failure_warning(judged.episodes)
-    if any(episode.traceback for episode in judged.episodes or ()):
+def say_trained(batch: Batch, in_full: bool) -> None:
+    """Warns of a step's failed environments, and `in_full` of its badly formed replies too."""
+    badly_formed = in_full and format_warning(batch.dialogue, batch.trajectory)
+    failed = failure_warning(batch.histories)
+    if any(history.traceback for history in batch.histories):
         failed = f"{failed}; the run's environment_errors.log has the traceback"
     for warning in filter(None, (badly_formed, failed)):
-        say(f"warning: at step {step}, {warning}")
+        say(f"warning: at step {batch.step}, {warning}")
 
 
-def say_validated(step: int, metrics: dict[str, float], judged: Judged) -> None:
-    for warning in filter(None, (judged.failure_warning(), failure_warning(judged.episodes))):
+def say_validated(step: int, metrics: dict[str, float], batch: Batch) -> None:
+    """Prints a validation's success rate, after any failures in it."""
+    assert batch.verdicts is not None
+    for warning in filter(None, (judge_warning(batch.verdicts), failure_warning(batch.histories))):
         say(f"warning: in validation {warning}")
     say(
         f"step {step}: validation success {metrics['success']:.3f} "
@@ -115,7 +127,7 @@ def say_validated(step: int, metrics: dict[str, float], judged: Judged) -> None:
 
 
 def format_warning(dialogue: Dialogue, trajectory: Trajectory) -> str | None:
-    """Says so, with a sample, if next to no reply of a batch is valid."""
+    """Warns, with a sample, if next to no reply of a batch is valid."""
     played, valid = np.asarray(trajectory.played), np.asarray(trajectory.format_valid)
     if valid[played].mean() >= _LOW_FORMAT_RATE:
         return None
@@ -131,8 +143,8 @@ def format_warning(dialogue: Dialogue, trajectory: Trajectory) -> str | None:
     )
 
 
-def _unjudged_warning(job: Job) -> str | None:
-    config, judged = job.config, job.dialogue.env and job.dialogue.env.name
+def _unjudged_warning(config: Config, game: Game | None) -> str | None:
+    judged = game and game.name
     names = {
         short_name(env.name)
         for env in config.envs
@@ -146,13 +158,12 @@ def _unjudged_warning(job: Job) -> str | None:
     )
 
 
-def _rate_warning(job: Job) -> str | None:
-    config = job.config
+def _rate_warning(config: Config, model: ShardedModel) -> str | None:
     rates = {
         "train.learning_rate": config.train.learning_rate,
         "cold_start.learning_rate": config.cold_start.learning_rate * (config.cold_start.steps > 0),
     }
     key = max(rates, key=rates.__getitem__)
-    if job.model.weights is None or job.model_config.lora or rates[key] <= _HIGHEST_SAFE_RATE:
+    if model.spec.weights is None or model.config.lora or rates[key] <= _HIGHEST_SAFE_RATE:
         return None
     return f"{key}={rates[key]:g} is likely to wreck pretrained weights that are trained in full"

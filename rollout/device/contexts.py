@@ -1,9 +1,5 @@
-"""What a policy is shown of its episode's past, and so how an episode falls into rows.
+"""Assembles each harness's prompts on the device, in arrays whose sizes are known at start-up."""
 
-A row is one conversation, less the system prompt that all rows share.
-"""
-
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,14 +8,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from vagen_jax.errors import InputError
 from vagen_jax.rollout.device.observations import Lead, Observations
+from vagen_jax.rollout.harness import earlier_turns_shown, needs_summary, plan_summaries
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
 from vagen_jax.rollout.text import chat, prompts
 from vagen_jax.rollout.text.token_template import Tokens, TokenTemplate, joined
 
 Observe = Callable[[Int[Array, " episode"]], Tokens]
-"""This turn's observation, after the given leads."""
+"""Returns this turn's observation, after the given leads."""
 
 
 class Concat:
@@ -28,30 +24,31 @@ class Concat:
     window = 0  # Earlier turns that each prompt repeats.
     request_tokens = summary_tokens = 0
 
-    def __init__(self, observe: Observations, rollout: RolloutConfig) -> None:
-        self._observe, self._rollout = observe, rollout
+    def __init__(self, observe: Observations, rollout: RolloutConfig, config: HarnessConfig) -> None:
+        self._observe, self._rollout, self._config = observe, rollout, config
         self.prompt_tokens = observe.width
         self.turn_tokens = observe.width + rollout.max_reply_tokens
 
     def rows(self, turns: int) -> int:
-        """The most that an episode of so many turns has."""
+        """Counts the most rows that an episode of so many turns has."""
         return 1
 
     def row_turns(self, turns: int) -> int:
-        """The most that one of those rows shows."""
+        """Counts the most turns that one of those rows shows."""
         return turns
 
     def row_tokens(self, turns: int) -> int:
-        """The most that one of them holds. The first prompt follows no reply, so it is shorter."""
+        """Counts the most tokens in a row. The first prompt follows no reply, so it is shorter."""
         return turns * self.turn_tokens - self._observe.width + self._observe.first_width
 
     def nothing_recalled(self, batch: int) -> Any:
+        """Returns the earlier turns that the first prompt repeats. `recall` adds each turn."""
         return None
 
     def prompt(
         self, recalled: Any, observe: Observe, lead: Int[Array, " episode"], summary: Tokens | None
     ) -> tuple[Tokens, Bool[Array, " episode"] | None]:
-        """What to read before a reply, and whether it opens a new row."""
+        """Returns what to read before a reply, and whether that opens a new row."""
         return observe(lead), None
 
     def recall(
@@ -74,9 +71,9 @@ class _Past(NamedTuple):
 class NoConcat(Concat):
     """A row for each turn, which repeats the last `window` turns."""
 
-    def __init__(self, observe: Observations, rollout: RolloutConfig, window: int) -> None:
-        super().__init__(observe, rollout)
-        self.window = min(window, rollout.max_turns - 1)
+    def __init__(self, observe: Observations, rollout: RolloutConfig, config: HarnessConfig) -> None:
+        super().__init__(observe, rollout, config)
+        self.window = earlier_turns_shown(config, rollout.max_turns - 1)
         self.prompt_tokens += self.window * self.turn_tokens
 
     def rows(self, turns: int) -> int:
@@ -120,7 +117,7 @@ class Compact(Concat):
     def __init__(
         self, observe: Observations, rollout: RolloutConfig, config: HarnessConfig
     ) -> None:
-        super().__init__(observe, rollout)
+        super().__init__(observe, rollout, config)
         self.budget, vocabulary = config.compact_budget, observe.vocabulary
         asking = (prompts.SUMMARY_REQUEST, *observe.segments.user_to_direct_reply)
         self._request = TokenTemplate(vocabulary, [[(*lead, *asking) for lead in observe.leads]])
@@ -148,8 +145,9 @@ class Compact(Concat):
         used: Int[Array, " episode"],
         last_turn: Int[Array, " episode"],
     ) -> Tokens:
-        """Empty unless another turn as long as the last would reach the budget."""
-        return jax.vmap(self._request.fill)(lead[:, None]).only_if(used + last_turn >= self.budget)
+        """Returns the request for a summary, which is empty where none is due."""
+        is_due = needs_summary(self._config, used, last_turn)
+        return jax.vmap(self._request.fill)(lead[:, None]).only_if(is_due)
 
     def prompt(
         self, recalled: None, observe: Observe, lead: Int[Array, " episode"], summary: Tokens | None
@@ -175,29 +173,4 @@ class Compact(Concat):
         )
 
 
-def plan_summaries(
-    config: HarnessConfig, rollout: RolloutConfig, system: int, heading: int, turn: int
-) -> tuple[int, int]:
-    """From sizes in tokens: a summary's budget, and the fewest turns that lead up to one."""
-
-    def plan(budget: int) -> tuple[int, int]:
-        # A quarter alone would leave short games no budget that both works and is reached.
-        summary = config.compact_summary_budget or min(budget // 4, rollout.max_reply_tokens)
-        return summary, math.ceil((budget - system - heading - summary) / turn) - 1
-
-    least = next(b for b in itertools.count(config.compact_budget) if plan(b)[1] >= 2)
-    if least > config.compact_budget:
-        raise InputError(
-            f"harness.compact_budget={config.compact_budget} is too small, since a conversation "
-            f"could end after a single turn: the system prompt takes {system} tokens and a turn "
-            f"up to {turn}. The smallest budget that works is {least}"
-        )
-    return plan(least)
-
-
-def build_harness(config: HarnessConfig, observe: Observations, rollout: RolloutConfig) -> Concat:
-    if config.name == "no_concat":
-        return NoConcat(observe, rollout, config.window)
-    if config.name == "compact":
-        return Compact(observe, rollout, config)
-    return Concat(observe, rollout)
+CONTEXTS = {"concat": Concat, "no_concat": NoConcat, "compact": Compact}

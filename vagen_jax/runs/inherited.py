@@ -19,7 +19,7 @@ from vagen_jax.runtime.progress import say
 _KNOWN_TO_WEIGHTS = ("prompt", "merged_tags")  # Keys of `rollout`.
 
 
-def with_inherited_defaults(config: Config, run: RunFolder) -> Config:
+def with_inherited_defaults(config: Config, run: RunFolder | None) -> Config:
     """Returns the config to train `run` with. No key that the user set is changed."""
     is_of_version_1, rollout = hosts.on_leader(partial(_inheritance, config, run))
     inherited = config.with_defaults_of_version_1() if is_of_version_1 else config
@@ -29,9 +29,9 @@ def with_inherited_defaults(config: Config, run: RunFolder) -> Config:
     return inherited
 
 
-def inherited_model(config: Config, run: RunFolder) -> ModelSpec | None:
+def inherited_model(config: Config, run: RunFolder | None) -> ModelSpec | None:
     """Returns a run's own model, or else one with the resolution of the run that it starts from."""
-    own = run.read_model()
+    own = run.read_model() if run else None
     if own is not None or config.cold_start.run is None or config.model.name == NANO:
         return own
     with closing(RunFolder.at(config.cold_start.run)) as other:
@@ -40,15 +40,23 @@ def inherited_model(config: Config, run: RunFolder) -> ModelSpec | None:
         return replace(open_model(config.model), image_json=other.require_model().image_json)
 
 
-def _inheritance(config: Config, run: RunFolder) -> tuple[bool, dict[str, Any]]:
-    """Returns whether version 1's defaults apply, and the `rollout` keys that the weights know."""
+def keys_known_to_weights(config: Config, run: RunFolder | None) -> dict[str, Any]:
+    """Returns the `rollout` keys that the weights were trained with, and the user left unset.
+
+    The weights are those of `run`, or else the config's model, which may be one of our exports.
+    """
     unset = [key for key in _KNOWN_TO_WEIGHTS if config.is_left_to_default(f"rollout.{key}")]
-    source = config.rollout
-    if unset and run.config_file.is_file():
-        source = run.read_config().rollout
-    elif unset and config.cold_start.run is not None:
-        with closing(RunFolder.at(config.cold_start.run)) as other:
-            source = other.read_config().rollout
-    elif unset and (exported := trained_prompt(config.model)) is not None:
-        source = source.model_copy(update={"prompt": length_of(exported)})
-    return began_in_version_1(run.path), {key: getattr(source, key) for key in unset}
+    if unset and run is not None:
+        return run.read_config().rollout.model_dump(include=set(unset))
+    exported = trained_prompt(config.model) if "prompt" in unset else None
+    return {} if exported is None else {"prompt": length_of(exported)}
+
+
+def _inheritance(config: Config, run: RunFolder | None) -> tuple[bool, dict[str, Any]]:
+    """Returns whether version 1's defaults apply, and the `rollout` keys that the weights know."""
+    if run is not None and run.config_file.is_file():
+        return began_in_version_1(run.path), keys_known_to_weights(config, run)
+    if config.cold_start.run is None:
+        return False, keys_known_to_weights(config, None)
+    with closing(RunFolder.at(config.cold_start.run)) as other:
+        return False, keys_known_to_weights(config, other)

@@ -1,0 +1,165 @@
+"""An episode as the host driver keeps it: texts, tokens, and each distinct frame once."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image, ImageOps
+
+from vagen_jax.rollout.history import Frame, History, Tally, View
+from vagen_jax.rollout.host.protocol import Failure, Observation, Task
+from vagen_jax.rollout.replies.reading import Reading
+from vagen_jax.rollout.trajectory import Reply, Stop
+
+Message = Sequence["str | View | Exchange"]
+"""A user's message, or a reply: our own words, observations, and what the policy wrote."""
+
+
+class Prompt(NamedTuple):
+    """What a player reads before a reply or a summary."""
+
+    messages: Sequence[Message]  # The whole conversation after the system prompt.
+    ids: list[int]  # The tokens that it has not read yet,
+    frames: tuple[int, ...]  # and the frames among them.
+    opens_row: bool  # If so, it has read nothing, and `ids` begin with the system prompt.
+
+
+class Exchange(NamedTuple):
+    """A prompt, and what the player wrote after it."""
+
+    prompt: Prompt
+    reply: Reply  # In host memory, with no leading axis.
+
+    @property
+    def said(self) -> list[int]:
+        return self.reply.ids[: self.reply.length].tolist()
+
+
+class HostTurn(NamedTuple):
+    """One turn, and what it came to."""
+
+    summary: Exchange | None
+    exchange: Exchange
+    reward: float
+    cut_off: bool
+    valid: bool
+    reading: Reading | None  # None unless the reply is valid and follows the dialogue's format.
+    actions: list[str]
+    effective: int  # How many of them changed the state.
+
+
+class Usage(NamedTuple):
+    """The tokens of one request, as a model behind an API counts them."""
+
+    read: int
+    written: int
+    is_summary: bool
+
+
+class HostHistory(History):
+    """An episode of a Python or remote environment, which grows as it is played."""
+
+    def __init__(self, task: Task, max_turns: int) -> None:
+        self.task, self.source, self.stop = task, task.source, Stop.RUNNING
+        self.max_turns = min(task.max_turns or max_turns, max_turns)
+        self.max_observation_tokens = task.max_observation_tokens
+        self.system = View("", (), {})
+        self.turns, self.usage = list[HostTurn](), list[Usage]()
+        self._views, self._frames, self._places = list[View](), list[Frame](), dict[bytes, int]()
+
+    @property
+    def views(self) -> list[View]:
+        return self._views
+
+    @property
+    def frames(self) -> list[Frame]:
+        return self._frames
+
+    @property
+    def max_format_reward(self) -> float:
+        return self.views[0].amount("max_format_reward")
+
+    def actions(self, turn: int) -> list[str]:
+        return self.turns[turn].actions
+
+    def objects(self, turn: int) -> dict[str, Any] | None:
+        objects = self.views[turn].info.get("objects")
+        return objects if isinstance(objects, dict) else None
+
+    def log_fields(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        in_all = {
+            "source": self.source,
+            "seed": self.task.seed,
+            "error": self.failure,
+            **({"traceback": self.traceback} if self.traceback else {}),
+            "final_observation": self.views[-1].text if self.views else None,
+        }
+        return in_all, [
+            {"observation": view.text, "action": ", ".join(turn.actions or ["none"])}
+            for view, turn in zip(self.views, self.turns, strict=False)
+        ]
+
+    def tallies(self) -> dict[str, Tally]:
+        is_broken = self.stop is Stop.BROKEN
+        figures = {"environment_errors": Tally(float(self.failure is not None))}
+        if self.stop is Stop.ENVIRONMENT_ERROR:
+            return figures
+        groups = [view.metrics("turn_metrics") for view in self.views[1:]]
+        groups.append(self.views[-1 - is_broken].metrics("traj_metrics"))
+        reported = defaultdict(list)
+        for name, value in (pair for group in groups for pair in group.items()):
+            if isinstance(value, int | float):
+                reported[f"env_{name}"].append(value)
+        figures |= {name: Tally.of(values) for name, values in reported.items()}
+        if self.usage:
+            figures |= {
+                "reply_tokens": Tally.of([u.written for u in self.usage if not u.is_summary]),
+                "api_input_tokens": Tally(sum(each.read for each in self.usage)),
+                "api_output_tokens": Tally(sum(each.written for each in self.usage)),
+            }
+        return figures | {"stop_broken": Tally.of(is_broken)}
+
+    def view_of(
+        self, observation: Observation, info: dict[str, Any], frame_shape: tuple[int, int] | None
+    ) -> View:
+        """Keeps an observation's images at `frame_shape`, and returns a view that names them."""
+        places = []
+        for image in observation.images:
+            assert frame_shape is not None
+            frame = _fitted(image, frame_shape)
+            places.append(self._places.setdefault(digest(frame.tobytes()), len(self.frames)))
+            if places[-1] == len(self.frames):
+                self.frames.append(frame)
+        return View(observation.text, tuple(places), info)
+
+    def leave_out(self, failure: Failure) -> None:
+        """Ends an episode whose failure the policy cannot have caused. It counts for nothing."""
+        self.stop, self.failure = Stop.ENVIRONMENT_ERROR, failure.cause
+        self._views, self._frames, self.turns, self.traceback = [], [], [], failure.traceback
+
+    def broke_on(self, turn: int) -> bool:
+        """Tells whether the environment failed on this turn's reply."""
+        return self.stop is Stop.BROKEN and turn == len(self.views) - 2
+
+    def fingerprint(self, view: View) -> bytes:
+        """Returns a hash that is equal for states that look alike, in any episode."""
+        if (named := view.info.get("state_id") or view.words("state_text")) is not None:
+            return digest(str(named).encode())
+        return digest(view.text.encode(), *(self.frames[place].tobytes() for place in view.frames))
+
+
+def digest(*parts: bytes) -> bytes:
+    return hashlib.blake2b(b"".join(parts), digest_size=16).digest()
+
+
+def _fitted(image: UInt8[np.ndarray, "_ _ 3"], shape: tuple[int, int]) -> Frame:
+    """Scales an image, and centres it on black, so that its proportions stay."""
+    if image.shape[:2] == shape:
+        return image
+    scale = min(np.divide(shape, image.shape[:2]))
+    height, width = (max(round(side * scale), 1) for side in image.shape[:2])
+    scaled = Image.fromarray(image).resize((width, height), Image.Resampling.BICUBIC)
+    return np.asarray(ImageOps.pad(scaled, shape[::-1]))

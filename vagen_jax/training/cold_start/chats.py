@@ -1,0 +1,114 @@
+"""A cold start's data from a chat file, in the tokens that a rollout would show."""
+
+import hashlib
+import os
+from array import array
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from vagen_jax.config.schema import Config
+from vagen_jax.errors import InputError
+from vagen_jax.rollout.batch import Targets
+from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.sampling.keys import Phase
+from vagen_jax.training.cold_start.chat_file import decode, read_chats
+from vagen_jax.training.cold_start.chat_records import MAX_CHAT_TOKENS, Chat
+from vagen_jax.training.learner.packing import Example, TrainingData, Widths, pack_examples
+from vagen_jax.training.learner.passes import Learner
+
+
+class ChatDataset:
+    """The examples of a chat file. All are read and checked at once, so none fails in mid-run."""
+
+    def __init__(self, config: Config, dialogue: Dialogue, path: Path) -> None:
+        self._config, self._dialogue = config, dialogue
+        self.examples = [_checked_example(dialogue, chat) for chat in read_chats(path)]
+        if not self.examples:
+            raise InputError(f"{path} holds no conversation")
+        with path.open("rb") as stream:
+            self.digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        heads = (list(example.ids[: len(dialogue.prefix)]) for example in self.examples)
+        self._prefix = os.path.commonprefix([dialogue.prefix.tolist(), *heads])
+        # Every batch is padded to the file's longest, so that one program is compiled.
+        self._widths = Widths.of(self.examples, len(self._prefix))
+
+    def warning(self) -> str | None:
+        """Warns if the file has longer replies than RL allows."""
+        taught = (np.asarray(example.taught) for example in self.examples)
+        replies = (np.split(own, np.flatnonzero(np.diff(own) > 1) + 1) for own in taught)
+        longest = max(len(reply) for own in replies for reply in own)
+        if longest <= (budget := self._config.rollout.max_reply_tokens):
+            return None
+        return (
+            f"cold_start.data has replies of up to {longest} tokens, and RL will cut replies off "
+            f"at rollout.max_reply_tokens={budget}"
+        )
+
+    def minibatch(self, learner: Learner, step: int) -> TrainingData:
+        """Returns a step's examples, on the mesh."""
+        dialogue, chosen = self._dialogue, [self.examples[index] for index in self.chosen(step)]
+        numbered = [example._replace(frames=range(len(example.frames))) for example in chosen]
+        sequences = pack_examples(numbered, self._prefix, self._widths, dialogue.frame_grids)
+        if self._widths.frames and (shape := dialogue.frame_shape):
+            frames = np.zeros((len(chosen), self._widths.frames, *shape, 3), np.uint8)
+            for index, example in enumerate(() if dialogue.blank_frames else chosen):
+                for place, picture in enumerate(example.frames):
+                    frames[index, place] = decode(picture, shape)
+            sequences = replace(sequences, frames=frames)
+        data = TrainingData(sequences, Targets.supervised(sequences.mask))
+        return learner.microbatches(data, np.arange(len(chosen)), len(chosen))
+
+    def chosen(self, step: int) -> list[int]:
+        """Returns the indices of a step's examples. Each epoch has an order of its own."""
+        seed, size, count = self._config.seed, self._config.cold_start.batch_size, len(self.examples)
+        epochs, places = np.divmod((step - 1) * size + np.arange(size), count)
+        orders = {
+            epoch: np.random.default_rng([seed, Phase.COLD_START, epoch]).permutation(count)
+            for epoch in set(epochs.tolist())
+        }
+        return [int(orders[epoch][place]) for epoch, place in zip(epochs, places, strict=True)]
+
+
+def _checked_example(dialogue: Dialogue, chat: Chat) -> Example:
+    limit = min(dialogue.config.max_context_tokens or MAX_CHAT_TOKENS, MAX_CHAT_TOKENS)
+    images = sum(not isinstance(part, str) for each in chat.messages for part in each.parts)
+    try:
+        if images and not dialogue.frame_grids:
+            raise InputError("the conversation has an image, and the environment shows only text")
+        # A short line can mark more images than there is memory for their tokens.
+        if (tokens := images * dialogue.frame_tokens) > limit:
+            raise InputError(f"its {images} images take {tokens} tokens, and the limit is {limit}")
+        ids, taught, pictures = _encode(dialogue, chat)
+        if len(ids) > limit:
+            raise InputError(f"the conversation has {len(ids)} tokens, and the limit is {limit}")
+        dialogue.model_config.decoder.check_length(len(ids))
+        if dialogue.vocabulary.banned[[ids[index] for index in taught]].any():
+            raise InputError("a reply holds a token that the policy may never write")
+        for picture in pictures:
+            decode(picture, dialogue.frame_shape or (0, 0))
+    except InputError as error:
+        raise InputError(f"{chat.where}: {error}") from None
+    return Example(array("i", ids), array("i", taught), pictures)  # Lists take far more memory.
+
+
+def _encode(dialogue: Dialogue, chat: Chat) -> Example:
+    segments, vocabulary = dialogue.segments, dialogue.vocabulary
+    parts = dialogue.opening(dialogue.system_prompt if chat.system is None else chat.system)
+    ids, taught, pictures = list[int](), list[int](), []
+    for user, reply in zip(chat.messages[::2], chat.messages[1::2], strict=True):
+        for part in user.parts:
+            parts += [part] if isinstance(part, str) else dialogue.frame_passage
+        pictures += [part for part in user.parts if not isinstance(part, str)]
+        ids += dialogue.encode([*parts, *segments.user_to_assistant])
+        text, indent, thought = "".join(map(str, reply.parts)), dialogue.reply_indent, list[int]()
+        if (channel := dialogue.channel) is not None:
+            (thought, text), indent = channel.encode_thought(text), channel.gap
+        said = [*thought, *vocabulary.encode(indent + text), vocabulary.stop_id]
+        if reply.is_taught:
+            # A reply that comes without a thought should not teach the model to stop thinking.
+            taught += range(len(ids) + (len(thought) == 1), len(ids) + len(said))
+        ids += said
+        parts = [*segments.assistant_to_user[1:]]
+    return Example(ids, taught, pictures)

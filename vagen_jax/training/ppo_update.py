@@ -1,0 +1,96 @@
+"""A step's updates of the policy and of any critic, one for each minibatch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from vagen_jax.config.groups import TrainConfig
+from vagen_jax.config.schema import Config
+from vagen_jax.models.config import ModelConfig
+from vagen_jax.training.learner.losses import LossWeights
+from vagen_jax.training.learner.optimiser import StepSize, new_train_state
+from vagen_jax.training.learner.packing import TrainingData
+from vagen_jax.training.learner.passes import Learner
+from vagen_jax.training.learner.update import gap_is_too_large, update
+from vagen_jax.training.state import ActorCritic
+
+
+def ppo_update(
+    config: Config,
+    learner: Learner,
+    state: ActorCritic,
+    data: TrainingData,
+    minibatches: Sequence[Int[np.ndarray, " chosen"]],
+    step: int,
+    lr_scale: float | None,
+) -> tuple[ActorCritic, dict[str, float], str | None]:
+    """Learns from each minibatch in turn, and uses up `state`.
+
+    Args:
+        lr_scale: The schedule's share of the peak learning rates. With None, the losses are only
+            measured.
+
+    Returns:
+        The new state, the losses, and any reason why nothing could be learnt.
+    """
+    train, weights, (actor, critic, reference) = config.train, LossWeights.of(config, step), state
+    if critic is None and 0 < train.critic_warmup_steps == step - 1:
+        # Adam has counted the steps for which the policy was held, and would misjudge its moments.
+        actor = new_train_state(actor.policy, actor.optimiser, learner.mesh, beta2=actor.beta2)
+    actor_size, critic_size = _step_sizes(train, step, lr_scale, critic is not None)
+    actor_weights = weights if critic is None else weights._replace(value=0.0)
+    # However few episodes a filter leaves, they take the same compiled shape.
+    history, room = list[dict[str, Any]](), max(train.largest_minibatch, *map(len, minibatches))
+    # After the first update the weights have moved, and a gap is no longer a fault.
+    size, fault = _with_gap_limit(actor_size, actor.policy.config, config.rollout.temperature), None
+    for chosen in minibatches:
+        batches = learner.microbatches(data, chosen, room)
+        actor, metrics = update(learner, actor, batches, actor_weights, size)
+        history.append(metrics)
+        if gap_is_too_large(metrics, size):
+            fault = _gap_warning(metrics)
+            break
+        if critic is not None:
+            critic, theirs = update(learner, critic, batches, weights, critic_size)
+            metrics["value_loss"] = theirs["value_loss"]
+            metrics["loss"] = metrics["loss"] + weights.value * theirs["value_loss"]
+            metrics["critic_grad_norm"] = theirs["grad_norm"]
+        size = actor_size
+
+    losses = {name: float(np.mean([past[name] for past in history])) for name in history[0]}
+    losses |= {name: float(history[0][name]) for name in ("logprob_gap", "logprob_gap_mean")}
+    norms = (value for past in history for name, value in past.items() if "grad_norm" in name)
+    losses["skipped_updates"] = sum(not np.isfinite(norm) for norm in norms)
+    return ActorCritic(actor, critic, reference), losses, fault
+
+
+def _step_sizes(
+    train: TrainConfig, step: int, lr_scale: float | None, has_critic: bool
+) -> tuple[StepSize, StepSize]:
+    """Returns the actor's and the critic's. While the critic warms up, the policy is held still."""
+    actor, critic = (
+        StepSize.of(train, (lr_scale or 0.0) * peak)._replace(is_taken=lr_scale is not None)
+        for peak in (train.learning_rate, train.critic_rate)
+    )
+    if step > train.critic_warmup_steps:
+        return actor, critic
+    held = actor._replace(is_taken=False) if has_critic else actor._replace(only_value_head=step > 0)
+    return held, critic
+
+
+def _with_gap_limit(size: StepSize, model: ModelConfig, temperature: float) -> StepSize:
+    """Sets a limit of several times what rounding gives, which a low temperature magnifies."""
+    scale = 1 / min(temperature, 1.0)
+    if model.dtype == "float32" and model.attention == "xla":
+        return size._replace(most_gap=0.01 * scale)
+    return size._replace(most_mean_gap=0.15 * scale)
+
+
+def _gap_warning(metrics: dict[str, Any]) -> str:
+    return (
+        f"the sampler's log-probs are up to {metrics['logprob_gap']:.3g} from the learner's, "
+        f"and {metrics['logprob_gap_mean']:.3g} on average, so the gradient would be wrong; "
+        "`vagen-jax verify` may find the cause, and model.attention=xla may avoid it"
+    )

@@ -1,0 +1,407 @@
+"""The `Trainer`, which runs a config from Python and behind `vagen-jax train`."""
+
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from vagen_jax.collectors.collector import Collector
+from vagen_jax.collectors.opening import open_collector
+from vagen_jax.config.schema import Config
+from vagen_jax.errors import EnvironmentsFailed, InputError, StepFailed, Stopped, TrainingError
+from vagen_jax.evaluation.intervals import success_figures
+from vagen_jax.evaluation.validation import Validation, gain_metrics, successes
+from vagen_jax.export.folder import export_policy
+from vagen_jax.export.card import Trained
+from vagen_jax.inputs.redaction import kind_of
+from vagen_jax.training.metrics import step_metrics
+from vagen_jax.inference import ChatPolicy
+from vagen_jax.inputs import plugins
+from vagen_jax.rewards.run_judge import about_judge, open_run_judge
+from vagen_jax.rollout.batch import Batch
+from vagen_jax.runs import ownership
+from vagen_jax.runs.checkpoints import CheckpointStore
+from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runs.inherited import inherited_model, with_inherited_defaults
+from vagen_jax.runs.logs.episodes import read_successes
+from vagen_jax.runs.logs.trackers import check_trackers
+from vagen_jax.runtime import hosts
+from vagen_jax.runtime.compilation import keep_compiled_programs
+from vagen_jax.runtime.progress import progress, say
+from vagen_jax.runtime.signals import signals_deferred
+from vagen_jax.training import messages
+from vagen_jax.training import step as stages
+from vagen_jax.training.cold_start.start import ColdStart
+from vagen_jax.training.learner.passes import Learner
+from vagen_jax.training.recorder import Recorder, check_needs_no_folder, open_recorder
+from vagen_jax.training.state import ActorCritic, first_state, saved_state
+
+Callback = Callable[[dict[str, float]], object]
+
+
+class Trainer:
+    """Trains a policy as a config says.
+
+    `fit` does the whole run, and resumes it if the run folder has a checkpoint:
+
+        trainer = Trainer(load_config("sokoban", "train.steps=100"), run_dir="runs/first")
+        trainer.fit()
+
+    A step can also be taken stage by stage, to the same bits:
+
+        batch = trainer.rollout()
+        batch = trainer.score(batch)
+        batch = trainer.advantages(batch)
+        metrics = trainer.update(batch)
+
+    The weights are made when they are first needed: from the run folder's latest checkpoint, or
+    else by any cold start. Only `fit` writes to the folder, and it stores earlier steps too.
+
+    Args:
+        config: From `load_config`.
+        run_dir: A local folder or a gs:// URL. Without one, nothing is stored.
+        callbacks: Functions that `fit` calls with each step's metrics.
+
+    Raises:
+        InputError: from any method, for bad input or a stage that is called out of turn.
+        TrainingError: if training cannot go on.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        run_dir: str | os.PathLike[str] | None = None,
+        callbacks: Iterable[Callback] = (),
+    ) -> None:
+        self._callbacks = _checked_arguments(config, run_dir, callbacks)
+        hosts.together(lambda: list(map(plugins.load, config.import_paths)))
+        hosts.together(partial(check_trackers, config))
+        keep_compiled_programs(config.runtime)
+        with ExitStack() as stack:
+            run = None
+            if run_dir is not None:
+                run = hosts.together(partial(RunFolder.at, os.fspath(run_dir)))
+                stack.callback(run.close)
+            config = with_inherited_defaults(config, run)
+            if run is not None:
+                hosts.on_leader(partial(ownership.check_can_claim, run, config))
+            spec = hosts.together(partial(inherited_model, config, run))
+            collector = stack.enter_context(closing(open_collector(config, spec)))
+            self._set_up(config, run, collector)
+            self._close = weakref.finalize(self, stack.pop_all().close)
+
+    def _set_up(self, config: Config, run: RunFolder | None, collector: Collector) -> None:
+        """Builds the parts, and checks all that can be checked before there are weights."""
+        dialogue, model = collector.dialogue, collector.model
+        self.config, self._run, self._collector, self._model = config, run, collector, model
+        self._judge = hosts.together(partial(open_run_judge, config.judge, dialogue.env, model))
+        self._learner = Learner.of(config, dialogue.distribution, model.mesh)
+        self._cold_start = ColdStart(config, collector)
+        self._about: dict[str, Any] = {"system_prompt": dialogue.system_prompt}
+        self._about["judge"] = about_judge(config.judge, self._judge)
+        if run is None or not run.model.exists():  # A run under way may have lost its source since.
+            hosts.together(self._cold_start.check)
+            self._about["cold_start"] = self._cold_start.source
+        collector.check_training_levels()
+        self._validation = Validation(config, collector.validation_levels(), self._judge)
+        if run is not None:
+            hosts.together(partial(ownership.check_judge, run, self._about["judge"]))
+            say(f"run folder: {run}")
+        messages.announce(config, collector, self._judge, self._validation)
+
+        self._state: ActorCritic | None = None
+        self._saved_step = self._latest_checkpoint()
+        self._next_step = (self._saved_step or 0) + 1
+        self._unlogged: list[dict[str, float]] = []  # The metrics of steps taken outside `fit`.
+        self._first_successes: np.ndarray | None = None  # In step 0's validation.
+        self._is_fitting = False
+
+    @property
+    def step(self) -> int:
+        """How many steps of RL have been taken."""
+        return max(self._next_step - 1, 0)
+
+    @property
+    def state(self) -> ActorCritic:
+        """The models and their optimisers. An update uses up these arrays, so copy any to keep."""
+        state = self._state or self._load_state()
+        if jax.tree.leaves(state.actor.policy.value_head)[0].is_deleted():
+            raise TrainingError(
+                "an update was cut short, and took the weights with it; make a new Trainer, which "
+                "resumes from any checkpoint"
+            )
+        return state
+
+    @property
+    def policy(self) -> ChatPolicy:
+        """The policy, to chat with. It always has this trainer's latest weights."""
+        return ChatPolicy(lambda: self.state.actor.policy, self._model.spec, self._model.mesh)
+
+    def fit(self) -> None:
+        """Trains until `train.steps`, and validates, logs and saves on the way.
+
+        Step 0 comes first, and only measures the policy. On Ctrl-C or SIGTERM the step under way
+        is finished and saved, and `Stopped` is raised.
+        """
+        with self._fitting() as (recorder, advance):
+            for step in range(self._next_step, self.config.train.steps + 1):
+                with self._watching(recorder, step):
+                    batch = self.rollout()
+                    batch = self.score(batch)
+                    batch = self.advantages(batch)
+                    metrics = self.update(batch)
+                self._end_step(recorder, batch, metrics)
+                advance(step, f"success {metrics['train/success']:.2f}")
+
+    def rollout(self) -> Batch:
+        """Plays the next step's levels with the policy. Until an update, it plays the same ones."""
+        self._check_gradients_were_finite()
+        policy = self.state.actor.policy
+        return stages.rollout(self.config, self._collector, policy, self._next_step)
+
+    def score(self, batch: Batch) -> Batch:
+        """Returns the batch with all its rewards, and with the values and log-probs of before."""
+        self._check_is_current(batch)
+        return stages.score(self.config, self._judge, self._learner, self.state, batch)
+
+    def advantages(self, batch: Batch) -> Batch:
+        """Returns a scored batch with each token's advantage, in `batch.targets.advantages`."""
+        self._check_is_current(batch)
+        if batch.baselines is None:
+            raise InputError("this batch is not scored; call batch = trainer.score(batch) first")
+        return stages.advantages(self.config, batch)
+
+    def update(self, batch: Batch) -> dict[str, float]:
+        """Learns from a batch that has its advantages, and returns the step's metrics.
+
+        Raises:
+            StepFailed: if the judge failed too often, or the sampler and the learner disagree.
+                Nothing is then learnt.
+        """
+        self._check_is_current(batch)
+        if batch.targets is None:
+            raise InputError(
+                "this batch has no advantages; call batch = trainer.advantages(batch) first"
+            )
+        # An update gives the old weights' memory to the new, so Ctrl-C must wait for its end.
+        with nullcontext() if self._is_fitting else signals_deferred():
+            self._state, batch, losses, fault = stages.update(
+                self.config, self._learner, self.state, batch
+            )
+            self._next_step += fault is None
+            metrics = step_metrics(self.config, self._learner, self._model.config, batch, losses)
+            if fault is not None:
+                raise StepFailed(fault, metrics, batch)
+            if not self._is_fitting and self._run is not None:
+                self._unlogged.append(metrics)
+        return dict(metrics)
+
+    def evaluate(self) -> dict[str, Any]:
+        """Plays the validation levels.
+
+        Returns:
+            `success_rate`, its 95% `success_interval`, `n_episodes`, and all other `metrics`.
+        """
+        batch = self._validate()
+        won = batch.trajectory.success[batch.trajectory.counted]
+        summary = success_figures(np.asarray(won, float), np.arange(len(won)))
+        return summary | {"metrics": self._validation.metrics(batch)}
+
+    def export(
+        self, out: str | os.PathLike[str], adapter: bool = False, dtype: str | None = None
+    ) -> None:
+        """Writes the policy as a Hugging Face folder, which `load_policy` and transformers open.
+
+        Args:
+            out: A new or empty folder.
+            adapter: Write only the LoRA weights, as a PEFT adapter.
+            dtype: `float32` or `bfloat16`. Without one, the weights are stored as they are sampled.
+        """
+        _check_is_path("out", out)
+        if jax.process_count() > 1:
+            raise InputError("on several hosts, export from the run folder with `vagen-jax export`")
+        about = Trained(self.config, self._model.spec, self._about["system_prompt"], self.step)
+        export_policy(lambda: self.state.actor.policy, about, Path(out), adapter, dtype)
+
+    def close(self) -> None:
+        """Ends any environments that run in processes of their own. `with` does it too."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _load_state(self, recorder: Recorder | None = None) -> ActorCritic:
+        """Restores the run folder's latest checkpoint, or else makes the first policy."""
+        config, model, run = self.config, self._model, self._run
+        self._saved_step = saved = self._latest_checkpoint()
+        if run is not None and saved is not None:
+            with CheckpointStore(run.checkpoints) as store:
+                self._state = saved_state(config, model, run, store, saved)
+            say(f"resuming after step {saved}")
+        elif run is not None and recorder is not None:
+            policy = self._cold_start.policy(run, recorder.stop_signal)
+            self._state = first_state(config, model.mesh, policy)
+        else:
+            self._state = first_state(config, model.mesh, self._cold_start.policy())
+        self._next_step = (saved or 0) + 1
+        return self._state
+
+    def _latest_checkpoint(self) -> int | None:
+        run = self._run
+        return hosts.on_leader(lambda: max(run.saved_steps(), default=None)) if run else None
+
+    @contextmanager
+    def _fitting(self) -> Iterator[tuple[Recorder, Callable[[int, str], None]]]:
+        """Opens the run for `fit`. Yields its recorder, and a function that shows progress."""
+        if self._run is None:  # With nowhere to save it, a cold start need not defer Ctrl-C.
+            check_needs_no_folder(self.config)
+            _ = self.state
+        last_step = self.config.train.steps
+        with open_recorder(self.config, self._model, self._run, self._about) as recorder:
+            self._check_folder_is_as_we_left_it(recorder)
+            try:
+                self._is_fitting = True
+                self._catch_up(recorder)
+                with progress("RL", self.step, last_step) as advance:
+                    yield recorder, advance
+            finally:
+                self._is_fitting, self._next_step = False, max(self._next_step, 1)
+                self._saved_step = recorder.latest_step()
+            recorder.wait()
+            if stopped_by := recorder.stop_signal():  # A caller may have more runs to start.
+                raise Stopped(stopped_by, recorder.checkpoint(self.state, self.step))
+
+    def _check_folder_is_as_we_left_it(self, recorder: Recorder) -> None:
+        if self._state is not None and recorder.latest_step() != self._saved_step:
+            raise InputError(
+                f"{self._run} has been trained by something else since this Trainer read it; make "
+                "a new Trainer to go on from there"
+            )
+
+    def _catch_up(self, recorder: Recorder) -> None:
+        """Brings the trainer and its run folder to the same step."""
+        run, saved = self._run, recorder.latest_step()
+        if self._state is None:
+            self._next_step = (saved or 0) + 1
+        # Step 0 learns nothing, so if it was saved without its measurements it is played again.
+        is_measured = self._first_successes is not None
+        if run is not None:
+            is_measured = saved is not None and hosts.on_leader(run.has_metrics)
+        needs_step_0 = self.step == 0 and not is_measured
+        if self.step >= self.config.train.steps and not (needs_step_0 or self._unlogged):
+            say(f"this run has reached step {self.step}; raise train.steps to go on")
+            return
+        if saved is not None:
+            _ = self.state  # Nothing is rewritten until the checkpoint has proved readable.
+        first_step = 0 if needs_step_0 else self._next_step - len(self._unlogged)
+        recorder.begin(first_step)
+        if self._state is None:
+            self._load_state(recorder)
+        if run is not None and first_step:
+            self._first_successes = read_successes(run.validation_file(0))
+            if not len(self._first_successes):
+                say(f"note: {run.validation_file(0).name} is missing or damaged, so no gain is logged")
+        if self._unlogged:
+            for metrics in self._unlogged:
+                recorder.log(metrics, {})
+            self._unlogged = []
+            recorder.checkpoint(self.state, self.step, now=True)
+        self._next_step = 0 if needs_step_0 else self._next_step
+
+    @contextmanager
+    def _watching(self, recorder: Recorder, step: int) -> Iterator[None]:
+        """Profiles a step if the config asks for that, and ends the run in good order if it fails."""
+        is_profiled = step == self.config.runtime.profile_step and hosts.is_leader()
+        try:
+            with jax.profiler.trace(self._run.profile) if is_profiled and self._run else nullcontext():
+                yield
+        except (EnvironmentsFailed, StepFailed) as error:
+            if isinstance(error, StepFailed):
+                self._report(recorder, error.batch, error.metrics, validates=step == 0)
+            recorder.give_up(self.state, step, error)
+
+    def _end_step(self, recorder: Recorder, batch: Batch, metrics: dict[str, float]) -> None:
+        """Validates, logs and saves a step, each if it is due."""
+        step, is_last = batch.step, batch.step == self.config.train.steps
+        self._report(recorder, batch, metrics, is_last or step % self.config.val.every == 0)
+        self._check_gradients_were_finite(recorder)
+        stopped_by = recorder.stop_signal()
+        what_is_kept = recorder.checkpoint(self.state, step, now=bool(stopped_by))
+        for callback in self._callbacks:
+            callback(dict(metrics))
+        if stopped_by:
+            raise Stopped(stopped_by, what_is_kept)
+        if is_last and "val/success" not in metrics:
+            raise TrainingError(f"{what_is_kept} but not validated; use `evaluate`")
+
+    def _report(
+        self, recorder: Recorder, batch: Batch, metrics: dict[str, float], validates: bool
+    ) -> None:
+        """Warns of what went wrong in a step, adds any validation to its metrics, and logs it."""
+        step, batches = batch.step, {"train": batch}
+        messages.say_trained(batch, in_full=validates or step == recorder.first_step)
+        try:
+            batches |= {"val": self._validate()} if validates else {}
+        except EnvironmentsFailed as error:  # If they are down, the next step finds that out too.
+            say(f"warning: step {step} has no validation, since {recorder.explain(error)}")
+        if "val" in batches:
+            figures, won = self._validation.metrics(batches["val"]), successes(batches["val"])
+            messages.say_validated(step, figures, batches["val"])
+            if step == 0:
+                self._first_successes = won
+            elif self._first_successes is not None:
+                figures |= gain_metrics(self._first_successes, won)
+            metrics |= {f"val/{name}": value for name, value in figures.items()}
+        recorder.log(metrics, batches)
+
+    def _validate(self) -> Batch:
+        return self._validation.play(self._collector.validation_player(self.state.actor.policy))
+
+    def _check_is_current(self, batch: Batch) -> None:
+        if not isinstance(batch, Batch):
+            raise InputError(f"expected the Batch from trainer.rollout(), not {kind_of(batch)}")
+        if batch.dialogue is not self._collector.dialogue:
+            raise InputError("this batch is another Trainer's; call batch = trainer.rollout()")
+        if batch.step != self._next_step:
+            raise InputError(
+                f"this batch is of step {batch.step}, which has already updated the weights; call "
+                "batch = trainer.rollout() for the next"
+            )
+        if len(batch) != self.config.train.batch_size:
+            raise InputError("this is only a part of a batch; to leave episodes out, use filter.name")
+
+    def _check_gradients_were_finite(self, recorder: Recorder | None = None) -> None:
+        if (skipped := self.state.skipped) >= self.config.train.max_skipped_updates:
+            saved = recorder.latest_step() if recorder else self._saved_step
+            raise TrainingError(
+                f"{skipped} updates in a row had gradients that were not finite, by step {self.step}"
+                + f"; the last healthy checkpoint is step {saved}" * (saved is not None)
+            )
+
+
+def _checked_arguments(config: Any, run_dir: Any, callbacks: Any) -> list[Callback]:
+    """Raises for an argument of the wrong type, and returns the callbacks as a list."""
+    if not isinstance(config, Config):
+        raise InputError(
+            f'config should come from load_config, as in load_config("sokoban"), not {kind_of(config)}'
+        )
+    if run_dir is not None:
+        _check_is_path("run_dir", run_dir)
+    listed = list(callbacks) if isinstance(callbacks, Iterable) else [None]
+    if not all(map(callable, listed)):
+        raise InputError("callbacks should be a list of functions, as in callbacks=[print]")
+    return listed
+
+
+def _check_is_path(name: str, value: Any) -> None:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise InputError(f"{name} should be a folder's path, not {value!r:.40}")
