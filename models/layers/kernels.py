@@ -1,5 +1,6 @@
-"""Causal attention over whole rows, by kernels that never hold the matrix of scores."""
+"""Causal flash attention over whole rows, with cuDNN on a GPU and Splash on a TPU."""
 
+import math
 from functools import partial
 
 import jax
@@ -19,7 +20,10 @@ Heads = Float[Array, "batch _ head size"]
 
 
 def has_kernel(config: ModelConfig, batch: int) -> bool:
-    """A shared system prompt is a single row, which no kernel can spread over a mesh."""
+    """Returns whether a flash kernel can take this batch.
+
+    A shared system prompt is a single row, which no kernel can spread over a mesh.
+    """
     shards = 1 if config.mesh is None else batch_shards(config.mesh)
     return config.attention != "xla" and batch % shards == 0
 
@@ -27,11 +31,11 @@ def has_kernel(config: ModelConfig, batch: int) -> bool:
 def attend_causally(
     queries: Float[Array, "batch time head size"], memory: LayerCache, config: ModelConfig
 ) -> Float[Array, "batch time head*size"]:
-    """The queries are those of the last `time` slots of `memory`."""
+    """Computes causal attention for the queries of the last `time` slots of `memory`."""
     keys, values = (jnp.moveaxis(part, -1, 1) for part in memory)
     kernel = _KERNELS[config.attention]
     if config.mesh is not None and config.mesh.size > 1:
-        copies = max(config.mesh.shape["tp"] // keys.shape[2], 1)
+        copies = math.lcm(config.mesh.shape["tp"], keys.shape[2]) // keys.shape[2]
         keys, values = (jnp.repeat(part, copies, axis=2) for part in (keys, values))
         spec = PartitionSpec(BATCH, None, "tp")
         kernel = jax.shard_map(
@@ -41,7 +45,7 @@ def attend_causally(
 
 
 def _front_padded(queries: Heads, keys: Heads, values: Heads, implementation: str) -> Heads:
-    """cuDNN's causal mask starts at the first key, so blank queries stand in for a prefix."""
+    """Attends with blank queries for the prefix, since cuDNN's mask starts at the first key."""
     time, slots = queries.shape[1], keys.shape[1]
     queries = jnp.pad(queries, ((0, 0), (slots - time, 0), (0, 0), (0, 0)))
     mixed = jax.nn.dot_product_attention(
@@ -66,7 +70,7 @@ def _splash(queries: Heads, keys: Heads, values: Heads, interpret: bool) -> Head
 
 
 def _in_whole_tiles(part: Heads) -> Heads:
-    """Padding comes last, where no real query sees it."""
+    """Pads the time axis to whole tiles, at the end, where no real query sees it."""
     return jnp.pad(part, ((0, 0), (0, -part.shape[1] % _TILE), (0, 0), (0, 0)))
 
 

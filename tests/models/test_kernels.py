@@ -50,6 +50,18 @@ def test_outputs_and_gradients_match_pytorchs(kernel, prefix, time, mesh):
         np.testing.assert_allclose(found, wanted, atol=2e-5)
 
 
+def test_kv_heads_are_repeated_for_a_tp_that_is_no_multiple_of_them():
+    generator, mesh = np.random.default_rng(0), make_mesh(tp=3)
+    queries, keys, values = (generator.standard_normal((1, 5, n, 8), np.float32) for n in (6, 2, 2))
+    config = replace(QWEN, attention="cudnn, emulated", mesh=mesh.abstract_mesh)
+    inputs = jax.device_put(
+        (queries, LayerCache.of(keys, values)), jax.NamedSharding(mesh, jax.P())
+    )
+    found = jax.jit(kernels.attend_causally, static_argnums=2)(*inputs, config)
+    expected = jax.nn.dot_product_attention(queries, keys, values, is_causal=True)
+    np.testing.assert_allclose(found, expected.reshape(1, 5, -1), atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("device", "changes", "kernel", "reason"),
     [
