@@ -1,1 +1,1 @@
-"""Checkpoints out: Hugging Face folders, PEFT adapters, and uploads."""
+"""Exports checkpoints as Hugging Face folders or PEFT adapters, and uploads them to the Hub."""

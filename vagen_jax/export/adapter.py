@@ -14,6 +14,7 @@ _PREFIX = "base_model.model."
 
 
 def adapter_settings(model: ModelSpec, config: ModelConfig) -> LoraConfig:
+    """Returns the run's LoRA config, or raises an `InputError` if it has no adapter to export."""
     if config.lora is None:
         raise InputError("there is no adapter to export: model.lora_rank is 0 in this run")
     if model.weights is None:
@@ -22,6 +23,7 @@ def adapter_settings(model: ModelSpec, config: ModelConfig) -> LoraConfig:
 
 
 def write_adapter(weights: SavedWeights, model: ModelSpec, folder: Path, dtype: str) -> None:
+    """Writes `adapter_model.safetensors` and `adapter_config.json` into `folder`."""
     lora, table = adapter_settings(model, weights.config), weight_table(weights.config)
     names = [n for n in trained_weights(abstract_policy(weights.config)) if "value_head" not in n]
     tensors, adapted, whole = {}, set(), set()

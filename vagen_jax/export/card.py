@@ -17,6 +17,7 @@ from vagen_jax.runs.logs.episodes import read_successes
 
 
 def model_card(run: RunFolder, model: ModelSpec, step: int, adapter: bool) -> str:
+    """Returns the export's README: how the policy was trained, its score and how to prompt it."""
     config, sees = run.read_config(), model.config.vision is not None
     header = {
         "library_name": "peft" if adapter else "transformers",

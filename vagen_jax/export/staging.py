@@ -13,6 +13,7 @@ from vagen_jax.errors import InputError
 
 
 def check_empty(out: Path) -> None:
+    """Raises an `InputError` unless `out` is missing or an empty folder."""
     try:
         taken = out.exists() and (not out.is_dir() or set(os.listdir(out)) - {_scratch_name(out)})
     except OSError as error:
@@ -27,7 +28,7 @@ def _scratch_name(out: Path) -> str:
 
 @contextmanager
 def staged(out: Path) -> Iterator[Path]:
-    """A folder whose files appear in `out` only once all are written."""
+    """Yields a scratch folder, whose files appear in `out` only once all are written."""
     out = out.resolve()
     # An existing folder may be a mount point, or in one that we cannot write to.
     in_place = out.exists() and (out.is_mount() or not os.access(out.parent, os.W_OK))

@@ -21,7 +21,7 @@ _WEIGHT_FILES = ["model*.safetensors", "model.safetensors.index.json", "adapter_
 
 
 def check_upload(hub: HubConfig, model: ModelSpec, config: ModelConfig) -> None:
-    """Find out at the start of a run, and not at its end, whether it can upload."""
+    """Raises at the start of a run, and not at its end, if it will be unable to upload."""
     if hub.repo is not None:
         if hub.adapter:
             adapter_settings(model, config)
@@ -29,6 +29,7 @@ def check_upload(hub: HubConfig, model: ModelSpec, config: ModelConfig) -> None:
 
 
 def open_repo(repo: str, private: bool) -> None:
+    """Creates the repository if need be, and raises an `InputError` if it is unsafe to use."""
     with _reported(repo):
         api = HfApi()
         api.create_repo(repo, private=private, exist_ok=True)
@@ -48,6 +49,7 @@ def open_repo(repo: str, private: bool) -> None:
 
 
 def upload(folder: Path, repo: str, step: int) -> None:
+    """Uploads an export as one commit, which deletes the weights of earlier uploads."""
     with _reported(repo):
         HfApi().upload_folder(
             repo_id=repo,
@@ -58,7 +60,10 @@ def upload(folder: Path, repo: str, step: int) -> None:
 
 
 def upload_checkpoint(hub: HubConfig, run: RunFolder, step: int) -> str:
-    """A line for the log. A failure is no reason to stop training, so it does not raise."""
+    """Exports and uploads a checkpoint, and returns a line for the log.
+
+    A failure is no reason to stop training, so it does not raise.
+    """
     assert hub.repo is not None
     scratch = run.path / ".upload"
     shutil.rmtree(scratch, ignore_errors=True)  # From a killed run.

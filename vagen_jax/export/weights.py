@@ -6,16 +6,17 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
+from huggingface_hub import split_state_dict_into_shards_factory
 from safetensors.numpy import save_file
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.layers.lora import dithered
 from vagen_jax.models.loading.spec import write_json
-from vagen_jax.models.loading.weight_files import INDEX_FILE, SINGLE_FILE, WeightFiles
+from vagen_jax.models.loading.weight_files import INDEX_FILE, WeightFiles
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy, abstract_policy
-from vagen_jax.models.weight_table import Entry, weight_table
+from vagen_jax.models.weight_table import weight_table
 from vagen_jax.runs.checkpoints import CheckpointStore
 
 SHARD_BYTES = 2**30
@@ -41,7 +42,7 @@ class SavedWeights:
                 )
 
     def read(self, names: Sequence[str]) -> dict[str, np.ndarray]:
-        """Those of `names` that the model has."""
+        """Returns the arrays of those `names` that the model has."""
         arrays = self._store.read_arrays(self._step, "policy", self._saved & set(names))
         for name in set(names) & self._shapes.keys() - self._saved:
             assert self._base is not None
@@ -50,7 +51,7 @@ class SavedWeights:
 
 
 class LiveWeights:
-    """The same for a model on a mesh."""
+    """Reads the parameters of a policy in memory by name, as `SavedWeights` does a checkpoint's."""
 
     def __init__(self, policy: Policy) -> None:
         self.config, self._arrays = policy.config, named_leaves(policy)
@@ -62,22 +63,27 @@ class LiveWeights:
 def write_shards(
     weights: SavedWeights | LiveWeights, folder: Path, dtype: str, as_sampled: bool = False
 ) -> None:
-    """With `as_sampled`, merged adapters are rounded to bfloat16 as the sampler rounds them."""
-    table, size = weight_table(weights.config), jnp.dtype(dtype).itemsize
-    shards = list(_group(table))
-    files = [f"model-{n + 1:05d}-of-{len(shards):05d}.safetensors" for n in range(len(shards))]
-    if len(shards) == 1:
-        files = [SINGLE_FILE]
-    for file, names in zip(files, shards, strict=True):
-        entries = {name: table[name] for name in names}
-        _write_shard(weights, entries, folder / file, dtype, as_sampled)
-    if len(shards) > 1:
-        where = {
-            table[n].published: file
-            for file, names in zip(files, shards, strict=True)
-            for n in names
+    """Writes the weights as safetensors shards, with any LoRA adapters merged in.
+
+    With `as_sampled`, merged matrices are rounded to bfloat16 as the sampler rounds them.
+    """
+    table = weight_table(weights.config)
+    split = split_state_dict_into_shards_factory(
+        table,
+        get_storage_size=lambda entry: 4 * math.prod(entry.shape),  # In memory it is float32.
+        filename_pattern="model{suffix}.safetensors",
+        max_shard_size=SHARD_BYTES,
+    )
+    for file, names in split.filename_to_tensors.items():
+        tensors = {
+            table[name].published: as_tensor(array, table[name].axes, dtype)
+            for name, array in _read_merged(weights, names, as_sampled)
         }
-        total = sum(math.prod(entry.shape) for entry in table.values()) * size
+        write_tensors(tensors, folder / file)
+        del tensors  # Before the next shard is read.
+    if split.is_sharded:
+        total = sum(math.prod(entry.shape) for entry in table.values()) * jnp.dtype(dtype).itemsize
+        where = {entry.published: split.tensor_to_filename[name] for name, entry in table.items()}
         write_json(folder / INDEX_FILE, {"metadata": {"total_size": total}, "weight_map": where})
 
 
@@ -87,38 +93,21 @@ def write_tensors(tensors: dict[str, np.ndarray], file: Path) -> None:
 
 
 def as_tensor(array: np.ndarray, axes: Sequence[int], dtype: str) -> np.ndarray:
+    """Returns the array transposed by `axes`, contiguous and in `dtype`."""
     # safetensors writes a buffer as it lies in memory, whatever its strides.
     return np.ascontiguousarray(array.transpose(axes), jnp.dtype(dtype))
 
 
-def _write_shard(
-    weights: SavedWeights | LiveWeights,
-    table: dict[str, Entry],
-    file: Path,
-    dtype: str,
-    as_sampled: bool,
-) -> None:
-    adapters = [f"{name.removesuffix('.kernel')}.lora_{side}" for name in table for side in "ab"]
-    arrays, tensors, lora = weights.read([*table, *adapters]), {}, weights.config.lora
-    for name, entry in table.items():
+def _read_merged(
+    weights: SavedWeights | LiveWeights, names: Sequence[str], as_sampled: bool
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields each named parameter, with its LoRA adapter merged in if it has one."""
+    adapters = [f"{name.removesuffix('.kernel')}.lora_{side}" for name in names for side in "ab"]
+    arrays, lora = weights.read([*names, *adapters]), weights.config.lora
+    for name in names:
         array, layer = arrays.pop(name), name.removesuffix(".kernel")
         if lora is not None and f"{layer}.lora_a" in arrays:
             down, up = arrays[f"{layer}.lora_a"], arrays[f"{layer}.lora_b"]
             array = array + down @ (up * np.float32(lora.alpha / lora.rank))
             array = np.asarray(dithered(jnp.asarray(array))) if as_sampled else array
-        tensors[entry.published] = as_tensor(array, entry.axes, dtype)
-    write_tensors(tensors, file)
-
-
-def _group(table: dict[str, Entry]) -> Iterator[list[str]]:
-    """Sized in float32, which is what sits in memory."""
-    shard: list[str] = []
-    used = 0
-    for name, entry in table.items():
-        size = 4 * math.prod(entry.shape)
-        if shard and used + size > SHARD_BYTES:
-            yield shard
-            shard, used = [], 0
-        shard.append(name)
-        used += size
-    yield shard
+        yield name, array
