@@ -1,1 +1,1 @@
-"""Policies in Flax NNX. They know no environment."""
+"""The policy: a vision tower and a causal decoder in Flax NNX, which know of no environment."""

@@ -1,8 +1,8 @@
-"""A model's dimensions, which a family reads from `config.json`, and how it is trained."""
+"""A model's dimensions, as read from `config.json`, and the options for running and training it."""
 
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jax.sharding import AbstractMesh
 
@@ -14,21 +14,25 @@ _PROJECTOR = re.compile(r"visual\.\w*merger")
 
 @dataclass(frozen=True)
 class DeltaNetConfig:
+    """The sizes of a decoder's Gated DeltaNet (linear attention) layers."""
+
     layers: tuple[int, ...]  # Those that have it in the place of attention.
     key_heads: int
     value_heads: int
     key_size: int
     value_size: int
-    taps: int  # Of the convolution.
+    conv_size: int
 
     @property
     def channels(self) -> int:
-        """Queries, keys and values together."""
+        """The number of channels in queries, keys and values together."""
         return 2 * self.key_heads * self.key_size + self.value_heads * self.value_size
 
 
 @dataclass(frozen=True)
 class DecoderConfig:
+    """The sizes and architecture switches of the language model."""
+
     vocab_size: int
     width: int
     mlp_width: int
@@ -71,20 +75,20 @@ class DecoderConfig:
 
     @property
     def state_values(self) -> int:
-        """Of one row, in all the recurrent layers."""
+        """The number of values in one sequence's state, over all the recurrent layers."""
         if (net := self.delta_net) is None:
             return 0
         return len(net.layers) * net.value_heads * net.key_size * net.value_size
 
     @property
     def period(self) -> int:
-        """After so many layers, their kinds repeat."""
+        """The number of layers after which the pattern of layer types repeats."""
         kinds = [index in self.recurrent_layers for index in range(self.layers)]
         return next(n for n in range(1, self.layers + 1) if kinds[n:] == kinds[: len(kinds) - n])
 
     @property
     def adaptable(self) -> tuple[str, ...]:
-        """The layers that can take an adapter, by transformers' names."""
+        """The layers that can take a LoRA adapter, by transformers' names."""
         mlp = ("gate_up_proj",) if self.fused_mlp else ("gate_proj", "up_proj")
         recurrent = ("in_proj_qkv", "in_proj_z", "out_proj") if self.recurrent_layers else ()
         return "q_proj", "k_proj", "v_proj", "o_proj", *mlp, "down_proj", *recurrent
@@ -92,7 +96,7 @@ class DecoderConfig:
 
 @dataclass(frozen=True)
 class PixelConfig:
-    """Statistics are in 8-bit levels."""
+    """How an image is resampled and normalised. Mean and deviation are in 8-bit levels."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -101,6 +105,8 @@ class PixelConfig:
 
 @dataclass(frozen=True)
 class VisionConfig(ABC):
+    """The sizes of a vision tower. A family subclasses it to say how an image is resized."""
+
     width: int
     mlp_width: int
     layers: int
@@ -108,24 +114,32 @@ class VisionConfig(ABC):
     patch_pixels: int
     merge: int
     pixels: PixelConfig
+    norm_epsilon: float = field(default=1e-6, kw_only=True)
 
     @abstractmethod
     def resizes(self, height: int, width: int) -> list[tuple[int, int]]:
-        """The sizes through which the family's processor takes a frame. The tower sees the last."""
+        """Returns each size that the processor scales a frame to. The tower sees the last."""
 
     @property
     def token_pixels(self) -> int:
         """The side of the square that one image token covers."""
         return self.patch_pixels * self.merge
 
+    @property
+    def merged_width(self) -> int:
+        """The number of features in all the patches of one image token."""
+        return self.width * self.merge**2
+
     def token_grid(self, height: int, width: int) -> tuple[int, int]:
-        """Rows and columns of tokens for a frame of this size before resizing."""
+        """Returns the rows and columns of tokens for a frame of this size before resizing."""
         height, width = self.resizes(height, width)[-1]
         return height // self.token_pixels, width // self.token_pixels
 
 
 @dataclass(frozen=True)
 class LoraConfig:
+    """The rank and scale of LoRA adapters, and the names of the layers that get one."""
+
     rank: int
     alpha: float
     targets: tuple[str, ...]
@@ -133,13 +147,15 @@ class LoraConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """Everything that fixes a policy's parameters and computation. It is hashable, for `jit`."""
+
     family: str
     decoder: DecoderConfig
     vision: VisionConfig | None = None
     image_token_id: int = NO_IMAGE_TOKEN
 
-    dtype: str = "float32"  # Of the computation.
-    frozen_dtype: str = "float32"  # Of frozen matrices. All else is always float32.
+    dtype: str = "float32"  # The compute dtype.
+    frozen_dtype: str = "float32"  # That of frozen matrices. All else is always float32.
     remat: bool = False
     light_remat: bool = False
     scan_layers: bool = False
@@ -152,6 +168,7 @@ class ModelConfig:
     frozen: bool = False  # All of it, as for a judge.
 
     def trains(self, name: str) -> bool:
+        """Returns whether the parameter with this dotted name is trained."""
         if self.frozen:
             return False
         if _PROJECTOR.match(name):
@@ -162,11 +179,11 @@ class ModelConfig:
 
 
 def is_matrix(name: str) -> bool:
-    """Whether a parameter is only ever used in the type of the computation."""
+    """Returns whether a parameter is only ever used in the compute dtype."""
     matrices = ".kernel", ".embedding", ".lora_a", ".lora_b"
     return name.endswith(matrices) and not name.startswith("value_head.")
 
 
 def is_added(name: str) -> bool:
-    """Whether a parameter is one of ours, which no pretrained checkpoint holds."""
+    """Returns whether a parameter is an adapter or the value head, which no base model has."""
     return name.startswith("value_head.") or name.endswith((".lora_a", ".lora_b"))

@@ -39,7 +39,11 @@ def read_decoder(
     may_turn_partly: bool = False,
     layer_types: Sequence[str] = (FULL_ATTENTION,),
 ) -> DecoderConfig:
-    """A decoder of `kind`, whose every frequency follows time, with only those `layer_types`."""
+    """Reads the config of a "llama", "qwen2" or "qwen3" decoder, with 1-D RoPE.
+
+    Raises an `InputError` for a setting that the decoder does not compute. That includes a layer
+    type outside `layer_types`, and a `partial_rotary_factor` unless `may_turn_partly` is set.
+    """
     if kind not in _DEFAULTS:
         raise unsupported("its text model", kind, _DEFAULTS)
     text = _SHARED_DEFAULTS | _DEFAULTS[kind] | {k: v for k, v in text.items() if v is not None}
@@ -77,7 +81,7 @@ def read_decoder(
 
 
 def with_axes_in_bands(decoder: DecoderConfig, bands: Sequence[int]) -> DecoderConfig:
-    """Time, rows and columns each get a run of RoPE's frequencies."""
+    """Gives time, rows and columns each a run of RoPE's frequencies, as in Qwen2.5-VL's M-RoPE."""
     axes = tuple(axis % 3 for axis, count in enumerate(bands) for _ in range(count))
     if len(axes) != len(decoder.rope_axes):
         raise InputError(
@@ -87,19 +91,20 @@ def with_axes_in_bands(decoder: DecoderConfig, bands: Sequence[int]) -> DecoderC
 
 
 def with_axes_in_turn(decoder: DecoderConfig, shares: Sequence[int]) -> DecoderConfig:
-    """The axes take turns, until rows and columns have had their share."""
+    """Interleaves the three axes over RoPE's frequencies, until rows and columns have a share."""
     axes = (n % 3 if n // 3 < shares[n % 3] else 0 for n in range(len(decoder.rope_axes)))
     return replace(decoder, rope_axes=tuple(axes))
 
 
 def unsupported(what: str, kind: object, supported: Iterable[str]) -> InputError:
+    """Returns the error for an unsupported `kind` of something, listing the supported ones."""
     has_experts = "moe" in str(kind) or kind in ("gpt_oss", "mixtral")
     cause = "a mixture of experts, which is " * has_experts
     return InputError(f"{what} {kind!r} is {cause}not supported; these are: {', '.join(supported)}")
 
 
 def rope_parameters(section: Mapping[str, Any]) -> dict[str, Any]:
-    """transformers 5 keeps these together, and earlier versions in two places."""
+    """Returns RoPE's settings, which transformers before version 5 kept in two places."""
     outer = {key: section[key] for key in ("rope_theta", "partial_rotary_factor") if key in section}
     rope = outer | (section.get("rope_scaling") or section.get("rope_parameters") or {})
     for key in (key for key, value in rope.items() if isinstance(value, dict)):
@@ -114,20 +119,21 @@ def rope_type(rope: Mapping[str, Any]) -> str:
     return str(rope.get("rope_type", rope.get("type", "default")))
 
 
-def mrope_section(
-    text: Mapping[str, Any], default: Sequence[int], interleaved: bool
-) -> Sequence[int]:
-    """Returns how many of RoPE's frequencies follow time, rows and columns.
+def with_mrope(
+    decoder: DecoderConfig, text: Mapping[str, Any], default: Sequence[int], interleaved: bool
+) -> DecoderConfig:
+    """Shares RoPE's frequencies among time, rows and columns by the file's `mrope_section`.
 
     The family decides whether those are interleaved. Servers go by the file, so it must agree.
     """
     rope = rope_parameters(text)
     require(rope, "mrope_interleaved", interleaved)
-    return tuple(rope.get("mrope_section", default))
+    with_axes = with_axes_in_turn if interleaved else with_axes_in_bands
+    return with_axes(decoder, rope.get("mrope_section", default))
 
 
 def require(section: Mapping[str, Any], key: str, supported: object) -> None:
-    """Refuse a setting that we would otherwise compute wrongly without a word."""
+    """Raises an `InputError` if `section` sets `key` to anything but the `supported` value."""
     if section.get(key, supported) != supported:
         raise InputError(f"{key}={section[key]!r} is not supported, only {supported!r}")
 
@@ -142,11 +148,13 @@ def _check_attention(text: Mapping[str, Any], layer_types: Sequence[str]) -> Non
             "sliding-window attention in the decoder (use_sliding_window, or sliding_attention in "
             "layer_types) is not supported"
         )
-    for kind in (kind for kind in stated if kind not in layer_types):
-        raise unsupported("in layer_types,", kind, layer_types)
+    for kind in stated:
+        if kind not in layer_types:
+            raise unsupported("in layer_types,", kind, layer_types)
 
 
 def _frequencies(rope: Mapping[str, Any], count: int) -> Float[np.ndarray, " half"]:
+    """Returns RoPE's inverse frequencies, after any scaling."""
     plain = float(rope["rope_theta"]) ** -(np.arange(count) / count)
     kind = rope_type(rope)
     if kind in ("default", "mrope", "dynamic"):  # The last is plain up to `max_positions`.

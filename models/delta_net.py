@@ -11,33 +11,34 @@ from jaxtyping import Array, Float, Int
 from vagen_jax.models.config import DeltaNetConfig, ModelConfig
 from vagen_jax.models.layers import delta_rule
 from vagen_jax.models.layers.basic import linear, rms_norm
-from vagen_jax.models.layers.lora import adaptable_linear
 from vagen_jax.models.parallel.axes import by_head
 
 _LENGTH_EPSILON = 1e-6
 
 
-class Recurrence(NamedTuple):
-    """All that a layer keeps of the past. One of a single row is a prefix that all rows share."""
+class RecurrentState(NamedTuple):
+    """All that a DeltaNet layer keeps of the past. One of a single row is a shared prefix."""
 
     recent: Float[Array, "#batch tap channel"]  # The convolution's latest inputs.
     state: Float[Array, "#batch head key value"]  # Always float32.
 
-    def for_rows(self, batch: int) -> "Recurrence":
+    def for_rows(self, batch: int) -> "RecurrentState":
+        """Broadcasts the state to `batch` rows."""
         return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (batch, *leaf.shape[1:])), self)
 
 
-class GrowingRecurrence(NamedTuple):
-    """That of rows which are still growing. It cannot be wound back, except to the prefix."""
+class RecurrentCache(NamedTuple):
+    """A DeltaNet layer's state during decoding. It can be rewound only to the prefix."""
 
-    prefix: Recurrence
-    latest: Recurrence
+    prefix: RecurrentState
+    latest: RecurrentState
 
-    def widened(self, slots: int) -> "GrowingRecurrence":
+    def widened(self, slots: int) -> "RecurrentCache":
+        """Returns the same cache, since its size does not depend on the number of tokens."""
         return self
 
-    def before(self, offset: Int[Array, " batch"]) -> Recurrence:
-        """A row that writes at offset 0 starts afresh, as it does in an attention layer."""
+    def before(self, offset: Int[Array, " batch"]) -> RecurrentState:
+        """Returns the state to go on from. A row that writes at offset 0 starts from the prefix."""
         return jax.tree.map(
             lambda old, new: jnp.where((offset == 0).reshape(-1, *[1] * (new.ndim - 1)), old, new),
             *self,
@@ -45,16 +46,18 @@ class GrowingRecurrence(NamedTuple):
 
 
 class GatedDeltaNet(nnx.Module):
+    """Qwen3.5's linear attention: a short causal convolution, then the gated delta rule."""
+
     def __init__(self, config: DeltaNetConfig, model: ModelConfig, rngs: nnx.Rngs) -> None:
         self.config, self.model = config, model
         width, dtype, heads = model.decoder.width, model.dtype, config.value_heads
-        adaptable = partial(adaptable_linear, lora=model.lora, bias=False, dtype=dtype, rngs=rngs)
-        self.in_proj_qkv = adaptable("in_proj_qkv", width, config.channels)
-        self.in_proj_z = adaptable("in_proj_z", width, heads * config.value_size)
-        self.out_proj = adaptable("out_proj", heads * config.value_size, width)
-        self.in_proj_a = linear(width, heads, bias=False, dtype=dtype, rngs=rngs)
-        self.in_proj_b = linear(width, heads, bias=False, dtype=dtype, rngs=rngs)
-        self.taps = nnx.Param(jnp.zeros((config.channels, 1, config.taps)))
+        layer = partial(linear, lora=model.lora, bias=False, dtype=dtype, rngs=rngs)
+        self.in_proj_qkv = layer(width, config.channels, "in_proj_qkv")
+        self.in_proj_z = layer(width, heads * config.value_size, "in_proj_z")
+        self.out_proj = layer(heads * config.value_size, width, "out_proj")
+        self.in_proj_a = layer(width, heads)
+        self.in_proj_b = layer(width, heads)
+        self.taps = nnx.Param(jnp.zeros((config.channels, 1, config.conv_size)))
         self.log_rate = nnx.Param(jnp.zeros(heads))
         self.dt_bias = nnx.Param(jnp.zeros(heads))
         epsilon = model.decoder.norm_epsilon
@@ -63,10 +66,10 @@ class GatedDeltaNet(nnx.Module):
     def __call__(
         self,
         x: Float[Array, "batch time width"],
-        before: Recurrence | None,
+        before: RecurrentState | None,
         length: Int[Array, " batch"] | None,
-    ) -> tuple[Float[Array, "batch time width"], Recurrence]:
-        """The recurrence that comes back is that after each row's first `length` tokens."""
+    ) -> tuple[Float[Array, "batch time width"], RecurrentState]:
+        """Returns the outputs, and the state after each row's first `length` tokens."""
         batch, time, _ = x.shape
         length = jnp.full(batch, time) if length is None else length
         recent, state = (before or self._blank()).for_rows(batch)
@@ -82,13 +85,13 @@ class GatedDeltaNet(nnx.Module):
             state, read = delta_rule.in_chunks(state, writes)
         gate = jax.nn.silu(self.in_proj_z(x).astype(jnp.float32))
         gated = self.norm(read.swapaxes(1, 2)).reshape(gate.shape) * gate
-        after = Recurrence(jnp.take_along_axis(inputs, latest, axis=1, mode="clip"), state)
+        after = RecurrentState(jnp.take_along_axis(inputs, latest, axis=1, mode="clip"), state)
         return self.out_proj(gated.astype(x.dtype)), after
 
-    def _blank(self) -> Recurrence:
+    def _blank(self) -> RecurrentState:
         config = self.config
-        return Recurrence(
-            jnp.zeros((1, config.taps - 1, config.channels), self.model.dtype),
+        return RecurrentState(
+            jnp.zeros((1, config.conv_size - 1, config.channels), self.model.dtype),
             jnp.zeros((1, config.value_heads, config.key_size, config.value_size), jnp.float32),
         )
 

@@ -16,19 +16,29 @@ Renames = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True)
 class Family:
+    """What a model architecture needs beyond the shared decoder: config reader, names and tower.
+
+    Put an instance in `families.FAMILIES`, under the `model_type` of its `config.json`. A text
+    model needs only the first two fields. A vision model also needs `tower` and `image_settings`.
+
+    Example:
+        FAMILIES["mistral"] = Family(read_config, to_modules=(("^decoder", "model"),))
+    """
+
     read_config: Callable[[Json, Json], ModelConfig]
-    """Takes `config.json` and the image processor's settings."""
+    """Makes the model's config from `config.json` and the image processor's settings."""
     to_modules: Renames
-    """From our parameter names to those of transformers' modules."""
+    """Renames our parameters to the names of transformers' modules."""
     to_published: Renames = ()
-    """From those to the names in the publisher's files, where the two differ."""
+    """Renames those modules to the names in the publisher's files, where the two differ."""
     unused_tensors: tuple[str, ...] = ()
-    """Patterns for those in the publisher's files that transformers leaves out too."""
+    """Patterns for tensors in the publisher's files that transformers leaves out too."""
 
     tower: Callable[[Any, ModelConfig, nnx.Rngs], Tower] | None = None
+    """Makes the vision tower from the family's `VisionConfig`."""
     image_settings: Callable[[Json, Json, int | None], dict[str, Any]] | None = None
-    """The processor's settings as we use them, given a square frame's side, if one is asked for."""
+    """Completes the image processor's settings, given a square frame's side if one is asked for."""
     processor_settings: Callable[[Any], dict[str, Any]] = lambda vision: {}
-    """What `processor_config.json` must say to agree with those."""
+    """Returns what `processor_config.json` must say to agree with the `VisionConfig`."""
     around_image: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
     """Control tokens that the processor, and not the chat template, puts around an image."""

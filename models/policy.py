@@ -1,4 +1,4 @@
-"""A vision tower, the decoder, and the two heads that read its output."""
+"""The policy model, and its shapes without its weights."""
 
 from functools import lru_cache
 from typing import cast
@@ -12,13 +12,23 @@ from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Decoder
 from vagen_jax.models.families import family_named
 from vagen_jax.models.layers.basic import linear
-from vagen_jax.models.layers.precision import products_in
-from vagen_jax.models.layers.products import float32_product
+from vagen_jax.models.layers.precision import float32_product, matmul_precision
 from vagen_jax.models.parallel.axes import looked_up
 from vagen_jax.models.parameters import Weights, map_named, named_leaves
 
 
 class Policy(nnx.Module):
+    """A vision tower, the decoder, and the language-model and value heads on its output.
+
+    It is a pytree of its parameters, so it can be passed to `jax.jit`. Get one with weights from
+    `loading.source.initial_policy`.
+
+    Example:
+        positions, _ = rope_positions(policy.config, ids, image_grids=[], start=0)
+        hidden, cache = policy.decoder(policy.embed(ids), positions)
+        logits, values = policy.logits(hidden), policy.values(hidden)
+    """
+
     def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
         text = config.decoder
         self.config = config
@@ -34,8 +44,11 @@ class Policy(nnx.Module):
     def encode(
         self, frames: UInt8[Array, "image height width 3"]
     ) -> Float[Array, "image token feature"]:
-        """What `embed` takes. Under a frozen tower no trained weight goes into it."""
-        with products_in(self.config.dtype):
+        """Returns the image features that `embed` takes.
+
+        Under a frozen tower no trained weight goes into them, so they can be computed once.
+        """
+        with matmul_precision(self.config.dtype):
             features = self.visual.encode(frames)
             return self.visual.project(features) if self.config.frozen_projector else features
 
@@ -44,14 +57,17 @@ class Policy(nnx.Module):
         ids: Int[Array, "batch time"],
         images: Float[Array, "batch image_token feature"] | None = None,
     ) -> list[Float[Array, "batch time width"]]:
-        """The decoder's input levels. A row's n-th placeholder takes its n-th image token."""
+        """Returns the input embeddings, then any DeepStack features for the first layers.
+
+        A row's n-th image placeholder takes its n-th image token.
+        """
         # Cast after the lookup, or the gradients of a repeated id would add up in bfloat16.
         words = jnp.take(self.decoder.embed_tokens.embedding[...], ids, 0).astype(self.config.dtype)
         if not self.config.gathered:
             words = looked_up(words, self.config.mesh)
         if images is None:
             return [words]
-        with products_in(self.config.dtype):
+        with matmul_precision(self.config.dtype):
             tokens = images if self.config.frozen_projector else self.visual.project(images)
         is_image = (ids == self.config.image_token_id)[..., None]
         nth = jnp.maximum(jnp.cumsum(is_image, axis=1) - 1, 0)
@@ -60,10 +76,10 @@ class Policy(nnx.Module):
         return [jnp.where(is_image, first, words), *(jnp.where(is_image, x, 0) for x in later)]
 
     def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
-        """Scores every token. In bfloat16, a logit near 20 would be off by up to 0.06."""
+        """Returns float32 logits. In bfloat16, a logit near 20 would be off by up to 0.06."""
         tied, table = self.config.decoder.tied_head, self.decoder.embed_tokens
         if self.config.dtype == "float32":
-            with products_in(self.config.dtype):
+            with matmul_precision(self.config.dtype):
                 return table.attend(hidden) if tied else self.lm_head(hidden)
         head = table.embedding[...].T if tied else self.lm_head.kernel[...]
         return float32_product(*(each.astype(self.config.dtype) for each in (hidden, head)))
@@ -71,7 +87,7 @@ class Policy(nnx.Module):
     def logits_of(
         self, hidden: Float[Array, "batch width"], ids: Int[Array, "batch choice"]
     ) -> Float[Array, "batch choice"]:
-        """A few tokens' logits, without the cost of the others'."""
+        """Returns the logits of the tokens `ids` alone, without the cost of the others."""
         if self.config.decoder.tied_head:
             rows = self.decoder.embed_tokens.embedding[...][ids]
         else:
@@ -79,11 +95,13 @@ class Policy(nnx.Module):
         return (hidden[:, None].astype(jnp.float32) * rows).sum(-1)
 
     def values(self, hidden: Float[Array, "... width"]) -> Float[Array, "..."]:
-        with products_in(self.config.dtype):
+        """Returns the value head's estimate for each hidden state, in float32."""
+        with matmul_precision(self.config.dtype):
             return self.value_head(hidden.astype(jnp.float32))[..., 0]
 
 
 def trained_weights(policy: Policy, as_critic: bool = False) -> Weights:
+    """Returns the trainable parameters by name. A critic's leave out the language-model head."""
     return {
         name: array
         for name, array in named_leaves(policy).items()
@@ -91,8 +109,11 @@ def trained_weights(policy: Policy, as_critic: bool = False) -> Weights:
     }
 
 
-class _NoRandomness:
-    """Counting out a key for each array takes Flax half a minute at 3B, and shapes need none."""
+class _ConstantRngs:
+    """A stand-in for `nnx.Rngs` that always gives the same key.
+
+    Counting out a key for each array takes Flax half a minute at 3B, and shapes need none.
+    """
 
     def __init__(self) -> None:
         self._key = jax.random.key(0)
@@ -103,12 +124,12 @@ class _NoRandomness:
 
 @lru_cache(maxsize=8)
 def abstract_policy(config: ModelConfig) -> Policy:
-    """Shapes and dtypes, with no memory behind them."""
+    """Returns a policy whose arrays are only shapes and dtypes, with no memory behind them."""
 
     def retype(name: str, array: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
         dtype = "float32" if config.trains(name) or array.ndim == 1 else config.frozen_dtype
         return jax.ShapeDtypeStruct(array.shape, jnp.dtype(dtype))
 
     return map_named(
-        retype, jax.eval_shape(lambda: Policy(config, cast(nnx.Rngs, _NoRandomness())))
+        retype, jax.eval_shape(lambda: Policy(config, cast(nnx.Rngs, _ConstantRngs())))
     )

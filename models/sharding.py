@@ -1,8 +1,7 @@
-"""The one table that says how each array is spread over the mesh."""
+"""The rules for sharding parameters and decoding caches over the mesh."""
 
 import math
 import re
-from functools import partial
 from typing import Any
 
 import jax
@@ -12,10 +11,9 @@ from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Cache, DecodingCache
 from vagen_jax.models.decoding import cudnn_cache
-from vagen_jax.models.decoding.cache import GrowingCache
-from vagen_jax.models.delta_net import GrowingRecurrence, Recurrence
+from vagen_jax.models.decoding.cache import KVCache
+from vagen_jax.models.delta_net import RecurrentCache, RecurrentState
 from vagen_jax.models.layers.attention import LayerCache
-from vagen_jax.models.layers.self_attention import Growing
 from vagen_jax.models.parallel.axes import BATCH
 from vagen_jax.models.parameters import map_named, named_leaves
 from vagen_jax.models.policy import abstract_policy
@@ -23,7 +21,7 @@ from vagen_jax.models.policy import abstract_policy
 # The first match wins, and what matches nothing is replicated. "kv" stands for `tp` unless there
 # are too few KV heads to go round, and "tower" unless it does not divide the tower's MLP, as 8 does
 # not divide Qwen2.5-VL's 3,420. Optimiser moments carry their parameter's name, so they follow.
-_TABLE: tuple[tuple[str, tuple[str | None, ...]], ...] = (
+_PARTITION_RULES: tuple[tuple[str, tuple[str | None, ...]], ...] = (
     (r"embed_tokens\.embedding", ("tp", "fsdp")),
     (r"visual\..*mlp\.(gate_proj|up_proj|fc1)\.kernel", ("fsdp", "tower")),
     (r"visual\..*mlp\.(gate_proj|up_proj|fc1)\.bias", ("tower",)),
@@ -41,6 +39,7 @@ _TABLE: tuple[tuple[str, tuple[str | None, ...]], ...] = (
 
 
 def batch_sharding(mesh: Mesh) -> NamedSharding:
+    """Returns the sharding that splits an array's first axis over the data and FSDP axes."""
     return NamedSharding(mesh, PartitionSpec(BATCH))
 
 
@@ -54,13 +53,13 @@ def empty_cache(
     """Makes a cache in which each row can add `slots` tokens to the prefix."""
     copies = cached_heads(config, mesh) // config.decoder.kv_heads
 
-    def with_room(layer: LayerCache | Recurrence) -> Growing | GrowingRecurrence:
-        if isinstance(layer, Recurrence):
-            return GrowingRecurrence(layer, layer.for_rows(batch))
+    def with_room(layer: LayerCache | RecurrentState) -> KVCache | RecurrentCache:
+        if isinstance(layer, RecurrentState):
+            return RecurrentCache(layer, layer.for_rows(batch))
         repeated = jax.tree.map(lambda part: part.repeat(copies, axis=1), layer)
-        if cudnn_cache.suits(config):
-            return cudnn_cache.CudnnCache.after(repeated, batch, slots, config)
-        return GrowingCache.after(repeated, batch, slots)
+        if cudnn_cache.is_used_by(config):
+            return cudnn_cache.CudnnKVCache.after(repeated, batch, slots, config=config)
+        return KVCache.after(repeated, batch, slots)
 
     return spread_cache(tuple(map(with_room, prefix)), mesh)
 
@@ -71,27 +70,30 @@ def cached_heads(config: ModelConfig, mesh: Mesh) -> int:
 
 
 def spread_cache(cache: DecodingCache, mesh: Mesh) -> DecodingCache:
+    """Constrains a decoding cache to be sharded by row, and by head over the `tp` axis."""
     batch = max(map(len, jax.tree.leaves(cache)))
 
-    def spread(heads: tuple[str | None, ...], name: str, array: jax.Array) -> jax.Array:
-        rows = BATCH if len(array) == batch else None
-        spec = PartitionSpec(rows) if name.endswith("recent") else PartitionSpec(rows, *heads)
-        return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, spec))
+    def spread(layer: KVCache | RecurrentCache) -> Any:
+        heads = (None, "tp") if isinstance(layer, cudnn_cache.CudnnKVCache) else ("tp",)
 
-    def heads_of(layer: object) -> tuple[str | None, ...]:
-        return (None, "tp") if isinstance(layer, cudnn_cache.CudnnCache) else ("tp",)
+        def constrain(name: str, array: jax.Array) -> jax.Array:
+            rows = BATCH if len(array) == batch else None
+            spec = PartitionSpec(rows) if name.endswith("recent") else PartitionSpec(rows, *heads)
+            return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, spec))
 
-    return tuple(map_named(partial(spread, heads_of(layer)), layer) for layer in cache)
+        return map_named(constrain, layer)
+
+    return tuple(map(spread, cache))
 
 
 def weight_shardings(tree: Any, config: ModelConfig, mesh: Mesh) -> Any:
-    """Shardings for a policy, or for anything that holds trees shaped like one."""
+    """Returns the shardings of a policy, or of anything that holds trees shaped like one."""
     tp = mesh.shape["tp"]
     return map_named(lambda name, _: NamedSharding(mesh, _spec(name, config, tp)), tree)
 
 
 def placed(tree: Any, config: ModelConfig, mesh: Mesh) -> Any:
-    """The same tree's shapes, each with its sharding."""
+    """Returns the tree's shapes and dtypes, each with its sharding."""
     return jax.tree.map(
         lambda array, where: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=where),
         tree,
@@ -107,13 +109,17 @@ def gathered(name: str, weight: jax.Array, config: ModelConfig, mesh: Mesh) -> j
 
 
 def decoding_spec(name: str, config: ModelConfig, mesh: Mesh) -> PartitionSpec:
+    """Returns a weight's partition spec in decoding's copy, which FSDP does not divide."""
     return PartitionSpec(
         *(None if a == "fsdp" else a for a in _spec(name, config, mesh.shape["tp"]))
     )
 
 
 def check_mesh_divides(config: ModelConfig, fsdp: int, tp: int, keys: str = "mesh") -> None:
-    """`keys` is the group of config keys that an error names."""
+    """Raises an `InputError` unless `fsdp` and `tp` divide the model's heads and matrices.
+
+    `keys` is the group of config keys that the error names.
+    """
     heads, kv_heads, sizes = config.decoder.heads, config.decoder.kv_heads, {"fsdp": fsdp, "tp": tp}
     if heads % tp or (kv_heads % tp and tp < kv_heads):
         raise InputError(
@@ -134,7 +140,7 @@ def check_mesh_divides(config: ModelConfig, fsdp: int, tp: int, keys: str = "mes
 
 
 def widest_fsdp(config: ModelConfig, devices: int) -> int:
-    """The most shards, among the divisors of `devices`, that the model's shapes allow."""
+    """Returns the most FSDP shards, among the divisors of `devices`, that the shapes allow."""
     sizes = (
         size
         for name, array in named_leaves(abstract_policy(config)).items()
@@ -150,7 +156,7 @@ def _spec(name: str, config: ModelConfig, tp: int) -> PartitionSpec:
         "tower": config.vision is not None and config.vision.mlp_width % tp == 0,
     }
     meaning = {axis: "tp" if is_shared else None for axis, is_shared in shared_out.items()}
-    for pattern, axes in _TABLE:
+    for pattern, axes in _PARTITION_RULES:
         if re.search(f"({pattern})$", name):
             return PartitionSpec(*(meaning.get(axis, axis) if axis else None for axis in axes))
     return PartitionSpec()

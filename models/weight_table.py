@@ -14,6 +14,8 @@ _LEAF_NAMES = ((r"\.(kernel|scale|excess|embedding)$", ".weight"),)
 
 
 class Entry(NamedTuple):
+    """The names, shape and layout that one of our parameters has in transformers."""
+
     in_module: str  # The name in transformers' model.
     published: str  # The name in the publisher's files, which old and new loaders all accept.
     shape: tuple[int, ...]  # Theirs.
@@ -21,7 +23,7 @@ class Entry(NamedTuple):
 
 
 def weight_table(config: ModelConfig) -> dict[str, Entry]:
-    """An entry for each of our parameters but the adapters and the value head."""
+    """Returns an entry for each of our parameters but the adapters and the value head."""
     family, table = family_named(config.family), {}
     for name, array in named_leaves(abstract_policy(config)).items():
         if not is_added(name):
@@ -33,7 +35,7 @@ def weight_table(config: ModelConfig) -> dict[str, Entry]:
 
 
 def head_names(config: ModelConfig) -> tuple[str, str]:
-    """Those that the output layer would be stored under, even where it is tied."""
+    """Returns the two names that the output layer may be stored under, even where it is tied."""
     return _HEAD, _rename(_HEAD, family_named(config.family).to_published)
 
 

@@ -1,8 +1,7 @@
 """The decoding cache in the layout of cuDNN, whose kernel stops at each row's own length."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +10,7 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array, Bool, Float, Int
 
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.decoding.cache import GrowingCache
-from vagen_jax.models.layers.attention import LayerCache
+from vagen_jax.models.decoding.cache import KVCache
 from vagen_jax.models.parallel.axes import BATCH
 
 Heads = Float[Array, "#batch _ kv_head size"]
@@ -21,41 +19,13 @@ _Attended = tuple[Heads, Float[Array, "#batch kv_head query"]]  # With the log o
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class CudnnCache:
-    """One layer's keys and values. It does what `GrowingCache` does, in two kernels a token."""
+class CudnnKVCache(KVCache):
+    """A KV cache that decodes a token in two cuDNN kernels. Arrays are [batch slot head size]."""
 
-    prefix_keys: Float[Array, "#batch prefix kv_head size"]
-    prefix_values: Float[Array, "#batch prefix kv_head size"]
-    keys: Float[Array, "batch slot kv_head size"]
-    values: Float[Array, "batch slot kv_head size"]
     config: ModelConfig = field(metadata={"static": True})
 
-    @classmethod
-    def after(cls, prefix: LayerCache, batch: int, slots: int, config: ModelConfig) -> Self:
-        """Makes empty rows, each with room for `slots` tokens."""
-        keys, values = (jnp.moveaxis(part, -1, 1) for part in prefix)
-        room = jnp.zeros((batch, slots, *keys.shape[2:]), keys.dtype)
-        return cls(keys, values, room, room, config)
-
-    @property
-    def slots(self) -> int:
-        return self.keys.shape[1]
-
-    @property
-    def heads(self) -> int:
-        return self.keys.shape[2]
-
-    def widened(self, slots: int) -> Self:
-        more = (0, 0), (0, slots - self.slots), (0, 0), (0, 0)
-        return replace(self, keys=jnp.pad(self.keys, more), values=jnp.pad(self.values, more))
-
-    def write(self, keys: Heads, values: Heads, offset: Int[Array, " batch"]) -> Self:
-        write_rows = jax.vmap(partial(jax.lax.dynamic_update_slice_in_dim, axis=0))
-        return replace(
-            self,
-            keys=write_rows(self.keys, keys, offset),
-            values=write_rows(self.values, values, offset),
-        )
+    KEY_SLOT_AXIS = VALUE_SLOT_AXIS = 1
+    HEAD_AXIS = 2
 
     def attend(
         self,
@@ -63,16 +33,14 @@ class CudnnCache:
         visible: Bool[Array, "batch time slot"],
     ) -> Float[Array, "batch time head*size"]:
         """Reads a prompt with XLA, since cuDNN's causal mask cannot start at each row's offset."""
-        keys = (jnp.moveaxis(part, 1, -1) for part in (self.prefix_keys, self.keys))
-        values = (part.swapaxes(1, 2) for part in (self.prefix_values, self.values))
-        (prefix_keys, own_keys), (prefix_values, own_values) = keys, values
-        plain = GrowingCache(prefix_keys, prefix_values, own_keys, own_values)
-        return plain.attend(queries, visible)
+        prefix_keys, keys = (jnp.moveaxis(a, 1, -1) for a in (self.prefix_keys, self.keys))
+        prefix_values, values = (a.swapaxes(1, 2) for a in (self.prefix_values, self.values))
+        return KVCache(prefix_keys, prefix_values, keys, values).attend(queries, visible)
 
     def attend_to_filled(
         self, queries: Float[Array, "batch 1 head size"], filled: Int[Array, " batch"]
     ) -> Float[Array, "batch 1 head*size"]:
-        """One token of each row sees the prefix, and the row's first `filled` slots."""
+        """Attends from one token of each row to the prefix and the row's first `filled` slots."""
         attend, mesh = partial(_attend, self.config.attention), self.config.mesh
         if mesh is not None and mesh.size > 1:
             rows, shared = PartitionSpec(BATCH, None, "tp"), PartitionSpec(None, None, "tp")
@@ -94,6 +62,7 @@ def _attend(
     values: Heads,
     filled: Int[Array, " batch"],
 ) -> Float[Array, "batch 1 head size"]:
+    """Attends to the prefix and to the rows apart, and blends the two by their softmax sums."""
     # The heads that share a key stand in the place of time, so that each key is read once.
     grouped = queries.reshape(len(queries), keys.shape[2], -1, keys.shape[3]).swapaxes(1, 2)
     late, late_log_total = _KERNELS[kernel](grouped, keys, values, filled)
@@ -114,7 +83,9 @@ def _attend(
 def _with_cudnn(queries: Heads, keys: Heads, values: Heads, filled: Array | None) -> _Attended:
     # The public wrapper of this function would round the log of the sum to bfloat16.
     return cudnn.dot_product_attention(
-        *(queries, keys, values),
+        queries,
+        keys,
+        values,
         q_seqlen=None if filled is None else jnp.full_like(filled, queries.shape[1]),
         kv_seqlen=filled,
         mask_type=cudnn.MaskType.NO_MASK if filled is None else cudnn.MaskType.PADDING,
@@ -134,6 +105,6 @@ def _emulated(queries: Heads, keys: Heads, values: Heads, filled: Array | None) 
 _KERNELS = {"cudnn": _with_cudnn, "cudnn, emulated": _emulated}
 
 
-def suits(config: ModelConfig) -> bool:
-    """Whether this model decodes from a `CudnnCache`."""
+def is_used_by(config: ModelConfig) -> bool:
+    """Returns whether this model decodes from a `CudnnKVCache`."""
     return config.attention in _KERNELS

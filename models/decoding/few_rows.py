@@ -20,6 +20,8 @@ _MOST_COPIED_VALUES = 2**29  # Beyond 2 GiB, the memory is worth more than the t
 
 
 class _WeightsFirst(nnx.Module):
+    """A linear layer that multiplies with its weights as the left operand."""
+
     def __init__(
         self, matrix: Float[Array, "outputs inputs"], bias: Float[Array, " outputs"] | None = None
     ) -> None:
@@ -40,26 +42,23 @@ def values_copied_for_few_rows(config: ModelConfig, platform: str) -> int:
         if is_matrix(name) and name.startswith(("decoder.layers.", "lm_head."))
     )
     pays = platform == "cpu" and config.dtype == "float32" and values <= _MOST_COPIED_VALUES
-    return values * pays
+    return values if pays else 0
 
 
 def for_few_rows(policy: Policy) -> Policy:
     """Transposes the matrices of a float32 policy that `for_decoding` has prepared."""
 
-    def turned(kernel: Float[Array, "inputs outputs"], bias: Array | None = None) -> Any:
-        return _WeightsFirst(jax.lax.optimization_barrier(kernel.T), bias)
-
-    def is_dense(node: object) -> bool:
-        return isinstance(node, Dense)
+    def transposed(node: Any) -> Any:
+        if not isinstance(node, Dense):
+            return node
+        return _WeightsFirst(jax.lax.optimization_barrier(node.kernel.T), node.bias)
 
     copy, text = jax.tree.map(lambda leaf: leaf, policy), policy.config.decoder
-    copy.decoder = jax.tree.map(
-        lambda node: turned(node.kernel, node.bias) if is_dense(node) else node,
-        policy.decoder,
-        is_leaf=is_dense,
-    )
-    embedding = policy.decoder.embed_tokens.embedding[...]
-    head: Any = _WeightsFirst(embedding) if text.tied_head else turned(policy.lm_head.kernel[...])
+    copy.decoder = jax.tree.map(transposed, policy.decoder, is_leaf=lambda n: isinstance(n, Dense))
+    if text.tied_head:
+        head: Any = _WeightsFirst(policy.decoder.embed_tokens.embedding[...])
+    else:
+        head = transposed(Dense(policy.lm_head.kernel[...], None))
     copy.lm_head = head
     copy.config = replace(policy.config, decoder=replace(text, tied_head=False))
     return copy

@@ -17,7 +17,6 @@ from jaxtyping import Array, Float
 
 from vagen_jax.models.config import is_matrix
 from vagen_jax.models.decoder import DecoderLayer
-from vagen_jax.models.layers.basic import FusedGatedMLP
 from vagen_jax.models.layers.lora import AdaptedLinear
 from vagen_jax.models.parameters import map_named
 from vagen_jax.models.policy import Policy
@@ -25,7 +24,7 @@ from vagen_jax.models.sharding import cached_heads, gathered
 
 
 class Dense(nnx.Module):
-    """A linear layer whose arrays already have the type of the computation."""
+    """A linear layer whose arrays already have the compute dtype."""
 
     def __init__(
         self, kernel: Float[Array, "inputs outputs"], bias: Float[Array, " outputs"] | None
@@ -35,12 +34,8 @@ class Dense(nnx.Module):
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         return x @ self.kernel if self.bias is None else x @ self.kernel + self.bias
 
-    def columns(self, change: Any) -> "Dense":
-        """A layer with `change` applied to both arrays, whose last axis is the outputs."""
-        return jax.tree.map(change, self)
 
-
-class Fused(nnx.Module):
+class FusedLinear(nnx.Module):
     """Several linear layers as one product, which returns each layer's output.
 
     The columns are ordered by tensor-parallel shard, so that splitting the result sends nothing.
@@ -65,7 +60,9 @@ class Fused(nnx.Module):
 
 
 class _FusedMLP(nnx.Module):
-    def __init__(self, gate_up_proj: Fused, down_proj: Dense) -> None:
+    """A gated MLP whose gate and up projections are one `FusedLinear`."""
+
+    def __init__(self, gate_up_proj: FusedLinear, down_proj: Dense) -> None:
         self.gate_up_proj, self.down_proj = gate_up_proj, down_proj
 
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
@@ -96,17 +93,19 @@ def for_decoding(policy: Policy, mesh: Mesh) -> Policy:
 
 
 def is_decoded_with(name: str) -> bool:
-    """Whether the copy holds this parameter in a form of its own."""
+    """Returns whether decoding's copy holds this parameter in a form of its own."""
     return is_matrix(name) and not name.startswith("visual.")
 
 
 def _fuse(layer: DecoderLayer, mesh: Mesh) -> None:
+    """Joins a layer's gate and up projections, and its query, key and value ones, in place."""
     mlp: Any = layer.mlp
-    if isinstance(layer.mlp, FusedGatedMLP):
-        gate, up = (mlp.gate_up_proj.columns(lambda a, n=n: jnp.split(a, 2, -1)[n]) for n in (0, 1))
+    if mlp.fused:
+        gate = jax.tree.map(lambda array: jnp.split(array, 2, -1)[0], mlp.gate_up_proj)
+        up = jax.tree.map(lambda array: jnp.split(array, 2, -1)[1], mlp.gate_up_proj)
     else:
         gate, up = mlp.gate_proj, mlp.up_proj
-    layer.mlp = _FusedMLP(Fused([gate, up], mesh), mlp.down_proj)  # type: ignore[assignment]
+    layer.mlp = _FusedMLP(FusedLinear([gate, up], mesh), mlp.down_proj)  # type: ignore[assignment]
     if layer.is_recurrent:
         return
     attention: Any = layer.self_attn
@@ -117,6 +116,6 @@ def _fuse(layer: DecoderLayer, mesh: Mesh) -> None:
         copies = cached_heads(attention.model, mesh) // text.kv_heads
         return jnp.repeat(heads, copies, axis=-2).reshape(*array.shape[:-1], -1)
 
-    keys, values = (each.columns(for_every_shard) for each in (attention.k_proj, attention.v_proj))
-    attention.qkv_proj = nnx.data(Fused([attention.q_proj, keys, values], mesh))
+    keys, values = jax.tree.map(for_every_shard, (attention.k_proj, attention.v_proj))
+    attention.qkv_proj = nnx.data(FusedLinear([attention.q_proj, keys, values], mesh))
     del attention.q_proj, attention.k_proj, attention.v_proj

@@ -29,6 +29,7 @@ FAMILIES = {
 
 
 def family_named(model_type: object) -> Family:
+    """Returns the family of a `model_type`, or raises an `InputError` that lists the known ones."""
     if model_type == "internvl_chat":
         raise InputError(
             "it is in InternVL's own format; take the same model in transformers' format, whose "

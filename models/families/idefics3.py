@@ -1,15 +1,22 @@
-"""Reads the `config.json` of Idefics3 and SmolVLM. A frame is always one square tile."""
+"""Idefics3 and SmolVLM, with a SigLIP tower. A frame is always one square tile."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Int
 from PIL.Image import Resampling
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig, VisionConfig
 from vagen_jax.models.decoder_config import read_decoder, require
-from vagen_jax.models.family import Json
-from vagen_jax.models.layers.vision.pixels import read_pixel_config, require_processor
+from vagen_jax.models.family import Family, Json
+from vagen_jax.models.layers.basic import GeluMLP, layer_norm, linear
+from vagen_jax.models.layers.stacks import run_blocks
+from vagen_jax.models.layers.vision.pixels import Coordinates, read_pixel_config, require_processor
+from vagen_jax.models.layers.vision.tower import PatchAttention, Patches, Tower, patch_kernel
 
 # transformers' defaults, which published files rely on.
 _VISION_DEFAULTS = {
@@ -34,8 +41,9 @@ _LONGEST_EDGE = 4096
 
 @dataclass(frozen=True)
 class TileVision(VisionConfig):
+    """The sizes of the SigLIP tower and of its one tile."""
+
     table_side: int  # Of the learned position table.
-    norm_epsilon: float
     first_edge: int | None  # The processor scales the longer side to this before all else.
     tile_pixels: int
 
@@ -75,6 +83,7 @@ def read_config(config: Json, image: Json) -> ModelConfig:
 
 
 def image_settings(config: Json, image: Json, side: int | None) -> dict[str, Any]:
+    """Returns the processor's settings, with splitting into tiles turned off."""
     require_processor(image, "Idefics3", "SmolVLM")
     settings: dict[str, Any] = _PROCESSOR_DEFAULTS | dict(image) | {"do_image_splitting": False}
     if side is not None:
@@ -91,3 +100,63 @@ def image_settings(config: Json, image: Json, side: int | None) -> dict[str, Any
 
 def processor_settings(vision: TileVision) -> dict[str, Any]:
     return {"image_seq_len": (vision.tile_pixels // vision.token_pixels) ** 2}
+
+
+class VisionBlock(nnx.Module):
+    """A pre-norm transformer block of SigLIP."""
+
+    def __init__(self, config: TileVision, dtype: str, rngs: nnx.Rngs) -> None:
+        width, epsilon = config.width, config.norm_epsilon
+        self.layer_norm1 = layer_norm(width, epsilon, dtype=dtype, rngs=rngs)
+        self.self_attn = PatchAttention(config, bias=True, qk_norm=False, dtype=dtype, rngs=rngs)
+        self.layer_norm2 = layer_norm(width, epsilon, dtype=dtype, rngs=rngs)
+        self.mlp = GeluMLP(width, config.mlp_width, width, tanh=True, dtype=dtype, rngs=rngs)
+
+    def __call__(self, x: Patches) -> Patches:
+        x += self.self_attn(self.layer_norm1(x))
+        return x + self.mlp(self.layer_norm2(x))
+
+
+class VisionTower(Tower):
+    """SigLIP, with one linear layer as its projector."""
+
+    def __init__(self, config: TileVision, model: ModelConfig, rngs: nnx.Rngs) -> None:
+        self.config, self.model = config, model
+        width, merged, dtype = config.width, config.merged_width, model.dtype
+        self.patch_embed = patch_kernel(config)
+        self.patch_bias = nnx.Param(jnp.zeros(width))
+        self.position_table = nnx.Param(jnp.zeros((config.table_side**2, width)))
+        self.blocks = nnx.List(VisionBlock(config, dtype, rngs) for _ in range(config.layers))
+        self.post_layernorm = layer_norm(width, config.norm_epsilon, dtype=dtype, rngs=rngs)
+        self.merger = linear(merged, model.decoder.width, bias=False, dtype=dtype, rngs=rngs)
+
+    def encode_patches(self, x: Patches, coordinates: Coordinates) -> list[Patches]:
+        row, column = self._table_lines(int(coordinates.max()) + 1)[coordinates.T]
+        positions = self.position_table[...][row * self.config.table_side + column]
+        x += (self.patch_bias[...] + positions).astype(x.dtype)
+        return [self.post_layernorm(run_blocks(list(self.blocks), x, self.model))]
+
+    def _table_lines(self, count: int) -> Int[np.ndarray, " count"]:
+        """Returns the table's line for each of `count` rows, in float32 as in transformers."""
+        step = 1 / self.config.table_side
+        edges = (step + step * np.arange(self.config.table_side - 1)).astype(np.float32)
+        fractions = np.arange(count, dtype=np.float32) * (np.float32(1) / np.float32(count))
+        return np.searchsorted(edges, fractions, side="right")
+
+
+FAMILY = Family(
+    read_config,
+    to_modules=(
+        (r"^decoder\.", "model.text_model."),
+        (r"^visual\.merger", "model.connector.modality_projection.proj"),
+        (r"^visual\.blocks", "visual.encoder.layers"),
+        (r"patch_embed$", "embeddings.patch_embedding.weight"),
+        (r"patch_bias$", "embeddings.patch_embedding.bias"),
+        (r"position_table$", "embeddings.position_embedding.weight"),
+        (r"^visual\.", "model.vision_model."),
+    ),
+    tower=VisionTower,
+    image_settings=image_settings,
+    processor_settings=processor_settings,
+    around_image=(("<fake_token_around_image>", "<global-img>"), ("<fake_token_around_image>",)),
+)

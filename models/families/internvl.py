@@ -1,17 +1,26 @@
-"""Reads InternVL's `config.json`. A frame is always one square tile."""
+"""InternVL3 and InternVL3.5 in transformers' format. A frame is always one square tile."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig, VisionConfig
 from vagen_jax.models.decoder_config import read_decoder, require
-from vagen_jax.models.family import Json
+from vagen_jax.models.family import Family, Json
+from vagen_jax.models.layers.basic import GeluMLP, layer_norm, rms_norm
+from vagen_jax.models.layers.stacks import run_blocks
 from vagen_jax.models.layers.vision.pixels import (
     CLIP_PROCESSOR,
+    Coordinates,
     read_pixel_config,
     require_processor,
 )
+from vagen_jax.models.layers.vision.position_tables import cubic_between_edges, stretched
+from vagen_jax.models.layers.vision.tower import PatchAttention, Patches, Tower, patch_kernel
 
 # transformers' defaults, which published files rely on.
 _VISION_DEFAULTS = {
@@ -32,13 +41,15 @@ _PROCESSOR_DEFAULTS = CLIP_PROCESSOR | {
     "size": 384,
 }
 _MERGE = 2
+_MERGER_EPSILON = 1e-5
 
 
 @dataclass(frozen=True)
 class InternVision(VisionConfig):
+    """The sizes and switches of InternViT."""
+
     table_side: int  # Of the learned position table.
     tile_pixels: int
-    norm_epsilon: float
     rms_norms: bool
     qkv_bias: bool
     qk_norm: bool
@@ -85,6 +96,7 @@ def read_config(config: Json, image: Json) -> ModelConfig:
 
 
 def image_settings(config: Json, image: Json, side: int | None) -> dict[str, Any]:
+    """Returns the processor's settings, limited to one square tile."""
     require_processor(image, "GotOcr2", "InternVL")
     require(image, "do_resize", True)
     settings: dict[str, Any] = _PROCESSOR_DEFAULTS | dict(image)
@@ -101,7 +113,7 @@ def processor_settings(vision: InternVision) -> dict[str, Any]:
 
 
 def _side(section: Json, key: str) -> int:
-    """A size may be one number, two, or a height and a width."""
+    """Returns the side of a square size that is one number, two, or a height and a width."""
     size = section[key]
     if isinstance(size, dict):
         size = [size["height"], size["width"]]
@@ -109,3 +121,84 @@ def _side(section: Json, key: str) -> int:
     if height != width:
         raise InputError(f"{key}={section[key]} is not square, which is not supported")
     return int(height)
+
+
+class VisionBlock(nnx.Module):
+    """A pre-norm transformer block with layer scale."""
+
+    def __init__(self, config: InternVision, dtype: str, rngs: nnx.Rngs) -> None:
+        width, norm = config.width, rms_norm if config.rms_norms else layer_norm
+        self.layernorm_before = norm(width, config.norm_epsilon, dtype=dtype, rngs=rngs)
+        self.attention = PatchAttention(
+            config, bias=config.qkv_bias, qk_norm=config.qk_norm, dtype=dtype, rngs=rngs
+        )
+        self.layernorm_after = norm(width, config.norm_epsilon, dtype=dtype, rngs=rngs)
+        self.mlp = GeluMLP(width, config.mlp_width, width, tanh=False, dtype=dtype, rngs=rngs)
+        self.lambda_1, self.lambda_2 = (nnx.Param(jnp.zeros(width)) for _ in range(2))
+
+    def __call__(self, x: Patches) -> Patches:
+        x += (self.lambda_1[...] * self.attention(self.layernorm_before(x))).astype(x.dtype)
+        return x + (self.lambda_2[...] * self.mlp(self.layernorm_after(x))).astype(x.dtype)
+
+
+class Merger(nnx.Module):
+    """The projector: a norm and an MLP over each token's patches."""
+
+    def __init__(self, merged: int, model: ModelConfig, rngs: nnx.Rngs) -> None:
+        width, dtype = model.decoder.width, model.dtype
+        self.layer_norm = layer_norm(merged, _MERGER_EPSILON, dtype=dtype, rngs=rngs)
+        self.mlp = GeluMLP(merged, width, width, tanh=False, dtype=dtype, rngs=rngs)
+
+    def __call__(self, x: Float[Array, "... merged"]) -> Float[Array, "... width"]:
+        return self.mlp(self.layer_norm(x))
+
+
+class VisionTower(Tower):
+    """InternViT, a vision transformer with a class token."""
+
+    def __init__(self, config: InternVision, model: ModelConfig, rngs: nnx.Rngs) -> None:
+        self.config, self.model = config, model
+        width, dtype = config.width, model.dtype
+        self.patch_embed = patch_kernel(config)
+        self.patch_bias = nnx.Param(jnp.zeros(width))
+        self.class_token = nnx.Param(jnp.zeros((1, 1, width)))
+        self.position_table = nnx.Param(jnp.zeros((1, 1 + config.table_side**2, width)))
+        self.blocks = nnx.List(VisionBlock(config, dtype, rngs) for _ in range(config.layers))
+        if config.last_norm:
+            self.layernorm = layer_norm(width, config.norm_epsilon, dtype=dtype, rngs=rngs)
+        self.merger = Merger(config.merged_width, model, rngs)
+
+    def encode_patches(self, x: Patches, coordinates: Coordinates) -> list[Patches]:
+        table = self.position_table[...][0]
+        positions = stretched(table[1:], coordinates, cubic_between_edges)
+        x += (self.patch_bias[...] + positions).astype(x.dtype)
+        first = jnp.broadcast_to(self.class_token[...] + table[0], (len(x), 1, self.config.width))
+        x = jnp.concatenate([first.astype(x.dtype), x], axis=1)
+        x = run_blocks(list(self.blocks), x, self.model)[:, 1:]
+        return [self.layernorm(x) if self.config.last_norm else x]
+
+
+FAMILY = Family(
+    read_config,
+    to_modules=(
+        (r"^decoder\.", "model.language_model."),
+        (r"^visual\.merger\.mlp\.fc", "model.multi_modal_projector.linear_"),
+        (r"^visual\.merger", "model.multi_modal_projector"),
+        (r"^visual\.blocks", "visual.encoder.layer"),
+        (r"attention\.out_proj", "attention.projection_layer"),
+        (r"patch_embed$", "embeddings.patch_embeddings.projection.weight"),
+        (r"patch_bias$", "embeddings.patch_embeddings.projection.bias"),
+        (r"class_token$", "embeddings.cls_token"),
+        (r"position_table$", "embeddings.position_embeddings"),
+        (r"^visual\.", "model.vision_tower."),
+    ),
+    to_published=(
+        (r"^model\.language_model\.", "language_model.model."),
+        (r"^lm_head\.", "language_model.lm_head."),
+        (r"^model\.", ""),
+    ),
+    tower=VisionTower,
+    image_settings=image_settings,
+    processor_settings=processor_settings,
+    around_image=(("<img>",), ("</img>",)),
+)

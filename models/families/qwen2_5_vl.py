@@ -1,17 +1,26 @@
-"""Reads Qwen2.5-VL's `config.json`. Published files keep the text model's keys at the top."""
+"""Qwen2.5-VL, whose tower has windowed attention and 2-D RoPE."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import jax
+from flax import nnx
+from jaxtyping import Array, Bool, Float
+
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.decoder_config import (
-    mrope_section,
-    read_decoder,
-    require,
-    with_axes_in_bands,
+from vagen_jax.models.decoder_config import read_decoder, require, with_mrope
+from vagen_jax.models.families.qwen_images import QwenVision, processor_for, shared_fields
+from vagen_jax.models.family import Family, Json
+from vagen_jax.models.layers.basic import linear, rms_norm
+from vagen_jax.models.layers.stacks import run_layers
+from vagen_jax.models.layers.vision.pixels import Coordinates
+from vagen_jax.models.layers.vision.tower import (
+    Patches,
+    RotaryBlock,
+    Tower,
+    patch_kernel,
+    patch_rope,
 )
-from vagen_jax.models.families.qwen2_5_vl.frames import QwenVision, processor_for, shared_fields
-from vagen_jax.models.family import Json
 
 # transformers' defaults, which some published files rely on.
 _VISION_DEFAULTS = {
@@ -29,11 +38,14 @@ _VISION_DEFAULTS = {
 
 @dataclass(frozen=True)
 class WindowedVision(QwenVision):
+    """The sizes of Qwen2.5-VL's tower."""
+
     window_pixels: int
     full_attention_layers: tuple[int, ...]
 
 
 def read_config(config: Json, image: Json) -> ModelConfig:
+    """Reads `config.json`. Published files keep the text model's keys at the top level."""
     text = {"rms_norm_eps": 1e-5, "rope_theta": 1e6, **(config.get("text_config") or config)}
     vision = _VISION_DEFAULTS | config["vision_config"]
     require(vision, "hidden_act", "silu")
@@ -41,7 +53,7 @@ def read_config(config: Json, image: Json) -> ModelConfig:
     decoder = read_decoder("qwen2", text, tied)
     return ModelConfig(
         family=config["model_type"],
-        decoder=with_axes_in_bands(decoder, mrope_section(text, (16, 24, 24), interleaved=False)),
+        decoder=with_mrope(decoder, text, (16, 24, 24), interleaved=False),
         vision=WindowedVision(
             **shared_fields(vision, image),
             window_pixels=vision["window_size"],
@@ -53,3 +65,58 @@ def read_config(config: Json, image: Json) -> ModelConfig:
 
 def image_settings(config: Json, image: Json, side: int | None) -> dict[str, Any]:
     return processor_for(_VISION_DEFAULTS | config["vision_config"], image, side)
+
+
+class Merger(nnx.Module):
+    """The projector: a norm over each patch, then an MLP over each token's patches."""
+
+    def __init__(self, config: WindowedVision, outputs: int, dtype: str, rngs: nnx.Rngs) -> None:
+        merged = config.merged_width
+        self.ln_q = rms_norm(config.width, config.norm_epsilon, dtype=dtype, rngs=rngs)
+        self.expand = linear(merged, merged, bias=True, dtype=dtype, rngs=rngs)
+        self.project = linear(merged, outputs, bias=True, dtype=dtype, rngs=rngs)
+
+    def __call__(self, x: Float[Array, "... feature"]) -> Float[Array, "... out"]:
+        normed = self.ln_q(x.reshape(*x.shape[:-1], -1, self.ln_q.num_features)).reshape(x.shape)
+        return self.project(jax.nn.gelu(self.expand(normed), approximate=False))
+
+
+class VisionTower(Tower):
+    """A vision transformer in which most blocks attend only within windows."""
+
+    def __init__(self, config: WindowedVision, model: ModelConfig, rngs: nnx.Rngs) -> None:
+        self.config, self.model = config, model
+        self.patch_embed = patch_kernel(config, config.temporal_patch)
+        self.blocks = nnx.List(
+            RotaryBlock(config, gated=True, bias=True, dtype=model.dtype, rngs=rngs)
+            for _ in range(config.layers)
+        )
+        self.merger = Merger(config, model.decoder.width, model.dtype, rngs)
+
+    def encode_patches(self, x: Patches, coordinates: Coordinates) -> list[Patches]:
+        config = self.config
+        rope = patch_rope(config, coordinates, config.rope_base)
+        window = coordinates // (config.window_pixels // config.token_pixels * config.merge)
+        same_window = (window[:, None] == window).all(-1)[None]
+        is_full = [index in config.full_attention_layers for index in range(config.layers)]
+
+        def call(block: RotaryBlock, x: Patches, full: Bool[Array, ""]) -> tuple[Patches, None]:
+            return block(x, rope, full | same_window if window.any() else None), None
+
+        x, _ = run_layers(call, list(self.blocks), x, is_full, self.model)
+        return [x]
+
+
+FAMILY = Family(
+    read_config,
+    to_modules=(
+        (r"^decoder\.", "model.language_model."),
+        (r"^visual\.", "model.visual."),
+        (r"merger\.expand", "merger.mlp.0"),
+        (r"merger\.project", "merger.mlp.2"),
+        (r"patch_embed$", "patch_embed.proj.weight"),
+    ),
+    to_published=((r"^model\.visual\.", "visual."), (r"^model\.language_model\.", "model.")),
+    tower=VisionTower,
+    image_settings=image_settings,
+)

@@ -1,16 +1,11 @@
-"""Reads Qwen3.5's `config.json`."""
+"""Qwen3.5: Qwen3-VL's tower without DeepStack, on a decoder that is mostly Gated DeltaNet."""
 
 from dataclasses import replace
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import DeltaNetConfig, ModelConfig
-from vagen_jax.models.decoder_config import (
-    FULL_ATTENTION,
-    mrope_section,
-    read_decoder,
-    with_axes_in_turn,
-)
-from vagen_jax.models.families.qwen3_vl.config import read_vision
+from vagen_jax.models.decoder_config import FULL_ATTENTION, read_decoder, with_mrope
+from vagen_jax.models.families import qwen3_vl
 from vagen_jax.models.family import Json
 
 # transformers' defaults.
@@ -28,11 +23,10 @@ def read_config(config: Json, image: Json) -> ModelConfig:
         norms_add_one=True,
         delta_net=_read_delta_net(text),
     )
-    shares = mrope_section(text, (11, 11, 10), interleaved=True)
     return ModelConfig(
         family=config["model_type"],
-        decoder=with_axes_in_turn(decoder, shares),
-        vision=read_vision(config["vision_config"], image, taps=()),
+        decoder=with_mrope(decoder, text, (11, 11, 10), interleaved=True),
+        vision=qwen3_vl.read_vision(config["vision_config"], image, deepstack=()),
         image_token_id=config.get("image_token_id", 248056),
     )
 
@@ -53,5 +47,17 @@ def _read_delta_net(text: Json) -> DeltaNetConfig:
         value_heads=text["linear_num_value_heads"],
         key_size=text["linear_key_head_dim"],
         value_size=text["linear_value_head_dim"],
-        taps=text["linear_conv_kernel_dim"],
+        conv_size=text["linear_conv_kernel_dim"],
     )
+
+
+FAMILY = replace(
+    qwen3_vl.FAMILY,
+    read_config=read_config,
+    to_modules=(
+        *qwen3_vl.FAMILY.to_modules,
+        (r"\.taps$", ".conv1d.weight"),
+        (r"\.log_rate$", ".A_log"),
+    ),
+    unused_tensors=(r"^mtp\.",),  # A head that drafts several tokens, for servers.
+)

@@ -1,4 +1,4 @@
-"""How Qwen's vision models size a frame. GLM's build on it."""
+"""Qwen's rule for resizing an image, and its processor's settings. GLM builds on both."""
 
 import math
 from dataclasses import dataclass
@@ -20,12 +20,14 @@ _DEFAULT_AREA = {"shortest_edge": 56 * 56, "longest_edge": 28 * 28 * 1280}
 
 @dataclass(frozen=True)
 class QwenVision(VisionConfig):
+    """The sizes of a tower that takes images of any shape, within bounds on their area."""
+
     temporal_patch: int
     rope_base: float
     area_range: tuple[int, int]
 
     def resizes(self, height: int, width: int) -> list[tuple[int, int]]:
-        """Whole tokens, about the same shape, and an area within the range."""
+        """Returns the `smart_resize` size: whole tokens, a similar shape, an area in range."""
         unit, (least, most) = self.token_pixels, self.area_range
         rows, columns = round(height / unit), round(width / unit)
         if rows * columns * unit**2 > most:
@@ -38,7 +40,7 @@ class QwenVision(VisionConfig):
 
 
 def shared_fields(vision: Json, image: Json) -> dict[str, Any]:
-    """The arguments of `QwenVision`. `image` comes from `processor_for`."""
+    """Returns the arguments of `QwenVision`. `image` comes from `processor_for`."""
     require(vision, "in_channels", 3)
     if (kind := rope_type(rope := rope_parameters(vision))) not in ("default", "axial"):
         raise InputError(f"RoPE scaling of type {kind!r} in the vision tower is not supported")
@@ -85,6 +87,7 @@ def with_area(image: Json, least: int, most: int) -> dict[str, Any]:
 def processor_for(
     vision: Json, image: Json, side: int | None, maker: str = "Qwen"
 ) -> dict[str, Any]:
+    """Returns the processor's full settings. With `side`, a square frame is scaled to that."""
     require_processor(image, maker)
     area = _DEFAULT_AREA | (image.get("size") or {})
     least = image.get("min_pixels") or area.get("min_pixels") or area["shortest_edge"]

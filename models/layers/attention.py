@@ -7,14 +7,17 @@ import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from vagen_jax.models.layers.precision import products_in
+from vagen_jax.models.layers.precision import matmul_precision
 
-HIDDEN = -1e30  # The score of a key that a query may not see.
-MIXED = "mixed"  # Names the small results that a backward pass should keep.
+MASKED_SCORE = -1e30  # The score of a key that a query may not see.
+ATTENTION_OUTPUT = "mixed"  # Names the small results that a backward pass should keep.
 
 
 class LayerCache(NamedTuple):
-    """Slots come last, so that the backward pass never transposes a matrix of scores."""
+    """One attention layer's keys and values for some tokens, with no spare room.
+
+    Slots come last, so that the backward pass never transposes a matrix of scores.
+    """
 
     keys: Float[Array, "batch kv_head size slot"]
     values: Float[Array, "batch kv_head size slot"]
@@ -25,6 +28,7 @@ class LayerCache(NamedTuple):
         keys: Float[Array, "batch time kv_head size"],
         values: Float[Array, "batch time kv_head size"],
     ) -> "LayerCache":
+        """Makes one from keys and values in the layout that the projections give."""
         return cls(jnp.moveaxis(keys, 1, -1), jnp.moveaxis(values, 1, -1))
 
     @property
@@ -32,7 +36,7 @@ class LayerCache(NamedTuple):
         return self.keys.shape[-1]
 
     def extend(self, new: "LayerCache") -> "LayerCache":
-        """Append `new`. A cache of one row is a prefix that all rows share."""
+        """Appends `new`. A cache of one row is a prefix that all rows share."""
 
         def join(old: Array, part: Array) -> Array:
             return jnp.concatenate([jnp.broadcast_to(old, (len(part), *old.shape[1:])), part], 3)
@@ -45,6 +49,7 @@ def attend(
     memory: LayerCache,
     visible: Bool[ArrayLike, "#batch time slot"] | None,
 ) -> Float[Array, "batch time head*size"]:
+    """Computes grouped-query attention with XLA. Without `visible`, every key is seen."""
     batch, time, heads, size = queries.shape
     kv_heads = memory.keys.shape[1]
     grouped = (queries * size**-0.5).reshape(batch, time, kv_heads, -1, size)
@@ -58,7 +63,7 @@ def _mix(
     memory: LayerCache,
     visible: Bool[ArrayLike, "#batch time slot"] | None,
 ) -> Float[Array, "batch kv_head group time size"]:
-    """Softmax attention. Autodiff's gradient transposes the scores, the largest array there is."""
+    """Computes softmax attention, with a gradient that never transposes the large scores."""
     return _mix_forward(queries, memory, visible)[0]
 
 
@@ -66,7 +71,7 @@ _Saved = tuple[Array, LayerCache, Array, Array, Array]
 
 
 def _einsum(axes: str, left: Array, right: Array) -> Array:
-    with products_in(left.dtype):
+    with matmul_precision(left.dtype):
         return jnp.einsum(axes, left, right, preferred_element_type=jnp.float32)
 
 
@@ -75,11 +80,11 @@ def _mix_forward(
 ) -> tuple[Array, _Saved]:
     scores = _einsum("bkgtd,bkds->bkgts", queries, memory.keys)
     if visible is not None:
-        scores = jnp.where(jnp.asarray(visible)[:, None, None], scores, HIDDEN)
-    weights = jnp.exp(scores - checkpoint_name(scores.max(-1, keepdims=True), MIXED))
+        scores = jnp.where(jnp.asarray(visible)[:, None, None], scores, MASKED_SCORE)
+    weights = jnp.exp(scores - checkpoint_name(scores.max(-1, keepdims=True), ATTENTION_OUTPUT))
     total, weights = weights.sum(-1, keepdims=True), weights.astype(queries.dtype)
     mixed = _einsum("bkgts,bkds->bkgtd", weights, memory.values) / total
-    total, mixed = checkpoint_name((total, mixed), MIXED)
+    total, mixed = checkpoint_name((total, mixed), ATTENTION_OUTPUT)
     return mixed.astype(queries.dtype), (queries, memory, weights, total, mixed)
 
 
@@ -92,7 +97,7 @@ def _mix_backward(saved: _Saved, d_mixed: Array) -> tuple[Array, LayerCache, Non
 
     def over_queries(small: Array, large: Array) -> Array:
         small, large = jax.lax.collapse(small, 2, 4), jax.lax.collapse(large, 2, 4)
-        with products_in(dtype):
+        with matmul_precision(dtype):
             return jnp.matmul(jax.lax.optimization_barrier(small.swapaxes(2, 3)), large)
 
     d_memory = LayerCache(over_queries(queries, d_scores), over_queries(scaled, weights))

@@ -8,10 +8,22 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from vagen_jax.models.config import LoraConfig
-from vagen_jax.models.layers.lora import adaptable_linear
+from vagen_jax.models.layers.lora import AdaptedLinear
 
 
-def linear(inputs: int, outputs: int, *, bias: bool, dtype: str, rngs: nnx.Rngs) -> nnx.Linear:
+def linear(
+    inputs: int,
+    outputs: int,
+    name: str = "",
+    *,
+    bias: bool,
+    dtype: str,
+    rngs: nnx.Rngs,
+    lora: LoraConfig | None = None,
+) -> nnx.Linear:
+    """Makes a linear layer, with an adapter if `lora` targets its `name`."""
+    if lora is not None and name in lora.targets:
+        return AdaptedLinear(inputs, outputs, lora, bias=bias, dtype=dtype, rngs=rngs)
     return nnx.Linear(inputs, outputs, use_bias=bias, dtype=dtype, rngs=rngs)
 
 
@@ -37,6 +49,8 @@ def layer_norm(width: int, epsilon: float, *, dtype: str, rngs: nnx.Rngs) -> nnx
 
 
 class GeluMLP(nnx.Module):
+    """A two-layer MLP with GELU, or with its `tanh` approximation."""
+
     def __init__(
         self, inputs: int, inner: int, outputs: int, *, tanh: bool, dtype: str, rngs: nnx.Rngs
     ) -> None:
@@ -49,65 +63,33 @@ class GeluMLP(nnx.Module):
 
 
 class GatedMLP(nnx.Module):
-    def __init__(
-        self,
-        width: int,
-        inner: int,
-        *,
-        bias: bool,
-        dtype: str,
-        rngs: nnx.Rngs,
-        lora: LoraConfig | None = None,
-    ) -> None:
-        layer = partial(adaptable_linear, lora=lora, bias=bias, dtype=dtype, rngs=rngs)
-        self.gate_proj = layer("gate_proj", width, inner)
-        self.up_proj = layer("up_proj", width, inner)
-        self.down_proj = layer("down_proj", inner, width)
+    """A SwiGLU MLP. With `fused`, gate and up are one matrix.
 
-    def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
-        return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))
-
-
-class FusedGatedMLP(nnx.Module):
-    """Kept as it is published, since an adapter on the one matrix is not two adapters."""
-
-    def __init__(
-        self,
-        width: int,
-        inner: int,
-        *,
-        bias: bool,
-        dtype: str,
-        rngs: nnx.Rngs,
-        lora: LoraConfig | None = None,
-    ) -> None:
-        layer = partial(adaptable_linear, lora=lora, bias=bias, dtype=dtype, rngs=rngs)
-        self.gate_up_proj = layer("gate_up_proj", width, 2 * inner)
-        self.down_proj = layer("down_proj", inner, width)
-
-    def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
-        gate, up = jnp.split(self.gate_up_proj(x), 2, axis=-1)
-        return self.down_proj(jax.nn.silu(gate) * up)
-
-
-def rotation(angles: Float[Array, "... half"]) -> Float[Array, "... size"]:
-    """Cosines, then sines. The barrier stops XLA from working them out again for every head."""
-    return jax.lax.optimization_barrier(jnp.concatenate([jnp.cos(angles), jnp.sin(angles)], -1))
-
-
-def rotate(
-    x: Float[Array, "... time head size"],
-    by: Float[Array, "... time turned"],
-    neighbours: bool = False,
-) -> Float[Array, "... time head size"]:
-    """Rotary position embedding of a head's first channels, paired half their number apart.
-
-    Pairs of `neighbours` come out in that order too, which no product of a query and key can tell.
+    That is kept as it is published, since an adapter on the one matrix is not two adapters.
     """
-    moving, still = x[..., : by.shape[-1]], x[..., by.shape[-1] :]
-    first, second = (
-        (moving[..., ::2], moving[..., 1::2]) if neighbours else jnp.split(moving, 2, -1)
-    )
-    cos, sin = jnp.split(by[..., None, :], 2, axis=-1)
-    turned = first * cos - second * sin, second * cos + first * sin
-    return jnp.concatenate([*turned, still], axis=-1).astype(x.dtype)
+
+    def __init__(
+        self,
+        width: int,
+        inner: int,
+        *,
+        bias: bool,
+        dtype: str,
+        rngs: nnx.Rngs,
+        lora: LoraConfig | None = None,
+        fused: bool = False,
+    ) -> None:
+        layer = partial(linear, lora=lora, bias=bias, dtype=dtype, rngs=rngs)
+        self.fused = fused
+        if fused:
+            self.gate_up_proj = layer(width, 2 * inner, "gate_up_proj")
+        else:
+            self.gate_proj = layer(width, inner, "gate_proj")
+            self.up_proj = layer(width, inner, "up_proj")
+        self.down_proj = layer(inner, width, "down_proj")
+
+    def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
+        if self.fused:
+            gate, up = jnp.split(self.gate_up_proj(x), 2, axis=-1)
+            return self.down_proj(jax.nn.silu(gate) * up)
+        return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))

@@ -17,11 +17,11 @@ CHUNK = 64
 State = Float[Array, "batch head key value"]
 
 # An accelerator's usual rounding would set the two forms apart, and so sampler and learner.
-_product = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+_matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 
 
 class Writes(NamedTuple):
-    """In float32."""
+    """The delta rule's inputs for some tokens, in float32."""
 
     queries: Float[Array, "batch head *time key"]
     keys: Float[Array, "batch head *time key"]
@@ -31,7 +31,7 @@ class Writes(NamedTuple):
 
 
 def step(state: State, token: Writes) -> tuple[State, Float[Array, "batch head value"]]:
-    """`token` has no time axis."""
+    """Returns the state after one token, which has no time axis, and that token's output."""
     state *= jnp.exp(token.log_decay)[..., None, None]
     recalled = (state * token.keys[..., None]).sum(-2)
     correction = token.strength[..., None] * (token.values - recalled)
@@ -42,7 +42,7 @@ def step(state: State, token: Writes) -> tuple[State, Float[Array, "batch head v
 def in_chunks(
     state: State, tokens: Writes, chunk: int = CHUNK
 ) -> tuple[State, Float[Array, "batch head time value"]]:
-    """The same as a `step` for each token. A backward pass keeps one state for each chunk."""
+    """Computes a `step` for each token, in chunks. A backward pass keeps one state a chunk."""
     time = tokens.strength.shape[2]
     count = -(-time // chunk)
     size = -(-time // count)
@@ -61,23 +61,23 @@ def _chunk(state: State, tokens: Writes) -> tuple[State, Float[Array, "batch hea
     so_far = np.tri(log_decay.shape[-1], dtype=np.float32)
     earlier = np.tril(so_far, -1)
     # Each span is summed on its own: the difference of two long sums would lose the short ones.
-    between = jnp.exp(_product(so_far, log_decay[..., None] * earlier)) * so_far
+    between = jnp.exp(_matmul(so_far, log_decay[..., None] * earlier)) * so_far
     from_start = jnp.exp(jnp.cumsum(log_decay, axis=-1))[..., None]
 
     # A token's correction depends on those before it, which makes a triangular system.
-    overlap = strength[..., None] * _product(keys, keys.mT) * between * earlier
-    unaided = strength[..., None] * (values - _product(from_start * keys, state))
-    corrections = _product(_inverse_of_one_plus(overlap), unaided)
+    overlap = strength[..., None] * _matmul(keys, keys.mT) * between * earlier
+    unaided = strength[..., None] * (values - _matmul(from_start * keys, state))
+    corrections = _matmul(_inverse_of_one_plus(overlap), unaided)
 
-    outputs = _product(from_start * queries, state)
-    outputs += _product(_product(queries, keys.mT) * between, corrections)
-    written = _product((between[..., -1, :, None] * keys).mT, corrections)
+    outputs = _matmul(from_start * queries, state)
+    outputs += _matmul(_matmul(queries, keys.mT) * between, corrections)
+    written = _matmul((between[..., -1, :, None] * keys).mT, corrections)
     return from_start[..., -1:, :] * state + written, outputs
 
 
 @jax.custom_jvp
 def _inverse_of_one_plus(lower: Float[Array, "... time time"]) -> Float[Array, "... time time"]:
-    """Of a strictly lower triangle, by diagonal blocks that double in size.
+    """Inverts the identity plus a strictly lower triangle, by blocks that double in size.
 
     Products can be sharded where a solver cannot, and a power series overflows on repeated keys.
     """
@@ -85,11 +85,11 @@ def _inverse_of_one_plus(lower: Float[Array, "... time time"]) -> Float[Array, "
     inverse = np.eye(len(rows), dtype=np.float32) - lower * (rows // 2 == columns // 2)
     for level in range(1, (len(rows) - 1).bit_length()):
         joins_two_blocks = (rows ^ columns) >> level == 1
-        inverse -= _product(_product(inverse, lower * joins_two_blocks), inverse)
+        inverse -= _matmul(_matmul(inverse, lower * joins_two_blocks), inverse)
     return inverse
 
 
 @_inverse_of_one_plus.defjvp
 def _inverse_and_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     inverse = _inverse_of_one_plus(*primals)
-    return inverse, -_product(_product(inverse, tangents[0]), inverse)
+    return inverse, -_matmul(_matmul(inverse, tangents[0]), inverse)

@@ -23,12 +23,14 @@ _FILLED = 29, 141  # The slots that each of two rows has written, when it decode
 
 
 class Choice(NamedTuple):
+    """An attention kernel's name, and the reason for it that the log gives."""
+
     name: str
     reason: str
 
 
 def choose_kernel(wanted: str, config: ModelConfig, device: jax.Device) -> Choice:
-    """`wanted` is `model.attention`. On a CPU a kernel that is asked for is emulated."""
+    """Picks the kernel for `model.attention=wanted`. A CPU emulates one that is asked for."""
     native, asked = _KERNEL_OF.get(device.platform), "asked for with model.attention"
     if wanted == "xla":
         return Choice("xla", asked)
@@ -43,7 +45,10 @@ def choose_kernel(wanted: str, config: ModelConfig, device: jax.Device) -> Choic
 
 
 def checked(choice: Choice, wanted: str, config: ModelConfig) -> Choice:
-    """The same choice if the kernel agrees with XLA on this host's first device."""
+    """Returns the choice if its kernel agrees with XLA on this host's first device.
+
+    Otherwise it falls back to XLA, or raises an `InputError` if the kernel was asked for by name.
+    """
     if choice.name == "xla":
         return choice
     try:
@@ -69,18 +74,19 @@ def kernel_error(config: ModelConfig) -> float:
     memory = LayerCache(*(draw(text.kv_heads, text.head_size, _PREFIX + _TIME) for _ in range(2)))
     inputs = draw(_TIME, text.heads, text.head_size), memory
     config = replace(config, mesh=None)
-    results = [_both(config, inputs, draw(_TIME, inputs[0][0, 0].size))]
-    if cudnn_cache.suits(config):
-        results.append(_decoded_both_ways(config, inputs[0][:, :1], memory))
+    results = [_kernel_and_reference(config, inputs, draw(_TIME, inputs[0][0, 0].size))]
+    if cudnn_cache.is_used_by(config):
+        results.append(_decode_and_reference(config, inputs[0][:, :1], memory))
     found, expected = map(jax.tree.leaves, zip(*jax.device_get(results), strict=True))
     pairs = zip(found, expected, strict=True)
     return float(np.max([abs(a.astype(np.float32) - b).max() / abs(b).max() for a, b in pairs]))
 
 
 @partial(jax.jit, static_argnums=0)
-def _both(
+def _kernel_and_reference(
     config: ModelConfig, inputs: tuple[Array, LayerCache], cotangent: Array
 ) -> tuple[object, object]:
+    """Returns the kernel's output and gradients, and XLA's in float32."""
     visible = np.tri(_TIME, _PREFIX + _TIME, _PREFIX, bool)[None]
     found, pull_back = jax.vjp(partial(attend_causally, config=config), *inputs)
     with jax.default_matmul_precision("highest"):
@@ -91,13 +97,16 @@ def _both(
 
 
 @partial(jax.jit, static_argnums=0)
-def _decoded_both_ways(
+def _decode_and_reference(
     config: ModelConfig, queries: Float[Array, "2 1 head size"], memory: LayerCache
 ) -> tuple[object, object]:
-    """The rows share the first one's prefix, and have stale keys beyond their filled slots."""
+    """Returns one decoded token's attention by the kernel, and by XLA in float32.
+
+    The rows share the first one's prefix, and have stale keys beyond their filled slots.
+    """
     prefix = jax.tree.map(lambda part: part[:1, ..., :_PREFIX], memory)
     own, filled = jax.tree.map(lambda part: part[..., _PREFIX:], memory), jnp.array(_FILLED)
-    cache = cudnn_cache.CudnnCache.after(prefix, len(filled), _TIME, config)
+    cache = cudnn_cache.CudnnKVCache.after(prefix, len(filled), _TIME, config=config)
     keys, values = (jnp.moveaxis(part, -1, 1) for part in own)
     found = cache.write(keys, values, 0 * filled).attend_to_filled(queries, filled)
     visible = jnp.arange(_PREFIX + _TIME) < _PREFIX + filled[:, None, None]
@@ -107,6 +116,7 @@ def _decoded_both_ways(
 
 
 def _obstacle(kernel: str, config: ModelConfig, device: jax.Device) -> str | None:
+    """Returns why the kernel cannot run this model on this device, or None if it can."""
     size = config.decoder.head_size
     if kernel == "splash":
         return "needs heads of 64 channels or more" if size < 64 else None

@@ -6,14 +6,15 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from vagen_jax.models.config import LoraConfig
-from vagen_jax.models.layers.precision import products_in
-from vagen_jax.models.layers.products import float32_product
+from vagen_jax.models.layers.precision import float32_product, matmul_precision
 
 # 2**32 over the plastic number and over its square. Their multiples spread evenly over a grid.
 _ROW_STEP, _COLUMN_STEP = 3_242_174_889, 2_447_445_413
 
 
 class AdaptedLinear(nnx.Linear):
+    """A linear layer with a LoRA adapter."""
+
     def __init__(
         self, inputs: int, outputs: int, lora: LoraConfig, *, bias: bool, dtype: str, rngs: nnx.Rngs
     ) -> None:
@@ -36,25 +37,9 @@ class AdaptedLinear(nnx.Linear):
     def merged(self) -> Float[Array, "inputs outputs"]:
         """Returns the one matrix that does what this layer's three do."""
         exact = self.kernel[...].astype(self.dtype).astype(jnp.float32)
-        with products_in(str(self.dtype)):
+        with matmul_precision(str(self.dtype)):
             exact += self.lora_a[...] @ (self.lora_b[...] * self.scaling)
         return exact if self.dtype == "float32" else dithered(exact)
-
-
-def adaptable_linear(
-    name: str,
-    inputs: int,
-    outputs: int,
-    *,
-    lora: LoraConfig | None,
-    bias: bool,
-    dtype: str,
-    rngs: nnx.Rngs,
-) -> nnx.Linear:
-    """With an adapter if `lora` targets `name`."""
-    if lora is not None and name in lora.targets:
-        return AdaptedLinear(inputs, outputs, lora, bias=bias, dtype=dtype, rngs=rngs)
-    return nnx.Linear(inputs, outputs, use_bias=bias, dtype=dtype, rngs=rngs)
 
 
 def dithered(matrix: Float[Array, "inputs outputs"]) -> Float[Array, "inputs outputs"]:

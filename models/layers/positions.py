@@ -1,10 +1,11 @@
-"""Rotary positions: the one routine for prefill, decoding and training."""
+"""Rotary position embeddings (RoPE and M-RoPE), alike for prefill, decoding and training."""
 
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from vagen_jax.models.config import ModelConfig
 
@@ -15,7 +16,7 @@ def rope_positions(
     image_grids: Sequence[tuple[int, int]],
     start: Int[ArrayLike, "#batch"],
 ) -> tuple[Int[Array, "batch time 3"], Int[Array, "batch time"]]:
-    """Each token's (time, row, column), and the position at which text would go on after it.
+    """Returns each token's (time, row, column), and the position of any text that follows it.
 
     Text counts up on all three axes, and so do images in a model that turns only with time.
     Otherwise an image's tokens share one time and spread over rows and columns, and text resumes
@@ -35,3 +36,26 @@ def rope_positions(
     chosen = jnp.asarray(np.concatenate(table))[jnp.cumsum(is_image, axis=1) * is_image]
     following = jnp.reshape(start, (-1, 1)) + jnp.cumsum(chosen[..., 3], axis=1)
     return (following - chosen[..., 3])[..., None] + chosen[..., :3], following
+
+
+def rope_cos_sin(angles: Float[Array, "... half"]) -> Float[Array, "... size"]:
+    """Returns cosines, then sines. The barrier stops XLA from recomputing them for every head."""
+    return jax.lax.optimization_barrier(jnp.concatenate([jnp.cos(angles), jnp.sin(angles)], -1))
+
+
+def rotate(
+    x: Float[Array, "... time head size"],
+    cos_sin: Float[Array, "... time rotary"],
+    neighbours: bool = False,
+) -> Float[Array, "... time head size"]:
+    """Applies RoPE to a head's first channels, which are paired half their number apart.
+
+    Pairs of `neighbours` come out in that order too, which no product of a query and key can tell.
+    """
+    moving, still = x[..., : cos_sin.shape[-1]], x[..., cos_sin.shape[-1] :]
+    first, second = (
+        (moving[..., ::2], moving[..., 1::2]) if neighbours else jnp.split(moving, 2, -1)
+    )
+    cos, sin = jnp.split(cos_sin[..., None, :], 2, axis=-1)
+    rotated = first * cos - second * sin, second * cos + first * sin
+    return jnp.concatenate([*rotated, still], axis=-1).astype(x.dtype)

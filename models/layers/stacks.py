@@ -10,14 +10,14 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from vagen_jax.models.config import ModelConfig, is_matrix
-from vagen_jax.models.layers.attention import MIXED
+from vagen_jax.models.layers.attention import ATTENTION_OUTPUT
 from vagen_jax.models.parallel.axes import by_batch
 from vagen_jax.models.parameters import map_named
 
 Activations = Float[Array, "batch time width"]
-_PRODUCTS = jax.checkpoint_policies.save_from_both_policies(
+_SAVE_MATMULS = jax.checkpoint_policies.save_from_both_policies(
     jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
-    jax.checkpoint_policies.save_only_these_names(MIXED),
+    jax.checkpoint_policies.save_only_these_names(ATTENTION_OUTPUT),
 )
 
 
@@ -30,9 +30,11 @@ def run_layers(
     may_scan: bool = True,
     period: int = 1,
 ) -> tuple[Activations, list[Any]]:
-    """`call(layer, x, its_input)` gives the next `x`, and an output that is kept for each layer.
+    """Runs layers in order, with the config's gradient checkpointing and `scan_layers`.
 
-    Layers that are `period` apart are alike, so a loop takes that many at a time.
+    `call(layer, x, its_input)` returns the next `x` and an output, and the outputs are returned
+    with the last `x`. Layers that are `period` apart are alike, so a scan takes that many at a
+    time.
     """
 
     def step(x: Activations, given: tuple[Any, Any]) -> tuple[Activations, Any]:
@@ -41,7 +43,7 @@ def run_layers(
     def narrowed(name: str, weight: Array) -> Array:
         return weight.astype(config.dtype) if is_matrix(name) else weight
 
-    kept = None if config.remat else _PRODUCTS
+    kept = None if config.remat else _SAVE_MATMULS
     run = jax.checkpoint(step, policy=kept) if config.remat or config.light_remat else step
 
     def in_turn(x: Activations, group: Sequence[tuple[Any, Any]]) -> tuple[Activations, list[Any]]:
@@ -68,7 +70,7 @@ def run_layers(
 def run_blocks(
     blocks: Sequence[nnx.Module], x: Activations, config: ModelConfig, *shared: Any
 ) -> Activations:
-    """For layers that all take the same further arguments, and keep nothing."""
+    """Runs layers that all take the same further arguments and return only the next `x`."""
 
     def call(block: Any, x: Activations, _: None) -> tuple[Activations, None]:
         return block(x, *shared), None

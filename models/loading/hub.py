@@ -28,7 +28,7 @@ HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def is_on_hub(name: str) -> bool:
-    """A folder of that name wins, as in transformers."""
+    """Returns whether `name` means a Hub repository. A folder of that name wins."""
     return bool(HUB_NAME.fullmatch(name)) and not Path(name).exists()
 
 

@@ -6,10 +6,9 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, Sharding
+from jax.sharding import Mesh
 
-from vagen_jax.models.config import ModelConfig, is_added
-from vagen_jax.models.loading.weight_files import WeightFiles
+from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.parameters import map_named, named_leaves
 from vagen_jax.models.policy import Policy, abstract_policy
 from vagen_jax.models.sharding import weight_shardings
@@ -20,17 +19,8 @@ _KERNEL_GAIN = 0.7
 
 
 def random_policy(config: ModelConfig, mesh: Mesh, seed: int) -> Policy:
-    """Drawn on the host, so that they need no compilation and no mesh changes them."""
-    return assemble(config, mesh, lambda name, like: _draw(name, like, seed))
-
-
-def pretrained_policy(config: ModelConfig, mesh: Mesh, seed: int, files: WeightFiles) -> Policy:
-    """With new adapters and a new value head, which leave its outputs as they were."""
-    return assemble(
-        config,
-        mesh,
-        lambda name, like: _draw(name, like, seed) if is_added(name) else files.read(name, like),
-    )
+    """Returns random weights, drawn on the host so that nothing compiles and no mesh matters."""
+    return assemble(config, mesh, lambda name, like: random_weight(name, like, seed))
 
 
 def assemble(
@@ -38,17 +28,19 @@ def assemble(
     mesh: Mesh,
     supply: Callable[[str, jax.ShapeDtypeStruct], np.ndarray | jax.Array],
 ) -> Policy:
+    """Builds a policy on the mesh, taking each array in turn from `supply(name, like)`."""
     shapes = abstract_policy(config)
     shardings = named_leaves(weight_shardings(shapes, config, mesh))
-    return map_named(lambda name, like: _place(supply(name, like), shardings[name]), shapes)
+
+    def place(name: str, like: jax.ShapeDtypeStruct) -> jax.Array:
+        # Waiting keeps transfers from piling up in host memory.
+        return hosts.put(supply(name, like), shardings[name]).block_until_ready()
+
+    return map_named(place, shapes)
 
 
-def _place(array: np.ndarray | jax.Array, sharding: Sharding) -> jax.Array:
-    # Waiting keeps transfers from piling up in host memory.
-    return hosts.put(array, sharding).block_until_ready()
-
-
-def _draw(name: str, like: jax.ShapeDtypeStruct, seed: int) -> np.ndarray:
+def random_weight(name: str, like: jax.ShapeDtypeStruct, seed: int) -> np.ndarray:
+    """Draws a parameter's initial value, which depends only on its name, shape and the seed."""
     if name.endswith(".scale"):
         return np.ones(like.shape, like.dtype)
     # A value head of zeros keeps a new critic's first gradients out of the shared layers.

@@ -17,13 +17,15 @@ _Word = Annotated[str, Field(pattern=r"^[!-~]([ -~]{0,62}[!-~])?$")]
 
 
 class ModelSettings(Settings):
+    """Which model to train, in what precision, and which of its parts."""
+
     name: str = Field(default=NANO, min_length=1)
     """A Hub name or a folder. `nano` is Qwen2.5-VL's architecture with random weights and a
     tokenizer of its own. `random:NAME` has a model's dimensions and random weights."""
     revision: str | None = None
     """A branch, tag or commit on the Hub. Unset: `main`."""
     width: int = Field(default=64, ge=64, le=4096, multiple_of=64)
-    """Nano: of decoder and vision tower; a multiple of 64."""
+    """Nano: the hidden size of the decoder and the vision tower; a multiple of 64."""
     layers: int = Field(default=2, ge=1, le=128)
     """Nano: the depth of the decoder."""
     vision_layers: int = Field(default=2, ge=1, le=128)
@@ -34,7 +36,7 @@ class ModelSettings(Settings):
     image_pixels: int | None = Field(default=None, ge=1, le=4096)
     """The side that a square frame is resized to. Unset: the processor decides."""
     dtype: Literal["float32", "bfloat16"] = "float32"
-    """Of the computation. Trained weights, losses and optimiser stay float32."""
+    """The type that the model computes in. Trained weights, losses and optimiser stay float32."""
     remat: bool = False
     """Recompute each layer in the backward pass, to save memory."""
     light_remat: bool = False
@@ -44,21 +46,21 @@ class ModelSettings(Settings):
     """Compile one layer and loop over it, but for decoding. Quicker to compile, at the cost of a
     copy of the weights."""
     attention: Literal["auto", "xla", "cudnn", "splash"] = "auto"
-    """The kernel for whole rows. A CPU emulates `cudnn` and `splash`."""
+    """The attention kernel for passes over whole rows. A CPU emulates `cudnn` and `splash`."""
     lora_rank: int = Field(default=0, ge=0, le=4096)
-    """Above 0, train adapters and freeze the decoder."""
+    """The rank of the LoRA adapters. Above 0, they are trained and the decoder is frozen."""
     lora_alpha: float | None = Field(default=None, gt=0)
     """An adapter is scaled by this over its rank. Unset: twice the rank."""
     lora_targets: tuple[str, ...] | None = Field(default=None, min_length=1)
-    """Unset: all of `q_proj`, `k_proj`, `v_proj`, `o_proj`, `gate_proj`, `up_proj` and `down_proj`.
-    GLM has `gate_up_proj` for two of them, and Qwen3.5 adds `in_proj_qkv`, `in_proj_z` and
-    `out_proj`."""
+    """The layers that get an adapter. Unset: all of `q_proj`, `k_proj`, `v_proj`, `o_proj`,
+    `gate_proj`, `up_proj` and `down_proj`. GLM has `gate_up_proj` for two of them, and Qwen3.5 adds
+    `in_proj_qkv`, `in_proj_z` and `out_proj`."""
     freeze_tower: bool | None = None
-    """Leave the vision tower untrained. Unset: under LoRA."""
+    """Leave the vision tower untrained. Unset: true under LoRA."""
     freeze_projector: bool | None = None
-    """The same for what maps the tower to the decoder."""
+    """Leave the projector from the tower to the decoder untrained. Unset: true under LoRA."""
     critic: Literal["value_head", "separate"] = "value_head"
-    """A head on the policy, or a model of its own."""
+    """Whether the critic is a value head on the policy, or a model of its own."""
 
     @property
     def is_pretrained(self) -> bool:
@@ -77,7 +79,7 @@ class ModelSettings(Settings):
         return self
 
     def configure(self, model: ModelSpec) -> ModelConfig:
-        """The model's dimensions, with the way that it is computed and trained."""
+        """Returns the model's config, with these settings for computing and training it."""
         lora, adaptable = None, model.config.decoder.adaptable
         for target in self.lora_targets or ():
             if target not in adaptable:

@@ -1,15 +1,17 @@
-"""From a model's name to its description and its first weights."""
+"""Opens a model by name, and loads its initial weights."""
 
 import re
 from dataclasses import replace
 
+import jax
+import numpy as np
 from jax.sharding import Mesh
 
 from vagen_jax.errors import InputError
-from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.config import ModelConfig, is_added
 from vagen_jax.models.loading import hub
 from vagen_jax.models.loading.dimensions import shipped_spec
-from vagen_jax.models.loading.initialise import pretrained_policy, random_policy
+from vagen_jax.models.loading.initialise import assemble, random_weight
 from vagen_jax.models.loading.nano import nano_spec
 from vagen_jax.models.loading.settings import NANO, RANDOM, ModelSettings
 from vagen_jax.models.loading.spec import HubOrigin, ModelSpec
@@ -55,12 +57,20 @@ def trained_prompt(settings: ModelSettings) -> str | None:
 
 
 def reads_images(settings: ModelSettings) -> bool:
-    """Without downloading the weights."""
+    """Returns whether the model has a vision tower, without downloading its weights."""
     name = settings.name.removeprefix(RANDOM)
     return open_model(settings.model_copy(update={"name": RANDOM + name})).config.vision is not None
 
 
 def initial_policy(model: ModelSpec, config: ModelConfig, mesh: Mesh, seed: int) -> Policy:
-    if model.weights is None:
-        return random_policy(config, mesh, seed)
-    return pretrained_policy(config, mesh, seed, model.weights)
+    """Returns a policy with the model's weights, or with random ones if it has none.
+
+    Its adapters and value head are new, and leave a pretrained model's outputs as they were.
+    """
+
+    def supply(name: str, like: jax.ShapeDtypeStruct) -> np.ndarray:
+        if model.weights is None or is_added(name):
+            return random_weight(name, like, seed)
+        return model.weights.read(name, like)
+
+    return assemble(config, mesh, supply)

@@ -13,7 +13,7 @@ from vagen_jax.errors import InputError, first_line
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder_config import require
 from vagen_jax.models.families import family_named
-from vagen_jax.models.families.qwen2_5_vl.frames import QwenVision, area_for_grid, with_area
+from vagen_jax.models.families.qwen_images import QwenVision, area_for_grid, with_area
 from vagen_jax.models.family import Family
 from vagen_jax.models.loading.tokenizer import load_tokenizer
 from vagen_jax.models.loading.weight_files import INDEX_FILE, SINGLE_FILE, WeightFiles
@@ -36,12 +36,23 @@ _KEPT_FILES = (
 
 
 class HubOrigin(NamedTuple):
+    """The Hub repository and commit that a model was downloaded from."""
+
     name: str
     revision: str
 
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """A model's config, tokenizer and image settings, and where its weights are stored.
+
+    It holds no arrays. `loading.source.open_model` makes one from a name.
+
+    Example:
+        spec = open_model(ModelSettings(name="nano"))
+        policy = initial_policy(spec, spec.config, make_mesh(), seed=0)
+    """
+
     config_json: dict[str, Any]
     tokenizer: PreTrainedTokenizerFast
     image_json: dict[str, Any] = field(default_factory=dict)
@@ -60,19 +71,19 @@ class ModelSpec:
 
     @property
     def is_bfloat16(self) -> bool:
-        """As its weights are stored, or without any as its config says."""
+        """Whether the weights are stored in bfloat16 or, without any, the config says so."""
         if self.weights is not None:
             return self.weights.is_bfloat16
         return "bfloat16" in (self.config_json.get("dtype"), self.config_json.get("torch_dtype"))
 
     def at_resolution(self, side: int | None) -> Self:
-        """The same model, with a processor that scales a square frame to `side` pixels."""
+        """Returns the model with a processor that scales a square frame to `side` pixels."""
         if side is not None and self.family.tower is None:
             raise InputError("model.image_pixels is set, but this model reads only text")
         return replace(self, image_json=self._image_settings(side))
 
     def for_grid(self, frame: tuple[int, int], cells: tuple[int, int], align: bool) -> Self:
-        """The same model, with a processor that gives each cell of such a frame a token or more.
+        """Returns the model with a processor that gives each cell of a frame a token or more.
 
         Only Qwen's processors are changed, since the other families size a frame by other rules.
         """
@@ -83,10 +94,11 @@ class ModelSpec:
         return replace(self, image_json=with_area(self._image_settings(None), *area))
 
     def with_weights_in(self, folder: Path) -> Self:
+        """Returns the model with the weights in `folder`, after checking that they fit it."""
         return replace(self, weights=WeightFiles(folder, self.config))
 
     def save(self, folder: Path) -> None:
-        """Every file of a Hugging Face folder but the weights."""
+        """Writes every file of a Hugging Face folder but the weights."""
         folder.mkdir(parents=True, exist_ok=True)
         if "tokenizer_config.json" not in self.files:
             self.tokenizer.save_pretrained(folder)
@@ -174,7 +186,7 @@ def _check_is_plain(folder: Path, config_json: Mapping[str, Any]) -> None:
 
 
 def read_json(file: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
+    """Returns the JSON object in a file, or an empty one if there is no such file."""
     try:
         content = json.loads(file.read_bytes()) if file.is_file() else {}
     except ValueError as error:

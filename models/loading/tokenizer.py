@@ -19,7 +19,7 @@ _OVERRULED = {
 def load_tokenizer(
     folder: Path, model_type: str, settings: Mapping[str, Any]
 ) -> PreTrainedTokenizerFast:
-    """`settings` is what `tokenizer_config.json` holds."""
+    """Loads a folder's tokenizer. `settings` is what its `tokenizer_config.json` holds."""
     named = _OVERRULED.get(model_type, settings.get("tokenizer_class") or "")
     kind = _CLASSES.get(named.removesuffix("Fast"), PreTrainedTokenizerFast)
     return kind.from_pretrained(folder, local_files_only=True)

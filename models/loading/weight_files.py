@@ -26,7 +26,9 @@ _ALIGNMENT = 64  # JAX's CPU devices use such a buffer as it is, and replicas sh
 _EMBEDDING = "decoder.embed_tokens.embedding"
 
 
-class _Stored(NamedTuple):
+class _StoredTensor(NamedTuple):
+    """A tensor's file, with what that file's header says of it."""
+
     file: Path
     key: str
     shape: tuple[int, ...]
@@ -34,7 +36,7 @@ class _Stored(NamedTuple):
 
 
 def _file_names(folder: Path) -> list[str]:
-    """The safetensors files of a model, and their index if there is one."""
+    """Returns the names of a model's safetensors files, and of their index if there is one."""
     if (folder / SINGLE_FILE).exists():
         return [SINGLE_FILE]
     if not (folder / INDEX_FILE).exists():
@@ -52,12 +54,14 @@ def _file_names(folder: Path) -> list[str]:
 
 
 class WeightFiles:
+    """A folder's safetensors, read by our parameter names."""
+
     def __init__(self, folder: Path, config: ModelConfig) -> None:
         """Reads only headers, and refuses files that do not hold exactly this model."""
         self.folder, self._table = folder, weight_table(config)
         found = _list_tensors(folder)
         head = next((name for name in head_names(config) if name in found), "")
-        self._stored: dict[str, _Stored] = {}
+        self._stored: dict[str, _StoredTensor] = {}
         for name, entry in self._table.items():
             stored = found.pop(entry.published, None) or found.pop(entry.in_module, None)
             if stored is None and name == _EMBEDDING and config.decoder.tied_head:
@@ -87,18 +91,21 @@ class WeightFiles:
 
     @property
     def is_bfloat16(self) -> bool:
-        """Vectors do not count: some publishers keep a few in float32, and we keep them all so."""
+        """Whether every matrix is in bfloat16. Vectors may be float32, as ours all are."""
         return all(each.dtype == "BF16" for each in self._stored.values() if len(each.shape) > 1)
 
     def fingerprint(self) -> str:
-        """Of each tensor's first row, which any training changes and which is quick to read."""
+        """Hashes each tensor's first row, which any training changes and is quick to read."""
         digest = hashlib.sha256()
         for stored in self._stored.values():
             digest.update(_read_rows(stored, slice(0, 1)).tobytes())
         return digest.hexdigest()[:16]
 
     def copy_to(self, folder: Path, link: bool) -> None:
-        """`link` saves the space where it can, for files that nothing will ever rewrite."""
+        """Copies the files, or with `link` hard-links those that it can.
+
+        Link only files that nothing will ever rewrite.
+        """
         for name in _file_names(self.folder):
             source = (self.folder / name).resolve()
             if link:
@@ -108,7 +115,7 @@ class WeightFiles:
             shutil.copyfile(source, folder / name)
 
     def read(self, name: str, like: jax.ShapeDtypeStruct) -> np.ndarray:
-        """One parameter, in our layout."""
+        """Reads one parameter, in our layout."""
         size = math.prod(like.shape) * like.dtype.itemsize
         room = np.empty(size + _ALIGNMENT, np.uint8)
         ours = room[-room.ctypes.data % _ALIGNMENT :][:size].view(like.dtype).reshape(like.shape)
@@ -118,15 +125,15 @@ class WeightFiles:
         return ours
 
 
-def _list_tensors(folder: Path) -> dict[str, _Stored]:
-    found: dict[str, _Stored] = {}
+def _list_tensors(folder: Path) -> dict[str, _StoredTensor]:
+    found: dict[str, _StoredTensor] = {}
     for file in (folder / name for name in _file_names(folder) if name != INDEX_FILE):
         with _open(file) as tensors:
             for key in tensors.keys():  # noqa: SIM118 (not a dict)
                 if key in found:
                     raise InputError(f"{key} is in both {found[key].file} and {file}")
                 view = tensors.get_slice(key)
-                found[key] = _Stored(file, key, tuple(view.get_shape()), view.get_dtype())
+                found[key] = _StoredTensor(file, key, tuple(view.get_shape()), view.get_dtype())
     return found
 
 
@@ -139,18 +146,18 @@ def _open(file: Path) -> Any:
         raise InputError(f"the shard {file} is cut off or damaged ({error})") from None
 
 
-def _blocks(stored: _Stored) -> list[slice]:
+def _blocks(stored: _StoredTensor) -> list[slice]:
     rows, step = stored.shape[0], max(_BLOCK_VALUES // math.prod(stored.shape[1:]), 1)
     return [slice(first, min(first + step, rows)) for first in range(0, rows, step)]
 
 
-def _read_rows(stored: _Stored, rows: slice) -> np.ndarray:
+def _read_rows(stored: _StoredTensor, rows: slice) -> np.ndarray:
     # Opened anew each time, since pages of a mapped file count as memory until it is closed.
     with _open(stored.file) as tensors:
         return tensors.get_slice(stored.key)[rows]
 
 
-def _equal(first: _Stored, second: _Stored) -> bool:
+def _equal(first: _StoredTensor, second: _StoredTensor) -> bool:
     return first.shape == second.shape and all(
         np.array_equal(_read_rows(first, rows), _read_rows(second, rows)) for rows in _blocks(first)
     )

@@ -1,4 +1,4 @@
-"""The mesh's axes, as the layers need to know them."""
+"""The names of the mesh's axes, and sharding constraints for activations."""
 
 import math
 from typing import Any
@@ -12,15 +12,17 @@ BATCH = ("data", "fsdp")
 
 
 def batch_shards(mesh: Mesh | AbstractMesh) -> int:
+    """Returns the number of parts that the mesh splits a batch into."""
     return math.prod(mesh.shape[axis] for axis in BATCH)
 
 
 def sizes_in_words(mesh: Mesh) -> str:
+    """Describes a mesh for the log, as in "data 1, fsdp 4, tp 2"."""
     return ", ".join(f"{axis} {size}" for axis, size in mesh.shape.items())
 
 
 def looked_up(x: Float[Array, "batch time width"], mesh: AbstractMesh | None) -> Array:
-    """Rows of a table whose width is sharded. Without this step between, XLA replicates them."""
+    """Shards freshly looked-up embeddings by batch. Done in one step, XLA would replicate them."""
     if mesh is None or mesh.shape["fsdp"] == 1 or len(x) % batch_shards(mesh):
         return x
     spec = PartitionSpec("data", None, "fsdp")
@@ -28,14 +30,14 @@ def looked_up(x: Float[Array, "batch time width"], mesh: AbstractMesh | None) ->
 
 
 def by_batch(x: Float[Array, "batch ..."], mesh: AbstractMesh | None) -> Float[Array, "batch ..."]:
-    """Left to itself, the partitioner may spread activations as the weights are spread."""
+    """Shards activations by batch. Left alone, XLA may shard them as the weights are."""
     if mesh is None or mesh.size == 1 or len(x) % batch_shards(mesh):
         return x
     return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec(BATCH)))
 
 
 def by_head(tree: Any, mesh: AbstractMesh | None) -> Any:
-    """For arrays that lead with batch and head. A shared prefix has a single row."""
+    """Shards arrays by their first two axes, batch and head. A shared prefix has a single row."""
     if mesh is None or mesh.size == 1:
         return tree
 

@@ -15,7 +15,7 @@ from vagen_jax.models.parallel.axes import AXES
 def make_mesh(
     data: int = 1, fsdp: int = 1, tp: int = 1, devices: Sequence[jax.Device] | None = None
 ) -> Mesh:
-    """A mesh over the first of `devices`, or of all."""
+    """Makes a mesh of this shape from the first of `devices`, or of all that JAX sees."""
     devices, shape = devices or jax.devices(), (data, fsdp, tp)
     product = f"mesh.data x mesh.fsdp x mesh.tp = {' x '.join(map(str, shape))}"
     if math.prod(shape) > len(devices):
@@ -34,7 +34,7 @@ def make_mesh(
     elif (islands := count_islands(devices)) == 1:
         try:
             arranged = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
-        except (AssertionError, NotImplementedError):  # A judge's chips leave holes in a torus.
+        except (AssertionError, NotImplementedError):  # A judge's devices leave holes in a torus.
             arranged = np.reshape(devices, shape)
     else:
         across_data = math.gcd(data, islands)
@@ -52,6 +52,6 @@ def make_mesh(
 
 
 def count_islands(devices: Sequence[jax.Device]) -> int:
-    """Groups of devices with fast links inside and only the network between: slices, or nodes."""
+    """Counts the TPU slices or GPU nodes, which have only the network between them."""
     key = "slice_index" if devices[0].platform == "tpu" else "process_index"
     return len({getattr(device, key, 0) for device in devices})

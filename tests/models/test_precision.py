@@ -11,7 +11,7 @@ import pytest
 from tests import pretrained
 from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
-from vagen_jax.models.layers.products import float32_product
+from vagen_jax.models.layers.precision import float32_product
 from vagen_jax.runtime.planning.programs import programs
 
 SMALL = (

@@ -16,7 +16,7 @@ from tests.references import folders
 from vagen_jax import load_policy
 from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
-from vagen_jax.models.families.idefics3.vision import VisionTower
+from vagen_jax.models.families.idefics3 import VisionTower
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.folder import RunFolder

@@ -1,4 +1,4 @@
-"""Frames to patches on the device, with the arithmetic of transformers' Pillow processors."""
+"""Resizes frames and cuts them into patches on the device, as transformers' processors do."""
 
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -12,6 +12,8 @@ from PIL.Image import Resampling
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import PixelConfig, VisionConfig
+
+Coordinates = Int[np.ndarray, "patch 2"]  # The row and column of each patch.
 
 _FRACTION_BITS = 22  # Of Pillow's fixed-point weights, which we copy to get its very bytes.
 _PIXELS_AT_ONCE = 2**24
@@ -42,6 +44,7 @@ def require_processor(image: Mapping[str, Any], *makers: str) -> None:
 
 
 def read_pixel_config(image: Mapping[str, Any]) -> PixelConfig:
+    """Reads the resampling filter and the normalisation from an image processor's settings."""
     if image["resample"] not in _FILTERS:
         raise InputError(f"the image processor's resample={image['resample']} is not supported")
     factor = image.get("rescale_factor", 1 / 255) if image.get("do_rescale", True) else 1
@@ -58,6 +61,7 @@ def read_pixel_config(image: Mapping[str, Any]) -> PixelConfig:
 def resized(
     config: VisionConfig, frames: UInt8[Array, "image height width 3"]
 ) -> UInt8[Array, "image new_height new_width 3"]:
+    """Resizes frames by the family's rule, to the very bytes that Pillow would give."""
     sizes = config.resizes(*frames.shape[1:3])
     if set(sizes) == {frames.shape[1:3]}:
         return frames
@@ -79,22 +83,24 @@ def resized(
 def patches(
     config: VisionConfig, frames: UInt8[Array, "image height width 3"]
 ) -> Float[Array, "image patch side*side*3"]:
-    """Normalised patches of resized frames, in the order of `patch_places`."""
+    """Cuts resized frames into normalised patches, in the order of `patch_coordinates`."""
     merge, side = config.merge, config.patch_pixels
     rows, columns = (size // config.token_pixels for size in frames.shape[1:3])
+    # Idefics3's tile may end in a part of a patch, which its tower ignores.
+    frames = frames[:, : rows * config.token_pixels, : columns * config.token_pixels]
     cut = frames.reshape(-1, rows, merge, side, columns, merge, side * 3)
-    # Fused with the arithmetic below, this reordering would stop it from being vectorised.
+    # FusedLinear with the arithmetic below, this reordering would stop it from being vectorised.
     cut = jax.lax.optimization_barrier(cut.transpose(0, 1, 4, 2, 5, 3, 6))
     cut = cut.reshape(len(frames), -1, side * side * 3)
     mean, std = (np.tile(each, side * side) for each in (config.pixels.mean, config.pixels.std))
     return (cut.astype(jnp.float32) - mean.astype(np.float32)) * (1 / std).astype(np.float32)
 
 
-def patch_places(config: VisionConfig, height: int, width: int) -> Int[np.ndarray, "patch 2"]:
-    """Row and column of each patch of a resized frame. Those of one token are consecutive."""
+def patch_coordinates(config: VisionConfig, height: int, width: int) -> Coordinates:
+    """Returns each patch's row and column in a resized frame. A token's are consecutive."""
     rows, columns = height // config.token_pixels, width // config.token_pixels
-    places = np.indices((rows * config.merge, columns * config.merge))
-    blocks = places.reshape(2, rows, config.merge, columns, config.merge)
+    coordinates = np.indices((rows * config.merge, columns * config.merge))
+    blocks = coordinates.reshape(2, rows, config.merge, columns, config.merge)
     return blocks.transpose(1, 3, 2, 4, 0).reshape(-1, 2)
 
 
@@ -103,7 +109,7 @@ def _resize_axis(
 ) -> UInt8[Array, "_ _ 3"]:
     if frame.shape[axis] == size:
         return frame
-    sources, weights = _taps(frame.shape[axis], size, resample)
+    sources, weights = _filter_weights(frame.shape[axis], size, resample)
     lines = jnp.moveaxis(frame, axis, 0)
 
     def add_tap(total: Array, tap: tuple[Array, Array]) -> tuple[Array, None]:
@@ -117,10 +123,10 @@ def _resize_axis(
 
 
 @cache
-def _taps(
+def _filter_weights(
     old: int, new: int, resample: int
 ) -> tuple[Int[np.ndarray, "new tap"], Int[np.ndarray, "new tap"]]:
-    """The source lines of each new line, and their fixed-point weights."""
+    """Returns the source lines of each new line, and their fixed-point weights."""
     reach, shape = _FILTERS[resample]
     stretch = max(old / new, 1.0)
     centres = (np.arange(new) + 0.5)[:, None] * (old / new)

@@ -19,6 +19,7 @@ def shipped_dimensions(name: str) -> dict[str, Any] | None:
 
 
 def shipped_spec(name: str) -> ModelSpec | None:
+    """Returns a description with the model's real sizes, or None if they are not shipped."""
     if (dimensions := shipped_dimensions(name)) is None:
         return None
     tokenizer = build_tokenizer()

@@ -11,6 +11,7 @@ _VOCAB_MULTIPLE = 64  # Spare rows let any usual `tp` divide the output layer.
 
 
 def nano_spec(width: int, layers: int, vision_layers: int, words: Sequence[str] = ()) -> ModelSpec:
+    """Returns the description of a nano of these sizes, with one more token for each of `words`."""
     tokenizer = build_tokenizer(words)
     frequencies = width // 8
     config_json = {
@@ -59,6 +60,7 @@ def nano_spec(width: int, layers: int, vision_layers: int, words: Sequence[str] 
 
 
 def image_token_ids(tokenizer: PreTrainedTokenizerFast) -> dict[str, int]:
+    """Returns the entries of `config.json` that name Qwen's image and video tokens."""
     token_id = tokenizer.convert_tokens_to_ids
     return {
         "image_token_id": token_id("<|image_pad|>"),

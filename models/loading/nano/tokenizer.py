@@ -21,7 +21,7 @@ _PIECES = r"(?:</?[a-z]+>)+| same (?:row|column)| ?[A-Za-z]+| ?[0-9]| ?[^\sA-Za-
 
 
 def build_tokenizer(words: Sequence[str] = ()) -> PreTrainedTokenizerFast:
-    """Each of `words` is one more token, with or without a space before it."""
+    """Trains nano's tokenizer. Each of `words` is one token, with or without a space before it."""
     folder = files("vagen_jax.models.loading.nano")
     phrases = sorted((word for word in words if not re.fullmatch("[A-Za-z]+", word)), key=len)
     pieces = "|".join([*(f" ?{re.escape(phrase)}" for phrase in reversed(phrases)), _PIECES])
