@@ -11,7 +11,7 @@ from pydantic import JsonValue, PlainSerializer
 from vagen_jax.errors import InputError
 from vagen_jax.inputs.settings import check_url
 
-_SHORTEST_SECRET = 8  # A shorter key is a filler such as "EMPTY", or a word of the reply.
+_SHORTEST_SECRET = 8  # A shorter key is a placeholder such as "EMPTY", or a word of the reply.
 _LONGEST_QUOTE = 300
 _SECRET_NAME = re.compile(
     r"(?i)key|token|.*(api.?key|secret|password|authorization|credentials?)"
@@ -34,6 +34,8 @@ ExtraBody = Annotated[dict[str, JsonValue], PlainSerializer(without_secrets)]
 
 @dataclass(frozen=True)
 class Access:
+    """A server's address and API key, with the other secrets that must never be shown."""
+
     base_url: str | None  # None for the vendor's own.
     key_variable: str
     key: str = field(repr=False)
@@ -43,7 +45,10 @@ class Access:
     def find(
         cls, config: Any, key_variable: str, url_variable: str, group: str, asked_by: str
     ) -> Self:
-        """Reads the environment. `config` holds the keys of `group`, which messages name."""
+        """Returns the address and key from the config and the environment, or raises InputError.
+
+        `config` holds the keys of `group`, which the messages name.
+        """
         url = config.base_url or os.environ.get(url_variable) or None
         try:
             check_url(url, "http://localhost:8000/v1", f"{group}.api_key_env")
@@ -60,17 +65,17 @@ class Access:
         return cls(url, key_variable, key, tuple(_secrets_in(config.extra_body)))
 
     @property
-    def key_or_filler(self) -> str:
-        """An SDK insists on a key, though a server of one's own may want none."""
+    def key_or_placeholder(self) -> str:
+        """The key, or a stand-in: an SDK insists on one, though one's own server may want none."""
         return self.key or "unused"
 
-    def hidden_in(self, text: str) -> str:
+    def redact(self, text: str) -> str:
         """Returns a model's text without our secrets, and fit to be encoded."""
         for secret in (self.key, *self.other_secrets):
             text = text.replace(secret, "[key]") if len(secret) >= _SHORTEST_SECRET else text
         return text.encode(errors="replace").decode()
 
-    def quoted(self, text: str) -> str:
+    def quote_error(self, text: str) -> str:
         """Returns a server's message as one short line, with no key and no escape code."""
         # Keys are hidden before any cut, which could leave a part of one.
         for secret in filter(None, (self.key, *self.other_secrets)):
@@ -84,6 +89,7 @@ class Access:
 
 
 def _secrets_in(value: Any, is_secret: bool = False) -> Iterator[str]:
+    """Yields the strings in JSON data that stand under a name like a secret's."""
     if isinstance(value, dict):
         for name, inner in value.items():
             yield from _secrets_in(inner, is_secret or bool(_SECRET_NAME.fullmatch(name)))

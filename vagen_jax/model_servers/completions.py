@@ -18,6 +18,8 @@ _BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")
 
 
 class Completion(NamedTuple):
+    """A model's reply, in the same form for every vendor."""
+
     text: str | None  # None if the message has no content.
     thought: str = ""  # What the server parsed out as the model's reasoning.
     finish: Finish = "stop"
@@ -26,6 +28,7 @@ class Completion(NamedTuple):
 
 
 def from_openai(body: Any) -> Completion:
+    """Returns the reply in a chat completion, or raises if the server broke it off."""
     choice = body["choices"][0]
     message, reason = choice["message"], choice.get("finish_reason")
     if reason in _BROKEN_OFF:
@@ -42,6 +45,7 @@ def from_openai(body: Any) -> Completion:
 
 
 def from_anthropic(body: Any) -> Completion:
+    """Returns the reply in a response of Anthropic's Messages API."""
     usage, cached = body.get("usage"), ("cache_read_input_tokens", "cache_creation_input_tokens")
     return Completion(
         _joined(body["content"], "text"),
@@ -53,6 +57,7 @@ def from_anthropic(body: Any) -> Completion:
 
 
 def from_gemini(body: Any) -> Completion:
+    """Returns the reply in a response of Gemini's `generateContent`."""
     parts: list[Any] = []
     if body.get("candidates"):
         candidate = body["candidates"][0]
@@ -79,6 +84,6 @@ def _joined(parts: Any, kind: str) -> str:
 
 
 def _tokens(usage: Any, *names: str) -> int:
-    """A count that is missing or absurd is 0, since the reply is good without it."""
+    """Returns the sum of these counts. A missing or absurd one is 0, as the reply is still good."""
     counts = map(usage.get, names) if isinstance(usage, dict) else ()
     return sum(each for each in counts if isinstance(each, int) and 0 <= each < 2**31)

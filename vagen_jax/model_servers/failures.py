@@ -11,6 +11,8 @@ from typing import Any
 
 
 class Kind(Enum):
+    """The cause of a failed request."""
+
     KEY = auto()  # It is wrong, or may not use this model.
     CREDIT = auto()  # The account has none left, or has used up its quota for the day.
     NOT_FOUND = auto()
@@ -25,7 +27,7 @@ class Kind(Enum):
 
 
 class RequestFailed(Exception):
-    """A request got no reply. `reason` is in the server's own words."""
+    """The error of a request that got no reply. `reason` is in the server's own words."""
 
     def __init__(self, kind: Kind, name: str, reason: str = "", delay: float | None = None) -> None:
         super().__init__(name)
@@ -37,6 +39,7 @@ class RequestFailed(Exception):
 
     @property
     def is_transient(self) -> bool:
+        """Whether asking again may help."""
         return self.kind in (Kind.UNAVAILABLE, Kind.TIMEOUT, Kind.CRASH)
 
     def with_advice(self, what_to_check: str) -> str:
@@ -84,7 +87,10 @@ def failure_in(status: int, headers: Mapping[str, str], content: bytes) -> Reque
 
 
 def _error_in_success(body: Any) -> Any:
-    """A gateway has sent its status by the time that its provider fails."""
+    """Returns the error in a body with status 200, if there is one.
+
+    A gateway has sent its status by the time that its provider fails.
+    """
     match body:
         case {"error": error} if error:
             return error
@@ -96,6 +102,7 @@ def _error_in_success(body: Any) -> Any:
 
 
 def _kind(status: int, reason: str, content: str, delay: float | None) -> Kind:
+    """Returns the cause of a failure, from its wording first and then from its status."""
     # The rest of a body may echo the conversation, so only its codes are read.
     codes = re.findall(r'"(?:code|type|reason|quotaId)": *"(\w[\w-]*)"', content)
     said = " ".join([reason, *codes])

@@ -21,26 +21,34 @@ _UNKNOWN_FIELD = r"(?i)extra|additional|unknown|unrecogni|unexpected|unsupported
 
 
 class OpenAiChat:
-    """Remembers under which name this server takes the limit on a reply's tokens.
+    """A chat completions client that learns which field this server takes for the token limit.
 
     OpenAI's reasoning models refuse `max_tokens`. Mistral refuses `max_completion_tokens`, and
     Ollama ignores it.
     """
 
     def __init__(self, config: Any, access: Access) -> None:
-        """`config` holds the `api`, `judge` or `teacher` keys."""
+        """Prepares a client from the `api`, `judge` or `teacher` keys in `config`."""
         self._config, self._access = config, access
         self._fields: tuple[str, ...] = (config.max_tokens_field or _NEW,)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Send]:
+        """Opens a pool of connections, and yields the function that sends over it."""
         import openai
 
         async with openai.AsyncOpenAI(**sdk_options(openai, self._config, self._access)) as client:
             yield partial(self._send, client)
 
     async def _send(self, client: Any, messages: Any, limit: int) -> Completion:
-        post = partial(self._post, client, messages, limit)
+        async def post(fields: tuple[str, ...]) -> Completion:
+            response = await client.chat.completions.with_raw_response.create(
+                model=self._config.model,
+                messages=messages,
+                extra_body=dict.fromkeys(fields, limit) | extra_fields(self._config),
+            )
+            return from_openai(json.loads(response.http_response.content))
+
         if self._config.max_tokens_field or self._fields != (_NEW,):
             return await post(self._fields)
         try:
@@ -55,21 +63,11 @@ class OpenAiChat:
         completion, self._fields = await post(fields), fields
         return completion
 
-    async def _post(
-        self, client: Any, messages: Any, limit: int, fields: tuple[str, ...]
-    ) -> Completion:
-        response = await client.chat.completions.with_raw_response.create(
-            model=self._config.model,
-            messages=messages,
-            extra_body=dict.fromkeys(fields, limit) | further_fields(self._config),
-        )
-        return from_openai(json.loads(response.http_response.content))
-
 
 def sdk_options(sdk: Any, config: Any, access: Access) -> dict[str, Any]:
     """Returns the arguments of a client, which OpenAI's and Anthropic's SDKs name alike."""
     return {
-        "api_key": access.key_or_filler,
+        "api_key": access.key_or_placeholder,
         "base_url": access.base_url,
         "timeout": config.timeout,
         "max_retries": 0,
@@ -77,13 +75,14 @@ def sdk_options(sdk: Any, config: Any, access: Access) -> dict[str, Any]:
     }
 
 
-def further_fields(config: Any) -> dict[str, Any]:
+def extra_fields(config: Any) -> dict[str, Any]:
     """Returns the temperature, if one is set, and the user's own fields."""
     temperature = {} if config.temperature is None else {"temperature": config.temperature}
     return temperature | config.extra_body
 
 
 def _may_be_about_the_field(failure: RequestFailed | None) -> bool:
+    """Returns whether the server may have refused a request for its `max_completion_tokens`."""
     if failure is None or failure.kind is not Kind.REJECTED:
         return False
     is_named = _NEW in failure.reason and re.search(_UNKNOWN_FIELD, failure.reason)

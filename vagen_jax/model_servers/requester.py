@@ -20,7 +20,10 @@ T = TypeVar("T")
 
 
 async def check_response(response: Any) -> None:
-    """An httpx response hook. It raises `RequestFailed` before the SDK sees a bad response."""
+    """Raises `RequestFailed` for an error or an oversized response, before the SDK sees it.
+
+    It is an httpx response hook.
+    """
     too_large = RequestFailed(
         Kind.TOO_LARGE, f"a response of more than {MAX_RESPONSE_BYTES >> 20} MiB"
     )
@@ -46,7 +49,7 @@ async def check_response(response: Any) -> None:
 
 
 class Requester:
-    """Makes the attempts for each request, and returns only text that is safe to show."""
+    """A sender of requests that retries transient failures, and returns only text safe to show."""
 
     def __init__(self, access: Access, retries: int, group: str) -> None:
         self._access, self._retries, self._group = access, retries, group
@@ -55,42 +58,48 @@ class Requester:
     async def __call__(
         self, send: Callable[[], Awaitable[Completion]], deadline: float
     ) -> Completion | RequestFailed:
-        """`deadline` is a time on the event loop's clock."""
+        """Returns what `send` gets, or why it got nothing by `deadline` on the loop's clock."""
         left = deadline - asyncio.get_running_loop().time()
         late = RequestFailed(Kind.TIMEOUT, f"no answer by {self._group}.deadline")
         if left <= 0:
             return late
         import tenacity  # Here, so that an offline machine can train without it.
 
-        failures: list[Any] = []
+        failures: list[RequestFailed] = []
+
+        async def attempt() -> Completion:
+            try:
+                return await send()
+            except Exception as error:  # A body may have any shape, and each SDK its own errors.
+                failures.append(failure_behind(error) or self._without_response(error))
+                raise failures[-1] from None
+
         back_off = tenacity.wait_exponential_jitter(max=60)
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(_is_transient),
-            wait=lambda state: _asked_delay(state.outcome) or back_off(state),
+            retry=tenacity.retry_if_exception(
+                lambda error: isinstance(error, RequestFailed) and error.is_transient
+            ),
+            wait=lambda state: failures[-1].delay or back_off(state),
             stop=tenacity.stop_after_attempt(1 + self._retries) | tenacity.stop_before_delay(left),
-            after=lambda state: failures.append(state.outcome and state.outcome.exception()),
             reraise=True,
         )
         try:
             # An SDK's own limit is on each silence, so a trickle would never end.
             async with asyncio.timeout_at(deadline):
-                completion: Completion = await retrying(self._attempt, send)
+                completion: Completion = await retrying(attempt)
         except TimeoutError:  # If the time went on an outage, that is the cause.
             is_outage = failures and failures[-1].kind is Kind.UNAVAILABLE
             return self._reported(failures[-1]) if is_outage else late
         except RequestFailed as failure:
             return self._reported(failure)
-        text, hidden = completion.text, self._access.hidden_in
-        return completion._replace(text=text and hidden(text), thought=hidden(completion.thought))
-
-    async def _attempt(self, send: Callable[[], Awaitable[Completion]]) -> Completion:
-        try:
-            return await send()
-        except Exception as error:  # A body may have any shape, and each SDK has its own errors.
-            raise failure_behind(error) or self._without_response(error) from None
+        text, redact = completion.text, self._access.redact
+        return completion._replace(text=text and redact(text), thought=redact(completion.thought))
 
     def _without_response(self, error: BaseException) -> RequestFailed:
-        """The SDKs use httpx or its fork httpx2, whose errors share only their names."""
+        """Returns the failure that an SDK's own error stands for.
+
+        The SDKs use httpx or its fork httpx2, whose errors share only their names.
+        """
         names = {kind.__name__ for each in _causes(error) for kind in type(each).__mro__}
         if "ReadTimeout" in names:
             return RequestFailed(Kind.TIMEOUT, f"no answer within {self._group}.timeout")
@@ -99,8 +108,11 @@ class Requester:
         return RequestFailed(Kind.MALFORMED, "a response that is not a chat completion")
 
     def _reported(self, failure: RequestFailed) -> RequestFailed:
-        """Failures are counted by their text, so ids and numbers must not tell them apart."""
-        quoted = self._access.quoted(failure.reason)
+        """Returns a failure without secrets, in the words of the first one like it.
+
+        Failures are counted by their text, so ids and numbers must not tell them apart.
+        """
+        quoted = self._access.quote_error(failure.reason)
         reason = self._reasons.setdefault(re.sub(r"\S*\d\S*", "0", quoted), quoted)
         return RequestFailed(failure.kind, failure.name, reason)
 
@@ -111,7 +123,7 @@ def failure_behind(error: BaseException) -> RequestFailed | None:
 
 
 def run_to_end(work: Coroutine[Any, Any, T]) -> T:
-    """Not `asyncio.run`, which would wait for a name lookup that hangs."""
+    """Runs a coroutine, as `asyncio.run` does but without waiting for a name lookup that hangs."""
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)
     try:
@@ -125,12 +137,3 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
 
 def _causes(error: BaseException | None) -> list[BaseException]:
     return [] if error is None else [error, *_causes(error.__cause__)]
-
-
-def _is_transient(error: BaseException) -> bool:
-    return isinstance(error, RequestFailed) and error.is_transient
-
-
-def _asked_delay(attempt: Any) -> float | None:
-    failure: RequestFailed = attempt.exception()
-    return failure.delay

@@ -6,10 +6,11 @@ from vagen_jax.rollout.formats import THINK_CLOSE, THINK_OPEN, ReplyFormat
 
 _ANY_TAG = re.compile(r"<(?=/?\w+>)")
 _ACTION_TAG = re.compile(r"<(?=/?(answer|action)>)")
-_LEADING_OBSERVATION = re.compile(r"(\s*<observation>.*?</observation>)?(.*)", re.DOTALL)
+_LEADING_OBSERVATION = re.compile(r"\s*<observation>.*?</observation>", re.DOTALL)
 
 
 def asks_for_thought(reply_format: ReplyFormat) -> bool:
+    """Returns whether replies in this format hold a thought."""
     return any(THINK_CLOSE in stretch.tags for stretch in reply_format.stretches())
 
 
@@ -41,6 +42,6 @@ def with_shorter_thought(reply: bytes, size: int) -> bytes:
 
 
 def _split_observation(text: str) -> tuple[str, str]:
+    """Returns the observation that a text begins with, if any, and the rest."""
     found = _LEADING_OBSERVATION.match(text)
-    assert found is not None
-    return found[1] or "", found[2]
+    return (found[0], text[found.end() :]) if found else ("", text)

@@ -12,7 +12,7 @@ from vagen_jax.config.groups import ApiConfig
 from vagen_jax.inputs.pictures import data_url
 from vagen_jax.model_servers.access import Access
 from vagen_jax.model_servers.completions import Completion, from_anthropic, from_gemini
-from vagen_jax.model_servers.openai_chat import OpenAiChat, further_fields, sdk_options
+from vagen_jax.model_servers.openai_chat import OpenAiChat, extra_fields, sdk_options
 from vagen_jax.model_servers.requester import check_response
 
 Part = str | bytes
@@ -20,6 +20,8 @@ Part = str | bytes
 
 
 class Chat(NamedTuple):
+    """A conversation that awaits the model's reply, in the same form for every vendor."""
+
     system: str
     turns: Sequence[Sequence[Part]]  # The user's and the model's by turns, ending with the user's.
     max_tokens: int
@@ -31,6 +33,8 @@ Connect = Callable[[], AbstractAsyncContextManager[Ask]]
 
 
 class Vendor(NamedTuple):
+    """A vendor's SDK, the extra that installs it, its environment variables and how to connect."""
+
     module: str
     extra: str
     key_variable: str
@@ -69,7 +73,7 @@ async def _anthropic(config: ApiConfig, access: Access) -> AsyncIterator[Ask]:
             system=chat.system,
             messages=_messages(chat, part_of),
             max_tokens=chat.max_tokens,
-            extra_body=further_fields(config),
+            extra_body=extra_fields(config),
         )
         return from_anthropic(json.loads(response.http_response.content))
 
@@ -111,34 +115,46 @@ async def _gemini(config: ApiConfig, access: Access) -> AsyncIterator[Ask]:
             "extra_body": config.extra_body,
             "httpx_async_client": connection,
         }
-        maker = genai.Client(vertexai=False, api_key=access.key_or_filler, http_options=options)
+        maker = genai.Client(
+            vertexai=False, api_key=access.key_or_placeholder, http_options=options
+        )
         async with maker.aio as client:
             yield ask
 
 
 def _messages(chat: Chat, part_of: Callable[[Part], dict[str, Any]]) -> list[dict[str, Any]]:
-    """Text alone goes as a string, which is all that the servers of some text models take."""
-    return [
-        {"role": role, "content": own[0] if _is_one_text(own) else list(map(part_of, own))}
-        for role, own in zip(cycle(("user", "assistant")), chat.turns)
-    ]
+    """Returns a chat's turns as messages in OpenAI's and Anthropic's form.
 
-
-def _is_one_text(parts: Any) -> bool:
-    return len(parts) == 1 and isinstance(parts[0], str)
+    Text alone goes as a string, which is all that the servers of some text models take.
+    """
+    messages = []
+    for role, parts in zip(cycle(("user", "assistant")), chat.turns):
+        is_text = len(parts) == 1 and isinstance(parts[0], str)
+        content = parts[0] if is_text else list(map(part_of, parts))
+        messages.append({"role": role, "content": content})
+    return messages
 
 
 VENDORS = {
     "openai": Vendor(
-        *("openai", "api", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
-        lambda config, access: partial(_openai, OpenAiChat(config, access)),
+        module="openai",
+        extra="api",
+        key_variable="OPENAI_API_KEY",
+        url_variable="OPENAI_BASE_URL",
+        connector=lambda config, access: partial(_openai, OpenAiChat(config, access)),
     ),
     "anthropic": Vendor(
-        *("anthropic", "anthropic", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
-        lambda config, access: partial(_anthropic, config, access),
+        module="anthropic",
+        extra="anthropic",
+        key_variable="ANTHROPIC_API_KEY",
+        url_variable="ANTHROPIC_BASE_URL",
+        connector=lambda config, access: partial(_anthropic, config, access),
     ),
     "gemini": Vendor(
-        *("google.genai", "gemini", "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"),
-        lambda config, access: partial(_gemini, config, access),
+        module="google.genai",
+        extra="gemini",
+        key_variable="GEMINI_API_KEY",
+        url_variable="GOOGLE_GEMINI_BASE_URL",
+        connector=lambda config, access: partial(_gemini, config, access),
     ),
 }
