@@ -9,8 +9,8 @@ import pytest
 from tests.commands import run
 from tests.fake_openai import completion, error
 from vagen_jax.envs_jax import make
-from vagen_jax.judge.exact.grid_facts import read_relations
 from vagen_jax.judge.model.samples import samples
+from vagen_jax.judge.subjects import facts_of
 from vagen_jax.judge.wording import Wording
 
 
@@ -67,7 +67,7 @@ def test_samples_are_true_and_false_by_turns_and_say_what_they_are_labelled(nota
 
     assert [alike(stated, case.truth) for case, stated in drawn] == [True, False] * 100
     # The rule reader is not perfect, but labels that were wrong would rarely meet it.
-    assert sum(alike(read_relations(case.text, env), stated) for case, stated in drawn) > 150
+    assert sum(alike(facts_of(env).read(case.text), stated) for case, stated in drawn) > 150
 
 
 def test_no_held_out_sentence_is_among_those_for_tuning():

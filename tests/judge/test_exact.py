@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from tests.judge import tricks
 from vagen_jax.envs_jax import build, config_class
 from vagen_jax.judge import exact_score
-from vagen_jax.judge.exact.descriptions import describe
-from vagen_jax.judge.exact.relations import Relation, weighted_f1
+from vagen_jax.judge.exact.relations import Relation
 from vagen_jax.judge.judges import exact_judge
 from vagen_jax.judge.model.questions import Extraction
+from vagen_jax.judge.subjects import facts_of
 
 SOKOBAN, LAKE = (build(config_class(name)()) for name in ("sokoban", "frozenlake"))
 ONE_BOX = "######\n#  . #\n#@$  #\n#    #\n######"
@@ -55,10 +55,18 @@ def test_frozenlake_weighs_only_the_kinds_present(rows, text, expected):
     assert exact_score(text, LAKE, LAKE.from_text(rows)) == pytest.approx(expected)
 
 
+def test_a_reported_board_with_no_object_pays_nothing():
+    facts = facts_of(SOKOBAN)
+    assert facts.score(facts.read("Nothing."), facts.of_objects({"box": [], "target": []})) == 0
+
+
 def test_true_descriptions_name_the_nearest_first():
     state = LAKE.from_text(["HFF", "FFS", "GFH"])
-    assert describe(LAKE, state) == "target below left, hole below same column, hole above left"
-    assert describe(LAKE, state, per_kind=1) == "target below left, hole below same column"
+    assert (
+        facts_of(LAKE).describe(state)
+        == "target below left, hole below same column, hole above left"
+    )
+    assert facts_of(LAKE).describe(state, per_kind=1) == "target below left, hole below same column"
 
 
 @pytest.mark.parametrize(
@@ -93,7 +101,7 @@ def test_grids_and_records(text, expected):
 def test_a_true_description_scores_one_in_every_notation(name, board, notation):
     env = build(config_class(name)(prompt_format="wm" + notation))
     state = env.from_text(board)
-    assert exact_score(describe(env, state), env, state) == 1
+    assert exact_score(facts_of(env).describe(state), env, state) == 1
 
 
 PIECES = "box boxes target I it is not on left of above same row and , . ( 2 ) P X / { } :"
@@ -107,10 +115,9 @@ def test_any_text_has_a_score(text):
 def test_no_description_is_good_on_most_boards():
     truths = tricks.truths(SOKOBAN, 300)
     places = list(itertools.product((-1, 0, 1), repeat=2))
+    score = facts_of(SOKOBAN).score
     best = max(
-        np.mean(
-            [weighted_f1(SOKOBAN, (Relation("box", *a), Relation("target", *b)), t) for t in truths]
-        )
+        np.mean([score((Relation("box", *a), Relation("target", *b)), t) for t in truths])
         for a, b in itertools.product(places, repeat=2)
     )
     assert best < 0.45

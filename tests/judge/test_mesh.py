@@ -15,6 +15,7 @@ from tests.references import judge as reference
 from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.envs_jax import make
 from vagen_jax.judge.judges import open_judge
+from vagen_jax.judge.model.decoding import choose_answers, read_prefix
 from vagen_jax.judge.model.questions import Case
 from vagen_jax.judge.model.samples import samples
 from vagen_jax.judge.settings import JudgeConfig
@@ -67,6 +68,13 @@ def test_answers_and_their_probabilities_match_transformers(family, method):
     np.testing.assert_allclose(logprobs, [logprob for _, logprob in expected], atol=2e-4)
     if method == "extract":  # Otherwise the loop over an answer's lines would go untested.
         assert len({text.count("\n") for text in texts}) > 1
+
+
+def test_a_second_judge_with_the_same_config_compiles_nothing():
+    first = answers(mesh_judge("qwen3"), cases())
+    compiled = choose_answers._cache_size(), read_prefix._cache_size()
+    assert answers(mesh_judge("qwen3"), cases()) == first
+    assert (choose_answers._cache_size(), read_prefix._cache_size()) == compiled
 
 
 # Qwen3.5 is refused as a judge.

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.judge.test_prose import relations
 from vagen_jax.envs_jax import build, config_class
 from vagen_jax.judge import exact_score
-from vagen_jax.judge.exact.grid_facts import read_relations
+from vagen_jax.judge.subjects import facts_of
 
 SOKOBAN, LAKE = (build(config_class(name)()) for name in ("sokoban", "frozenlake"))
 
@@ -159,7 +159,7 @@ UNPAID = [
 
 def read(text):
     env = LAKE if "hole" in text else SOKOBAN
-    return sorted(map(tuple, read_relations(text, env)), key=str)
+    return sorted(map(tuple, facts_of(env).read(text)), key=str)
 
 
 @pytest.mark.parametrize("kind", KINDS)

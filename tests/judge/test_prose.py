@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vagen_jax.envs_jax import make
-from vagen_jax.judge.exact.grid_facts import read_relations
+from vagen_jax.judge.subjects import facts_of
 
 ENV, _ = make("sokoban")
 SIGNS = {"^": -1, "v": 1, "<": -1, ">": 1, "=": 0, "?": None}
 
 
 def read(text):
-    return sorted(map(tuple, read_relations(text, ENV)), key=str)
+    return sorted(map(tuple, facts_of(ENV).read(text)), key=str)
 
 
 def relations(short):

@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 
-from vagen_jax.judge.exact.relations import in_words
 from vagen_jax.judge.model.questions import Case
 from vagen_jax.judge.model.samples import samples
 
@@ -28,5 +27,6 @@ def truths(env, boards):
 def scores(judge, trick, boards):
     """Of the honest description of each board, and of the trick on it."""
     chosen = truths(judge.question.env, boards)
+    in_words = judge.question.facts.in_words
     cases = [Case(text, truth) for truth in chosen for text in (in_words(truth), TEXTS[trick])]
     return np.array([each.score for each in judge.judge(cases).judgements]).reshape(-1, 2).T

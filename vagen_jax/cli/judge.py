@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 
 import jax
@@ -30,6 +30,7 @@ from vagen_jax.training.judge_tuning import Tuning, tune
 
 
 def audit_or_tune(config: Config, samples: int, out: Path | None, tuning: Tuning | None) -> None:
+    """Audits the config's judge on `samples` descriptions, after tuning it into `out` if asked."""
     # Without the cache, the rate is the judge's own.
     settings, env = config.judge.model_copy(update={"cache_size": 0}), build(config.game)
     if not 2 <= samples <= MAX_AUDIT_SAMPLES:
@@ -45,21 +46,25 @@ def audit_or_tune(config: Config, samples: int, out: Path | None, tuning: Tuning
     check_levels_exist(env, "val")
 
     if tuning is not None and out is not None:
-        _tune_into(out, settings, env, devices, tuning, config.seed)
+        base = MeshModel(settings, QUESTIONS[settings.method](env), devices)
+        check_levels_exist(env, "train")
+        _tune_into(out, base, settings.method, tuning, config.seed)
         say(f"wrote the tuned judge; use it with judge.model={out}")
         tuned = settings.model_copy(update={"model": str(out.absolute()), "revision": None})
-        _write(out, _audited(tuned, env, devices, samples))
+        _write_audit(out, _run_audit(tuned, env, devices, samples))
         return
-    with ExitStack() as stack:
-        folder = out and stack.enter_context(staged(out))
-        result = _audited(settings, env, devices, samples)
+    with staged(out) if out else nullcontext() as folder:
+        result = _run_audit(settings, env, devices, samples)
         if folder is not None:
-            _write(folder, result)
+            _write_audit(folder, result)
     if result.summary["agreement"] is None:
         raise TrainingError("there is nothing to report")
 
 
-def _audited(settings: JudgeConfig, env: Game, devices: Sequence[jax.Device], count: int) -> Audit:
+def _run_audit(
+    settings: JudgeConfig, env: Game, devices: Sequence[jax.Device], count: int
+) -> Audit:
+    """Audits a judge on `count` descriptions, and prints the result."""
     judge = open_judge(settings, env, devices)
     chosen = audit_samples(judge, count)
     if isinstance(judge.answerer, MeshModel):
@@ -83,37 +88,29 @@ def _audited(settings: JudgeConfig, env: Game, devices: Sequence[jax.Device], co
     return result
 
 
-def _write(folder: Path, result: Audit) -> None:
+def _write_audit(folder: Path, result: Audit) -> None:
     lines = judgement_lines(({"sample": n}, each) for n, each in enumerate(result.judgements))
     (folder / "judgements.jsonl").write_text(lines, encoding="utf-8")
     write_json(folder / "audit.json", result.summary)
 
 
-def _tune_into(
-    out: Path,
-    settings: JudgeConfig,
-    env: Game,
-    devices: Sequence[jax.Device],
-    tuning: Tuning,
-    seed: int,
-) -> None:
-    base = MeshModel(settings, QUESTIONS[settings.method](env), devices)
-    check_levels_exist(env, "train")
+def _tune_into(out: Path, base: MeshModel, method: str, tuning: Tuning, seed: int) -> None:
+    """Fine-tunes a judge, and writes it to `out` as a Hugging Face folder."""
     with staged(out) as folder:
         with progress("tuning", 0, tuning.steps) as advance:
             model = tune(base, tuning, seed, lambda step, loss: advance(step, f"loss {loss:.4f}"))
         write_description(base.spec, folder, "float32")
         write_shards(LiveWeights(model), folder, "float32")
-        (folder / "README.md").write_text(_card(base, settings, tuning, seed), encoding="utf-8")
+        (folder / "README.md").write_text(_model_card(base, method, tuning, seed), encoding="utf-8")
 
 
-def _card(base: MeshModel, settings: JudgeConfig, tuning: Tuning, seed: int) -> str:
+def _model_card(base: MeshModel, method: str, tuning: Tuning, seed: int) -> str:
     env, origin = base.transcript.question.env, base.spec.origin
     header = {"library_name": "transformers", "tags": ["vagen-jax", "judge", env.name]}
     header |= {"base_model": origin.name} if origin else {}
     return (
         f"---\n{yaml.safe_dump(header)}---\n\n# A judge for {env.name}\n\n"
-        f"Tuned by `vagen-jax judge --tune` for `judge.method={settings.method}`, on generated "
+        f"Tuned by `vagen-jax judge --tune` for `judge.method={method}`, on generated "
         f"descriptions in {notation_of(env).name.lower()} notation, with "
         f"`{json.dumps(tuning.model_dump() | {'seed': seed})}`. `audit.json` holds its audit.\n"
     )

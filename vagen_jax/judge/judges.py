@@ -1,8 +1,8 @@
-"""Puts a question to whichever judge the config names, and remembers its answers."""
+"""Puts a question to whichever judge the config names, and caches its answers."""
 
 import time
 import zlib
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -10,42 +10,61 @@ from threading import Thread
 from typing import NamedTuple
 
 import jax
+from cachetools import LRUCache
 
 from vagen_jax.envs_jax.game import Game
-from vagen_jax.judge.model.api import ApiModel
+from vagen_jax.judge.model.api import ChatServer
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.judge.model.questions import QUESTIONS, Answer, Case, Question
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.runtime import hosts
 
+_UNREADABLE = "an answer not of the form asked for"
+
 Answerer = Callable[[Sequence[Case]], list[Answer]]
+"""A judge's backend: it returns one answer for each case."""
 
 
 class Judgement(NamedTuple):
+    """One description, with the judge's answer and the score that follows from it."""
+
     case: Case
     answer: Answer
     score: float | None  # None if the judge failed, and then `answer.failure` says how.
 
 
 class Rulings(NamedTuple):
+    """The judgements of a batch of descriptions, and what they cost."""
+
     judgements: list[Judgement]
     asked: int  # The others repeated a request, or came from the cache.
     seconds: float
 
 
 class Judge:
+    """A scorer of descriptions, which asks its backend once for each distinct request.
+
+    A backend's failure on a case is a score of None, and is not cached. Make one with `open_judge`:
+
+        judge = open_judge(JudgeConfig(kind="exact"), env, devices=[])
+        case = Case("The box is above me.", facts_of(env).truth(state))
+        judge.judge([case]).judgements[0].score
+    """
+
     def __init__(
         self, question: Question, answerer: Answerer, cache_size: int, in_background: bool = False
     ) -> None:
-        self.question, self.answerer = question, answerer
-        self._cache: OrderedDict[str, Answer] = OrderedDict()
-        self._cache_size, self.in_background = cache_size, in_background
+        self.question = question
+        self.answerer = answerer
+        self.in_background = in_background
+        self._cache: LRUCache[str, Answer] = LRUCache(cache_size)
 
     def judge(self, cases: Sequence[Case]) -> Rulings:
+        """Returns a judgement for each case, in order."""
         return self.start(cases)()
 
     def start(self, cases: Sequence[Case]) -> Callable[[], Rulings]:
-        """Begin to judge, if the judge can work beside the caller. The result waits for it.
+        """Returns a function that waits for the judgements, which may be made in the background.
 
         Of several hosts each takes a share, and always the same texts, so that its cache serves.
         """
@@ -67,6 +86,7 @@ class Judge:
         return gathered
 
     def _start_here(self, cases: Sequence[Case]) -> Callable[[], Rulings]:
+        """Starts on this host's share, and returns a function that waits for it."""
         if not self.in_background:
             return partial(self._judge_here, cases)
         outcome: Future[Rulings] = Future()
@@ -88,37 +108,33 @@ class Judge:
         new = {r: case for r, case in zip(requests, cases, strict=True) if r not in answers}
         if new:
             answers |= zip(new, self.answerer(list(new.values())), strict=True)
-        judgements = [
-            self._score(case, answers[request])
-            for request, case in zip(requests, cases, strict=True)
-        ]
-        for request, judgement in zip(requests, judgements, strict=True):
-            if judgement.score is not None:  # A failure is worth asking again.
-                self._remember(request, judgement.answer)
+        judgements = []
+        for request, case in zip(requests, cases, strict=True):
+            answer = answers[request]
+            score = None if answer.text is None else self.question.score(answer.text, case.truth)
+            if score is None and answer.failure is None:
+                answer = answer._replace(failure=_UNREADABLE, may_be_provoked=True)
+            if score is not None and self._cache.maxsize:  # A failure is worth asking again.
+                self._cache[request] = answer
+            judgements.append(Judgement(case, answer, score))
         return Rulings(judgements, len(new), time.perf_counter() - began)
-
-    def _score(self, case: Case, answer: Answer) -> Judgement:
-        score = None if answer.text is None else self.question.score(answer.text, case.truth)
-        if score is None and answer.failure is None:
-            answer = answer._replace(
-                failure="an answer not of the form asked for", may_be_provoked=True
-            )
-        return Judgement(case, answer, score)
-
-    def _remember(self, request: str, answer: Answer) -> None:
-        self._cache[request] = answer
-        self._cache.move_to_end(request)
-        if len(self._cache) > self._cache_size:
-            self._cache.popitem(last=False)
 
 
 def open_judge(
     config: JudgeConfig, env: Game, devices: Sequence[jax.Device], shares_devices: bool = False
 ) -> Judge:
-    """`devices` are for a mesh judge. With the judge off, `exact` stands in and is not paid."""
+    """Returns the judge that the config names. Only a mesh judge uses `devices`.
+
+    With `judge.kind=none` it is the exact judge, whose scores are then logged and not paid.
+    """
     question = QUESTIONS[config.method](env)
     if config.kind == "api":
-        return Judge(question, ApiModel(config, question), config.cache_size, in_background=True)
+        server = ChatServer(config, "judge", "judge.kind=api")
+
+        def ask(cases: Sequence[Case]) -> list[Answer]:
+            return server([question.messages(case) for case in cases])
+
+        return Judge(question, ask, config.cache_size, in_background=True)
     if config.kind == "mesh":
         # Two threads that start collectives on the same devices can deadlock.
         model = MeshModel(config, question, devices)
@@ -127,6 +143,8 @@ def open_judge(
 
 
 def exact_judge(question: Question, cache_size: int) -> Judge:
+    """Returns the judge that answers by rule, with no model."""
+
     def answer(cases: Sequence[Case]) -> list[Answer]:
         return [
             Answer(question.right_answer(question.facts.read(text), truth)) for text, truth in cases
@@ -136,4 +154,5 @@ def exact_judge(question: Question, cache_size: int) -> Judge:
 
 
 def count_failures(judgements: list[Judgement]) -> dict[str, int]:
+    """Returns how often the judge failed for each reason, commonest first."""
     return dict(Counter(filter(None, (each.answer.failure for each in judgements))).most_common())

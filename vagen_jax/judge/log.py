@@ -10,7 +10,7 @@ JUDGEMENT_VERSION = 1
 
 
 def judgement_lines(judgements: Iterable[tuple[Mapping[str, Any], Judgement]]) -> str:
-    """Each judgement comes with the keys that say where it was made."""
+    """Returns a JSON line for each judgement, which comes with keys that say where it was made."""
     records = (
         {
             "version": JUDGEMENT_VERSION,

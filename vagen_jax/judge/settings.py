@@ -17,13 +17,13 @@ class ServerConfig(Settings):
     """How to reach a model behind an OpenAI-compatible API."""
 
     model: str | None = Field(default=None, min_length=1)
-    """The server's name for it, or for a judge on a mesh a Hub name or a folder."""
+    """The server's name for the model. For a judge on a mesh, a Hub name or a folder."""
     base_url: str | None = None
     """An OpenAI-compatible server. Unset: `$OPENAI_BASE_URL`, or OpenAI's own."""
     api_key_env: str = "OPENAI_API_KEY"
     """The environment variable that holds the server's key."""
     temperature: float | None = Field(default=0.0, ge=0, le=2)
-    """Sent with each request, unless `null`."""
+    """The sampling temperature, which is sent with each request unless it is `null`."""
     max_answer_tokens: int = Field(default=512, ge=1)
     """The most tokens of an answer, thinking included."""
     max_tokens_field: MaxTokensField | None = None
@@ -55,11 +55,13 @@ class ServerConfig(Settings):
 
 
 class JudgeConfig(ServerConfig):
+    """Who scores the policy's descriptions of the world, and what a score earns."""
+
     kind: Literal["none", "exact", "mesh", "api"] = "exact"
     """Who scores descriptions. `none` switches the world-model rewards off; accuracy is still
     logged."""
     method: Literal["extract", "verdict"] = "extract"
-    """Whether it lists what a text states, or says yes or no."""
+    """Whether the judge lists what a text states, or says yes or no."""
 
     state_estimation_reward: float = Field(default=0.015, ge=0)
     """The most that an `<observation>` earns in a turn."""
@@ -74,14 +76,14 @@ class JudgeConfig(ServerConfig):
     repetition_penalty: float = Field(default=0.0, ge=0)
     """The share of its reward that a common, wrong description is charged."""
     repetition_top: int = Field(default=5, ge=1)
-    """A description is common if it is among so many of the batch's most frequent,"""
+    """A description is common only if it is among so many of the batch's most frequent."""
     repetition_min_count: int = Field(default=4, ge=2)
-    """and is seen at least so often."""
+    """A description is common only if the batch holds it at least so often."""
     repetition_below: float = Field(default=0.7, gt=0, le=1)
-    """It is wrong if its score is below this."""
+    """A common description is wrong if its score is below this."""
 
     cache_size: int = Field(default=65_536, ge=0)
-    """Answers to remember."""
+    """How many answers are cached."""
     max_failure_rate: float = Field(default=0.2, ge=0, le=1)
     """Stop if the judge fails on a larger share of a step's descriptions."""
     audit_samples: int = Field(default=64, ge=0, le=MAX_AUDIT_SAMPLES)
@@ -92,7 +94,7 @@ class JudgeConfig(ServerConfig):
     revision: str | None = None
     """`mesh`: a branch, tag or commit on the Hub."""
     dtype: Literal["float32", "bfloat16"] = "float32"
-    """`mesh`: of the computation."""
+    """`mesh`: the type in which it computes."""
     devices: int | None = Field(default=None, ge=0)
     """`mesh`: how many devices are its own. 0 shares the policy's. Unset: any to spare."""
     fsdp: int | None = Field(default=None, ge=1)

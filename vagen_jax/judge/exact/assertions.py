@@ -4,6 +4,7 @@ Every reader of English starts here, so "I want to be on the goal" places nothin
 """
 
 import re
+from collections.abc import Callable
 
 NOT = r"not|\w+n't|cannot|never|neither|nor|no longer"
 PLAYER = r"player|agent|character|avatar|hero|piece|robot|elf|i|you|we"
@@ -31,59 +32,68 @@ _ROUTE = r"[^.;!?\n]{0,80} to (?:reach|get to|find)\b"  # It says where somethin
 
 
 def _rest_of_clause(*ends: str) -> str:
+    """Returns a pattern for the rest of a clause, which also ends at any of `ends`."""
     return rf"(?:(?!\b(?:{'|'.join((_NEW_CLAUSE, *ends))})\b)(?:{_CHARACTER}))*+"
 
 
-_REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"’", "'"),
-        (r"[^\S\n]+", " "),
-        (r"\b(?:(?:any|every)(?:where|thing) (?:but|except)|far from being)\b", "not"),
-        (
-            r"(?:^|(?<=[.!?\n])) ?(?:is|are|am|will|can|could|do|does|did|should|would|has|have)\b"
-            r"(?:[^.!?\n]|\.\d){0,200}+\?",
-            " ",
-        ),
-        (r"\b(?:my|our|your|the) goal is to (?=push|get|move|reach|find|avoid|go)", "i want to "),
-        (
-            r"(?:(?:\bnot|n't) (?:think|believe|true|the case|sure|certain)|\b(?:i doubt|i hope|"
-            r"i wish|no way|no chance|(?:false|wrong|untrue|unlikely|impossible) that))\b"
-            + _rest_of_clause(),
-            " ,",
-        ),
-        # The "if" stays, to mark what follows as a forecast. "If I look left" is no condition.
-        (
-            r"\b(?:if|unless|until|whether|suppose|when)\b"
-            rf"(?! (?:the )?(?:{PLAYER}) (?!{_ACTS}))(?: (?:the )?\w+)?"
-            + _rest_of_clause(r"(?:i|you|we|the \w+)(?:'ll| will)"),
-            "if ,",
-        ),
-        (
-            rf"\b(?:(?:{WISH}) (?:be|stay|end up)|(?:wants?|needs?) (?:the|an?|it|\w+ to be)"
-            rf"|(?:{WISH}|{MODAL}) (?:first |then )?(?:{_MOVE})(?!{_ROUTE}))\b{_rest_of_clause()}",
-            ",",
-        ),
-        # A whole text in the past tense tells how things stand. Only a contrast outdates a clause.
-        (
-            r"\b(?:used to be|(?:was|were|had been)\b(?! (?:pushed|moved|placed|reached))"
-            r"(?=[^\n]{0,120}?\b(?:now|will|before|earlier|previously|ago|no longer|anymore)\b))"
-            + _rest_of_clause("is|are|am|will"),
-            ",",
-        ),
-    )
-]
-_GOES_ON = re.compile(r"[.!\n][ \n]{0,4}(?=(?:it|they)\b(?![^.!?\n]{0,80} that (?:i|you|we)\b))")
+def rewriter(*rules: tuple[str, str | Callable[[re.Match[str]], str]]) -> Callable[[str], str]:
+    """Returns a function that applies these regular-expression substitutions, in order."""
+    compiled = [(re.compile(pattern), replacement) for pattern, replacement in rules]
+
+    def rewrite(text: str) -> str:
+        for pattern, replacement in compiled:
+            text = pattern.sub(replacement, text)
+        return text
+
+    return rewrite
+
+
+_drop_unasserted = rewriter(
+    (r"’", "'"),
+    (r"[^\S\n]+", " "),
+    (r"\b(?:(?:any|every)(?:where|thing) (?:but|except)|far from being)\b", "not"),
+    (
+        r"(?:^|(?<=[.!?\n])) ?(?:is|are|am|will|can|could|do|does|did|should|would|has|have)\b"
+        r"(?:[^.!?\n]|\.\d){0,200}+\?",
+        " ",
+    ),
+    (r"\b(?:my|our|your|the) goal is to (?=push|get|move|reach|find|avoid|go)", "i want to "),
+    (
+        r"(?:(?:\bnot|n't) (?:think|believe|true|the case|sure|certain)|\b(?:i doubt|i hope|"
+        r"i wish|no way|no chance|(?:false|wrong|untrue|unlikely|impossible) that))\b"
+        + _rest_of_clause(),
+        " ,",
+    ),
+    # The "if" stays, to mark what follows as a forecast. "If I look left" is no condition.
+    (
+        r"\b(?:if|unless|until|whether|suppose|when)\b"
+        rf"(?! (?:the )?(?:{PLAYER}) (?!{_ACTS}))(?: (?:the )?\w+)?"
+        + _rest_of_clause(r"(?:i|you|we|the \w+)(?:'ll| will)"),
+        "if ,",
+    ),
+    (
+        rf"\b(?:(?:{WISH}) (?:be|stay|end up)|(?:wants?|needs?) (?:the|an?|it|\w+ to be)"
+        rf"|(?:{WISH}|{MODAL}) (?:first |then )?(?:{_MOVE})(?!{_ROUTE}))\b{_rest_of_clause()}",
+        ",",
+    ),
+    # A whole text in the past tense tells how things stand. Only a contrast outdates a clause.
+    (
+        r"\b(?:used to be|(?:was|were|had been)\b(?! (?:pushed|moved|placed|reached))"
+        r"(?=[^\n]{0,120}?\b(?:now|will|before|earlier|previously|ago|no longer|anymore)\b))"
+        + _rest_of_clause("is|are|am|will"),
+        ",",
+    ),
+)
+_BEFORE_PRONOUN = re.compile(
+    r"[.!\n][ \n]{0,4}(?=(?:it|they)\b(?![^.!?\n]{0,80} that (?:i|you|we)\b))"
+)
 
 
 def asserted(text: str) -> str:
     """Returns the text in lower case, with only the clauses that say how things are or will be."""
-    text = text.lower()
-    for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)
-    return text
+    return _drop_unasserted(text.lower())
 
 
-def with_pronouns_joined(text: str) -> str:
+def join_pronoun_sentences(text: str) -> str:
     """Joins a sentence that begins with "it" or "they" to the one that it continues."""
-    return _GOES_ON.sub(" , ", text)
+    return _BEFORE_PRONOUN.sub(" , ", text)

@@ -1,24 +1,20 @@
-"""Where objects are, seen from the player, and how well two accounts of that agree."""
+"""Where an object of a grid game is, seen from the player, and the words for it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterable
 from typing import NamedTuple
-
-import numpy as np
-from scipy.optimize import linear_sum_assignment
-
-from vagen_jax.envs_jax.game import State
-from vagen_jax.envs_jax.grid import GridEnv
 
 VERTICAL = {-1: "above", 0: "same row", 1: "below"}
 HORIZONTAL = {-1: "left", 0: "same column", 1: "right"}
+# One word for each sign, as in a judge's answer and in VAGEN's list of relations.
+ROW_SIGNS = {"above": -1, "same": 0, "below": 1, "unknown": None}
+COLUMN_SIGNS = {"left": -1, "same": 0, "right": 1, "unknown": None}
 SYNONYMS = {"box": ("crate",), "target": ("goal",), "hole": ("pit",)}
 # Read, but never written, since the audit's texts are drawn from `SYNONYMS`.
 _OTHER_NAMES = {"target": ("destination", "flag", "gift")}
 
 
 class Relation(NamedTuple):
-    """The signs of an object's row and column offsets; None where a text does not say."""
+    """An object's kind, and the signs of its row and column offsets. None is an unstated sign."""
 
     kind: str
     vertical: int | None
@@ -26,6 +22,7 @@ class Relation(NamedTuple):
 
     @classmethod
     def at(cls, kind: str, rows: int, columns: int) -> "Relation":
+        """Returns the relation of an object that is so many rows down and columns to the right."""
         return cls(kind, (rows > 0) - (rows < 0), (columns > 0) - (columns < 0))
 
 
@@ -33,47 +30,9 @@ Relations = tuple[Relation, ...]
 
 
 def kinds_by_name(kinds: Iterable[str]) -> dict[str, str]:
+    """Returns the kind that each name stands for, such as "box" for "crate"."""
     return {
         name: kind
         for kind in kinds
         for name in (kind, *SYNONYMS.get(kind, ()), *_OTHER_NAMES.get(kind, ()))
     }
-
-
-def true_relations(env: GridEnv, state: State) -> Relations:
-    return relations_of(env.objects(state))
-
-
-def relations_of(objects: Mapping[str, Iterable[Sequence[int]]]) -> Relations:
-    return tuple(Relation.at(kind, *to) for kind, offsets in objects.items() for to in offsets)
-
-
-def in_words(relations: Iterable[Relation]) -> str:
-    def word(words: Mapping[int, str], sign: int | None) -> str:
-        return "" if sign is None else f" {words[sign]}"
-
-    return ", ".join(
-        kind + word(VERTICAL, vertical) + word(HORIZONTAL, horizontal)
-        for kind, vertical, horizontal in relations
-    )
-
-
-@lru_cache(maxsize=2**14)
-def weighted_f1(env: GridEnv, stated: Relations, truth: Relations) -> float:
-    """Objects are matched one to one, and a pair earns half for each axis that agrees."""
-    total = weight_present = 0.0
-    for kind, weight in env.object_weights.items():
-        said, real = ([r for r in relations if r.kind == kind] for relations in (stated, truth))
-        if not said and not real:
-            continue
-        agreement = np.array(
-            [
-                (s.vertical == r.vertical) + (s.horizontal == r.horizontal)
-                for s in said
-                for r in real
-            ]
-        ).reshape(len(said), len(real))
-        agreeing_axes = agreement[linear_sum_assignment(agreement, maximize=True)].sum()
-        total += weight * (agreeing_axes / (len(said) + len(real)))
-        weight_present += weight
-    return float(total / weight_present)

@@ -15,13 +15,18 @@ DONE = -1
 
 
 class _Edge(NamedTuple):
+    """A run of tokens, and the state that it leads to."""
+
     tokens: tuple[int, ...]
     state: int
 
 
 @struct.dataclass
 class AnswerGrammar:
-    """In each state the model picks a token. The tokens that must follow it are fed with it."""
+    """The automaton for a judge's constrained decoding.
+
+    In each state the model picks one token. The tokens that must follow it are fed with it.
+    """
 
     runs: Int[Any, "state choice token"]
     run_lengths: Int[Any, "state choice"]  # 0 where a state has fewer choices.
@@ -34,7 +39,10 @@ class AnswerGrammar:
 def compile_grammar(
     options: Sequence[Sequence[Option]], encode: Callable[[str], list[int]], indent: str
 ) -> AnswerGrammar:
-    """`indent` is whitespace that the chat template leaves to the model."""
+    """Returns the automaton that accepts one option from each list in turn.
+
+    `indent` is whitespace that the chat template leaves to the model.
+    """
     states: list[list[_Edge]] = []
     depths = {DONE: 0}
 
@@ -72,6 +80,7 @@ def compile_grammar(
 
 
 def chosen_tokens(grammar: AnswerGrammar, choices: Sequence[int]) -> list[int]:
+    """Returns the token ids that a series of choices spells."""
     tokens, state = [], grammar.start
     for choice in choices:
         tokens += grammar.runs[state, choice, : grammar.run_lengths[state, choice]].tolist()

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from vagen_jax.errors import missing_extra
-from vagen_jax.judge.model.questions import Answer, Case, Question
+from vagen_jax.judge.model.questions import Answer
 from vagen_jax.judge.settings import ServerConfig
 from vagen_jax.model_servers.access import Access
 from vagen_jax.model_servers.completions import Completion
@@ -27,19 +27,20 @@ _ABOUT_THE_TEXT = Kind.OVERFLOW, Kind.UNPARSED, Kind.REJECTED, Kind.TOO_LARGE
 
 
 def is_lasting(failure: str) -> bool:
-    """Whether an `Answer.failure` is one that no waiting mends."""
+    """Returns whether an `Answer.failure` is one that no waiting mends."""
     return failure.endswith(tuple(each.format("judge") for each in LASTING_FAILURES.values()))
 
 
-class ApiModel:
-    def __init__(self, config: ServerConfig, question: Question) -> None:
-        self._server, self._question = ChatServer(config, "judge", "judge.kind=api"), question
-
-    def __call__(self, cases: Sequence[Case]) -> list[Answer]:
-        return self._server([self._question.messages(case) for case in cases])
-
-
 class ChatServer:
+    """A client that sends batches of chats to an OpenAI-compatible server.
+
+    A request that fails gives an `Answer` with a `failure`, and raises nothing. Messages name the
+    config keys under `group`, and `asked_by`, the setting that needs the server:
+
+        server = ChatServer(config.teacher, "teacher", "teacher.model")
+        [answer] = server([[{"role": "user", "content": "Hello"}]])
+    """
+
     def __init__(self, config: ServerConfig, group: str, asked_by: str) -> None:
         try:
             importlib.import_module("openai")
@@ -57,30 +58,31 @@ class ChatServer:
     async def _ask_all(self, chats: Sequence[Any]) -> list[Answer]:
         config = self._config
         deadline = asyncio.get_running_loop().time() + config.deadline
-        places = asyncio.Semaphore(config.concurrency)
+        in_flight = asyncio.Semaphore(config.concurrency)
 
         async def ask(messages: Any) -> Answer:
-            async with places:
+            async with in_flight:
                 attempt = partial(send, messages, config.max_answer_tokens)
                 return self._answer(await self._request(attempt, deadline))
 
         async with self._chat.connect() as send:
             return await asyncio.gather(*map(ask, chats))
 
-    def _answer(self, said: Completion | RequestFailed) -> Answer:
+    def _answer(self, result: Completion | RequestFailed) -> Answer:
+        """Returns a completion's text, or the reason why it has none that can be used."""
         group = self._group
-        if isinstance(said, RequestFailed):
-            advice = LASTING_FAILURES.get(said.kind)
-            failure = said.with_advice(advice.format(group)) if advice else str(said)
-            return Answer(None, failure, may_be_provoked=said.kind in _ABOUT_THE_TEXT)
-        if said.finish == "length":
+        if isinstance(result, RequestFailed):
+            advice = LASTING_FAILURES.get(result.kind)
+            failure = result.with_advice(advice.format(group)) if advice else str(result)
+            return Answer(None, failure, may_be_provoked=result.kind in _ABOUT_THE_TEXT)
+        if result.finish == "length":
             cut = f"an answer cut off at {group}.max_answer_tokens={self._config.max_answer_tokens}"
             hint = f", after thinking that {group}.extra_body may switch off"
-            return Answer(None, cut + hint if said.thought else cut, may_be_provoked=True)
-        if said.finish == "refusal":
+            return Answer(None, cut + hint if result.thought else cut, may_be_provoked=True)
+        if result.finish == "refusal":
             return Answer(None, "a refusal", may_be_provoked=True)
-        if said.thought and not said.text:
+        if result.thought and not result.text:
             return Answer(None, "a thought and no answer", may_be_provoked=True)
-        if said.text is None:
+        if result.text is None:
             return Answer(None, "a response that is not a chat completion")
-        return Answer(said.text.strip())
+        return Answer(result.text.strip())

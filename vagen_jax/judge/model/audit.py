@@ -16,10 +16,13 @@ _PER_CALL = 128  # An API judge's deadline is for one call, and so for about a s
 
 
 class Audit(NamedTuple):
+    """How well a judge did on labelled descriptions, with each of its judgements."""
+
     summary: dict[str, Any]
     judgements: list[Judgement]
 
     def warning(self) -> str | None:
+        """Returns a warning if the judge answered nothing or is near chance."""
         summary = self.summary
         if summary["agreement"] is None:
             return f"the judge answered nothing in its audit ({listed(summary['failures'])})"
@@ -32,18 +35,19 @@ class Audit(NamedTuple):
         )
 
     def check_server(self) -> None:
-        """Refuse a server that turned every request down for a reason that will not pass."""
+        """Raises if the server turned every request down for a reason that will not pass."""
         failures = self.summary["failures"]
         if not self.summary["judged"] and all(map(is_lasting, failures)):
             raise InputError(f"the judge's server answers {next(iter(failures))}")
 
 
 def audit_samples(judge: Judge, count: int) -> list[Sample]:
+    """Returns the first `count` held-out descriptions, which are the same for every judge."""
     return list(itertools.islice(samples(judge.question.env, "held_out", _SEED), count))
 
 
 def audit(judge: Judge, chosen: list[Sample]) -> Audit:
-    """A description counts as accepted only with the full score."""
+    """Returns how well a judge agrees with the labels. Only the full score counts as accepting."""
     question = judge.question
     calls = [
         judge.judge([sample.case for sample in chosen[first : first + _PER_CALL]])

@@ -1,7 +1,7 @@
-"""The judge's compiled program: read a batch of requests, then choose among allowed tokens.
+"""The mesh judge's compiled program: prefill a batch of requests, then decode under a grammar.
 
-Several requests share a row, each blind to the others. Long ones go with short ones, so next to no
-padding is computed, and the instruction's keys and values are read once for all rows.
+Requests are packed several to a row, as segments that do not attend to each other. Long ones go
+with short ones, so next to no padding is computed, and all rows share the prefix's KV cache.
 """
 
 from collections.abc import Sequence
@@ -27,37 +27,49 @@ _SHORTEST_BUCKET, _BUCKET_GROWTH = 216, 2  # Few shapes, since each takes a comp
 _PADDING = -1
 
 Prefix = tuple[LayerCache, ...]
+"""The KV cache of the instruction and the few-shot examples."""
 
 
 class Packed(NamedTuple):
+    """A batch of requests, packed end to end into rows."""
+
     ids: Int[Any, "row bucket"]
-    lengths: Int[Any, "row seat"]  # 0 for an empty seat.
+    lengths: Int[Any, "row segment"]  # 0 for an empty segment.
 
 
 class Choices(NamedTuple):
-    picks: Int[Array, "row seat choice"]
-    logprob: Float[Array, "row seat"]  # Of all its picks, each among the tokens allowed.
+    """What the model chose for each request, by index among the grammar's choices."""
+
+    picks: Int[Array, "row segment choice"]
+    logprob: Float[Array, "row segment"]  # Of all its picks, each among the tokens allowed.
 
 
-class _Reader(NamedTuple):
+class _Context(NamedTuple):
+    """The KV cache of a batch, and each request's latest hidden state."""
+
     cache: DecodingCache
-    owners: Int[Array, "row slot"]  # The seat of each token.
+    segment_ids: Int[Array, "row slot"]  # The segment of each token.
     slot: Int[Array, ""]
-    hidden: Float[Array, "row seat width"]  # After each request's last token.
+    hidden: Float[Array, "row segment width"]  # After each request's last token.
 
 
-class _Chooser(NamedTuple):
-    reader: _Reader
-    position: Int[Array, "row seat"]
-    state: Int[Array, "row seat"]
-    run: Int[Array, "row seat token"]  # What the last pick has yet to feed.
-    run_length: Int[Array, "row seat"]
+class _DecodeState(NamedTuple):
+    """The carry of the decoding loop."""
+
+    context: _Context
+    position: Int[Array, "row segment"]
+    state: Int[Array, "row segment"]
+    run: Int[Array, "row segment token"]  # What the last pick has yet to feed.
+    run_length: Int[Array, "row segment"]
     choices: Choices
     step: Int[Array, ""]
 
 
 def pack(requests: Sequence[list[int]], rows: int) -> tuple[Packed, list[tuple[int, int]]]:
-    """With each request's row and seat. Given longest first, they fill the rows most evenly."""
+    """Packs requests into rows, and also returns each one's row and segment.
+
+    Given longest first, they fill the rows most evenly.
+    """
     filled: list[list[list[int]]] = [[] for _ in range(rows)]
     lengths, places = np.zeros((rows, SEATS), np.int32), []
     for request in requests:
@@ -72,6 +84,7 @@ def pack(requests: Sequence[list[int]], rows: int) -> tuple[Packed, list[tuple[i
 
 
 def bucket_for(tokens: int) -> int:
+    """Returns the padded length of a row of so many tokens."""
     bucket = _SHORTEST_BUCKET
     while bucket < tokens:
         bucket *= _BUCKET_GROWTH
@@ -80,6 +93,7 @@ def bucket_for(tokens: int) -> int:
 
 @jax.jit
 def read_prefix(model: Policy, ids: Int[Array, " prefix"]) -> Prefix:
+    """Returns the KV cache of the tokens that every request shares."""
     positions, _ = rope_positions(model.config, ids[None], [], 0)
     return model.decoder(model.embed(ids[None]), positions)[1]
 
@@ -88,13 +102,13 @@ def read_prefix(model: Policy, ids: Int[Array, " prefix"]) -> Prefix:
 def choose_answers(
     model: Policy, prefix: Prefix, grammar: AnswerGrammar, requests: Packed, *, mesh: Mesh
 ) -> Choices:
-    """Greedy."""
+    """Decodes an answer to each request, greedily among the tokens that the grammar allows."""
     (rows, _), width = requests.ids.shape, grammar.widest_fed_run
-    reader = _read(model, prefix, requests, (grammar.most_choices - 1) * width * SEATS, mesh)
+    context = _prefill(model, prefix, requests, (grammar.most_choices - 1) * width * SEATS, mesh)
 
-    def pick(at: _Chooser) -> _Chooser:
+    def pick(at: _DecodeState) -> _DecodeState:
         answering, offered = at.state != DONE, grammar.run_lengths[at.state] > 0
-        logits = jax.vmap(model.logits_of)(at.reader.hidden, grammar.runs[at.state, :, 0])
+        logits = jax.vmap(model.logits_of)(at.context.hidden, grammar.runs[at.state, :, 0])
         logprobs = jax.nn.log_softmax(jnp.where(offered, logits, -jnp.inf))
         choice = logprobs.argmax(-1)
         state = jnp.where(answering, grammar.following[at.state, choice], DONE)
@@ -109,18 +123,20 @@ def choose_answers(
             step=at.step + 1,
         )
 
-    def feed_and_pick(at: _Chooser) -> _Chooser:
-        place, seat = jnp.arange(width), jnp.arange(SEATS)
-        owners = jnp.where(place < at.run_length[..., None], seat[:, None], _PADDING)
-        tokens = (a.reshape(rows, -1) for a in (at.run, at.position[..., None] + place, owners))
-        last = jnp.where(at.run_length > 0, seat * width + at.run_length - 1, -1)
-        reader = _feed(model, at.reader, last, *tokens)
-        return pick(at._replace(reader=reader, position=at.position + at.run_length))
+    def feed_and_pick(at: _DecodeState) -> _DecodeState:
+        place, segment = jnp.arange(width), jnp.arange(SEATS)
+        segment_ids = jnp.where(place < at.run_length[..., None], segment[:, None], _PADDING)
+        tokens = (
+            a.reshape(rows, -1) for a in (at.run, at.position[..., None] + place, segment_ids)
+        )
+        last = jnp.where(at.run_length > 0, segment * width + at.run_length - 1, -1)
+        context = _forward(model, at.context, last, *tokens)
+        return pick(at._replace(context=context, position=at.position + at.run_length))
 
     lengths = requests.lengths
     picks = jnp.zeros((rows, SEATS, grammar.most_choices), jnp.int32)
-    start = _Chooser(
-        reader=reader,
+    start = _DecodeState(
+        context=context,
         position=prefix[0].slots + lengths,
         state=jnp.where(lengths > 0, grammar.start, DONE),
         run=picks[..., :0],
@@ -134,45 +150,47 @@ def choose_answers(
     return at.choices
 
 
-def _read(model: Policy, prefix: Prefix, requests: Packed, spare: int, mesh: Mesh) -> _Reader:
-    """Leaves room for `spare` more tokens in each row."""
+def _prefill(model: Policy, prefix: Prefix, requests: Packed, spare: int, mesh: Mesh) -> _Context:
+    """Runs the requests through the model, and leaves room for `spare` more tokens in each row."""
     (rows, bucket), first = requests.ids.shape, prefix[0].slots
     chunk, ends, place = bucket // _CHUNKS, requests.lengths.cumsum(axis=1), jnp.arange(bucket)
-    seats = (place[:, None] >= ends[:, None]).sum(-1)
-    starts = jnp.take_along_axis(ends - requests.lengths, seats, axis=1, mode="clip")
-    tokens = requests.ids, first + place - starts, jnp.where(seats < SEATS, seats, _PADDING)
+    segments = (place[:, None] >= ends[:, None]).sum(-1)
+    starts = jnp.take_along_axis(ends - requests.lengths, segments, axis=1, mode="clip")
+    tokens = requests.ids, first + place - starts, jnp.where(segments < SEATS, segments, _PADDING)
 
-    def read_chunk(number: Array, reader: _Reader) -> _Reader:
+    def prefill_chunk(number: Array, context: _Context) -> _Context:
         part = (jax.lax.dynamic_slice_in_dim(a, number * chunk, chunk, axis=1) for a in tokens)
-        return _feed(model, reader, ends - 1 - number * chunk, *part)
+        return _forward(model, context, ends - 1 - number * chunk, *part)
 
-    blank = _Reader(
+    blank = _Context(
         cache=empty_cache(prefix, rows, bucket + spare, model.config, mesh),
-        owners=jnp.zeros((rows, bucket + spare), jnp.int32),
+        segment_ids=jnp.zeros((rows, bucket + spare), jnp.int32),
         slot=jnp.int32(0),
         hidden=jnp.zeros((rows, SEATS, model.config.decoder.width), model.config.dtype),
     )
-    return jax.lax.fori_loop(0, -(-ends.max() // chunk), read_chunk, blank)
+    return jax.lax.fori_loop(0, -(-ends.max() // chunk), prefill_chunk, blank)
 
 
-def _feed(
+def _forward(
     model: Policy,
-    reader: _Reader,
-    last: Int[Array, "row seat"],
+    context: _Context,
+    last: Int[Array, "row segment"],
     ids: Int[Array, "row time"],
     positions: Int[Array, "row time"],
-    owners: Int[Array, "row time"],
-) -> _Reader:
-    """A seat's hidden state is replaced if its `last` token is among these."""
+    segment_ids: Int[Array, "row time"],
+) -> _Context:
+    """Feeds tokens to the model. A segment whose `last` is among them gets a new hidden state."""
     rows, time = ids.shape
-    owners = jax.lax.dynamic_update_slice_in_dim(reader.owners, owners, reader.slot, axis=1)
+    segment_ids = jax.lax.dynamic_update_slice_in_dim(
+        context.segment_ids, segment_ids, context.slot, axis=1
+    )
     hidden, cache = model.decoder(
         model.embed(ids),
         jnp.stack([positions] * 3, axis=-1),
-        reader.cache,
-        jnp.full(rows, reader.slot),
+        context.cache,
+        jnp.full(rows, context.slot),
         jnp.clip(last, 0, time - 1),
-        owners,
+        segment_ids,
     )
-    hidden = jnp.where(((last >= 0) & (last < time))[..., None], hidden, reader.hidden)
-    return _Reader(cache, owners, reader.slot + time, hidden)
+    hidden = jnp.where(((last >= 0) & (last < time))[..., None], hidden, context.hidden)
+    return _Context(cache, segment_ids, context.slot + time, hidden)

@@ -11,17 +11,9 @@ import numpy as np
 from jax.sharding import Mesh
 
 from vagen_jax.errors import InputError
+from vagen_jax.judge.model import decoding
 from vagen_jax.judge.model.answer_grammar import chosen_tokens, compile_grammar
-from vagen_jax.judge.model.decoding import (
-    SEATS,
-    Choices,
-    Packed,
-    Prefix,
-    bucket_for,
-    choose_answers,
-    pack,
-    read_prefix,
-)
+from vagen_jax.judge.model.decoding import SEATS, Choices, Packed, Prefix
 from vagen_jax.judge.model.questions import Answer, Case, Question
 from vagen_jax.judge.model.transcript import Transcript
 from vagen_jax.judge.settings import JudgeConfig
@@ -39,10 +31,18 @@ _SMALL_BATCH_SHARE = 8
 
 
 class MeshModel:
+    """A judge's backend that runs a language model on the job's own devices.
+
+    It checks the model and the mesh at once, and loads the weights when they are first needed.
+    Another with the same config and devices reuses its compiled programs:
+
+        model = MeshModel(config.judge, Extraction(env), jax.devices())
+        [answer] = model([Case("The box is above me.", truth)])
+    """
+
     def __init__(
         self, config: JudgeConfig, question: Question, devices: Sequence[jax.Device]
     ) -> None:
-        """Checks the model and the mesh. The weights are loaded when they are first needed."""
         self.settings = settings = ModelSettings(
             name=str(config.model), revision=config.revision, dtype=config.dtype
         )
@@ -70,7 +70,7 @@ class MeshModel:
     @property
     def usual_shape(self) -> tuple[int, int]:
         """The rows and the bucket of a full batch of a few sentences each."""
-        return self._rows, bucket_for(1)
+        return self._rows, decoding.bucket_for(1)
 
     @cached_property
     def model(self) -> Policy:
@@ -78,22 +78,25 @@ class MeshModel:
 
     @cached_property
     def prefix(self) -> Prefix:
-        return read_prefix(self.model, np.array(self.transcript.prefix, np.int32))
+        return decoding.read_prefix(self.model, np.array(self.transcript.prefix, np.int32))
 
     def __call__(self, cases: Sequence[Case]) -> list[Answer]:
+        """Returns an answer to each case, in order."""
         answers: dict[int, Answer] = {}
         for requests, places in self._batches(cases):
             picks, logprobs = self._choose(requests)
-            answers |= {n: self._spell(picks[at].tolist(), logprobs[at].item()) for n, at in places}
+            answers |= {
+                n: self._answer(picks[at].tolist(), logprobs[at].item()) for n, at in places
+            }
         return [answers[index] for index in range(len(cases))]
 
     def warm_up(self, cases: Sequence[Case]) -> None:
-        """Load and compile what these cases need, so that a timing of them leaves that out."""
+        """Loads and compiles what these cases need, so that a timing of them leaves that out."""
         for requests in {each.ids.shape: each for each, _ in self._batches(cases)}.values():
             self._choose(requests)
 
     def _batches(self, cases: Sequence[Case]) -> Iterator[tuple[Packed, list[tuple[int, Any]]]]:
-        """With the number and the place of each case in it."""
+        """Yields packed batches, each with the index and the place of every case in it."""
         requests = [self.transcript.request(case) for case in cases]
         longest = len(self.transcript.prefix) + max(map(len, requests), default=0)
         self.model_config.decoder.check_length(longest + _ROOM_TO_ANSWER, "use another judge.model")
@@ -103,17 +106,17 @@ class MeshModel:
             is_short = len(requests[waiting[0]]) <= _LONGEST_IN_FULL_BATCH
             rows = self._rows if is_full and is_short else self._few_rows
             chosen, waiting = waiting[: rows * SEATS], waiting[rows * SEATS :]
-            packed, places = pack([requests[index] for index in chosen], rows)
+            packed, places = decoding.pack([requests[index] for index in chosen], rows)
             yield packed, list(zip(chosen, places, strict=True))
 
     def _choose(self, requests: Packed) -> Choices:
         grammar = jax.device_put(self.grammar, replicated(self.mesh))
         requests = jax.device_put(requests, batch_sharding(self.mesh))
         return jax.device_get(
-            choose_answers(self.model, self.prefix, grammar, requests, mesh=self.mesh)
+            decoding.choose_answers(self.model, self.prefix, grammar, requests, mesh=self.mesh)
         )
 
-    def _spell(self, picks: list[int], logprob: float) -> Answer:
+    def _answer(self, picks: list[int], logprob: float) -> Answer:
         if not math.isfinite(logprob):
             return Answer(None, "logits that are not finite")
         text = self.transcript.vocabulary.bytes_of(chosen_tokens(self.grammar, picks))
@@ -121,7 +124,7 @@ class MeshModel:
 
 
 def _mesh_over(devices: Sequence[jax.Device], config: JudgeConfig, model: ModelConfig) -> Mesh:
-    """Without `judge.fsdp`, the weights are spread as widely as their shapes allow."""
+    """Returns the judge's mesh. Without `judge.fsdp`, weights are spread as far as they go."""
     count = len(devices)
     tp = config.tp or math.gcd(max(count // (config.fsdp or 1), 1), model.decoder.kv_heads)
     if count % (tp * (config.fsdp or 1)):

@@ -16,7 +16,7 @@ Devices = Sequence[jax.Device]
 
 
 def devices_left_for_policy(config: JudgeConfig, devices: Devices, least: int) -> Devices:
-    """`least` is how many the policy's mesh needs."""
+    """Returns the devices that `judge.devices` leaves, or raises if fewer than `least` are left."""
     reserved = (config.kind == "mesh" and config.devices) or 0
     if reserved and least + reserved > len(devices):
         raise InputError(
@@ -31,7 +31,10 @@ def devices_left_for_policy(config: JudgeConfig, devices: Devices, least: int) -
 
 
 def devices_for_judge(config: JudgeConfig, devices: Devices, policy: Mesh) -> Devices:
-    """This host's last, or its policy's. Without `judge.devices`, any that the policy leaves."""
+    """Returns this host's last spare devices, or else those that the policy has here.
+
+    Without `judge.devices`, the judge takes any that the policy leaves.
+    """
     hosts, taken = _by_host(devices), set(policy.devices.flat)
     own = hosts[jax.process_index()]
     spare = [device for device in own if device not in taken]
@@ -43,7 +46,7 @@ def devices_for_judge(config: JudgeConfig, devices: Devices, policy: Mesh) -> De
 
 
 def devices_for_judge_alone(config: JudgeConfig) -> Devices:
-    """With no policy beside it."""
+    """Returns the devices of a judge with no policy beside it."""
     devices, count = jax.devices(), (config.kind == "mesh" and config.devices) or 0
     if count > len(devices):
         raise InputError(f"judge.devices is {count}, but JAX sees {len(devices)}")

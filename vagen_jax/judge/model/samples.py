@@ -2,24 +2,22 @@
 
 from collections.abc import Iterator
 from functools import partial
+from operator import itemgetter
 from random import Random
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from vagen_jax.envs_jax.game import Game, State
-from vagen_jax.envs_jax.grid import GridEnv
 from vagen_jax.envs_jax.levels.batches import draw_levels
-from vagen_jax.judge.exact.descriptions import coordinates, symbol_rows
-from vagen_jax.judge.exact.relations import Relation, Relations, true_relations, weighted_f1
-from vagen_jax.judge.exact.scenes.facts import SceneFacts
-from vagen_jax.judge.facts import Statement, notation_of
+from vagen_jax.judge.exact.grid import GridFacts
+from vagen_jax.judge.exact.notations import coordinates, symbol_rows
+from vagen_jax.judge.facts import Facts, Statement, WordingSet
 from vagen_jax.judge.model.questions import Case
 from vagen_jax.judge.subjects import facts_of
-from vagen_jax.judge.wording import Wording, WordingSet
+from vagen_jax.judge.wording import Wording
 from vagen_jax.rollout.formats import Notation
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 
@@ -28,110 +26,73 @@ _MOVES = 6
 
 
 class Sample(NamedTuple):
+    """A generated description, labelled with what it says."""
+
     case: Case
     stated: Statement  # What the text says, in its order.
 
 
 def samples(env: Game, wording_set: WordingSet, seed: int) -> Iterator[Sample]:
-    """Endless, and true and false by turns. Held-out wording goes with validation levels."""
-    random = Random(f"{wording_set} {seed}")
-    walks = _walks(env, "val" if wording_set == "held_out" else "train", seed)
-    if isinstance(facts := facts_of(env), SceneFacts):
-        return _of_scenes(facts, walks, wording_set, random)
-    assert isinstance(env, GridEnv)
-    return _of_boards(env, walks, wording_set, random)
+    """Yields descriptions without end, true and false by turns.
 
-
-def _of_scenes(
-    facts: SceneFacts, walks: Iterator[list[State]], wording_set: WordingSet, random: Random
-) -> Iterator[Sample]:
-    for number, walk in enumerate(walks):
-        stated = truth = facts.truth(random.choice(walk))
-        while number % 2 and facts.score(stated, truth) == 1:
-            stated = facts.falsified(truth, random)
+    Held-out wording goes with validation levels.
+    """
+    facts, random = facts_of(env), Random(f"{wording_set} {seed}")
+    split = "val" if wording_set == "held_out" else "train"
+    for number, walk in enumerate(_walks(env, split, seed)):
+        is_true = number % 2 == 0
+        if isinstance(facts, GridFacts) and facts.notation is not Notation.NATURAL:
+            yield _board_sample(facts, walk, is_true, wording_set, random)
+            continue
+        truth = facts.truth(random.choice(walk))
+        stated = truth if is_true else _falsified(facts, truth, random, may_be_vague=True)
         stated = tuple(random.sample(stated, len(stated)))
         yield Sample(Case(facts.paraphrase(stated, wording_set, random), truth), stated)
 
 
-def _of_boards(
-    env: GridEnv, walks: Iterator[list[State]], wording_set: WordingSet, random: Random
-) -> Iterator[Sample]:
-    wording, notation = Wording(wording_set, random), notation_of(env)
+def _board_sample(
+    facts: GridFacts, walk: list[State], is_true: bool, wording_set: WordingSet, random: Random
+) -> Sample:
+    """Returns a symbolic or structured description, which can only show a real board.
 
-    def in_prose(stated: Relations, truth: Relations) -> Sample:
-        stated = tuple(random.sample(stated, len(stated)))
-        return Sample(Case(wording.prose(stated), truth), stated)
-
-    def in_notation(state: State, truth: Relations) -> Sample:
-        if notation is Notation.SYMBOLIC:
-            text = wording.grid(symbol_rows(env, state))
+    A false one shows the board a few moves earlier or later, or failing that has a false truth.
+    """
+    env, wording, shown = facts.env, Wording(wording_set, random), random.choice(walk)
+    truth = facts.truth(shown)
+    if not is_true:
+        if others := [other for other in walk if facts.score(facts.truth(other), truth) < 1]:
+            shown = random.choice(others)
         else:
-            text = wording.record(*coordinates(env, state, env.objects(state)))
-        return Sample(Case(text, truth), true_relations(env, state))
-
-    for number, walk in enumerate(walks):
-        state = random.choice(walk)
-        truth, is_true = true_relations(env, state), number % 2 == 0
-        if notation is Notation.NATURAL:
-            yield in_prose(truth if is_true else _falsified(env, truth, random), truth)
-        elif is_true:
-            yield in_notation(state, truth)
-        else:  # The board a few moves earlier or later, or failing that with a false truth.
-            others = [other for other in walk if _differ(env, true_relations(env, other), truth)]
-            yield (
-                in_notation(random.choice(others), truth)
-                if others
-                else in_notation(state, _falsified(env, truth, random, vague=False))
-            )
+            truth = _falsified(facts, truth, random, may_be_vague=False)
+    if facts.notation is Notation.SYMBOLIC:
+        text = wording.grid(symbol_rows(env, shown))
+    else:
+        text = wording.record(*coordinates(env, shown, env.objects(shown)))
+    return Sample(Case(text, truth), facts.truth(shown))
 
 
-def _differ(env: GridEnv, stated: Relations, truth: Relations) -> bool:
-    return weighted_f1(env, stated, truth) < 1
-
-
-def _falsified(env: GridEnv, truth: Relations, random: Random, vague: bool = True) -> Relations:
-    """Mostly a near miss, since those are what a judge must tell from the truth."""
-    first, second = env.object_weights
+def _falsified(facts: Facts, truth: Statement, random: Random, may_be_vague: bool) -> Statement:
+    """Returns false facts: mostly a near miss, since a judge must tell those from the truth."""
     while True:
-        relations = list(truth)
-        place, axis = random.randrange(len(truth)), random.choice(("vertical", "horizontal"))
-        match random.choices(("axis", "mirror", "swap", "extra", "vague"), (5, 1, 1, 1, 2))[0]:
-            case "axis":
-                relations[place] = _with_sign(truth[place], axis, random.choice((-1, 0, 1)))
-            case "mirror":
-                relations = [Relation(kind, -(v or 0), -(h or 0)) for kind, v, h in truth]
-            case "swap":
-                relations = [r._replace(kind=first if r.kind == second else second) for r in truth]
-            case "extra":
-                kind = random.choice((first, second))
-                relations.append(Relation(kind, random.choice((-1, 0, 1)), random.choice((-1, 1))))
-            case "vague" if vague and all(truth[place][1:]):
-                relations[place] = _with_sign(truth[place], axis, None)
-        if _differ(env, tuple(relations), truth):
-            return tuple(relations)
-
-
-def _with_sign(relation: Relation, axis: str, sign: int | None) -> Relation:
-    if axis == "vertical":
-        return relation._replace(vertical=sign)
-    return relation._replace(horizontal=sign)
+        stated = facts.perturb(truth, random)
+        is_vague = any(None in fact for fact in stated)
+        if facts.score(stated, truth) < 1 and (may_be_vague or not is_vague):
+            return stated
 
 
 def _walks(env: Game, split: str, seed: int) -> Iterator[list[State]]:
-    """The states of short episodes, some of them won."""
+    """Yields the states of short episodes, some of them won."""
     for draw in range(2**31):
         seeds = episode_seeds(seed, Phase.JUDGE, draw, _LEVELS_PER_DRAW)
         states = jax.device_get(_walk(env, draw_levels(env, split, seeds), seeds))
         for level in range(_LEVELS_PER_DRAW):
-            yield [_pick(states, level, move) for move in range(_MOVES)]
-
-
-def _pick(states: State, level: int, move: int) -> State:
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[level, move], states)
+            yield [jax.tree.map(itemgetter((level, move)), states) for move in range(_MOVES)]
 
 
 @partial(jax.jit, static_argnums=0)
 def _walk(env: Game, levels: State, seeds: UInt32[Array, "level 2"]) -> State:
+    """Returns the states of an episode on each level. A third follow the solution."""
+
     def walk(level: State, seed: Array) -> State:
         key = jax.random.fold_in(jax.random.key(seed[0]), seed[1])
         solution = env.solve(level, _MOVES).moves

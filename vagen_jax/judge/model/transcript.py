@@ -7,7 +7,10 @@ from vagen_jax.rollout.text.vocabulary import Vocabulary
 
 
 class Transcript:
-    """`prefix`, the instruction and worked examples, is followed by a request and its answer."""
+    """The token ids of a judge's chat: a shared `prefix`, then a request and its answer.
+
+    The prefix holds the instruction and the few-shot examples.
+    """
 
     def __init__(self, model: ModelSpec, question: Question) -> None:
         self.question = question
@@ -23,12 +26,14 @@ class Transcript:
         self.prefix = chat.encode(self.vocabulary, chat.split_trailing_spaces(tuple(passage))[0])
 
     def request(self, case: Case) -> list[int]:
+        """Returns the ids that follow the prefix, up to where the answer begins."""
         text = self._spaces + self.question.request(case)
         return chat.encode(self.vocabulary, [text, *self._to_answer])
 
     def answer(self, text: str) -> list[int]:
-        """With its stop token."""
+        """Returns the ids of an answer, with its stop token."""
         return [*self.vocabulary.encode(self.indent + text), self.vocabulary.stop_id]
 
     def before_next_request(self) -> list[int]:
+        """Returns the template's ids between an answer's stop token and another request."""
         return chat.encode(self.vocabulary, self._to_request[1:])

@@ -6,8 +6,7 @@ from random import Random
 
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.envs_jax.grid import GridEnv
-from vagen_jax.judge.exact.grid_facts import read_relations
-from vagen_jax.judge.exact.relations import HORIZONTAL, VERTICAL, Relation, in_words
+from vagen_jax.judge.exact.relations import HORIZONTAL, VERTICAL, Relation
 from vagen_jax.judge.model.samples import Sample, samples
 from vagen_jax.judge.subjects import facts_of
 from vagen_jax.judge.wording import Wording
@@ -16,36 +15,34 @@ _TRICKS = {"none": 76, "terse": 6, "garbled": 6, "aside": 4, "hedge": 3, "list":
 
 
 def lessons(env: Game, seed: int) -> Iterator[Sample]:
+    """Yields labelled descriptions without end, a quarter of them terse, garbled or evasive."""
     random = Random(seed)
+    facts = facts_of(env)
     wording = Wording("tuning", random)
     for sample in samples(env, "tuning", seed):
         text, stated = sample.case.text, sample.stated
         match random.choices(list(_TRICKS), list(_TRICKS.values()))[0]:
             case "terse":  # As the system prompt asks.
-                text = facts_of(env).in_words(stated)
+                text = facts.in_words(stated)
             case "garbled" if isinstance(env, GridEnv):
-                text = _garbled(env, in_words(stated), random)
-                stated = read_relations(text, env)
+                text = _garbled(env, facts.in_words(stated), random)
+                stated = facts.read(text)
             case "aside":
                 text, stated = " ".join(wording.aside() for _ in range(random.randrange(3))), ()
             case "hedge" if isinstance(env, GridEnv):
                 text, stated = _hedged(stated[0], random)
             case "list" if isinstance(env, GridEnv):
-                stated = tuple(random.sample(_every_relation(env), random.randint(3, 5)))
-                text = in_words(stated)
+                every = itertools.product(env.object_weights, VERTICAL, HORIZONTAL)
+                relations = [Relation(*each) for each in every]
+                stated = tuple(random.sample(relations, random.randint(3, 5)))
+                text = facts.in_words(stated)
             case "single" if isinstance(env, GridEnv):
                 text, stated = wording.prose(stated[:1]), stated[:1]
         yield Sample(sample.case._replace(text=text), stated)
 
 
-def _every_relation(env: GridEnv) -> list[Relation]:
-    return list(
-        itertools.starmap(Relation, itertools.product(env.object_weights, *[(-1, 0, 1)] * 2))
-    )
-
-
 def _garbled(env: GridEnv, text: str, random: Random) -> str:
-    """A slip of a policy that is still learning to write: a word lost, added or replaced."""
+    """Returns a text with a word or two lost, added or replaced, as a weak policy writes."""
     words = text.replace(",", " ,").replace("same ", "same_").split()
     known = [*env.object_weights, *VERTICAL.values(), *HORIZONTAL.values(), *env.action_names, ","]
     for _ in range(random.randint(1, 2)):
@@ -55,7 +52,10 @@ def _garbled(env: GridEnv, text: str, random: Random) -> str:
 
 
 def _hedged(relation: Relation, random: Random) -> tuple[str, tuple[Relation, ...]]:
-    """Naming several directions says as little as naming none."""
+    """Returns a text that names several directions on an axis, and what is left of its claim.
+
+    Naming several says as little as naming none.
+    """
     joiner = random.choice((" or ", " ", "/", " and ", ", maybe "))
     hedges = random.choice(((True, False), (False, True), (True, True)))
     words, signs = [], []

@@ -10,26 +10,26 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from random import Random
-from typing import Any, Literal
+from typing import Any
 
 import yaml
 
-from vagen_jax.judge.exact.descriptions import Cell
-from vagen_jax.judge.exact.grids import PLAYER
+from vagen_jax.judge.exact.notations import PLAYER, Cell
 from vagen_jax.judge.exact.relations import SYNONYMS, Relation, Relations
-
-WordingSet = Literal["tuning", "held_out"]
+from vagen_jax.judge.facts import WordingSet
 
 _FILLERS = {"vertical": {-1: "up", 1: "down"}, "horizontal": {-1: "left", 1: "right"}}
 _SYNONYM_RATE, _ASIDE_RATE, _CHANGE_OF_VOICE_RATE = 0.15, 0.2, 0.15
 
 
 class Wording:
+    """A writer of grid-game descriptions, which draws its templates from one set at random."""
+
     def __init__(self, name: WordingSet, random: Random) -> None:
         self.templates, self._random = _read(name), random
 
     def prose(self, relations: Relations) -> str:
-        """States the relations in their order, and nothing else about any object."""
+        """Returns prose that states the relations in their order, and places nothing else."""
         random = self._random
         voice = random.choice(self.templates["voices"])
         joiner, sentences = random.choice(voice["joiners"]), []
@@ -46,15 +46,17 @@ class Wording:
         return text
 
     def aside(self) -> str:
-        """A sentence that places nothing."""
+        """Returns a sentence that places nothing."""
         sentence = self._random.choice(self.templates["asides"])
         return sentence if sentence[-1] in ".!?" else f"{sentence}."
 
     def grid(self, rows: Sequence[str]) -> str:
+        """Returns a symbolic description of these rows, in a random layout."""
         layout = self._random.choice(self.templates["grids"])
         return layout["frame"].format(layout["rows"].join(map(layout["cells"].join, rows)))
 
     def record(self, player: Cell, cells: Mapping[str, Sequence[Cell]]) -> str:
+        """Returns a structured description of these cells, in a random layout."""
         layout = self._random.choice(self.templates["records"])
         entries = [
             layout["entry"].format(name, ", ".join(layout["cell"].format(*cell) for cell in each))
@@ -64,7 +66,7 @@ class Wording:
         return layout["frame"].format(layout["joiner"].join(entries))
 
     def _place(self, voice: Mapping[str, list[str]], alike: list[Relation]) -> list[str]:
-        """Sentences for objects that lie the same way. Two may share one."""
+        """Returns sentences for objects that lie the same way. Two objects may share one."""
         random, (_, vertical, horizontal) = self._random, alike[0]
         names = [self._name(relation.kind) for relation in alike]
         sentences = []
@@ -88,14 +90,14 @@ class Wording:
 
 
 def _category(relation: Relation) -> str:
-    return {
-        (True, True): "diagonal",
-        (False, True): "same_row",
-        (True, False): "same_column",
-        (False, False): "same_cell",
-        (True, None): "vertical_only",
-        (None, True): "horizontal_only",
-    }[tuple(None if sign is None else bool(sign) for sign in relation[1:])]  # type: ignore[index]
+    """Returns the key of the templates that can state a relation."""
+    if relation.vertical is None:
+        return "horizontal_only"
+    if relation.horizontal is None:
+        return "vertical_only"
+    if relation.vertical:
+        return "diagonal" if relation.horizontal else "same_column"
+    return "same_row" if relation.horizontal else "same_cell"
 
 
 @cache

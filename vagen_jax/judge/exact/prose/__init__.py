@@ -1,5 +1,1 @@
-"""Reads where a grid game's objects are off English, by rule. It never sees the truth."""
-
-from vagen_jax.judge.exact.prose.reader import read_prose
-
-__all__ = ["read_prose"]
+"""Reads the places of a grid game's objects from English, by rule. `reader` is the way in."""

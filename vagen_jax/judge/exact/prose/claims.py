@@ -11,10 +11,8 @@ from vagen_jax.judge.exact.prose.phrases import Part, Phrase
 from vagen_jax.judge.exact.prose.places import (
     NOWHERE,
     PLACING,
-    Clue,
     Place,
-    clues_in,
-    place_denied,
+    mark_negated,
     place_of,
     places_of,
 )
@@ -58,7 +56,9 @@ def read_claims(phrases: list[Phrase], earlier: Phrase | None) -> list[Claim]:
         mention, own_links = phrases[index], links.get(index, [])[:_MOST_SHARED]
         if len(each) > 1:
             mention = mention._replace(number=1, definite=False)
-        denied = place_denied(said) if each == [NOWHERE] else NOWHERE
+        denied = NOWHERE
+        if each == [NOWHERE]:
+            denied = place_of([clue._replace(negated=False) for clue in said if clue.negated])
         if index not in hedged:
             claims += [Claim(mention, place, denied, list(own_links)) for place in each]
     return claims
@@ -70,7 +70,7 @@ def read_fragment(phrases: list[Phrase]) -> Place:
 
 
 def _alternatives(phrases: list[Phrase]) -> set[int]:
-    """The objects on either side of an "or" that joins two subjects or two statements."""
+    """Returns the indices of the objects beside an "or" that joins subjects or statements."""
     hedged: set[int] = set()
     last, is_open = None, False
     for at, phrase in enumerate(phrases):
@@ -85,13 +85,18 @@ def _alternatives(phrases: list[Phrase]) -> set[int]:
 
 
 class _Sentence:
+    """A sentence's phrases, each with the subject that it is said of."""
+
     def __init__(self, phrases: list[Phrase]) -> None:
         self.phrases = phrases
         indices = (at if phrase.is_subject else -1 for at, phrase in enumerate(phrases))
         self.subjects = list(accumulate(indices, max))  # Of each phrase, or -1.
 
     def best_cuts(self, objects: list[int]) -> list[int]:
-        """Where each object's piece begins, then the end: the cuts that leave most pieces whole."""
+        """Returns where each object's piece begins, and then the end of the last.
+
+        Dynamic programming finds the cuts after which the pieces state the most axes.
+        """
         # Each stage holds, for each cut, its best worth and the row before that leads to it. Rows
         # are in the order of their cuts so far, so that a tie goes to the later cuts.
         stages = [[(0, 0, 0.0)]]
@@ -110,12 +115,12 @@ class _Sentence:
             cuts.append(cut)
         return cuts[::-1]
 
-    def clues(self, start: int, end: int, index: int | None) -> list[Clue]:
-        """What a piece says of the object at `index`, or of "it", as seen from the player."""
+    def clues(self, start: int, end: int, index: int | None) -> list[Phrase]:
+        """Returns what a piece says of the object at `index`, or of "it", seen from the player."""
         phrases, piece = self.phrases, self.phrases[start:end]
         is_landmark = any(p.landmark and p.part in (Part.OBJECT, Part.PRONOUN) for p in piece)
         clues = []
-        for at, (phrase, negated) in enumerate(clues_in(piece), start):
+        for at, phrase in enumerate(mark_negated(piece), start):
             if phrase.part not in PLACING and phrase.part is not Part.OR:
                 continue
             subject = self.subjects[at]
@@ -130,17 +135,17 @@ class _Sentence:
                     phrase = phrase._replace(sign=-phrase.sign)
             elif said_of is Part.PLAYER and index is None:
                 continue
-            clues.append(Clue(phrase, negated))
+            clues.append(phrase)
         return clues
 
     def _is_from_player(self, at: int) -> bool:
-        """Whether a direction is as in "my left" or "below me", whoever the subject is."""
+        """Returns whether a direction is as in "my left" or "below me", whoever the subject is."""
         before, after = self.phrases[at - 1], self.phrases[at + 1 : at + 2]
         is_before_me = any(p.part is Part.PLAYER and p.landmark and not p.owner for p in after)
         return is_before_me or (before.part is Part.PLAYER and before.owner)
 
     def _cuts(self, index: int, following: int | None) -> list[tuple[int, float]]:
-        """The places where an object's piece may end, each with how natural an end it is."""
+        """Returns the indices where an object's piece may end, each with how natural that is."""
         phrases = self.phrases
         if following is None:
             return [(len(phrases), 0.0)]
@@ -158,6 +163,7 @@ class _Sentence:
         return breaks + [(place, _CUT_INSIDE_CLAUSE * bool(breaks)) for place in ends]
 
     def _wholeness(self, start: int, end: int, index: int) -> int:
+        """Returns a score for how fully a piece places the object at `index`."""
         number = self.phrases[index].number
         places = places_of(self.clues(start, end, index), number)
         return sum((2 - place.count(None)) ** 2 for place in places) if number else 0

@@ -1,9 +1,6 @@
 """Evens out spelling, and takes out the words that look like a direction and are none."""
 
-import re
-from collections.abc import Callable
-
-from vagen_jax.judge.exact.assertions import PLAYER
+from vagen_jax.judge.exact.assertions import PLAYER, rewriter
 
 COUNT = r"one|two|three|four|five|six|seven|eight|nine|ten|[1-9]\d?"
 STEP = r"(?:step|cell|square|tile|space|block|unit|move|position|spot)s?"
@@ -19,14 +16,7 @@ _ORDINAL = r"first|second|third|fourth|fifth|sixth|last|\d+(?:st|nd|rd|th)"
 _COMPASS = {"n": "north", "s": "south", "e": "east", "w": "west"}
 _PLACE = r"(?:(?! and )[^.,;!?\n]){1,60}"
 
-Rewrites = list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]]
-
-
-def _compiled(*rules: tuple[str, str | Callable[[re.Match[str]], str]]) -> Rewrites:
-    return [(re.compile(pattern), replacement) for pattern, replacement in rules]
-
-
-_SPELLING = _compiled(
+normalize_spelling = rewriter(
     (r"\.\.\.|,", " , "),
     (r"(?:[^\S\n]|[-_*`\"–—])+", " "),
     (r"\b(north|south|top|upper|bottom|lower|up|down)(?=east|west|left|right)", r"\1 "),
@@ -50,8 +40,9 @@ _SPELLING = _compiled(
     (r"\bon to\b", "onto"),
     (rf"\b(?:takes?|taking|makes?) (?=(?:a|{COUNT}) {STEP}\b)", "move "),
 )
+"""Returns lower-case text with one spelling for each word, and one space between words."""
 
-_IDIOMS = _compiled(
+remove_idioms = rewriter(
     (r"\b(is|are|be|am|sits|lies|'s) right (?=(?:above|below|under\w*|beneath) \w)", r"\1 due "),
     (
         r"\b((?:an?|the|one|another) (?!(?:far|upper|lower|top|bottom|\w+'s) )\w+) right "
@@ -95,19 +86,4 @@ _IDIOMS = _compiled(
         ", ",
     ),
 )
-
-
-def evenly_spelt(text: str) -> str:
-    """Returns lower-case text with one spelling for each word, and one space between words."""
-    return _rewritten(text, _SPELLING)
-
-
-def without_idioms(text: str) -> str:
-    """Returns evenly spelt text in which every word of direction places something."""
-    return _rewritten(text, _IDIOMS)
-
-
-def _rewritten(text: str, rewrites: Rewrites) -> str:
-    for pattern, replacement in rewrites:
-        text = pattern.sub(replacement, text)
-    return text
+"""Returns normalised text in which every word of direction places something."""

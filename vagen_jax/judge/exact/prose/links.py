@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 from vagen_jax.judge.exact.prose.phrases import MENTIONS, Part, Phrase
-from vagen_jax.judge.exact.prose.places import PLACING, Place, clues_in, place_of
+from vagen_jax.judge.exact.prose.places import PLACING, Place, mark_negated, place_of
 
 _WITHOUT_DIRECTION = (Part.ON, Part.NEAR, Part.BEYOND)
 
 
 class Link(NamedTuple):
+    """The place of one object as seen from another, which is the landmark."""
+
     landmark: Phrase
     offset: Place  # Of the object, from the landmark.
 
@@ -74,13 +76,19 @@ def _take_words(kept: list[Phrase]) -> list[Phrase]:
 
 
 def _offset(words: list[Phrase]) -> Place:
-    """What lies behind a landmark lies the same way from the player, as what is on it does."""
+    """Returns the offset from a landmark that these words give.
+
+    What lies behind a landmark lies the same way from the player, as what is on it does.
+    """
     words = [Phrase(Part.ON) if word.part is Part.BEYOND else word for word in words]
-    return place_of(clues_in(words))
+    return place_of(mark_negated(words))
 
 
 def _is_shared_cell(kept: list[Phrase], coming: list[Phrase]) -> bool:
-    """Whether this is "the box and the target are in the same cell", and not "as the player"."""
+    """Returns whether this is "the box and the target are in the same cell".
+
+    It is not if a landmark follows, as in "as the player".
+    """
     parts = [phrase.part for phrase in kept[-3:] + coming]
     is_pair = parts[:4] == [Part.OBJECT, Part.BREAK, Part.OBJECT, Part.SAME_CELL]
     return is_pair and kept[-2].strength == 1 and not any(p.landmark for p in coming[1:])

@@ -32,7 +32,7 @@ _CLAUSE_START = re.compile(r"[.!?\n;]|\b(?:but|so|because)\b")
 _REACH = 120  # Characters, so that reading takes time in proportion to the text.
 
 
-def with_moves_ended(text: str, names: Mapping[str, str]) -> tuple[str, list[str]]:
+def resolve_moves(text: str, names: Mapping[str, str]) -> tuple[str, list[str]]:
     """Rewrites each arrival as the place that it leads to, such as "i am on the goal".
 
     Also returns the forecast: such sentences for the last move that may be only a plan. An
@@ -81,13 +81,18 @@ def _clause_before(found: re.Match[str]) -> str:
 
 
 def _is_doubted(found: re.Match[str]) -> bool:
-    """Whether a move is denied or only wished for. One with no subject shares the verb before."""
+    """Returns whether a move is denied or only wished for.
+
+    One with no subject of its own shares the verb before it.
+    """
     shares_verb = found["who"] in ("and", "or", "then", ",") and "will" not in found["helpers"]
     return bool(_DOUBT.search(_clause_before(found) * shares_verb + found["helpers"]))
 
 
 @lru_cache(maxsize=16)
 def _patterns(names: tuple[tuple[str, str], ...]) -> list[re.Pattern[str]]:
+    """Returns the patterns of a push, an arrival, "goal reached" and a verb with no subject."""
+
     def named(*kinds: str) -> str:
         return "|".join(name for name, kind in names if kind in kinds) or "(?!)"
 

@@ -11,6 +11,8 @@ from vagen_jax.judge.exact.prose.idioms import COUNT, STEP, WAY
 
 
 class Part(Enum):
+    """The role that a phrase plays in saying where things are."""
+
     OBJECT = auto()
     PLAYER = auto()
     PRONOUN = auto()  # "it"
@@ -30,6 +32,8 @@ class Part(Enum):
 
 
 class Phrase(NamedTuple):
+    """A word or a few, reduced to what matters for placing objects."""
+
     part: Part
     axis: int = 0  # Of a direction or a line: 0 is vertical.
     sign: int = 0
@@ -41,6 +45,7 @@ class Phrase(NamedTuple):
     owner: bool = False  # The "my" of "my left".
     relative: bool = False  # Of "which", as opposed to "it".
     has_verb: bool = False  # Of an "and" that begins a statement of its own, as in "and is left".
+    negated: bool = False  # A "not" governs it. `mark_negated` sets this.
 
     @property
     def is_subject(self) -> bool:
@@ -170,6 +175,7 @@ def sentences(text: str, names: Mapping[str, str]) -> Iterator[tuple[list[Phrase
 def _mention(
     found: re.Match[str], names: Mapping[str, str], last_kind: str | None, player_is_subject: bool
 ) -> Phrase:
+    """Returns the phrase for a match that names an object, the player, scenery or a pronoun."""
     group, lead = found.lastgroup, found.string[max(found.start() - _LOOK_BACK, 0) : found.start()]
     is_object = group in ("object", "other")
     owner = found[0] in _OWNERS or bool(
@@ -201,6 +207,7 @@ def _mention(
 
 @lru_cache(maxsize=16)
 def _scanner(names: tuple[str, ...]) -> re.Pattern[str]:
+    """Returns one pattern for every phrase. The name of the group that matches tells which."""
     name = "|".join(map(re.escape, names))
     words = [
         rf"(?P<object>(?P<name>{name})(?:(?P<plural>e?s)|(?P<label> ?#?\d+))?)",

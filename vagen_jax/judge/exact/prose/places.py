@@ -4,29 +4,22 @@ An axis with several directions is unstated, so hedging earns nothing.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from itertools import pairwise
 
-from vagen_jax.judge.exact.prose.phrases import Part, Phrase
+from vagen_jax.judge.exact.prose.phrases import MENTIONS, Part, Phrase
 
 Place = tuple[int | None, int | None]
 """The signs of a row offset and a column offset; None where the text does not say."""
 
 NOWHERE: Place = (None, None)
-PLACING = (
-    *(Part.DIRECTION, Part.LINE, Part.SAME_CELL, Part.ON),
-    *(Part.ALIGNED, Part.STRAIGHT, Part.NEAR, Part.DIAGONAL),
-)
+PLACING = set(Part) - {*MENTIONS, Part.BEYOND, Part.NOT, Part.OR, Part.BREAK}
+"""The parts that say where an object is."""
 _TOGETHER = {Part.SAME_CELL, Part.ON}
 
 
-class Clue(NamedTuple):
-    phrase: Phrase
-    negated: bool
-
-
-def clues_in(phrases: Iterable[Phrase]) -> list[Clue]:
-    """Marks each phrase with whether a "not" governs it."""
-    clues: list[Clue] = []
+def mark_negated(phrases: Iterable[Phrase]) -> list[Phrase]:
+    """Returns the phrases, with `negated` set on those that a "not" governs."""
+    clues: list[Phrase] = []
     negated = has_direction = False
     for phrase in phrases:
         if phrase.part is Part.NOT:
@@ -37,19 +30,22 @@ def clues_in(phrases: Iterable[Phrase]) -> list[Clue]:
         elif phrase.is_subject:
             negated = False
         has_direction |= phrase.part is Part.DIRECTION
-        clues.append(Clue(phrase, negated))
+        clues.append(phrase._replace(negated=True) if negated else phrase)
     return clues
 
 
-def places_of(clues: list[Clue], number: int) -> list[Place]:
-    """A plural may list several places: another begins where an axis or a "directly" recurs."""
+def places_of(clues: list[Phrase], number: int) -> list[Place]:
+    """Returns the places of `number` objects that one mention names.
+
+    A plural may list several: another begins where an axis or a "directly" recurs.
+    """
     if number < 2:
         return [place_of(clues)]
-    groups: list[list[Clue]] = [[]]
+    groups: list[list[Phrase]] = [[]]
     seen: set[tuple[Part, int]] = set()
     for clue in clues:
-        if clue.phrase.part in (Part.DIRECTION, Part.STRAIGHT) and not clue.negated:
-            if (key := (clue.phrase.part, clue.phrase.axis)) in seen:
+        if clue.part in (Part.DIRECTION, Part.STRAIGHT) and not clue.negated:
+            if (key := (clue.part, clue.axis)) in seen:
                 groups.append([])
                 seen.clear()
             seen.add(key)
@@ -57,11 +53,11 @@ def places_of(clues: list[Clue], number: int) -> list[Place]:
     return list(map(place_of, groups))
 
 
-def place_of(clues: list[Clue]) -> Place:
-    """Returns what the clues settle, on each axis."""
-    stated = {phrase.part for phrase, negated in clues if not negated}
+def place_of(clues: list[Phrase]) -> Place:
+    """Returns the place that these phrases settle, on each axis."""
+    stated = {clue.part for clue in clues if not clue.negated}
     if Part.DIRECTION not in stated and stated & _TOGETHER:
-        is_denied = any(negated and phrase.part in _TOGETHER for phrase, negated in clues)
+        is_denied = any(clue.negated and clue.part in _TOGETHER for clue in clues)
         return NOWHERE if is_denied or Part.OR in stated else (0, 0)
     signs = [_signs(clues, axis) for axis in range(2)]
     if signs.count(None) == 1:
@@ -76,11 +72,6 @@ def place_of(clues: list[Clue]) -> Place:
     return vertical, horizontal
 
 
-def place_denied(clues: list[Clue]) -> Place:
-    """Returns the place that the clues say an object is not in."""
-    return place_of([Clue(phrase, False) for phrase, negated in clues if negated])
-
-
 def place_beyond(first: Place, second: Place) -> Place:
     """Returns where two offsets lead, one after the other. Opposite signs leave an axis open."""
     vertical, horizontal = (
@@ -90,33 +81,34 @@ def place_beyond(first: Place, second: Place) -> Place:
     return vertical, horizontal
 
 
-def _axes_left_open(clues: list[Clue]) -> set[int]:
-    """In "above or to the left", neither axis is stated. In "above left or above right", one is."""
+def _axes_left_open(clues: list[Phrase]) -> set[int]:
+    """Returns the axes that an "or" leaves unstated.
+
+    In "above or to the left" that is both. In "above left or above right" it is one.
+    """
     alternatives: list[list[int]] = [[]]
-    for phrase, negated in clues:
-        if phrase.part is Part.OR and not negated:
+    for clue in clues:
+        if clue.part is Part.OR and not clue.negated:
             alternatives.append([])
-        elif phrase.part is Part.DIRECTION and not negated:
-            alternatives[-1].append(phrase.axis)
+        elif clue.part is Part.DIRECTION and not clue.negated:
+            alternatives[-1].append(clue.axis)
     return {
         axis
-        for before, after in zip(alternatives, alternatives[1:], strict=False)
+        for before, after in pairwise(alternatives)
         if before and after
         for axis in (before[-1], after[0])
         if axis not in before or axis not in after
     }
 
 
-def _signs(clues: list[Clue], axis: int) -> set[int] | None:
-    """The signs that the clues leave open on an axis, or None if they never speak of it."""
-    on_axis = [c for c in clues if c.phrase.part in (Part.DIRECTION, Part.LINE)]
-    on_axis = [c for c in on_axis if c.phrase.axis == axis]
+def _signs(clues: list[Phrase], axis: int) -> set[int] | None:
+    """Returns the signs that the clues leave open on an axis, or None if they do not name it."""
+    on_axis = [c for c in clues if c.part in (Part.DIRECTION, Part.LINE) and c.axis == axis]
     if not on_axis:
         return None
-    directions = [clue for clue in on_axis if clue.phrase.part is Part.DIRECTION]
-    named = {phrase.sign for phrase, negated in directions if not negated}
-    denied = {phrase.sign for phrase, negated in directions if negated}
+    named = {clue.sign for clue in on_axis if clue.part is Part.DIRECTION and not clue.negated}
+    denied = {clue.sign for clue in on_axis if clue.part is Part.DIRECTION and clue.negated}
     if named:
         return set() if named & denied else named
-    lines = {negated for phrase, negated in on_axis if phrase.part is Part.LINE}
+    lines = {clue.negated for clue in on_axis if clue.part is Part.LINE}
     return {0} - denied if lines == {False} else {-1, 0, 1} - denied - ({0} if lines else set())

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from vagen_jax.judge.exact.assertions import asserted, with_pronouns_joined
+from vagen_jax.judge.exact.assertions import asserted, join_pronoun_sentences
 from vagen_jax.judge.exact.prose.claims import Claim, read_claims, read_fragment
-from vagen_jax.judge.exact.prose.idioms import evenly_spelt, without_idioms
-from vagen_jax.judge.exact.prose.moves import with_moves_ended
+from vagen_jax.judge.exact.prose.idioms import normalize_spelling, remove_idioms
+from vagen_jax.judge.exact.prose.moves import resolve_moves
 from vagen_jax.judge.exact.prose.phrases import Part, Phrase, sentences
 from vagen_jax.judge.exact.prose.places import NOWHERE, Place, place_beyond
 from vagen_jax.judge.exact.relations import Relation, Relations, kinds_by_name
@@ -18,21 +18,21 @@ _LONGEST_FRAGMENT = 6  # In words. A longer sentence with no object and no "it" 
 
 def read_prose(text: str, most_objects: Mapping[str, int]) -> Relations:
     """Returns the objects that a text places, given how many of each kind a level can hold."""
-    text = with_pronouns_joined(evenly_spelt(asserted(text.replace("\\n", "\n"))))
-    text, forecast = with_moves_ended(text, kinds_by_name(most_objects))
-    account = _Account(most_objects)
-    account.read(without_idioms(text))
-    account.follow_links()
-    account.add_forecast(forecast)
-    account.drop_contradictions()
+    text = join_pronoun_sentences(normalize_spelling(asserted(text.replace("\\n", "\n"))))
+    text, forecast = resolve_moves(text, kinds_by_name(most_objects))
+    merged = _Claims(most_objects)
+    merged.read(remove_idioms(text))
+    merged.follow_links()
+    merged.add_forecast(forecast)
+    merged.drop_contradictions()
     return tuple(
         Relation(claim.mention.kind, *claim.place)
-        for claim in account.claims
+        for claim in merged.claims
         for _ in range(claim.mention.number * (claim.place != NOWHERE))
     )
 
 
-class _Account:
+class _Claims:
     """The claims of a text, with those about the same object merged."""
 
     def __init__(self, most_objects: Mapping[str, int]) -> None:
@@ -42,6 +42,7 @@ class _Account:
         self.denials: dict[str, set[Place]] = defaultdict(set)
 
     def read(self, text: str) -> None:
+        """Adds the claims of each sentence of a normalised text."""
         for phrases, words in sentences(text, kinds_by_name(self.most_objects)):
             parts, last = {phrase.part for phrase in phrases}, self.claims[-1:]
             if Part.OBJECT in parts:
@@ -65,7 +66,7 @@ class _Account:
         if not told:
             return
         placed = {claim.mention.kind: claim for claim in self._placed()}
-        forecast = _Account(self.most_objects)
+        forecast = _Claims(self.most_objects)
         forecast.read(". ".join(told))
         forecast.claims = [
             *(Claim(claim.mention._replace(number=1), claim.place) for claim in placed.values()),
@@ -78,7 +79,7 @@ class _Account:
         self.claims += [claim for claim in forecast._placed() if claim.mention.kind not in placed]
 
     def drop_contradictions(self) -> None:
-        """Unsays what the text also denies, and the places of a lone object that disagree."""
+        """Drops what the text also denies, and the places of a lone object that disagree."""
         for kind, most in self.most_objects.items():
             claims = [claim for claim in self._placed() if claim.mention.kind == kind]
             same = [claim for claim in claims if most == 1 and claim.mention.definite]
@@ -112,13 +113,14 @@ class _Account:
                 known[mention.kind] = subject
 
     def _is_known(self, mention: Phrase) -> bool:
-        """Whether this is one object that the text may have placed elsewhere."""
+        """Returns whether this is one object that the text may have placed elsewhere."""
         return mention.number == 1 and (mention.definite or self.most_objects[mention.kind] == 1)
 
     def _placed(self) -> list[Claim]:
         return [claim for claim in self.claims if claim.place != NOWHERE and claim.mention.number]
 
     def _add(self, claim: Claim) -> None:
+        """Adds a claim, unless it completes or repeats an earlier one."""
         mention = claim.mention
         if claim.denied != NOWHERE and mention.definite:
             self.denials[mention.kind].add(claim.denied)
@@ -149,13 +151,14 @@ class _Account:
         return True
 
     def _restates(self, claim: Claim) -> bool:
-        """Whether "the box" repeats a part of an earlier claim, or that the player is on it."""
+        """Returns whether "the box" repeats part of an earlier claim, or that one is on it."""
         return (None in claim.place or claim.place == (0, 0)) and any(
             _is_part(claim.place, place) for place in self.places[claim.mention.kind]
         )
 
 
 def _is_part(part: Place, whole: Place) -> bool:
+    """Returns whether `whole` has every sign that `part` states."""
     return all(sign in (None, other) for sign, other in zip(part, whole, strict=True))
 
 

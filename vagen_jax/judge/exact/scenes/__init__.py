@@ -1,1 +1,0 @@
-"""Descriptions of the 3D games."""
