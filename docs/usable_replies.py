@@ -9,7 +9,7 @@ import json
 import sys
 from pathlib import Path
 
-from vagen_jax.envs_jax.sokoban.wording import EXAMPLE_MOVES, EXAMPLE_THOUGHT
+from vagen_jax.envs_jax.sokoban.env import EXAMPLE_MOVES, EXAMPLE_THOUGHT
 
 for folder in map(Path, sys.argv[1:]):
     episodes = list(map(json.loads, (folder / "episodes.jsonl").read_text().splitlines()))

@@ -20,10 +20,15 @@ ENVIRONMENTS: dict[str, type[Game]] = {
     "navigation": Navigation,
     "primitive_skill": PrimitiveSkill,
 }
+"""The built-in games, by `env.name`. `Game` says how to write another."""
 
 
 def make(name: str, split: str = "train", **config: Any) -> tuple[Game, GameParams]:
-    """Build an environment and its parameters from VAGEN's config keys.
+    """Returns a game and its gymnax parameters. The keywords are the config's `env.*` keys.
+
+    Example:
+        env, params = make("sokoban", split="val", num_boxes=2)
+        frame, state = env.reset(jax.random.key(0), params)
 
     Raises:
         ValueError: for a bad key or board, or a level filter that nothing meets.
@@ -36,23 +41,24 @@ def make(name: str, split: str = "train", **config: Any) -> tuple[Game, GamePara
 
 
 def build(config: GameConfig, split: str = "train") -> Game:
-    """An environment whose default parameters draw from `split`. Its filter is not probed."""
+    """Returns the game for a parsed config. Unlike `make`, it does not check that levels exist."""
     return _instance(config, split)
 
 
 @lru_cache(maxsize=64)
 def _instance(config: GameConfig, split: str) -> Game:
-    """One instance per config and split: JAX compiles again for every new instance."""
+    """Keeps one instance per config and split, since JAX compiles again for every new one."""
     return ENVIRONMENTS[config.name](config, split)
 
 
 def game_name(name: str) -> str:
-    """VAGEN writes `FrozenLake` and `PrimitiveSkill`. Any other name stays as it is."""
+    """Returns a game's key in `ENVIRONMENTS`, also from VAGEN's spelling (`FrozenLake`)."""
     known = {each.replace("_", ""): each for each in ENVIRONMENTS}
-    return known.get(name.lower().replace("_", ""), name)
+    if (spelling := name.lower().replace("_", "")) not in known:
+        raise unknown_name("environment", name, ENVIRONMENTS)
+    return known[spelling]
 
 
 def config_class(name: str) -> type[GameConfig]:
-    if game_name(name) not in ENVIRONMENTS:
-        raise unknown_name("environment", name, ENVIRONMENTS)
+    """Returns the class that parses the `env.*` keys of the game with that name."""
     return ENVIRONMENTS[game_name(name)].config_type

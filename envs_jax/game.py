@@ -1,8 +1,8 @@
-"""What every built-in game offers, on top of the gymnax contract."""
+"""`Game`, the base class of the environments that run on the device, and its small records."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -12,27 +12,33 @@ from flax import struct
 from gymnax.environments import environment, spaces
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 
+from vagen_jax.envs_jax.levels.sampling import rejection_sample
+from vagen_jax.envs_jax.levels.splits import flatten, hash_vectors
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.envs_jax.template import Filled
 from vagen_jax.errors import InputError
 
 State = Any
-"""A game's own frozen dataclass, which has `time`."""
+"""A game's own frozen dataclass. Its `time` counts the moves made."""
 Action = Int[ArrayLike, "*word"]
-"""An index into `action_names`, or in a game with arguments a vector: that, and then those."""
+"""An index into `action_names`. If actions take arguments, a vector: the index, then those."""
 Actions = Int[Array, "action *word"]
-"""Padded with -1."""
+"""A sequence of actions, padded with -1."""
 
 MAX_TRIES = 5000
 
 
 @struct.dataclass
 class GameParams(environment.EnvParams):
+    """gymnax's parameters, with the split to draw from and the attempts that a level may take."""
+
     validation: Bool[ArrayLike, ""] = False
     max_tries: Int[ArrayLike, ""] = MAX_TRIES
 
 
 class Solution(NamedTuple):
+    """The moves that win from a state, and how many they are."""
+
     moves: Actions
     length: Int[Array, ""]  # -1 if none was found
 
@@ -67,113 +73,165 @@ class ExampleTurn(NamedTuple):
 
 
 class Game(environment.Environment, ABC):
+    """A gymnax environment that a language model can play inside one compiled program.
+
+    To add a game, subclass `GridEnv` for tiles seen from above, or `SceneGame` for a 3D scene.
+    They draw the frames, and each lists what is left to write. A direct subclass has:
+
+    - a state: a `flax.struct.dataclass` that extends gymnax's `EnvState`, in fixed shapes;
+    - `config_type` and `action_names`;
+    - rules: `try_level`, `move`, `is_won` and `solve`, and `is_terminated` if it can be lost;
+    - observations: `draw`, `frame_shape`, `statement` and `objects`;
+    - prompts: `wording`, `guide` and `example_turn`;
+    - states as text: `from_text` and `to_text`.
+
+    Methods that take a state must work under `jit` and `vmap`, unless they say that they run on
+    the host. `reset`, `step`, the success reward, the step limit and the spaces are provided.
+
+    Register the class in `ENVIRONMENTS`, in `envs_jax/__init__.py`. "Adding a game" in
+    `docs/environments.md` lists the other places, and `frozenlake/env.py` is the one to copy.
+
+    Example:
+        env, params = make("frozenlake")
+        frame, state = env.reset(key, params)
+        action = env.solve(state, max_moves=16).moves[0]
+        frame, state, reward, terminated, info = env.step_env(key, state, action, params)
+    """
+
     config_type: ClassVar[type[GameConfig]]
     action_names: ClassVar[tuple[str, ...]]
     argument_counts: ClassVar[tuple[int, ...]] = ()
-    """Of each action, if any takes arguments."""
+    """How many arguments each action takes, if any action takes some."""
     legend: ClassVar[Mapping[str, str]] = {}
-    """Text-mode symbol to meaning, in tile order."""
+    """The meaning of each symbol of text mode, in the order of the tile numbers."""
+    fixed_level: State | None = None
+    """The only level, if the config gives one."""
+    shares_levels = False
+    """Whether both splits draw from one set of several levels."""
+    note: str | None = None
+    """What a run should tell its user about the levels."""
+    max_progress_reward = 0.0
+    """The most that `move` pays over an episode which does not win."""
+    progress_reward_of_a_win = 0.0
+    """The least that `move` pays over a winning episode, besides `success_reward`."""
 
     def __init__(self, config: Any, split: str) -> None:
         self.config, self.split = config, split
-        self.fixed_level: State | None = None
-        self.shares_levels = False  # Between the splits, though it has more than one.
-        self.note: str | None = None  # What its user should know of its levels.
 
-    @property
-    @abstractmethod
-    def wording(self) -> Wording: ...
-
-    @property
-    @abstractmethod
-    def guide(self) -> Guide: ...
-
-    @abstractmethod
-    def example_turn(self, most_moves: int) -> ExampleTurn:
-        """Plays up to so many moves from a fixed position, which is not drawn from any split."""
-
-    @property
-    @abstractmethod
-    def frame_shape(self) -> tuple[int, int]: ...
+    # What every game must have.
 
     @abstractmethod
     def try_level(
         self, key: PRNGKeyArray, validation: Bool[ArrayLike, ""]
     ) -> tuple[State, Bool[Array, ""]]:
-        """One attempt at a level of the split, and whether it meets the filter."""
+        """Samples a level once. Returns it, and whether it is in the split and meets the filter.
 
-    @abstractmethod
-    def too_few_levels(self, split: str, evidence: str) -> str:
-        """What to tell a user whose settings hardly any attempt meets."""
+        `generate` retries until one does. `levels.splits.sample_layout` keeps the splits apart.
+        """
 
     @abstractmethod
     def move(
         self, key: PRNGKeyArray, state: State, action: Action
     ) -> tuple[State, Float[Array, ""]]:
-        """The next state, with `time` unchanged, and any reward for progress."""
+        """Returns the next state, with `time` unchanged, and any reward for progress."""
 
     @abstractmethod
-    def is_won(self, state: State) -> Bool[Array, ""]: ...
-
-    @abstractmethod
-    def has_changed(self, before: State, after: State) -> Bool[Array, ""]:
-        """Whether a move had an effect."""
-
-    @abstractmethod
-    def fingerprint(self, state: State) -> UInt32[Array, "2"]:
-        """Equal for states that look alike."""
-
-    @abstractmethod
-    def draw(self, state: State) -> UInt8[Array, "height width 3"]: ...
-
-    @abstractmethod
-    def caption(self, state: State) -> Filled:
-        """What a player reads each turn, beside any frame."""
-
-    @abstractmethod
-    def statement(self, state: State) -> Filled:
-        """All that matters of a state, as text."""
-
-    @abstractmethod
-    def objects(self, state: State) -> dict[str, list[tuple[int, ...]]]:
-        """Where the things are that a description should place, by kind. Runs on the host."""
+    def is_won(self, state: State) -> Bool[Array, ""]:
+        """Returns whether the goal is reached."""
 
     @abstractmethod
     def solve(self, state: State, max_moves: int) -> Solution:
-        """A solution of at most `max_moves` moves."""
+        """Returns a solution of at most `max_moves` moves, for demonstrations and baselines."""
 
     @abstractmethod
-    def wander(self, state: State, key: PRNGKeyArray) -> Actions:
-        """A turn of sensible moves that have no regard for the goal."""
+    def draw(self, state: State) -> UInt8[Array, "height width 3"]:
+        """Renders a state as an RGB frame."""
+
+    @property
+    @abstractmethod
+    def frame_shape(self) -> tuple[int, int]:
+        """The height and width of a frame, in pixels."""
 
     @abstractmethod
-    def from_text(self, board: str | Sequence[str]) -> State: ...
+    def statement(self, state: State) -> Filled:
+        """Returns all that matters of a state, as a text template that a device can fill in."""
 
     @abstractmethod
-    def to_text(self, state: State) -> str: ...
+    def objects(self, state: State) -> dict[str, list[tuple[int, ...]]]:
+        """Returns, by kind, the positions that a description should give. Runs on the host."""
+
+    @property
+    @abstractmethod
+    def wording(self) -> Wording:
+        """The game's sentences in the short system prompt."""
+
+    @property
+    @abstractmethod
+    def guide(self) -> Guide:
+        """The game's sentences in the full system prompt."""
+
+    @abstractmethod
+    def example_turn(self, most_moves: int) -> ExampleTurn:
+        """Plays up to `most_moves` moves from a fixed position, which is in neither split."""
+
+    @abstractmethod
+    def from_text(self, board: str | Sequence[str]) -> State:
+        """Parses what `to_text` writes, or raises `InputError`. Runs on the host."""
+
+    @abstractmethod
+    def to_text(self, state: State) -> str:
+        """Writes a state as text, for logs and for people. Runs on the host."""
+
+    # What a game may override.
 
     def is_terminated(self, state: State, params: GameParams | None = None) -> Bool[Array, ""]:
+        """Returns whether the episode is won or lost. By default it cannot be lost."""
         return self.is_won(state)
 
+    def caption(self, state: State) -> Filled:
+        """Returns the text of an observation: by default the statement, in text mode only."""
+        return Filled((), []) if self.config.render_mode == "vision" else self.statement(state)
+
+    def visible(self, state: State) -> State:
+        """Returns the state with zeros for whatever a frame does not show."""
+        return state.replace(time=0)
+
+    def has_changed(self, before: State, after: State) -> Bool[Array, ""]:
+        """Returns whether a move had a visible effect."""
+        return (flatten(self.visible(before)) != flatten(self.visible(after))).any()
+
+    def fingerprint(self, state: State) -> UInt32[Array, "2"]:
+        """Returns a 64-bit hash that is equal for states which look alike."""
+        numbers = flatten(self.visible(state))
+        return hash_vectors(jnp.stack([numbers, ~numbers[::-1]]))
+
+    def wander(self, state: State, key: PRNGKeyArray) -> Actions:
+        """Returns a turn of exploring moves that ignore the goal. By default they are uniform."""
+        return self.random_actions(key, self.config.max_actions_per_step)
+
+    def random_actions(self, key: PRNGKeyArray, count: int) -> Actions:
+        """Samples `count` actions uniformly."""
+        return jax.random.randint(key, (count,), 0, self.num_actions)
+
+    def move_as_intended(self, state: State, action: Action) -> State:
+        """Returns the next state when chance plays no part. A game of chance overrides it."""
+        return self.move(jax.random.key(0), state, action)[0]
+
+    def too_few_levels(self, split: str, evidence: str) -> str:
+        """Returns the error message for a config under which `try_level` hardly ever succeeds."""
+        return f"too few {self.name} levels are in the {split} split ({evidence})"
+
+    # What is built on those.
+
     def generate(self, key: PRNGKeyArray, params: GameParams) -> tuple[State, Bool[Array, ""]]:
-        """A level, and whether it was found within `params.max_tries` attempts."""
+        """Returns a level, and whether it was found within `params.max_tries` attempts."""
         if self.fixed_level is not None:
             return jax.tree.map(jnp.asarray, self.fixed_level), jnp.asarray(True)
-
-        def attempt(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
-            tries = carry[2]
-            return *self.try_level(jax.random.fold_in(key, tries), params.validation), tries + 1
-
-        shapes = jax.eval_shape(self.try_level, key, params.validation)
-        nothing = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
-        state, found, _ = jax.lax.while_loop(
-            lambda carry: ~carry[1] & (carry[2] < params.max_tries),
-            attempt,
-            (*nothing, jnp.int32(0)),
-        )
-        return state, found
+        attempt = partial(self.try_level, validation=params.validation)
+        return rejection_sample(attempt, key, params.max_tries)
 
     def reset_env(self, key: PRNGKeyArray, params: GameParams) -> tuple[Array, State]:
+        """Returns the first observation and state of a new level."""
         state, _ = self.generate(key, params)
         return self.get_obs(state), state
 
@@ -185,7 +243,7 @@ class Game(environment.Environment, ABC):
         action: Action,
         params: GameParams | None = None,
     ) -> tuple[Array, State, Float[Array, ""], Bool[Array, ""], Bool[Array, ""], dict[str, Array]]:
-        """gymnax's step with auto-reset, but the search for a level runs only when one is due."""
+        """Makes one move and auto-resets, as gymnax does, but seeks a level only if one is due."""
         params = params or self.default_params
         move_key, level_key = jax.random.split(key)
         seen, state, reward, terminated, info = self.step_env(move_key, state, action, params)
@@ -204,7 +262,7 @@ class Game(environment.Environment, ABC):
     def step_env(
         self, key: PRNGKeyArray, state: State, action: Action, params: GameParams
     ) -> tuple[Array, State, Float[Array, ""], Bool[Array, ""], dict[str, Array]]:
-        """One move with no auto-reset. A finished episode stays as it is and earns nothing."""
+        """Makes one move with no auto-reset. A finished episode stays as it is, and earns 0."""
         playing = ~self.is_terminated(state)
         moved, progress = self.move(key, state, action)
         won = self.is_won(moved)
@@ -216,23 +274,23 @@ class Game(environment.Environment, ABC):
         return self.get_obs(after), after, reward, self.is_terminated(after), info
 
     def get_obs(self, state: State, params: Any = None, key: Any = None) -> Array:
+        """Returns the observation, which by default is the frame."""
         return self.draw(state)
 
-    def observe(self, key: PRNGKeyArray, state: State, action: Any, params: GameParams) -> Array:
-        return self.get_obs(state)
-
     def render_text(self, state: State) -> str:
+        """Returns the statement of a state as a string. Runs on the host."""
         return self.statement(state).text()
 
-    def random_actions(self, key: PRNGKeyArray, count: int) -> Actions:
-        return jax.random.randint(key, (count,), 0, self.num_actions)
+    def state_after(self, state: State, actions: Int[np.ndarray, "action *word"]) -> State:
+        """Plays the actions as intended, and returns the last state. Runs on the host."""
+        return jax.device_get(reduce(jax.jit(self.move_as_intended), actions, state))
 
     def choices(self, actions: Int[Any, "..."]) -> Int[Any, "..."]:
-        """Indices into `action_names`."""
+        """Returns each action's index into `action_names`, without its arguments."""
         return actions[..., 0] if self.argument_counts else actions
 
     def write_actions(self, actions: Int[Any, "action *word"]) -> list[str]:
-        """As a reply gives them, without the padding."""
+        """Returns the actions as a reply writes them, without the padding."""
         written = []
         for choice, *given in np.reshape(actions, (len(actions), -1)).tolist():
             if choice >= 0:
@@ -242,6 +300,7 @@ class Game(environment.Environment, ABC):
         return written
 
     def params_for(self, split: str) -> GameParams:
+        """Returns the parameters under which `reset` draws from that split."""
         return GameParams(max_steps_in_episode=self.config.max_steps, validation=split == "val")
 
     @property
@@ -258,19 +317,9 @@ class Game(environment.Environment, ABC):
 
     @cached_property
     def blank_state(self) -> State:
-        """Zeros, in the shapes of a level."""
+        """A state of zeros, in the shapes and dtypes of a level."""
         level = jax.eval_shape(self.generate, jax.random.key(0), self.default_params)[0]
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), level)
-
-    @property
-    def max_progress_reward(self) -> float:
-        """The most that the rules pay an episode which does not win."""
-        return 0.0
-
-    @property
-    def progress_reward_of_a_win(self) -> float:
-        """The least that the rules have paid a winning episode, besides `success_reward`."""
-        return 0.0
 
     def action_space(self, params: GameParams | None = None) -> spaces.Space:
         return spaces.Discrete(self.num_actions)
@@ -281,6 +330,6 @@ class Game(environment.Environment, ABC):
 
 @partial(jax.jit, static_argnums=0)
 def look(env: Game, state: State) -> tuple[Filled, Filled, UInt8[Array, "height width 3"] | None]:
-    """The caption, the statement and any frame, in one call for a caller on the host."""
+    """Returns the caption, the statement and any frame, in one compiled call for the host."""
     frame = env.draw(state) if env.config.render_mode == "vision" else None
     return env.caption(state), env.statement(state), frame

@@ -1,9 +1,9 @@
-"""What the games on a grid share. Their states have `player`, as a row-major cell number."""
+"""`GridEnv`, the base class of Sokoban and FrozenLake."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,38 +13,55 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, UInt8, UInt32
 
 from vagen_jax.envs_jax.drawing import sprites
 from vagen_jax.envs_jax.game import Actions, ExampleTurn, Game, GameParams, Guide, State, Wording
+from vagen_jax.envs_jax.settings import MAX_SIDE
 from vagen_jax.envs_jax.template import Filled, Grid
+from vagen_jax.errors import InputError
 
 OFFSETS = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
+TOO_LARGE = f"the board is larger than the limit of {MAX_SIDE}x{MAX_SIDE}"
+
+
+class ExampleBoard(NamedTuple):
+    """The turn that the full prompt shows as an example. The board may have any size."""
+
+    board: str
+    moves: tuple[str, ...]
+    thought: str
 
 
 class GridEnv(Game):
-    """Solutions are shortest, and objects are (row, column) offsets from the player."""
+    """A game of tiles seen from above, in which the player moves up, down, left and right.
 
-    goal_text: ClassVar[str]
-    picture_text: ClassVar[str]
-    tile_sprites: ClassVar[Sequence[sprites.Layers]]
-    rare_levels_advice: ClassVar[str] = "widen the range or change the board's settings"
+    It provides frames, text mode, prompts and exploration, and the exact judge can read its
+    descriptions. A subclass sets the attributes below, with `config_type`, `action_names` and
+    `legend`. It writes `tiles`, `try_level`, `move`, `is_won`, `solve`, `objects`, `from_text`
+    and `to_text`. `FrozenLake` is a whole example in one file.
+
+    The state has `player`, a cell number that counts row by row. Solutions are shortest, and
+    `objects` gives (row, column) offsets from the player, as `offsets_from` computes them. The
+    judge finds the player and the objects in `legend` by the word "you" and the kinds' names.
+    """
+
+    shape: tuple[int, int]
+    """The rows and columns of a level."""
+    most_objects: dict[str, int]
+    """How many objects of each kind a level can hold."""
     object_weights: ClassVar[Mapping[str, float]]
-    """The kinds of object that a description places, with each kind's share of its score."""
-
-    @property
-    @abstractmethod
-    def shape(self) -> tuple[int, int]:
-        """Rows and columns of this environment's levels."""
-
-    @property
-    @abstractmethod
-    def most_objects(self) -> dict[str, int]:
-        """How many objects of each kind a level can hold."""
-
-    @property
-    @abstractmethod
-    def rules_text(self) -> str:
-        """The rules, as the full prompt gives them."""
+    """The two kinds of object that a description places, with each kind's share of its score."""
+    tile_sprites: ClassVar[Sequence[sprites.Layers]]
+    """How each tile looks, in the order of `legend`."""
+    goal_text: ClassVar[str]
+    """The rules in brief, for the short prompt."""
+    rules_text: str
+    """The rules, for the full prompt."""
+    picture_text: ClassVar[str]
+    """How each thing looks in a frame, for the full prompt."""
+    example: ClassVar[ExampleBoard]
+    rare_levels_advice: ClassVar[str] = "widen the range or change the board's settings"
 
     @abstractmethod
-    def tiles(self, state: State) -> Int[Array, "rows columns"]: ...
+    def tiles(self, state: State) -> Int[Array, "rows columns"]:
+        """Returns each cell's tile number, which indexes `legend` and `tile_sprites`."""
 
     @property
     def wording(self) -> Wording:
@@ -68,12 +85,9 @@ class GridEnv(Game):
             "Give the cells as JSON, each as [row, column] from [0, 0] at the top left.",
         )
 
-    def play_example(self, board: str, moves: Sequence[str], thought: str) -> ExampleTurn:
-        """Plays the moves on a board of any size, and shows that board as text or in words."""
-        before = after = self.from_text(board)
-        actions = np.array(list(map(self.action_names.index, moves)))
-        for action in actions:
-            after = jax.device_get(self.move_as_intended(after, action))
+    def example_turn(self, most_moves: int) -> ExampleTurn:
+        before = self.from_text(self.example.board)
+        actions = np.array(list(map(self.action_names.index, self.example.moves[:most_moves])))
         if self.config.render_mode == "text":
             situation = f"Suppose that the board is:\n{self.render_text(before)}"
         else:
@@ -83,11 +97,8 @@ class GridEnv(Game):
                 for offset in offsets
             )
             situation = f"Suppose that the picture shows, from you, {', and '.join(places)}."
-        return ExampleTurn(situation, thought, before, actions, after)
-
-    def move_as_intended(self, state: State, action: Int[ArrayLike, ""]) -> State:
-        """Returns the next state when chance plays no part."""
-        return jax.jit(self.move)(jax.random.key(0), state, action)[0]
+        after = self.state_after(before, actions)
+        return ExampleTurn(situation, self.example.thought, before, actions, after)
 
     def too_few_levels(self, split: str, evidence: str) -> str:
         rows, columns = self.shape
@@ -101,14 +112,14 @@ class GridEnv(Game):
         return after.player != before.player
 
     def fingerprint(self, state: State) -> UInt32[Array, "2"]:
-        """A sum of one random number for each cell and tile, in 64 bits."""
+        """Returns a Zobrist hash: the sum of one random 64-bit number for each cell and tile."""
         tiles = jnp.ravel(self.tiles(state))
         shape = len(tiles), len(self.legend), 2
         table = np.random.default_rng(0).integers(2**32, size=shape, dtype=np.uint32)
         return jnp.asarray(table)[jnp.arange(len(tiles)), tiles].sum(axis=0, dtype=jnp.uint32)
 
     def wander(self, state: State, key: PRNGKeyArray) -> Actions:
-        """Random moves that avoid losing, bumping and turning back, in that order."""
+        """Returns random moves that avoid losing, bumping and turning back, in that order."""
 
         def step(
             carry: tuple[State, Array], key: PRNGKeyArray
@@ -127,14 +138,11 @@ class GridEnv(Game):
         return jax.lax.scan(step, (state, jnp.int32(-1)), keys)[1]
 
     def get_obs(self, state: State, params: Any = None, key: Any = None) -> Array:
-        """The frame; in text mode, the tile numbers, which index `legend`."""
+        """Returns the frame, or in text mode the tile numbers, which index `legend`."""
         return self.draw(state) if self.config.render_mode == "vision" else self.tiles(state)
 
     def draw(self, state: State) -> UInt8[Array, "height width 3"]:
         return sprites.lay_out(self._sprite_sheet, self.tiles(state))
-
-    def caption(self, state: State) -> Filled:
-        return Filled((), []) if self.config.render_mode == "vision" else self.statement(state)
 
     def statement(self, state: State) -> Filled:
         tiles = self.tiles(state)
@@ -147,6 +155,7 @@ class GridEnv(Game):
 
     @property
     def cell_pixels(self) -> int:
+        """The side of a cell in a frame."""
         return self.config.cell_pixels
 
     def observation_space(self, params: GameParams | None = None) -> spaces.Box:
@@ -159,11 +168,35 @@ class GridEnv(Game):
         return sprites.paint(self.tile_sprites, self.cell_pixels)
 
 
+def read_rows(board: str | Sequence[str], alphabet: str) -> list[str]:
+    """Returns the rows without a BOM, line ends, trailing blanks or blank lines around them.
+
+    Raises `InputError` if the board is empty or too large, or has a symbol outside `alphabet`.
+    """
+    text = board if isinstance(board, str) else "\n".join(board)
+    rows = [row.rstrip() for row in text.removeprefix("\ufeff").splitlines()]
+    filled = [number for number, row in enumerate(rows) if row]
+    if not filled:
+        raise InputError("the board is empty")
+    rows = rows[filled[0] : filled[-1] + 1]
+    if max(len(rows), *map(len, rows)) > MAX_SIDE:
+        raise InputError(TOO_LARGE)
+    for number, row in enumerate(rows, start=1):
+        for symbol in row:
+            if symbol not in alphabet:
+                raise InputError(
+                    f"row {number} of the board holds {symbol!r}; use only {alphabet!r}"
+                )
+    return rows
+
+
 def offsets_from(player: ArrayLike, cells: ArrayLike, columns: int) -> list[tuple[int, ...]]:
+    """Returns each cell's (row, column) offset from the player's cell. Runs on the host."""
     row, column = divmod(np.asarray(player).item(), columns)
     return [(cell // columns - row, cell % columns - column) for cell in np.ravel(cells).tolist()]
 
 
 def _in_words(rows: int, columns: int) -> str:
+    """Writes an offset as in "2 cells down and 1 cell left"."""
     ways = (rows, "down" if rows > 0 else "up"), (columns, "right" if columns > 0 else "left")
     return " and ".join(f"{abs(n)} cell{'s' * (abs(n) > 1)} {way}" for n, way in ways if n)

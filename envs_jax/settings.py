@@ -12,6 +12,8 @@ MAX_RESOLUTION = 512
 
 
 class GameConfig(Settings):
+    """The `env.*` keys that every built-in game has."""
+
     name: str
     """`sokoban`, `frozenlake`, `navigation` or `primitive_skill`."""
     render_mode: Literal["vision", "text"] = "vision"
@@ -49,6 +51,8 @@ class GameConfig(Settings):
 
 
 class GridConfig(GameConfig):
+    """The keys that the grid games add."""
+
     cell_pixels: int = Field(default=16, ge=4, le=128)
     """The side of a cell in a frame. FrozenLake frames are capped at 512 pixels."""
     min_solution_steps: tuple[int, int] | None = None
@@ -70,6 +74,8 @@ class GridConfig(GameConfig):
 
 
 class SceneConfig(GameConfig):
+    """The keys that the 3D games add."""
+
     render_mode: Literal["vision"] = "vision"
     resolution: int = Field(ge=16, le=MAX_RESOLUTION)
     """The side of a frame."""

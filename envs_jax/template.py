@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Int
 
 @dataclass(frozen=True)
 class Choice:
-    """One of several texts; the value is its index."""
+    """A slot for one of several texts. Its value is the index."""
 
     options: tuple[str, ...]
 
@@ -22,7 +22,10 @@ class Choice:
 
 @dataclass(frozen=True)
 class Integer:
-    """A number from `low` to `high`. It owns what leads up to it, which a tokenizer may merge."""
+    """A slot for a number from `low` to `high`.
+
+    It includes `lead`, the text before the number, which a tokenizer may merge with it.
+    """
 
     high: int
     low: int = 0
@@ -39,7 +42,7 @@ def _numbers(slot: Integer) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Grid:
-    """One symbol per cell; the value is a [rows, columns] array of indices into `symbols`."""
+    """A slot for a board. Its value is a [rows, columns] array of indices into `symbols`."""
 
     shape: tuple[int, int]
     symbols: tuple[str, ...]
@@ -59,11 +62,17 @@ Template = Sequence[str | Slot]
 
 @struct.dataclass
 class Filled:
+    """A text template with the values of its slots. The values may be traced arrays.
+
+    Example:
+        Filled(("Turn", Integer(9), ":"), [3]).text() == "Turn 3:"
+    """
+
     template: tuple[str | Slot, ...] = struct.field(pytree_node=False)
     values: Sequence[Any]  # One for each slot.
 
     def picks(self) -> list[Int[ArrayLike, "..."]]:
-        """For each part, the index of its text, or of its pieces' texts."""
+        """Returns each part's index into its alternatives. A grid has one for each cell."""
         values = iter(self.values)
         return [
             0 if isinstance(part, str) else 1 * next(values) - getattr(part, "low", 0)
@@ -71,12 +80,13 @@ class Filled:
         ]
 
     def text(self) -> str:
+        """Returns the text as a string. Runs on the host."""
         chosen = (pick for own in self.picks() for pick in np.ravel(own))
         pieces = zip(alternatives(self.template), chosen, strict=True)
         return "".join(texts[pick] for texts, pick in pieces)
 
 
 def alternatives(template: Template) -> list[tuple[str, ...]]:
-    """The texts that each piece may be. A slot may be several pieces."""
+    """Returns the texts that each piece of a template may be. A grid is one piece per cell."""
     parts = ([(part,)] if isinstance(part, str) else part.alternatives() for part in template)
     return [texts for part in parts for texts in part]

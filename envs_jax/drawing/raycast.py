@@ -26,6 +26,8 @@ _TINY = 1e-9
 
 
 class Camera(NamedTuple):
+    """A pinhole camera with a square view and no roll."""
+
     position: Float[Array, "3"] | tuple[float, float, float]
     yaw: Float[ArrayLike, ""]  # From +x towards +y.
     pitch: Float[ArrayLike, ""]  # Upwards.
@@ -34,7 +36,7 @@ class Camera(NamedTuple):
 
 
 class Solids(NamedTuple):
-    """Of one shape. A solid of no size is not drawn."""
+    """A batch of solids of one shape, which `+` concatenates. One of no size is not drawn."""
 
     centre: Float[Array, "solid 3"]
     half_size: Float[Array, "solid 3"]  # A round one's radius comes first.
@@ -46,13 +48,15 @@ class Solids(NamedTuple):
 
 
 def solids(centre: _Numbers, half_size: _Numbers, colour: _Numbers, yaw: ArrayLike = 0.0) -> Solids:
-    """As many as there are centres; the rest is broadcast."""
+    """Returns one solid for each centre. The other arguments are broadcast."""
     centres = jnp.asarray(centre, jnp.float32).reshape(-1, 3)
     sizes, colours = (jnp.broadcast_to(jnp.float32(a), centres.shape) for a in (half_size, colour))
     return Solids(centres, sizes, jnp.broadcast_to(jnp.float32(yaw), len(centres)), colours)
 
 
 class Scene(NamedTuple):
+    """All that is drawn: solids on a chequered floor, under a plain sky."""
+
     boxes: Solids
     spheres: Solids
     cylinders: Solids
@@ -62,7 +66,7 @@ class Scene(NamedTuple):
 
 
 class _Rays(NamedTuple):
-    """A step along one is a step of depth. With no roll, `z` is the same along a row."""
+    """Each pixel's direction, scaled to one unit of depth. `z` is the same along a row."""
 
     x: Float[Array, "row column"]
     y: Float[Array, "row column"]
@@ -75,6 +79,7 @@ _Meet = Callable[[_Rays, Array, Array, Array], _Hit]
 
 
 def render(scene: Scene, camera: Camera, pixels: int) -> UInt8[Array, "pixels pixels 3"]:
+    """Returns the camera's view of the scene, as a square RGB frame."""
     rays, eye = _rays(camera, pixels), jnp.asarray(camera.position, jnp.float32)
     colours = [jnp.array([scene.sky], jnp.float32), jnp.asarray(scene.floor, jnp.float32)]
     nearest = _floor(rays, eye, scene.tile, camera.far)
@@ -97,7 +102,7 @@ def render(scene: Scene, camera: Camera, pixels: int) -> UInt8[Array, "pixels pi
 
 
 def _may_show(camera: Camera, centre: Array, half_size: Array) -> Bool[Array, ""]:
-    """Whether a ball round the solid reaches between the view's left and right edges."""
+    """Returns whether a ball round the solid reaches between the view's left and right edges."""
     cos, sin, half_field = jnp.cos(camera.yaw), jnp.sin(camera.yaw), camera.field_of_view / 2
     level, across = centre[0] * cos + centre[1] * sin, centre[0] * sin - centre[1] * cos
     ahead = level * jnp.cos(camera.pitch) + centre[2] * jnp.sin(camera.pitch)
@@ -116,7 +121,7 @@ def _rays(camera: Camera, pixels: int) -> _Rays:
 
 
 def _floor(rays: _Rays, eye: Array, tile: float, far: float) -> Int[Array, "row column"]:
-    """Or the sky, where a ray meets no floor."""
+    """Returns each ray's packed hit on the floor, or on the sky if it meets no floor."""
     depth = -eye[2] * _inverse(rays.z)
     row, column = (jnp.floor((at + depth * d) / tile) for at, d in zip(eye, rays[:2], strict=False))
     paint = 1 + ((row + column).astype(jnp.int32) & 1)
@@ -154,14 +159,14 @@ def _cylinder(rays: _Rays, centre: Array, half_size: Array, yaw: Array) -> _Hit:
 
 
 def _slab(ray: Array, centre: Array, half_size: Array) -> tuple[Array, Array]:
-    """The depths between which a ray is within `half_size` of `centre`, along one axis."""
+    """Returns the depths between which a ray is within `half_size` of `centre`, on one axis."""
     inverse = _inverse(ray)
     middle, half = centre * inverse, half_size * abs(inverse)
     return middle - half, middle + half
 
 
 def _round(rays: tuple[Array, ...], centre: Array, radius: Array) -> tuple[Array, Array, Array]:
-    """The same for a ball in so many dimensions, and the light where the ray enters it."""
+    """Returns the depths at which rays enter and leave a ball or disc, and the light on entry."""
 
     def along(vector: Any) -> Any:
         return sum(ray * part for ray, part in zip(rays, vector, strict=False))
@@ -179,6 +184,7 @@ def _inverse(value: Array) -> Array:
 
 
 def _packed(depth: Array, paint: Array, light: Array, far: float) -> Int[Array, "row column"]:
+    """Packs a hit into one integer, in which the nearer of two hits is the smaller."""
     steps = jnp.clip(depth * (_DEPTHS / far), 0, _DEPTHS - 1).astype(jnp.int32)
     shade = jnp.clip((light + 1) * (_SHADES / 2), 0, _SHADES - 1).astype(jnp.int32)
     hit = (steps << _PAINT_BITS | paint) << _SHADE_BITS | shade
@@ -188,6 +194,7 @@ def _packed(depth: Array, paint: Array, light: Array, far: float) -> Int[Array, 
 def _coloured(
     hits: Int[Array, "row column"], colours: Float[Array, "paint 3"]
 ) -> UInt8[Array, "row column 3"]:
+    """Turns packed hits into pixels."""
     assert len(colours) <= 2**_PAINT_BITS
     palette = colours[:, None] * np.linspace(_DARKEST, 1, _SHADES, dtype=np.float32)[:, None]
     palette = jnp.round(palette).astype(jnp.uint8).reshape(-1, 3)

@@ -9,8 +9,9 @@ from jaxtyping import Array, Int, UInt8
 
 Colour = tuple[int, int, int]
 Shape = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""Says which points (x rightwards, y downwards, both from -1 to 1) lie inside."""
+"""A function that says which points lie inside. x goes right and y down, both from -1 to 1."""
 Layers = Sequence[tuple[Shape, Colour]]
+"""A sprite, as shapes that are painted one over another."""
 
 _SUPERSAMPLING = 4
 
@@ -24,13 +25,14 @@ def square(half_side: float) -> Shape:
 
 
 def disc(x: float, y: float, radius: float, hollow: float = 0.0) -> Shape:
+    """Returns a disc, or a ring if it has a `hollow` radius."""
     return lambda xs, ys: (
         (np.hypot(xs - x, ys - y) <= radius) & (np.hypot(xs - x, ys - y) >= hollow)
     )
 
 
 def figure(colour: Colour) -> Layers:
-    """The player, in every game."""
+    """Returns the player's sprite, with clothes of that colour."""
     return [
         (rectangle(0, 0.3, 0.4, 0.45), colour),
         (disc(0, -0.35, 0.42), (250, 220, 185)),
@@ -40,6 +42,7 @@ def figure(colour: Colour) -> Layers:
 
 
 def paint(sprites: Sequence[Layers], pixels: int) -> UInt8[np.ndarray, "tile pixels pixels 3"]:
+    """Rasterises the sprites into an anti-aliased sprite sheet, on the host."""
     fine = pixels * _SUPERSAMPLING
     ys, xs = (np.mgrid[:fine, :fine] + 0.5) * 2 / fine - 1
     sheet = np.zeros((len(sprites), fine, fine, 3))
@@ -53,6 +56,7 @@ def paint(sprites: Sequence[Layers], pixels: int) -> UInt8[np.ndarray, "tile pix
 def lay_out(
     sheet: UInt8[np.ndarray, "tile pixels pixels 3"], tiles: Int[Array, "rows columns"]
 ) -> UInt8[Array, "height width 3"]:
+    """Returns the frame in which each cell shows its tile's sprite."""
     rows, columns = tiles.shape
     pixels = sheet.shape[1]
     # Gathering whole sprite lines, already in frame order, avoids transposing the pixels.

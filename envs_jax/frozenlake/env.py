@@ -1,77 +1,133 @@
-"""FrozenLake as a gymnax environment."""
+"""FrozenLake: its state, sprites, prompts, rules, levels and solver."""
 
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
+from gymnax.environments import environment
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from scipy import ndimage
 
-from vagen_jax.envs_jax.frozenlake import drawing, levels, maps, rules, solver, wording
-from vagen_jax.envs_jax.frozenlake.rules import FrozenLakeState
+from vagen_jax.envs_jax.drawing.sprites import Layers, disc, figure, rectangle, square
 from vagen_jax.envs_jax.frozenlake.settings import FrozenLakeConfig
-from vagen_jax.envs_jax.game import ExampleTurn, GameParams, Solution
-from vagen_jax.envs_jax.grid import GridEnv, offsets_from
+from vagen_jax.envs_jax.game import Action, GameParams, Solution
+from vagen_jax.envs_jax.grid import OFFSETS, ExampleBoard, GridEnv, offsets_from, read_rows
+from vagen_jax.envs_jax.levels.distances import UNREACHABLE, distances_to_goal
+from vagen_jax.envs_jax.levels.splits import sample_layout
+from vagen_jax.errors import InputError
 
+ACTIONS = ("left", "down", "right", "up")  # Neighbours in this order are perpendicular.
+ICE, HOLE, GOAL, PLAYER = range(4)  # Tile numbers. The player's adds to that of the ground.
 _MAX_FRAME_PIXELS = 512
+
+_ICE: Layers = [(square(1), (170, 205, 230)), (square(0.92), (214, 236, 250))]
+_HOLE: Layers = [*_ICE, (disc(0, 0, 0.85), (90, 140, 190)), (disc(0, 0, 0.72), (12, 32, 72))]
+_GOAL: Layers = [
+    *_ICE,
+    (square(0.8), (250, 205, 60)),
+    (rectangle(-0.35, 0, 0.07, 0.65), (60, 45, 30)),
+    (lambda xs, ys: (xs > -0.3) & (abs(ys + 0.28) < (0.65 - xs) * 0.4), (20, 150, 70)),
+]
+_PLAYER = figure((215, 40, 60))
+
+
+@struct.dataclass
+class FrozenLakeState(environment.EnvState):
+    """A lake and the player on it. Cells are numbered row by row."""
+
+    holes: Bool[Array, "rows columns"]
+    goal: Int[Array, ""]
+    player: Int[Array, ""]
 
 
 class FrozenLake(GridEnv):
+    """Gymnasium's FrozenLake, with a random map for each level: reach the goal, and avoid holes."""
+
     config_type = FrozenLakeConfig
-    action_names = rules.ACTIONS
-    goal_text = wording.GOAL
-    picture_text = wording.PICTURE
-    legend = wording.LEGEND
-    tile_sprites = drawing.SPRITES
+    action_names = ACTIONS
     object_weights = {"target": 0.7, "hole": 0.3}
+    legend = {
+        "_": "ice",
+        "O": "hole",
+        "G": "target",
+        "P": "you",
+        "X": "you in a hole",
+        "V": "you on target",
+    }
+    tile_sprites = (_ICE, _HOLE, _GOAL, [*_ICE, *_PLAYER], [*_HOLE, *_PLAYER], [*_GOAL, *_PLAYER])
+    goal_text = (
+        "You play FrozenLake. Walk over the ice to the target. Falling into a hole ends the game."
+    )
+    rules_text = (
+        "You are playing FrozenLake. You win by walking over the ice to the target, and you lose "
+        "if you step into a hole. A move off the edge of the lake leaves you where you are."
+    )
+    picture_text = (
+        "You are the small figure in red. The target is a green flag on a yellow square. A hole is "
+        "a dark blue circle, and safe ice is pale blue."
+    )
+    example = ExampleBoard(
+        board="FFG\nSHF",
+        moves=("up", "right"),
+        thought="The hole is next to me on the right, so I go up first and pass above it.",
+    )
 
     def __init__(self, config: FrozenLakeConfig, split: str) -> None:
         super().__init__(config, split)
+        self.shape = config.size, config.size
+        self.most_objects = {"target": 1, "hole": config.size**2 - 2}
         if config.desc is not None:
-            self.fixed_level = self.from_text(config.desc)
-            maps.check_solvable(self.fixed_level)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        if self.fixed_level is None:
-            return self.config.size, self.config.size
-        return self.fixed_level.holes.shape
+            self.fixed_level = level = self.from_text(config.desc)
+            self.shape = level.holes.shape[0], level.holes.shape[1]
+            self.most_objects["hole"] = int(level.holes.sum())
+            regions = ndimage.label(~level.holes)[0].ravel()
+            if regions[level.player] != regions[level.goal]:
+                raise InputError("the map is unsolvable: holes cut every path from S to G")
+        if config.slip_prob or config.is_slippery:
+            self.rules_text += (
+                " The ice is slippery, so a move may take you in another direction than you chose."
+            )
 
     @property
     def cell_pixels(self) -> int:
         return min(self.config.cell_pixels, _MAX_FRAME_PIXELS // max(self.shape))
 
-    @property
-    def most_objects(self) -> dict[str, int]:
-        holes = (
-            self.config.size**2 - 2 if self.fixed_level is None else self.fixed_level.holes.sum()
-        )
-        return {"target": 1, "hole": int(holes)}
-
-    @property
-    def rules_text(self) -> str:
-        slips = bool(self.config.slip_prob or self.config.is_slippery)
-        return wording.RULES + wording.SLIPPING * slips
-
-    def example_turn(self, most_moves: int) -> ExampleTurn:
-        moves = wording.EXAMPLE_MOVES[:most_moves]
-        return self.play_example(wording.EXAMPLE_MAP, moves, wording.EXAMPLE_THOUGHT)
-
-    def move_as_intended(
-        self, state: FrozenLakeState, action: Int[ArrayLike, ""]
-    ) -> FrozenLakeState:
-        return state.replace(player=rules.neighbour(state.holes.shape, state.player, action))
-
     def try_level(
         self, key: PRNGKeyArray, validation: Bool[ArrayLike, ""]
     ) -> tuple[FrozenLakeState, Bool[Array, ""]]:
-        return levels.try_level(self.config, key, validation)
+        """Scatters holes and a goal, then picks a start from which the goal can be reached."""
+        layout_key, start_key = jax.random.split(key)
+        layout, in_split = sample_layout(self._sample_lake, layout_key, validation)
+        holes, goal = layout == HOLE, (layout == GOAL).argmax()
+        distance = _distances(holes, goal)
+        low, high = self.config.solution_range
+        eligible = (low <= distance) & (distance <= min(high, UNREACHABLE - 1))
+        player = jax.random.choice(start_key, len(eligible), p=eligible.astype(jnp.float32))
+        state = FrozenLakeState(time=jnp.int32(0), holes=holes, goal=goal, player=player)
+        return state, in_split & eligible[player]
+
+    def _sample_lake(self, key: PRNGKeyArray) -> Int[Array, "rows columns"]:
+        ice_key, goal_key = jax.random.split(key)
+        cells = self.config.size**2
+        layout = jnp.where(jax.random.bernoulli(ice_key, self.config.p, (cells,)), ICE, HOLE)
+        return layout.at[jax.random.randint(goal_key, (), 0, cells)].set(GOAL).reshape(self.shape)
 
     def move(
-        self, key: PRNGKeyArray, state: FrozenLakeState, action: Int[ArrayLike, ""]
+        self, key: PRNGKeyArray, state: FrozenLakeState, action: Action
     ) -> tuple[FrozenLakeState, Float[Array, ""]]:
+        """Moves one cell. `slip_prob` may turn the move sideways, and then `is_slippery` may."""
         if self.config.slip_prob or self.config.is_slippery:
-            action = rules.slip(key, action, self.config.slip_prob, self.config.is_slippery)
+            chance, side, ice = jax.random.uniform(key, (3,))
+            turn = jnp.where(chance < self.config.slip_prob, jnp.where(side < 0.5, -1, 1), 0)
+            if self.config.is_slippery:
+                turn += (ice * 3).astype(int) - 1
+            action = (action + turn) % len(ACTIONS)
         return self.move_as_intended(state, action), jnp.float32(0)
+
+    def move_as_intended(self, state: FrozenLakeState, action: Action) -> FrozenLakeState:
+        return state.replace(player=_neighbour(state.holes.shape, state.player, action))
 
     def is_won(self, state: FrozenLakeState) -> Bool[Array, ""]:
         return jnp.equal(state.player, state.goal)
@@ -81,11 +137,24 @@ class FrozenLake(GridEnv):
     ) -> Bool[Array, ""]:
         return self.is_won(state) | jnp.ravel(state.holes)[state.player]
 
-    def tiles(self, state: FrozenLakeState) -> Int[Array, "rows columns"]:
-        return drawing.tiles(state)
-
     def solve(self, state: FrozenLakeState, max_moves: int) -> Solution:
-        return solver.solve(state, max_moves)
+        """Returns a shortest path to the goal, as if the ice did not slip."""
+        distance = _distances(state.holes, state.goal)
+        solvable = distance[state.player] <= max_moves
+
+        def descend(cell: Array, _: None) -> tuple[Array, Array]:
+            options = _neighbour(state.holes.shape, cell, jnp.arange(len(ACTIONS)))
+            best = distance[options].argmin()
+            going = solvable & (distance[cell] > 0)
+            return jnp.where(going, options[best], cell), jnp.where(going, best, -1)
+
+        _, moves = jax.lax.scan(descend, jnp.asarray(state.player), length=max_moves)
+        return Solution(moves, jnp.where(solvable, distance[state.player], -1))
+
+    def tiles(self, state: FrozenLakeState) -> Int[Array, "rows columns"]:
+        cells = jnp.arange(state.holes.size).reshape(state.holes.shape)
+        ground = jnp.where(cells == state.goal, GOAL, jnp.where(state.holes, HOLE, ICE))
+        return ground + jnp.where(cells == state.player, PLAYER, 0)
 
     def objects(self, state: FrozenLakeState) -> dict[str, list[tuple[int, ...]]]:
         columns = state.holes.shape[1]
@@ -95,7 +164,45 @@ class FrozenLake(GridEnv):
         }
 
     def from_text(self, board: str | Sequence[str]) -> FrozenLakeState:
-        return maps.read_map(board)
+        """Parses a map as Gymnasium writes it, with S on the player."""
+        lines = board.splitlines() if isinstance(board, str) else board
+        rows = read_rows([line.strip().upper() for line in lines], "SFHG")
+        if len(set(map(len, rows))) > 1:
+            raise InputError(f"the map's rows differ in length: {[len(row) for row in rows]}")
+        grid = np.array([list(row) for row in rows])
+        players, goals = (np.flatnonzero(grid == symbol).astype(np.int32) for symbol in "SG")
+        if len(players) != 1 or len(goals) != 1:
+            raise InputError(
+                f"the map needs one S and one G; it has {len(players)} and {len(goals)}"
+            )
+        return FrozenLakeState(
+            time=np.int32(0), holes=grid == "H", goal=goals[0], player=players[0]
+        )
 
     def to_text(self, state: FrozenLakeState) -> str:
-        return maps.write_map(state)
+        holes = np.asarray(state.holes)
+        cells = np.where(holes.ravel(), "H", "F")
+        cells[int(state.goal)] = "G"
+        cells[int(state.player)] = "S"
+        return "\n".join("".join(row) for row in cells.reshape(holes.shape))
+
+
+def _neighbour(
+    shape: tuple[int, ...], cell: Int[ArrayLike, "..."], action: Int[ArrayLike, "..."]
+) -> Int[Array, "..."]:
+    """Returns the cell that a move leads to. A move into the edge stays put."""
+    rows, columns = shape
+    offset = jnp.asarray([OFFSETS[name] for name in ACTIONS])[action]
+    row, column = jnp.divmod(cell, columns)
+    row = jnp.clip(row + offset[..., 0], 0, rows - 1)
+    return row * columns + jnp.clip(column + offset[..., 1], 0, columns - 1)
+
+
+def _distances(holes: Bool[Array, "rows columns"], goal: Int[Array, ""]) -> Int[Array, " cell"]:
+    cells = jnp.arange(holes.size)
+    neighbours = _neighbour(holes.shape, cells[:, None], jnp.arange(len(ACTIONS)))
+
+    def best_neighbour(known: Array) -> Array:
+        return jnp.where(jnp.ravel(holes), UNREACHABLE, known[neighbours].min(-1))
+
+    return distances_to_goal(cells == goal, best_neighbour)

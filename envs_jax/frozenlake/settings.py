@@ -6,6 +6,8 @@ from vagen_jax.envs_jax.settings import MAX_SIDE, GridConfig
 
 
 class FrozenLakeConfig(GridConfig):
+    """The `env.*` keys of FrozenLake."""
+
     name: str = "frozenlake"
     size: int = Field(default=4, ge=2, le=MAX_SIDE)
     """The side of the map."""

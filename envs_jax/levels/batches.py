@@ -19,7 +19,7 @@ _PROBE_SUCCESSES = 8  # A rate at which MAX_TRIES attempts all fail about once i
 
 
 def draw_levels(env: Game, split: str, seeds: Int[np.ndarray, "level 2"]) -> State:
-    """One level for each pair of seed numbers, stacked in host memory."""
+    """Generates one level for each pair of seed numbers, stacked in host memory."""
     padded = np.resize(seeds, (-(-len(seeds) // _CHUNK) * _CHUNK, 2))
     draw = partial(_draw_chunk, env, split, max_tries=MAX_TRIES)
     first, *others = padded.reshape(-1, _CHUNK, 2)
@@ -33,11 +33,12 @@ def draw_levels(env: Game, split: str, seeds: Int[np.ndarray, "level 2"]) -> Sta
 
 
 def distinct_levels(env: Game, split: str, count: int) -> State:
-    """The split's first `count` different boards: the same for every run and seed."""
+    """Returns the split's first `count` different levels, which are the same in every run."""
     return draw_levels(env, split, distinct_seeds(env, split, count))
 
 
 def distinct_seeds(env: Game, split: str, count: int) -> Int[np.ndarray, "level 2"]:
+    """Returns the seeds of the split's first `count` different levels."""
     if env.fixed_level is not None:
         return np.zeros((count, 2), int)
     boards: dict[bytes, np.ndarray] = {}
@@ -59,7 +60,7 @@ def distinct_seeds(env: Game, split: str, count: int) -> Int[np.ndarray, "level 
 
 @lru_cache(maxsize=128)
 def check_levels_exist(env: Game, split: str) -> None:
-    """Compiled code cannot raise, so a filter that nothing meets is caught here."""
+    """Raises if hardly any level meets the config's filter, since compiled code cannot raise."""
     if env.fixed_level is not None:
         return
     _, found = _draw_chunk(env, split, _numbered(0), _PROBE_TRIES)
@@ -69,6 +70,7 @@ def check_levels_exist(env: Game, split: str) -> None:
 
 
 def _numbered(first: int) -> Int[np.ndarray, "level 2"]:
+    """Returns a chunk of consecutive seeds, from (0, `first`) on."""
     return np.stack([np.zeros(_CHUNK, int), first + np.arange(_CHUNK)], axis=1)
 
 

@@ -1,52 +1,51 @@
-"""Assigns every layout to training or to validation, for good."""
+"""Assigns every layout to the training or the validation split, by its hash.
+
+A layout is a pytree of integer arrays, with the parts of a level that no move can change. So an
+episode never leaves its split.
+"""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, UInt32
 
+from vagen_jax.envs_jax.levels.sampling import rejection_sample
+
 _VALIDATION_ONE_IN = 5
 _LAYOUT_TRIES = 16
 
-Layout = TypeVar("Layout")
-"""Any tree of integer arrays."""
-
 
 def hash_vectors(values: Int[Array, "... n"]) -> UInt32[Array, "..."]:
-    """Plain integer arithmetic, so that it is the same on every device and JAX version."""
+    """Hashes each vector in plain integer arithmetic, alike on every device and JAX version."""
     places = jnp.arange(1, values.shape[-1] + 1, dtype=jnp.uint32) * jnp.uint32(0x9E3779B1)
     return _scramble(_scramble(values.astype(jnp.uint32) + places).sum(-1, dtype=jnp.uint32))
 
 
-def joined(tree: Any) -> Int[Array, " n"]:
+def flatten(tree: Any) -> Int[Array, " n"]:
+    """Returns all the numbers of a pytree as one int32 vector."""
     return jnp.concatenate([jnp.ravel(leaf).astype(jnp.int32) for leaf in jax.tree.leaves(tree)])
 
 
 def is_validation(layout: Any) -> Bool[Array, ""]:
-    """A layout holds only what no move can change, so an episode never leaves its split."""
-    return hash_vectors(joined(layout)) % _VALIDATION_ONE_IN == 0
+    """Returns whether a layout belongs to the validation split, as a fifth of them do."""
+    return hash_vectors(flatten(layout)) % _VALIDATION_ONE_IN == 0
 
 
-def draw_layout(
-    draw: Callable[[PRNGKeyArray], Layout],
-    key: PRNGKeyArray,
-    validation: Bool[ArrayLike, ""],
-) -> tuple[Layout, Bool[Array, ""]]:
-    """Redraw until the layout is in the split: far cheaper than solving it first."""
+def sample_layout(
+    sample: Callable[[PRNGKeyArray], Any], key: PRNGKeyArray, validation: Bool[ArrayLike, ""]
+) -> tuple[Any, Bool[Array, ""]]:
+    """Samples layouts until one is in the wanted split. Returns it, and whether one was found.
 
-    def redraw(carry: tuple[Layout, Array, Array]) -> tuple[Layout, Array, Array]:
-        layout = draw(jax.random.fold_in(key, carry[2]))
-        return layout, is_validation(layout) == validation, carry[2] + 1
+    Rejecting a layout here is far cheaper than solving it first.
+    """
 
-    blank = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), jax.eval_shape(draw, key))
-    layout, found, _ = jax.lax.while_loop(
-        lambda carry: ~carry[1] & (carry[2] < _LAYOUT_TRIES),
-        redraw,
-        (blank, jnp.asarray(False), jnp.int32(0)),
-    )
-    return layout, found
+    def attempt(key: PRNGKeyArray) -> tuple[Any, Bool[Array, ""]]:
+        layout = sample(key)
+        return layout, is_validation(layout) == validation
+
+    return rejection_sample(attempt, key, _LAYOUT_TRIES)
 
 
 def _scramble(bits: UInt32[Array, "..."]) -> UInt32[Array, "..."]:

@@ -21,6 +21,8 @@ BODY = 200  # Half the side of the square that the player takes up.
 
 @struct.dataclass
 class NavigationState(environment.EnvState):
+    """A furnished room, and where the player stands and looks in it."""
+
     room: Int[Array, "2"]
     blocks: Int[Array, "block 5"]  # Furniture and inner walls: centre, half sides and height.
     kinds: Int[Array, " thing"]  # Into `THINGS`. The first is the target.
@@ -33,7 +35,7 @@ class NavigationState(environment.EnvState):
 
 
 def move(state: NavigationState, action: Int[Array, ""], stride: int) -> NavigationState:
-    """A number that is no action does nothing."""
+    """Returns the state after an action. A number that is no action does nothing."""
     is_step = (action >= FORWARD) & (action <= LEFT)
     step = stride * direction(state.heading + jnp.asarray(SIDES)[jnp.clip(action, FORWARD, LEFT)])
     is_clear = can_walk(state, state.position, step)
@@ -48,13 +50,14 @@ def move(state: NavigationState, action: Int[Array, ""], stride: int) -> Navigat
 
 
 def direction(heading: Int[Array, "..."]) -> Int[Array, "... 2"]:
+    """Returns the unit vector of a heading, which counts quarter turns from +x."""
     return jnp.asarray(HEADINGS)[heading % 4]
 
 
 def can_walk(
     state: NavigationState, start: Int[Array, "... 2"], step: Int[ArrayLike, "... 2"]
 ) -> Bool[Array, "..."]:
-    """All of the way counts, so no step is long enough to pass through a wall."""
+    """Returns whether all of a step is clear, so that no long step passes through a wall."""
     low, high = jnp.minimum(start, start + step) - BODY, jnp.maximum(start, start + step) + BODY
     centres = jnp.concatenate([state.blocks[:, :2], state.places])
     halves = jnp.concatenate([state.blocks[:, 2:4], jnp.full_like(state.places, HALF_WIDTH)])
@@ -63,12 +66,12 @@ def can_walk(
 
 
 def squared_distance(state: NavigationState, point: Int[Array, "... 2"]) -> Int[Array, "..."]:
-    """To the target's centre, along the floor."""
+    """Returns the squared distance to the target's centre, along the floor."""
     return ((point - state.places[0]) ** 2).sum(-1)
 
 
 def target_offset(state: NavigationState) -> tuple[Int[Array, ""], Int[Array, ""]]:
-    """Ahead, and to the right. Arrays in host memory stay there."""
+    """Returns how far the target is ahead, and to the right. NumPy arrays stay on the host."""
     (x, y), heading = state.places[0] - state.position, state.heading
     cos, sin = (1 - heading) * (1 - heading % 2), (2 - heading) * (heading % 2)
     return x * cos + y * sin, x * sin - y * cos

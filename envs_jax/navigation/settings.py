@@ -14,6 +14,8 @@ _SPARE_TURNS = 2  # Of the steps, those that facing the target can take.
 
 
 class NavigationConfig(SceneConfig):
+    """The `env.*` keys of Navigation."""
+
     name: str = "navigation"
     eval_set: InstructionSet = "base"
     """The instruction set."""
@@ -42,15 +44,22 @@ class NavigationConfig(SceneConfig):
 
     @property
     def start_range(self) -> tuple[float, float]:
+        """`start_distance`, or its default for the instruction set."""
         return self.start_distance or ((4.0, 5.0) if self.is_long else (2.5, 3.0))
 
     @property
     def stride(self) -> int:
+        """`step_length` in millimetres."""
         return round(1000 * self.step_length)
 
     @property
+    def room_sides(self) -> tuple[int, int]:
+        """The least and the greatest side of a room, in millimetres."""
+        return (7000, 8000) if self.is_long else (5000, 7000)
+
+    @property
     def longest_walk(self) -> int:
-        """A diagonal's steps, and a few for going round things."""
+        """The most steps that a level may need: a diagonal, and a few for going round things."""
         diagonal = math.sqrt(2) * (self.start_range[1] - self.success_threshold)
         detour = 2.0 if self.is_long else 0.5
         return min(math.ceil((diagonal + detour) / self.step_length), self.max_steps - _SPARE_TURNS)

@@ -1,4 +1,4 @@
-"""Shortest walks, over the lattice of points that whole steps can reach."""
+"""Finds shortest walks, over the lattice of points that whole steps can reach."""
 
 import math
 
@@ -7,47 +7,43 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from vagen_jax.envs_jax.game import Solution
+from vagen_jax.envs_jax.levels.distances import UNREACHABLE, distances_to_goal
 from vagen_jax.envs_jax.navigation import rules
 from vagen_jax.envs_jax.navigation.rules import HEADINGS, SIDES, NavigationState
 from vagen_jax.envs_jax.navigation.settings import NavigationConfig
 
-UNREACHABLE = 2**20
-
-
-def room_sides(config: NavigationConfig) -> tuple[int, int]:
-    """The least and the most."""
-    return (7000, 8000) if config.is_long else (5000, 7000)
-
 
 def lattice(config: NavigationConfig, state: NavigationState) -> Int[Array, "x y 2"]:
-    steps = jnp.arange(room_sides(config)[1] // config.stride + 1) * config.stride
+    """Returns the points that are whole steps away from the player, across the largest room."""
+    steps = jnp.arange(config.room_sides[1] // config.stride + 1) * config.stride
     return jnp.stack(jnp.meshgrid(steps, steps, indexing="ij"), -1) + state.position % config.stride
 
 
 def walks(config: NavigationConfig, state: NavigationState) -> Int[Array, "x y"]:
-    """The steps from each point to a win."""
+    """Returns the fewest steps to a win, from each point of the lattice."""
     points = lattice(config, state)
     is_open = jnp.stack([rules.can_walk(state, points, config.stride * way) for way in HEADINGS])
 
-    def relax(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        known = carry[0]
+    def best_neighbour(known: Array) -> Array:
         # What wraps round is outside the room, and so never open.
         beyond = jnp.stack([jnp.roll(known, tuple(-way), (0, 1)) for way in HEADINGS])
-        nearer = jnp.minimum(known, jnp.where(is_open, beyond, UNREACHABLE).min(0) + 1)
-        return nearer, (nearer != known).any()
+        return jnp.where(is_open, beyond, UNREACHABLE).min(0)
 
-    start = jnp.where(is_near(config, state, points), 0, UNREACHABLE).astype(jnp.int32)
-    return jax.lax.while_loop(lambda carry: carry[1], relax, (start, jnp.asarray(True)))[0]
+    return distances_to_goal(is_near(config, state, points), best_neighbour)
 
 
 def is_near(
     config: NavigationConfig, state: NavigationState, point: Int[Array, "... 2"]
 ) -> Bool[Array, "..."]:
+    """Returns whether a player at each point has won."""
     return rules.squared_distance(state, point) <= round(1000 * config.success_threshold) ** 2
 
 
 def solve(config: NavigationConfig, state: NavigationState, max_moves: int) -> Solution:
-    """Steps to the side would do, but it faces the target first, as a player who must see would."""
+    """Returns the turns that face the target, and then a shortest walk.
+
+    Steps to the side would do, but a player who must see the target would turn first.
+    """
     remaining = walks(config, state)
 
     def walk_from(point: Array) -> Array:

@@ -1,14 +1,17 @@
-"""The objects that a room can hold: what each is called, is for, and looks like."""
+"""The objects that a room can hold, and the instructions that ask for them."""
 
+from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 from vagen_jax.envs_jax.drawing.raycast import Colour
+from vagen_jax.envs_jax.navigation.settings import InstructionSet
 
 HALF_WIDTH = 350  # Of the square of floor that each takes up.
 
 
 class Part(NamedTuple):
-    """On the object's upright axis, so that it looks alike from every side."""
+    """One solid of an object. It is on the upright axis, so all the object's sides look alike."""
 
     height: int = 0  # Of its centre.
     half_width: int = 0
@@ -17,6 +20,8 @@ class Part(NamedTuple):
 
 
 class Thing(NamedTuple):
+    """A kind of object: its name, a need that it meets, its look in words, and its solids."""
+
     name: str
     need: str
     look: str
@@ -130,3 +135,38 @@ THINGS = (
     ),
 )
 NAMES = tuple(thing.name for thing in THINGS)
+
+PHRASINGS = 3
+_INSTRUCTIONS: dict[InstructionSet, tuple[str, str, str]] = {
+    "base": ("Go to the {it.name}.", "Find the {it.name}.", "Walk up to the {it.name}."),
+    "common_sense": (
+        "{it.need}. Go to what I need.",
+        "{it.need}. Find the right thing for that.",
+        "{it.need}. Lead the way.",
+    ),
+    "visual_appearance": (
+        "Go to the {it.look}.",
+        "Find the {it.look}.",
+        "Walk up to the {it.look}.",
+    ),
+    "complex_instruction": (
+        "This morning I asked about the {other.name}, but that can wait until our guests have "
+        "left. What matters now is the {it.name}, so please go there.",
+        "Please make your way to the {it.name}. You may pass the {other.name}, which has stood "
+        "there since we moved in, but there is no need to stop at it.",
+        "I could not decide between the {it.name} and the {other.name}, so I tossed a coin. It "
+        "came down for the first, and that is where you should go.",
+    ),
+    "long_horizon": (
+        "Go to the {it.name}, far across the room.",
+        "Find the {it.name}. It may be behind a wall.",
+        "Make the long walk to the {it.name}.",
+    ),
+}
+
+
+@cache
+def instructions(name: InstructionSet) -> tuple[str, ...]:
+    """Returns every instruction of a set, ordered by phrasing, target and other object."""
+    every = product(_INSTRUCTIONS[name], THINGS, THINGS)
+    return tuple(" " + text.format(it=it, other=other) for text, it, other in every)

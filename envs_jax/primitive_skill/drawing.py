@@ -1,4 +1,4 @@
-"""The table as solids, seen from the front."""
+"""Turns the table into solids for the ray caster."""
 
 import math
 
@@ -25,6 +25,7 @@ _OVER_DRAWER = Camera((560, -220, 900), math.pi, math.radians(-38), math.radians
 
 
 def view(task: Task, state: TableState) -> tuple[Scene, Camera]:
+    """Returns the table as solids, and a camera in front of it."""
     none, half = solids(np.zeros((0, 3)), 0, 0), task.table.half_size
     boxes, spheres, cylinders = _gripper(task, state), none, none
     yaws = jnp.radians(state.yaws)
@@ -43,7 +44,7 @@ def view(task: Task, state: TableState) -> tuple[Scene, Camera]:
 
 
 def _gripper(task: Task, state: TableState) -> Solids:
-    """Two fingers, a palm and an arm."""
+    """Returns the gripper's two fingers, palm and arm."""
     half = task.table.half_size
     spread = half + jnp.where(state.held == NOTHING, 22, 8)
     offsets = jnp.array([(0, -spread, 15), (0, spread, 15), (0, 0, half + 28), (0, 0, half + 240)])
@@ -52,6 +53,7 @@ def _gripper(task: Task, state: TableState) -> Solids:
 
 
 def _chest(state: TableState) -> Solids:
+    """Returns the cabinet and its drawer."""
     half, top, (x, y, z) = rules.CABINET_HALF, rules.CABINET_TOP / 2, rules.drawer_centre(state)
     cabinet = solids((x, rules.CABINET_FRONT - half, top), (half, half, top), _CABINET)
     side, wall = rules.DRAWER_HALF, (rules.DRAWER_RIM - rules.DRAWER_FLOOR) / 2

@@ -42,6 +42,8 @@ class Table(NamedTuple):
 
 @struct.dataclass
 class TableState(environment.EnvState):
+    """Where the objects are, which one is held, and how far the drawer is open."""
+
     positions: Int[Array, "object 3"]
     yaws: Int[Array, " object"]  # In degrees. No skill turns an object.
     held: Int[Array, ""]
@@ -49,7 +51,7 @@ class TableState(environment.EnvState):
 
 
 def move(table: Table, state: TableState, action: Int[ArrayLike, "7"]) -> TableState:
-    """A number that is no skill does nothing."""
+    """Returns the state after a skill. A number that is no skill does nothing."""
     given = jnp.nan_to_num(jnp.asarray(action, jnp.float32), nan=NOTHING)
     points = jnp.clip(given[1:].reshape(2, 3), np.array(table.low), np.array(table.high))
     start, end = jnp.round(points).astype(jnp.int32)
@@ -69,22 +71,24 @@ def drawer_centre(state: TableState) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
 
 
 def in_drawer(table: Table, state: TableState) -> Bool[Array, " object"]:
+    """Returns whether each object lies in the drawer."""
     near = abs(state.positions[:, :2] - jnp.array(drawer_centre(state)[:2])) <= INSIDE
     rests = state.positions[:, 2] == DRAWER_FLOOR + table.half_size
     return table.has_drawer & near.all(-1) & rests & is_down(state)
 
 
 def is_down(state: TableState) -> Bool[Array, " object"]:
+    """Returns whether each object is out of the gripper."""
     return jnp.arange(len(state.positions)) != state.held
 
 
 def left_to_right(points: Int[Array, "point 3"]) -> Int[Array, " point"]:
-    """The points' indices in order of y, then x, then z."""
+    """Returns the points' indices in order of y, then x, then z."""
     return jnp.lexsort(points[:, (2, 0, 1)].T)
 
 
 def is_covered(table: Table, state: TableState) -> Bool[Array, " object"]:
-    """By another object, or by the cabinet."""
+    """Returns whether each object is under another, or shut inside the cabinet."""
     at = state.positions
     above = (squared_gap(at[:, None], at) < table.spacing**2) & (at[:, 2] > at[:, None, 2])
     is_shut_in = in_drawer(table, state) & (at[:, 1] < CABINET_FRONT + table.half_size)
@@ -94,7 +98,7 @@ def is_covered(table: Table, state: TableState) -> Bool[Array, " object"]:
 def landing(
     table: Table, state: TableState, point: Point
 ) -> tuple[Int[Array, ""], Bool[Array, ""]]:
-    """The height at which the held object would rest, and whether it would rest there."""
+    """Returns the height at which the held object would land, and whether it would stay."""
     apart, heights = squared_gap(point, state.positions), state.positions[:, 2]
     beneath = is_down(state) & (apart < table.spacing**2)
     height = jnp.where(beneath, heights + 2 * table.half_size, table.half_size).max()
@@ -127,7 +131,7 @@ def _place(table: Table, state: TableState, point: Point) -> TableState:
 
 
 def _push(table: Table, state: TableState, start: Point, end: Point) -> TableState:
-    """The gripper goes level, at the start's height, and moves the first thing that it meets."""
+    """Moves the gripper level, at the start's height, and with it the first thing that it meets."""
     pushed = _push_object(table, state, start, end)
     if table.has_drawer:
         front = CABINET_FRONT + state.opening
@@ -144,7 +148,7 @@ def _push(table: Table, state: TableState, start: Point, end: Point) -> TableSta
 
 
 def _push_object(table: Table, state: TableState, start: Point, end: Point) -> TableState:
-    """It slides in the gripper's direction, until it meets something or the workspace ends."""
+    """Slides the first object in the way, until it meets something or the workspace ends."""
     path, reach = jnp.float32(end - start)[:2], table.half_size + FINGER
     length = jnp.linalg.norm(path)
     way, offsets = path / jnp.maximum(length, 1), (state.positions - start)[:, :2]
@@ -174,7 +178,7 @@ def _meets_furniture(
 
 
 def squared_gap(one: Int[Array, "... _"], other: Int[Array, "... _"]) -> Int[Array, "..."]:
-    """The squared distance, seen from above."""
+    """Returns the squared distance between points, seen from above."""
     return ((one[..., :2] - other[..., :2]) ** 2).sum(-1)
 
 

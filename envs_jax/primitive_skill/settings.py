@@ -10,6 +10,8 @@ TaskName = Literal["PlaceTwoCube", "AlignTwoCube", "StackThreeCube", "PutAppleIn
 
 
 class PrimitiveSkillConfig(SceneConfig):
+    """The `env.*` keys of PrimitiveSkill."""
+
     name: str = "primitive_skill"
     env_id: TaskName = "PlaceTwoCube"
     """The task."""

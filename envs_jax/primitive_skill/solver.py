@@ -1,4 +1,4 @@
-"""Picks and places each object in turn, and sets aside whatever is in the way."""
+"""A scripted arm. It picks and places each object in turn, and sets aside what is in the way."""
 
 from functools import partial
 
@@ -15,6 +15,8 @@ _RUN_UP = 50
 
 
 def solve(task: Task, state: TableState, max_moves: int) -> Solution:
+    """Returns skills that win within `max_moves`. They need not be the fewest."""
+
     def advance(at: TableState, _: None) -> tuple[TableState, Array]:
         skill = jnp.where(task.is_won(at), -1, _next_skill(task, at))
         return rules.move(task.table, at, skill), skill
@@ -25,13 +27,13 @@ def solve(task: Task, state: TableState, max_moves: int) -> Solution:
 
 
 def wander(task: Task, state: TableState, key: PRNGKeyArray, count: int) -> Actions:
-    """Takes the leftmost object that is not yet moved, to where any object belongs.
+    """Returns skills that take the leftmost unmoved object to where any object belongs.
 
     Were the object random too, neither choice would pay without the other, which stalls RL.
     """
 
     def advance(at: TableState, key: PRNGKeyArray) -> tuple[TableState, Array]:
-        lots, spots = jax.random.uniform(key, (len(at.positions),)), task.goals(at).spots[:, 0]
+        lots, spots = jax.random.uniform(key, (len(at.positions),)), task.goal_spots(at)[:, 0]
         is_on_spot = (at.positions[:, None, :2] == spots).all(-1)
         is_moved, is_taken = is_on_spot.any(1), is_on_spot.any(0)
         order = rules.left_to_right(at.positions)
@@ -47,10 +49,10 @@ def wander(task: Task, state: TableState, key: PRNGKeyArray, count: int) -> Acti
 
 
 def _next_skill(task: Task, state: TableState) -> Int[Array, "7"]:
-    (spots, is_due), done, held = task.goals(state), task.is_done(state), state.held
+    spots, done, held = task.goal_spots(state), task.is_done(state), state.held
     objects = jnp.arange(len(done))
     homes, fits = jax.vmap(partial(_first_that_holds, task, state))(objects, spots)
-    is_ready = is_due & fits
+    is_ready = task.is_due(state) & fits
     aside, _ = _first_that_holds(task, state, held, jnp.asarray(task.free_spots))
     place = _skill(PLACE, jnp.where(is_ready[held], homes[held], aside))
 
@@ -68,7 +70,7 @@ def _next_skill(task: Task, state: TableState) -> Int[Array, "7"]:
 def _first_that_holds(
     task: Task, state: TableState, carried: Int[ArrayLike, ""], spots: Int[Array, "spot 2"]
 ) -> tuple[Point, Bool[Array, ""]]:
-    """With the height at which the object would rest there."""
+    """Returns the lowest spot that supports the object, with its height, and if there is one."""
     landing = partial(rules.landing, task.table, state.replace(held=carried))
     heights, holds = jax.vmap(landing)(spots)
     best = jnp.where(holds, heights, 2**16).argmin()

@@ -1,7 +1,7 @@
 """The four tasks: where things start, what wins, and the stages on the way."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,65 +19,69 @@ _SHUT = 100
 Area = tuple[tuple[int, int], tuple[int, int]]  # The least x and y, and the most.
 
 
-class Goals(NamedTuple):
-    """For the solver: where each object belongs."""
-
-    spots: Int[Array, "object spot 2"]  # Any one will do.
-    is_due: Bool[Array, " object"]  # What it is to stand on is in place.
-
-
 class Task(ABC):
+    """One of PrimitiveSkill's tasks: its objects, its goal and the stages that are rewarded."""
+
     table: ClassVar[Table] = _CUBES
     names: ClassVar[tuple[str, ...]] = ("red", "green")
     starts: ClassVar[tuple[Area, ...]]
     instruction: ClassVar[str]
+    marks_text: ClassVar[str] = ""  # What the full prompt says of the marks on the table.
     stage_count: ClassVar[int] = 3
+    # Where an object can wait: more spots than the others can block, and clear of every goal.
+    free_spots: ClassVar[np.ndarray] = np.array([(-80, y) for y in (-180, -60, 60, 180)])
 
     @abstractmethod
-    def is_done(self, state: TableState) -> Bool[Array, " object"]: ...
+    def is_done(self, state: TableState) -> Bool[Array, " object"]:
+        """Returns whether each object is where it belongs."""
 
     @abstractmethod
-    def stages(self, state: TableState) -> list[Bool[Array, ""]]: ...
+    def goal_spots(self, state: TableState) -> Int[Array, "object spot 2"]:
+        """Returns the spots where the solver may put each object. Any one of them will do."""
 
-    @abstractmethod
-    def goals(self, state: TableState) -> Goals: ...
+    def is_due(self, state: TableState) -> Bool[Array, " object"]:
+        """Returns, for each object, whether what it is to stand on is in place."""
+        return jnp.ones(len(self.names), bool)
 
     def is_won(self, state: TableState) -> Bool[Array, ""]:
         return self.is_done(state).all()
 
+    def stages(self, state: TableState) -> list[Bool[Array, ""]]:
+        """Returns which stages are met: first object held, it placed, and last object held too."""
+        first_placed, last = self.is_done(state)[0], len(self.names) - 1
+        met = [state.held == 0, first_placed, first_placed & (state.held == last)]
+        return met[: self.stage_count]
+
     def stage(self, state: TableState) -> Int[Array, ""]:
-        """The highest that is met, counting from 1. A win has met them all."""
+        """Returns the highest stage that is met, counting from 1. A win has met them all."""
         highest = (jnp.array(self.stages(state)) * np.arange(1, self.stage_count + 1)).max()
         return jnp.where(self.is_won(state), self.stage_count, highest)
 
-    @property
-    def free_spots(self) -> Int[np.ndarray, "spot 2"]:
-        """Where an object can wait: more than the others can block, and clear of every goal."""
-        return np.array([(-80, y) for y in (-180, -60, 60, 180)])
-
 
 class PlaceTwoCube(Task):
+    """Two cubes go onto a target each."""
+
     starts = (((-100, -100), (0, 100)),) * 2
     instruction = (
         "Put the red cube on the left target at (80,-100,0), and the green cube on the right "
         "target at (80,100,0)."
     )
+    marks_text = " The targets are the two white discs."
 
     def is_done(self, state: TableState) -> Bool[Array, " object"]:
         gaps = squared_gap(state.positions, jnp.asarray(TARGETS))
         return (gaps <= TARGET_RADIUS**2) & is_down(state)
 
-    def stages(self, state: TableState) -> list[Bool[Array, ""]]:
-        red_placed = self.is_done(state)[0]
-        return [state.held == 0, red_placed, red_placed & (state.held == 1)]
-
-    def goals(self, state: TableState) -> Goals:
-        return Goals(jnp.asarray(TARGETS)[:, None], jnp.ones(2, bool))
+    def goal_spots(self, state: TableState) -> Int[Array, "object spot 2"]:
+        return jnp.asarray(TARGETS)[:, None]
 
 
 class AlignTwoCube(Task):
+    """Two cubes go onto a line."""
+
     starts = ((100, -200), (150, 100)), ((100, 100), (150, 200))
     instruction = "Move the red cube and the green cube onto the line x = 0."
+    marks_text = " The line x = 0 is painted white."
     stage_count = 2
 
     def is_done(self, state: TableState) -> Bool[Array, " object"]:
@@ -87,12 +91,13 @@ class AlignTwoCube(Task):
     def stages(self, state: TableState) -> list[Bool[Array, ""]]:
         return list(self.is_done(state))
 
-    def goals(self, state: TableState) -> Goals:
-        spots = jnp.array([[(0, -100), (0, 100)], [(0, 100), (0, -100)]])
-        return Goals(spots, jnp.ones(2, bool))
+    def goal_spots(self, state: TableState) -> Int[Array, "object spot 2"]:
+        return jnp.array([[(0, -100), (0, 100)], [(0, 100), (0, -100)]])
 
 
 class StackThreeCube(Task):
+    """Three cubes are stacked in a given order."""
+
     names = ("red", "green", "purple")
     starts = (((-100, -200), (150, 200)),) * 3
     instruction = "Stack the red cube on the green cube, and the purple cube on the red cube."
@@ -104,22 +109,23 @@ class StackThreeCube(Task):
         middle = base & down[0] & _is_on(red, green)
         return jnp.array([middle, base, middle & down[2] & _is_on(purple, red)])
 
-    def stages(self, state: TableState) -> list[Bool[Array, ""]]:
-        red_on_green = self.is_done(state)[0]
-        return [state.held == 0, red_on_green, red_on_green & (state.held == 2)]
+    def goal_spots(self, state: TableState) -> Int[Array, "object spot 2"]:
+        (red, green, _), free = state.positions[:, :2], self.free_spots
+        return jnp.stack([jnp.broadcast_to(each, free.shape) for each in (green, free, red)])
 
-    def goals(self, state: TableState) -> Goals:
-        (red, green, _), done, free = state.positions[:, :2], self.is_done(state), self.free_spots
-        spots = jnp.stack([jnp.broadcast_to(each, free.shape) for each in (green, free, red)])
-        is_green_bare = ~rules.is_covered(self.table, state)[1]
-        return Goals(spots, jnp.array([done[1] & is_green_bare, True, done[0]]))
+    def is_due(self, state: TableState) -> Bool[Array, " object"]:
+        done, is_green_bare = self.is_done(state), ~rules.is_covered(self.table, state)[1]
+        return jnp.array([done[1] & is_green_bare, True, done[0]])
 
 
 class PutAppleInDrawer(Task):
+    """An apple goes into a drawer, which is then pushed shut."""
+
     table = Table((-500, -600, 10), (-100, 200, 650), (-350, 100, 500), 35, 70, has_drawer=True)
     names = ("apple",)
     starts = (((-150, 100), (-100, 200)),)
     instruction = "Put the apple in the drawer, then push the drawer shut, towards -y."
+    free_spots = np.array([(-200, 100)])
     stage_count = 2
 
     def is_done(self, state: TableState) -> Bool[Array, " object"]:
@@ -128,17 +134,10 @@ class PutAppleInDrawer(Task):
     def is_won(self, state: TableState) -> Bool[Array, ""]:
         return super().is_won(state) & (state.opening <= _SHUT)
 
-    def stages(self, state: TableState) -> list[Bool[Array, ""]]:
-        return [state.held == 0, self.is_done(state)[0]]
-
-    def goals(self, state: TableState) -> Goals:
+    def goal_spots(self, state: TableState) -> Int[Array, "object spot 2"]:
         x, y, _ = rules.drawer_centre(state)
         exposed = jnp.maximum(y, rules.CABINET_FRONT + self.table.half_size)
-        return Goals(jnp.array([[(x, exposed)]]), jnp.ones(1, bool))
-
-    @property
-    def free_spots(self) -> Int[np.ndarray, "spot 2"]:
-        return np.array([(-200, 100)])
+        return jnp.array([[(x, exposed)]])
 
 
 def _is_on(upper: rules.Point, lower: rules.Point) -> Bool[Array, ""]:

@@ -1,4 +1,4 @@
-"""The levels of a file, as one stack that compiled code can draw from."""
+"""Loads a file of levels as one stack that compiled code can draw from."""
 
 import hashlib
 import textwrap
@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import ArrayLike
 
-from vagen_jax.envs_jax.levels.boards import TOO_LARGE
+from vagen_jax.envs_jax.grid import TOO_LARGE
+from vagen_jax.envs_jax.sokoban.board import SokobanState, read_board
 from vagen_jax.envs_jax.sokoban.level_files import boards_in
-from vagen_jax.envs_jax.sokoban.rules import SokobanState
-from vagen_jax.envs_jax.sokoban.xsb import read_board
 from vagen_jax.errors import InputError
 
 _FAULTS_LISTED = 20
@@ -19,6 +19,8 @@ _PLAIN_FLOOR = str.maketrans("-_", "  ")
 
 
 class Collection(NamedTuple):
+    """A file's playable levels, and what was left out."""
+
     levels: SokobanState  # Stacked.
     other_box_counts: int  # How many levels have another number of boxes.
     unusable: list[str]  # The line and the fault of each level that cannot be played.
@@ -35,7 +37,7 @@ class Collection(NamedTuple):
 
 
 def digest_of(path: str) -> str:
-    """Of the boards alone, so that a file which is saved again is still the same collection."""
+    """Hashes a file's boards alone, so that saving it in another way keeps the digest."""
     digest = hashlib.sha256()
     for number, board in enumerate("\n".join(rows) for _, rows in boards_in(path) if rows):
         digest.update(("\n\n" * bool(number) + board.translate(_PLAIN_FLOOR)).encode())
@@ -64,12 +66,13 @@ def read_collection(path: str, boxes: int) -> Collection:
     kept = [level for level in levels if len(level.boxes) == boxes]
     shape = np.max([level.walls.shape for level in kept], axis=0)
     padded = (_walled_in(level, shape) for level in kept)
-    distinct = {b"".join(map(np.ndarray.tobytes, _arrays(each))): each for each in padded}
+    distinct = {b"".join(x.tobytes() for x in jax.tree.leaves(each)): each for each in padded}
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *distinct.values())
     return Collection(stacked, len(levels) - len(kept), unusable)
 
 
 def _playable(rows: list[str] | None) -> SokobanState:
+    """Parses a board, or raises `InputError` if it is too large, malformed or already solved."""
     if rows is None:
         raise InputError(TOO_LARGE)
     level = read_board(textwrap.dedent("\n".join(rows)))
@@ -79,16 +82,16 @@ def _playable(rows: list[str] | None) -> SokobanState:
 
 
 def _walled_in(level: SokobanState, shape: np.ndarray) -> SokobanState:
-    def moved(cells: np.ndarray) -> np.ndarray:
-        row, column = np.divmod(cells, level.walls.shape[1])
+    """Pads a level with walls, below and to the right, up to `shape`."""
+
+    def moved(cells: ArrayLike) -> np.ndarray:
+        row, column = np.divmod(np.asarray(cells), level.walls.shape[1])
         return np.asarray(row * shape[1] + column, np.int32)
 
     walls = np.pad(level.walls, [(0, n) for n in shape - level.walls.shape], constant_values=True)
-    pieces = (moved(np.asarray(each)) for each in (level.targets, level.boxes, level.player))
     return level.replace(
-        walls=walls, **dict(zip(("targets", "boxes", "player"), pieces, strict=True))
+        walls=walls,
+        targets=moved(level.targets),
+        boxes=moved(level.boxes),
+        player=moved(level.player),
     )
-
-
-def _arrays(level: SokobanState) -> list[np.ndarray]:
-    return list(map(np.asarray, jax.tree.leaves(level)))

@@ -1,10 +1,6 @@
-"""Sokoban's tiles and their sprites, and the board as layers of numbers."""
-
-import jax.numpy as jnp
-from jaxtyping import Array, Int, UInt8
+"""Sokoban's tile numbers and their sprites."""
 
 from vagen_jax.envs_jax.drawing.sprites import Colour, Layers, disc, figure, rectangle, square
-from vagen_jax.envs_jax.sokoban.rules import SokobanState
 
 WALL, FLOOR, TARGET, BOX, BOX_ON_TARGET, PLAYER, PLAYER_ON_TARGET = range(7)
 
@@ -42,24 +38,3 @@ SPRITES = (
     [*_FLOOR, *_PLAYER],
     [*_TARGET, *_PLAYER],
 )
-
-
-def tiles(state: SokobanState) -> Int[Array, "rows columns"]:
-    cells = jnp.arange(state.walls.size).reshape(state.walls.shape)
-    on_target = (cells[..., None] == state.targets).any(-1)
-    has_box = (cells[..., None] == state.boxes).any(-1)
-    # Each tile's number is one less than that of the same tile on a target.
-    plain = jnp.where(cells == state.player, PLAYER, jnp.where(has_box, BOX, FLOOR))
-    return jnp.where(state.walls, WALL, plain + on_target)
-
-
-def layers(state: SokobanState) -> UInt8[Array, "rows columns 2"]:
-    wall, target, player, box = 1, 2, 3, 4
-    on_target = (jnp.arange(state.walls.size)[:, None] == state.targets).any(-1)
-    fixed = jnp.where(on_target, target, wall * jnp.ravel(state.walls)).astype(jnp.uint8)
-    # The pieces are written one by one, since loops over an axis of two do not vectorise.
-    empty = jnp.stack([jnp.zeros_like(fixed), fixed], axis=-1).ravel()
-    places = empty.at[2 * jnp.append(state.boxes, state.player)]
-    pieces = jnp.array([box] * len(state.boxes) + [player], jnp.uint8)
-    board = places.set(pieces, mode="promise_in_bounds", wrap_negative_indices=False)
-    return board.reshape(*state.walls.shape, 2)

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from vagen_jax.envs_jax.levels.boards import TOO_LARGE
+from vagen_jax.envs_jax.grid import TOO_LARGE
 from vagen_jax.errors import InputError
 from vagen_jax.inputs.files import read_mostly_ascii
 
@@ -21,17 +21,20 @@ _NUMBERED = re.compile(r"\d(\s|$)")  # A title such as "# 1", since a count prec
 
 
 class _Line(NamedTuple):
+    """A line of the file without its comment, and whether it is a well-formed row of a board."""
+
     number: int
     text: str
     is_row: bool
 
     @property
     def is_whole_board(self) -> bool:
+        """Whether the line holds a whole board, with "|" between the rows."""
         return "|" in self.text and bool(re.match(r"[-_ \d(]*#", self.text))
 
     @property
     def may_be_row(self) -> bool:
-        """One with a stray symbol stays with its board, so that the slip is reported."""
+        """Whether the line belongs to a board. So does a row with a typo, which gets reported."""
         return not self.is_whole_board and (self.is_row or self.text.count("#") > 1)
 
 
@@ -72,6 +75,7 @@ def _candidates(lines: list[_Line]) -> Iterator[list[_Line]]:
 
 
 def _lines(texts: list[str]) -> list[_Line]:
+    """Strips comments, marks the rows of boards, and undoes double spacing."""
     lines = []
     for number, whole in enumerate(_without_notes(texts), start=1):
         own = whole.partition(";")[0].replace("\xa0", " ").rstrip() or whole.strip()[:1]
@@ -84,7 +88,7 @@ def _lines(texts: list[str]) -> list[_Line]:
 
 
 def _without_notes(lines: list[str]) -> list[str]:
-    """A block of notes may draw a position of its own."""
+    """Blanks out `Comment:` blocks, since one may draw a position of its own."""
     kept, opened = list(lines), None
     for place, line in enumerate(lines):
         if line[:8].lower() == "comment:":
@@ -95,7 +99,7 @@ def _without_notes(lines: list[str]) -> list[str]:
 
 
 def _spelt_out(lines: list[_Line]) -> list[str] | None:
-    """Writes out letters and counted runs. Gives None as soon as no board could be so long."""
+    """Expands letters and run lengths. Returns None as soon as no board could be so long."""
     room = _LONGEST_BOARD - sum(len(line.text) for line in lines)
 
     def repeated(run: re.Match[str]) -> str:

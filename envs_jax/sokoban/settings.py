@@ -10,6 +10,8 @@ Side = Annotated[int, Field(ge=3, le=MAX_SIDE)]
 
 
 class SokobanConfig(GridConfig):
+    """The `env.*` keys of Sokoban."""
+
     name: str = "sokoban"
     dim_room: tuple[Side, Side] = (6, 6)
     """Rows and columns, walls included, up to 32 each."""

@@ -13,13 +13,16 @@ from jaxtyping import Array, Bool, Int
 
 from vagen_jax.envs_jax.game import Solution
 from vagen_jax.envs_jax.levels.splits import hash_vectors
-from vagen_jax.envs_jax.sokoban.rules import SokobanState, cell_steps
+from vagen_jax.envs_jax.sokoban.board import SokobanState, cell_steps
 
 _EMPTY = 2**31 - 1
 
 
 class Search(NamedTuple):
-    """A queue of positions in order of distance. A position is the player, then sorted boxes."""
+    """The state of a search: a queue of positions in order of distance, and a hash table.
+
+    A position is the cell of the player, and then the sorted cells of the boxes.
+    """
 
     positions: Int[Array, "capacity piece"]
     distance: Int[Array, " capacity"]
@@ -42,7 +45,10 @@ def search(
     max_states: int,
     wanted: Int[Array, " piece"] | None = None,
 ) -> Search:
-    """Every position within `max_distance` moves of a win, until `wanted` or `max_states`."""
+    """Lists the positions within `max_distance` moves of a win, nearest first.
+
+    It stops early when it finds `wanted`, or has listed `max_states`.
+    """
     rows, columns = walls.shape
     inside, boxes = (rows - 2) * (columns - 2), len(targets)
     capacity = min(max_states, math.comb(inside, boxes) * (inside - boxes))
@@ -107,11 +113,13 @@ def search(
 
 
 def search_for(state: SokobanState, max_moves: int, max_states: int) -> Search:
+    """Searches until it reaches the state's own position."""
     wanted = jnp.append(state.player, jnp.sort(state.boxes))
     return search(jnp.asarray(state.walls), state.targets, max_moves, max_states, wanted)
 
 
 def solve(state: SokobanState, max_moves: int, max_states: int) -> Solution:
+    """Returns a shortest solution, if one is found among `max_states` positions."""
     queue = search_for(state, max_moves, max_states)
 
     def follow(index: Array, _: None) -> tuple[Array, Array]:
@@ -127,7 +135,7 @@ def solve(state: SokobanState, max_moves: int, max_states: int) -> Solution:
 def _predecessors(
     floor: Bool[Array, " cell"], columns: int, position: Int[Array, " piece"]
 ) -> tuple[Int[Array, "8 piece"], Bool[Array, "8"]]:
-    """The positions one move earlier: four by a walk, then four by a push."""
+    """Returns the positions one move earlier (four walks, four pushes), and which are legal."""
     player, boxes = position[0], position[1:]
     steps = cell_steps(columns)
     behind = player - steps
@@ -142,7 +150,10 @@ def _predecessors(
 def _claim_slots(
     queue: Search, positions: Int[Array, "candidate piece"], legal: Bool[Array, " candidate"]
 ) -> tuple[Int[Array, " slot"], Int[Array, " candidate"], Bool[Array, " candidate"]]:
-    """Find which candidates are new. Of equal ones the first wins, which keeps distances least."""
+    """Enters candidates in the hash table. Returns it, their slots, and which of them are new.
+
+    Of equal candidates the first wins, which keeps distances least.
+    """
     capacity, slots = len(queue.distance), len(queue.table)
     claims = capacity + jnp.arange(len(positions))
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from vagen_jax.config.resolve import resolve
 from vagen_jax.envs_jax import build, make
 from vagen_jax.envs_jax.levels.batches import distinct_levels, draw_levels
+from vagen_jax.envs_jax.sokoban.board import write_board
 from vagen_jax.envs_jax.sokoban.collection import digest_of, read_collection
-from vagen_jax.envs_jax.sokoban.xsb import write_board
 from vagen_jax.errors import InputError
 
 SMALL = ["#####", "#@$.#", "#####"]

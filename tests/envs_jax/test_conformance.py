@@ -12,6 +12,7 @@ import pytest
 from tests import games
 from tests.games import each, numbered
 from vagen_jax.envs_jax import make
+from vagen_jax.envs_jax.game import Game
 from vagen_jax.envs_jax.levels.batches import distinct_levels, draw_levels
 
 SLOW = ("long_horizon", "AlignTwoCube", "StackThreeCube", "PutAppleInDrawer")
@@ -110,6 +111,22 @@ def test_a_turn_of_wandering_is_made_of_actions(env):
     assert turns.shape[1] == env.config.max_actions_per_step
     assert all(map(env.action_space().contains, turns[:, 0]))
     assert len(np.unique(turns, axis=0)) > 3
+
+
+def test_the_defaults_that_a_new_game_inherits_work_on_a_plain_state():
+    env, key = games.env("frozenlake"), jax.random.key(0)
+    state = env.from_text("SF\nFG")
+    later, moved = state.replace(time=3), state.replace(player=1)
+    assert not Game.has_changed(env, state, later)
+    assert Game.has_changed(env, state, moved)
+    first, again, other = (Game.fingerprint(env, s).tolist() for s in (state, later, moved))
+    assert first == again != other
+    turn = Game.wander(env, state, key)
+    assert len(turn) == env.config.max_actions_per_step
+    assert all(map(env.action_space().contains, turn))
+    assert Game.too_few_levels(env, "val", "none") == (
+        "too few frozenlake levels are in the val split (none)"
+    )
 
 
 @pytest.mark.parametrize("env", ["sokoban", "frozenlake"], indirect=True)

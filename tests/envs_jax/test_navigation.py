@@ -124,9 +124,10 @@ def test_an_instruction_singles_out_the_target_and_names_it_only_in_some_sets(ev
         (room_with(kinds=[0, 1]), "has the shapes"),
         (room_with(heading=1.5), "whole numbers"),
         (room_with(position=[10**30, 0]), "whole numbers"),
+        (room_with(blocks=[[-(2**63), 300, 250, 250, 400]]), "whole numbers"),
         (room_with(kinds=[14]), "out of range"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_state_is_refused(text, message):
     with pytest.raises(InputError, match=message):

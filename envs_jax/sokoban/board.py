@@ -1,18 +1,45 @@
-"""Boards in XSB, the usual Sokoban notation."""
+"""A Sokoban board: its state, and its text in XSB, the usual notation."""
 
 import textwrap
 from collections.abc import Sequence
 
+import jax.numpy as jnp
 import numpy as np
+from flax import struct
+from gymnax.environments import environment
+from jaxtyping import Array, Bool, Int
 from scipy import ndimage
 
-from vagen_jax.envs_jax.levels.boards import read_rows
-from vagen_jax.envs_jax.sokoban.rules import SokobanState
+from vagen_jax.envs_jax.grid import OFFSETS, read_rows
 from vagen_jax.errors import InputError
+
+ACTIONS = ("up", "down", "left", "right")
+
+
+@struct.dataclass
+class SokobanState(environment.EnvState):
+    """A board. Cells are numbered row by row, and walls enclose the player."""
+
+    walls: Bool[Array, "rows columns"]
+    targets: Int[Array, " box"]
+    boxes: Int[Array, " box"]
+    player: Int[Array, ""]
+
+
+def cell_steps(columns: int) -> Int[Array, "4"]:
+    """Returns what each action adds to a cell number."""
+    return jnp.asarray([OFFSETS[name][0] * columns + OFFSETS[name][1] for name in ACTIONS])
+
+
+def boxes_on_targets(
+    boxes: Int[Array, "... box"], targets: Int[Array, " box"]
+) -> Int[Array, "..."]:
+    """Counts the boxes that stand on a target."""
+    return (boxes[..., None] == targets).sum(axis=(-1, -2))
 
 
 def read_board(board: str | Sequence[str]) -> SokobanState:
-    """Any well-formed position, whether or not it can still be won."""
+    """Parses any well-formed position, whether or not it can still be won."""
     rows = textwrap.dedent("\n".join(read_rows(board, "# .$*@+-_"))).split("\n")
     width = max(map(len, rows))
     grid = np.array([list(row.ljust(width)) for row in rows])
@@ -36,6 +63,7 @@ def read_board(board: str | Sequence[str]) -> SokobanState:
 
 
 def write_board(state: SokobanState) -> str:
+    """Writes a position in XSB, with no trailing blanks."""
     walls, targets = np.asarray(state.walls), np.asarray(state.targets).tolist()
     cells = np.where(walls.ravel(), "#", " ")
     cells[targets] = "."
