@@ -104,6 +104,7 @@ def test_a_gymnax_episode_follows_gymnasiums_physics_to_its_last_observation(poo
     [
         ({}, "env.config.id: a value is missing"),
         ({"id": "CartPole-v1", "actions": ["left"]}, "should hold 2 different names"),
+        ({"id": "CartPole-v1", "actions": ["a", "A", "b"]}, "should hold 2 different names"),
         ({"id": "Nothing-v0"}, "NameNotFound"),
     ],
 )

@@ -89,6 +89,15 @@ class LosingGym(gymnasium.Env):
         return 0, 0.0, True, False, {"is_success": np.array([False])}
 
 
+def test_an_error_that_is_its_own_cause_is_reported(step, monkeypatch):
+    async def raises(self, action_str):
+        error = KeyError("door")
+        raise error from error
+
+    monkeypatch.setattr(toys.Scripted, "step", raises)
+    assert step()[:2] == ("step raised KeyError: 'door'", False)
+
+
 def test_a_transparent_background_is_white(step):
     picture = Image.new("RGBA", (32, 32), (0, 0, 0, 0))
     picture.paste((0, 0, 0, 255), (8, 8, 24, 24))

@@ -119,7 +119,8 @@ def test_a_class_is_found_by_its_entry_point_and_need_not_be_async(tmp_path, mon
         assert pool.step({0: "hi"})[0][1:] == (1.0, True, {})
 
 
-def test_an_environments_process_loads_no_jax():
+def test_an_environments_process_loads_neither_jax_nor_pydantic():
     """It would cost each of them seconds, and hundreds of megabytes."""
-    check = "import sys, vagen_jax.envs_host.workers.worker; assert 'jax' not in sys.modules"
+    check = "import sys, vagen_jax.envs_host.workers.process\n"
+    check += "assert not {'jax', 'pydantic'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", check], cwd=ROOT, check=True)

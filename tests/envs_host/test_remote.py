@@ -224,6 +224,28 @@ def test_connecting_fails_over_but_does_not_repeat_a_refusal(tmp_path):
         assert [play_one_step(url_file=str(urls)).reward for _ in range(2)] == [2, 2]
 
 
+def test_retries_are_counted_and_logged(capsys):
+    with vagens_server({"connect": [503] * 9}) as (url, seen):
+        failure = play_one_step(base_urls=url, retries=2, log_retries=True)
+    assert (len(seen), failure.is_outage) == (3, True)
+    assert f"{url}: status 503" in failure.cause
+    assert capsys.readouterr().out.count(f"retrying connect, after {url}: status 503") == 2
+
+
+def test_connecting_fails_over_after_so_many_failures():
+    busy = [503] * 9
+    with vagens_server({"connect": busy}) as one, vagens_server({"connect": busy}) as two:
+        play_one_step(base_urls=[one[0], two[0]], retries=3, failover_after_failures=3)
+    assert sorted([len(one[1]), len(two[1])]) == [1, 3]
+
+
+def test_a_message_may_have_only_so_many_parts():
+    images = [toys.picture(2)] * wire.MAX_PARTS
+    assert len(wire.decode(*wire.encode("mixed", {}, images[1:]))[1]) == wire.MAX_PARTS - 1
+    with pytest.raises(wire.BadMessage, match="more than 257 parts"):
+        wire.decode(*wire.encode("mixed", {}, images))
+
+
 @settings(max_examples=60)
 @given(st.data())
 def test_a_damaged_message_is_read_or_refused(data):
@@ -246,7 +268,7 @@ def test_a_damaged_message_is_read_or_refused(data):
     [("=b", b'; a="' + b";" * 2**20), ("=b", b"; name*1=a; name*=b"), ("*1=a; boundary*=b", b"")],
     ids=["long", "continued name", "continued boundary"],
 )
-def test_a_header_that_the_mail_parser_cannot_take_is_refused(boundary, parameters):
+def test_a_long_or_malformed_header_is_refused(boundary, parameters):
     body = b"--b\r\nContent-Disposition: form-data" + parameters + b"\r\n\r\n{}\r\n--b--"
     with pytest.raises(wire.BadMessage, match="header"):
         wire.decode(f"multipart/form-data; boundary{boundary}", body)

@@ -15,7 +15,7 @@ from tests.commands import run
 from vagen_jax.envs_host.tasks.svg import rendering, similarity
 from vagen_jax.envs_host.tasks.svg.dino import load_dino, mean_feature
 from vagen_jax.envs_host.tasks.svg.rendering import find_svg, render
-from vagen_jax.envs_host.workers.table import Table
+from vagen_jax.envs_host.workers.runner import EnvRunner
 
 LEFT = '<rect width="4" height="8" fill="red"/>'
 
@@ -80,13 +80,13 @@ def test_drawings_as_editors_write_them():
 
 
 def test_a_background_alone_does_not_win(tmp_path):
-    tile, table = '<rect width="8" height="8" fill="blue"/>', Table()
+    tile, runner = '<rect width="8" height="8" fill="blue"/>', EnvRunner()
     (tmp_path / "a.svg").write_text(
         svg(icon := f'{tile}<circle cx="4" cy="4" r="0.5" fill="red"/>')
     )
-    table.call("reset", "svg", {"folder": str(tmp_path), "dino_weight": 0}, 0)
-    assert [answer(table, body).done for body in (tile, icon)] == [False, True]
-    table.clear()
+    runner.call("reset", "svg", {"folder": str(tmp_path), "dino_weight": 0}, 0)
+    assert [answer(runner, body).done for body in (tile, icon)] == [False, True]
+    runner.shutdown()
 
 
 def test_no_file_that_a_drawing_names_is_opened(tmp_path):
@@ -125,30 +125,34 @@ def folder(tmp_path):
     return tmp_path
 
 
-def answer(table, body):
-    return table.call("step", f"Like so</think><answer>{svg(body)}</answer>")
+def answer(runner, body):
+    return runner.call("step", f"Like so</think><answer>{svg(body)}</answer>")
 
 
 def test_an_episode_is_paid_for_what_its_last_drawing_adds_to_a_blank(small_dino, folder):
-    config, table = {"folder": str(folder), "dino_model": small_dino, "format_reward": 0.5}, Table()
+    config, runner = (
+        {"folder": str(folder), "dino_model": small_dino, "format_reward": 0.5},
+        EnvRunner(),
+    )
     np.testing.assert_array_equal(
-        table.call("reset", "svg", config, 0).observation.images[0], render(svg(LEFT))
+        runner.call("reset", "svg", config, 0).observation.images[0], render(svg(LEFT))
     )
     idle, near, broken = (
-        table.call("step", ""),
-        answer(table, LEFT.replace("red", "blue")),
-        answer(table, "<g>"),
+        runner.call("step", ""),
+        answer(runner, LEFT.replace("red", "blue")),
+        answer(runner, "<g>"),
     )
     assert (idle.reward, idle.done, idle.info["format_correct"]) == (0, False, False)
     assert (near.done, near.info["metrics"]["traj_metrics"]["structural"]) == (False, 1)
     assert near.reward > 0.75
     assert broken.reward == pytest.approx(0.5 - near.reward)
-    won, blank_score = answer(table, LEFT), idle.info["metrics"]["traj_metrics"]["score"]
+    won, blank_score = answer(runner, LEFT), idle.info["metrics"]["traj_metrics"]["score"]
     assert (won.done, won.reward) == (True, pytest.approx(1 - blank_score + 0.5 + 1))
     assert (
-        "holds no SVG for the val" in table.call("reset", "svg", config | {"split": "val"}, 0).cause
+        "holds no SVG for the val"
+        in runner.call("reset", "svg", config | {"split": "val"}, 0).cause
     )
-    table.clear()
+    runner.shutdown()
 
 
 def test_a_data_set_and_a_stand_in_for_dreamsim(tmp_path, monkeypatch):
@@ -162,10 +166,10 @@ def test_a_data_set_and_a_stand_in_for_dreamsim(tmp_path, monkeypatch):
     rows = ({"Filename": "a", "Svg": svg(body)} for body in ("", "<g>", LEFT, " " + LEFT))
     (icons / "train.jsonl").write_text("\n".join(map(json.dumps, rows)))
     weights = {"dino_weight": 0, "structural_weight": 0, "dreamsim_weight": 5, "format_reward": 0}
-    table = Table()
-    table.call("reset", "svg", {"dataset": str(icons)} | weights, 0)
-    assert answer(table, LEFT).reward == pytest.approx(1 + 1 / 3)  # Two channels of half of it.
-    table.clear()
+    runner = EnvRunner()
+    runner.call("reset", "svg", {"dataset": str(icons)} | weights, 0)
+    assert answer(runner, LEFT).reward == pytest.approx(1 + 1 / 3)  # Two channels of half of it.
+    runner.shutdown()
 
 
 def test_the_expert_wins_every_episode_through_the_evaluator(tmp_path):

@@ -12,7 +12,7 @@ from vagen_jax.envs_host.tasks import scienceworld
 from vagen_jax.envs_host.tasks.alfworld.generator import TYPES, generate_game
 from vagen_jax.envs_host.tasks.webshop.generator import generate_catalogue
 from vagen_jax.envs_host.tasks.webshop.goals import draw_goal, score
-from vagen_jax.envs_host.workers.table import Table
+from vagen_jax.envs_host.workers.runner import EnvRunner
 from vagen_jax.rollout.host.protocol import Failure
 
 
@@ -22,21 +22,21 @@ def _no_official_games(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def table():
-    table = Table()
-    yield table
-    table.clear()
+def runner():
+    runner = EnvRunner()
+    yield runner
+    runner.shutdown()
 
 
-def give(table, *commands):
-    return [table.call("step", f"<think>hm</think><action>{each}</action>") for each in commands][
+def give(runner, *commands):
+    return [runner.call("step", f"<think>hm</think><action>{each}</action>") for each in commands][
         -1
     ]
 
 
-def follow_expert(table, turns):
+def follow_expert(runner, turns):
     for _ in range(turns):
-        outcome = table.call("step", table.call("expert_reply"))
+        outcome = runner.call("step", runner.call("expert_reply"))
         assert outcome.info["format_correct"]
         if outcome.done:
             break
@@ -53,21 +53,21 @@ def solver(tmp_path, recipe, *overrides):
     return json.loads((tmp_path / "out" / "summary.json").read_text())
 
 
-def test_the_shops_expert_wins_through_the_evaluator_and_an_idler_never(tmp_path, table):
+def test_the_shops_expert_wins_through_the_evaluator_and_an_idler_never(tmp_path, runner):
     keys = "val.episodes=64", "rollout.max_turns=15"  # Fewer of its products are validation's.
     shop = "env.config.products=200", "env.config.page_size=10"
     summary = solver(tmp_path, "webshop_envrl", *keys, *shop)
     assert (summary["success_rate"], summary["n_episodes"]) == (1, 43)
     assert summary["metrics"]["reward"] == 10
-    table.call("reset", "webshop", {}, 0)
+    runner.call("reset", "webshop", {}, 0)
     for idle in ("", "click[buy now]", "search[<image> zzz]", "click[next >]"):
-        assert give(table, idle)[1:3] == (0, False)
+        assert give(runner, idle)[1:3] == (0, False)
 
 
 def test_in_the_generated_shop_another_kind_of_product_scores_nothing():
-    products, chance = generate_catalogue(200), random.Random(0)
+    products, rng = generate_catalogue(200), random.Random(0)
     for wanted in products[:20]:
-        goal = draw_goal(wanted, chance)
+        goal = draw_goal(wanted, rng)
         assert score(goal, wanted, goal.options) == 1
         assert not any(score(goal, p, goal.options) for p in products if p.kind != wanted.kind)
 
@@ -123,12 +123,12 @@ def shop(tmp_path):
         (["next >", "b03"], 0),
     ],
 )
-def test_purchases_worked_by_hand(table, shop, clicks, paid):
-    assert task_of(table.call("reset", "webshop", shop, 0)).startswith(
+def test_purchases_worked_by_hand(runner, shop, clicks, paid):
+    assert task_of(runner.call("reset", "webshop", shop, 0)).startswith(
         "i want a scarf, for under $"
     )
-    assert "Page 1, of 3 results" in give(table, "Search[Scarf goods]").observation.text
-    outcome = give(table, *(f"click[{label}]" for label in clicks), "click[Buy Now]")
+    assert "Page 1, of 3 results" in give(runner, "Search[Scarf goods]").observation.text
+    outcome = give(runner, *(f"click[{label}]" for label in clicks), "click[Buy Now]")
     assert outcome.info["metrics"]["traj_metrics"]["score"] == pytest.approx(paid)
     assert (outcome.reward, outcome.done) == (10 * (paid == 1), True)
 
@@ -137,55 +137,55 @@ def test_purchases_worked_by_hand(table, shop, clicks, paid):
     ("content", "cause"),
     [("[", "cannot read"), ("{}", "should hold a JSON list"), ('[{"asin": "B"}]', "item 1")],
 )
-def test_a_bad_catalogue(table, shop, content, cause):
+def test_a_bad_catalogue(runner, shop, content, cause):
     Path(shop["data"], "items_shuffle_1000.json").write_text(content)
-    assert cause in table.call("reset", "webshop", shop, 0).cause
+    assert cause in runner.call("reset", "webshop", shop, 0).cause
 
 
-def test_a_missing_extra_names_its_install_command(table, monkeypatch):
+def test_a_missing_extra_names_its_install_command(runner, monkeypatch):
     monkeypatch.setitem(sys.modules, "bm25s", None)
-    assert "pip install '.[webshop]'" in table.call("reset", "webshop", {"products": 11}, 0).cause
+    assert "pip install '.[webshop]'" in runner.call("reset", "webshop", {"products": 11}, 0).cause
 
 
-def test_scienceworlds_gold_path_wins_and_a_wrong_focus_loses(table):
+def test_scienceworlds_gold_path_wins_and_a_wrong_focus_loses(runner):
     config = {
         "level": "L2",
         "tasks": ["find-plant", "boil"],
         "split": "val",
         "prompt_format": "rlvmr",
     }
-    assert "find a(n) plant" in task_of(table.call("reset", "scienceworld", config, 0))
-    assert follow_expert(table, 30)[1:3] == (10, True)
-    table.call("reset", "scienceworld", config, 0)
-    assert [give(table, each)[1:3] for each in ("", "task")] == [(0, False)] * 2
-    idle = give(table, "dance")
+    assert "find a(n) plant" in task_of(runner.call("reset", "scienceworld", config, 0))
+    assert follow_expert(runner, 30)[1:3] == (10, True)
+    runner.call("reset", "scienceworld", config, 0)
+    assert [give(runner, each)[1:3] for each in ("", "task")] == [(0, False)] * 2
+    idle = give(runner, "dance")
     assert (idle.done, idle.info["metrics"]["turn_metrics"]) == (
         False,
         {"action_is_effective": False},
     )
-    assert give(table, "focus on air")[1:3] == (0, True)
+    assert give(runner, "focus on air")[1:3] == (0, True)
 
 
-def test_scienceworlds_question_offers_its_numbers(table):
-    table.call("reset", "scienceworld", {"tasks": ["boil"], "split": "val"}, 0)
-    asked = give(table, "teleport to art studio", "look at cup")
+def test_scienceworlds_question_offers_its_numbers(runner):
+    runner.call("reset", "scienceworld", {"tasks": ["boil"], "split": "val"}, 0)
+    asked = give(runner, "teleport to art studio", "look at cup")
     assert asked.observation.text.startswith("Ambiguous request")
     assert asked.observation.text.endswith("Commands: 0, 1, 2")
     assert asked.info["admissible_actions"] == ["0", "1", "2"]
-    assert "look around" in give(table, "0").info["admissible_actions"]
+    assert "look around" in give(runner, "0").info["admissible_actions"]
 
 
 @pytest.mark.full
-def test_scienceworlds_splits_have_rlvmrs_sizes_and_a_dead_jvm_costs_one_episode(table):
+def test_scienceworlds_splits_have_rlvmrs_sizes_and_a_dead_jvm_costs_one_episode(runner):
     def size(level, split, **more):
-        opening = table.call("reset", "scienceworld", {"level": level, "split": split, **more}, 0)
+        opening = runner.call("reset", "scienceworld", {"level": level, "split": split, **more}, 0)
         return opening.info["split_size"]
 
     sizes = [size(level, split) for level in ("L0", "L1", "L2") for split in ("train", "val")]
     assert sizes == [3322, 1661, 3322, 1684, 2242, 549]
-    (jvm := scienceworld._seat.world._gateway.java_process).kill()
+    (jvm := scienceworld._per_worker.world._gateway.java_process).kill()
     jvm.wait()
-    assert isinstance(give(table, "look around"), Failure)
+    assert isinstance(give(runner, "look around"), Failure)
     assert size("L0", "val", tasks=["boil"])
 
 
@@ -199,16 +199,16 @@ def test_scienceworlds_expert_wins_whatever_fits_the_turn_limit(tmp_path):
 
 
 @pytest.mark.full
-def test_alfworlds_planner_wins_every_type_and_an_idler_none(tmp_path, table):
+def test_alfworlds_planner_wins_every_type_and_an_idler_none(tmp_path, runner):
     summary = solver(tmp_path, "alfworld_rlvmr", "val.episodes=12", "host.max_open=1")
     assert (summary["success_rate"], summary["n_episodes"]) == (1, 12)
     for seed, word in enumerate(["put a", "desklamp", "clean", "hot", "cool", "two"]):
-        assert word in task_of(table.call("reset", "alfworld", {}, seed))
-        assert give(table, "look", "take it")[1:3] == (0, False)
+        assert word in task_of(runner.call("reset", "alfworld", {}, seed))
+        assert give(runner, "look", "take it")[1:3] == (0, False)
 
 
 @pytest.mark.full
-def test_official_games_are_taken_by_split_and_type(tmp_path, table):
+def test_official_games_are_taken_by_split_and_type(tmp_path, runner):
     from alfworld import info
 
     domain, grammar = (
@@ -221,17 +221,17 @@ def test_official_games_are_taken_by_split_and_type(tmp_path, table):
             )
             game = {"pddl_domain": domain, "solvable": is_solvable}
             game["grammar"] = grammar.replace("UNKNOWN GOAL", f"{part} {kind}")
-            game["pddl_problem"] = generate_game(kind, True, random.Random(0)).problem
+            game["pddl_problem"] = generate_game(kind, True, random.Random(0))[1]
             (folder / "game.tw-pddl").write_text(json.dumps(game))
 
     def tasks(**config):
-        return {task_of(table.call("reset", "alfworld", config, seed)) for seed in range(3)}
+        return {task_of(runner.call("reset", "alfworld", config, seed)) for seed in range(3)}
 
     assert tasks(split="val") == {f"valid_seen {TYPES[0]}.", f"valid_seen {TYPES[4]}."}
     assert tasks(level="L2") == {f"train {TYPES[0]}."}
     assert tasks(level="L2", split="val") == {f"valid_unseen {TYPES[4]}."}
-    assert follow_expert(table, 12).reward == 10
-    assert isinstance(table.call("reset", "alfworld", {"task_types": [6]}, 0), Failure)
+    assert follow_expert(runner, 12).reward == 10
+    assert isinstance(runner.call("reset", "alfworld", {"task_types": [6]}, 0), Failure)
 
 
 @pytest.mark.full

@@ -1,4 +1,4 @@
-"""From an environment's name to its class."""
+"""Finds an environment's class by its name."""
 
 from functools import cache
 from importlib import metadata
@@ -26,10 +26,11 @@ BUILT_IN = _GAMES | {
 }
 # These take the run's split and reply format.
 BENCHMARK_TASKS = ("webshop", "scienceworld", "alfworld", "svg")
+# These are told the split by a key of their config.
 WITH_SPLIT_KEY = (*_GAMES, *BENCHMARK_TASKS)
 # In a process each, these would all load JAX and compile, or index the shop, again.
 _IN_THREADS = (*_GAMES, "remote", "gymnax", "webshop", "svg")
-# These name code to run, or files to read.
+# These keys name code to run or files to read, so a server's clients may not set them.
 TRUSTED_KEYS = {
     "sokoban": ("levels",),
     "gymnasium": ("id", "kwargs"),
@@ -41,21 +42,29 @@ _METHODS = ("reset", "system_prompt", "step", "close")
 
 
 def plain_name(name: str) -> str:
-    """VAGEN writes `Sokoban`, `PrimitiveSkill` and `RemoteEnv`."""
+    """Returns a built-in environment's name as we spell it, and any other name unchanged.
+
+    VAGEN writes `Sokoban`, `PrimitiveSkill` and `RemoteEnv`.
+    """
     known = {each.replace("_", ""): each for each in BUILT_IN} | {"remoteenv": "remote"}
     return known.get(name.lower().replace("_", ""), name)
 
 
 def short_name(name: str) -> str:
+    """Returns an environment's name without its module, as in `Maze` for `my_envs:Maze`."""
     return plain_name(name).replace(":", ".").rpartition(".")[2]
 
 
-def is_isolated(name: str, isolation: str) -> bool:
+def needs_subprocess(name: str, isolation: str) -> bool:
+    """Returns whether `host.isolation` gives this environment a process, and not a thread."""
     return plain_name(name) not in _IN_THREADS if isolation == "auto" else isolation == "process"
 
 
 def import_path(name: str) -> str:
-    """Imports nothing, so that reading someone's config never runs their code."""
+    """Returns the `module:Class` that a name stands for, or raises `InputError` if there is none.
+
+    It imports nothing, so that reading someone's config never runs their code.
+    """
     if plain_name(name) in BUILT_IN:
         return BUILT_IN[plain_name(name)]
     installed = {point.name: point for point in metadata.entry_points(group=ENTRY_POINTS)}
@@ -68,6 +77,7 @@ def import_path(name: str) -> str:
 
 @cache
 def environment_class(name: str) -> Any:
+    """Imports and returns an environment's class, and raises `InputError` if it lacks a method."""
     path = import_path(name)
     found = plugins.load(path)
     for method in _METHODS:

@@ -1,1 +1,1 @@
-"""Gymnasium and gymnax environments, put into words."""
+"""Adapters that let a language model play Gymnasium and gymnax environments."""

@@ -1,36 +1,42 @@
-"""A Gymnasium environment, by its registered id or its class's import path."""
+"""The adapter for Gymnasium environments."""
 
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from vagen_jax.envs_host.adapters.wording import Adapter, Stepped, named_class
+from vagen_jax.envs_host.adapters.base import Adapter, load_class
 
 _MINIGRID_CELL_PIXELS = 32
 
 
 class GymnasiumEnv(Adapter):
+    """A Gymnasium environment, by its registered id or its class's import path."""
+
     _env: Any = None
 
     def start(self, seed: int) -> tuple[Any, Any]:
         id_, kwargs = self.settings.id, dict[str, Any](self.settings.kwargs)
         kwargs |= {"render_mode": "rgb_array"} if self.settings.render else {}
-        own = named_class(id_)
-        self._env = gymnasium.make(id_, **kwargs) if own is None else own(**kwargs)
+        env_class = load_class(id_)
+        self._env = gymnasium.make(id_, **kwargs) if env_class is None else env_class(**kwargs)
         observation, _ = self._env.reset(seed=seed)
-        return self._legible(observation), self._env.action_space
+        return self._visible(observation), self._env.action_space
 
-    def act(self, action: Any) -> Stepped:
+    def act(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self._env.step(action)
-        return Stepped(self._legible(observation), float(reward), terminated, truncated, info)
+        return self._visible(observation), reward, terminated, truncated, info
 
     async def close(self) -> None:
         if self._env is not None:
             self._env.close()
 
-    def _legible(self, observation: Any) -> Any:
-        """A frame stands in for the numbers. Text, such as a mission, cannot be seen in it."""
+    def _visible(self, observation: Any) -> Any:
+        """Returns what the model is shown of an observation.
+
+        With `render` a frame stands in for the numbers. Text, such as a mission, cannot be seen in
+        the frame, so it is kept.
+        """
         parts = observation if isinstance(observation, dict) else {}
         texts = {name: part for name, part in parts.items() if isinstance(part, str)}
         if self.settings.render:

@@ -1,14 +1,15 @@
-"""An environment on a server that speaks VAGEN's protocol."""
+"""The client of VAGEN's remote protocol, as an environment."""
 
-import asyncio
 import itertools
 import os
 import random
+from collections import deque
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import httpx
+import tenacity
 
 from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.envs_host.remote import wire
@@ -20,10 +21,12 @@ MAX_REPLY_BYTES = 64 * 2**20
 _BUSY = (429, 502, 503, 504)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 _connections = itertools.count()
-_trusted = cache(httpx.create_ssl_context)  # Reading the certificates is slow.
+_ssl_context = cache(httpx.create_ssl_context)  # Reading the certificates is slow.
 
 
 class ServerError(RuntimeError):
+    """A request to the server failed. `status` is the HTTP status, if there was one."""
+
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -34,19 +37,23 @@ class ServerLostError(ServerError, ConnectionError):
 
 
 class RemoteEnv(GymImageEnv):
-    """Only the server that opened an episode holds it, so only connecting fails over."""
+    """An environment that plays on a server, which `env.name=remote` selects.
+
+    Episodes take turns among the URLs. Only the server that opened an episode holds it, so only
+    connecting fails over.
+    """
 
     def __init__(self, env_config: dict[str, Any]) -> None:
-        self._settings = settings = ClientConfig.among(env_config)
+        self._settings = settings = ClientConfig.from_env_config(env_config)
         super().__init__(for_server(env_config))
-        urls, first = settings.urls(), next(_connections)
-        self._urls = [urls[(first + place) % len(urls)] for place in range(len(urls))]
-        self._url, self._session = self._urls[0], None
+        self._urls = deque(settings.urls())  # The first is the one in use.
+        self._urls.rotate(-next(_connections))
+        self._session: str | None = None
         key = checked_key(settings.token or os.environ.get(KEY_VARIABLE))
         self._client = httpx.AsyncClient(
             headers={wire.KEY_HEADER: key} if key else {},
             timeout=settings.timeout,
-            verify=_trusted(),
+            verify=_ssl_context(),
             trust_env=False,
             # On a kept connection that the server has closed, nobody knows whether a step ran.
             limits=httpx.Limits(max_keepalive_connections=0),
@@ -72,7 +79,7 @@ class RemoteEnv(GymImageEnv):
         return obs, data["reward"], data["done"], data.get("info", {})
 
     async def expert_reply(self) -> str:
-        """Our own addition to the protocol."""
+        """Returns the reply of the server's expert. VAGEN's own servers lack this method."""
         return (await self._call("expert_reply"))[1]["reply"]
 
     async def close(self) -> None:
@@ -87,52 +94,69 @@ class RemoteEnv(GymImageEnv):
         return await self._request(method, request)
 
     async def _request(self, method: str, request: dict[str, Any]) -> tuple[Obs, dict[str, Any]]:
-        settings, is_connecting = self._settings, method == "connect"
-        for attempt in itertools.count():
-            if is_connecting:
-                rotated = max(attempt + 1 - max(settings.failover_after_failures, 1), 0)
-                self._url = self._urls[rotated % len(self._urls)]
-            try:
-                data, files = await self._post("connect" if is_connecting else "call", request)
-                break
-            except (httpx.HTTPError, ServerError) as error:
-                cause = f"{self._url}: {first_line(error) or type(error).__name__}"
-                if attempt >= settings.retries or not _may_repeat(method, error):
-                    raise (ServerLostError if _is_outage(error) else ServerError)(cause) from None
-            if settings.log_retries:
-                print(printable(f"retrying {method}, after {cause}"), flush=True)
-            jitter = settings.backoff_jitter_min + settings.backoff_jitter_range * random.random()
-            await asyncio.sleep(min(settings.backoff * 2**attempt * jitter, settings.max_delay))
+        """Sends a request, again where that is safe, and returns the observation and the data."""
+        settings = self._settings
+        jitter = settings.backoff_jitter_min + settings.backoff_jitter_range * random.random()
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(lambda error: _may_retry(method, error)),
+            stop=tenacity.stop_after_attempt(settings.retries + 1),
+            wait=tenacity.wait_exponential(settings.backoff * jitter, max=settings.max_delay),
+            before_sleep=lambda state: self._log_retry(method, state.outcome),
+            reraise=True,
+        )
+        try:
+            async for attempt in retrying:
+                if method == "connect":
+                    failures = attempt.retry_state.attempt_number - 1
+                    if failures >= max(settings.failover_after_failures, 1):
+                        self._urls.rotate(-1)
+                with attempt:
+                    data, files = await self._post(method, request)
+        except (httpx.HTTPError, ServerError) as error:
+            kind = ServerLostError if _is_outage(error) else ServerError
+            raise kind(self._describe(error)) from None
         text: Any = data.get("obs")
         return make_obs(text, [read_picture(file, wire.IMAGE_FORMATS) for file in files]), data
 
     async def _post(
-        self, route: str, request: dict[str, Any]
+        self, method: str, request: dict[str, Any]
     ) -> tuple[dict[str, Any], list[bytes]]:
         content_type, content = wire.encode("form-data", request)
-        url, headers, body = f"{self._url}/{route}", {"Content-Type": content_type}, bytearray()
+        url = f"{self._urls[0]}/{'connect' if method == 'connect' else 'call'}"
+        headers = {"Content-Type": content_type}
+        too_large = ServerError(f"a reply is larger than {MAX_REPLY_BYTES >> 20} MiB")
         async with self._client.stream("POST", url, content=content, headers=headers) as reply:
-            async for chunk in reply.aiter_bytes():
-                body += chunk
-                if len(body) > MAX_REPLY_BYTES:
-                    raise ServerError(f"a reply is larger than {MAX_REPLY_BYTES >> 20} MiB")
+            body = await wire.read_body(reply.aiter_bytes(), MAX_REPLY_BYTES, too_large)
         if reply.status_code != 200:
             said = body[:300].decode(errors="replace")
             raise ServerError(f"status {reply.status_code}, {said}", reply.status_code)
-        return wire.decode(reply.headers.get("Content-Type", ""), bytes(body))
+        return wire.decode(reply.headers.get("Content-Type", ""), body)
+
+    def _log_retry(self, method: str, outcome: Any) -> None:
+        if self._settings.log_retries:
+            cause = self._describe(outcome.exception())
+            print(printable(f"retrying {method}, after {cause}"), flush=True)
+
+    def _describe(self, error: BaseException) -> str:
+        return f"{self._urls[0]}: {first_line(error) or type(error).__name__}"
 
 
 def _is_outage(error: Exception) -> bool:
-    """A reply may have made the environment hang or raise, so a time-out or a 500 is none."""
+    """Returns whether the server is at fault, and not the model's reply.
+
+    A reply may have made the environment hang or raise, so a time-out or a 500 is no outage.
+    """
     if isinstance(error, ServerError):
         return error.status in (401, 403, 404, 429, 502, 503)
     return not isinstance(error, httpx.ReadTimeout)
 
 
-def _may_repeat(method: str, error: Exception) -> bool:
-    """A step that may have arrived may have run, whatever came back."""
+def _may_retry(method: str, error: BaseException) -> bool:
+    """Returns whether a call is safe to send again. A step that may have arrived may have run."""
     if method in ("step", "close"):
         return method == "step" and isinstance(error, _NEVER_SENT)
     if method == "connect" and isinstance(error, httpx.ReadTimeout):
         return False  # Each would leave a session open.
-    return error.status in _BUSY if isinstance(error, ServerError) else True
+    if isinstance(error, ServerError):
+        return error.status in _BUSY
+    return isinstance(error, httpx.HTTPError)

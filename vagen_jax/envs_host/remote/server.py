@@ -5,7 +5,7 @@ import ipaddress
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, closing
 from typing import Any
 
@@ -14,7 +14,7 @@ from fastapi import Depends, FastAPI, HTTPException, Request, Response
 
 from vagen_jax.envs_host.registry import import_path, plain_name
 from vagen_jax.envs_host.remote import wire
-from vagen_jax.envs_host.remote.sessions import Answer, Limits, Sessions
+from vagen_jax.envs_host.remote.sessions import Limits, Sessions
 from vagen_jax.envs_host.remote.settings import KEY_VARIABLE, checked_key
 from vagen_jax.envs_host.settings import HostConfig, HostEnvConfig
 from vagen_jax.envs_host.workers.pool import Pool
@@ -25,13 +25,16 @@ _SWEEP_SECONDS = 60
 
 
 def serve(name: str, defaults: Mapping[str, Any], host: str, port: int, limits: Limits) -> None:
-    """Until SIGTERM or Ctrl-C. A client's `env_config` goes over `defaults`."""
+    """Serves an environment until SIGTERM or Ctrl-C. A client's `env_config` overrides `defaults`.
+
+    It first starts one episode, and raises `InputError` if that fails.
+    """
     import_path(name)
     if plain_name(name) == "remote":
         raise InputError("a remote environment has a server already")
     HostEnvConfig.parse({"name": name, "config": dict(defaults)})
     key = checked_key(os.environ.get(KEY_VARIABLE))
-    with _bound(host, port, key) as listener:
+    with _bind(host, port, key) as listener:
         with closing(Pool(HostConfig())) as pool:
             [opening] = pool.reset([Task(name, defaults, 0)])
         if isinstance(opening, Failure):
@@ -47,6 +50,8 @@ def serve(name: str, defaults: Mapping[str, Any], host: str, port: int, limits: 
 
 
 def make_app(sessions: Sessions, key: str | None) -> FastAPI:
+    """Returns the protocol's routes. With a `key`, all but `/health` need it."""
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         sweeper = asyncio.create_task(sweep())
@@ -59,25 +64,14 @@ def make_app(sessions: Sessions, key: str | None) -> FastAPI:
             await asyncio.sleep(min(_SWEEP_SECONDS, sessions.limits.session_timeout))
             await sessions.close_idle()
 
-    async def admit(request: Request) -> None:
+    async def authorise(request: Request) -> None:
         if "origin" in request.headers:  # Any web page may post a form to loopback.
             raise HTTPException(403, "this server does not answer web pages")
         given = request.headers.get(wire.KEY_HEADER) or request.query_params.get("token", "")
         if key is not None and not secrets.compare_digest(given.encode(), key.encode()):
             raise HTTPException(401, f"a wrong key, or none; the client reads {KEY_VARIABLE}")
 
-    async def answer(request: Request, method: Callable[[Any], Awaitable[Answer]]) -> Response:
-        body = await _body(request, sessions.limits.max_body_bytes)
-        try:
-            asked, _ = wire.decode(request.headers.get("content-type", ""), body)
-        except wire.BadMessage as error:
-            raise HTTPException(400, str(error)) from None
-        data, shown = await method(asked)
-        data, images = (data, ()) if shown is None else (data | {"obs": shown.text}, shown.images)
-        content_type, content = wire.encode("mixed", data, images)
-        return Response(content, media_type=content_type)
-
-    app, guarded = FastAPI(lifespan=lifespan, openapi_url=None), [Depends(admit)]
+    app, guarded = FastAPI(lifespan=lifespan, openapi_url=None), [Depends(authorise)]
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
@@ -89,27 +83,37 @@ def make_app(sessions: Sessions, key: str | None) -> FastAPI:
 
     @app.post("/connect", dependencies=guarded)
     async def connect(request: Request) -> Response:
-        return await answer(request, sessions.connect)
+        return _response(await sessions.connect(await _read(request, sessions.limits)))
 
     @app.post("/call", dependencies=guarded)
     async def call(request: Request) -> Response:
-        return await answer(request, sessions.call)
+        return _response(await sessions.call(await _read(request, sessions.limits)))
 
     return app
 
 
-async def _body(request: Request, limit: int) -> bytes:
-    too_large, body = HTTPException(413, f"a body may have {limit} bytes"), bytearray()
-    if int(request.headers.get("content-length", 0)) > limit:
+async def _read(request: Request, limits: Limits) -> dict[str, Any]:
+    """Returns a request's JSON object."""
+    too_large = HTTPException(413, f"a body may have {limits.max_body_bytes} bytes")
+    if int(request.headers.get("content-length", 0)) > limits.max_body_bytes:
         raise too_large
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise too_large
-    return bytes(body)
+    body = await wire.read_body(request.stream(), limits.max_body_bytes, too_large)
+    try:
+        return wire.decode(request.headers.get("content-type", ""), body)[0]
+    except wire.BadMessage as error:
+        raise HTTPException(400, str(error)) from None
 
 
-def _bound(host: str, port: int, key: str | None) -> socket.socket:
+def _response(data: dict[str, Any]) -> Response:
+    """Encodes a result. The images of its observation, if it has one, follow the JSON."""
+    obs = data.get("obs")
+    data, images = (data, ()) if obs is None else (data | {"obs": obs.text}, obs.images)
+    content_type, content = wire.encode("mixed", data, images)
+    return Response(content, media_type=content_type)
+
+
+def _bind(host: str, port: int, key: str | None) -> socket.socket:
+    """Returns a socket that is bound but not yet listening. Without a key, only on loopback."""
     try:
         address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
     except ValueError:

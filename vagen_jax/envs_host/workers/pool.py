@@ -4,63 +4,71 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent import futures
 from typing import Any
 
-from vagen_jax.envs_host.registry import is_isolated
 from vagen_jax.envs_host.settings import HostConfig
-from vagen_jax.envs_host.workers.seat import Seat, Seats
-from vagen_jax.envs_host.workers.table import Method
+from vagen_jax.envs_host.workers.runner import Method
+from vagen_jax.envs_host.workers.worker import CLOSE_SECONDS, IdleWorkers, Worker
 from vagen_jax.errors import EnvironmentsFailed
 from vagen_jax.rollout.host.protocol import Failure, Opening, Outcome, Task
 
-CLOSE_SECONDS = 10.0
-
 
 class Pool:
+    """A batch of episodes, each in a worker of its own, much like Gymnasium's `AsyncVectorEnv`.
+
+    Episodes are numbered in the order of their tasks. An environment that raises, hangs or dies
+    gives a `Failure` in place of its result, and the others go on.
+
+        with contextlib.closing(Pool(HostConfig())) as pool:
+            [opening] = pool.reset([Task("my_envs:Echo", config={}, seed=0)])
+            outcome = pool.step({0: "hello"})[0]
+    """
+
     def __init__(self, config: HostConfig) -> None:
-        self._config, self._seats = config, Seats()
-        self._taken: list[Seat] = []
+        self._config = config
+        self._idle = IdleWorkers()
+        self._workers: list[Worker] = []
 
     def reset(self, tasks: Sequence[Task]) -> list[Opening | Failure]:
+        """Ends any earlier batch, and starts an episode for each task."""
         self.finish()
         try:
             for task in tasks:
-                self._taken.append(self._seats.take(is_isolated(task.name, self._config.isolation)))
+                self._workers.append(self._idle.acquire(task.name, self._config.isolation))
         except OSError as error:
             cause = f"no more processes can start ({error.strerror}); lower host.max_open"
             raise EnvironmentsFailed(cause) from None
-        arguments = {index: (*task[:3], task.split) for index, task in enumerate(tasks)}
-        return list(self._ask("reset", arguments, self._config.reset_timeout).values())
+        arguments = {i: (t.name, t.config, t.seed, t.split) for i, t in enumerate(tasks)}
+        return list(self._call_all("reset", arguments, self._config.reset_timeout).values())
 
     def step(
         self, replies: Mapping[int, str], cut_off: Collection[int] = ()
     ) -> dict[int, Outcome | Failure]:
+        """Steps each episode that has a reply. Those in `cut_off` ran out of tokens."""
         arguments = {index: (reply, index in cut_off) for index, reply in replies.items()}
-        return self._ask("step", arguments, self._config.step_timeout)
+        return self._call_all("step", arguments, self._config.step_timeout)
 
     def ask_expert(self, episodes: Collection[int]) -> dict[int, str | Failure]:
-        return self._ask("expert_reply", dict.fromkeys(episodes, ()), self._config.step_timeout)
+        """Returns the expert's next reply in each of these episodes."""
+        arguments = dict.fromkeys(episodes, ())
+        return self._call_all("expert_reply", arguments, self._config.step_timeout)
 
     def finish(self) -> None:
-        open_ = {index: () for index, seat in enumerate(self._taken) if seat.is_usable}
-        self._ask("close", open_, CLOSE_SECONDS)
-        while self._taken:
-            self._seats.give_back(self._taken.pop())
+        """Closes the batch's environments, and keeps their workers for the next batch."""
+        alive = {index: () for index, worker in enumerate(self._workers) if worker.is_alive}
+        self._call_all("close", alive, CLOSE_SECONDS)
+        while self._workers:
+            self._idle.release(self._workers.pop())
 
     def close(self) -> None:
+        """Closes the environments, and stops every worker."""
         self.finish()
-        self._seats.close()
+        self._idle.close()
 
-    def _ask(
+    def _call_all(
         self, method: Method, arguments: Mapping[int, tuple[Any, ...]], seconds: float
     ) -> dict[int, Any]:
-        answers = {index: self._taken[index].ask(method, *own) for index, own in arguments.items()}
-        done, _ = futures.wait(answers.values(), seconds)
-        results = {}
-        for index, answer in answers.items():
-            results[index] = answer.result() if answer in done else timed_out(method, seconds)
-            if answer not in done:
-                self._taken[index].leave()
-        return results
-
-
-def timed_out(method: str, seconds: float) -> Failure:
-    return Failure(f"{method} took more than {seconds:g} s")
+        calls = {i: self._workers[i].submit(method, *own) for i, own in arguments.items()}
+        done, _ = futures.wait(calls.values(), seconds)
+        return {
+            index: call.result() if call in done else self._workers[index].time_out(method, seconds)
+            for index, call in calls.items()
+        }

@@ -1,112 +1,88 @@
-"""A table in a process of its own, which ends with its parent however that ends.
+"""Workers, each of which runs one environment at a time in a thread or a subprocess."""
 
-Messages are JSON and raw pixels, never pickles.
-"""
-
-import fcntl
-import json
-import os
-import signal
-import socket
-import subprocess
-import sys
 import threading
-from contextlib import suppress
-from multiprocessing.connection import Connection
+from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import Any
 
-import numpy as np
+from vagen_jax.envs_host.registry import needs_subprocess
+from vagen_jax.envs_host.workers.process import SubprocessRunner
+from vagen_jax.envs_host.workers.runner import EnvRunner, Method, Result
+from vagen_jax.errors import first_line
+from vagen_jax.rollout.host.protocol import Failure
 
-from vagen_jax.envs_host.workers.table import Method, Result, Table
-from vagen_jax.rollout.host.protocol import Failure, Observation, Opening, Outcome
-
-_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (Opening, Outcome, Failure)}
+CLOSE_SECONDS = 10.0
 
 
 class Worker:
-    def __init__(self) -> None:
-        (ours, theirs), (watched, self._lifeline) = socket.socketpair(), os.pipe()
-        path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
-        with ours, theirs, open(watched, "rb"):
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(watched)],
-                stdin=subprocess.DEVNULL,
-                pass_fds=(theirs.fileno(), watched),
-                # The accelerators are the trainer's.
-                env=os.environ | {"PYTHONPATH": path, "JAX_PLATFORMS": "cpu"},
-                # Its own group, so that what it starts can be ended too, and Ctrl-C spares it.
-                start_new_session=True,
-            )
-            self._connection = Connection(ours.detach())
-        self._ending = threading.Lock()
+    """A thread that makes calls to a runner in order, so that the caller can stop waiting.
+
+    With `use_subprocess` the runner is in a subprocess, and the thread only passes messages to it.
+    """
+
+    def __init__(self, use_subprocess: bool) -> None:
+        self.process = SubprocessRunner() if use_subprocess else None
+        self._is_stopped = False
+        self._requests: SimpleQueue[tuple[Future[Result], Method, Any] | None] = SimpleQueue()
+        # Not an executor, which would wait at exit for an environment that hangs.
+        threading.Thread(target=self._serve, name="environment", daemon=True).start()
 
     @property
-    def has_ended(self) -> bool:
-        return self._process.returncode is not None
+    def is_alive(self) -> bool:
+        return not self._is_stopped and not (self.process and self.process.has_ended)
 
-    def call(self, method: Method, *arguments: Any) -> Result:
-        try:
-            self._connection.send_bytes(json.dumps([method, *arguments]).encode())
-            return _receive(self._connection)
-        except (EOFError, OSError):
-            self.kill()
-            return Failure(f"its process died in {method}, with status {self._process.returncode}")
+    def submit(self, method: Method, *arguments: Any) -> Future[Result]:
+        """Queues a call to the runner. Its future gives a `Failure` and never raises."""
+        future: Future[Result] = Future()
+        future.set_running_or_notify_cancel()
+        self._requests.put((future, method, arguments))
+        return future
 
-    def clear(self) -> None:
-        self.kill()
-        self._connection.close()
+    def stop(self) -> None:
+        """Kills the subprocess, if any. A thread cannot be killed, so it ends after its call."""
+        self._is_stopped = True
+        self._requests.put(None)
+        if self.process is not None:
+            self.process.kill()
 
-    def kill(self) -> None:
-        with self._ending:
-            if not self.has_ended:
-                with suppress(ProcessLookupError, PermissionError):  # macOS, once it has died.
-                    os.killpg(self._process.pid, signal.SIGKILL)
-                self._process.wait()
-                os.close(self._lifeline)
+    def time_out(self, method: Method, seconds: float) -> Failure:
+        """Stops the worker because a call took too long, and returns that call's `Failure`."""
+        self.stop()
+        return Failure(f"{method} took more than {seconds:g} s")
 
-
-def _send(connection: Connection, result: Result) -> None:
-    fields = result if isinstance(result, tuple) else (result,)
-    shown = [field for field in fields if isinstance(field, Observation)]
-    described = [(each.text, [image.shape for image in each.images]) for each in shown]
-    message = type(result).__name__, described, fields[len(shown) :]
-    connection.send_bytes(json.dumps(message).encode())
-    for image in (image for each in shown for image in each.images):
-        connection.send_bytes(image.tobytes())
-
-
-def _receive(connection: Connection) -> Result:
-    def pixels(shape: list[int]) -> np.ndarray:
-        return np.frombuffer(connection.recv_bytes(), np.uint8).reshape(shape)
-
-    kind, described, rest = json.loads(connection.recv_bytes())
-    shown = [Observation(text, tuple(map(pixels, shapes))) for text, shapes in described]
-    return _RECORDS[kind](*shown, *rest) if kind in _RECORDS else rest[0]
+    def _serve(self) -> None:
+        runner = self.process or EnvRunner()
+        while (request := self._requests.get()) is not None:
+            future, method, arguments = request
+            try:
+                future.set_result(runner.call(method, *arguments))
+            except BaseException as error:  # Such as running out of file descriptors.
+                self._is_stopped = True
+                cause = f"{type(error).__name__}: {first_line(error)}"
+                future.set_result(Failure(cause, is_outage=isinstance(error, OSError)))
+        runner.shutdown()
 
 
-def _end_with_parent(lifeline: int) -> None:
-    """Only the parent holds the pipe's other end."""
-    if hasattr(fcntl, "F_SETSIG"):  # Linux then acts even if this process is stuck in C code.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+class IdleWorkers:
+    """Workers that are kept between episodes, since a process is slow to start."""
 
-    def watch() -> None:
-        os.read(lifeline, 1)
-        os.killpg(0, signal.SIGKILL)
+    def __init__(self) -> None:
+        self._idle: dict[bool, list[Worker]] = {False: [], True: []}  # By `use_subprocess`.
 
-    threading.Thread(target=watch, daemon=True).start()
+    def acquire(self, env_name: str, isolation: str) -> Worker:
+        """Returns an idle or new worker of the kind that this environment needs."""
+        use_subprocess = needs_subprocess(env_name, isolation)
+        idle = self._idle[use_subprocess]
+        return idle.pop() if idle else Worker(use_subprocess)
 
+    def release(self, worker: Worker) -> None:
+        """Keeps a worker for another episode, unless it has hung or died."""
+        if worker.is_alive:
+            self._idle[worker.process is not None].append(worker)
+        else:
+            worker.stop()
 
-def _serve(channel: int, lifeline: int) -> None:
-    os.set_inheritable(channel, False)
-    _end_with_parent(lifeline)
-    connection, table = Connection(channel), Table()
-    with suppress(EOFError, OSError):
-        while True:
-            _send(connection, table.call(*json.loads(connection.recv_bytes())))
-    os.killpg(0, signal.SIGKILL)
-
-
-if __name__ == "__main__":
-    _serve(*map(int, sys.argv[1:]))
+    def close(self) -> None:
+        for idle in self._idle.values():
+            while idle:
+                idle.pop().stop()

@@ -1,7 +1,6 @@
-"""Games of ALFWorld's six types in made-up kitchens, as PDDL problems for its engine."""
+"""Generates games of ALFWorld's six types in made-up kitchens, as PDDL problems for its engine."""
 
 import random
-from typing import NamedTuple
 
 TYPES = (
     "pick_and_place_simple",
@@ -20,19 +19,15 @@ _OTHERS = ("Book", "Pen", "Spoon", "Vase", "Watch")
 _TREATMENTS = {TYPES[2]: "Clean", TYPES[3]: "Hot", TYPES[4]: "Cool"}
 
 
-class Game(NamedTuple):
-    task: str
-    problem: str
-
-
-def generate_game(kind: str, is_seen_room: bool, chance: random.Random) -> Game:
-    furniture = _named(_room(chance.choice(_SEEN_ROOMS if is_seen_room else _UNSEEN_ROOMS)))
+def generate_game(kind: str, is_seen_room: bool, rng: random.Random) -> tuple[str, str]:
+    """Returns a random game of one of the `TYPES`: its task in words, and its PDDL problem."""
+    furniture = _named(_room(rng.choice(_SEEN_ROOMS if is_seen_room else _UNSEEN_ROOMS)))
     stores = [name for name, type_ in furniture.items() if type_ not in _APPLIANCES]
     surfaces = [name for name in stores if furniture[name] in _SURFACES]
-    wanted = chance.choice(_FOOD + _DISHES + _OTHERS * (kind not in _TREATMENTS))
-    destination = furniture[chance.choice(stores)]
+    wanted = rng.choice(_FOOD + _DISHES + _OTHERS * (kind not in _TREATMENTS))
+    destination = furniture[rng.choice(stores)]
     others = [each for each in _FOOD + _DISHES + _OTHERS if each != wanted]
-    things = _named([wanted] * (1 + (kind == TYPES[5])) + chance.sample(others, 4) + ["DeskLamp"])
+    things = _named([wanted] * (1 + (kind == TYPES[5])) + rng.sample(others, 4) + ["DeskLamp"])
 
     facts = ["(atLocation agent1 start)"]
     for name, type_ in furniture.items():
@@ -43,7 +38,7 @@ def generate_game(kind: str, is_seen_room: bool, chance: random.Random) -> Game:
         facts += [f"(openable {name})"] * (type_ in (*_CUPBOARDS, "Microwave", "Fridge"))
     for name, type_ in things.items():
         places = [each for each in stores if type_ != wanted or furniture[each] != destination]
-        place = chance.choice(surfaces if type_ == "DeskLamp" else places)
+        place = rng.choice(surfaces if type_ == "DeskLamp" else places)
         facts += [f"(objectType {name} {type_}Type)", f"(inReceptacle {name} {place})"]
         facts += [f"(objectAtLocation {name} at_{place})"]
         facts += [f"({trait} {name})" for trait in _traits(type_)]
@@ -60,11 +55,11 @@ def generate_game(kind: str, is_seen_room: bool, chance: random.Random) -> Game:
     names = "\n".join(f"{name} - {type_}" for type_, own in declared.items() for name in own)
     task, goal = _goal(kind, wanted, destination)
     parts = "(:domain alfred)", f"(:objects {names})", f"(:init {' '.join(facts)})"
-    return Game(task, "\n".join(["(define (problem generated)", *parts, f"(:goal {goal}))"]))
+    return task, "\n".join(["(define (problem generated)", *parts, f"(:goal {goal}))"])
 
 
 def _room(number: int) -> list[str]:
-    """Each number has furniture of its own: its digits in base 3 are the counts."""
+    """Returns a room's furniture. The base-3 digits of the room's own code are the counts."""
     code = random.Random("rooms").sample(range(3**5), len(_SEEN_ROOMS) + len(_UNSEEN_ROOMS))[number]
     always, *others = (*_SURFACES, *_CUPBOARDS)
     room = [type_ for place, type_ in enumerate(others) for _ in range(code // 3**place % 3)]
@@ -72,7 +67,10 @@ def _room(number: int) -> list[str]:
 
 
 def _named(types: list[str]) -> dict[str, str]:
-    """The engine shows `Apple_bar_0` as an apple, and knows a sink's basin by its id."""
+    """Gives each thing an id, and returns the types by id.
+
+    The engine shows `Apple_bar_0` as an apple, and knows a sink's basin by its id.
+    """
     return {
         f"Sink_bar_{n}_bar_SinkBasin" if type_ == "SinkBasin" else f"{type_}_bar_{n}": type_
         for n, type_ in enumerate(types)
@@ -86,6 +84,7 @@ def _traits(type_: str) -> tuple[str, ...]:
 
 
 def _goal(kind: str, wanted: str, destination: str) -> tuple[str, str]:
+    """Returns the task in words, and as a PDDL goal."""
     thing, place = wanted.lower(), destination.lower()
     if kind == TYPES[1]:
         lit = "(objectType ?lamp DeskLampType) (isToggled ?lamp) (inReceptacle ?lamp ?r)"

@@ -1,13 +1,13 @@
-"""ALFWorld's own games, as `alfworld-download` lays them out."""
+"""Reads ALFWorld's official games, as `alfworld-download` lays them out."""
 
-import json
 import os
 import random
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from vagen_jax.errors import InputError, first_line
+from vagen_jax.envs_host.tasks.loading import read_json
+from vagen_jax.errors import InputError
 
 MAX_GAME_BYTES = 16 * 2**20
 _PARTS = ("pddl_domain", "grammar", "pddl_problem")
@@ -18,12 +18,13 @@ def folder() -> Path:
 
 
 def games_at_hand() -> str:
+    """Returns "official" if the official games have been downloaded, or else "generated"."""
     return "official" if folder().is_dir() else "generated"
 
 
 @cache
 def game_files(split: Path, kinds: tuple[str, ...]) -> list[Path]:
-    """The solvable ones, in a fixed, mixed order. ALFWorld's own loader leaves out the same."""
+    """Returns a split's solvable games in a fixed, shuffled order. ALFWorld skips the same ones."""
     files = sorted(
         file
         for file in split.glob("*/*/game.tw-pddl")
@@ -38,12 +39,8 @@ def game_files(split: Path, kinds: tuple[str, ...]) -> list[Path]:
 
 
 def read_game(file: Path) -> dict[str, Any]:
-    try:
-        if file.stat().st_size > MAX_GAME_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_GAME_BYTES >> 20} MiB")
-        game = json.loads(file.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"cannot read {file}: {first_line(error)}") from None
+    """Returns a game file's PDDL domain, grammar and problem, or raises `InputError`."""
+    game = read_json(file, MAX_GAME_BYTES)
     if not isinstance(game, dict) or not all(isinstance(game.get(k), str) for k in _PARTS):
         raise InputError(f"{file} should be a JSON object with {', '.join(_PARTS)}")
     return game

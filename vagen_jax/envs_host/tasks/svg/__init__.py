@@ -1,1 +1,1 @@
-"""Draw a picture in SVG, see the result, and improve it."""
+"""The SVG task, in which a model draws a picture, sees the result, and improves it."""

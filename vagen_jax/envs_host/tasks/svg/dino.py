@@ -1,4 +1,4 @@
-"""DINOv2, from transformers' files."""
+"""DINOv2 in JAX, loaded from a transformers checkpoint."""
 
 import json
 import re
@@ -21,8 +21,9 @@ from vagen_jax.models.parameters import map_named
 
 # Its processor scales to 256 pixels, as our pictures are already, and takes the middle.
 _CROP = 224
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_PUBLISHED = (
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# These turn our parameters' names into the checkpoint's.
+_RENAMES = (
     (r"^blocks", "encoder.layer"),
     (r"\.(query|key|value)\.", r".attention.attention.\1."),
     (r"\.output\.", ".attention.output.dense."),
@@ -34,6 +35,8 @@ _PUBLISHED = (
 
 
 class _Block(nnx.Module):
+    """A pre-norm transformer block with LayerScale."""
+
     def __init__(self, config: dict[str, Any], rngs: nnx.Rngs) -> None:
         width, epsilon = config["hidden_size"], config["layer_norm_eps"]
         self.heads, inner = config["num_attention_heads"], int(width * config["mlp_ratio"])
@@ -55,6 +58,8 @@ class _Block(nnx.Module):
 
 
 class Dino(nnx.Module):
+    """The DINOv2 encoder, with its preprocessing. It returns a feature for each token."""
+
     def __init__(self, config: dict[str, Any], rngs: nnx.Rngs) -> None:
         width, self.patch = config["hidden_size"], config["patch_size"]
         self.side = config["image_size"] // self.patch
@@ -67,7 +72,7 @@ class Dino(nnx.Module):
     def __call__(self, picture: UInt8[Array, "256 256 3"]) -> Float[Array, "token width"]:
         side, first = _CROP // self.patch, (len(picture) - _CROP) // 2
         middle = picture[first:, first:][: side * self.patch, : side * self.patch]
-        pixels = (middle / 255 - jnp.array(_MEAN)) / jnp.array(_DEVIATION)
+        pixels = (middle / 255 - jnp.array(_MEAN)) / jnp.array(_STD)
         patches = pixels.reshape(side, self.patch, side, self.patch, 3).transpose(0, 2, 4, 1, 3)
         of_class, of_patches = jnp.split(self.position_embeddings[0], [1])
         places = stretched(of_patches, np.array(list(np.ndindex(side, side))), cubic_between_edges)
@@ -79,11 +84,12 @@ class Dino(nnx.Module):
 
 
 def load_dino(name: str) -> Dino:
+    """Loads a DINOv2 by Hub name or folder, and raises `InputError` for any other model."""
     folder = hub.locate(name, None, ("config.json", SINGLE_FILE))
 
     def read(ours: str, like: Any) -> Array:
         theirs = ours
-        for pattern, replacement in _PUBLISHED:
+        for pattern, replacement in _RENAMES:
             theirs = re.sub(pattern, replacement, theirs)
         tensor = tensors[theirs]
         tensor = tensor.reshape(len(tensor), -1).T if ours.endswith("kernel") else tensor
@@ -104,5 +110,6 @@ def load_dino(name: str) -> Dino:
 
 @jax.jit
 def mean_feature(dino: Dino, picture: UInt8[Any, "256 256 3"]) -> Float[Array, " width"]:
+    """Returns the mean of a picture's token features, the class token's among them."""
     with jax.default_matmul_precision("highest"):  # A reward should not depend on the device.
         return dino(picture).mean(axis=0)

@@ -1,4 +1,4 @@
-"""The drawing task as an environment."""
+"""The SVG drawing task as an environment."""
 
 import itertools
 from typing import Any, Literal, Self
@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.envs_host.tasks.svg import similarity
 from vagen_jax.envs_host.tasks.svg.rendering import PIXELS, Picture, blank, find_svg, render
-from vagen_jax.envs_host.tasks.svg.targets import candidates, split_size
+from vagen_jax.envs_host.tasks.svg.targets import candidates
 from vagen_jax.errors import InputError
 from vagen_jax.inputs.settings import Settings
 from vagen_jax.rollout.formats import Content, format_named
@@ -27,6 +27,8 @@ _HINTS = {
 
 
 class SvgConfig(Settings):
+    """The keys of `env.config` for the SVG task."""
+
     split: Literal["train", "val"] = "train"
     prompt_format: str = "free_think"
     folder: str | None = Field(default=None, min_length=1)
@@ -50,27 +52,31 @@ class SvgConfig(Settings):
 
 
 class SvgDrawing(GymImageEnv):
-    """A turn is paid the change in score, so an episode's pay is how far its last beats a blank."""
+    """The task of drawing a picture in SVG, and of improving the drawing from turn to turn.
+
+    A turn's reward is the change in score, so an episode's return is how far its last drawing beats
+    a blank one.
+    """
 
     def __init__(self, env_config: dict[str, Any]) -> None:
         super().__init__(env_config)
         self._settings = SvgConfig.parse(env_config, prefix="env.config.")
         self._format = format_named(self._settings.prompt_format)
-        self._feature: np.ndarray | None = None  # The target's.
 
     async def reset(self, seed: int) -> tuple[Obs, Info]:
         config = self._settings
-        offered = candidates(config.folder, config.dataset, config.shapes, config.split, seed)
-        for self._svg in itertools.islice(offered, _TRIES):  # noqa: B020
+        svgs, size = candidates(config.folder, config.dataset, config.shapes, config.split, seed)
+        for self._svg in itertools.islice(svgs, _TRIES):  # noqa: B020
             if (target := render(self._svg)) is not None and not _matches(blank(), target):
                 break
         else:
             raise InputError(f"{_TRIES} targets in a row, or all that there are, draw nothing")
-        self._target, self._feature = target, None
-        self._score, _ = self._scored(blank())
-        size = split_size(config.folder, config.dataset, config.split)
+        self._target = target
+        if config.dino_weight:
+            self._target_feature = similarity.dino_feature(config.dino_model, target)
+        self._score, _ = self._similarity(blank())
         info = {"max_format_reward": config.format_reward, "split_size": size}
-        return self._shown("Draw this:", target), info
+        return self._observation("Draw this:", target), info
 
     async def system_prompt(self) -> Obs:
         task = "Draw the picture in SVG, without text or images. You then see your drawing, and "
@@ -81,7 +87,8 @@ class SvgDrawing(GymImageEnv):
         svg = find_svg(reading.action if reading else action_str)
         drawn = None if svg is None else render(svg)
         picture, before = blank() if drawn is None else drawn, self._score
-        (self._score, parts), won = self._scored(picture), _matches(picture, self._target)
+        self._score, parts = self._similarity(picture)
+        won = _matches(picture, self._target)
         is_valid = reading is not None and drawn is not None
         info = {
             "success": won,
@@ -89,7 +96,7 @@ class SvgDrawing(GymImageEnv):
             "format_reward": (for_format := config.format_reward * is_valid),
             "metrics": {"traj_metrics": {"score": self._score, **parts}},
         }
-        obs = self._shown("That drew nothing:" if drawn is None else "Your drawing:", picture)
+        obs = self._observation("That drew nothing:" if drawn is None else "Your drawing:", picture)
         return obs, self._score - before + for_format + won * config.success_reward, won, info
 
     async def expert_reply(self) -> str:
@@ -105,12 +112,11 @@ class SvgDrawing(GymImageEnv):
         }
         return self._format.write(bodies)
 
-    def _scored(self, picture: Picture) -> tuple[float, dict[str, float]]:
+    def _similarity(self, picture: Picture) -> tuple[float, dict[str, float]]:
+        """Returns a picture's score, and the measures of which it is the weighted mean."""
         config, parts = self._settings, {}
         if config.dino_weight:
-            if self._feature is None:
-                self._feature = similarity.dino_feature(config.dino_model, self._target)
-            cosine = similarity.dino_feature(config.dino_model, picture) @ self._feature
+            cosine = similarity.dino_feature(config.dino_model, picture) @ self._target_feature
             parts["dino"] = float(cosine + 1) / 2
         if config.structural_weight:
             parts["structural"] = similarity.edge_overlap(picture, self._target)
@@ -119,13 +125,13 @@ class SvgDrawing(GymImageEnv):
         weights = [getattr(config, f"{name}_weight") for name in parts]
         return float(np.average(list(parts.values()), weights=weights)), parts
 
-    def _shown(self, heading: str, picture: Picture) -> Obs:
+    def _observation(self, heading: str, picture: Picture) -> Obs:
         size = (self._settings.shown_pixels,) * 2
         return make_obs(f"{heading}\n{IMAGE}", [Image.fromarray(picture).resize(size)])
 
 
 def _matches(picture: Picture, target: Picture) -> bool:
-    """Ink is what differs from the target's commonest colour."""
+    """Returns whether a picture wins. Ink is what differs from the target's commonest colour."""
 
     def differs(other: Any) -> int:
         return int((abs(target.astype(int) - other) > _SHADES_OFF).any(axis=-1).sum())

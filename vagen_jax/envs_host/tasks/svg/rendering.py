@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageOps
 
-from vagen_jax.envs_host.tasks.extras import package_of
+from vagen_jax.envs_host.tasks.loading import import_extra
 
 PIXELS = 256
 MAX_CHARACTERS, MAX_ELEMENTS = 2**16, 2000
@@ -29,7 +29,7 @@ _UNREADABLE = 3  # The exit status, for SVG that resvg refuses.
 
 
 def find_svg(text: str) -> str | None:
-    """The first whole element, so that no document type or entity can be declared."""
+    """Returns the first whole `<svg>` element, so that no document type or entity is declared."""
     starts = []
     for tag in re.finditer(r"<svg[\s>]|</svg>", text):
         if tag[0] != "</svg>":
@@ -42,9 +42,9 @@ def find_svg(text: str) -> str | None:
 
 
 def render(svg: str) -> Picture | None:
-    """On white. None if it is malformed, or past a limit."""
-    package_of("svg", "resvg_py")
-    if (safe := _safe(svg)) is None:
+    """Draws SVG on white, in a subprocess. Returns None if it is malformed or past a limit."""
+    import_extra("svg", "resvg_py")
+    if (safe := _sanitise(svg)) is None:
         return None
     program = Path(__file__).with_name("resvg_process.py")
     command = [sys.executable, "-P", str(program), str(PIXELS), str(MAX_SECONDS)]
@@ -66,7 +66,8 @@ def _is_drawn(tag: str) -> bool:
     return tag in _DRAWN or (tag.startswith("fe") and tag != "feImage")
 
 
-def _safe(svg: str) -> bytes | None:
+def _sanitise(svg: str) -> bytes | None:
+    """Returns SVG with only shapes and links within itself, or None if it is bad or too large."""
     if len(svg) > MAX_CHARACTERS or not svg.startswith("<svg"):
         return None
     try:

@@ -1,4 +1,4 @@
-"""SVG on standard input to PNG on standard output, within limits that the kernel enforces."""
+"""A program that turns SVG on stdin into PNG on stdout, within limits that the kernel enforces."""
 
 import resource
 import sys

@@ -3,46 +3,40 @@
 import itertools
 import random
 import threading
-import zlib
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from pathlib import Path
 
-from vagen_jax.envs_host.tasks.extras import package_of
+from cachetools import LRUCache, cached
+
+from vagen_jax.envs_host.tasks.loading import import_extra, split_of
 from vagen_jax.envs_host.tasks.svg.rendering import MAX_CHARACTERS, find_svg
 from vagen_jax.errors import InputError, first_line
 from vagen_jax.inputs.files import read_mostly_ascii
 
 _COLOURS = ("red", "blue", "green", "black", "orange", "purple")
-_READING = threading.Lock()
-
-
-def split_size(folder: str | None, dataset: str | None, split: str) -> int | None:
-    with _READING:
-        return len(_collection(folder, dataset, split)) if folder or dataset else None
 
 
 def candidates(
     folder: str | None, dataset: str | None, shapes: int, split: str, seed: int
-) -> Iterator[str]:
-    """The seed's target, and then others, in case that one draws nothing."""
+) -> tuple[Iterator[str], int | None]:
+    """Returns the targets to try, and the size of the split, which is None for generated icons.
+
+    The seed's own target comes first. The others are for when it draws nothing.
+    """
     if folder is None and dataset is None:
-        chance = random.Random(f"{split} {seed}")
-        return _of_split((_icon(chance, shapes) for _ in itertools.count()), split)
-    with _READING:
-        texts = _collection(folder, dataset, split)
-    return (texts[(seed + step) % len(texts)] for step in range(len(texts)))
+        rng = random.Random(f"{split} {seed}")
+        icons = (_icon(rng, shapes) for _ in itertools.count())
+        return (icon for icon in icons if split_of(icon) == split), None
+    texts = _collection(folder, dataset, split)
+    return (texts[(seed + step) % len(texts)] for step in range(len(texts))), len(texts)
 
 
-def _of_split(texts: Iterable[str], split: str) -> Iterator[str]:
-    return (text for text in texts if (zlib.crc32(text.encode()) % 5 == 0) == (split == "val"))
-
-
-@lru_cache(maxsize=4)
+@cached(LRUCache(maxsize=4), condition=threading.Condition())  # Episodes run in threads.
 def _collection(folder: str | None, dataset: str | None, split: str) -> list[str]:
+    """Returns a split's distinct drawings, from a folder or a Hugging Face data set."""
     texts = _in_dataset(str(dataset)) if folder is None else _in_folder(Path(folder).expanduser())
     drawings = filter(None, (find_svg(text.replace("\r\n", "\n")) for text in texts))
-    if not (own := list(_of_split(dict.fromkeys(drawings), split))):
+    if not (own := [svg for svg in dict.fromkeys(drawings) if split_of(svg) == split]):
         raise InputError(f"{folder or dataset} holds no SVG for the {split} split")
     return own
 
@@ -53,7 +47,7 @@ def _in_folder(folder: Path) -> Iterator[str]:
 
 
 def _in_dataset(name: str) -> Iterable[str]:
-    datasets = package_of("svg", "datasets")
+    datasets = import_extra("svg", "datasets")
     try:
         rows = datasets.load_dataset(name, split="train")
     except Exception as error:  # It lets its HTTP and file libraries' errors through.
@@ -64,18 +58,18 @@ def _in_dataset(name: str) -> Iterable[str]:
     raise InputError(f"{name} has no column named svg, only {', '.join(rows.column_names)}")
 
 
-def _icon(chance: random.Random, most_shapes: int) -> str:
-    """On a coarse grid, so that a drawing can match it exactly."""
+def _icon(rng: random.Random, most_shapes: int) -> str:
+    """Returns a random icon. It lies on a coarse grid, so that a drawing can match it exactly."""
 
     def shape() -> str:
-        x, y, size = chance.randint(2, 6), chance.randint(2, 6), chance.randint(1, 2)
+        x, y, size = rng.randint(2, 6), rng.randint(2, 6), rng.randint(1, 2)
         corner = f'x="{x - size}" y="{y - size}"'
         forms = [
             f'circle cx="{x}" cy="{y}" r="{size}"',
             f'rect {corner} width="{2 * size}" height="{size}"',
             f'polygon points="{x},{y - size} {x - size},{y + size} {x + size},{y + size}"',
         ]
-        return f'<{chance.choice(forms)} fill="{chance.choice(_COLOURS)}"/>'
+        return f'<{rng.choice(forms)} fill="{rng.choice(_COLOURS)}"/>'
 
-    shapes = "".join(shape() for _ in range(chance.randint(1, most_shapes)))
+    shapes = "".join(shape() for _ in range(rng.randint(1, most_shapes)))
     return f'<svg viewBox="0 0 8 8">{shapes}</svg>'

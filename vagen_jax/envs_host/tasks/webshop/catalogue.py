@@ -1,25 +1,29 @@
-"""Products and the wishes that they answer, and WebShop's files of them."""
+"""The shop's products and their instructions, and the reader of WebShop's files of them."""
 
-import json
 import random
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vagen_jax.envs_host.tasks.loading import read_json
 from vagen_jax.errors import InputError, first_line
 
 MAX_FILE_BYTES = 8 * 2**30
-_USUAL_PRICE = 100.0
+_DEFAULT_PRICE = "100"
 
 
-class Wish(NamedTuple):
+class Instruction(NamedTuple):
+    """A shopper's request that a product meets."""
+
     text: str
     attributes: tuple[str, ...]
     options: tuple[str, ...] | None = None  # None if each episode draws its own.
 
 
 class Product(NamedTuple):
+    """An item in the shop, with the instructions that ask for it."""
+
     id: str
     title: str
     kind: str  # WebShop's `query`.
@@ -29,11 +33,12 @@ class Product(NamedTuple):
     options: Mapping[str, tuple[str, ...]]
     description: str
     features: tuple[str, ...]
-    wishes: tuple[Wish, ...]
+    instructions: tuple[Instruction, ...]
     nouns: tuple[str, ...] = ()  # Of the title, if they are known.
 
 
 def read_catalogue(folder: Path, use_small: bool, human_goals: bool) -> list[Product]:
+    """Returns the products in a folder of WebShop's files, or raises `InputError`."""
     ending = "_1000" * use_small + ".json"
     items = _read(file := folder / f"items_shuffle{ending}", list)
     labels = _read(folder / f"items_ins_v2{ending}", dict)
@@ -44,8 +49,8 @@ def read_catalogue(folder: Path, use_small: bool, human_goals: bool) -> list[Pro
             # The published file has repeats, and rows whose id is missing.
             if (id_ := item["asin"]) != "nan" and len(id_) <= 10 and id_.lower() not in products:
                 label = labels.get(id_, {})
-                wishes = _wishes([label] if written is None else written.get(id_, []))
-                products[id_.lower()] = _product(item, label, tuple(wishes))
+                entries = [label] if written is None else written.get(id_, [])
+                products[id_.lower()] = _product(item, label, entries)
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             cause = f"{type(error).__name__}: {first_line(error)}"
             raise InputError(f"{file}, item {number}, or its instructions: {cause}") from None
@@ -53,28 +58,23 @@ def read_catalogue(folder: Path, use_small: bool, human_goals: bool) -> list[Pro
 
 
 def _read(file: Path, kind: type) -> Any:
-    try:
-        if file.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
-        content = json.loads(file.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        cause = error.strerror if isinstance(error, OSError) else first_line(error)
-        raise InputError(f"cannot read {file}: {cause}") from None
+    content = read_json(file, MAX_FILE_BYTES)
     if not isinstance(content, kind):
         raise InputError(f"{file} should hold a JSON {'list' if kind is list else 'object'}")
     return content
 
 
-def _wishes(entries: list[dict[str, Any]]) -> Iterator[Wish]:
+def _instructions(entries: list[dict[str, Any]]) -> Iterator[Instruction]:
     for entry in entries:
         if entry.get("instruction") and (attributes := entry.get("instruction_attributes")):
             options = entry.get("instruction_options")
             listed = None if options is None else tuple(map(str.lower, options))
-            yield Wish(entry["instruction"].strip(" ."), tuple(map(str.lower, attributes)), listed)
+            text = entry["instruction"].strip(" .")
+            yield Instruction(text, tuple(map(str.lower, attributes)), listed)
 
 
-def _product(item: dict[str, Any], label: dict[str, Any], wishes: tuple[Wish, ...]) -> Product:
-    prices = re.findall(r"\$\s*(\d[\d,]*\.?\d*)", item.get("pricing") or "") or [str(_USUAL_PRICE)]
+def _product(item: dict[str, Any], label: dict[str, Any], entries: list[dict[str, Any]]) -> Product:
+    prices = re.findall(r"\$\s*(\d[\d,]*\.?\d*)", item.get("pricing") or "") or [_DEFAULT_PRICE]
     low, high = (float(text.replace(",", "")) for text in (prices[0], prices[:2][-1]))
     features = item.get("small_description") or []
     options = {
@@ -92,10 +92,10 @@ def _product(item: dict[str, Any], label: dict[str, Any], wishes: tuple[Wish, ..
         options={name: values for name, values in options.items() if values},
         description=(item.get("full_description") or "").strip(),
         features=tuple(map(str.strip, [features] if isinstance(features, str) else features)),
-        wishes=wishes,
+        instructions=tuple(_instructions(entries)),
     )
 
 
 def _option(value: str) -> str:
-    """Spaced as a command is."""
+    """Returns an option's value in lower case and single-spaced, as a command is."""
     return " ".join(value.replace("/", " | ").lower().split())

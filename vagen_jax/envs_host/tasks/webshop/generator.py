@@ -1,12 +1,14 @@
-"""A catalogue of made-up products, for when WebShop's own is not at hand."""
+"""Generates a catalogue of made-up products, for when WebShop's own is not at hand."""
 
 import random
 from typing import NamedTuple
 
-from vagen_jax.envs_host.tasks.webshop.catalogue import Product, Wish
+from vagen_jax.envs_host.tasks.webshop.catalogue import Instruction, Product
 
 
 class _Department(NamedTuple):
+    """The words that a department's products are made of, each list split by commas."""
+
     kinds: str
     attributes: str
     options: dict[str, str]
@@ -44,30 +46,32 @@ _BRANDS = ("Arvo", "Belmar", "Corvel", "Dunlo", "Eskar", "Fenna", "Galto", "Hirv
 
 
 def generate_catalogue(count: int) -> list[Product]:
+    """Returns `count` products. Each depends only on its number."""
     return [_product(number) for number in range(count)]
 
 
 def _product(number: int) -> Product:
-    chance = random.Random(f"product {number}")
-    name, department = chance.choice(list(_DEPARTMENTS.items()))
-    kind, brand = chance.choice(department.kinds.split(", ")), chance.choice(_BRANDS)
-    # Only two are in the title, so some wishes need the features page.
-    attributes = chance.sample(department.attributes.split(", "), 3)
+    rng = random.Random(f"product {number}")
+    name, department = rng.choice(list(_DEPARTMENTS.items()))
+    kind, brand = rng.choice(department.kinds.split(", ")), rng.choice(_BRANDS)
+    # Only two are in the title, so some instructions need the features page.
+    attributes = rng.sample(department.attributes.split(", "), 3)
     options = {
-        option: tuple(chance.sample(values.split(", "), chance.randint(2, 3)))
+        option: tuple(rng.sample(values.split(", "), rng.randint(2, 3)))
         for option, values in department.options.items()
     }
-    wanted = (chance.sample(attributes, count) for count in (1, 2))
+    price = round(rng.uniform(3, 90), 2)
+    wanted = [tuple(rng.sample(attributes, count)) for count in (1, 2)]
     return Product(
         id=f"p{number:04d}",
         title=f"{brand} {' '.join(attributes[:2])} {kind}",
         kind=kind,
         categories=(name, kind),
-        price=round(chance.uniform(3, 90), 2),
+        price=price,
         attributes=tuple(attributes),
         options=options,
         description=f"{brand} makes this {kind}.",
         features=tuple(attributes),
-        wishes=tuple(Wish(f"find {', '.join(each)} {kind}", tuple(each)) for each in wanted),
+        instructions=tuple(Instruction(f"find {', '.join(each)} {kind}", each) for each in wanted),
         nouns=(kind,),
     )
