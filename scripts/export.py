@@ -1,10 +1,5 @@
-"""The same as `vagen-jax export`, with the code of this checkout."""
+"""Runs `vagen-jax export` with the code of this checkout."""
 
-import sys
-from pathlib import Path
+from _checkout import run
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-
-from vagen_jax.cli import main
-
-raise SystemExit(main(["export", *sys.argv[1:]]))
+run("export")

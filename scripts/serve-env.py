@@ -1,10 +1,5 @@
-"""The same as `vagen-jax serve-env`, with the code of this checkout."""
+"""Runs `vagen-jax serve-env` with the code of this checkout."""
 
-import sys
-from pathlib import Path
+from _checkout import run
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-
-from vagen_jax.cli import main
-
-raise SystemExit(main(["serve-env", *sys.argv[1:]]))
+run("serve-env")
