@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -184,6 +185,54 @@ def test_a_json_array_reads_as_its_items_would_on_lines(indent, tmp_path, monkey
 def test_a_broken_array_is_refused_with_its_line(ending, tmp_path):
     with pytest.raises(InputError, match=r"chats\.jsonl:2: "):
         read_text(tmp_path, f"[\n{json.dumps(replying())}{ending}")
+
+
+@pytest.mark.parametrize("layout", ["{0}\n{0}\n", "[{0},\n{0}]"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_file_may_be_in_any_unicode_encoding(layout, encoding, tmp_path):
+    content = layout.format(json.dumps(replying(content="é\u2028"), ensure_ascii=False))
+    (file := tmp_path / "chats.jsonl").write_bytes(content.encode(encoding))
+    assert list(map(taught, read_chats(file))) == [["é\u2028"]] * 2
+
+
+def test_joined_files_are_read_and_a_bad_byte_is_named_with_its_line(tmp_path):
+    line = json.dumps(replying(content="é"), ensure_ascii=False) + "\n"
+    (file := tmp_path / "chats.jsonl").write_bytes(
+        line.encode("utf-8-sig") * 2 + line.encode("cp1252")
+    )
+    with pytest.raises(InputError, match=r"chats\.jsonl:3: this is not UTF-8"):
+        list(read_chats(file))
+
+
+@pytest.mark.parametrize(("layout", "value"), [("%s", "{}"), ("[%s]", "[]")])
+def test_millions_of_empty_values_are_refused_without_being_parsed(layout, value, tmp_path):
+    content = layout % f'{{"messages": [{f"{value}," * 10**7}0]}}'
+    start = time.process_time()
+    with pytest.raises(InputError, match=r"jsonl:1: .*limit of 1048576 values"):
+        read_text(tmp_path, content)
+    assert time.process_time() - start < 3
+
+
+def values_within(value):
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
+    return sum(1 + values_within(item) for item in items)
+
+
+MARKS = st.text('[]{},"\\ a', max_size=4)
+NESTED = st.recursive(st.none() | MARKS, lambda own: st.lists(own) | st.dictionaries(MARKS, own))
+
+
+@settings(max_examples=60)
+@given(NESTED, st.sampled_from([None, 1]))
+def test_the_limit_on_values_is_exact_and_is_for_each_record(tmp_path_factory, other, indent):
+    record, folder = replying() | {"id": other}, tmp_path_factory.getbasetemp()
+    content = json.dumps([record] * 3, indent=indent)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(chat_file, "MAX_RECORD_VALUES", values_within(record))
+        assert len(read_text(folder, content)) == 3
+        patch.setattr(chat_file, "MAX_RECORD_VALUES", values_within(record) - 1)
+        with pytest.raises(InputError, match=r"limit of \d+ values"):
+            read_text(folder, content)
 
 
 def test_pictures_are_counted_before_their_tokens_are_laid_out(tmp_path):

@@ -1,11 +1,14 @@
-"""Reads a user's file, unless it is past a limit of size."""
+"""Reads a user's file within a limit of size, and turns its bytes into text."""
 
+import io
+import json
 from importlib.resources.abc import Traversable
 
 from vagen_jax.errors import InputError
 
 
 def read_bytes(file: Traversable, limit: int) -> bytes:
+    """Returns a file's content. Raises InputError if it is unreadable or over `limit` bytes."""
     try:
         with file.open("rb") as stream:
             content = stream.read(limit + 1)
@@ -19,8 +22,23 @@ def read_bytes(file: Traversable, limit: int) -> bytes:
     return content
 
 
+def open_text(stream: io.BufferedReader, errors: str = "strict") -> io.TextIOWrapper:
+    """Returns a stream's text, without its byte order mark and with its line ends unchanged.
+
+    This is the one place that chooses an encoding for a user's file. The standard library tells
+    UTF-8, UTF-16 and UTF-32 apart by the first four bytes, and never guesses at a legacy one.
+    """
+    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), errors, newline="\n")
+
+
+def decode_text(content: bytes, errors: str = "strict") -> str:
+    """Returns bytes as text, as `open_text` reads them. `errors` is as in `bytes.decode`."""
+    return open_text(io.BufferedReader(io.BytesIO(content)), errors).read()
+
+
 def read_mostly_ascii(file: Traversable, limit: int) -> str:
-    """For formats where only titles and comments go beyond ASCII, so any encoding will do."""
-    content = read_bytes(file, limit)
-    is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    """Returns a file's text, with U+FFFD in place of any bytes that cannot be decoded.
+
+    It suits formats in which only titles and comments go beyond ASCII, so any encoding will do.
+    """
+    return decode_text(read_bytes(file, limit), errors="replace")

@@ -1,4 +1,4 @@
-"""Frames as PNG, for files, pages and APIs; and other people's pictures, as a viewer shows them."""
+"""Encodes frames as PNG, and decodes other people's pictures as an image viewer shows them."""
 
 import base64
 import io
@@ -20,16 +20,18 @@ _PREFIX = "data:image/png;base64,"
 
 
 def png(frame: "UInt8[np.ndarray, 'height width 3']") -> bytes:
+    """Returns an RGB frame as the bytes of a PNG file."""
     Image.fromarray(np.asarray(frame, np.uint8)).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
 
 def data_url(encoded: bytes) -> str:
-    """Of a PNG."""
+    """Returns a PNG file's bytes as a `data:` URL."""
     return _PREFIX + base64.b64encode(encoded).decode()
 
 
 def from_data_url(url: str) -> Image.Image:
+    """Opens the picture in a URL that `data_url` made."""
     return Image.open(io.BytesIO(base64.b64decode(url.removeprefix(_PREFIX))), formats=["PNG"])
 
 
@@ -56,12 +58,13 @@ def as_shown(image: Image.Image) -> Image.Image:
 
 
 def check_size(width: int, height: int) -> None:
+    """Raises InputError if a picture of this size is empty or too large."""
     if not 0 < width * height <= MAX_PIXELS:
         raise InputError(f"a picture may have 1 to {MAX_PIXELS:,} pixels, not {width}x{height}")
 
 
 def _in_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip a 16-bit grey picture, which turns nearly all of it white."""
+    """Scales a 16-bit grey picture to 8 bits. Pillow would clip it, to nearly all white."""
     if image.mode == "F":
         raise InputError("a picture of floats has no fixed white; scale it to 8 or 16 bits")
     if not image.mode.startswith("I"):

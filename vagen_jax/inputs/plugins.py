@@ -15,7 +15,10 @@ _IMPORT_PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
 
 
 def check_name(key: str, name: str, built_in: Collection[str] = ()) -> str:
-    """Imports nothing, so that reading someone's config never runs their code."""
+    """Returns a key's value if it is a built-in name or an import path, or else raises InputError.
+
+    It imports nothing, so that reading someone's config never runs their code.
+    """
     if name.lower() in built_in:
         return name.lower()
     if is_import_path(name):
@@ -26,15 +29,17 @@ def check_name(key: str, name: str, built_in: Collection[str] = ()) -> str:
 
 
 def is_import_path(name: str) -> bool:
+    """Returns whether a name has the form `package.module:function`."""
     return _IMPORT_PATH.fullmatch(name) is not None
 
 
 def short_name(path: str) -> str:
+    """Returns the function's name in an import path, under which it is logged."""
     return path.partition(":")[2]
 
 
 def load(path: str) -> Callable[..., Any]:
-    """From an installed package, or else from the working folder."""
+    """Imports a function, from an installed package or else from the working folder."""
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
@@ -47,7 +52,10 @@ def load(path: str) -> Callable[..., Any]:
 
 
 def checked(path: str, result: Any, shape: tuple[int, ...], read: Any = True) -> np.ndarray:
-    """What `path` returned, with zeros where it is not `read`. Broadcasting would hide a slip."""
+    """Returns the result of the function at `path` as float32, with zeros where `read` is false.
+
+    Raises InputError unless it is finite and of exactly this shape, as broadcasting hides slips.
+    """
     try:
         array = np.asarray(result, np.float32)
     except (TypeError, ValueError):

@@ -18,10 +18,11 @@ _KINDS: dict[type, str] = {
 def without_credentials(keys: Any) -> Any:
     """Returns a config's keys, nested or dotted, without the texts that are named as secrets."""
     if isinstance(keys, dict):
-        is_kept = {
-            k: not (isinstance(v, str) and _CREDENTIAL.fullmatch(k)) for k, v in keys.items()
+        return {
+            key: without_credentials(value)
+            for key, value in keys.items()
+            if not (isinstance(value, str) and _CREDENTIAL.fullmatch(key))
         }
-        return {key: without_credentials(value) for key, value in keys.items() if is_kept[key]}
     return list(map(without_credentials, keys)) if isinstance(keys, list) else keys
 
 
@@ -33,7 +34,11 @@ def redacted_key(key: str) -> str:
 
 
 def redacted_value(key: str, value: object) -> str:
-    """Spells out numbers and single short words, unless the key is a secret's. Else, the kind."""
+    """Returns a value as an error message may show it.
+
+    Numbers and single short words are spelt out, unless the key is a secret's. Of anything else,
+    only the type is named.
+    """
     items = value if isinstance(value, list | tuple) and len(value) < 10 else [value]
     is_word = isinstance(value, str) and _SHORT_WORD.fullmatch(value)
     is_numbers = all(isinstance(item, int | float | None) for item in items)

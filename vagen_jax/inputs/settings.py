@@ -16,7 +16,17 @@ _THRESHOLDS = ("timeout", "deadline", "delay", "clip", "norm", "return")
 
 
 class Settings(BaseModel):
-    """A key's docstring is its entry in `docs/keys.md`."""
+    """A frozen, strictly typed group of config keys, which refuses keys that it does not know.
+
+    A subclass declares each key as a pydantic field, whose docstring is its entry in
+    `docs/keys.md`. Make one with `parse`, which raises InputError with one line.
+
+    Example:
+        >>> class Maze(Settings):
+        ...     size: int = 5
+        >>> Maze.parse({"size": 7}).size
+        7
+    """
 
     model_config = ConfigDict(
         frozen=True,
@@ -29,17 +39,12 @@ class Settings(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _accept_yaml_spellings(cls, value: Any) -> Any:
-        """YAML has no tuples, and reads `1e3` as a float even where a count is meant."""
+    def _accept_yaml_spellings(cls, value: Any, info: ValidationInfo) -> Any:
+        """Takes a list for a tuple, `1e3` for a count, and a choice in any letter case."""
         if isinstance(value, list):
             return tuple(value)
         if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
             return int(value)
-        return value
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _accept_a_choice_in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
         if not isinstance(value, str):
             return value
         choices = _choices(cls.model_fields[str(info.field_name)].annotation)
@@ -55,7 +60,7 @@ class Settings(BaseModel):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
-        """Validate `values`. Errors name keys in dotted form, after `prefix`."""
+        """Returns validated settings, or raises InputError naming the dotted key after `prefix`."""
         try:
             return cls.model_validate(dict(values))
         except ValidationError as error:
@@ -79,6 +84,7 @@ class Settings(BaseModel):
 
     @classmethod
     def dotted_keys(cls, prefix: str = "") -> Iterator[str]:
+        """Yields the dotted name of every key in this group and in the groups within it."""
         for name, field in cls.model_fields.items():
             group = field.annotation
             if isinstance(group, type) and issubclass(group, Settings):
@@ -88,12 +94,15 @@ class Settings(BaseModel):
 
 
 def is_too_large(key: str, value: Any) -> bool:
-    """Whether a reward, weight or rate is so large that sums of it could overflow."""
+    """Returns whether a reward, weight or rate is so large that sums of it could overflow."""
     return isinstance(value, float) and abs(value) > MAX_MAGNITUDE and not key.endswith(_THRESHOLDS)
 
 
 def check_url(url: str | None, example: str, key_is_in: str) -> str | None:
-    """A config is written to the run folder, so a URL may neither hold nor echo a secret."""
+    """Returns `url`. Raises ValueError if it is no HTTP URL, or has a part that may be a secret.
+
+    A config is written to the run folder, so a URL may hold no secret, and no error quotes it.
+    """
     if url is not None:
         try:
             parts = urlsplit(url)
@@ -116,7 +125,7 @@ def _choices(annotation: Any) -> Iterator[str]:
 
 
 def _first_leaf(key: str, value: Any) -> str:
-    """A misspelt group is reported with a key inside it, as the user typed it."""
+    """Returns the first full key within a misspelt group, which is what the user typed."""
     while isinstance(value, dict) and value:
         name, value = next(iter(value.items()))
         key = f"{key}.{name}"

@@ -1,1 +1,1 @@
-"""Ways to look at a run, and at an environment."""
+"""The HTML page on which `vagen-jax view` shows runs: their curves and their episodes."""

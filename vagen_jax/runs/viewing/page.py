@@ -19,6 +19,7 @@ _SCRIPTS = ("elements.js", "curves.js", "episodes.js")
 
 
 def write_page(runs: Sequence[str], out: Path, steps: int, episodes: int) -> None:
+    """Writes the page for these runs or evaluations. It replaces only a page that it wrote."""
     check_writable("--out", out)
     if out.exists():
         with out.open("rb") as stream:
@@ -53,6 +54,7 @@ def _hash(text: str) -> str:
 
 
 def _local(run: str) -> Path:
+    """Returns a run's folder on this machine, after downloading it if it is in a bucket."""
     if not run.startswith(PREFIX):
         if not Path(run).is_dir():
             raise InputError(f"there is no folder {run}")
@@ -63,7 +65,10 @@ def _local(run: str) -> Path:
 
 
 def _short_names(runs: Sequence[str]) -> dict[str, str]:
-    """As few of each path's last parts as tell them apart, since the page may be passed on."""
+    """Names each run by as few of its path's last parts as tell the runs apart.
+
+    Whole paths are left out, since the page may be passed on.
+    """
     parts = {
         run: (Path(run) if run.startswith(PREFIX) else Path(run).resolve()).parts for run in runs
     }

@@ -10,13 +10,17 @@ from typing import Any
 import numpy as np
 
 from vagen_jax.errors import InputError
+from vagen_jax.inputs.files import decode_text
 
 MAX_LINE_BYTES = 2**26
 _READABLE_VERSION = 1
 
 
 def read_folder(folder: Path, name: str, steps: int, episodes: int) -> dict[str, Any]:
-    """Its curves, and some episodes of its logs at `steps` evenly spaced steps, ends included."""
+    """Returns a folder's curves, and up to `episodes` episodes from each of some of its logs.
+
+    The logs are those of `steps` evenly spaced steps, the first and the last included.
+    """
     if (folder / "episodes.jsonl").is_file():
         logs = [_log(folder / "episodes.jsonl", "evaluation", episodes)]
         return {"name": name, "curves": {}, "logs": logs}
@@ -56,14 +60,17 @@ def _log(file: Path, label: str, most: int) -> dict[str, Any]:
 
 
 def _records(file: Path, key: str, kind: type) -> Iterator[dict[str, Any]]:
-    """Each must have a `key` of that `kind`. A last line that is not yet whole is left out."""
+    """Yields the objects of a JSON Lines file, each of which must have a `key` of that `kind`.
+
+    A last line that is not yet whole is left out.
+    """
     try:
         with file.open("rb") as stream:
             for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES), b""), 1):
                 try:
                     if len(line) == MAX_LINE_BYTES:
                         raise InputError(f"longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
-                    if text := line.decode("utf-8-sig").strip():
+                    if text := decode_text(line).strip():
                         yield _checked(json.loads(text, parse_constant=lambda _: None), key, kind)
                 except InputError as error:
                     raise InputError(f"{file}, line {number}: {error}") from None

@@ -1,6 +1,5 @@
 """Reads a file of conversations: JSON Lines, or one JSON array."""
 
-import codecs
 import io
 import json
 import re
@@ -14,13 +13,19 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from vagen_jax.errors import InputError, first_line
+from vagen_jax.inputs.files import decode_text, open_text
 from vagen_jax.inputs.pictures import data_url, png, read_picture
 from vagen_jax.training.cold_start.chat_messages import Picture
 from vagen_jax.training.cold_start.chat_records import Chat, read_record
 
 MAX_FILE_BYTES, MAX_LINE_BYTES = 2**30, 2**25
+# A record's bytes have room for ten times as many, which would take ten seconds to parse.
+MAX_RECORD_VALUES = 2**20
 _IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
 _BLANKS = re.compile(r"\s*")
+# The next comma or bracket that is in no string, and is not part of an empty list or object.
+_STRING, _EMPTY = r'"(?:[^"\\]++|\\.)*+"?', r"[\[{]\s*+[\]}]"
+_NEXT_MARK = re.compile(rf'(?:[^"\[\]{{}},]++|{_STRING})*+(?:{_EMPTY}\s*+)?(.?)', re.DOTALL)
 
 
 def read_chats(path: Path) -> Iterator[Chat]:
@@ -29,7 +34,7 @@ def read_chats(path: Path) -> Iterator[Chat]:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is larger than {MAX_FILE_BYTES >> 30} GiB")
         with path.open("rb") as stream:
-            is_array = stream.peek().removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
+            is_array = decode_text(stream.peek(), errors="replace").lstrip().startswith("[")
             records = _ArrayItems(stream) if is_array else _Lines(stream)
             try:
                 for record in records:
@@ -41,11 +46,13 @@ def read_chats(path: Path) -> Iterator[Chat]:
 
 
 def decode(picture: Picture, shape: tuple[int, int]) -> UInt8[np.ndarray, "height width 3"]:
+    """Returns a picture as an RGB frame, resized to `shape`, which is its height and width."""
     image = read_picture(picture, _IMAGE_FORMATS)
     return np.asarray(image.resize(shape[::-1], Image.Resampling.BICUBIC))
 
 
 def image_part(frame: UInt8[np.ndarray, "height width 3"]) -> dict[str, Any]:
+    """Returns a frame as a part of a message, in OpenAI's form."""
     return {"type": "image_url", "image_url": {"url": data_url(png(frame))}}
 
 
@@ -53,14 +60,16 @@ class _Lines:
     """The records of a JSON Lines file. `line` is that of the latest."""
 
     def __init__(self, stream: io.BufferedReader) -> None:
-        self._stream, self.line = stream, 0
+        # The stream decodes ahead. Escaped, a bad byte fails only when its own line is encoded.
+        self._stream, self.line = open_text(stream, errors="surrogateescape"), 0
 
     def __iter__(self) -> Iterator[Any]:
-        for content in iter(partial(self._stream.readline, MAX_LINE_BYTES + 1), b""):
+        for content in iter(partial(self._stream.readline, MAX_LINE_BYTES + 1), ""):
             self.line += 1
-            if len(content) > MAX_LINE_BYTES:
+            if len(content.encode()) > MAX_LINE_BYTES:
                 raise InputError(f"the line is longer than {MAX_LINE_BYTES >> 20} MiB")
-            if text := content.decode("utf-8-sig").strip():
+            if text := content.removeprefix("\ufeff").strip():  # Joined files keep each one's BOM.
+                _check_value_count(text, 0)
                 yield _DECODER.decode(text)
 
 
@@ -68,13 +77,14 @@ class _ArrayItems:
     """The items of a JSON array, read a window at a time, since the file may be huge."""
 
     def __init__(self, stream: io.BufferedReader) -> None:
-        self._stream = io.TextIOWrapper(stream, "utf-8-sig")
+        self._stream = open_text(stream)
         self._window, self._at, self.line = "", 0, 1
 
     def __iter__(self) -> Iterator[Any]:
         self._skip_past("[")
         is_over = self._skip_past("]")
         while not is_over:
+            _check_value_count(self._window, self._at)
             item, end = _DECODER.raw_decode(self._window, self._at)
             yield item
             self._move_to(end)
@@ -97,7 +107,7 @@ class _ArrayItems:
             self._move_to(blanks.end())
 
     def _move_to(self, place: int) -> None:
-        """Keeps enough text ahead for the longest record that is allowed."""
+        """Moves to a place in the window, and keeps enough text ahead for the longest record."""
         self.line += self._window.count("\n", self._at, place)
         self._at = place
         is_short = len(self._window) - place < MAX_LINE_BYTES
@@ -105,10 +115,27 @@ class _ArrayItems:
             self._window, self._at = self._window[place:] + more, 0
 
 
+def _check_value_count(text: str, start: int) -> None:
+    """Raises InputError if the JSON value at `start` holds too many others, without parsing it."""
+    if len(text) - start <= MAX_RECORD_VALUES:
+        return
+    depth = values = 0
+    for found in _NEXT_MARK.finditer(text, start):
+        if found[1] in ("]", "}"):
+            depth -= 1
+        else:  # One value follows each comma and each opening bracket.
+            depth += found[1] in ("[", "{")
+            values += 1
+        if depth <= 0:
+            return
+        if values > MAX_RECORD_VALUES:
+            raise InputError(f"the record has more than the limit of {MAX_RECORD_VALUES} values")
+
+
 def _cause(error: Exception, is_array: bool) -> str:
     if isinstance(error, InputError):
         return str(error)
-    if isinstance(error, UnicodeDecodeError):
+    if isinstance(error, UnicodeError):
         return "this is not UTF-8; save the file in that encoding"
     if isinstance(error, RecursionError):
         return "the JSON is nested too deeply"

@@ -1,12 +1,16 @@
-"""Reads one message of a chat file: its role, its text and pictures, and whether it is learnt."""
+"""Reads one message of a chat file: its role, its text and pictures, and whether it is learnt.
+
+Trainers have many fields that say what to learn. Each is honoured, or refused by name.
+"""
 
 import base64
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.formats import THINK_CLOSE, THINK_OPEN
-from vagen_jax.training.cold_start.chat_fields import NO_TOOLS, first_of, stated_fields, switches
 
 IMAGE_MARKER = "<image>"
 
@@ -16,14 +20,32 @@ _ROLES = {
     **dict.fromkeys(("assistant", "gpt", "bot"), "assistant"),
 }
 _THOUGHTS = ("reasoning_content", "reasoning", "thinking")
+# The fields that turn the loss on or off: OpenAI's, ms-swift's two, LLaMA-Factory's,
+# Axolotl's two, and those of KTO.
+_SWITCHES = ("weight", "loss", "loss_scale", "loss_weight", "train", "training", "label", "kto_tag")
+_NO_TOOLS = "tool calls cannot be learnt; write them out as the text that the model should see"
+_LIKE_A_SWITCH = re.compile(r"(^|_)(weights?|loss|masks?|masked|train|training)(_|$)")
+_REASONS = {
+    _NO_TOOLS: ("tools", "functions", "tool_calls", "function_call"),
+    "only text and images can be learnt": ("videos", "video", "audios", "audio", "objects"),
+    "a cold start learns from one reply, and not from a preference between two": (
+        *("chosen", "rejected", "rejected_response", "rejected_messages", "negative_messages"),
+    ),
+    "the run's config decides how the chat template is used": ("chat_template_kwargs",),
+    "chats are tokenised here, from their text": ("input_ids",),
+}
+_UNSUPPORTED = {field: reason for reason, fields in _REASONS.items() for field in fields}
+_SPELLINGS = {"true": 1, "1": 1, "false": 0, "0": 0}
 # In their own trainers these ask to learn a user's text too. The other switches do not apply to it.
 _SWITCHES_OF_ANY_ROLE = ("train", "training", "loss_weight")
 
 Picture = bytes | Path
-"""Still encoded, since decoded frames could be many times the size of the file."""
+"""An image file's bytes or path. Decoded frames could be many times the size of the chat file."""
 
 
 class Message(NamedTuple):
+    """One message of a conversation. `is_taught` marks a reply that the loss counts."""
+
     role: str
     parts: tuple[str | Picture, ...]
     is_taught: bool = False
@@ -38,11 +60,12 @@ class ListedPictures:
         self._markers = 0
 
     def take(self) -> Picture:
-        """Goes on past the end of the list, so that `check_all_used` can report both counts."""
+        """Returns the next picture, or an empty one, so that `check_all_used` has both counts."""
         self._markers += 1
         return self._pictures[self._markers - 1] if self._markers <= len(self._pictures) else b""
 
     def check_all_used(self) -> None:
+        """Raises InputError unless there was one marker for each picture."""
         if self._markers != len(self._pictures):
             raise InputError(
                 f'"images" lists {len(self._pictures)}, and the user\'s messages mark '
@@ -51,7 +74,7 @@ class ListedPictures:
 
 
 def read_message(message: Any, listed: ListedPictures, folder: Path) -> Message:
-    """Takes OpenAI's, transformers' or ShareGPT's form. Paths are relative to `folder`."""
+    """Reads a message in OpenAI's, transformers' or ShareGPT's form. Paths start from `folder`."""
     fields = stated_fields(message) if isinstance(message, dict) else {}
     role, content = _role(fields), first_of(fields, "content", "value")
     if not isinstance(content, str | list):
@@ -68,13 +91,49 @@ def read_message(message: Any, listed: ListedPictures, folder: Path) -> Message:
     return Message(role, tuple(pieces), _is_taught(role, fields, parts))
 
 
+def stated_fields(group: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the fields of a record, a message or a part, and refuses those that we cannot honour.
+
+    A null counts as absent, since Arrow gives every row the fields of all the others.
+    """
+    fields = {name: value for name, value in group.items() if value is not None}
+    for name, value in fields.items():
+        if value in ("", "[]", [], {}):
+            continue
+        if name in _UNSUPPORTED:
+            raise InputError(f'"{name}" is not supported: {_UNSUPPORTED[name]}')
+        # `demonstrate` writes a sentence under "labels", and other trainers a list of targets.
+        is_targets = name == "labels" and not isinstance(value, str)
+        if is_targets or (_LIKE_A_SWITCH.search(name) and name not in _SWITCHES):
+            raise InputError(
+                f'"{ascii(name)[1:-1]:.60}" is not supported: to say what is learnt, give each '
+                'reply a "weight" of 0 or 1'
+            )
+    return fields
+
+
+def switches(fields: Mapping[str, Any]) -> dict[str, bool]:
+    """Returns whether each switch among these fields is on."""
+    found = {name: fields[name] for name in _SWITCHES if name in fields}
+    for name, value in found.items():
+        found[name] = _SPELLINGS.get(value.lower()) if isinstance(value, str) else value
+        if found[name] not in (0, 1):
+            raise InputError(f'"{name}" should be 0 or 1, or false or true')
+    return {name: bool(value) for name, value in found.items()}
+
+
+def first_of(fields: Mapping[str, Any], *names: str) -> Any:
+    """Returns the value of the first of these synonyms that is there, or None."""
+    return next((fields[name] for name in names if fields.get(name) is not None), None)
+
+
 def _role(fields: dict[str, Any]) -> str:
     if not isinstance(role := first_of(fields, "role", "from"), str):
         raise InputError('each message should be an object with a "role" and "content"')
     if (role := role.strip().lower()) in _ROLES:
         return _ROLES[role]
     is_tool = role.startswith(("tool", "function", "observation", "ipython"))
-    cause = NO_TOOLS if is_tool else "use system, user or assistant"
+    cause = _NO_TOOLS if is_tool else "use system, user or assistant"
     raise InputError(f"the role {role[:40]!r} is not supported: {cause}")
 
 
@@ -107,7 +166,10 @@ def _thought(fields: dict[str, Any], parts: list[dict[str, Any]]) -> list[str | 
 def _pieces(
     part: dict[str, Any], listed: ListedPictures | None, folder: Path
 ) -> list[str | Picture]:
-    """Without `listed`, the part is not a user's, and a marker in it is only text."""
+    """Returns the texts and pictures in one part of a message.
+
+    Without `listed`, the part is not a user's, and a marker in it is only text.
+    """
     kind = str(part.get("type")).lower()
     if kind in ("text", "input_text", "output_text") and isinstance(text := _text_of(part), str):
         if listed is None or IMAGE_MARKER not in text:
@@ -138,7 +200,7 @@ def _encodable(text: str) -> str:
 
 
 def _picture(source: Any, folder: Path) -> Picture:
-    """Takes a path or a data URL, bare or within any of the objects that trainers wrap it in."""
+    """Reads a path or a data URL, bare or within any of the objects that trainers wrap it in."""
     while isinstance(source, dict):
         if data := first_of(source, "base64", "bytes", "data"):
             return _from_base64(data)

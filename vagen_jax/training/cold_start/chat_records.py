@@ -4,8 +4,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vagen_jax.errors import InputError
-from vagen_jax.training.cold_start.chat_fields import first_of, stated_fields, switches
-from vagen_jax.training.cold_start.chat_messages import ListedPictures, Message, read_message
+from vagen_jax.training.cold_start.chat_messages import (
+    ListedPictures,
+    Message,
+    first_of,
+    read_message,
+    stated_fields,
+    switches,
+)
 
 CHAT_VERSION = 1
 MAX_CHAT_TOKENS = 2**15
@@ -19,6 +25,8 @@ _NO_LAYOUT = (
 
 
 class Chat(NamedTuple):
+    """One conversation of a chat file."""
+
     where: str  # File and line.
     system: str | None
     messages: list[Message]  # The user's and the assistant's by turns.
@@ -55,7 +63,7 @@ def read_record(record: Any, where: str, folder: Path) -> Chat:
 
 
 def _messages(fields: dict[str, Any], folder: Path) -> list[Message]:
-    context, rest = _laid_out(fields)
+    context, rest = _split_by_layout(fields)
     images = fields.get("images") or fields.get("image")
     _check_counts([*context, *rest], images)
     listed = ListedPictures(images, folder)
@@ -64,19 +72,19 @@ def _messages(fields: dict[str, Any], folder: Path) -> list[Message]:
     listed.check_all_used()
     # As in the other trainers, a system message wins over the field.
     if not _has_system(messages) and (system := first_of(fields, "system", "system_prompt")):
-        messages.insert(0, read_message(_said("system", system), listed, folder))
+        messages.insert(0, read_message(_message("system", system), listed, folder))
     return messages
 
 
 def _check_counts(messages: list[Any], images: Any) -> None:
-    """A line has room for millions of tiny items, and no conversation has the tokens for them."""
+    """Raises InputError if a record has more messages, images or parts than it may have tokens."""
     contents = (first_of(each, "content", "value") for each in messages if isinstance(each, dict))
     for name, lists in (("messages", [messages]), ("images", [images]), ("parts", contents)):
         if sum(len(each) for each in lists if isinstance(each, list)) > MAX_CHAT_TOKENS:
             raise InputError(f"the record has more than the limit of {MAX_CHAT_TOKENS} {name}")
 
 
-def _laid_out(fields: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+def _split_by_layout(fields: dict[str, Any]) -> tuple[list[Any], list[Any]]:
     """Returns the messages that are only context, and those whose replies may be learnt."""
     if isinstance(listed := first_of(fields, "messages", "conversations", "conversation"), list):
         return [], [message for item in listed for message in _unpaired(item)]
@@ -98,25 +106,25 @@ def _laid_out(fields: dict[str, Any]) -> tuple[list[Any], list[Any]]:
     return [], [
         message
         for asked, said in pairs
-        for message in (_said("user", asked), _said("assistant", said))
+        for message in (_message("user", asked), _message("assistant", said))
     ]
 
 
 def _unpaired(item: Any) -> list[Any]:
-    """ms-swift also keeps a question and its reply in one object."""
+    """Returns an item's messages: two if it holds a question and its reply, as in ms-swift."""
     if not isinstance(item, dict) or item.get("assistant") is None:
         return [item]
     return [
-        _said("user", first_of(item, "human", "user")),
-        item | _said("assistant", item["assistant"]),
+        _message("user", first_of(item, "human", "user")),
+        item | _message("assistant", item["assistant"]),
     ]
 
 
 def _as_list(role: str, side: Any) -> list[Any]:
-    return side if isinstance(side, list) else [_said(role, side)]
+    return side if isinstance(side, list) else [_message(role, side)]
 
 
-def _said(role: str, content: Any) -> dict[str, Any]:
+def _message(role: str, content: Any) -> dict[str, Any]:
     return {"role": role, "content": content}
 
 
