@@ -6,7 +6,7 @@ import pytest
 from tests.commands import ROOT
 from vagen_jax.config.resolve import resolve, shipped
 from vagen_jax.config.schema import Config
-from vagen_jax.config.yaml_files import write_yaml
+from vagen_jax.config.yaml_files import read_keys, read_override, write_yaml
 from vagen_jax.errors import InputError
 
 TEXT = "seed: 3\ntrain:\n  learning_rate: 1e-6  # slow\n  steps: 1e3\nenv:\n  name: Sokoban\n"
@@ -24,6 +24,8 @@ def from_file(tmp_path, content, *overrides):
         TEXT,
         "\ufeff" + TEXT.replace("\n", "\r\n\r\n"),
         TEXT.encode("utf-16"),
+        TEXT.encode("utf-16-le"),
+        TEXT.encode("utf-16-be"),
         "---\n" + TEXT + "val:\n  # episodes: 8\n",
         "seed: 3\ntrain.learning_rate: 1.0E-6\ntrain.steps: 1_000\n",
         "seed: 003\ntrain: {learning_rate: 1e-6, steps: 01000}\nval: {}\npresets:\n",
@@ -33,6 +35,8 @@ def from_file(tmp_path, content, *overrides):
         "plain",
         "BOM and CRLF",
         "UTF-16",
+        "UTF-16LE without a BOM",
+        "UTF-16BE without a BOM",
         "empty heading",
         "dotted keys",
         "padded numbers",
@@ -72,6 +76,34 @@ def test_overrides_are_typed_like_yaml_and_other_text_stays_text():
     )
     assert (config.judge.kind, config.env.min_solution_steps) == ("none", None)
     assert (config.rollout.constrained, config.wandb.project) == (True, "a: b #c")
+
+
+SPELLINGS = {
+    "no": False,
+    "on": True,
+    "y": "y",
+    "n": "n",
+    "010": 10,
+    "0o7": "0o7",
+    "1_000": 1000,
+    "1e-6": 1e-6,
+    ".5e3": 500.0,
+    "-.5": "-.5",
+}
+
+
+@pytest.mark.parametrize(("text", "value"), SPELLINGS.items())
+def test_a_spelling_means_one_thing_in_files_overrides_and_stored_configs(text, value, tmp_path):
+    (file := tmp_path / "mine.yaml").write_text(f"a: {text}")
+    for keys in (read_keys(file), read_override(f"a={text}")):
+        assert (keys["a"], type(keys["a"])) == (value, type(value))
+    file.write_text(write_yaml({"text": text, "value": value}))
+    assert read_keys(file) == {"text": text, "value": value}
+
+
+def test_a_colon_makes_a_number_in_a_file_and_text_in_an_override(tmp_path):
+    (file := tmp_path / "mine.yaml").write_text("a: 1:30")
+    assert (read_keys(file), read_override("a=1:30")) == ({"a": 90}, {"a": "1:30"})
 
 
 def test_later_sources_win(tmp_path):

@@ -18,6 +18,8 @@ EnvConfig = GameConfig | HostEnvConfig
 
 
 class EnvEntry(NamedEnv):
+    """One entry of an `envs:` list: an environment, and the seeds of its `n_envs` tasks."""
+
     n_envs: int = Field(ge=1, le=MAX_ROWS)
     data_source: str | None = Field(default=None, min_length=1)
     seed: tuple[int, ...] = Field(default=(0,), min_length=1, max_length=3)
@@ -28,6 +30,10 @@ class EnvEntry(NamedEnv):
     max_env_response_per_turn: int | None = Field(default=None, ge=1)
 
     def seeds(self, salt: str) -> list[int]:
+        """Returns the seed of each of this entry's tasks, the same for the same `salt`.
+
+        `seed` is `[low, high]`, `[low, high, most uses of each]`, or one number that only salts.
+        """
         if self.seed_list is not None:
             return list(self.seed_list[: self.n_envs])
         generator = random.Random(f"{salt} {self.name} {self.seed} {self.split}")
@@ -38,7 +44,7 @@ class EnvEntry(NamedEnv):
         return [low + each // uses[0] for each in drawn]
 
     def env_over(self, usual: EnvConfig) -> EnvConfig:
-        """The run's `env` keys are the defaults of entries with that name."""
+        """Returns this entry's environment config, over the run's `env` if it has that name."""
         is_usual = self.name == usual.name
         if self.name in ENVIRONMENTS:
             keys = usual.model_dump() if is_usual else {}
@@ -75,12 +81,15 @@ class EnvEntry(NamedEnv):
 
 
 class DataConfig(Settings):
-    """A config names files here, and keeps their entries, so that it alone reruns the run."""
+    """The lists of environments to train and to validate on.
+
+    A user names files here. The config keeps their entries, so that it alone reruns the run.
+    """
 
     train: tuple[EnvEntry, ...] = ()
     """A VAGEN `envs:` file of what to train on."""
     val: tuple[EnvEntry, ...] = ()
-    """One of what to validate on."""
+    """A VAGEN `envs:` file of what to validate on."""
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:

@@ -1,13 +1,17 @@
-"""Replaces a default that the chosen model or estimator could not start with.
+"""Defaults that depend on the model, the estimator, or the files on this machine.
 
-Only a default gives way. A key that the user set stays, and is refused if it cannot work.
+A preset or a built-in recipe is written for one model and one estimator. With another, some of its
+keys are replaced. A key that the user set always stays, and is refused if it cannot work.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from vagen_jax.config.methods import WITH_GROUPS
 from vagen_jax.config.schema import Config
+from vagen_jax.envs_host.registry import plain_name
+from vagen_jax.envs_host.tasks.alfworld.official import games_at_hand
+from vagen_jax.envs_jax.sokoban.collection import digest_of
 from vagen_jax.errors import InputError
 from vagen_jax.models.loading import hub
 from vagen_jax.models.loading.dimensions import shipped_dimensions
@@ -16,46 +20,147 @@ from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
 from vagen_jax.rollout.text.reserved import THINK_TAGS, reserved_tags, tags_to_write
 
+Keys = Mapping[str, Any]
+"""Config values by dotted key, such as `{"train.steps": 100}`. They are not validated yet."""
+
 # Nano has never seen EnvRL's tasks. At the paper's 0.2 their gradient is 25 times the policy's.
 _ENVRL_FOR_NANO = {
     "envrl.state_prediction_coef": 0.01,
     "envrl.inverse_dynamics_coef": 0.01,
     "envrl.history": 0,
 }
+_LR, _CRITIC_LR = "train.learning_rate", "train.critic_learning_rate"
+_HEAD_SCALE, _COLD_START_LR = "train.value_head_lr_scale", "cold_start.learning_rate"
+_TUNED = (_LR, _CRITIC_LR, _HEAD_SCALE, _COLD_START_LR, "train.optimiser", "cold_start.optimiser")
+# A pretrained model's hidden states are large, so a value head that learns faster overshoots.
+_HEAD_LR, _MAX_HEAD_SCALE = 1e-5, 10.0
 
 
-def envrl_defaults(config: Config) -> dict[str, Any]:
-    """Returns the EnvRL keys that suit the model, where the paper's do not."""
-    return _ENVRL_FOR_NANO if config.envrl.enabled and config.model.name == NANO else {}
+class _LearningRates(NamedTuple):
+    """AdamW's peak learning rates for one kind of training."""
+
+    kind: str
+    policy: float
+    separate_critic: float
+    cold_start: float
 
 
-def without_conflicts(keys: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """Leaves out the shipped keys that are of no use to this model or estimator.
+_FROM_SCRATCH = _LearningRates("random weights", 5e-4, 5e-4, 2e-3)
+_FULL = _LearningRates("pretrained weights that are trained in full", 1e-6, 1e-5, 1e-5)
+_LORA = _LearningRates("LoRA", 1e-5, 1e-4, 1e-4)
 
-    `keys` are not validated yet. `chosen` are those that the user set.
-    """
-    estimator = str(keys.get("algorithm.estimator")).lower()
-    is_useless = {
-        "model.critic": estimator in WITH_GROUPS,
+
+class RecipeSection(NamedTuple):
+    """A recipe's general keys, or those that it has for one preset."""
+
+    keys: Keys
+    context: Keys  # These say which model the section was written for.
+
+
+def without_unused(keys: Keys, user_keys: Keys) -> dict[str, Any]:
+    """Returns the keys without the defaults that this model or estimator has no use for."""
+    is_unused = {
+        "model.critic": str(keys.get("algorithm.estimator")).lower() in WITH_GROUPS,
         "model.words": keys.get("model.name", NANO) != NANO,
     }
-    return {key: value for key, value in keys.items() if key in chosen or not is_useless.get(key)}
+    return {key: value for key, value in keys.items() if key in user_keys or not is_unused.get(key)}
 
 
-def writable_format(config: Config) -> str | None:
-    """Returns the nearest reply format to the config's that its model can write.
+def adapted_to_model(
+    config: Config, keys: Keys, preset: Keys, recipe: Sequence[RecipeSection], user_keys: Keys
+) -> tuple[dict[str, Any], list[str]]:
+    """Returns `keys` with defaults that suit the model, and a note on each that was replaced.
 
-    From Qwen3 on, `<think>` belongs to the chat template, so the reasoning goes without tags.
+    `config` was parsed from `keys`. `recipe` is empty unless the recipe is a built-in one.
     """
-    name = config.env.prompt_format
-    asked = format_named(name)
-    needs_tags = THINK_TAGS & set(tags_to_write(asked, config.rollout.asks_for_thought))
-    if not needs_tags or not _reserves_think_tags(config.model):
-        return name
-    return "free_wm" if any(map(asked.has, DESCRIPTIONS)) else "answer"
+    adapted, notes = dict(keys), []
+    rates = _rates_for(keys)
+    if config.model.name.startswith(RANDOM):
+        # It stands in for the real model in timings, so it has to take the same steps.
+        adapted.setdefault(_COLD_START_LR, rates.cold_start)
+    else:
+        tuned = _optimiser_keys(config, rates, preset, recipe, user_keys)
+        adapted = {key: value for key, value in keys.items() if key not in _TUNED} | tuned
+        changed = [
+            key for key in _TUNED if key in keys and key in tuned and keys[key] != tuned[key]
+        ]
+        if changed:
+            values = " ".join(f"{key}={tuned[key]:g}" for key in changed)
+            notes.append(f"note: to suit {rates.kind}, {values}")
+
+    if config.envrl.enabled and config.model.name == NANO:
+        adapted = _ENVRL_FOR_NANO | adapted
+
+    # The presets' models can write the recipes' formats, so their files need not be fetched here.
+    if "model.name" in user_keys and "env.prompt_format" not in user_keys:
+        name = config.env.prompt_format
+        reply_format = format_named(name)
+        tags = set(tags_to_write(reply_format, config.rollout.asks_for_thought))
+        if THINK_TAGS & tags and _reserves_think_tags(config.model):
+            nearest = "free_wm" if any(map(reply_format.has, DESCRIPTIONS)) else "answer"
+            if nearest != name:
+                adapted["env.prompt_format"] = nearest
+                notes.append(
+                    "note: this model keeps <think> for its chat template, so env.prompt_format "
+                    f"is {nearest}, not {name}"
+                )
+    return adapted, notes
+
+
+def pinned_keys(env_name: str, env_keys: Keys, has_games: bool) -> dict[str, Any]:
+    """Returns keys that record which of this machine's files an environment will play.
+
+    The config stores them, so that a run cannot change its levels when it resumes. `has_games`
+    says that ALFWorld's games are chosen elsewhere, as by a server.
+    """
+    if plain_name(env_name) == "alfworld" and not has_games:
+        return {"games": env_keys.get("games") or games_at_hand()}
+    if plain_name(env_name) == "sokoban" and isinstance(levels := env_keys.get("levels"), str):
+        return {"levels_digest": env_keys.get("levels_digest") or digest_of(levels)}
+    return {}
+
+
+def _rates_for(keys: Keys) -> _LearningRates:
+    name = keys.get("model.name", NANO)
+    if name == NANO or name.startswith(RANDOM):
+        return _FROM_SCRATCH
+    return _LORA if keys.get("model.lora_rank") else _FULL
+
+
+def _optimiser_keys(
+    config: Config,
+    rates: _LearningRates,
+    preset: Keys,
+    recipe: Sequence[RecipeSection],
+    user_keys: Keys,
+) -> dict[str, Any]:
+    """Returns the optimiser keys that were tuned for this kind of training, with gaps filled."""
+    has_other_critic = (
+        _CRITIC_LR in preset
+        and not config.algorithm.uses_groups
+        and config.model.critic != preset["model.critic"]
+    )
+    preset_suits = _rates_for(preset) == rates and not has_other_critic
+    sources = [preset] if preset_suits else []
+    sources += [section.keys for section in recipe if _rates_for(section.context) == rates]
+    tuned = {key: each[key] for each in (*sources, user_keys) for key in _TUNED if key in each}
+    tuned.setdefault(_COLD_START_LR, rates.cold_start)
+    if preset_suits:
+        return tuned
+
+    is_separate = config.model.critic == "separate"
+    tuned.setdefault(_LR, rates.policy)
+    tuned.setdefault(_CRITIC_LR, rates.separate_critic if is_separate else _HEAD_LR)
+    # The value head belongs to the critic if that is separate, and otherwise to the policy.
+    owners_lr = (is_separate and tuned[_CRITIC_LR]) or tuned[_LR]
+    scale = 1.0
+    if rates != _FROM_SCRATCH and owners_lr:
+        scale = min(float(f"{_HEAD_LR / owners_lr:.3g}"), _MAX_HEAD_SCALE)
+    return {_HEAD_SCALE: scale} | tuned
 
 
 def _reserves_think_tags(model: ModelSettings) -> bool:
+    """Returns whether `<think>` belongs to the model's chat template, as it does from Qwen3 on."""
     name = model.name.removeprefix(RANDOM)
     if name == NANO:
         return False

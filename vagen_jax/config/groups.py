@@ -18,15 +18,17 @@ Optimiser = Literal["adamw", "muon"]
 
 
 class ColdStartConfig(Settings):
+    """The cold start: supervised fine-tuning (SFT) before RL."""
+
     steps: int = Field(default=0, ge=0)
     """Supervised updates before RL."""
     batch_size: int = Field(default=16, ge=1, le=_MAX_EPISODES)
     """Episodes per update."""
     optimiser: Optimiser = "adamw"
-    """As `train.optimiser`."""
+    """The optimiser of the cold start; see `train.optimiser`."""
     learning_rate: float = Field(default=2e-3, ge=0)
-    """The peak. It warms up over a twentieth of the steps and decays to a tenth. Unset: what
-    suits the model."""
+    """The peak learning rate. It warms up over a twentieth of the steps and decays to a tenth.
+    Unset: what suits the model."""
     first_turn_share: float = Field(default=0.0, ge=0, le=1)
     """The share of steps, at the start, that show only each episode's first turn."""
     value_coef: float = Field(default=1.0, ge=0)
@@ -52,22 +54,26 @@ class ColdStartConfig(Settings):
 
 
 class TeacherConfig(ServerConfig):
+    """The model behind an API that writes the reasoning in demonstrations."""
+
     max_answer_tokens: int = Field(default=2048, ge=1)
     timeout: float = Field(default=120.0, gt=0)
     deadline: float = Field(default=3600.0, gt=0)
 
 
 class ApiConfig(Settings):
+    """The model behind an API that `evaluate --backend` plays."""
+
     model: str | None = Field(default=None, min_length=1)
     """The server's name for the model that `evaluate --backend` plays."""
     base_url: str | None = None
-    """Unset: the SDK's own variable, or the vendor's server."""
+    """The server's address. Unset: the SDK's own variable, or the vendor's server."""
     api_key_env: str | None = None
     """The environment variable that holds the key. Unset: the vendor's usual one."""
     temperature: float | None = Field(default=None, ge=0, le=2)
-    """Unset: the server's own."""
+    """The sampling temperature. Unset: the server's own."""
     max_reply_tokens: int = Field(default=2048, ge=1, le=2**17)
-    """Of each reply, hidden reasoning included."""
+    """The most tokens in each reply, hidden reasoning included."""
     max_tokens_field: MaxTokensField | None = None
     """`openai`: the field that carries that limit. Unset: `max_completion_tokens`, and `max_tokens`
     once the server refuses or ignores that."""
@@ -80,7 +86,7 @@ class ApiConfig(Settings):
     retries: int = Field(default=6, ge=0, le=20)
     """Further attempts after a rate limit, a server's error or a lost connection."""
     concurrency: int = Field(default=16, ge=1, le=1000)
-    """Episodes at a time."""
+    """How many episodes are played at a time."""
 
     @model_validator(mode="after")
     def _check_no_secret(self) -> Self:
@@ -90,6 +96,8 @@ class ApiConfig(Settings):
 
 
 class TrainConfig(Settings):
+    """The RL loop: batch sizes, the optimiser and checkpoints."""
+
     steps: int = Field(default=300, ge=0)
     """Batches of episodes to learn from."""
     batch_size: int = Field(default=128, ge=1, le=_MAX_EPISODES)
@@ -104,9 +112,9 @@ class TrainConfig(Settings):
     """`muon` uses Muon for the layers' matrices, scaled to Adam's step size, and Adam
     for the rest."""
     learning_rate: float = Field(default=1e-6, ge=0)
-    """The peak. Unset: what suits the model."""
+    """The peak learning rate. Unset: what suits the model."""
     critic_learning_rate: float | None = Field(default=None, ge=0)
-    """The peak for a separate critic. Unset: the policy's."""
+    """The peak learning rate of a separate critic. Unset: the policy's."""
     value_head_lr_scale: float = Field(default=10.0, ge=0)
     """Multiplies the rate for the value head; in the cold start, by at most 1."""
     warmup_steps: int = Field(default=0, ge=0)
@@ -116,11 +124,11 @@ class TrainConfig(Settings):
     decay_steps: int | None = Field(default=None, ge=1)
     """Steps of cosine decay to a tenth. Apart from `train.steps`, so that a run can be extended."""
     weight_decay: float = Field(default=0.0, ge=0)
-    """Decoupled, on matrices only. The cold start uses it too."""
+    """Decoupled weight decay, on matrices only. The cold start uses it too."""
     adam_beta2: float = Field(default=0.99, gt=0, lt=1)
     """The decay of Adam's second moment. The cold start uses it too."""
     max_grad_norm: float = Field(default=1.0, gt=0)
-    """Gradient clipping. The cold start uses it too."""
+    """Gradients are clipped to this global norm. The cold start uses it too."""
     max_skipped_updates: int = Field(default=5, ge=1)
     """Stop after this many updates in a row with a gradient that is not finite."""
     length_buckets: int = Field(default=3, ge=1, le=16)
@@ -131,38 +139,44 @@ class TrainConfig(Settings):
     save_every: int = Field(default=20, ge=1)
     """Steps between checkpoints."""
     keep_checkpoints: int = Field(default=3, ge=1)
-    """How many of the latest stay."""
+    """How many of the latest checkpoints are kept."""
 
     @property
     def minibatches(self) -> int:
+        """The number of updates in one pass over a batch."""
         return math.ceil(self.batch_size / self.minibatch_size)
 
     @property
     def largest_minibatch(self) -> int:
-        """A batch is split as evenly as it can be."""
+        """The most episodes in any minibatch, when a batch is split as evenly as it can be."""
         return math.ceil(self.batch_size / self.minibatches)
 
     @property
     def critic_rate(self) -> float:
+        """The peak learning rate of a separate critic."""
         asked = self.critic_learning_rate
         return self.learning_rate if asked is None else asked
 
 
 class ValConfig(Settings):
+    """Validation on unseen levels."""
+
     episodes: int = Field(default=256, ge=1, le=_MAX_EPISODES)
-    """Distinct unseen levels."""
+    """How many distinct unseen levels each validation plays."""
     every: int = Field(default=20, ge=1)
     """Steps between validations. There is also one at step 0 and one at the end."""
     detailed_episodes: int = Field(default=16, ge=0, le=_MAX_EPISODES)
-    """Of each validation, and of its step's training batch, so many are logged with frames,
-    verdicts and advantages."""
+    """How many episodes of each validation, and of its step's training batch, are logged with
+    frames, verdicts and advantages."""
     greedy: bool = True
-    """Otherwise sample at `rollout.temperature`."""
+    """Decode greedily. Otherwise sample at `rollout.temperature`."""
     top_p: float = Field(default=1.0, gt=0, le=1)
     """Nucleus sampling, when not greedy. Training always samples with top-p 1."""
 
 
 class MeshConfig(Settings):
+    """The sizes of the device mesh's three axes."""
+
     data: int | None = Field(default=None, ge=1)
     """Data-parallel replicas. Unset: as many as the devices allow and as divide the batch."""
     fsdp: int | None = Field(default=1, ge=1)
@@ -173,6 +187,8 @@ class MeshConfig(Settings):
 
 
 class RuntimeConfig(Settings):
+    """The compilation cache and the profiler."""
+
     compilation_cache: str | None = Field(default=None, min_length=1)
     """A folder that keeps compiled programs. `$JAX_COMPILATION_CACHE_DIR` wins."""
     profile_step: int | None = Field(default=None, ge=0)
@@ -180,6 +196,8 @@ class RuntimeConfig(Settings):
 
 
 class WandbConfig(Settings):
+    """Logging to Weights & Biases."""
+
     project: str | None = None
     """Log to this Weights & Biases project. Without it or `hub.repo`, nothing leaves
     the machine."""
@@ -190,21 +208,26 @@ class WandbConfig(Settings):
 
 
 class TensorBoardConfig(Settings):
+    """Logging to TensorBoard."""
+
     enabled: bool = False
     """Log to the run's `tensorboard/`. It needs the `tensorboard` extra."""
 
 
 class HubConfig(Settings):
+    """Uploads to the Hugging Face Hub during a run."""
+
     repo: str | None = None
     """Upload to this repository at the end."""
     every: int | None = Field(default=None, ge=1)
-    """And every so many steps."""
+    """Also upload every so many steps."""
     private: bool = True
     """Refuse a repository that is public."""
     adapter: bool = False
     """Upload a PEFT adapter, and not merged weights."""
     dtype: Literal["float32", "bfloat16"] | None = None
-    """As `export --dtype`. Unset: as `export` without that option."""
+    """The type of the uploaded weights, as `export --dtype`. Unset: as `export` without that
+    option."""
 
     @field_validator("repo")
     @classmethod
@@ -214,11 +237,14 @@ class HubConfig(Settings):
         return repo
 
     def is_due(self, step: int, last_step: int) -> bool:
+        """Returns whether to upload after this step."""
         periodic = self.every is not None and step > 0 and step % self.every == 0
         return self.repo is not None and (periodic or step == last_step)
 
 
 class ControlConfig(Settings):
+    """Control experiments, which take away a signal that learning should need."""
+
     shuffle_rewards: bool = False
     """Deal each batch's rewards out at random among its turns, less their mean."""
     blank_frames: bool = False

@@ -16,9 +16,11 @@ FILTERS = ("reward_variance", "reward_variance_top_p")
 
 
 class AlgorithmConfig(Settings):
+    """The advantage estimator and the terms of the loss."""
+
     estimator: str = "bi_level_gae"
-    """`bi_level_gae`, `gae`, `masked_gae`, `turn_gae`, `mixed_gae`, `grpo`, `gigpo`, `grpo_mr`, or
-    an import path."""
+    """The advantage estimator: `bi_level_gae`, `gae`, `masked_gae`, `turn_gae`, `mixed_gae`,
+    `grpo`, `gigpo`, `grpo_mr`, or an import path."""
     gamma: float = Field(default=1.0, ge=0, le=1)
     """The discount from token to token."""
     lam: float = Field(default=1.0, ge=0, le=1)
@@ -33,7 +35,8 @@ class AlgorithmConfig(Settings):
     """Episodes that share a level. It must divide `train.batch_size`. Unset: 8 if groups are used,
     else 1."""
     divide_by_std: bool = True
-    """Groups: otherwise only the mean is subtracted."""
+    """Divide a group's advantages by its standard deviation. Otherwise only the mean is
+    subtracted."""
     step_weight: float = Field(default=1.0, ge=0)
     """`gigpo`, `grpo_mr`: the weight of a turn's own advantage."""
     as_released: bool = False
@@ -58,12 +61,15 @@ class AlgorithmConfig(Settings):
 
     @property
     def uses_groups(self) -> bool:
-        """Rather than a critic."""
+        """Whether the baseline comes from a group of episodes on one level, not from a critic."""
         return self.estimator in WITH_GROUPS
 
     @property
     def kl_is_in_loss(self) -> bool:
-        """Standardising a group of equal rewards would blow a penalty up, however small."""
+        """Whether the KL is a term of the loss, and not a penalty on the reward.
+
+        With groups it always is: standardising equal rewards would blow any small penalty up.
+        """
         return self.kl_in == "loss" or self.uses_groups
 
     @field_validator("estimator")
@@ -81,24 +87,26 @@ class AlgorithmConfig(Settings):
 
 
 class RewardsConfig(Settings):
-    """A reward that is not set takes its estimator's default."""
+    """Rewards beside the environment's own. One that is not set takes its estimator's default."""
 
     format_penalty: float | None = Field(default=None, ge=0)
     """Charged for a malformed reply. Unset: 0.1 under `gigpo` and `grpo_mr`, else 0."""
     planning: float | None = Field(default=None, ge=0)
     """RLVMR's reward for planning. Unset: 1 under `grpo_mr`, else 0."""
     explore: float | None = Field(default=None, ge=0)
-    """The same for exploring."""
+    """RLVMR's reward for exploring. Unset: 1 under `grpo_mr`, else 0."""
     reflection: float | None = Field(default=None, ge=0)
-    """The same for reflecting."""
+    """RLVMR's reward for reflecting. Unset: 1 under `grpo_mr`, else 0."""
     rules: tuple[str, ...] = ()
     """Your own rewards, as import paths."""
 
     def penalty(self, estimator: str) -> float:
+        """Returns the penalty for a malformed reply under this estimator."""
         usual = 0.1 if estimator in ("gigpo", "grpo_mr") else 0.0
         return usual if self.format_penalty is None else self.format_penalty
 
     def for_tags(self, estimator: str) -> list[float]:
+        """Returns RLVMR's rewards for planning, exploring and reflecting under this estimator."""
         given = self.planning, self.explore, self.reflection
         return [float(estimator == "grpo_mr" if each is None else each) for each in given]
 
@@ -109,8 +117,10 @@ class RewardsConfig(Settings):
 
 
 class FilterConfig(Settings):
+    """The filter that chooses which groups of episodes are learnt from."""
+
     name: str | None = None
-    """`reward_variance`, `reward_variance_top_p`, or an import path."""
+    """The filter: `reward_variance`, `reward_variance_top_p`, or an import path."""
     top_k: float = Field(default=0.2, gt=0, le=1)
     """`reward_variance`: the share of groups to keep."""
     top_p: float = Field(default=0.9, gt=0, le=1)
@@ -123,6 +133,8 @@ class FilterConfig(Settings):
 
 
 class EnvRLConfig(Settings):
+    """EnvRL's two auxiliary losses: state prediction and inverse dynamics."""
+
     enabled: bool = False
     """Add EnvRL's two losses."""
     state_prediction_coef: float = Field(default=0.2, ge=0)
@@ -137,6 +149,7 @@ class EnvRLConfig(Settings):
     """Earlier turns in each example. For nano the default is 0."""
 
     def coefs(self, step: int) -> tuple[float, float]:
+        """Returns the weights of state prediction and of inverse dynamics at this step."""
         done = min(step / self.decay_steps, 1.0)
         shares = {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "constant": 1.0}
         share = shares[self.decay] * self.enabled
@@ -144,6 +157,7 @@ class EnvRLConfig(Settings):
 
 
 def check_import_paths(key: str, paths: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns `paths`. Raises InputError if one is no import path, or if two share a name."""
     names = [plugins.short_name(plugins.check_name(key, path)) for path in paths]
     if len(set(names)) < len(names):
         raise InputError(f"{key}: two functions have one name, under which both would be logged")

@@ -1,41 +1,75 @@
-"""Builds a config. Later sources win: preset, recipe, its keys for that preset, overrides."""
+"""Builds a config. Later sources win: preset, recipe, the recipe's keys for that preset, overrides.
+
+Until they are validated, values are kept flat, by dotted key, so that merging is `|`.
+"""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cache
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
-from vagen_jax.config.defaults import envrl_defaults, without_conflicts, writable_format
+from huggingface_hub import utils as hub_utils
+
+from vagen_jax.config import defaults, presets, yaml_files
+from vagen_jax.config.defaults import Keys, RecipeSection
 from vagen_jax.config.envs_files import traced_to_its_file, with_entries
-from vagen_jax.config.pins import pins
-from vagen_jax.config.presets import (
-    PAPER,
-    Hardware,
-    departures,
-    machine,
-    preset_for,
-    read_preset,
-    shipped,
-)
-from vagen_jax.config.rates import Keys, Layer, with_suitable_rates
+from vagen_jax.config.presets import Hardware, read_preset, shipped
 from vagen_jax.config.schema import Config, Provenance
 from vagen_jax.config.versions import preset_in_version_1, upgraded
-from vagen_jax.config.yaml_files import (
-    check_rereadable,
-    in_lower_case,
-    line_named_in,
-    lines_of_keys,
-    nest,
-    read_keys,
-    read_override,
-)
 from vagen_jax.envs_host.registry import import_path, plain_name
 from vagen_jax.envs_jax import ENVIRONMENTS
 from vagen_jax.errors import InputError, unknown_name
-from vagen_jax.models.loading.settings import NANO
+
+
+def load_config(source: str | os.PathLike[str], *overrides: str, preset: str = "auto") -> Config:
+    """Returns the config that `vagen-jax train --config SOURCE key=value ...` would train with.
+
+    It prints nothing, and imports none of the code that the config names. If you name a model on
+    the Hub, it may download the tokenizer, to choose a reply format that the model can write.
+
+    Args:
+        source: A built-in recipe's name, such as "sokoban", or the path of a YAML file. A run's
+            own `config.yaml` is one.
+        overrides: One "key=value" each, as on the command line. They win over the source.
+        preset: A hardware preset's name, such as "cpu" or "gpu". "auto" takes the one that the
+            source names, or else one that suits JAX's devices. Looking at those starts JAX, so
+            set its options first.
+
+    Raises:
+        InputError: If an argument, a key or a value is wrong. The message says how to mend it.
+
+    Example:
+        >>> config = load_config("sokoban", "train.steps=100", preset="cpu")
+        >>> config.train.steps, config.model.name
+        (100, 'nano')
+    """
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"source should be a recipe's name or a YAML file's path, not {type(source).__name__}; "
+            'set keys after it, as in load_config("sokoban", "seed=1")'
+        )
+    for override in overrides:
+        if not isinstance(override, str):
+            raise InputError(
+                f'an override should be a "key=value" string, not {type(override).__name__}; write '
+                'load_config("sokoban", "seed=1", "train.steps=9"), or unpack a list of them with *'
+            )
+    if not isinstance(preset, str):
+        raise InputError(
+            f'preset should be "auto" or a name like "cpu", not {type(preset).__name__}'
+        )
+    name = os.path.expanduser(os.fsdecode(source))
+    if not isinstance(source, str) and not os.path.isfile(name):  # A path never means a recipe.
+        raise InputError(f"there is no config file {name}")
+    with ExitStack() as stack:
+        if not hub_utils.are_progress_bars_disabled():  # A model's tokenizer may be fetched.
+            hub_utils.disable_progress_bars()
+            stack.callback(hub_utils.enable_progress_bars)
+        return resolve(name, preset, overrides)[0]
 
 
 def resolve(
@@ -44,96 +78,85 @@ def resolve(
     overrides: Sequence[str] = (),
     hardware: Hardware | None = None,
 ) -> tuple[Config, str]:
-    """The config for a recipe's name or a file, and lines that say which preset and why.
+    """Returns the config for a recipe's name or a file, and lines that say which preset and why.
 
     Without a `source` there is no recipe. `hardware` stands in for this machine's.
     """
     file = None if source is None else _find_recipe(source)
-    recipe = {} if file is None else upgraded(read_keys(file))
-    pairs = (pair for text in overrides for pair in read_override(text).items())
-    typed = {in_lower_case(key): value for key, value in pairs}
+    recipe = {} if file is None else upgraded(yaml_files.read_keys(file))
+    pairs = (pair for text in overrides for pair in yaml_files.read_override(text).items())
+    override_keys = {yaml_files.in_lower_case(key): value for key, value in pairs}
+    built_in = (os.path.realpath(str(each)) for each in shipped("recipes").values())
+    is_built_in = os.path.realpath(str(file)) in built_in  # Even if it was named by its path.
     try:
-        return _combine(recipe, _is_shipped(file), typed, preset, hardware)
+        preset, reason = presets.choose_preset(preset, recipe | override_keys, hardware)
+        config, notes = _merge(preset, recipe, override_keys, is_built_in)
     except InputError as error:
         if file is None or not os.path.isfile(str(source)) or ", line " in str(error):
             raise
-        lines = {re.sub(r"^presets\.[^.]+\.", "", key): n for key, n in lines_of_keys(file).items()}
-        own = {key: n for key, n in lines.items() if key not in typed and key not in _groups()}
-        line = line_named_in(str(error), own)
-        raise error if line is None else InputError(f"{file}, line {line}: {error}") from None
+        raise _with_line(error, file, override_keys) from None
+    return config, "\n".join([f"preset {preset} ({reason})", *notes])
 
 
-def _combine(
-    recipe: Keys, is_shipped: bool, typed: Keys, preset: str, hardware: Hardware | None
-) -> tuple[Config, str]:
-    preset, reason = _choose_preset(preset, {**recipe, **typed}, hardware)
-    of_preset, lineage = read_preset(preset)
-    general, sections = _split(recipe, lineage)
-    layers = [Layer(general, general)]
-    layers += [Layer(own, read_preset(name)[0] | general | own) for name, own in sections.items()]
-    of_recipe = {key: value for layer in layers for key, value in layer.keys.items()}
-    if "env.levels" in typed:
-        of_recipe.pop("env.levels_digest", None)
-    given = {**of_recipe, **typed, "preset": preset}
-    given |= _env_pins(of_preset | given)
-    chosen = typed if is_shipped else given
+def _merge(
+    preset: str, recipe: Keys, overrides: Keys, is_built_in: bool
+) -> tuple[Config, list[str]]:
+    """Returns the validated config, and notes on the defaults that differ from what is expected."""
+    preset_keys, lineage = read_preset(preset)
+    general, by_preset = _split_recipe(recipe, lineage)
+    sections = [RecipeSection(general, general)]
+    for name, own in by_preset.items():
+        sections.append(RecipeSection(own, read_preset(name)[0] | general | own))
+    given = {key: value for section in sections for key, value in section.keys.items()}
+    if "env.levels" in overrides:
+        given.pop("env.levels_digest", None)
+    given |= {**overrides, "preset": preset}
+    given |= _pinned_env_keys(preset_keys | given)
+    user_keys = overrides if is_built_in else given
 
-    keys = without_conflicts(of_preset | given, chosen)
-    config = _parse(keys, typed)
-    keys, on_rates = with_suitable_rates(config, keys, of_preset, layers * is_shipped, chosen)
-    keys = envrl_defaults(config) | keys
-    notes = [on_rates] if on_rates else []
-    # The shipped models can write the shipped formats, so their files need not be fetched here.
-    if "model.name" in chosen and "env.prompt_format" not in chosen:
-        usual, writable = config.env.prompt_format, writable_format(config)
-        if writable != usual:
-            keys["env.prompt_format"] = writable
-            notes.append(
-                f"note: this model keeps <think> for its chat template, so env.prompt_format is "
-                f"{writable}, not {usual}"
-            )
-    config = _parse(keys, typed)
-    check_rereadable(config.model_dump(mode="json"), "the config, with its data files' entries,")
-
-    in_version_1 = _differences(config, preset_in_version_1(of_preset) | given, typed)
-    notes += departures(config, sections.get(PAPER, {}))
-    return (
-        config.with_provenance(Provenance(frozenset(chosen), in_version_1)),
-        "\n".join([f"preset {preset} ({reason})", *notes]),
+    keys = defaults.without_unused(preset_keys | given, user_keys)
+    keys, notes = defaults.adapted_to_model(
+        _parse(keys, overrides), keys, preset_keys, sections if is_built_in else [], user_keys
     )
+    config = _parse(keys, overrides)
+    yaml_files.check_rereadable(config.model_dump(mode="json"))
+
+    in_version_1 = _differences(config, preset_in_version_1(preset_keys) | given, overrides)
+    notes += presets.departures_from_paper(config, by_preset.get(presets.PAPER, {}))
+    return config.with_provenance(Provenance(frozenset(user_keys), in_version_1)), notes
 
 
-def _split(
+def _split_recipe(
     recipe: Keys, lineage: Sequence[str]
 ) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """Returns a recipe's general keys, and its section for each of these presets."""
-    presets, general = shipped("presets"), {}
-    sections: dict[str, dict[str, Any]] = {name: {} for name in lineage}
+    """Returns a recipe's general keys, and its keys for each preset in `lineage`."""
+    known, general = shipped("presets"), {}
+    by_preset: dict[str, dict[str, Any]] = {name: {} for name in lineage}
     for key, value in recipe.items():
         if not key.startswith("presets."):
             general[key] = value
             continue
         name, _, inner = key.removeprefix("presets.").partition(".")
-        if name not in presets:
-            raise unknown_name("preset", name, presets)
+        if name not in known:
+            raise unknown_name("preset", name, known)
         if name in lineage and inner:
-            sections[name][inner] = value
-    return general, sections
+            by_preset[name][inner] = value
+    return general, by_preset
 
 
-def _parse(keys: Keys, typed: Keys) -> Config:
+def _parse(keys: Keys, overrides: Keys) -> Config:
     # A heading with nothing under it changes nothing.
-    keys = {k: v for k, v in keys.items() if v not in (None, {}) or k not in _groups()}
+    keys = {k: v for k, v in keys.items() if v not in (None, {}) or k not in _headings()}
     try:
-        return Config.parse(nest(with_entries(keys, typed)))
+        return Config.parse(yaml_files.nest(with_entries(keys, overrides)))
     except InputError as error:
         raise traced_to_its_file(error, keys) from None
 
 
-def _differences(config: Config, other_keys: Keys, typed: Keys) -> dict[str, dict[str, Any]]:
+def _differences(config: Config, other_keys: Keys, overrides: Keys) -> dict[str, dict[str, Any]]:
     """Returns, by group, the values of `other_keys` that are not those of `config`."""
     try:
-        other = _parse(other_keys, typed)
+        other = _parse(other_keys, overrides)
     except InputError:  # No run can have begun with them.
         return {}
     return {
@@ -143,18 +166,30 @@ def _differences(config: Config, other_keys: Keys, typed: Keys) -> dict[str, dic
     }
 
 
-def _env_pins(keys: Mapping[str, Any]) -> dict[str, Any]:
+def _pinned_env_keys(keys: Keys) -> dict[str, Any]:
+    """Checks `env.name`, and returns the keys that record which files that environment plays."""
     if (name := keys.get("env.name", "sokoban")) in (None, ""):
         raise InputError("env.name: a value is missing")
     import_path(name := str(name))
     prefix = "env." if plain_name(name) in ENVIRONMENTS else "env.config."
-    given = {key.removeprefix(prefix): keys[key] for key in keys if key.startswith(prefix)}
-    is_served = bool(keys.get("host.url"))
-    return {prefix + key: pin for key, pin in pins(name, given, is_served).items()}
+    env_keys = {key.removeprefix(prefix): keys[key] for key in keys if key.startswith(prefix)}
+    pinned = defaults.pinned_keys(name, env_keys, has_games=bool(keys.get("host.url")))
+    return {prefix + key: value for key, value in pinned.items()}
+
+
+def _with_line(error: InputError, file: Traversable, overrides: Keys) -> InputError:
+    """Returns the error with the file and line of the key that it names, if the file set it."""
+    lines = yaml_files.lines_of_keys(file)
+    lines = {re.sub(r"^presets\.[^.]+\.", "", key): line for key, line in lines.items()}
+    elsewhere = {*overrides, *_headings()}
+    own = {key: line for key, line in lines.items() if key not in elsewhere}
+    line = yaml_files.line_named_in(str(error), own)
+    return error if line is None else InputError(f"{file}, line {line}: {error}")
 
 
 @cache
-def _groups() -> set[str]:
+def _headings() -> set[str]:
+    """Returns the keys that stand for groups of other keys, such as `train`."""
     return {"presets"} | {key.rpartition(".")[0] for key in Config.dotted_keys() if "." in key}
 
 
@@ -167,24 +202,3 @@ def _find_recipe(source: str) -> Traversable:
     if Path(source).suffix or Path(source).name != source:
         raise InputError(f"there is no config file {source}")
     raise unknown_name("recipe", source, recipes)
-
-
-def _is_shipped(file: Traversable | None) -> bool:
-    """Whether a file is one of our recipes, named by its path or not."""
-    ours = (os.path.realpath(str(each)) for each in shipped("recipes").values())
-    return os.path.realpath(str(file)) in ours
-
-
-def _choose_preset(
-    flag: str, keys: Mapping[str, object], hardware: Hardware | None
-) -> tuple[str, str]:
-    in_config = keys.get("preset")
-    if flag != "auto":
-        return flag, "asked for with --preset"
-    if in_config not in (None, "auto"):
-        return str(in_config), "named in the config"
-    name = keys.get("model.name")
-    if name == NANO:
-        return "cpu", "auto: the model is nano"
-    preset, reason = preset_for(hardware or machine(), is_pretrained=name is not None)
-    return preset, f"auto: {reason}"

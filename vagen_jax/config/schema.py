@@ -56,6 +56,25 @@ class Provenance:
 
 
 class Config(Settings):
+    """All the settings of a run, validated and frozen. `load_config` makes one.
+
+    Each dotted key of `docs/keys.md` is an attribute, so `train.steps` is `config.train.steps`.
+    Every value has its type and range, and the groups agree with each other. What depends on the
+    model's files or on the devices is checked when a run starts.
+
+    Assigning to a key raises. For other values, call `load_config` again with more overrides, so
+    that they are checked and the defaults that depend on them follow.
+
+    Configs with the same values are equal. `model_dump(mode="json")` gives what a run stores as
+    `config.yaml`, from which `load_config` makes the same config again.
+
+    Example:
+        >>> from vagen_jax.config.resolve import load_config
+        >>> config = load_config("frozenlake", "algorithm.estimator=grpo", preset="cpu")
+        >>> config.env.name, config.group_size
+        ('frozenlake', 8)
+    """
+
     version: int = CONFIG_VERSION
     """The config format's version. A file of version 1 keeps the meaning that it had."""
     preset: str = "cpu"
@@ -92,7 +111,7 @@ class Config(Settings):
 
     @property
     def envs(self) -> list[EnvConfig]:
-        """All that the run plays, training's first."""
+        """The config of every environment that the run plays, training's first."""
         train, val = (
             [e.env_over(self.env) for e in own] for own in (self.data.train, self.data.val)
         )
@@ -100,10 +119,12 @@ class Config(Settings):
 
     @property
     def title(self) -> str:
+        """The names of the run's environments, joined by `+`."""
         return "+".join(dict.fromkeys(short_name(env.name) for env in self.envs))
 
     @property
     def game(self) -> GameConfig:
+        """The config of the run's built-in game. Raises InputError for any other environment."""
         if not isinstance(self.env, GameConfig):
             raise InputError(
                 f"this needs a built-in game ({', '.join(ENVIRONMENTS)}), and env.name is "
@@ -113,7 +134,7 @@ class Config(Settings):
 
     @property
     def prompt_format(self) -> str | None:
-        """None unless all environments are known to share one."""
+        """The reply format's name, or None unless all environments are known to share one."""
         formats = {env.prompt_format for env in self.envs}
         return formats.pop() if len(formats) == 1 else None
 
@@ -131,43 +152,50 @@ class Config(Settings):
 
     @property
     def needs_host_driver(self) -> bool:
+        """Whether the environments must be stepped from Python, outside the compiled program."""
         is_asked = self.host.enabled or self.host.url or self.data != DataConfig()
         return bool(is_asked) or not isinstance(self.env, GameConfig)
 
     @property
     def recomputes_logprobs(self) -> bool:
+        """Whether old log-probs come from a forward pass of the learner, not from the sampler."""
         asked = self.train.recompute_logprobs
         return self.model.dtype != "float32" if asked is None else asked
 
     @property
     def baseline_passes(self) -> int:
-        """Over a batch, before its updates: old log-probs, the reference's, a critic's values."""
+        """The number of forward passes over a batch before its updates.
+
+        There is at most one each for old log-probs, the reference policy, and a critic's values.
+        """
         needs_values = self.model.critic == "separate" or self.algorithm.estimator == "gae"
         return self.recomputes_logprobs + (self.algorithm.kl_coef > 0) + needs_values
 
     @property
     def group_size(self) -> int:
-        """Episodes that share a level."""
+        """The number of episodes in a batch that share a level."""
         needs_groups = self.algorithm.uses_groups or self.filter.name is not None
         return self.algorithm.group_size or (8 if needs_groups else 1)
 
     @property
     def import_paths(self) -> list[str]:
+        """The `module:function` paths of the user's own estimator, filter, rewards and metrics."""
         names = self.algorithm.estimator, self.filter.name or "", *self.rewards.rules, *self.metrics
         return [name for name in names if ":" in name]
 
     def changed(self, **groups: Mapping[str, Any]) -> Self:
-        """A copy with some keys of these groups replaced. Nothing is checked again."""
+        """Returns a copy with some keys of these groups replaced. Nothing is checked again."""
         new = {name: getattr(self, name).model_copy(update=keys) for name, keys in groups.items()}
         return self.model_copy(update=new)
 
     def with_provenance(self, provenance: Provenance) -> Self:
+        """Returns a copy that has this record of the command that made it."""
         copy = self.model_copy()
         copy._provenance = provenance
         return copy
 
     def is_left_to_default(self, key: str) -> bool:
-        """Whether the user set this dotted key neither on the command line nor in a file."""
+        """Returns whether the user set this dotted key neither in an override nor in a file."""
         return self._provenance.chosen is not None and key not in self._provenance.chosen
 
     def with_defaults_of_version_1(self) -> Self:
@@ -275,11 +303,9 @@ class Config(Settings):
                     "config file of its own, with its constructor's keys under env.config"
                 )
             return HostEnvConfig.parse(values, prefix="env.")
+        unknown = values.keys() - config_class(name).model_fields.keys()
         for other, environment in ENVIRONMENTS.items():
-            theirs = (
-                environment.config_type.model_fields.keys() - config_class(name).model_fields.keys()
-            )
-            for key in sorted(theirs & values.keys()):
+            for key in sorted(unknown & environment.config_type.model_fields.keys()):
                 raise InputError(
                     f"env.{key} is a key of {other}, and env.name is {name}; to play {name}, "
                     f"start from --config {name}"
