@@ -15,7 +15,10 @@ _LOST_CONTACT = ("gloo", "nccl", "coordination service", "connection reset", "co
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0, 1 if a run failed, 2 for bad input, 130 after Ctrl-C, 143 after SIGTERM."""
+    """Runs the command line, and returns its exit status.
+
+    That is 0, or 1 if a run failed, 2 for bad input, 130 after Ctrl-C and 143 after SIGTERM.
+    """
     try:
         options = parse(list(sys.argv[1:] if arguments is None else arguments))
         return getattr(verbs, options.verb.replace("-", "_"))(options) or 0
@@ -45,7 +48,10 @@ def _say(text: str) -> None:
 
 
 def _leave(status: int) -> int:
-    """On several hosts a normal exit waits for the others, which may be dead or waiting for us."""
+    """Returns `status`, or on several hosts exits with it at once.
+
+    A normal exit there waits for the others, which may be dead or waiting for us.
+    """
     if cluster.is_launched():
         cluster.leave(status)
     return status

@@ -11,15 +11,18 @@ BACKENDS = ("solver", "random", "openai", "anthropic", "gemini")
 PROGRAMS = ("rollout", "baselines", "update", "judge")
 _SMALL_JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _ON_SEVERAL_HOSTS = ("train", "verify", "paper")
-_LARGEST_COUNT = 4096
+_MAX_COUNT = 4096
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that raises InputError where argparse would print its usage and exit."""
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
+    """Returns the verb and its options. Raises InputError if the arguments are wrong."""
     parser = _Parser(prog="vagen-jax", description="Multi-turn RL for vision-language agents.")
     verbs = parser.add_subparsers(required=True, metavar="VERB", dest="verb")
 
@@ -198,6 +201,6 @@ def _add_pod_verbs(verbs: "argparse._SubParsersAction[_Parser]") -> None:
 
 
 def _count(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= _LARGEST_COUNT):
-        raise argparse.ArgumentTypeError(f"should be a whole number from 1 to {_LARGEST_COUNT}")
+    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= _MAX_COUNT):
+        raise argparse.ArgumentTypeError(f"should be a whole number from 1 to {_MAX_COUNT}")
     return int(text)

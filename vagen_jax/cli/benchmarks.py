@@ -1,4 +1,4 @@
-"""Which measurement `benchmark` makes."""
+"""`vagen-jax benchmark`: chooses the measurement that the options ask for."""
 
 import argparse
 from collections.abc import Iterable
@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 def benchmark_rows(options: argparse.Namespace) -> "Iterable[Row]":
-    """Where each side has a process of its own, this one leaves the devices alone."""
+    """Runs the benchmark that the options name, and returns its rows of results.
+
+    Where each side is timed in a process of its own, this one leaves the devices alone.
+    """
     from vagen_jax.benchmarks import envs, models
     from vagen_jax.benchmarks.workload import Workload
 

@@ -1,14 +1,20 @@
 """`vagen-jax play`: a person in the model's place, with its prompt, its frames and its parser."""
 
 import json
+import math
 import os
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image
+from rich.color import Color
 from rich.console import Console
+from rich.style import Style
+from rich.text import Text
 
-from vagen_jax.cli.terminal import in_blocks
 from vagen_jax.collectors.tasks import Curriculum
 from vagen_jax.config.presets import shipped
 from vagen_jax.config.resolve import resolve
@@ -22,24 +28,21 @@ from vagen_jax.rollout.host.protocol import IMAGE, Failure, Observation, Task
 from vagen_jax.rollout.replies.writing import bare_reply
 from vagen_jax.rollout.trajectory import Stop
 
-_MOST_LEVELS = 4096
+_MAX_LEVELS = 4096
 _HELP = "Type a whole reply, or only your moves. ? lets the solver or expert reply; Ctrl-D quits."
 
 
 def config_to_play(name: str, preset: str, overrides: Sequence[str]) -> Config:
-    """A recipe if there is one of that name, and otherwise an environment with its defaults."""
-    if (
-        os.path.isfile(name)
-        or name.lower() in shipped("recipes")
-        or name.endswith((".yaml", ".yml"))
-    ):
+    """Returns the config of the file or recipe of that name, or else an environment's defaults."""
+    is_file = os.path.isfile(name) or name.endswith((".yaml", ".yml"))
+    if is_file or name.lower() in shipped("recipes"):
         return resolve(name, preset, overrides)[0]
-    return resolve(
-        None, preset, [f"env.name={json.dumps(name)}", "rollout.max_turns=50", *overrides]
-    )[0]
+    defaults = [f"env.name={json.dumps(name)}", "rollout.max_turns=50"]
+    return resolve(None, preset, [*defaults, *overrides])[0]
 
 
 def play(config: Config, level: int, frames: Path | None) -> None:
+    """Plays one validation level in the terminal, and saves its frames in `frames` if given."""
     task, screen = _task(config, level), _Screen(frames, config.control.blank_frames)
     turns, total = min(task.max_turns or config.rollout.max_turns, config.rollout.max_turns), 0.0
     with closing(Pool(config.host)) as pool:
@@ -64,6 +67,8 @@ def play(config: Config, level: int, frames: Path | None) -> None:
 
 
 class _Screen:
+    """Prints observations with their frames, and saves the frames if it has a folder."""
+
     def __init__(self, folder: Path | None, is_blank: bool) -> None:
         self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
         self._folder, self._is_blank, self._saved = folder, is_blank, 0
@@ -79,7 +84,7 @@ class _Screen:
             if self._console.color_system is None:
                 self.note(f"({frame.shape[1]}x{frame.shape[0]} frame; --frames DIR saves it)")
             else:
-                self._console.print(in_blocks(frame, self._console.width), end="")
+                self._console.print(_in_blocks(frame, self._console.width), end="")
             if self._folder is not None:
                 self._save(self._folder, png(frame))
             if text:
@@ -97,9 +102,23 @@ class _Screen:
             raise InputError(f"cannot write to {folder}: {error.strerror}") from None
 
 
+def _in_blocks(frame: UInt8[np.ndarray, "height width 3"], columns: int) -> Text:
+    """Draws a frame with two pixels to a character, shrunk by a whole factor to fit `columns`."""
+    factor = math.ceil(frame.shape[1] / columns)
+    pixels, text = np.asarray(Image.fromarray(frame).reduce(factor)), Text(no_wrap=True)
+    for first in range(0, len(pixels), 2):
+        for upper, *lower in pixels[first : first + 2].swapaxes(0, 1).tolist():
+            below = Color.from_rgb(*lower[0]) if lower else None
+            text.append("▀", Style(color=Color.from_rgb(*upper), bgcolor=below))
+        text.append("\n")
+    if factor > 1:
+        text.append(f"(shrunk {factor} times; --frames DIR saves it whole)\n", "dim")
+    return text
+
+
 def _task(config: Config, level: int) -> Task:
-    if not 0 <= level < _MOST_LEVELS:
-        raise InputError(f"--level should be from 0 to {_MOST_LEVELS - 1}")
+    if not 0 <= level < _MAX_LEVELS:
+        raise InputError(f"--level should be from 0 to {_MAX_LEVELS - 1}")
     if not config.data.val:  # Each level is the same however many are drawn.
         config = config.changed(val={"episodes": level + 1})
     if level >= len(tasks := Curriculum(config).validation_tasks()):
@@ -108,7 +127,7 @@ def _task(config: Config, level: int) -> Task:
 
 
 def _ask(screen: _Screen, pool: Pool, format_name: str | None) -> str | None:
-    """None once the input ends."""
+    """Returns the person's next reply, in the reply format, or None once the input ends."""
     try:
         typed = input("> ").strip()
     except EOFError:

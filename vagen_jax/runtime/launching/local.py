@@ -18,14 +18,13 @@ _POLL_SECONDS = 0.1
 def launch_locally(
     arguments: Sequence[str], hosts: int, devices: int, patience: int, dry_run: bool
 ) -> int:
-    """Returns the exit status of the first host to fail, or 0."""
+    """Runs a command as several hosts, and returns the exit status of the first to fail, or 0."""
     command, port = [sys.executable, "-m", "vagen_jax", *arguments], _free_port()
     settings = [_settings(host, hosts, devices, port, patience) for host in range(hosts)]
     if dry_run:
         for each in settings:
-            print(
-                shlex.join(["env", *(f"{name}={value}" for name, value in each.items()), *command])
-            )
+            variables = (f"{name}={value}" for name, value in each.items())
+            print(shlex.join(["env", *variables, *command]))
         return 0
     # In sessions of their own, or a terminal would send each a second Ctrl-C beside ours.
     processes = [
@@ -50,6 +49,7 @@ def launch_locally(
 
 
 def _settings(host: int, hosts: int, devices: int, port: int, patience: int) -> dict[str, str]:
+    """Returns the environment variables that make a process this host."""
     code = str(Path(__file__).resolve().parents[3])  # So that a checkout runs its own code.
     return {
         cluster.KIND: "local",
@@ -65,7 +65,10 @@ def _settings(host: int, hosts: int, devices: int, port: int, patience: int) -> 
 
 
 def _wait(processes: list[subprocess.Popen[bytes]], patience: int) -> int:
-    """Once one host has failed, the others have so long to notice it and say so."""
+    """Waits for the hosts, and returns the exit status of the first to fail, or 0.
+
+    Once one has failed, the others have twice `patience` seconds to notice it and say so.
+    """
     first_failure, deadline = 0, float("inf")
     while True:
         statuses = [process.poll() for process in processes]
