@@ -1,4 +1,8 @@
-"""Reply formats, declared as data."""
+"""Declares the reply formats: the tagged sections that a policy's reply must have.
+
+A format is data. The parsers, the grammar of constrained decoding and the prompts are all derived
+from it, so a new one starts as an entry in `FORMATS`.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +15,7 @@ from vagen_jax.errors import InputError, unknown_name
 DESCRIPTIONS = ("observation", "prediction")
 """The sections that describe the state before a turn's moves, and after them."""
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
-MOST_DIGITS = 3
+MAX_DIGITS = 3
 """The longest number that constrained decoding allows as an action's argument."""
 META_TAGS = ("planning", "explore", "reflection", "monitor")
 """RLVMR's kinds of reasoning."""
@@ -22,7 +26,7 @@ META_TAG_USES = (
 
 
 class Notation(Enum):
-    """How descriptions are asked for. The value ends a format's name."""
+    """The notation in which the prompt asks for descriptions. Its value ends a format's name."""
 
     NATURAL = ""
     SYMBOLIC = "_symbolic"
@@ -40,6 +44,8 @@ class Content(Enum):
 
 @dataclass(frozen=True)
 class Section:
+    """A pair of tags, such as `<answer>` and `</answer>`, around text or further sections."""
+
     tag: str
     body: Content | tuple["Section", ...] = Content.TEXT
     optional_opening: bool = False  # Some chat templates write the opening tag themselves.
@@ -47,78 +53,96 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """Content, and the tag that ends it. The reply's last stretch has no tag."""
+class Segment:
+    """A piece of a flattened reply format: some content, and the tag that ends it.
+
+    `<answer>up</answer>` has three: a blank up to `<answer>`, actions up to `</answer>`, and a
+    blank whose tag is empty, as the last one's always is.
+    """
 
     content: Content
-    tags: tuple[str, ...]  # Of several, a reply keeps to the one in the place that it first picks.
-    section: str | None = None
+    tags: tuple[str, ...]  # If there are several, a reply's choice holds for all its segments.
+    section: str | None = None  # The section whose body this is.
     optional_opening: str = ""
 
     def tag(self, choice: int) -> str:
+        """Returns the tag that ends this segment in a reply that made this choice of tag."""
         return self.tags[choice % len(self.tags)]
 
 
 @dataclass(frozen=True)
 class ReplyFormat:
-    """Sections in order. Only whitespace may surround them, except where `Content.ANY` stands."""
+    """The sections of a reply, in order.
+
+    Only whitespace may surround them, except where `Content.ANY` stands.
+
+    >>> format_named("think_action").write({"think": "Push it.", "action": "up"})
+    '<think>Push it.</think><action>up</action>'
+    """
 
     parts: tuple[Section | Content, ...]
     notation: Notation = Notation.NATURAL
 
-    def stretches(self) -> list[Stretch]:
-        stretches: list[Stretch] = []
-        gap = Content.BLANK
-        for part in self.parts:
-            if isinstance(part, Content):
-                gap = part
-            else:
-                stretches += _flatten(part, gap)
-                gap = Content.BLANK
-        return [*stretches, Stretch(gap, ("",))]
+    def stretches(self) -> list[Segment]:
+        """Returns the format as a flat list of segments, which is how parsers read it."""
+        return list(_flatten(self.parts, ("",)))
+
+    @property
+    def tags(self) -> set[bytes]:
+        """All the tags that a reply may hold."""
+        segments = self.stretches()
+        return {tag.encode() for s in segments for tag in (*s.tags, s.optional_opening) if tag}
 
     def has(self, section: str) -> bool:
-        return any(stretch.section == section for stretch in self.stretches())
+        """Returns whether a reply has text in a section of this name."""
+        return any(segment.section == section for segment in self.stretches())
 
     @property
     def opens_with_thought(self) -> bool:
-        """A model's thinking channel can stand for such a section."""
+        """Whether a plain `<think>` comes first, for which a thinking channel can stand."""
         first = self.parts[0]
         return isinstance(first, Section) and (first.tag, first.body) == ("think", Content.TEXT)
 
     def after_thought(self) -> "ReplyFormat":
-        """What is left to write once a thinking channel has closed."""
+        """Returns the format of what is left to write once a thinking channel has closed."""
         return replace(self, parts=self.parts[self.opens_with_thought :])
 
     def without_free_text(self) -> "ReplyFormat":
+        """Returns the same format with only whitespace allowed between its sections."""
         return replace(self, parts=tuple(part for part in self.parts if part is not Content.ANY))
 
     def write(self, bodies: Mapping[str, str], choice: int = 0) -> str:
-        """A reply with the given text in each section."""
+        """Returns a reply with the given text in each section."""
         return "".join(self.pieces({section: [text] for section, text in bodies.items()}, choice))
 
     def pieces(self, bodies: Mapping[str, Sequence[str]], choice: int = 0) -> list[str]:
-        """The same from pieces of text, with each run of tags as one more piece."""
+        """Returns a reply in pieces: those of each section's body, and each run of tags."""
         pieces = [""]
-        for stretch in self.stretches():
-            pieces[-1] += stretch.optional_opening
-            if stretch.content is not Content.BLANK:
-                pieces += [*(bodies[stretch.section] if stretch.section else ()), ""]
-            pieces[-1] += stretch.tag(choice)
+        for segment in self.stretches():
+            pieces[-1] += segment.optional_opening
+            if segment.content is not Content.BLANK:
+                pieces += [*(bodies[segment.section] if segment.section else ()), ""]
+            pieces[-1] += segment.tag(choice)
         return pieces
 
 
-def _flatten(section: Section, gap: Content) -> Iterator[Stretch]:
-    names = section.choices or (section.tag,)
-    opening, closing = (tuple(f"<{slash}{name}>" for name in names) for slash in ("", "/"))
-    if not section.optional_opening:
-        yield Stretch(gap, opening)
-    if isinstance(section.body, Content):
-        yield Stretch(section.body, closing, section.tag, opening[0] * section.optional_opening)
-    else:
-        for inner in section.body:
-            yield from _flatten(inner, Content.BLANK)
-        yield Stretch(Content.BLANK, closing)
+def _flatten(parts: Sequence[Section | Content], end: tuple[str, ...]) -> Iterator[Segment]:
+    """Yields the segments of `parts`, and then the gap that leads up to the tag `end`."""
+    gap = Content.BLANK
+    for part in parts:
+        if isinstance(part, Content):
+            gap = part
+            continue
+        names = part.choices or (part.tag,)
+        opening, closing = (tuple(f"<{slash}{name}>" for name in names) for slash in ("", "/"))
+        if not part.optional_opening:
+            yield Segment(gap, opening)
+        if isinstance(part.body, Content):
+            yield Segment(part.body, closing, part.tag, opening[0] * part.optional_opening)
+        else:
+            yield from _flatten(part.body, closing)
+        gap = Content.BLANK
+    yield Segment(gap, end)
 
 
 _ANSWER, _ACTION = Section("answer", Content.ACTIONS), Section("action", Content.ACTIONS)
@@ -146,7 +170,7 @@ FORMATS = {
 
 @cache
 def format_named(name: str | None) -> ReplyFormat:
-    """With no name, any text is a reply."""
+    """Returns the format that `env.prompt_format` names. With no name, any text is a reply."""
     if name is None:
         return ReplyFormat((Content.ANY,))
     notation = next(each for each in reversed(Notation) if name.endswith(each.value))
@@ -160,6 +184,8 @@ def format_named(name: str | None) -> ReplyFormat:
 
 @dataclass(frozen=True)
 class ActionGrammar:
+    """The actions that an answer may list, and how they are written."""
+
     names: tuple[str, ...]
     separator: str
     max_actions: int
@@ -167,9 +193,10 @@ class ActionGrammar:
     verbatim: bool = False  # The environment parses its answers, so case and spacing may matter.
 
     def argument_count(self, choice: int) -> int:
+        """Returns how many numbers the action with this index takes."""
         return self.argument_counts[choice] if self.argument_counts else 0
 
     def pieces(self, answer: str) -> list[str]:
-        """Cut where constrained decoding cuts it."""
+        """Cuts an answer into the pieces that constrained decoding tokenises one by one."""
         marks = "|[-(),0-9]" * bool(self.argument_counts)
         return list(filter(None, re.split(f"({re.escape(self.separator)}{marks})", answer)))

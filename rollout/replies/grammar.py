@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from vagen_jax.rollout.formats import ActionGrammar, Content, Stretch
-from vagen_jax.rollout.replies.fixed_spelling import fixed_spelling_tables
-from vagen_jax.rollout.replies.merged_spelling import merged_spelling_tables
+from vagen_jax.rollout.formats import ActionGrammar, Content, Segment
+from vagen_jax.rollout.replies.grammar_tables import ByteNfa, CanonicalNfa
 from vagen_jax.rollout.text.vocabulary import Vocabulary
 
 _NEVER = 2**20
@@ -23,13 +22,20 @@ class TokenGrammar:
     and a column for each class, however large the vocabulary is.
 
     Most pretrained tokenizers merge across a tag's edge, into tokens such as ">The" and ".</".
-    The grammar then admits replies as that tokenizer spells them. For any other tokenizer it
-    admits a single spelling of each tag, which leaves the policy less to learn.
+    The grammar then admits replies as that tokenizer encodes them. For any other tokenizer it
+    admits a single tokenisation of each tag, which leaves the policy less to learn.
+
+    Args:
+        segments: the reply format, flattened.
+        actions: what an answer may list. It may be None if no segment holds actions.
+        vocabulary: the policy's tokens.
+        indent: whitespace with which every reply begins.
+        may_merge: false treats any tokenizer as one that does not merge.
     """
 
     def __init__(
         self,
-        stretches: Sequence[Stretch],
+        segments: Sequence[Segment],
         actions: ActionGrammar | None,
         vocabulary: Vocabulary,
         indent: str = "",
@@ -38,31 +44,31 @@ class TokenGrammar:
         encode = vocabulary.encode
         self.allows_merges = may_merge and any(
             encode(left + right) != encode(left) + encode(right)
-            for left, right in _edges(stretches, actions)
+            for left, right in _edges(segments, actions)
         )
-        tables = merged_spelling_tables if self.allows_merges else fixed_spelling_tables
-        self._class_of, self._next = tables(stretches, actions, vocabulary, indent)
+        nfa = ByteNfa if self.allows_merges else CanonicalNfa
+        self._class_of, self._next = nfa(vocabulary, actions).tables(segments, indent)
         self._tokens_needed = _tokens_needed(self._next, self._class_of[vocabulary.stop_id])
         self.shortest_reply = int(self._tokens_needed[0].min())
 
     def allowed(
         self, state: Int[Array, "..."], tokens_left: Int[Array, "..."]
     ) -> Bool[Array, "... vocab"]:
+        """Returns a mask of the tokens after which a valid reply can still end in time."""
         fits = jnp.asarray(self._tokens_needed)[state] <= tokens_left[..., None]
         return fits[..., self._class_of]
 
     def advance(self, state: Int[Array, "..."], token: Int[Array, "..."]) -> Int[Array, "..."]:
+        """Returns the state after `token`, or -1 if the format forbids it."""
         return jnp.asarray(self._next)[state, jnp.asarray(self._class_of)[token]]
 
 
-def _edges(
-    stretches: Sequence[Stretch], actions: ActionGrammar | None
-) -> Iterator[tuple[str, str]]:
+def _edges(segments: Sequence[Segment], actions: ActionGrammar | None) -> Iterator[tuple[str, str]]:
     """Yields pairs of texts that meet in a typical reply, where a tokenizer might merge them."""
-    for stretch, following in pairwise(stretches):
-        for tag in stretch.tags:
+    for segment, following in pairwise(segments):
+        for tag in segment.tags:
             yield tag, "\n"
-            if stretch.content in _FREE_TEXT:
+            if segment.content in _FREE_TEXT:
                 yield from product(("end.", "end)", 'end"}', "end]}"), [tag])
             if following.content in _FREE_TEXT:
                 yield tag, "The"

@@ -51,7 +51,10 @@ class _Markup(NamedTuple):
 
 
 def encode(vocabulary: Vocabulary, passage: Iterable[str | int]) -> list[int]:
-    """Neighbouring texts are joined first, so that they merge as in the whole conversation."""
+    """Tokenises a mix of plain text and control-token ids.
+
+    Neighbouring texts are joined first, so that they merge as in the whole conversation.
+    """
     ids: list[int] = []
     for is_text, run in itertools.groupby(passage, lambda item: isinstance(item, str)):
         items = list(run)
@@ -62,9 +65,10 @@ def encode(vocabulary: Vocabulary, passage: Iterable[str | int]) -> list[int]:
 def render(
     model: ModelSpec, vocabulary: Vocabulary, messages: Sequence[Mapping[str, Any]]
 ) -> Passage:
-    """Chat messages in transformers' form, with a single placeholder for each image.
+    """Applies the chat template to messages in transformers' form.
 
-    The template sees the real texts, since some trim them or drop earlier reasoning.
+    Each image becomes a single placeholder. The template sees the real texts, since some trim them
+    or drop earlier reasoning. Only what could pass for a control token is hidden from it.
     """
     hidden: list[str] = []
 
@@ -85,22 +89,26 @@ def render(
 
 
 def parts_of(message: Mapping[str, Any]) -> Sequence[Mapping[str, Any]]:
+    """Returns a message's content as a list of parts, even if it is a plain string."""
     content = message["content"]
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def thinks(model: ModelSpec, config: RolloutConfig) -> bool:
-    """If the config is silent, whether the template opens a thought even when asked not to."""
+    """Returns whether the model replies through its thinking channel.
+
+    If the config is silent, it does only if the template opens a thought even when asked not to.
+    """
     if config.asks_for_thought or config.thinking is False:
         return config.asks_for_thought
     return bool(_OPEN_THOUGHT.search(_markup(model, thinking=False).before_reply))
 
 
 def cut_template(model: ModelSpec, vocabulary: Vocabulary, thinking: bool = False) -> ChatSegments:
-    """Any thought, even an empty one, stays in the history as the policy saw it.
+    """Cuts a chat template into the markup from which any conversation can be put together.
 
-    Many templates drop it there, and a learner that read their version would score other tokens
-    than were sampled.
+    Any thought, even an empty one, stays in the history as the policy saw it. Many templates drop
+    it there, and a learner that read their version would score other tokens than were sampled.
     """
     markup = _markup(model, thinking=False)
     direct, earlier = _with_thought_closed(markup.before_reply), markup.before_old_reply
@@ -135,7 +143,7 @@ def cut_template(model: ModelSpec, vocabulary: Vocabulary, thinking: bool = Fals
 def expand_images(
     model: ModelSpec, vocabulary: Vocabulary, passage: Passage, counts: Sequence[int]
 ) -> Passage:
-    """Repeat each image's placeholder once for each of its tokens, as the processor does."""
+    """Repeats each image's placeholder once for each of its tokens, as the processor does."""
     placeholder = model.config.image_token_id
     if passage.count(placeholder) != len(counts):
         raise InputError(
@@ -153,7 +161,7 @@ def expand_images(
 
 
 def split_trailing_spaces(passage: Passage) -> tuple[Passage, str]:
-    """Such spaces merge with the word after them, so they belong with it."""
+    """Splits off the spaces at the end, which a tokenizer merges with the word after them."""
     if not passage or not isinstance(passage[-1], str):
         return passage, ""
     kept = passage[-1].rstrip(" ")
@@ -161,6 +169,7 @@ def split_trailing_spaces(passage: Passage) -> tuple[Passage, str]:
 
 
 def _markup(model: ModelSpec, thinking: bool) -> _Markup:
+    """Renders a conversation of stand-ins, to see what the template writes between them."""
     text = {"type": "text", "text": _STAND_IN}
     image = [] if model.config.vision is None else [{"type": "image"}]
     messages = [
@@ -176,26 +185,33 @@ def _markup(model: ModelSpec, thinking: bool) -> _Markup:
 
 
 def _with_thought_closed(before_reply: str) -> str:
-    """Spaced as Qwen's templates space an empty one."""
+    """Closes a thought that the markup leaves open, spaced as Qwen's templates space it."""
     opened = _OPEN_THOUGHT.search(before_reply)
     return f"{before_reply}{opened[1]}{THINK_CLOSE}{opened[1] * 2}" if opened else before_reply
 
 
 def _with_thought_open(markup: _Markup) -> str:
-    """Some templates leave that to the model. We do it for them, so that every reply is alike."""
+    """Returns the markup before a reply, ending within an open thought.
+
+    Some templates leave it to the model to open one. We do it, so that every reply is alike.
+    """
     if _OPEN_THOUGHT.search(markup.before_reply):
         return markup.before_reply
     return _EMPTY_THOUGHT.sub("", markup.before_old_reply) + THINK_OPEN
 
 
 def _apply_template(model: ModelSpec, messages: Sequence[Mapping[str, Any]], **options: Any) -> str:
+    """Renders messages, with plain strings as contents if the template cannot take lists."""
     if model.config.vision is None or _prints_lists(model):
         messages = list(map(_as_one_text, messages))
     return _rendered(model, messages, **options)
 
 
 def _prints_lists(model: ModelSpec) -> bool:
-    """GLM-4.1V's template takes a list of parts from the user, and from no one else."""
+    """Returns whether the template prints a list of parts as Python would.
+
+    GLM-4.1V's does, as it takes such a list from the user and from no one else.
+    """
     parts = [{"type": "text", "text": _STAND_IN}]
     messages = [{"role": role, "content": parts} for role in ("user", "assistant")]
     return repr(parts) in _rendered(model, messages)
@@ -216,5 +232,6 @@ def _rendered(model: ModelSpec, messages: Sequence[Mapping[str, Any]], **options
 
 
 def _split_controls(vocabulary: Vocabulary, markup: str) -> Passage:
+    """Cuts a template's output at its control tokens, which become their ids."""
     items = re.split(f"({vocabulary.control_pattern})", markup)
     return tuple(vocabulary.control_ids.get(item, item) for item in items if item)

@@ -1,4 +1,4 @@
-"""The system prompt for a pretrained model: the rules, the picture, the reply and an example.
+"""Writes the system prompt for a pretrained model: the rules, the reply format and an example.
 
 A game supplies its own sentences and one played turn. The reply format supplies the rest, so the
 example is always in the run's format, notation, separator and move limit.
@@ -38,6 +38,7 @@ _META_PURPOSE = (
 
 @lru_cache(maxsize=64)
 def full_prompt(env: Game, describe: Describe) -> str:
+    """Returns the system prompt of `rollout.prompt=full`."""
     config, guide = env.config, env.guide
     reply_format = format_named(config.prompt_format)
     turn = env.example_turn(min(config.max_actions_per_step, config.max_steps))
@@ -67,6 +68,7 @@ def format_reminder(env: Game) -> str:
 
 
 def _named(section: Section) -> str:
+    """Returns the words by which the reminder refers to a section."""
     if section is META:
         return "one thinking tag"
     if isinstance(section.body, Content):
@@ -75,6 +77,7 @@ def _named(section: Section) -> str:
 
 
 def _listed(items: Sequence[str], conjunction: str) -> str:
+    """Joins items as a sentence would, as in "up, down or left"."""
     return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
@@ -107,14 +110,12 @@ def _instructions(env: Game, reply_format: ReplyFormat) -> Iterator[str]:
             yield from map(_purpose, part.body)
             yield f"Close it with </{part.tag}>."
     if any(map(reply_format.has, DESCRIPTIONS)):
-        yield (
-            "How to describe: "
-            + {
-                Notation.NATURAL: env.guide.describe_in_words,
-                Notation.SYMBOLIC: "Draw the whole board in the symbols, one row to a line.",
-                Notation.STRUCTURED: env.guide.describe_as_record,
-            }[reply_format.notation]
-        )
+        advice = {
+            Notation.NATURAL: env.guide.describe_in_words,
+            Notation.SYMBOLIC: "Draw the whole board in the symbols, one row to a line.",
+            Notation.STRUCTURED: env.guide.describe_as_record,
+        }
+        yield f"How to describe: {advice[reply_format.notation]}"
 
 
 def _purpose(section: Section) -> str:
@@ -128,13 +129,7 @@ def _example_reply(
     bodies = dict.fromkeys(("think", "reasoning", META.tag), turn.thought)
     bodies |= {"answer": moves, "action": moves}
     bodies |= {"observation": describe(turn.before), "prediction": describe(turn.after)}
-    reply, has_answered = "", False
-    for stretch in reply_format.stretches():
-        reply += stretch.optional_opening
-        if stretch.section is not None:
-            reply += bodies[stretch.section]
-        elif stretch.content is Content.ANY and not has_answered:
-            reply += turn.thought
-        reply += stretch.tag(0)
-        has_answered |= stretch.content is Content.ACTIONS
+    reply = reply_format.write(bodies)
+    if Content.ANY in reply_format.parts:  # The thought then stands, untagged, before the answer.
+        return reply.replace("<answer>", f"{turn.thought}<answer>", 1)
     return reply

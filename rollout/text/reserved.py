@@ -21,11 +21,12 @@ def reserved_tags(tokenizer: PreTrainedTokenizerFast) -> set[str]:
 
 def tags_to_write(reply_format: ReplyFormat, thinking: bool) -> list[str]:
     """Returns a reply's tags, less those that a thinking channel stands for."""
-    stretches = (reply_format.after_thought() if thinking else reply_format).stretches()
-    return [tag for stretch in stretches for tag in stretch.tags]
+    segments = (reply_format.after_thought() if thinking else reply_format).stretches()
+    return [tag for segment in segments for tag in segment.tags]
 
 
 def check_format_is_writable(name: str, tokenizer: PreTrainedTokenizerFast, thinking: bool) -> None:
+    """Raises `InputError`, with formats that would work, if this one needs a reserved token."""
     reserved = reserved_tags(tokenizer)
 
     def clashes(reply_format: ReplyFormat, thinking: bool) -> list[str]:

@@ -1,4 +1,4 @@
-"""A model's own thinking channel: a block that the prompt opens and a single token closes.
+"""Handles a model's thinking channel: a block that the prompt opens and a single token closes.
 
 Nothing in the block is parsed, so a thought may quote the reply format or try out an answer.
 """
@@ -16,8 +16,15 @@ _ELIDED = f"{THINK_OPEN}...{THINK_CLOSE}"
 
 
 class ThinkingChannel:
+    """The `<think>` block with which a reasoning model begins each reply.
+
+    Args:
+        vocabulary: the policy's tokens, which must include both think tags.
+        gap: the whitespace that the chat template puts after the block.
+        asked: the reply format that the environment expects, if it is known.
+    """
+
     def __init__(self, vocabulary: Vocabulary, gap: str, asked: ReplyFormat | None) -> None:
-        """`gap` is what the template puts after the block. `asked` is the environment's format."""
         added = vocabulary.tokenizer.added_tokens_decoder.items()
         ids = {token.content: id_ for id_, token in added if not token.special}
         if not ids.keys() >= {THINK_OPEN, THINK_CLOSE}:
@@ -30,7 +37,10 @@ class ThinkingChannel:
         self._open_id, self.end_id = ids[THINK_OPEN], ids[THINK_CLOSE]
 
     def rules(self, config: RolloutConfig, shortest_answer: int) -> Thought:
-        """Without a budget, a thought under the grammar closes when only an answer still fits."""
+        """Returns which tokens a thought may hold, and when it must close.
+
+        Without a budget, a thought under the grammar closes when only an answer still fits.
+        """
         budget, room = config.thinking_token_budget, config.max_reply_tokens - 1 - shortest_answer
         if room < (budget or 0):
             raise InputError(
@@ -44,14 +54,17 @@ class ThinkingChannel:
         return Thought(self.end_id, inside, left_at_close)
 
     def split(self, ids: Sequence[int]) -> tuple[bytes, bytes] | None:
-        """A reply's thought with its closing tag, and the rest. None if it never closed."""
+        """Returns a reply's thought with its closing tag, and the rest; None if it never closed."""
         if self.end_id not in ids:
             return None
         end = ids.index(self.end_id) + 1
         return self._vocabulary.bytes_of(ids[:end]), self._vocabulary.bytes_of(ids[end:])
 
     def for_environment(self, ids: Sequence[int]) -> str:
-        """If its format is known, it is kept from finding an answer within the thought."""
+        """Returns the text that an environment is sent for a reply.
+
+        If its format is known the thought is left out, so that it cannot find an answer there.
+        """
         if self._asked is None:
             return THINK_OPEN + self._vocabulary.text_of(ids)
         if (parts := self.split(ids)) is None:
@@ -59,7 +72,10 @@ class ThinkingChannel:
         return _ELIDED * self._asked.opens_with_thought + parts[1].decode(errors="replace").lstrip()
 
     def encode_thought(self, reply: str) -> tuple[list[int], str]:
-        """A written reply's thought as closed tokens, and its other text. A script has none."""
+        """Splits a written reply into its thought's tokens, closed, and the text after them.
+
+        A scripted reply has only filler there, which becomes an empty thought.
+        """
         thought, closed, rest = reply.partition(THINK_CLOSE)
         if not closed:
             return [self.end_id], reply

@@ -1,4 +1,4 @@
-"""Text with slots, tokenised once into tables that the device indexes."""
+"""Builds prompts on the device, from text with slots that is tokenised once at start-up."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -16,17 +16,18 @@ _CHECKED_FILLINGS = 64
 
 
 class MergedSlots(InputError):
-    """The tokenizer must see each observation whole, as it does under the host driver."""
+    """Raised if a tokenizer must see each observation whole, as under the host driver."""
 
 
 class Tokens(NamedTuple):
-    """Padded on the right."""
+    """Token ids that are padded on the right, with their lengths."""
 
     ids: Int[Array, "... width"]
     length: Int[Array, "..."]
 
     @classmethod
     def fixed(cls, ids: Sequence[int], shape: tuple[int, ...]) -> "Tokens":
+        """Returns the same ids at every index of a batch of this shape."""
         tiled = jnp.broadcast_to(jnp.array(ids, jnp.int32), (*shape, len(ids)))
         return cls(tiled, jnp.full(shape, len(ids)))
 
@@ -35,11 +36,18 @@ class Tokens(NamedTuple):
         return jnp.arange(self.ids.shape[-1]) < self.length[..., None]
 
     def only_if(self, is_wanted: Bool[ArrayLike, "..."]) -> "Tokens":
+        """Empties the sequences where `is_wanted` is false."""
         return Tokens(self.ids, self.length * is_wanted)
 
 
 class TokenTemplate:
-    """A sequence of pieces, each of which is one of several passages."""
+    """A text made of pieces, each of which has a few options that are known in advance.
+
+    Every option is tokenised once, so a compiled program can fill the template by indexing:
+
+        template = TokenTemplate(vocabulary, [[("Turn",)], [(" 1",), (" 2",)]])
+        template.fill(jnp.array([0, 1]))  # The tokens of "Turn 2".
+    """
 
     def __init__(self, vocabulary: Vocabulary, pieces: Sequence[Sequence[Passage]]) -> None:
         self._vocabulary, self._pieces = vocabulary, pieces
@@ -55,17 +63,17 @@ class TokenTemplate:
                 self._table[row, start : start + len(ids)] = ids
 
     def fill(self, picks: Int[Array, " piece"]) -> Tokens:
-        """With one option of each piece."""
+        """Returns the tokens of the text that takes option `picks[n]` of each piece `n`."""
         ids = jnp.asarray(self._table)[picks[self._piece_of_column], jnp.arange(self.width)]
         return _packed(ids, ids >= 0)
 
     def width_after(self, picks: Sequence[int]) -> int:
-        """The most tokens that a filling can have whose first pieces take these options."""
+        """Returns the most tokens that a text can have whose first pieces take these options."""
         chosen = zip(self._encoded, picks, strict=False)
         return self.width - sum(max(map(len, piece)) - len(piece[pick]) for piece, pick in chosen)
 
     def check_joins(self, before: Passage, first_options: Sequence[int]) -> None:
-        """Refuse a tokenizer that would merge tokens across the places where we cut.
+        """Raises `MergedSlots` if, in random fillings, the tokenizer merges across two pieces.
 
         Args:
             before: what precedes the template.
@@ -89,16 +97,18 @@ class TokenTemplate:
 
 
 def flat_picks(picks: Sequence[ArrayLike]) -> Int[Array, " piece"]:
+    """Concatenates scalars and arrays into the vector that `TokenTemplate.fill` takes."""
     return jnp.concatenate([jnp.ravel(pick).astype(jnp.int32) for pick in picks])
 
 
 def joined(*parts: Tokens) -> Tokens:
-    """End to end, with no padding between."""
+    """Concatenates token sequences, with no padding between them."""
     ids = jnp.concatenate([part.ids for part in parts], axis=-1)
     return _packed(ids, jnp.concatenate([part.mask for part in parts], axis=-1))
 
 
 def _packed(ids: Int[Array, "... width"], keep: Bool[Array, "... width"]) -> Tokens:
+    """Moves the ids to keep to the front of each row."""
     places = jnp.where(keep, jnp.cumsum(keep, axis=-1) - 1, ids.shape[-1])
     moved = jnp.put_along_axis(jnp.zeros_like(ids), places, ids, -1, inplace=False, mode="drop")
     return Tokens(moved, keep.sum(axis=-1))

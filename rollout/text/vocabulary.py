@@ -1,4 +1,4 @@
-"""What a rollout needs to know about a tokenizer."""
+"""Converts between text, token ids and the bytes that each token stands for."""
 
 import json
 import re
@@ -8,13 +8,27 @@ from contextlib import suppress
 import numpy as np
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerFast
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from vagen_jax.errors import InputError
 
 
 class Vocabulary:
+    """A byte-level BPE tokenizer, with the tables that a rollout needs.
+
+    A control token is one of the tokenizer's special tokens, such as `<|im_end|>`.
+
+    Args:
+        tokenizer: the model's tokenizer, with its chat template.
+        output_rows: the size of the model's output layer, which may have spare rows.
+
+    Attributes:
+        stop_id: the control token that ends a reply.
+        token_bytes: each token's bytes, which are empty for control tokens and spare rows.
+        banned: a mask of the tokens that a policy may never write.
+    """
+
     def __init__(self, tokenizer: PreTrainedTokenizerFast, output_rows: int) -> None:
-        """`output_rows` is the size of the model's output layer, which may have spare rows."""
         decoder = json.loads(tokenizer.backend_tokenizer.to_str())["decoder"]
         if not decoder or decoder["type"] != "ByteLevel":
             raise InputError("only byte-level BPE tokenizers are supported")
@@ -27,7 +41,7 @@ class Vocabulary:
         self.control_pattern = "|".join(map(re.escape, longest_first)) or "(?!)"
         self.stop_id = self._reply_end()
 
-        byte_of = _byte_level_alphabet()
+        byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
         self.token_bytes = [b""] * output_rows
         for piece, id_ in tokenizer.get_vocab().items():
             if id_ not in added:
@@ -42,34 +56,26 @@ class Vocabulary:
         self.banned[self.stop_id] = False
 
     def encode(self, text: str) -> list[int]:
-        """Plain text: whatever it holds, no control token comes out."""
+        """Encodes plain text. Whatever it holds, no control token comes out."""
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
     def bytes_of(self, ids: Iterable[int]) -> bytes:
+        """Returns the bytes of these tokens, to which control tokens add nothing."""
         return b"".join(self.token_bytes[id_] for id_ in ids)
 
     def text_of(self, ids: Iterable[int]) -> str:
+        """Decodes tokens, without control tokens, and with U+FFFD for any broken character."""
         return self.bytes_of(ids).decode(errors="replace")
 
     def _reply_end(self) -> int:
-        """The control token after a reply. For GLM it is the one that opens the user's turn."""
+        """Finds the control token after a reply. For GLM it is the one that opens a user's turn."""
         said, roles = "\ue000", ("user", "assistant", "user")
         # Some templates take only a string, and some only a list of parts.
         for content in (said, [{"type": "text", "text": said}]):
             messages = [{"role": role, "content": content} for role in roles]
             with suppress(TemplateError, TypeError, AttributeError):
-                pieces = str(self.tokenizer.apply_chat_template(messages, tokenize=False)).split(
-                    said
-                )
+                rendered = self.tokenizer.apply_chat_template(messages, tokenize=False)
+                pieces = str(rendered).split(said)
                 if len(pieces) == 4 and (found := re.match(self.control_pattern, pieces[2])):
                     return self.control_ids[found[0]]
         return self.tokenizer.eos_token_id
-
-
-def _byte_level_alphabet() -> dict[str, int]:
-    """Byte-level BPE writes visible Latin-1 as itself, and the other bytes from U+0100 upwards."""
-    visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-    hidden = [byte for byte in range(0x100) if byte not in visible]
-    return {chr(byte): byte for byte in visible} | {
-        chr(0x100 + place): byte for place, byte in enumerate(hidden)
-    }

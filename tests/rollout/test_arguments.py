@@ -73,6 +73,7 @@ def test_cases_worked_by_hand():
         "pick(1,2,3),place(1,2)": (False, [first]),
         "pick(1,2,3,4),pick(1,2,3)": (False, []),
         "pick(nan,2,3)": (False, []),
+        "pick(1,2,3),pick(1</a,2,3)": (False, [first]),
         "pick()": (False, []),
         "pick": (False, []),
     }

@@ -73,16 +73,16 @@ def random_reply(name, actions, rng):
         return padded(written + f"({','.join(numbers)})" * bool(numbers))
 
     reply, choice = "", rng.randrange(4)
-    for stretch in FORMATS[name].stretches():
+    for segment in FORMATS[name].stretches():
         text = "".join(rng.choices(WORDS, k=rng.randrange(5)))
         moves = (action() for _ in range(rng.randint(1, actions.max_actions)))
-        reply += stretch.optional_opening * rng.randrange(2)
+        reply += segment.optional_opening * rng.randrange(2)
         reply += {
             Content.BLANK: rng.choice(BLANKS),
             Content.ANY: text,
             Content.TEXT: rng.choice([text + "it.", "It" + text]),
             Content.ACTIONS: actions.separator.join(moves),
-        }[stretch.content] + stretch.tag(choice)
+        }[segment.content] + segment.tag(choice)
     return reply
 
 
@@ -171,7 +171,7 @@ def test_the_tables_do_not_grow_with_the_vocabulary():
     assert 0 < sum(table.size for table in tables) < 100_000
 
 
-def test_a_tokenizer_that_never_merges_across_an_edge_keeps_one_spelling():
+def test_a_tokenizer_that_never_merges_across_an_edge_keeps_one_tokenisation():
     nano = tiny.model().tokenizer
     backend = Tokenizer(models.BPE())  # It splits as SmolVLM's does.
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
