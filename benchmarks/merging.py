@@ -13,9 +13,9 @@ from vagen_jax.config.resolve import resolve
 from vagen_jax.models.layers.lora import dithered
 from vagen_jax.models.parameters import Weights, named_leaves, with_weights
 from vagen_jax.models.policy import Policy
+from vagen_jax.rollout.batch import Targets
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.rollout.batch import Targets
 from vagen_jax.runtime.planning.programs import learner_of
 from vagen_jax.training.learner.losses import LossWeights, policy_gradients
 from vagen_jax.training.learner.packing import TrainingData, pack_episodes
@@ -80,7 +80,10 @@ def _compare_samplers(direction: Weights) -> None:
         for size in _SIZES:
             policy = with_weights(base, {key: size * signs for key, signs in direction.items()})
             played = sampler.play(policy, levels, _SEEDS)
-            gaps = learner_of(merged).forward(policy, pack_episodes(played)).logprobs - played.reply.logprobs
+            gaps = (
+                learner_of(merged).forward(policy, pack_episodes(played)).logprobs
+                - played.reply.logprobs
+            )
             gap = abs(gaps[played.loss_mask]).mean()
             print(f"B of {size:g}, {name}: a gap of {gap:.4f}", flush=True)
 
@@ -88,9 +91,11 @@ def _compare_samplers(direction: Weights) -> None:
 def _adams_direction(collector: DeviceCollector, policy: Policy, played: Trajectory) -> Weights:
     """Returns the signs of a policy gradient for each B, which is Adam's first update."""
 
-    won = np.where(np.arange(len(played.ids)) % 2, -1, 1)[:, None, None]  # As if every other had.
+    won = jnp.where(np.arange(len(played.ids)) % 2, -1, 1)[:, None, None]  # As if every other had.
     targets = Targets.supervised(played.advantage_mask)
-    targets = targets._replace(old_logprobs=played.reply.logprobs, advantages=won * targets.policy_weights)
+    targets = targets._replace(
+        old_logprobs=played.reply.logprobs, advantages=won * targets.policy_weights
+    )
     learner, episodes = learner_of(collector), np.arange(len(won))
     data = learner.microbatches(TrainingData(pack_episodes(played), targets), episodes, len(won))
     gradients, _ = jax.jit(policy_gradients, static_argnums=0)(learner, policy, data, LossWeights())

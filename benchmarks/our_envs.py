@@ -13,7 +13,7 @@ from vagen_jax.benchmarks.stepping import steps_per_second
 from vagen_jax.benchmarks.timing import Timing, rate
 from vagen_jax.envs_jax import make
 from vagen_jax.envs_jax.game import Game, State
-from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.envs_jax.levels.batches import generate_levels
 from vagen_jax.envs_jax.sokoban.env import Sokoban
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 
@@ -50,7 +50,9 @@ def sokoban_levels(seconds: float) -> dict[str, Timing]:
     (env, _), draws = make("sokoban", min_solution_steps=(1, 5)), count()
 
     def draw() -> None:
-        draw_levels(env, "train", episode_seeds(0, Phase.TRAINING, next(draws), _LEVELS_AT_ONCE))
+        generate_levels(
+            env, "train", episode_seeds(0, Phase.TRAINING, next(draws), _LEVELS_AT_ONCE)
+        )
 
     compiling = compile_seconds(draw)
     return {"levels": rate(draw, _LEVELS_AT_ONCE, seconds)._replace(compile_seconds=compiling)}
@@ -68,6 +70,6 @@ def _steps(
     def boards(batch: int) -> State:
         return jax.device_put(jax.tree.map(lambda a: a[np.arange(batch) % len(a)], levels))
 
-    levels = draw_levels(env, "train", episode_seeds(0, Phase.TRAINING, 0, _DISTINCT_LEVELS))
+    levels = generate_levels(env, "train", episode_seeds(0, Phase.TRAINING, 0, _DISTINCT_LEVELS))
     draw = env.random_actions
     return {batch: steps_per_second(step, boards(batch), batch, seconds, draw) for batch in batches}

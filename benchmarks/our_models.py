@@ -34,7 +34,14 @@ def rollouts(work: dict[str, Any], inputs_file: str) -> dict[str, Timing]:
 def steps(work: dict[str, Any], inputs_file: str, estimator: str) -> dict[str, Timing]:
     load = Workload.parse(work)
     collector = scripted_job(load, estimator)
-    state, figures = first_state(collector.config, collector.model.mesh, collector.model.initial_policy(collector.config.seed)), []
+    state, figures = (
+        first_state(
+            collector.config,
+            collector.model.mesh,
+            collector.model.initial_policy(collector.config.seed),
+        ),
+        [],
+    )
     played: list[Trajectory] = []
 
     def step() -> None:

@@ -1,4 +1,4 @@
-"""A real collector whose episodes all take the same work: no stop token, and moves that never end one."""
+"""Episodes that all take the same work: no stop token, and moves that never end one."""
 
 from dataclasses import replace
 from typing import Any
@@ -35,9 +35,15 @@ class ScriptedCollector(DeviceCollector):
 def scripted_job(work: Workload, estimator: str = "bi_level_gae") -> DeviceCollector:
     collector = ScriptedCollector.prepare(_config(work, estimator))
     env, filler = collector.dialogue.env, work.system_tokens - len(collector.dialogue.prefix)
-    if filler < 0 or collector.model.spec.weights is None or collector.model.config.family != "idefics3":
+    if (
+        filler < 0
+        or collector.model.spec.weights is None
+        or collector.model.config.family != "idefics3"
+    ):
         raise InputError("--model must be a SmolVLM or Idefics3, whose prompt fits --system-tokens")
-    words = (word for word in (" and", " a", "a") if len(collector.dialogue.vocabulary.encode(word)) == 1)
+    words = (
+        word for word in (" and", " a", "a") if len(collector.dialogue.vocabulary.encode(word)) == 1
+    )
     env.goal_text = env.goal_text[:-1] + next(words) * filler + "."
     dialogue = DeviceDialogue(env, collector.model.spec, collector.config.rollout)
 

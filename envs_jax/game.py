@@ -43,7 +43,7 @@ class Solution(NamedTuple):
     length: Int[Array, ""]  # -1 if none was found
 
 
-class Wording(NamedTuple):
+class ShortPromptText(NamedTuple):
     """A game's part of the short system prompt."""
 
     goal: str
@@ -52,7 +52,7 @@ class Wording(NamedTuple):
     describe_as_record: str
 
 
-class Guide(NamedTuple):
+class FullPromptText(NamedTuple):
     """A game's part of the full system prompt, in whole sentences."""
 
     rules: str
@@ -75,7 +75,7 @@ class ExampleTurn(NamedTuple):
 class Game(environment.Environment, ABC):
     """A gymnax environment that a language model can play inside one compiled program.
 
-    To add a game, subclass `GridEnv` for tiles seen from above, or `SceneGame` for a 3D scene.
+    To add a game, subclass `GridGame` for tiles seen from above, or `SceneGame` for a 3D scene.
     They draw the frames, and each lists what is left to write. A direct subclass has:
 
     - a state: a `flax.struct.dataclass` that extends gymnax's `EnvState`, in fixed shapes;
@@ -112,7 +112,7 @@ class Game(environment.Environment, ABC):
     """What a run should tell its user about the levels."""
     max_progress_reward = 0.0
     """The most that `move` pays over an episode which does not win."""
-    progress_reward_of_a_win = 0.0
+    min_progress_reward_of_win = 0.0
     """The least that `move` pays over a winning episode, besides `success_reward`."""
 
     def __init__(self, config: Any, split: str) -> None:
@@ -162,17 +162,17 @@ class Game(environment.Environment, ABC):
 
     @property
     @abstractmethod
-    def wording(self) -> Wording:
+    def wording(self) -> ShortPromptText:
         """The game's sentences in the short system prompt."""
 
     @property
     @abstractmethod
-    def guide(self) -> Guide:
+    def guide(self) -> FullPromptText:
         """The game's sentences in the full system prompt."""
 
     @abstractmethod
-    def example_turn(self, most_moves: int) -> ExampleTurn:
-        """Plays up to `most_moves` moves from a fixed position, which is in neither split."""
+    def example_turn(self, max_moves: int) -> ExampleTurn:
+        """Plays up to `max_moves` moves from a fixed position, which is in neither split."""
 
     @abstractmethod
     def from_text(self, board: str | Sequence[str]) -> State:
@@ -326,10 +326,3 @@ class Game(environment.Environment, ABC):
 
     def observation_space(self, params: GameParams | None = None) -> spaces.Box:
         return spaces.Box(0, 255, (*self.frame_shape, 3), jnp.uint8)
-
-
-@partial(jax.jit, static_argnums=0)
-def look(env: Game, state: State) -> tuple[Filled, Filled, UInt8[Array, "height width 3"] | None]:
-    """Returns the caption, the statement and any frame, in one compiled call for the host."""
-    frame = env.draw(state) if env.config.render_mode == "vision" else None
-    return env.caption(state), env.statement(state), frame

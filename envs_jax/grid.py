@@ -1,4 +1,4 @@
-"""`GridEnv`, the base class of Sokoban and FrozenLake."""
+"""`GridGame`, the base class of Sokoban and FrozenLake."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,15 @@ from gymnax.environments import spaces
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, UInt8, UInt32
 
 from vagen_jax.envs_jax.drawing import sprites
-from vagen_jax.envs_jax.game import Actions, ExampleTurn, Game, GameParams, Guide, State, Wording
+from vagen_jax.envs_jax.game import (
+    Actions,
+    ExampleTurn,
+    FullPromptText,
+    Game,
+    GameParams,
+    ShortPromptText,
+    State,
+)
 from vagen_jax.envs_jax.settings import MAX_SIDE
 from vagen_jax.envs_jax.template import Filled, Grid
 from vagen_jax.errors import InputError
@@ -29,7 +37,7 @@ class ExampleBoard(NamedTuple):
     thought: str
 
 
-class GridEnv(Game):
+class GridGame(Game):
     """A game of tiles seen from above, in which the player moves up, down, left and right.
 
     It provides frames, text mode, prompts and exploration, and the exact judge can read its
@@ -44,7 +52,7 @@ class GridEnv(Game):
 
     shape: tuple[int, int]
     """The rows and columns of a level."""
-    most_objects: dict[str, int]
+    max_objects: dict[str, int]
     """How many objects of each kind a level can hold."""
     object_weights: ClassVar[Mapping[str, float]]
     """The two kinds of object that a description places, with each kind's share of its score."""
@@ -64,9 +72,9 @@ class GridEnv(Game):
         """Returns each cell's tile number, which indexes `legend` and `tile_sprites`."""
 
     @property
-    def wording(self) -> Wording:
+    def wording(self) -> ShortPromptText:
         first, second = self.object_weights
-        return Wording(
+        return ShortPromptText(
             self.goal_text,
             self.action_names,
             f'Place each object from you, as in "{first} above left, {second} same row right".',
@@ -75,8 +83,8 @@ class GridEnv(Game):
         )
 
     @property
-    def guide(self) -> Guide:
-        return Guide(
+    def guide(self) -> FullPromptText:
+        return FullPromptText(
             self.rules_text,
             f"Each turn you get a picture of the board, seen from above. {self.picture_text}",
             "The moves are up, down, left and right, and each goes one cell.",
@@ -85,9 +93,9 @@ class GridEnv(Game):
             "Give the cells as JSON, each as [row, column] from [0, 0] at the top left.",
         )
 
-    def example_turn(self, most_moves: int) -> ExampleTurn:
+    def example_turn(self, max_moves: int) -> ExampleTurn:
         before = self.from_text(self.example.board)
-        actions = np.array(list(map(self.action_names.index, self.example.moves[:most_moves])))
+        actions = np.array(list(map(self.action_names.index, self.example.moves[:max_moves])))
         if self.config.render_mode == "text":
             situation = f"Suppose that the board is:\n{self.render_text(before)}"
         else:

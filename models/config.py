@@ -175,7 +175,7 @@ class ModelConfig:
             return not self.frozen_projector
         if name.startswith("visual."):
             return not self.frozen_tower
-        return self.lora is None or is_added(name)
+        return self.lora is None or is_adapter_or_value_head(name)
 
 
 def is_matrix(name: str) -> bool:
@@ -184,6 +184,6 @@ def is_matrix(name: str) -> bool:
     return name.endswith(matrices) and not name.startswith("value_head.")
 
 
-def is_added(name: str) -> bool:
+def is_adapter_or_value_head(name: str) -> bool:
     """Returns whether a parameter is an adapter or the value head, which no base model has."""
     return name.startswith("value_head.") or name.endswith((".lora_a", ".lora_b"))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoding.cache import KVCache
 from vagen_jax.models.delta_net import GatedDeltaNet, RecurrentCache, RecurrentState
-from vagen_jax.models.layers.attention import LayerCache
+from vagen_jax.models.layers.attention import KeyValues
 from vagen_jax.models.layers.basic import GatedMLP
 from vagen_jax.models.layers.positions import rope_cos_sin
 from vagen_jax.models.layers.precision import matmul_precision
@@ -20,7 +20,7 @@ from vagen_jax.models.layers.self_attention import SelfAttention, TokenLayout, d
 from vagen_jax.models.layers.stacks import run_layers
 from vagen_jax.models.parallel.axes import by_batch
 
-Cache = tuple[LayerCache | RecurrentState, ...]
+Cache = tuple[KeyValues | RecurrentState, ...]
 """Each layer's keys and values, or recurrent state, after a forward pass over some tokens."""
 DecodingCache = tuple[KVCache | RecurrentCache, ...]
 """Each layer's preallocated cache for decoding, which begins with a prefix."""

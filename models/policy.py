@@ -13,7 +13,7 @@ from vagen_jax.models.decoder import Decoder
 from vagen_jax.models.families import family_named
 from vagen_jax.models.layers.basic import linear
 from vagen_jax.models.layers.precision import float32_product, matmul_precision
-from vagen_jax.models.parallel.axes import looked_up
+from vagen_jax.models.parallel.axes import shard_embeddings
 from vagen_jax.models.parameters import Weights, map_named, named_leaves
 
 
@@ -64,7 +64,7 @@ class Policy(nnx.Module):
         # Cast after the lookup, or the gradients of a repeated id would add up in bfloat16.
         words = jnp.take(self.decoder.embed_tokens.embedding[...], ids, 0).astype(self.config.dtype)
         if not self.config.gathered:
-            words = looked_up(words, self.config.mesh)
+            words = shard_embeddings(words, self.config.mesh)
         if images is None:
             return [words]
         with matmul_precision(self.config.dtype):

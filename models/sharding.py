@@ -13,7 +13,7 @@ from vagen_jax.models.decoder import Cache, DecodingCache
 from vagen_jax.models.decoding import cudnn_cache
 from vagen_jax.models.decoding.cache import KVCache
 from vagen_jax.models.delta_net import RecurrentCache, RecurrentState
-from vagen_jax.models.layers.attention import LayerCache
+from vagen_jax.models.layers.attention import KeyValues
 from vagen_jax.models.parallel.axes import BATCH
 from vagen_jax.models.parameters import map_named, named_leaves
 from vagen_jax.models.policy import abstract_policy
@@ -53,7 +53,7 @@ def empty_cache(
     """Makes a cache in which each row can add `slots` tokens to the prefix."""
     copies = cached_heads(config, mesh) // config.decoder.kv_heads
 
-    def with_room(layer: LayerCache | RecurrentState) -> KVCache | RecurrentCache:
+    def with_room(layer: KeyValues | RecurrentState) -> KVCache | RecurrentCache:
         if isinstance(layer, RecurrentState):
             return RecurrentCache(layer, layer.for_rows(batch))
         repeated = jax.tree.map(lambda part: part.repeat(copies, axis=1), layer)
@@ -61,7 +61,7 @@ def empty_cache(
             return cudnn_cache.CudnnKVCache.after(repeated, batch, slots, config=config)
         return KVCache.after(repeated, batch, slots)
 
-    return spread_cache(tuple(map(with_room, prefix)), mesh)
+    return shard_cache(tuple(map(with_room, prefix)), mesh)
 
 
 def cached_heads(config: ModelConfig, mesh: Mesh) -> int:
@@ -69,7 +69,7 @@ def cached_heads(config: ModelConfig, mesh: Mesh) -> int:
     return math.lcm(config.decoder.kv_heads, mesh.shape["tp"])
 
 
-def spread_cache(cache: DecodingCache, mesh: Mesh) -> DecodingCache:
+def shard_cache(cache: DecodingCache, mesh: Mesh) -> DecodingCache:
     """Constrains a decoding cache to be sharded by row, and by head over the `tp` axis."""
     batch = max(map(len, jax.tree.leaves(cache)))
 
@@ -139,7 +139,7 @@ def check_mesh_divides(config: ModelConfig, fsdp: int, tp: int, keys: str = "mes
                 )
 
 
-def widest_fsdp(config: ModelConfig, devices: int) -> int:
+def max_fsdp_shards(config: ModelConfig, devices: int) -> int:
     """Returns the most FSDP shards, among the divisors of `devices`, that the shapes allow."""
     sizes = (
         size

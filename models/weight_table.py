@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from vagen_jax.models.config import ModelConfig, is_added
+from vagen_jax.models.config import ModelConfig, is_adapter_or_value_head
 from vagen_jax.models.families import family_named
 from vagen_jax.models.family import Renames
 from vagen_jax.models.parameters import named_leaves
@@ -26,7 +26,7 @@ def weight_table(config: ModelConfig) -> dict[str, Entry]:
     """Returns an entry for each of our parameters but the adapters and the value head."""
     family, table = family_named(config.family), {}
     for name, array in named_leaves(abstract_policy(config)).items():
-        if not is_added(name):
+        if not is_adapter_or_value_head(name):
             in_module = _rename(name, family.to_modules + _LEAF_NAMES)
             axes = _their_axes(name, array.ndim)
             shape = tuple(array.shape[axis] for axis in axes)

@@ -103,7 +103,8 @@ class Batch(Sequence[Episode]):
         return read_episode(self.dialogue, self.trajectory, chosen, self.histories[chosen])
 
     def __repr__(self) -> str:
-        return f"<Batch of step {self.step}: {len(self)} episodes, {self.trajectory.success.sum()} won>"
+        won = self.trajectory.success.sum()
+        return f"<Batch of step {self.step}: {len(self)} episodes, {won} won>"
 
     def _repr_html_(self) -> str:
         shown = "".join(episode._repr_html_() for episode in self[:4])

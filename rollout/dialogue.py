@@ -17,7 +17,7 @@ from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.rollout.formats import ActionGrammar, Content, format_named
 from vagen_jax.rollout.host.protocol import IMAGE
 from vagen_jax.rollout.replies.grammar import TokenGrammar
-from vagen_jax.rollout.replies.reading import Reading, read_reply
+from vagen_jax.rollout.replies.reading import ParsedReply, read_reply
 from vagen_jax.rollout.sampling.decoding import SamplingParams
 from vagen_jax.rollout.sampling.distribution import Distribution
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
@@ -76,19 +76,19 @@ class Dialogue:
         self.frame_tokens = sum(map(math.prod, self.frame_grids))
 
         thinks = chat.thinks(model, config)
-        self.segments = chat.cut_template(model, self.vocabulary, thinks)
-        self.reply_indent, self.actions = self.segments.reply_indent, actions
+        self.markup = chat.split_chat_template(model, self.vocabulary, thinks)
+        self.reply_indent, self.actions = self.markup.reply_indent, actions
         # With a thinking channel, the format is that of what follows the thought.
         self.format_name, self.format, self.channel = format_name, format_named(format_name), None
         if thinks:
             asked = self.format if format_name else None
-            self.channel = ThinkingChannel(self.vocabulary, self.segments.after_thought, asked)
+            self.channel = ThinkingChannel(self.vocabulary, self.markup.after_thought, asked)
             self.format = self.format.after_thought()
         if format_name is not None:
             check_format_is_writable(format_name, model.tokenizer, thinks)
         counts = list(map(math.prod, self.frame_grids))
-        self.frame_passage = chat.expand_images(
-            model, self.vocabulary, self.segments.image * len(counts), counts
+        self.frame_parts = chat.expand_images(
+            model, self.vocabulary, self.markup.image * len(counts), counts
         )
         grammar = self._grammar()
         self.distribution = Distribution(
@@ -108,7 +108,7 @@ class Dialogue:
     @property
     def sections(self) -> list[str | None]:
         """The name of each part of a reply, or None between sections. A thought counts as one."""
-        own = [stretch.section for stretch in self.format.stretches()]
+        own = [segment.section for segment in self.format.segments()]
         return ["think", *own] if self.channel else own
 
     def sampling(self, top_p: float, is_summary: bool) -> SamplingParams:
@@ -121,7 +121,7 @@ class Dialogue:
 
     def opening(self, *system: Part) -> list[Part]:
         """Returns a system message in the template's markup, up to the first user message."""
-        return [*self.segments.before_system, *system, *self.segments.system_to_user]
+        return [*self.markup.before_system, *system, *self.markup.system_to_user]
 
     def encode(self, parts: Iterable[Part]) -> list[int]:
         """Tokenises a conversation. Neighbouring texts merge as they would in the whole text."""
@@ -140,17 +140,17 @@ class Dialogue:
                 if len(ids) > most_tokens:
                     piece = self.vocabulary.text_of(ids[:most_tokens])
                 most_tokens = max(most_tokens - len(ids), 0)
-            parts += [*(self.frame_passage if place else ()), piece]
+            parts += [*(self.frame_parts if place else ()), piece]
         return parts
 
-    def read(self, ids: Sequence[int]) -> Reading | None:
+    def read(self, ids: Sequence[int]) -> ParsedReply | None:
         """Finds a reply's sections, or returns None if it does not follow the format."""
         if self.channel is None:
             return read_reply(self.format, self.vocabulary.bytes_of(ids))
         if (parts := self.channel.split(ids)) is None:
             return None
         reading = read_reply(self.format, b"".join(parts), start=len(parts[0]))
-        return reading and reading._replace(stretch_ends=[len(parts[0]), *reading.stretch_ends])
+        return reading and reading._replace(segment_ends=[len(parts[0]), *reading.segment_ends])
 
     def for_environment(self, ids: Sequence[int]) -> str:
         """Returns the text that an environment is given, without a thought or a leading indent."""
@@ -174,16 +174,16 @@ class Dialogue:
         return self.distribution, self.harness, self.env, pictures, self.summary_tokens
 
     def _grammar(self) -> TokenGrammar:
-        stretches, indent = self.format.stretches(), self.reply_indent
+        segments, indent = self.format.segments(), self.reply_indent
         if self.channel is not None:  # It goes straight on, or it would think outside the block.
-            stretches, indent = self.format.without_free_text().stretches(), self.channel.gap
+            segments, indent = self.format.without_free_text().segments(), self.channel.gap
         if self.actions is None:
-            stretches = [
+            segments = [
                 replace(each, content=Content.TEXT) if each.content is Content.ACTIONS else each
-                for each in stretches
+                for each in segments
             ]
         may_merge = self.config.merged_tags
-        grammar = TokenGrammar(stretches, self.actions, self.vocabulary, indent, may_merge)
+        grammar = TokenGrammar(segments, self.actions, self.vocabulary, indent, may_merge)
         if (budget := self.config.max_reply_tokens) < grammar.shortest_reply:
             raise InputError(
                 f"rollout.max_reply_tokens={budget} is too small: the shortest valid "
@@ -195,7 +195,12 @@ class Dialogue:
 def _digest(model: ModelSpec) -> bytes:
     """Hashes all that a model's files say about its tokens and its pictures."""
     tokenizer = model.tokenizer
-    described = [model.config_json, model.image_json, tokenizer.chat_template, tokenizer.eos_token_id]
+    described = [
+        model.config_json,
+        model.image_json,
+        tokenizer.chat_template,
+        tokenizer.eos_token_id,
+    ]
     text = json.dumps(described, sort_keys=True) + tokenizer.backend_tokenizer.to_str()
     return hashlib.sha256(text.encode()).digest()
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
 from vagen_jax.envs_jax.game import Actions, Game, State
 from vagen_jax.rollout.formats import META_TAGS
@@ -53,17 +53,18 @@ class Expert:
         """Plays each level until it ends, or for `max_turns`."""
         turns = np.arange(max_turns)
         played = jax.device_get(_play(self.env, self.solver_moves, levels, seeds, turns))
-        return [self._turns(*jax.tree.map(itemgetter(n), played), []) for n in range(len(seeds))]
+        return [self._turns(played, n, []) for n in range(len(seeds))]
 
-    def next_turn(self, state: State, seeds: UInt32[np.ndarray, "2"], seen: Sequence[Any]) -> ExpertTurn:
+    def next_turn(
+        self, state: State, seeds: UInt32[np.ndarray, "2"], seen: Sequence[Any]
+    ) -> ExpertTurn:
         """Plays one turn of an episode whose earlier states had the fingerprints in `seen`."""
         state, turns = jax.tree.map(lambda leaf: leaf[None], state), np.array([len(seen)])
         played = jax.device_get(_play(self.env, self.solver_moves, state, seeds[None], turns))
-        return self._turns(*jax.tree.map(itemgetter(0), played), list(seen))[0]
+        return self._turns(played, 0, list(seen))[0]
 
-    def _turns(
-        self, states: State, fingerprints: Any, results: Any, seen: list[Any]
-    ) -> list[ExpertTurn]:
+    def _turns(self, played: Any, episode: int, seen: list[Any]) -> list[ExpertTurn]:
+        states, fingerprints, results = jax.tree.map(itemgetter(episode), played)
         turns, state = [], jax.tree.map(itemgetter(0), states)
         before = self.describe(state)
         for number, fingerprint in enumerate(fingerprints.tolist()):
@@ -91,8 +92,8 @@ def _play(
     env: Game,
     solver_moves: int | None,
     levels: State,
-    seeds: UInt32[ArrayLike, "episode 2"],
-    turns: Int[ArrayLike, " turn"],
+    seeds: UInt32[Any, "episode 2"],
+    turns: Int[Any, " turn"],
 ) -> tuple[State, UInt32[Array, "episode turn 2"], TurnResult]:
     """Returns the state before each turn, its fingerprint, and the turn's result."""
 

@@ -83,19 +83,19 @@ class ReplyFormat:
     parts: tuple[Section | Content, ...]
     notation: Notation = Notation.NATURAL
 
-    def stretches(self) -> list[Segment]:
+    def segments(self) -> list[Segment]:
         """Returns the format as a flat list of segments, which is how parsers read it."""
         return list(_flatten(self.parts, ("",)))
 
     @property
     def tags(self) -> set[bytes]:
         """All the tags that a reply may hold."""
-        segments = self.stretches()
+        segments = self.segments()
         return {tag.encode() for s in segments for tag in (*s.tags, s.optional_opening) if tag}
 
     def has(self, section: str) -> bool:
         """Returns whether a reply has text in a section of this name."""
-        return any(segment.section == section for segment in self.stretches())
+        return any(segment.section == section for segment in self.segments())
 
     @property
     def opens_with_thought(self) -> bool:
@@ -118,7 +118,7 @@ class ReplyFormat:
     def pieces(self, bodies: Mapping[str, Sequence[str]], choice: int = 0) -> list[str]:
         """Returns a reply in pieces: those of each section's body, and each run of tags."""
         pieces = [""]
-        for segment in self.stretches():
+        for segment in self.segments():
             pieces[-1] += segment.optional_opening
             if segment.content is not Content.BLANK:
                 pieces += [*(bodies[segment.section] if segment.section else ()), ""]

@@ -52,7 +52,7 @@ def play_turn(
     env: Game,
     state: State,
     actions: Actions,
-    is_valid: Bool[ArrayLike, ""],
+    is_valid: Bool[Any, ""],
     episode_key: PRNGKeyArray,
     turn: Int[ArrayLike, ""],
 ) -> TurnResult:

@@ -26,7 +26,7 @@ class RolloutConfig(Settings):
     """Mask the logits so that every reply is valid."""
     merged_tags: bool = True
     """Let that mask allow tokens that cross a tag's edge, such as `>The`. Otherwise a tag has
-    one spelling. Unset: true for any model but nano."""
+    one tokenisation. Unset: true for any model but nano."""
     thinking: bool | None = None
     """Reply through the model's own thinking channel. Unset: only if its template cannot switch
     that off."""
@@ -34,7 +34,7 @@ class RolloutConfig(Settings):
     """Switches that on, closes each thought after so many tokens, and puts the answer under the
     grammar."""
     episodes_at_once: int | None = Field(default=None, ge=1)
-    """Play each turn in shifts of at most so many episodes on each device."""
+    """Play each turn in chunks of at most so many episodes on each device."""
     share_prefix: bool = True
     """Compute the system prompt once per pass or minibatch, not once per episode."""
     gather_weights: bool = True

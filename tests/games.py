@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from vagen_jax.envs_jax import make
-from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.envs_jax.levels.batches import generate_levels
 
 TASKS = ("PlaceTwoCube", "AlignTwoCube", "StackThreeCube", "PutAppleInDrawer")
 CONFIGS = {
@@ -29,4 +29,4 @@ def each(levels):
 
 
 def levels(game, count):
-    return each(draw_levels(game, "train", numbered(count)))
+    return each(generate_levels(game, "train", numbered(count)))

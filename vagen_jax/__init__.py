@@ -1,9 +1,9 @@
 """Multi-turn RL for vision-language agents, in JAX.
 
-    from vagen_jax import Trainer, load_config
+from vagen_jax import Trainer, load_config
 
-    trainer = Trainer(load_config("sokoban", "train.steps=100"), run_dir="runs/first")
-    trainer.fit()
+trainer = Trainer(load_config("sokoban", "train.steps=100"), run_dir="runs/first")
+trainer.fit()
 """
 
 from importlib import import_module
@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 
 __all__ = ["InputError", "Trainer", "TrainingError", "load_config", "load_policy"]
 
-_MODULES = {"Trainer": "training.trainer", "load_config": "config.resolve", "load_policy": "inference"}
+_MODULES = {
+    "Trainer": "training.trainer",
+    "load_config": "config.resolve",
+    "load_policy": "inference",
+}
 
 
 def __getattr__(name: str) -> Any:

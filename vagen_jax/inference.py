@@ -133,7 +133,9 @@ class ChatPolicy:
         """Encodes a conversation. Also returns each picture's rows and columns of tokens."""
         vision, frames = policy.config.vision, list[np.ndarray]()
         if not isinstance(messages, list | tuple) or not messages:
-            raise InputError('messages should be a list such as [{"role": "user", "content": "Hi"}]')
+            raise InputError(
+                'messages should be a list such as [{"role": "user", "content": "Hi"}]'
+            )
         for number, message in enumerate(messages, start=1):
             try:
                 frames += _frames(message)

@@ -13,7 +13,7 @@ from vagen_jax.benchmarks.gpu_check.sizes import Size
 from vagen_jax.benchmarks.gpu_check.workload import ROUNDS, spread, work_of
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.errors import InputError
-from vagen_jax.export.folder import write_description
+from vagen_jax.export.folder import write_config_files
 from vagen_jax.models.layers.positions import rope_positions
 from vagen_jax.rollout.device.replay import replay
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
@@ -28,7 +28,7 @@ def peer(size: Size) -> Iterator[Finding]:
     yield {"work": work_of(collector), "peer": qwen_peer.DESCRIPTION}
     script = script_of(collector, _with_full_replies(collector))
     with TemporaryDirectory() as folder:
-        write_description(collector.model.spec, Path(folder), "bfloat16")
+        write_config_files(collector.model.spec, Path(folder), "bfloat16")
         model, processor = qwen_peer.random_model(Path(folder))
     trainer = qwen_peer.Trainer(model, processor, script, settings_of(collector))
     _, *steps = (trainer.step() for _ in range(ROUNDS + 1))
@@ -50,8 +50,13 @@ def script_of(collector: DeviceCollector, trajectory: Trajectory) -> qwen_peer.S
         raise RuntimeError("the episodes differ in length, so the peer cannot do the same work")
     end = starts[0, -1] + budget
     ids, turns = np.asarray(trajectory.ids)[:, :end], dialogue.config.max_turns
-    grids, shown = dialogue.frame_grids * turns, jax.tree.map(lambda a: a[:, :turns], trajectory.states)
-    positions, _ = rope_positions(collector.model.config, trajectory.ids, grids, len(dialogue.prefix))
+    grids, shown = (
+        dialogue.frame_grids * turns,
+        jax.tree.map(lambda a: a[:, :turns], trajectory.states),
+    )
+    positions, _ = rope_positions(
+        collector.model.config, trajectory.ids, grids, len(dialogue.prefix)
+    )
     return qwen_peer.Script(
         prefix=dialogue.prefix,
         ids=ids,

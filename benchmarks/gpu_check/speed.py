@@ -21,7 +21,7 @@ from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.judge.model.questions import QUESTIONS
 from vagen_jax.judge.model.samples import samples
-from vagen_jax.models.config import is_added
+from vagen_jax.models.config import is_adapter_or_value_head
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy, abstract_policy
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
@@ -75,7 +75,10 @@ def step(size: Size) -> Iterator[Finding]:
     """Times whole steps of RL, from new levels to the last update, with the judge left out."""
     collector = _collector(size)
     yield {"work": work_of(collector), "attention": collector.model.attention._asdict()}
-    state, history = first_state(collector.config, collector.model.mesh, stand_ins.wordy_policy(collector)), []
+    state, history = (
+        first_state(collector.config, collector.model.mesh, stand_ins.wordy_policy(collector)),
+        [],
+    )
     yield {"compile_seconds": _compile_side_by_side(collector)}
     for number in range(1, ROUNDS + 2):
         state, metrics, batch = train_step(collector, state, number)
@@ -108,14 +111,19 @@ def judge(size: Size) -> Iterator[Finding]:
     """
     config = stand_ins.gpu_small_config(size)
     by_rule = stand_ins.stand_in_collector(config, size)
-    question, count = QUESTIONS[config.judge.method](by_rule.dialogue.env), 2 * config.train.batch_size * config.rollout.max_turns
+    question, count = (
+        QUESTIONS[config.judge.method](by_rule.dialogue.env),
+        2 * config.train.batch_size * config.rollout.max_turns,
+    )
     cases = [case for case, _ in islice(samples(by_rule.dialogue.env, "held_out", seed=0), count)]
     texts = [question.opening, *map(question.request, cases)]
     spec = knowing(stand_ins.stand_in(str(config.judge.model), size), map(str, texts))
     with TemporaryDirectory() as folder:
         spec.save(Path(folder))
         keys = "judge.kind=mesh", stand_ins.key_for_path("judge.model", Path(folder), "random:")
-        model = MeshModel(stand_ins.gpu_small_config(size, *keys).judge, question, by_rule.model.devices)
+        model = MeshModel(
+            stand_ins.gpu_small_config(size, *keys).judge, question, by_rule.model.devices
+        )
     model.model = stand_ins.drawn_on_device(model.model_config, model.mesh)
     lengths = [len(model.transcript.request(case)) for case in cases]
     yield {"descriptions": len(cases), "mean_request_tokens": float(np.mean(lengths))}
@@ -127,14 +135,18 @@ def judge(size: Size) -> Iterator[Finding]:
 
 def _collector(size: Size) -> DeviceCollector:
     collector = stand_ins.stand_in_collector(stand_ins.gpu_small_config(size), size)
-    return replace(collector, model=collector.model.with_checked_kernel(collector.config.model.attention))
+    return replace(
+        collector, model=collector.model.with_checked_kernel(collector.config.model.attention)
+    )
 
 
 def _compile_side_by_side(collector: DeviceCollector) -> float:
     """Compiles a step's programs into the cache at the same time, since each takes minutes."""
     began = time.perf_counter()
     with ThreadPoolExecutor(len(_PROGRAMS)) as pool:
-        under_way = [pool.submit(each.lower().compile) for _, each in programs(collector, None, _PROGRAMS)]
+        under_way = [
+            pool.submit(each.lower().compile) for _, each in programs(collector, None, _PROGRAMS)
+        ]
     for each in under_way:
         each.result()
     return time.perf_counter() - began
@@ -155,5 +167,11 @@ def _replies_are_full(trajectory: Trajectory) -> Check:
 def _bytes_read_for_a_token(collector: DeviceCollector) -> int:
     """Counts the decoder, whose embedding is its output layer, and leaves out the KV cache."""
     arrays = named_leaves(abstract_policy(collector.model.config))
-    read = (name for name in arrays if name.startswith("decoder.") and not is_added(name))
-    return sum(arrays[name].size for name in read) * jnp.dtype(collector.model.config.dtype).itemsize
+    read = (
+        name
+        for name in arrays
+        if name.startswith("decoder.") and not is_adapter_or_value_head(name)
+    )
+    return (
+        sum(arrays[name].size for name in read) * jnp.dtype(collector.model.config.dtype).itemsize
+    )

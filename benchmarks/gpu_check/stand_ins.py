@@ -16,7 +16,7 @@ from vagen_jax.benchmarks.gpu_check.sizes import Size
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
-from vagen_jax.export.folder import write_description
+from vagen_jax.export.folder import write_config_files
 from vagen_jax.export.weights import LiveWeights, write_shards
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.loading.dimensions import shipped_spec
@@ -99,8 +99,12 @@ def stopping_at_once(policy: Policy, stop_id: int) -> Policy:
 def save_stand_in(size: Size, layers: int, folder: Path) -> None:
     """Writes a Hugging Face folder with random weights, in bfloat16 as published ones are."""
     collector = stand_in_collector(gpu_small_config(size), size, layers)
-    write_description(collector.model.spec, folder, "bfloat16")
-    write_shards(LiveWeights(drawn_on_device(collector.model.config, collector.model.mesh)), folder, "bfloat16")
+    write_config_files(collector.model.spec, folder, "bfloat16")
+    write_shards(
+        LiveWeights(drawn_on_device(collector.model.config, collector.model.mesh)),
+        folder,
+        "bfloat16",
+    )
 
 
 def _with_embedding(policy: Policy, embedding: Float[Array, "vocab width"]) -> Policy:

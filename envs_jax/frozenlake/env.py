@@ -13,7 +13,7 @@ from scipy import ndimage
 from vagen_jax.envs_jax.drawing.sprites import Layers, disc, figure, rectangle, square
 from vagen_jax.envs_jax.frozenlake.settings import FrozenLakeConfig
 from vagen_jax.envs_jax.game import Action, GameParams, Solution
-from vagen_jax.envs_jax.grid import OFFSETS, ExampleBoard, GridEnv, offsets_from, read_rows
+from vagen_jax.envs_jax.grid import OFFSETS, ExampleBoard, GridGame, offsets_from, read_rows
 from vagen_jax.envs_jax.levels.distances import UNREACHABLE, distances_to_goal
 from vagen_jax.envs_jax.levels.splits import sample_layout
 from vagen_jax.errors import InputError
@@ -42,7 +42,7 @@ class FrozenLakeState(environment.EnvState):
     player: Int[Array, ""]
 
 
-class FrozenLake(GridEnv):
+class FrozenLake(GridGame):
     """Gymnasium's FrozenLake, with a random map for each level: reach the goal, and avoid holes."""
 
     config_type = FrozenLakeConfig
@@ -77,11 +77,11 @@ class FrozenLake(GridEnv):
     def __init__(self, config: FrozenLakeConfig, split: str) -> None:
         super().__init__(config, split)
         self.shape = config.size, config.size
-        self.most_objects = {"target": 1, "hole": config.size**2 - 2}
+        self.max_objects = {"target": 1, "hole": config.size**2 - 2}
         if config.desc is not None:
             self.fixed_level = level = self.from_text(config.desc)
             self.shape = level.holes.shape[0], level.holes.shape[1]
-            self.most_objects["hole"] = int(level.holes.sum())
+            self.max_objects["hole"] = int(level.holes.sum())
             regions = ndimage.label(~level.holes)[0].ravel()
             if regions[level.player] != regions[level.goal]:
                 raise InputError("the map is unsolvable: holes cut every path from S to G")

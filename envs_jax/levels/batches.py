@@ -18,7 +18,7 @@ _PROBE_TRIES = 32
 _PROBE_SUCCESSES = 8  # A rate at which MAX_TRIES attempts all fail about once in 10^8 levels.
 
 
-def draw_levels(env: Game, split: str, seeds: Int[np.ndarray, "level 2"]) -> State:
+def generate_levels(env: Game, split: str, seeds: Int[np.ndarray, "level 2"]) -> State:
     """Generates one level for each pair of seed numbers, stacked in host memory."""
     padded = np.resize(seeds, (-(-len(seeds) // _CHUNK) * _CHUNK, 2))
     draw = partial(_draw_chunk, env, split, max_tries=MAX_TRIES)
@@ -34,7 +34,7 @@ def draw_levels(env: Game, split: str, seeds: Int[np.ndarray, "level 2"]) -> Sta
 
 def distinct_levels(env: Game, split: str, count: int) -> State:
     """Returns the split's first `count` different levels, which are the same in every run."""
-    return draw_levels(env, split, distinct_seeds(env, split, count))
+    return generate_levels(env, split, distinct_seeds(env, split, count))
 
 
 def distinct_seeds(env: Game, split: str, count: int) -> Int[np.ndarray, "level 2"]:
@@ -45,7 +45,7 @@ def distinct_seeds(env: Game, split: str, count: int) -> Int[np.ndarray, "level 
     drawn = fruitless = 0
     while len(boards) < count:
         seeds = _numbered(drawn)
-        leaves = jax.tree.leaves(draw_levels(env, split, seeds))
+        leaves = jax.tree.leaves(generate_levels(env, split, seeds))
         drawn, known = drawn + _CHUNK, len(boards)
         for index, pair in enumerate(seeds):
             boards.setdefault(b"".join(leaf[index].tobytes() for leaf in leaves), pair)

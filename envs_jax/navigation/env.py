@@ -8,13 +8,20 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, UInt8
 
 from vagen_jax.envs_jax.drawing.raycast import Camera, Scene
-from vagen_jax.envs_jax.game import Action, Actions, ExampleTurn, Guide, Solution, Wording
+from vagen_jax.envs_jax.game import (
+    Action,
+    Actions,
+    ExampleTurn,
+    FullPromptText,
+    ShortPromptText,
+    Solution,
+)
 from vagen_jax.envs_jax.levels.sampling import Dice
 from vagen_jax.envs_jax.levels.splits import sample_layout
 from vagen_jax.envs_jax.navigation import rooms, rules, solver
+from vagen_jax.envs_jax.navigation.objects import NAMES, PHRASINGS, THINGS, instructions
 from vagen_jax.envs_jax.navigation.rules import NavigationState
 from vagen_jax.envs_jax.navigation.settings import NavigationConfig
-from vagen_jax.envs_jax.navigation.things import NAMES, PHRASINGS, THINGS, instructions
 from vagen_jax.envs_jax.scene import SceneGame
 from vagen_jax.envs_jax.template import Choice, Filled, Integer
 
@@ -28,8 +35,8 @@ class Navigation(SceneGame):
     action_names = rules.ACTIONS
 
     @property
-    def wording(self) -> Wording:
-        return Wording(
+    def wording(self) -> ShortPromptText:
+        return ShortPromptText(
             f"You are in a room. Get within {self.config.success_threshold:g} m of the target. A "
             f"step is {self.config.step_length:g} m, and a turn is a quarter circle.",
             self.action_names,
@@ -38,10 +45,10 @@ class Navigation(SceneGame):
         )
 
     @property
-    def guide(self) -> Guide:
+    def guide(self) -> FullPromptText:
         looks = "\n".join(f"{thing.name}: {thing.look}" for thing in THINGS)
         directions = "ahead, behind, left or right, or two of those together"
-        return Guide(
+        return FullPromptText(
             "You are walking through a room. The task tells you which object is your target, and "
             f"you win when you are within {self.config.success_threshold:g} m of it. Walls, "
             "furniture and objects block your way. If you cannot see the target, turn to look for "
@@ -56,7 +63,7 @@ class Navigation(SceneGame):
             f"Give JSON with the target's name and where it is from you: {directions}.",
         )
 
-    def example_turn(self, most_moves: int) -> ExampleTurn:
+    def example_turn(self, max_moves: int) -> ExampleTurn:
         """Walks towards a lamp that is too far away for the turn to end early."""
         start, stride = 2000, self.config.stride
         ahead = round(1000 * self.config.success_threshold) + 2 * stride
@@ -68,7 +75,7 @@ class Navigation(SceneGame):
             places=np.array([[start + ahead, start + left]]),
             position=np.array([start, start]),
         )
-        actions = np.array([rules.LEFT, rules.LEFT, rules.FORWARD][:most_moves])
+        actions = np.array([rules.LEFT, rules.LEFT, rules.FORWARD][:max_moves])
         return ExampleTurn(
             f"Suppose that your target is the lamp, and that it stands about {ahead / 1000:.1f} m "
             f"ahead and {left / 1000:.1f} m to the left.",

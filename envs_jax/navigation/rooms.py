@@ -8,9 +8,9 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from vagen_jax.envs_jax.drawing.raycast import Camera, Scene, Solids, solids
 from vagen_jax.envs_jax.levels.sampling import Dice
+from vagen_jax.envs_jax.navigation.objects import HALF_WIDTH, THINGS
 from vagen_jax.envs_jax.navigation.rules import HEADINGS, PITCH_DEGREES, NavigationState
 from vagen_jax.envs_jax.navigation.settings import NavigationConfig
-from vagen_jax.envs_jax.navigation.things import HALF_WIDTH, THINGS
 
 _WALL_HEIGHT = 2600
 _CELLS = 5  # To a side. Each holds one piece at most, so that nothing overlaps.

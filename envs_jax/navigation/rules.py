@@ -6,7 +6,7 @@ from flax import struct
 from gymnax.environments import environment
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from vagen_jax.envs_jax.navigation.things import HALF_WIDTH
+from vagen_jax.envs_jax.navigation.objects import HALF_WIDTH
 
 ACTIONS = (
     *("move_forward", "move_backward", "move_right", "move_left"),

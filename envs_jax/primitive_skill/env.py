@@ -14,10 +14,10 @@ from vagen_jax.envs_jax.game import (
     Action,
     Actions,
     ExampleTurn,
+    FullPromptText,
     GameParams,
-    Guide,
+    ShortPromptText,
     Solution,
-    Wording,
 )
 from vagen_jax.envs_jax.levels.sampling import Dice
 from vagen_jax.envs_jax.levels.splits import sample_layout
@@ -49,18 +49,18 @@ class PrimitiveSkill(SceneGame):
         (x, y, _), self.highest = self.table.low, self.table.high
         self.lowest = x, y - rules.DRAWER_OPENING * self.table.has_drawer, 0
         self.max_progress_reward = config.stage_reward * self.task.stage_count
-        self.progress_reward_of_a_win = self.max_progress_reward
+        self.min_progress_reward_of_win = self.max_progress_reward
         self._lowest_action = np.array([0, *self.table.low, *self.table.low])
         self._highest_action = np.array([self.num_actions - 1, *self.table.high, *self.table.high])
 
     @property
-    def wording(self) -> Wording:
+    def wording(self) -> ShortPromptText:
         table, name = self.table, self.task.names[0]
         spans = zip("xyz", table.low, table.high, strict=True)
         reach = ", ".join(f"{axis} {low} to {high}" for axis, low, high in spans)
         size = f"{'The apple is' if table.has_drawer else 'Cubes are'} {2 * table.half_size} wide."
         (x, y, z), lead = table.home, table.half_size + rules.FINGER
-        return Wording(
+        return ShortPromptText(
             f"You work a robot arm. {self.task.instruction}\n"
             "Lengths are in mm, with x towards you, y to your right and z up. "
             f"You reach {reach}. {size} The centres are listed without names.\n"
@@ -73,7 +73,7 @@ class PrimitiveSkill(SceneGame):
         )
 
     @property
-    def guide(self) -> Guide:
+    def guide(self) -> FullPromptText:
         table, named = self.table, ", ".join(self.object_names)
         spans = zip("xyz", table.low, table.high, strict=True)
         reach = ", ".join(f"{axis} from {low} to {high}" for axis, low, high in spans)
@@ -85,7 +85,7 @@ class PrimitiveSkill(SceneGame):
             )
         else:
             things = f"Each cube has its own colour, and is {width} wide.{self.task.marks_text}"
-        return Guide(
+        return FullPromptText(
             f"You are working a robot arm at a table. {self.task.instruction} Points are (x,y,z) "
             "in whole millimetres: x points towards you, y to your right, and z up from the table. "
             f"The arm reaches {reach}.",
@@ -102,7 +102,7 @@ class PrimitiveSkill(SceneGame):
             f"Give JSON with each object's name ({named}) and its centre as [x, y, z].",
         )
 
-    def example_turn(self, most_moves: int) -> ExampleTurn:
+    def example_turn(self, max_moves: int) -> ExampleTurn:
         """Lets the solver move the first object to where it belongs."""
         has_drawer, count = self.table.has_drawer, len(self.task.names)
         positions = np.array(_EXAMPLE_APPLE if has_drawer else _EXAMPLE_CUBES[:count])
@@ -118,8 +118,8 @@ class PrimitiveSkill(SceneGame):
             f"The {first}{' cube' * (not has_drawer)} goes first. I pick it at its centre, and "
             f"place it at ({','.join(map(str, place[1:4]))}).",
             before,
-            pair[:most_moves],
-            self.state_after(before, pair[:most_moves]),
+            pair[:max_moves],
+            self.state_after(before, pair[:max_moves]),
         )
 
     def try_level(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt8
 
 from vagen_jax.envs_jax.game import Action, Solution
-from vagen_jax.envs_jax.grid import ExampleBoard, GridEnv, offsets_from
+from vagen_jax.envs_jax.grid import ExampleBoard, GridGame, offsets_from
 from vagen_jax.envs_jax.levels.splits import is_validation, sample_layout
 from vagen_jax.envs_jax.sokoban import collection, drawing, solver
 from vagen_jax.envs_jax.sokoban.board import (
@@ -28,7 +28,7 @@ EXAMPLE_MOVES = "right", "down", "left"
 EXAMPLE_THOUGHT = "The box has to go left, so I walk round to its right side and push it."
 
 
-class Sokoban(GridEnv):
+class Sokoban(GridGame):
     """Sokoban, with gym-sokoban's rules. Levels are generated, read from a file, or one board."""
 
     config_type = SokobanConfig
@@ -78,7 +78,7 @@ class Sokoban(GridEnv):
             self.shape = found.levels.walls.shape[1], found.levels.walls.shape[2]
             self.note = f"{path} {found.summary()}"
             self.shares_levels = not config.split_levels
-        self.most_objects = {"box": boxes, "target": boxes}
+        self.max_objects = {"box": boxes, "target": boxes}
         self.max_progress_reward = config.box_reward * (boxes - 1)
 
     def try_level(

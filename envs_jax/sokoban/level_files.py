@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from vagen_jax.envs_jax.grid import TOO_LARGE
 from vagen_jax.errors import InputError
-from vagen_jax.inputs.files import read_mostly_ascii
+from vagen_jax.inputs.files import read_text_lossy
 
 MAX_BYTES, MAX_LINES, MAX_LEVELS = 2**24, 4_000_000, 100_000
 _LONGEST_BOARD = 4096  # In characters: four times the largest board's cells.
@@ -40,7 +40,7 @@ class _Line(NamedTuple):
 
 def boards_in(path: str) -> Iterator[tuple[int, list[str] | None]]:
     """Yields each board's first line number and its rows, which are None if it is far too large."""
-    text, count = read_mostly_ascii(Path(os.path.expanduser(path)), MAX_BYTES), 0
+    text, count = read_text_lossy(Path(os.path.expanduser(path)), MAX_BYTES), 0
     if len(lines := re.split(r"\r\n?|\n", text, maxsplit=MAX_LINES)) > MAX_LINES:
         raise InputError(f"{path} holds more than the limit of {MAX_LINES} lines")
     too_large = []

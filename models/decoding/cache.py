@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from vagen_jax.models.layers.attention import MASKED_SCORE, LayerCache
+from vagen_jax.models.layers.attention import MASKED_SCORE, KeyValues
 
 BLOCK = 128  # Slots that a token reads at a time.
 
@@ -44,7 +44,7 @@ class KVCache:
     HEAD_AXIS: ClassVar[int] = 1
 
     @classmethod
-    def after(cls, prefix: LayerCache, batch: int, slots: int, **fields: Any) -> Self:
+    def after(cls, prefix: KeyValues, batch: int, slots: int, **fields: Any) -> Self:
         """Makes empty rows, each with room for `slots` tokens. `fields` are a subclass's own."""
         room = jnp.zeros((batch, *prefix.keys.shape[1:3], slots), prefix.keys.dtype)
         keys = jnp.moveaxis(room, -1, cls.KEY_SLOT_AXIS)

@@ -34,7 +34,7 @@ class _WeightsFirst(nnx.Module):
         return product if self.bias is None else product + self.bias
 
 
-def values_copied_for_few_rows(config: ModelConfig, platform: str) -> int:
+def transposed_copy_size(config: ModelConfig, platform: str) -> int:
     """Counts the values in the transposed copy, or returns 0 where that copy would not pay."""
     values = sum(
         array.size
@@ -45,7 +45,7 @@ def values_copied_for_few_rows(config: ModelConfig, platform: str) -> int:
     return values if pays else 0
 
 
-def for_few_rows(policy: Policy) -> Policy:
+def transpose_for_cpu(policy: Policy) -> Policy:
     """Transposes the matrices of a float32 policy that `for_decoding` has prepared."""
 
     def transposed(node: Any) -> Any:

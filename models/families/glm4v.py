@@ -16,7 +16,10 @@ from vagen_jax.models.family import Family, Json
 from vagen_jax.models.layers.basic import GatedMLP, layer_norm, linear, rms_norm
 from vagen_jax.models.layers.stacks import run_blocks
 from vagen_jax.models.layers.vision.pixels import Coordinates
-from vagen_jax.models.layers.vision.position_tables import cubic_between_edges, stretched
+from vagen_jax.models.layers.vision.position_tables import (
+    cubic_between_edges,
+    interpolate_positions,
+)
 from vagen_jax.models.layers.vision.tower import (
     Patches,
     RotaryBlock,
@@ -144,7 +147,9 @@ class VisionTower(Tower):
 
     def encode_patches(self, x: Patches, coordinates: Coordinates) -> list[Patches]:
         x = self.post_conv_layernorm(x + self.patch_bias[...])
-        x += stretched(self.position_table[...], coordinates, cubic_between_edges).astype(x.dtype)
+        x += interpolate_positions(
+            self.position_table[...], coordinates, cubic_between_edges
+        ).astype(x.dtype)
         rope = patch_rope(self.config, coordinates, self.config.rope_base)
         return [self.post_layernorm(run_blocks(list(self.blocks), x, self.model, rope))]
 

@@ -19,7 +19,10 @@ from vagen_jax.models.layers.vision.pixels import (
     read_pixel_config,
     require_processor,
 )
-from vagen_jax.models.layers.vision.position_tables import cubic_between_edges, stretched
+from vagen_jax.models.layers.vision.position_tables import (
+    cubic_between_edges,
+    interpolate_positions,
+)
 from vagen_jax.models.layers.vision.tower import PatchAttention, Patches, Tower, patch_kernel
 
 # transformers' defaults, which published files rely on.
@@ -170,7 +173,7 @@ class VisionTower(Tower):
 
     def encode_patches(self, x: Patches, coordinates: Coordinates) -> list[Patches]:
         table = self.position_table[...][0]
-        positions = stretched(table[1:], coordinates, cubic_between_edges)
+        positions = interpolate_positions(table[1:], coordinates, cubic_between_edges)
         x += (self.patch_bias[...] + positions).astype(x.dtype)
         first = jnp.broadcast_to(self.class_token[...] + table[0], (len(x), 1, self.config.width))
         x = jnp.concatenate([first.astype(x.dtype), x], axis=1)

@@ -17,7 +17,10 @@ from vagen_jax.models.family import Family, Json
 from vagen_jax.models.layers.basic import GeluMLP, layer_norm
 from vagen_jax.models.layers.stacks import run_blocks
 from vagen_jax.models.layers.vision.pixels import Coordinates
-from vagen_jax.models.layers.vision.position_tables import linear_between_corners, stretched
+from vagen_jax.models.layers.vision.position_tables import (
+    interpolate_positions,
+    linear_between_corners,
+)
 from vagen_jax.models.layers.vision.tower import (
     Patches,
     RotaryBlock,
@@ -91,7 +94,9 @@ class VisionTower(Tower):
     def encode_patches(self, x: Patches, coordinates: Coordinates) -> list[Patches]:
         config, blocks = self.config, list(self.blocks)
         rope = patch_rope(config, coordinates, config.rope_base)
-        positions = stretched(self.position_table[...], coordinates, linear_between_corners)
+        positions = interpolate_positions(
+            self.position_table[...], coordinates, linear_between_corners
+        )
         x += (self.patch_bias[...] + positions).astype(x.dtype)
         inner = []
         for start, end in pairwise(sorted({0, *(n + 1 for n in config.deepstack), len(blocks)})):

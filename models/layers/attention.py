@@ -13,7 +13,7 @@ MASKED_SCORE = -1e30  # The score of a key that a query may not see.
 ATTENTION_OUTPUT = "mixed"  # Names the small results that a backward pass should keep.
 
 
-class LayerCache(NamedTuple):
+class KeyValues(NamedTuple):
     """One attention layer's keys and values for some tokens, with no spare room.
 
     Slots come last, so that the backward pass never transposes a matrix of scores.
@@ -27,7 +27,7 @@ class LayerCache(NamedTuple):
         cls,
         keys: Float[Array, "batch time kv_head size"],
         values: Float[Array, "batch time kv_head size"],
-    ) -> "LayerCache":
+    ) -> "KeyValues":
         """Makes one from keys and values in the layout that the projections give."""
         return cls(jnp.moveaxis(keys, 1, -1), jnp.moveaxis(values, 1, -1))
 
@@ -35,7 +35,7 @@ class LayerCache(NamedTuple):
     def slots(self) -> int:
         return self.keys.shape[-1]
 
-    def extend(self, new: "LayerCache") -> "LayerCache":
+    def extend(self, new: "KeyValues") -> "KeyValues":
         """Appends `new`. A cache of one row is a prefix that all rows share."""
 
         def join(old: Array, part: Array) -> Array:
@@ -46,7 +46,7 @@ class LayerCache(NamedTuple):
 
 def attend(
     queries: Float[Array, "batch time head size"],
-    memory: LayerCache,
+    memory: KeyValues,
     visible: Bool[ArrayLike, "#batch time slot"] | None,
 ) -> Float[Array, "batch time head*size"]:
     """Computes grouped-query attention with XLA. Without `visible`, every key is seen."""
@@ -60,14 +60,14 @@ def attend(
 @jax.custom_vjp
 def _mix(
     queries: Float[Array, "batch kv_head group time size"],
-    memory: LayerCache,
+    memory: KeyValues,
     visible: Bool[ArrayLike, "#batch time slot"] | None,
 ) -> Float[Array, "batch kv_head group time size"]:
     """Computes softmax attention, with a gradient that never transposes the large scores."""
     return _mix_forward(queries, memory, visible)[0]
 
 
-_Saved = tuple[Array, LayerCache, Array, Array, Array]
+_Saved = tuple[Array, KeyValues, Array, Array, Array]
 
 
 def _einsum(axes: str, left: Array, right: Array) -> Array:
@@ -76,7 +76,7 @@ def _einsum(axes: str, left: Array, right: Array) -> Array:
 
 
 def _mix_forward(
-    queries: Array, memory: LayerCache, visible: ArrayLike | None
+    queries: Array, memory: KeyValues, visible: ArrayLike | None
 ) -> tuple[Array, _Saved]:
     scores = _einsum("bkgtd,bkds->bkgts", queries, memory.keys)
     if visible is not None:
@@ -88,7 +88,7 @@ def _mix_forward(
     return mixed.astype(queries.dtype), (queries, memory, weights, total, mixed)
 
 
-def _mix_backward(saved: _Saved, d_mixed: Array) -> tuple[Array, LayerCache, None]:
+def _mix_backward(saved: _Saved, d_mixed: Array) -> tuple[Array, KeyValues, None]:
     queries, memory, weights, total, mixed = saved
     dtype, scaled = queries.dtype, (d_mixed / total).astype(queries.dtype)
     d_weights = _einsum("bkgtd,bkds->bkgts", scaled, memory.values)
@@ -100,7 +100,7 @@ def _mix_backward(saved: _Saved, d_mixed: Array) -> tuple[Array, LayerCache, Non
         with matmul_precision(dtype):
             return jnp.matmul(jax.lax.optimization_barrier(small.swapaxes(2, 3)), large)
 
-    d_memory = LayerCache(over_queries(queries, d_scores), over_queries(scaled, weights))
+    d_memory = KeyValues(over_queries(queries, d_scores), over_queries(scaled, weights))
     return d_queries.astype(dtype), d_memory, None
 
 

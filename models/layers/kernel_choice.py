@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from vagen_jax.errors import InputError, first_line
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoding import cudnn_cache
-from vagen_jax.models.layers.attention import LayerCache, attend
+from vagen_jax.models.layers.attention import KeyValues, attend
 from vagen_jax.models.layers.kernels import attend_causally
 
 _KERNEL_OF = {"gpu": "cudnn", "tpu": "splash"}
@@ -71,7 +71,7 @@ def kernel_error(config: ModelConfig) -> float:
     def draw(*shape: int) -> Array:
         return jnp.asarray(generator.standard_normal((2, *shape)), config.dtype)
 
-    memory = LayerCache(*(draw(text.kv_heads, text.head_size, _PREFIX + _TIME) for _ in range(2)))
+    memory = KeyValues(*(draw(text.kv_heads, text.head_size, _PREFIX + _TIME) for _ in range(2)))
     inputs = draw(_TIME, text.heads, text.head_size), memory
     config = replace(config, mesh=None)
     results = [_kernel_and_reference(config, inputs, draw(_TIME, inputs[0][0, 0].size))]
@@ -84,7 +84,7 @@ def kernel_error(config: ModelConfig) -> float:
 
 @partial(jax.jit, static_argnums=0)
 def _kernel_and_reference(
-    config: ModelConfig, inputs: tuple[Array, LayerCache], cotangent: Array
+    config: ModelConfig, inputs: tuple[Array, KeyValues], cotangent: Array
 ) -> tuple[object, object]:
     """Returns the kernel's output and gradients, and XLA's in float32."""
     visible = np.tri(_TIME, _PREFIX + _TIME, _PREFIX, bool)[None]
@@ -98,7 +98,7 @@ def _kernel_and_reference(
 
 @partial(jax.jit, static_argnums=0)
 def _decode_and_reference(
-    config: ModelConfig, queries: Float[Array, "2 1 head size"], memory: LayerCache
+    config: ModelConfig, queries: Float[Array, "2 1 head size"], memory: KeyValues
 ) -> tuple[object, object]:
     """Returns one decoded token's attention by the kernel, and by XLA in float32.
 

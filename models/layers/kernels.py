@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float
 
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.layers.attention import LayerCache
+from vagen_jax.models.layers.attention import KeyValues
 from vagen_jax.models.parallel.axes import BATCH, batch_shards
 
 _TILE = 128
@@ -29,7 +29,7 @@ def has_kernel(config: ModelConfig, batch: int) -> bool:
 
 
 def attend_causally(
-    queries: Float[Array, "batch time head size"], memory: LayerCache, config: ModelConfig
+    queries: Float[Array, "batch time head size"], memory: KeyValues, config: ModelConfig
 ) -> Float[Array, "batch time head*size"]:
     """Computes causal attention for the queries of the last `time` slots of `memory`."""
     keys, values = (jnp.moveaxis(part, -1, 1) for part in memory)

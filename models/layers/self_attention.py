@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoding.cache import KVCache
-from vagen_jax.models.layers.attention import LayerCache, attend
+from vagen_jax.models.layers.attention import KeyValues, attend
 from vagen_jax.models.layers.basic import OnePlusNorm, linear, rms_norm
 from vagen_jax.models.layers.kernels import attend_causally, has_kernel
 from vagen_jax.models.layers.positions import rotate
@@ -71,9 +71,9 @@ class SelfAttention(nnx.Module):
     def __call__(
         self,
         x: Float[Array, "batch time width"],
-        cache: LayerCache | KVCache | None,
+        cache: KeyValues | KVCache | None,
         layout: TokenLayout,
-    ) -> tuple[Float[Array, "batch output width"], LayerCache | KVCache]:
+    ) -> tuple[Float[Array, "batch output width"], KeyValues | KVCache]:
         config, neighbours = self.model.decoder, self.model.decoder.rope_pairs_neighbours
         if self.qkv_proj is None:
             keys, values = self.k_proj(x), self.v_proj(x)
@@ -87,11 +87,11 @@ class SelfAttention(nnx.Module):
         queries = rotate(self.q_norm(queries), layout.select_wanted(layout.rope), neighbours)
         keys = rotate(self.k_norm(keys), layout.rope, neighbours)
 
-        memory: LayerCache | KVCache
+        memory: KeyValues | KVCache
         if isinstance(cache, KVCache):
             mixed, memory = _attend_with_kv_cache(queries, keys, values, cache, layout)
         else:
-            new = LayerCache.of(keys, values)
+            new = KeyValues.of(keys, values)
             memory = new if cache is None else cache.extend(new)
             if layout.wanted is None and has_kernel(self.model, len(x)):
                 mixed = attend_causally(queries, memory, self.model)

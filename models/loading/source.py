@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from vagen_jax.errors import InputError
-from vagen_jax.models.config import ModelConfig, is_added
+from vagen_jax.models.config import ModelConfig, is_adapter_or_value_head
 from vagen_jax.models.loading import hub
 from vagen_jax.models.loading.dimensions import shipped_spec
 from vagen_jax.models.loading.initialise import assemble, random_weight
@@ -69,7 +69,7 @@ def initial_policy(model: ModelSpec, config: ModelConfig, mesh: Mesh, seed: int)
     """
 
     def supply(name: str, like: jax.ShapeDtypeStruct) -> np.ndarray:
-        if model.weights is None or is_added(name):
+        if model.weights is None or is_adapter_or_value_head(name):
             return random_weight(name, like, seed)
         return model.weights.read(name, like)
 

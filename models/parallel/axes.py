@@ -16,12 +16,12 @@ def batch_shards(mesh: Mesh | AbstractMesh) -> int:
     return math.prod(mesh.shape[axis] for axis in BATCH)
 
 
-def sizes_in_words(mesh: Mesh) -> str:
+def describe_mesh(mesh: Mesh) -> str:
     """Describes a mesh for the log, as in "data 1, fsdp 4, tp 2"."""
     return ", ".join(f"{axis} {size}" for axis, size in mesh.shape.items())
 
 
-def looked_up(x: Float[Array, "batch time width"], mesh: AbstractMesh | None) -> Array:
+def shard_embeddings(x: Float[Array, "batch time width"], mesh: AbstractMesh | None) -> Array:
     """Shards freshly looked-up embeddings by batch. Done in one step, XLA would replicate them."""
     if mesh is None or mesh.shape["fsdp"] == 1 or len(x) % batch_shards(mesh):
         return x

@@ -31,7 +31,7 @@ def make_mesh(
     devices = devices[: math.prod(shape)]
     if not isinstance(devices[0], jax.Device):  # A plan's stand-ins, which have no wiring.
         arranged = np.reshape(devices, shape)
-    elif (islands := count_islands(devices)) == 1:
+    elif (islands := count_nodes(devices)) == 1:
         try:
             arranged = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
         except (AssertionError, NotImplementedError):  # A judge's devices leave holes in a torus.
@@ -51,7 +51,7 @@ def make_mesh(
     return Mesh(arranged, AXES, (AxisType.Auto,) * len(AXES))
 
 
-def count_islands(devices: Sequence[jax.Device]) -> int:
+def count_nodes(devices: Sequence[jax.Device]) -> int:
     """Counts the TPU slices or GPU nodes, which have only the network between them."""
     key = "slice_index" if devices[0].platform == "tpu" else "process_index"
     return len({getattr(device, key, 0) for device in devices})

@@ -24,7 +24,9 @@ class Concat:
     window = 0  # Earlier turns that each prompt repeats.
     request_tokens = summary_tokens = 0
 
-    def __init__(self, observe: Observations, rollout: RolloutConfig, config: HarnessConfig) -> None:
+    def __init__(
+        self, observe: Observations, rollout: RolloutConfig, config: HarnessConfig
+    ) -> None:
         self._observe, self._rollout, self._config = observe, rollout, config
         self.prompt_tokens = observe.width
         self.turn_tokens = observe.width + rollout.max_reply_tokens
@@ -71,7 +73,9 @@ class _Past(NamedTuple):
 class NoConcat(Concat):
     """A row for each turn, which repeats the last `window` turns."""
 
-    def __init__(self, observe: Observations, rollout: RolloutConfig, config: HarnessConfig) -> None:
+    def __init__(
+        self, observe: Observations, rollout: RolloutConfig, config: HarnessConfig
+    ) -> None:
         super().__init__(observe, rollout, config)
         self.window = earlier_turns_shown(config, rollout.max_turns - 1)
         self.prompt_tokens += self.window * self.turn_tokens
@@ -119,7 +123,7 @@ class Compact(Concat):
     ) -> None:
         super().__init__(observe, rollout, config)
         self.budget, vocabulary = config.compact_budget, observe.vocabulary
-        asking = (prompts.SUMMARY_REQUEST, *observe.segments.user_to_direct_reply)
+        asking = (prompts.SUMMARY_REQUEST, *observe.markup.user_to_direct_reply)
         self._request = TokenTemplate(vocabulary, [[(*lead, *asking) for lead in observe.leads]])
         opening = (*observe.leads[Lead.SYSTEM_PROMPT], prompts.SUMMARY_HEADING)
         self._heading = chat.encode(vocabulary, opening)

@@ -85,7 +85,9 @@ def play(
             request = contexts.request(lead, tokens, last_turn).only_if(stop == Stop.RUNNING)
             memory, written, _ = generate(memory, Prompt(*request, None, turn, keys), True)
             summary = _Exchange(row * dialogue.row_tokens + tokens - prefix, request, written)
-        shown, opens_row = contexts.prompt(recalled, observe, lead, summary and summary.reply.tokens)
+        shown, opens_row = contexts.prompt(
+            recalled, observe, lead, summary and summary.reply.tokens
+        )
         if opens_row is not None:
             row, tokens = row + opens_row, jnp.where(opens_row, prefix, tokens)
         fits = tokens_needed(dialogue.config, tokens, shown.length) <= context_tokens
@@ -155,7 +157,7 @@ def _record(dialogue: DeviceDialogue, levels: State, turns: _Turn, stop: Array) 
         format_valid=parsed.valid,
         tag=jnp.where(parsed.valid, parsed.choice, -1),
         spans=parsed.spans * parsed.valid[..., None, None],
-        section_ends=jnp.where(parsed.valid[..., None], parsed.stretch_ends, -1),
+        section_ends=jnp.where(parsed.valid[..., None], parsed.segment_ends, -1),
         actions=dialogue.env.choices(result.actions),
         arguments=result.actions[..., 1:] if dialogue.env.argument_counts else None,
         effective_moves=result.effective,

@@ -27,24 +27,24 @@ class Observations:
 
     def __init__(self, env: Game, dialogue: Dialogue) -> None:
         self.vocabulary = vocabulary = dialogue.vocabulary
-        self.segments = segments = dialogue.segments
-        self._env, self.frame, self._turns = env, dialogue.frame_passage, dialogue.config.max_turns
-        to_user, spaces = chat.split_trailing_spaces(segments.system_to_user)
-        prefix = (*segments.before_system, dialogue.system_prompt, *to_user)
+        self.markup = markup = dialogue.markup
+        self._env, self.frame, self._turns = env, dialogue.frame_parts, dialogue.config.max_turns
+        to_user, spaces = chat.split_trailing_spaces(markup.system_to_user)
+        prefix = (*markup.before_system, dialogue.system_prompt, *to_user)
         self.prefix = np.array(chat.encode(vocabulary, prefix))
-        self.leads = (spaces,), segments.assistant_to_user[1:], segments.assistant_to_user, ("\n",)
+        self.leads = (spaces,), markup.assistant_to_user[1:], markup.assistant_to_user, ("\n",)
 
         caption = jax.eval_shape(env.caption, env.blank_state)
         heading, *parts = prompts.observation(caption, self._turns, 0, False).template
         # The first word goes with each lead, since it merges with a space that ends one.
-        pieces: list[list[chat.Passage]] = [[(*lead, str(heading)) for lead in self.leads]]
+        pieces: list[list[chat.PromptParts]] = [[(*lead, str(heading)) for lead in self.leads]]
         pieces += [[(text,) for text in texts] for texts in alternatives(parts)]
         reminder = prompts.after_observation(env, dialogue.config.prompt)
         if self.frame:
-            pieces.append([(*self.frame, reminder, *segments.user_to_assistant)])
+            pieces.append([(*self.frame, reminder, *markup.user_to_assistant)])
         else:  # A board's last symbol merges with a line end after it, so they share a piece.
             pieces[-1] = [(*passage, reminder) for passage in pieces[-1]]
-            pieces.append([segments.user_to_assistant])
+            pieces.append([markup.user_to_assistant])
         self._template = TokenTemplate(vocabulary, pieces)
         self._template.check_joins(prefix, [Lead.SYSTEM_PROMPT])
         self._template.check_joins((vocabulary.stop_id,), [Lead.FINISHED_REPLY])

@@ -1,4 +1,4 @@
-"""Makes a `Batch` of the device driver's trajectory. Texts and frames are redone from its states."""
+"""Makes a `Batch` of the device driver's trajectory. Texts and frames come from its states."""
 
 from functools import cached_property
 from typing import Any

@@ -48,7 +48,9 @@ def rollout(
     empty = Context.after(policy, dialogue.prefix, batch, room, mesh, config.share_prefix)
     for_prefill, for_decode = prepare_weights(policy, config, mesh)
 
-    def generate(kept: _Kept, prompt: Prompt, is_summary: bool) -> tuple[_Kept, Reply, Array | None]:
+    def generate(
+        kept: _Kept, prompt: Prompt, is_summary: bool
+    ) -> tuple[_Kept, Reply, Array | None]:
         params = dialogue.sampling(top_p, is_summary)
 
         def answer(kept: _Kept, prompt: Prompt) -> tuple[_Kept, tuple[Reply, Array | None]]:

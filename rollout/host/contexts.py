@@ -17,14 +17,14 @@ class Contexts:
     """Says what an episode reads before each reply and each summary."""
 
     def __init__(self, dialogue: Dialogue, harness: HarnessConfig) -> None:
-        self._dialogue, self._harness, self._segments = dialogue, harness, dialogue.segments
-        self._to_user, spaces = chat.split_trailing_spaces(self._segments.system_to_user)
+        self._dialogue, self._harness, self._markup = dialogue, harness, dialogue.markup
+        self._to_user, spaces = chat.split_trailing_spaces(self._markup.system_to_user)
         self.heading = dialogue.encode([spaces, prompts.SUMMARY_HEADING])
 
     def head(self, history: HostHistory) -> list[int]:
         """Returns the system prompt's tokens, up to where the first user message begins."""
         system = self._dialogue.with_images(history.system.text)
-        return self._dialogue.encode([*self._segments.before_system, *system, *self._to_user])
+        return self._dialogue.encode([*self._markup.before_system, *system, *self._to_user])
 
     def shared_prefix(self, histories: Sequence[HostHistory]) -> list[int]:
         """Returns text tokens with which every row of these episodes begins, and at least one."""
@@ -74,10 +74,10 @@ class Contexts:
 
     def _opening(self, history: HostHistory, messages: Sequence[Message]) -> Prompt:
         """Returns a prompt that begins a conversation. Its messages alternate, the user's first."""
-        segments, dialogue = self._segments, self._dialogue
+        markup, dialogue = self._markup, self._dialogue
         parts = dialogue.opening(*dialogue.with_images(history.system.text))
         for place, message in enumerate(messages):
-            closing = segments.assistant_to_user if place % 2 else segments.user_to_assistant
+            closing = markup.assistant_to_user if place % 2 else markup.user_to_assistant
             parts += [*self._parts(history, message), *closing]
         frames = _frames([history.system], *messages)
         return Prompt(messages, dialogue.encode(parts), frames, opens_row=True)
@@ -86,10 +86,10 @@ class Contexts:
         self, history: HostHistory, turn: int, message: Message, direct: bool = False
     ) -> Prompt:
         """Returns a prompt that goes on after the turn before. A `direct` reply has no thought."""
-        segments, previous = self._segments, history.turns[turn - 1]
+        markup, previous = self._markup, history.turns[turn - 1]
         # After a reply that was cut off, the template supplies the stop token.
-        lead = segments.assistant_to_user[not previous.cut_off :]
-        closing = segments.user_to_direct_reply if direct else segments.user_to_assistant
+        lead = markup.assistant_to_user[not previous.cut_off :]
+        closing = markup.user_to_direct_reply if direct else markup.user_to_assistant
         ids = self._dialogue.encode([*lead, *self._parts(history, message), *closing])
         messages = [*previous.exchange.prompt.messages, [previous.exchange], message]
         return Prompt(messages, ids, _frames(message), opens_row=False)

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from vagen_jax.rollout.history import Frame, History, Tally, View
 from vagen_jax.rollout.host.protocol import Failure, Observation, Task
-from vagen_jax.rollout.replies.reading import Reading
+from vagen_jax.rollout.replies.reading import ParsedReply
 from vagen_jax.rollout.trajectory import Reply, Stop
 
 Message = Sequence["str | View | Exchange"]
@@ -46,7 +46,7 @@ class HostTurn(NamedTuple):
     reward: float
     cut_off: bool
     valid: bool
-    reading: Reading | None  # None unless the reply is valid and follows the dialogue's format.
+    reading: ParsedReply | None  # None unless the reply is valid and follows the dialogue's format.
     actions: list[str]
     effective: int  # How many of them changed the state.
 

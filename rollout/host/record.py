@@ -112,7 +112,9 @@ def _rows(history: HostHistory, prefix: list[int]) -> list[_Row]:
 def _replies(dialogue: HostDialogue, histories: Sequence[HostHistory], is_summary: bool) -> Reply:
     """Stacks every turn's reply, or its summary, with zeros where there is none."""
     shape = len(histories), dialogue.config.max_turns
-    empty = as_reply([], dialogue.summary_tokens if is_summary else dialogue.config.max_reply_tokens)
+    empty = as_reply(
+        [], dialogue.summary_tokens if is_summary else dialogue.config.max_reply_tokens
+    )
     stacked = jax.tree.map(lambda leaf: np.zeros(shape + leaf.shape, leaf.dtype), empty)
     for index, history in enumerate(histories):
         for number, turn in enumerate(history.turns):
@@ -166,7 +168,7 @@ def _outcomes(
             # An environment need not know that a reply was cut off.
             task[at], for_format[at] = turn.reward - paid, paid * (not turn.cut_off)
             if (reading := turn.reading) is not None:
-                tag[at], ends[at] = reading.choice, reading.stretch_ends
+                tag[at], ends[at] = reading.choice, reading.segment_ends
                 spans[at] = [reading.spans.get(section, (0, 0)) for section in DESCRIPTIONS]
     task += _charges(histories, task, trial_rewards)
     return {

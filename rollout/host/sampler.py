@@ -18,7 +18,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8, UInt32
 
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import Policy
-from vagen_jax.models.sharding import batch_sharding, spread_cache
+from vagen_jax.models.sharding import batch_sharding, shard_cache
 from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.history import HostHistory, Prompt
 from vagen_jax.rollout.sampling.chunks import in_chunks
@@ -63,9 +63,14 @@ class Sampler:
         top_p: float,
         histories: Sequence[HostHistory],
     ) -> None:
-        self._policy, self._dialogue, self._mesh, self._histories = policy, dialogue, mesh, histories
+        self._policy, self._dialogue, self._mesh, self._histories = (
+            policy,
+            dialogue,
+            mesh,
+            histories,
+        )
         self._seeds, self._greedy, self._top_p = seeds, greedy, top_p
-        self._prefix = dialogue.contexts.shared_prefix(episodes)
+        self._prefix = dialogue.contexts.shared_prefix(histories)
         self._width = _TEXT_IN_A_PIECE + dialogue.frame_tokens
         self._slots, self._room = np.zeros(len(seeds), np.int32), 0
         self._for_prefill, for_decode = _weights(policy, dialogue, mesh)
@@ -185,12 +190,19 @@ def _prefill(
     def work(state: _State, piece: _Piece) -> tuple[_State, None]:
         images = None if piece.frame is None else policy.encode(piece.frame)
         grids = [] if images is None else dialogue.frame_grids
-        context, hidden = prefill(for_prefill, state.context, piece.ids, piece.length, images, grids)
+        context, hidden = prefill(
+            for_prefill, state.context, piece.ids, piece.length, images, grids
+        )
         hidden = jnp.where(piece.length[:, None] > 0, hidden, state.hidden)
         return _State(context, hidden.astype(state.hidden.dtype)), None
 
-    state, reads = state._replace(context=state.context.reset(piece.resets, prefix)), piece.length > 0
-    state, _ = in_chunks(work, state, piece, reads, batch_shards(mesh), dialogue.config.episodes_at_once)
+    state, reads = (
+        state._replace(context=state.context.reset(piece.resets, prefix)),
+        piece.length > 0,
+    )
+    state, _ = in_chunks(
+        work, state, piece, reads, batch_shards(mesh), dialogue.config.episodes_at_once
+    )
     return _placed(state, mesh)
 
 
@@ -220,4 +232,4 @@ def _placed(state: _State, mesh: Mesh) -> _State:
     """Shards the state always alike, so that each program's output suits the others."""
     (cache, *places), hidden = state
     *places, hidden = jax.lax.with_sharding_constraint((*places, hidden), batch_sharding(mesh))
-    return _State(Context(spread_cache(cache, mesh), *places), hidden)
+    return _State(Context(shard_cache(cache, mesh), *places), hidden)

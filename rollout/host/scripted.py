@@ -39,7 +39,7 @@ def random_agent(
     seeds: UInt32[np.ndarray, "episode 2"],
     histories: Sequence[HostHistory],
 ) -> Generate:
-    """Makes an agent that picks among the `admissible_actions` that an environment last reported."""
+    """Makes an agent that picks among the `admissible_actions` that were last reported."""
     ask = expert(dialogue, environments, histories)
     reply_format = dialogue.format if dialogue.format_name else None
 

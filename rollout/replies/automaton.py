@@ -20,7 +20,7 @@ class Parsed(NamedTuple):
     actions: Int[Array, "... action_or_word"]  # As a game takes them; -1 after the last.
     spans: Int[Array, "... description 2"]  # Byte ranges; empty if absent or not valid.
     choice: Int[Array, "..."]  # Among a section's several tags; 0 if the format has none.
-    stretch_ends: Int[Array, "... segment"]  # In bytes, each with its tag. Only if valid.
+    segment_ends: Int[Array, "... segment"]  # In bytes, each with its tag. Only if valid.
 
 
 class _Progress(NamedTuple):
@@ -32,7 +32,7 @@ class _Progress(NamedTuple):
     state: Int[Array, ""]
     actions: Int[Array, "action word"]
     numbers: Numbers
-    stretch_ends: Int[Array, " segment"]  # Bytes consumed up to the end of each segment's tag.
+    segment_ends: Int[Array, " segment"]  # Bytes consumed up to the end of each segment's tag.
 
 
 class ReplyAutomaton:
@@ -92,7 +92,7 @@ class ReplyAutomaton:
                 state=state,
                 actions=jnp.where(is_written, jnp.append(emitted, numbers.values), at.actions),
                 numbers=numbers.cleared_if(emitted != NONE),
-                stretch_ends=jnp.where(was_in, at.consumed + has_byte, at.stretch_ends),
+                segment_ends=jnp.where(was_in, at.consumed + has_byte, at.segment_ends),
             )
 
         zero = first = jnp.int32(0)
@@ -111,9 +111,9 @@ class ReplyAutomaton:
         return Parsed(
             valid=valid,
             actions=jnp.where(jnp.asarray(self._answered)[end.state], actions, NONE),
-            spans=valid * jnp.stack([self._span(name, end.stretch_ends) for name in DESCRIPTIONS]),
+            spans=valid * jnp.stack([self._span(name, end.segment_ends) for name in DESCRIPTIONS]),
             choice=jnp.asarray(self._choice)[end.state],
-            stretch_ends=jnp.hstack([*thought, end.stretch_ends]),
+            segment_ends=jnp.hstack([*thought, end.segment_ends]),
         )
 
     def _span(self, section: str, ends: Int[Array, " segment"]) -> Int[Array, "2"]:

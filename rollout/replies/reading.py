@@ -6,16 +6,16 @@ from typing import NamedTuple
 from vagen_jax.rollout.formats import ActionGrammar, Content, ReplyFormat
 
 
-class Reading(NamedTuple):
+class ParsedReply(NamedTuple):
     """The sections of a reply that follows its format. Positions count bytes."""
 
     spans: dict[str, tuple[int, int]]  # Of each section's body.
-    stretch_ends: list[int]  # Each with its tag.
+    segment_ends: list[int]  # Each with its tag.
     choice: int  # Among a section's several tags; 0 if the format has none.
     action: str
 
 
-def read_reply(reply_format: ReplyFormat, reply: bytes, start: int = 0) -> Reading | None:
+def read_reply(reply_format: ReplyFormat, reply: bytes, start: int = 0) -> ParsedReply | None:
     """Finds the sections of `reply[start:]`, or returns None if it breaks the format.
 
     The rules are those of `ReplyMachine`, except that the answer need only hold some text.
@@ -25,7 +25,7 @@ def read_reply(reply_format: ReplyFormat, reply: bytes, start: int = 0) -> Readi
     """
     next_tag = re.compile(b"|".join([*map(re.escape, reply_format.tags), rb"\Z"]))
     spans, ends, choice, action, at = {}, [], None, "", start
-    for segment in reply_format.stretches():
+    for segment in reply_format.segments():
         start = at
         found = next(next_tag.finditer(reply, at))
         is_opening = segment.optional_opening and found[0] == segment.optional_opening.encode()
@@ -44,7 +44,7 @@ def read_reply(reply_format: ReplyFormat, reply: bytes, start: int = 0) -> Readi
         if segment.content is Content.ACTIONS:
             action = body.decode(errors="replace")
         ends.append(at := found.end())
-    return Reading(spans, ends, choice or 0, action)
+    return ParsedReply(spans, ends, choice or 0, action)
 
 
 def split_reply(
@@ -58,7 +58,7 @@ def split_reply(
     if (reading := read_reply(reply_format, encoded)) is None:
         return (reply,)
     bodies = {}
-    for segment in reply_format.stretches():
+    for segment in reply_format.segments():
         if segment.section is not None:
             body = encoded[slice(*reading.spans[segment.section])].decode()
             bodies[segment.section] = [body.removeprefix(segment.optional_opening)]

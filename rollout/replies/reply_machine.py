@@ -49,7 +49,7 @@ class ReplyMachine:
     """
 
     def __init__(self, reply_format: ReplyFormat, actions: ActionGrammar) -> None:
-        self.segments = reply_format.stretches()
+        self.segments = reply_format.segments()
         self.tags = reply_format.tags
         [closing] = next(s.tags for s in self.segments if s.content is Content.ACTIONS)
         self._close_answer, self._open_answer = closing.encode(), closing.replace("/", "").encode()

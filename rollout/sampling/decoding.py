@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Cache, DecodingCache
-from vagen_jax.models.decoding.few_rows import for_few_rows, values_copied_for_few_rows
+from vagen_jax.models.decoding.few_rows import transpose_for_cpu, transposed_copy_size
 from vagen_jax.models.decoding.weights import for_decoding
 from vagen_jax.models.layers.positions import rope_positions
 from vagen_jax.models.policy import Policy
@@ -83,8 +83,8 @@ def prepare_weights(policy: Policy, config: RolloutConfig, mesh: Mesh) -> tuple[
     platform = mesh.devices.flat[0].platform
     prepared = for_decoding(policy, mesh)
     for_prefill = prepared if reads_from_copy(policy.config, platform, mesh) else policy
-    is_turned = values_copied_for_few_rows(policy.config, platform)
-    return for_prefill, for_few_rows(prepared) if is_turned else for_prefill
+    is_turned = transposed_copy_size(policy.config, platform)
+    return for_prefill, transpose_for_cpu(prepared) if is_turned else for_prefill
 
 
 def read_prefix(policy: Policy, ids: Int[ArrayLike, " prefix"], rows: int = 1) -> Cache:
@@ -117,7 +117,9 @@ def prefill(
     hidden, cache = policy.decoder(
         policy.embed(ids, images), positions, context.cache, context.slot, wanted, length=length
     )
-    position = jnp.where(length > 0, jnp.take_along_axis(following, last, 1)[:, 0], context.position)
+    position = jnp.where(
+        length > 0, jnp.take_along_axis(following, last, 1)[:, 0], context.position
+    )
     return Context(cache, context.slot + length, position), hidden[:, 0]
 
 

@@ -112,7 +112,7 @@ def _invert(
 
 
 def keep_nucleus(log_probs: Float[Array, "... vocab"], top_p: float) -> Float[Array, "... vocab"]:
-    """Excludes all but the likeliest tokens that together reach `top_p`. Only evaluation uses it."""
+    """Excludes all but the likeliest tokens that together reach `top_p`, in evaluation."""
     descending = -jnp.sort(-log_probs)
     needed = jnp.cumsum(jnp.exp(descending), axis=-1) - jnp.exp(descending) < top_p
     least = jnp.where(needed, descending, 0.0).min(-1, keepdims=True)

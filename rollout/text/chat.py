@@ -14,7 +14,7 @@ from vagen_jax.rollout.formats import THINK_CLOSE, THINK_OPEN
 from vagen_jax.rollout.settings import RolloutConfig
 from vagen_jax.rollout.text.vocabulary import Vocabulary
 
-Passage = tuple[str | int, ...]
+PromptParts = tuple[str | int, ...]
 """Plain text and control-token ids. Text stays text, even if it spells a control token."""
 
 _STAND_IN = "\ue000"  # A private-use character, which no template holds.
@@ -25,17 +25,19 @@ _EMPTY_THOUGHT = re.compile(rf"{THINK_OPEN}\s*{THINK_CLOSE}(\s*)\Z")
 _OPEN_THOUGHT = re.compile(rf"{THINK_OPEN}(\s*)\Z")
 
 
-class ChatSegments(NamedTuple):
+class ChatMarkup(NamedTuple):
     """The markup around the texts of a conversation."""
 
-    before_system: Passage
-    system_to_user: Passage
-    image: Passage  # With a single placeholder. Empty for a text model.
-    user_to_assistant: Passage  # For a model that is to think, it ends within the block.
-    assistant_to_user: Passage  # Begins with the stop token.
+    before_system: PromptParts
+    system_to_user: PromptParts
+    image: PromptParts  # With a single placeholder. Empty for a text model.
+    user_to_assistant: PromptParts  # For a model that is to think, it ends within the block.
+    assistant_to_user: PromptParts  # Begins with the stop token.
     reply_indent: str  # Whitespace that the template leaves to the model, as after "Assistant:".
-    user_to_earlier_reply: Passage  # As the template writes a finished turn, the indent included.
-    user_to_direct_reply: Passage  # For one that is never thought about, such as a summary.
+    user_to_earlier_reply: (
+        PromptParts  # As the template writes a finished turn, the indent included.
+    )
+    user_to_direct_reply: PromptParts  # For one that is never thought about, such as a summary.
     after_thought: str  # Whitespace.
 
 
@@ -63,8 +65,8 @@ def encode(vocabulary: Vocabulary, passage: Iterable[str | int]) -> list[int]:
 
 
 def render(
-    model: ModelSpec, vocabulary: Vocabulary, messages: Sequence[Mapping[str, Any]]
-) -> Passage:
+    model: ModelSpec, vocabulary: Vocabulary, messages: Sequence[Mapping[str, Any]], **options: Any
+) -> PromptParts:
     """Applies the chat template to messages in transformers' form.
 
     Each image becomes a single placeholder. The template sees the real texts, since some trim them
@@ -84,7 +86,7 @@ def render(
         return re.sub(rf"{_STAND_IN}(\d+){_STAND_IN}", lambda match: hidden[int(match[1])], text)
 
     guarded = [{**message, "content": list(map(safe, parts_of(message)))} for message in messages]
-    passage = _split_controls(vocabulary, _apply_template(model, guarded))
+    passage = _split_controls(vocabulary, _apply_template(model, guarded, **options))
     return tuple(reveal(item) if isinstance(item, str) else item for item in passage)
 
 
@@ -104,7 +106,9 @@ def thinks(model: ModelSpec, config: RolloutConfig) -> bool:
     return bool(_OPEN_THOUGHT.search(_markup(model, thinking=False).before_reply))
 
 
-def cut_template(model: ModelSpec, vocabulary: Vocabulary, thinking: bool = False) -> ChatSegments:
+def split_chat_template(
+    model: ModelSpec, vocabulary: Vocabulary, thinking: bool = False
+) -> ChatMarkup:
     """Cuts a chat template into the markup from which any conversation can be put together.
 
     Any thought, even an empty one, stays in the history as the policy saw it. Many templates drop
@@ -122,7 +126,7 @@ def cut_template(model: ModelSpec, vocabulary: Vocabulary, thinking: bool = Fals
     if thinking:
         markup = _markup(model, thinking=True)
     cut = partial(_split_controls, vocabulary)
-    segments = ChatSegments(
+    segments = ChatMarkup(
         before_system=cut(markup.system),
         system_to_user=cut(markup.user),
         image=cut(markup.picture),
@@ -141,8 +145,8 @@ def cut_template(model: ModelSpec, vocabulary: Vocabulary, thinking: bool = Fals
 
 
 def expand_images(
-    model: ModelSpec, vocabulary: Vocabulary, passage: Passage, counts: Sequence[int]
-) -> Passage:
+    model: ModelSpec, vocabulary: Vocabulary, passage: PromptParts, counts: Sequence[int]
+) -> PromptParts:
     """Repeats each image's placeholder once for each of its tokens, as the processor does."""
     placeholder = model.config.image_token_id
     if passage.count(placeholder) != len(counts):
@@ -160,7 +164,7 @@ def expand_images(
     return tuple(expanded)
 
 
-def split_trailing_spaces(passage: Passage) -> tuple[Passage, str]:
+def split_trailing_spaces(passage: PromptParts) -> tuple[PromptParts, str]:
     """Splits off the spaces at the end, which a tokenizer merges with the word after them."""
     if not passage or not isinstance(passage[-1], str):
         return passage, ""
@@ -231,7 +235,7 @@ def _rendered(model: ModelSpec, messages: Sequence[Mapping[str, Any]], **options
     return str(rendered)
 
 
-def _split_controls(vocabulary: Vocabulary, markup: str) -> Passage:
+def _split_controls(vocabulary: Vocabulary, markup: str) -> PromptParts:
     """Cuts a template's output at its control tokens, which become their ids."""
     items = re.split(f"({vocabulary.control_pattern})", markup)
     return tuple(vocabulary.control_ids.get(item, item) for item in items if item)

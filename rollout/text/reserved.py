@@ -21,7 +21,7 @@ def reserved_tags(tokenizer: PreTrainedTokenizerFast) -> set[str]:
 
 def tags_to_write(reply_format: ReplyFormat, thinking: bool) -> list[str]:
     """Returns a reply's tags, less those that a thinking channel stands for."""
-    segments = (reply_format.after_thought() if thinking else reply_format).stretches()
+    segments = (reply_format.after_thought() if thinking else reply_format).segments()
     return [tag for segment in segments for tag in segment.tags]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from vagen_jax.errors import InputError
-from vagen_jax.rollout.text.chat import Passage, encode
+from vagen_jax.rollout.text.chat import PromptParts, encode
 from vagen_jax.rollout.text.vocabulary import Vocabulary
 
 _CHECKED_FILLINGS = 64
@@ -49,7 +49,7 @@ class TokenTemplate:
         template.fill(jnp.array([0, 1]))  # The tokens of "Turn 2".
     """
 
-    def __init__(self, vocabulary: Vocabulary, pieces: Sequence[Sequence[Passage]]) -> None:
+    def __init__(self, vocabulary: Vocabulary, pieces: Sequence[Sequence[PromptParts]]) -> None:
         self._vocabulary, self._pieces = vocabulary, pieces
         tokens_of = cache(lambda passage: encode(vocabulary, passage))
         self._encoded = [[tokens_of(option) for option in piece] for piece in pieces]
@@ -72,7 +72,7 @@ class TokenTemplate:
         chosen = zip(self._encoded, picks, strict=False)
         return self.width - sum(max(map(len, piece)) - len(piece[pick]) for piece, pick in chosen)
 
-    def check_joins(self, before: Passage, first_options: Sequence[int]) -> None:
+    def check_joins(self, before: PromptParts, first_options: Sequence[int]) -> None:
         """Raises `MergedSlots` if, in random fillings, the tokenizer merges across two pieces.
 
         Args:

@@ -165,7 +165,7 @@ def test_the_format_follows_the_tokenizer_and_a_choice_stands(tmp_path):
 def test_rates_suit_the_model(recipe, preset, keys, policy, value_head, cold_start):
     config, _ = resolve(recipe, preset, keys.split())
     train = config.train
-    owners_rate = train.critic_rate if config.model.critic == "separate" else train.learning_rate
+    owners_rate = train.critic_lr if config.model.critic == "separate" else train.learning_rate
     assert (train.learning_rate, config.cold_start.learning_rate) == (policy, cold_start)
     assert owners_rate * train.value_head_lr_scale == pytest.approx(value_head)
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from vagen_jax.config.resolve import resolve
 from vagen_jax.envs_jax import build, make
-from vagen_jax.envs_jax.levels.batches import distinct_levels, draw_levels
+from vagen_jax.envs_jax.levels.batches import distinct_levels, generate_levels
 from vagen_jax.envs_jax.sokoban.board import write_board
 from vagen_jax.envs_jax.sokoban.collection import digest_of, read_collection
 from vagen_jax.errors import InputError
@@ -198,7 +198,7 @@ def test_the_splits_share_no_layout_unless_told_to(tmp_path):
     seeds = np.arange(2048).reshape(-1, 2)
 
     def layouts(split):
-        drawn = draw_levels(env, split, seeds)
+        drawn = generate_levels(env, split, seeds)
         return {
             (walls.tobytes(), int(t[0]))
             for walls, t in zip(drawn.walls, drawn.targets, strict=True)

@@ -13,7 +13,7 @@ from tests import games
 from tests.games import each, numbered
 from vagen_jax.envs_jax import make
 from vagen_jax.envs_jax.game import Game
-from vagen_jax.envs_jax.levels.batches import distinct_levels, draw_levels
+from vagen_jax.envs_jax.levels.batches import distinct_levels, generate_levels
 
 SLOW = ("long_horizon", "AlignTwoCube", "StackThreeCube", "PutAppleInDrawer")
 
@@ -39,7 +39,7 @@ def test_gymnax_contract_under_jit_and_vmap(env):
         env.default_params.replace(max_steps_in_episode=2),
         jax.random.split(jax.random.key(0), 8),
     )
-    states = draw_levels(env, "train", numbered(8))
+    states = generate_levels(env, "train", numbered(8))
     step = jax.jit(jax.vmap(env.step, in_axes=(0, 0, 0, None)))
     actions = env.random_actions(keys[0], 8)
     assert all(map(env.action_space(params).contains, actions))
@@ -79,7 +79,7 @@ def test_the_solver_wins_every_level_and_a_won_level_stays_frozen(env):
 
 def test_no_validation_layout_is_a_training_layout(env):
     validation = each(distinct_levels(env, "val", 256))
-    training = each(draw_levels(env, "train", numbered(4096)))
+    training = each(generate_levels(env, "train", numbered(4096)))
     assert len(set(map(env.to_text, validation))) == 256
     layouts = [{layout(env, level) for level in split} for split in (validation, training)]
     assert len(layouts[1]) > 250
@@ -96,17 +96,23 @@ def test_a_validation_environment_stays_one_when_params_are_left_out():
 
 def test_a_level_depends_on_its_seed_and_not_on_its_batch(env):
     seeds = numbered(100)
-    forwards, backwards = draw_levels(env, "train", seeds), draw_levels(env, "train", seeds[:30:-1])
+    forwards, backwards = (
+        generate_levels(env, "train", seeds),
+        generate_levels(env, "train", seeds[:30:-1]),
+    )
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a[:30:-1], b), forwards, backwards)
 
 
 def test_boards_survive_text_and_back(env):
-    for level in each(draw_levels(env, "train", numbered(32))):
+    for level in each(generate_levels(env, "train", numbered(32))):
         jax.tree.map(np.testing.assert_array_equal, env.from_text(env.to_text(level)), level)
 
 
 def test_a_turn_of_wandering_is_made_of_actions(env):
-    keys, levels = jax.random.split(jax.random.key(0), 64), draw_levels(env, "train", numbered(64))
+    keys, levels = (
+        jax.random.split(jax.random.key(0), 64),
+        generate_levels(env, "train", numbered(64)),
+    )
     turns = np.asarray(jax.jit(jax.vmap(env.wander))(levels, keys))
     assert turns.shape[1] == env.config.max_actions_per_step
     assert all(map(env.action_space().contains, turns[:, 0]))
@@ -132,7 +138,7 @@ def test_the_defaults_that_a_new_game_inherits_work_on_a_plain_state():
 @pytest.mark.parametrize("env", ["sokoban", "frozenlake"], indirect=True)
 def test_a_frame_shows_one_distinct_sprite_per_tile(env):
     side, sprites = env.cell_pixels, {}
-    for level in each(draw_levels(env, "train", numbered(16))):
+    for level in each(generate_levels(env, "train", numbered(16))):
         frame, symbols = np.asarray(env.draw(level)), env.render_text(level).splitlines()
         for row, column in np.ndindex(env.shape):
             cell = frame[row * side : (row + 1) * side, column * side : (column + 1) * side]

@@ -4,13 +4,15 @@ import pytest
 from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 
 from vagen_jax.envs_jax import make
-from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.envs_jax.levels.batches import generate_levels
 
 OPEN_LAKE = ["FFF", "FSF", "FFG"]
 
 
 def maps(env, count):
-    levels = draw_levels(env, "train", np.stack([np.ones(count, int), np.arange(count)], axis=1))
+    levels = generate_levels(
+        env, "train", np.stack([np.ones(count, int), np.arange(count)], axis=1)
+    )
     return [
         env.to_text(jax.tree.map(lambda x, i=i: x[i], levels)).split("\n") for i in range(count)
     ]

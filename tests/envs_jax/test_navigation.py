@@ -9,7 +9,7 @@ import pytest
 from tests import games
 from tests.references.rooms import Room, pose_of
 from vagen_jax.envs_jax import build, config_class
-from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.envs_jax.levels.batches import generate_levels
 from vagen_jax.errors import InputError
 
 SETS = ("base", "common_sense", "visual_appearance", "complex_instruction", "long_horizon")
@@ -42,7 +42,7 @@ def lone():
 )
 def test_random_walks_match_the_plain_rules(name):
     env, key = games.env(name), jax.random.key(0)
-    states = draw_levels(env, "train", games.numbered(64))
+    states = generate_levels(env, "train", games.numbered(64))
     rooms, poses = map(list, (map(Room, games.each(states)), map(pose_of, games.each(states))))
     step = jax.jit(jax.vmap(lambda s, a: env.step_env(key, s, a, env.default_params)[1:4]))
     bumps = 0
@@ -63,7 +63,7 @@ def test_random_walks_match_the_plain_rules(name):
 
 def test_levels_start_as_documented_and_the_solver_takes_the_fewest_steps():
     env, hidden = games.env("navigation"), 0
-    levels = draw_levels(env, "train", games.numbered(64))
+    levels = generate_levels(env, "train", games.numbered(64))
     solutions = jax.jit(jax.vmap(lambda level: env.solve(level, 30).moves))(levels)
     for level, moves in zip(games.each(levels), np.asarray(solutions), strict=True):
         room, pose = Room(level), pose_of(level)

@@ -12,7 +12,7 @@ import pytest
 
 from tests import games
 from vagen_jax.envs_jax import build, config_class
-from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.envs_jax.levels.batches import generate_levels
 
 HOME = [-100, 0, 200]
 RED, GREEN, PURPLE = [-50, -60, 20], [-50, 60, 20], [100, 0, 20]
@@ -166,7 +166,7 @@ def test_the_text_does_not_say_which_cube_is_which_and_the_frame_does():
 )
 def test_no_skills_make_an_impossible_table_or_a_reward_that_is_not_finite(task):
     env, step = games.env(task), jax.jit(jax.vmap(game(task)[1]))
-    states, chance = draw_levels(env, "train", games.numbered(256)), np.random.default_rng(0)
+    states, chance = generate_levels(env, "train", games.numbered(256)), np.random.default_rng(0)
     first, total, space, half = states, 0, env.action_space(), STARTS[task][0][2]
     for _ in range(30):
         skills = chance.integers(space.low, space.high + 1, (256, 7)).astype(np.float32)

@@ -7,14 +7,16 @@ from jumanji.environments.routing.sokoban.generator import ToyGenerator
 
 from tests.references.sokoban import cells, shortest_solution
 from vagen_jax.envs_jax import make
-from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.envs_jax.levels.batches import generate_levels
 
 GYM_REWARDS = {"step_penalty": 0.1, "box_reward": 1.0, "success_reward": 10.0}
 SEVERAL_BOXES = {"dim_room": (6, 8), "num_boxes": 3, "min_solution_steps": (4, 9)}
 
 
 def boards(env, count):
-    levels = draw_levels(env, "train", np.stack([np.ones(count, int), np.arange(count)], axis=1))
+    levels = generate_levels(
+        env, "train", np.stack([np.ones(count, int), np.arange(count)], axis=1)
+    )
     return [env.to_text(jax.tree.map(lambda x, i=i: x[i], levels)) for i in range(count)]
 
 

@@ -66,10 +66,10 @@ with ownership.claim(run, job.config):
         store.save(0, {"policy": trained_weights(policy)})
 """
 PLAY = """
-from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.envs_jax.levels.batches import generate_levels
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 seeds = episode_seeds(0, Phase.TRAINING, 0, 2)
-played = job.play(policy, draw_levels(job.dialogue.env, "train", seeds), seeds)
+played = job.play(policy, generate_levels(job.dialogue.env, "train", seeds), seeds)
 assert played.format_valid[played.played].all() and played.reply.logprobs.min() < 0
 """
 EXPORT = "from vagen_jax.cli import main; assert main(sys.argv[1:]) == 0"

@@ -15,7 +15,7 @@ from vagen_jax import load_policy
 from vagen_jax.benchmarks.gpu_check import stand_ins
 from vagen_jax.benchmarks.gpu_check.sizes import size_in_use
 from vagen_jax.envs_jax import make
-from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.envs_jax.levels.batches import generate_levels
 from vagen_jax.models.layers.kernel_choice import TOLERANCE, choose_kernel, kernel_error
 from vagen_jax.models.loading.dimensions import shipped_spec
 from vagen_jax.models.loading.settings import ModelSettings
@@ -90,7 +90,7 @@ def test_a_seed_gives_the_same_level_and_frame_as_on_the_cpu(name):
 
     def drawn_on(device):
         with jax.default_device(device):
-            levels = draw_levels(env, "train", seeds)
+            levels = generate_levels(env, "train", seeds)
             return jax.device_get((levels, jax.jit(jax.vmap(env.draw))(levels)))
 
     here, on_cpu = drawn_on(jax.devices()[0]), drawn_on(jax.devices("cpu")[0])

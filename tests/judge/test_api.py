@@ -134,9 +134,9 @@ def test_the_cache_is_bounded_and_keeps_answers_but_not_failures(api):
 def test_a_server_that_echoes_the_key_does_not_get_it_into_a_judgement(api, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     api.respond = lambda request: error(401, KEY) if "1" in request else completion(f"Key: {KEY}")
-    rulings = judge_on(api).judge([Case("1", TRUTH), Case("2", TRUTH)])
+    results = judge_on(api).judge([Case("1", TRUTH), Case("2", TRUTH)])
     assert len(api.requests) == 2
-    assert KEY not in repr(rulings)
+    assert KEY not in repr(results)
 
 
 def test_with_neither_a_key_nor_a_server_nothing_is_sent(api):

@@ -9,9 +9,9 @@ from tests.judge import tricks
 from vagen_jax.envs_jax import build, config_class
 from vagen_jax.judge import exact_score
 from vagen_jax.judge.exact.relations import Relation
+from vagen_jax.judge.games import facts_of
 from vagen_jax.judge.judges import exact_judge
 from vagen_jax.judge.model.questions import Extraction
-from vagen_jax.judge.subjects import facts_of
 
 SOKOBAN, LAKE = (build(config_class(name)()) for name in ("sokoban", "frozenlake"))
 ONE_BOX = "######\n#  . #\n#@$  #\n#    #\n######"

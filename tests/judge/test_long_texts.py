@@ -5,7 +5,7 @@ import time
 import pytest
 
 from vagen_jax.envs_jax import build, config_class
-from vagen_jax.judge.subjects import facts_of
+from vagen_jax.judge.games import facts_of
 
 
 @pytest.mark.parametrize(

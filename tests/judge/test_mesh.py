@@ -81,7 +81,7 @@ def test_a_second_judge_with_the_same_config_compiles_nothing():
 @pytest.mark.parametrize("family", sorted({*pretrained.TEXT, *pretrained.VISION} - {"qwen3_5"}))
 def test_the_prompt_is_that_of_the_chat_template(family):
     judge = mesh_judge(family)
-    transcript, messages = judge.answerer.transcript, judge.question.messages(cases()[0])
+    transcript, messages = judge.backend.transcript, judge.question.messages(cases()[0])
     if family == "idefics3":  # Its template takes only lists of parts.
         messages = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in messages]
     expected = reference.prompt_ids(folder(family), messages)
@@ -103,7 +103,7 @@ def test_sharded_scores_equal_unsharded_ones(layout):
     expected_texts, expected_logprobs = answers(whole, cases())
     assert texts == expected_texts
     np.testing.assert_allclose(logprobs, expected_logprobs, atol=1e-4)
-    weights = named_leaves(sharded.answerer.model).values()
+    weights = named_leaves(sharded.backend.model).values()
     on_one_device = sum(array.addressable_shards[0].data.size for array in weights)
     assert on_one_device < 0.6 * sum(array.size for array in weights)
 
@@ -145,7 +145,7 @@ def test_a_judge_that_is_switched_off_keeps_no_devices():
 @cache
 def transcript_and_controls():
     added = pretrained.tokenizer("qwen3").added_tokens_decoder
-    return mesh_judge("qwen3").answerer.transcript, {n: str(token) for n, token in added.items()}
+    return mesh_judge("qwen3").backend.transcript, {n: str(token) for n, token in added.items()}
 
 
 @given(st.data())
@@ -162,8 +162,8 @@ def test_no_text_becomes_a_control_token(data):
 
 def test_a_model_that_breaks_gives_missing_scores():
     judge = mesh_judge("qwen3")
-    judge.answerer.model = map_named(
+    judge.backend.model = map_named(
         lambda _, array: jax.device_put(np.full_like(array, np.nan), array.sharding),
-        judge.answerer.model,
+        judge.backend.model,
     )
     assert {each.score for each in judge.judge(cases()).judgements} == {None}

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.judge.test_prose import relations
 from vagen_jax.envs_jax import build, config_class
 from vagen_jax.judge import exact_score
-from vagen_jax.judge.subjects import facts_of
+from vagen_jax.judge.games import facts_of
 
 SOKOBAN, LAKE = (build(config_class(name)()) for name in ("sokoban", "frozenlake"))
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vagen_jax.envs_jax import make
-from vagen_jax.judge.subjects import facts_of
+from vagen_jax.judge.games import facts_of
 
 ENV, _ = make("sokoban")
 SIGNS = {"^": -1, "v": 1, "<": -1, ">": 1, "=": 0, "?": None}

@@ -16,11 +16,11 @@ from tests.fake_openai import completion
 from tests.judge.test_mesh import answers, folder
 from tests.references import judge as reference
 from vagen_jax.judge import exact_score
+from vagen_jax.judge.games import facts_of
 from vagen_jax.judge.judges import open_judge
 from vagen_jax.judge.model.questions import Case
 from vagen_jax.judge.model.samples import samples
 from vagen_jax.judge.settings import JudgeConfig
-from vagen_jax.judge.subjects import facts_of
 
 
 def scene(name):

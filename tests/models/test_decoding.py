@@ -11,7 +11,7 @@ from flax import nnx
 
 from tests import tiny
 from vagen_jax.models.config import LoraConfig
-from vagen_jax.models.layers.attention import LayerCache
+from vagen_jax.models.layers.attention import KeyValues
 from vagen_jax.models.layers.lora import AdaptedLinear
 from vagen_jax.models.loading.dimensions import shipped_spec
 from vagen_jax.models.loading.initialise import random_policy
@@ -34,7 +34,7 @@ def one_token(kernel, mesh, prefixes, filled, spoil_from=SLOTS):
 
     @jax.jit
     def ours(queries, prefix, own, filled):
-        [cache] = empty_cache((LayerCache.of(*prefix),), 4, SLOTS, config, mesh)
+        [cache] = empty_cache((KeyValues.of(*prefix),), 4, SLOTS, config, mesh)
         cache = cache.write(*own.repeat(cache.heads // 2, axis=3), jnp.zeros(4, int))
         return cache.attend_to_filled(queries, filled)
 

@@ -13,7 +13,7 @@ from tests.references import folders
 from vagen_jax import load_policy
 from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
-from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.envs_jax.levels.batches import generate_levels
 from vagen_jax.models.layers.positions import rope_positions
 from vagen_jax.models.loading.settings import ModelSettings
 from vagen_jax.models.loading.source import initial_policy, open_model
@@ -111,7 +111,7 @@ def test_cached_sampling_over_five_turns(family, mode):
     )
     job = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0])
     env, seeds = job.dialogue.env, tiny.seeds(2)
-    trajectory = job.play(job.initial_policy(), draw_levels(env, "train", seeds), seeds)
+    trajectory = job.play(job.initial_policy(), generate_levels(env, "train", seeds), seeds)
     assert trajectory.played.all()
 
     pixels = {}

@@ -10,7 +10,7 @@ import torch
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.layers import kernels
-from vagen_jax.models.layers.attention import LayerCache
+from vagen_jax.models.layers.attention import KeyValues
 from vagen_jax.models.layers.kernel_choice import Choice, checked, choose_kernel
 from vagen_jax.models.loading.dimensions import shipped_spec
 from vagen_jax.models.parallel.mesh import make_mesh
@@ -31,7 +31,7 @@ def test_outputs_and_gradients_match_pytorchs(kernel, prefix, time, mesh):
     config = replace(QWEN, attention=kernel, mesh=make_mesh(*mesh).abstract_mesh)
 
     def attend(queries, keys, values):
-        return kernels.attend_causally(queries, LayerCache.of(keys, values), config)
+        return kernels.attend_causally(queries, KeyValues.of(keys, values), config)
 
     def with_gradients(*inputs):
         mixed, pull_back = jax.vjp(attend, *inputs)
@@ -54,9 +54,7 @@ def test_kv_heads_are_repeated_for_a_tp_that_is_no_multiple_of_them():
     generator, mesh = np.random.default_rng(0), make_mesh(tp=3)
     queries, keys, values = (generator.standard_normal((1, 5, n, 8), np.float32) for n in (6, 2, 2))
     config = replace(QWEN, attention="cudnn, emulated", mesh=mesh.abstract_mesh)
-    inputs = jax.device_put(
-        (queries, LayerCache.of(keys, values)), jax.NamedSharding(mesh, jax.P())
-    )
+    inputs = jax.device_put((queries, KeyValues.of(keys, values)), jax.NamedSharding(mesh, jax.P()))
     found = jax.jit(kernels.attend_causally, static_argnums=2)(*inputs, config)
     expected = jax.nn.dot_product_attention(queries, keys, values, is_causal=True)
     np.testing.assert_allclose(found, expected.reshape(1, 5, -1), atol=1e-5)

@@ -125,7 +125,7 @@ def test_the_papers_settings_reach_the_config(recipe):
     config, _ = resolve(recipe, hardware=Hardware("gpu", "H100", 8, 79 * 2**30))
     train, algorithm = config.train, config.algorithm
     assert (train.batch_size, train.minibatch_size, train.steps) == (128, 32, 300)
-    assert (train.learning_rate, train.critic_rate, config.model.critic) == (1e-6, 1e-5, "separate")
+    assert (train.learning_rate, train.critic_lr, config.model.critic) == (1e-6, 1e-5, "separate")
     assert (algorithm.gamma_turn, algorithm.kl_coef, config.judge.kind) == (0.95, 0.001, "mesh")
     assert shaping_warning(config) is None
 
@@ -178,7 +178,10 @@ ENTRY %main (start: (f32[8], u32[])) -> (f32[8], u32[]) {
   ROOT %end = (f32[8], u32[]) while(%start), condition=%more, body=%step
 }"""
     assert traffic(text, loop_trip_counts=[100]) == (3 * 32, 3)
-    assert traffic(text.replace("constant(6)", "parameter(1)"), loop_trip_counts=[100]) == (3200, 100)
+    assert traffic(text.replace("constant(6)", "parameter(1)"), loop_trip_counts=[100]) == (
+        3200,
+        100,
+    )
 
 
 def test_decoding_has_narrow_weights_that_only_tp_divides():
@@ -195,7 +198,11 @@ def test_decoding_under_fsdp_sends_only_whether_a_row_is_still_speaking(family):
     job = DeviceJob.prepare(tiny.config(*keys, recipe="frozenlake"))
     assert job.model_config.decoder.tied_head, "so that lookups and logits share a table"
     text = dict(programs(job, ["rollout"]))["rollout"].lower().compile().as_text()
-    assert 0 < traffic(text, loop_trip_counts=[2]).sent - traffic(text, loop_trip_counts=[1]).sent < 100
+    assert (
+        0
+        < traffic(text, loop_trip_counts=[2]).sent - traffic(text, loop_trip_counts=[1]).sent
+        < 100
+    )
 
 
 def test_every_program_lowers_for_cuda():

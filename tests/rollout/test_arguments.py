@@ -87,7 +87,7 @@ def test_cases_worked_by_hand():
 def test_under_the_grammar_random_choices_make_valid_calls_within_any_budget(tokenizer):
     vocabulary, seen = Vocabulary(tokenizer(), 640), set()
     actions = ActionGrammar(NAMES, "|", 2, COUNTS)
-    grammar = TokenGrammar(FORMATS["no_think"].stretches(), actions, vocabulary)
+    grammar = TokenGrammar(FORMATS["no_think"].segments(), actions, vocabulary)
     for budget in (grammar.shortest_reply, grammar.shortest_reply + 60):
         for ids in random_replies(grammar, vocabulary, budget):
             assert ids[-1] == vocabulary.stop_id

@@ -107,7 +107,7 @@ def test_generated_replies(format_name, separator):
                 valid == replies.parse(answer(reading.action), "no_think", NAMES, separator, 3)[0]
             )
         if valid:
-            assert (reading.choice, reading.stretch_ends[:-1]) == (choice, list(ends[:-1])), text
+            assert (reading.choice, reading.segment_ends[:-1]) == (choice, list(ends[:-1])), text
         if valid and "rlvmr" in format_name:
             assert f"<{META_TAGS[choice]}>".encode() in text
     assert 0.1 < parsed.valid.mean() < 0.8

@@ -19,7 +19,7 @@ from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.config.resolve import resolve
 from vagen_jax.envs_jax import build, config_class
 from vagen_jax.evaluation.players import contestant
-from vagen_jax.judge.subjects import exact_score, facts_of
+from vagen_jax.judge.games import exact_score, facts_of
 from vagen_jax.rollout.formats import FORMATS
 from vagen_jax.rollout.settings import SectionWeights
 from vagen_jax.rollout.text.prompts import after_observation, length_of, system_prompt

@@ -39,7 +39,7 @@ def random_replies(grammar, vocabulary, budget, count=128):
 def test_random_choices_make_valid_replies_within_any_budget(format_name, tokenizer):
     vocabulary = Vocabulary(tokenizer(), 640)
     grammar = TokenGrammar(
-        FORMATS[format_name].stretches(), ActionGrammar(NAMES, ",", 3), vocabulary
+        FORMATS[format_name].segments(), ActionGrammar(NAMES, ",", 3), vocabulary
     )
     actions_seen = set()
     for budget in (grammar.shortest_reply, grammar.shortest_reply + 30):

@@ -39,7 +39,7 @@ def vocabulary():
 
 @cache
 def grammar(name, actions):
-    return TokenGrammar(FORMATS[name].stretches(), actions, vocabulary())
+    return TokenGrammar(FORMATS[name].segments(), actions, vocabulary())
 
 
 def admits(grammar, ids, budget=None):
@@ -73,7 +73,7 @@ def random_reply(name, actions, rng):
         return padded(written + f"({','.join(numbers)})" * bool(numbers))
 
     reply, choice = "", rng.randrange(4)
-    for segment in FORMATS[name].stretches():
+    for segment in FORMATS[name].segments():
         text = "".join(rng.choices(WORDS, k=rng.randrange(5)))
         moves = (action() for _ in range(rng.randint(1, actions.max_actions)))
         reply += segment.optional_opening * rng.randrange(2)
@@ -184,6 +184,6 @@ def test_a_tokenizer_that_never_merges_across_an_edge_keeps_one_tokenisation():
     for tokenizer, names in [(nano, FORMATS), (other, ["no_think"])]:
         words = Vocabulary(tokenizer, 640)
         for name in set(names) - {"answer", "eval_mode"}:
-            own = TokenGrammar(FORMATS[name].stretches(), GRID, words)
+            own = TokenGrammar(FORMATS[name].segments(), GRID, words)
             first = np.asarray(own.allowed(np.int32(0), np.array(99)))
             assert first.sum() == 1, name

@@ -19,7 +19,7 @@ from tests.rollout.test_host_driver import assert_alike
 from vagen_jax.collectors.device import DeviceJob
 from vagen_jax.collectors.host import HostJob
 from vagen_jax.config.resolve import resolve
-from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.envs_jax.levels.batches import generate_levels
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.models.parameters import map_named
 from vagen_jax.rewards.judging import judge
@@ -67,7 +67,7 @@ def keen_to_close(job, swing=6):
 
 def sampled(job, policy):
     seeds = tiny.seeds(8)
-    return job.play(policy, draw_levels(job.dialogue.env, "train", seeds), seeds)
+    return job.play(policy, generate_levels(job.dialogue.env, "train", seeds), seeds)
 
 
 def replies(trajectory):
@@ -206,7 +206,7 @@ def test_nothing_in_a_thought_is_read(thought, closed):
     said = dialogue.vocabulary.bytes_of(ids)
     for spans in (played.spans[0, 0], [reading.spans["observation"], reading.spans["prediction"]]):
         assert [said[start:end] for start, end in spans] == [b"here", b"there"]
-    assert reading.stretch_ends[:-1] == dialogue.stretch_ends(played)[0, 0, :-1].tolist()
+    assert reading.segment_ends[:-1] == dialogue.segment_ends(played)[0, 0, :-1].tolist()
     weights = token_weights(SectionWeights(reasoning=0.25), dialogue, played)[0, 0, : len(ids)]
     assert weights.tolist() == [0.25] * len(thinking) + [1] * (len(ids) - len(thinking))
 

@@ -10,7 +10,7 @@ from tests import tiny
 from tests.references import ppo as reference
 from tests.references import qwen
 from tests.saved_runs import nudged
-from vagen_jax.models.config import is_added
+from vagen_jax.models.config import is_adapter_or_value_head
 from vagen_jax.rewards.judging import judge
 from vagen_jax.training.learner import scoring
 from vagen_jax.training.learner.losses import LossWeights, critic_gradients, ppo_gradients
@@ -73,7 +73,9 @@ def varied_episodes(job, sampler):
 
 def assert_gradients_match(job, ours, model, expected_names):
     theirs = model.gradients()
-    ours = qwen.state_dict(job.model_config, ours) | {n: g for n, g in ours.items() if is_added(n)}
+    ours = qwen.state_dict(job.model_config, ours) | {
+        n: g for n, g in ours.items() if is_adapter_or_value_head(n)
+    }
     assert ours.keys() == set(filter(re.compile(expected_names).search, theirs))
     for name, gradient in ours.items():
         size = theirs[name].abs().max().item()

@@ -13,12 +13,11 @@ from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.envs_jax.levels.batches import check_levels_exist
 from vagen_jax.errors import InputError, TrainingError, listed
-from vagen_jax.export.folder import write_description
+from vagen_jax.export.folder import write_config_files
 from vagen_jax.export.staging import check_empty, staged
 from vagen_jax.export.weights import LiveWeights, write_shards
 from vagen_jax.judge.facts import notation_of
-from vagen_jax.judge.judges import open_judge
-from vagen_jax.judge.log import judgement_lines
+from vagen_jax.judge.judges import judgement_lines, open_judge
 from vagen_jax.judge.model.audit import Audit, audit, audit_samples
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.judge.model.placement import devices_for_judge_alone
@@ -67,8 +66,8 @@ def _run_audit(
     """Audits a judge on `count` descriptions, and prints the result."""
     judge = open_judge(settings, env, devices)
     chosen = audit_samples(judge, count)
-    if isinstance(judge.answerer, MeshModel):
-        judge.answerer.warm_up([sample.case for sample in chosen])
+    if isinstance(judge.backend, MeshModel):
+        judge.backend.warm_up([sample.case for sample in chosen])
     result = audit(judge, chosen)
     result.check_server()
     summary = result.summary
@@ -99,7 +98,7 @@ def _tune_into(out: Path, base: MeshModel, method: str, tuning: Tuning, seed: in
     with staged(out) as folder:
         with progress("tuning", 0, tuning.steps) as advance:
             model = tune(base, tuning, seed, lambda step, loss: advance(step, f"loss {loss:.4f}"))
-        write_description(base.spec, folder, "float32")
+        write_config_files(base.spec, folder, "float32")
         write_shards(LiveWeights(model), folder, "float32")
         (folder / "README.md").write_text(_model_card(base, method, tuning, seed), encoding="utf-8")
 

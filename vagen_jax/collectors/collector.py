@@ -12,7 +12,7 @@ from jaxtyping import Int, UInt32
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import TooFewEpisodes
-from vagen_jax.judge.subjects import facts_of
+from vagen_jax.judge.games import facts_of
 from vagen_jax.models.policy import Policy
 from vagen_jax.rollout.batch import Batch
 from vagen_jax.rollout.dialogue import Dialogue

@@ -20,9 +20,9 @@ from vagen_jax.collectors.resolution import with_default_resolution
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.game import Game, State
-from vagen_jax.envs_jax.levels.batches import check_levels_exist, distinct_levels, draw_levels
+from vagen_jax.envs_jax.levels.batches import check_levels_exist, distinct_levels, generate_levels
 from vagen_jax.errors import InputError
-from vagen_jax.judge.subjects import facts_of
+from vagen_jax.judge.games import facts_of
 from vagen_jax.models.loading.source import open_model
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parallel.axes import batch_shards
@@ -66,7 +66,7 @@ class DeviceCollector(Collector):
         return cls(config, ShardedModel.place(config, spec, devices or jax.devices()), dialogue)
 
     def training_levels(self, seeds: Seeds) -> State:
-        return hosts.share_out(partial(draw_levels, self.dialogue.env, "train"), seeds)
+        return hosts.share_out(partial(generate_levels, self.dialogue.env, "train"), seeds)
 
     def validation_levels(self) -> ValidationLevels:
         env, count = self.dialogue.env, self.config.val.episodes

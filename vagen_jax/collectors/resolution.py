@@ -2,7 +2,7 @@
 
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
-from vagen_jax.envs_jax.grid import GridEnv
+from vagen_jax.envs_jax.grid import GridGame
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.models.loading.settings import NANO, RANDOM
 from vagen_jax.models.loading.spec import ModelSpec
@@ -21,7 +21,7 @@ def with_default_resolution(
     grids = [
         game.shape
         for game in shown
-        if isinstance(game, GridEnv) and game.config.render_mode == "vision"
+        if isinstance(game, GridGame) and game.config.render_mode == "vision"
     ]
     if is_nano or is_settled or frame_shape is None or not grids:
         return model

@@ -90,7 +90,7 @@ class TaskSampler:
             return [Source(usual, self._task(usual, split, short_name(usual.name)), None)]
         sources = []
         for number, entry in enumerate(entries):
-            env, label = entry.env_over(usual), entry.data_source or short_name(entry.name)
+            env, label = entry.env_config(usual), entry.data_source or short_name(entry.name)
             task = self._task(env, split, label)._replace(
                 max_turns=entry.max_turns,
                 max_reply_tokens=entry.response_length_per_turn,

@@ -43,7 +43,7 @@ class EnvEntry(NamedEnv):
         drawn = generator.sample(range((high - low + 1) * uses[0]), self.n_envs)
         return [low + each // uses[0] for each in drawn]
 
-    def env_over(self, usual: EnvConfig) -> EnvConfig:
+    def env_config(self, usual: EnvConfig) -> EnvConfig:
         """Returns this entry's environment config, over the run's `env` if it has that name."""
         is_usual = self.name == usual.name
         if self.name in ENVIRONMENTS:

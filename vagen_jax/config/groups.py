@@ -152,7 +152,7 @@ class TrainConfig(Settings):
         return math.ceil(self.batch_size / self.minibatches)
 
     @property
-    def critic_rate(self) -> float:
+    def critic_lr(self) -> float:
         """The peak learning rate of a separate critic."""
         asked = self.critic_learning_rate
         return self.learning_rate if asked is None else asked

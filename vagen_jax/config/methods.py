@@ -105,7 +105,7 @@ class RewardsConfig(Settings):
         usual = 0.1 if estimator in ("gigpo", "grpo_mr") else 0.0
         return usual if self.format_penalty is None else self.format_penalty
 
-    def for_tags(self, estimator: str) -> list[float]:
+    def meta_reasoning_rewards(self, estimator: str) -> list[float]:
         """Returns RLVMR's rewards for planning, exploring and reflecting under this estimator."""
         given = self.planning, self.explore, self.reflection
         return [float(estimator == "grpo_mr" if each is None else each) for each in given]

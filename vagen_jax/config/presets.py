@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 
 from vagen_jax.config.schema import Config
-from vagen_jax.config.yaml_files import as_typed, flatten, read_keys
+from vagen_jax.config.yaml_files import flatten, format_value, read_keys
 from vagen_jax.envs_host.registry import BENCHMARK_TASKS
 from vagen_jax.errors import unknown_name
 from vagen_jax.models.loading.settings import NANO
@@ -97,7 +97,7 @@ def departures_from_paper(config: Config, for_task: Mapping[str, Any]) -> list[s
     if config.algorithm.uses_groups:  # The paper's GRPO has no critic either.
         papers = {key: value for key, value in papers.items() if "critic" not in key}
     found = [
-        f"{key}={as_typed(ours[key])}, not {as_typed(value)}"
+        f"{key}={format_value(ours[key])}, not {format_value(value)}"
         for key, value in papers.items()
         if key.startswith(_METHOD_KEYS) and ours[key] != value
     ]

@@ -113,7 +113,7 @@ class Config(Settings):
     def envs(self) -> list[EnvConfig]:
         """The config of every environment that the run plays, training's first."""
         train, val = (
-            [e.env_over(self.env) for e in own] for own in (self.data.train, self.data.val)
+            [e.env_config(self.env) for e in own] for own in (self.data.train, self.data.val)
         )
         return (train or [self.env]) + val
 
@@ -220,7 +220,7 @@ class Config(Settings):
         for key, entries in (("data.train", self.data.train), ("data.val", self.data.val)):
             for number, entry in enumerate(entries, start=1):
                 try:
-                    format_named(entry.env_over(self.env).prompt_format)
+                    format_named(entry.env_config(self.env).prompt_format)
                 except InputError as error:
                     raise InputError(f"{key}, entry {number}: {error}") from None
         if self.host.url and len({env.name for env in self.envs} - {"remote"}) > 1:
@@ -262,13 +262,13 @@ class Config(Settings):
             )
         reply_format = format_named(name)
         if not reply_format.has(META.tag) and (
-            estimator == "grpo_mr" or any(self.rewards.for_tags(estimator))
+            estimator == "grpo_mr" or any(self.rewards.meta_reasoning_rewards(estimator))
         ):
             raise InputError(
                 f"grpo_mr and the rewards for reasoning need RLVMR's tags, which the '{name}' "
                 "format lacks; set env.prompt_format to rlvmr or rlvmr_wm"
             )
-        sections = [stretch.section for stretch in reply_format.stretches()]
+        sections = [segment.section for segment in reply_format.segments()]
         if not any(map(self.algorithm.section_weights.of, sections)):
             raise InputError(
                 f"algorithm.section_weights leave nothing of a '{name}' reply to learn"

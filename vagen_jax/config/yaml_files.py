@@ -132,7 +132,7 @@ def read_override(argument: str) -> dict[str, Any]:
     return dict(_dotted_keys({key: value}, "the command line"))
 
 
-def as_typed(value: object) -> str:
+def format_value(value: object) -> str:
     """Spells a number, a truth value, a name or None as it would stand in an override."""
     return "null" if value is None else str(value).lower()
 

@@ -12,9 +12,9 @@ from pydantic import Field
 from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.envs_jax import build, config_class
 from vagen_jax.envs_jax.game import Game, State
-from vagen_jax.envs_jax.levels.batches import check_levels_exist, draw_levels
+from vagen_jax.envs_jax.levels.batches import check_levels_exist, generate_levels
 from vagen_jax.inputs.settings import Settings
-from vagen_jax.judge.subjects import facts_of
+from vagen_jax.judge.games import facts_of
 from vagen_jax.rollout.expert import Expert
 from vagen_jax.rollout.formats import format_named
 from vagen_jax.rollout.history import draw, game_view
@@ -57,7 +57,7 @@ class _JaxGame(GymImageEnv):
         own = self._options.episode_seed
         self._seeds = as_pair(seed if own is None else own)
         with _ONE_AT_A_TIME:
-            level = draw_levels(self._env, self._options.split, as_pair(seed)[None])
+            level = generate_levels(self._env, self._options.split, as_pair(seed)[None])
         self._state, self._fingerprints = jax.tree.map(lambda leaf: leaf[0], level), list[Any]()
         obs, info = self._observed(idled=False)
         about = {

@@ -20,8 +20,6 @@ from vagen_jax.evaluation.journal import (
     read_heading,
 )
 from vagen_jax.evaluation.metrics import tallies, users_metrics
-from vagen_jax.rewards.run_judge import about_judge, open_run_judge
-from vagen_jax.rollout.history import Tally
 from vagen_jax.evaluation.players import Contestant, contestant
 from vagen_jax.evaluation.summary import (
     as_scored,
@@ -33,6 +31,8 @@ from vagen_jax.evaluation.summary import (
 from vagen_jax.evaluation.validation import Validation
 from vagen_jax.inputs import plugins
 from vagen_jax.inputs.redaction import without_credentials
+from vagen_jax.rewards.run_judge import about_judge, open_run_judge
+from vagen_jax.rollout.history import Tally
 from vagen_jax.runs.files import write_atomically
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.identity import identity
@@ -87,7 +87,7 @@ def _as_begun(config: Config, out: Path) -> Config:
 def _play_the_rest(
     player: Contestant, validation: Validation, repeats: int, journal: Journal
 ) -> list[Entry]:
-    """Plays what the journal lacks. Episodes that ended in an error go last: they may never work."""
+    """Plays what the journal lacks. Episodes that failed before go last: they may always fail."""
     size, total = validation.size, validation.size * repeats
     most, wave_size = player.config.host.max_failure_rate, player.collector.config.train.batch_size
     untried = [number for number in range(total) if number not in journal.entries]

@@ -11,7 +11,7 @@ _Z_95 = 1.959964
 def success_figures(
     won: Float[np.ndarray, " episode"], levels: Int[np.ndarray, " episode"]
 ) -> dict[str, Any]:
-    """Returns the success rate and its interval. Episodes that share a level are not independent."""
+    """Returns the success rate and its interval. Episodes on one level are not independent."""
     rate, trials = float(won.mean()), _effective_trials(won, levels)
     interval = wilson_interval(rate * trials, trials)
     return {"success_rate": rate, "success_interval": list(interval), "n_episodes": len(won)}

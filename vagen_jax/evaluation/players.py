@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vagen_jax.collectors.opening import open_collector
 from vagen_jax.collectors.collector import Collector, Player, longest_demonstrations
 from vagen_jax.collectors.host import HostCollector
+from vagen_jax.collectors.opening import open_collector
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import flatten
 from vagen_jax.envs_jax import build
@@ -22,8 +22,8 @@ from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
-from vagen_jax.runs.inherited import keys_known_to_weights
 from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runs.inherited import keys_known_to_weights
 
 _LONGEST_HOSTED_REPLY = 8192
 _LONGEST_API_REPLY = 32_768
@@ -63,7 +63,7 @@ class Contestant(NamedTuple):
 
 @contextmanager
 def contestant(config: Config, run: RunFolder | None, backend: str | None) -> Iterator[Contestant]:
-    """Yields the `backend`, or the latest checkpoint in `run`, or failing both the config's model."""
+    """Yields the `backend`, or the latest checkpoint in `run`, or else the config's model."""
     if backend is None:
         config = config.changed(rollout=keys_known_to_weights(config, run))
     elif backend in VENDORS and config.is_left_to_default("rollout.prompt"):
@@ -87,7 +87,7 @@ def contestant(config: Config, run: RunFolder | None, backend: str | None) -> It
 
 
 def overrides_for_own_config(run: RunFolder) -> list[str]:
-    """Returns overrides that free a run's config of its machine, its judge's server and its code."""
+    """Returns overrides that free a run's config of its machine, its judge and its code."""
     trained = run.read_config()
     if reached := trained.outside_environments:
         raise InputError(

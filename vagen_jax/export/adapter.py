@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from vagen_jax.errors import InputError
-from vagen_jax.export.weights import SavedWeights, as_tensor, write_tensors
+from vagen_jax.export.weights import LiveWeights, SavedWeights, as_tensor, write_tensors
 from vagen_jax.models.config import LoraConfig, ModelConfig
 from vagen_jax.models.loading.spec import ModelSpec, write_json
 from vagen_jax.models.policy import abstract_policy, trained_weights
@@ -22,7 +22,9 @@ def adapter_settings(model: ModelSpec, config: ModelConfig) -> LoraConfig:
     return config.lora
 
 
-def write_adapter(weights: SavedWeights, model: ModelSpec, folder: Path, dtype: str) -> None:
+def write_adapter(
+    weights: SavedWeights | LiveWeights, model: ModelSpec, folder: Path, dtype: str
+) -> None:
     """Writes `adapter_model.safetensors` and `adapter_config.json` into `folder`."""
     lora, table = adapter_settings(model, weights.config), weight_table(weights.config)
     names = [n for n in trained_weights(abstract_policy(weights.config)) if "value_head" not in n]

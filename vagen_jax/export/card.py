@@ -1,9 +1,11 @@
 """An export's model card. It may be published, so it names no local path."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 import yaml
+from jaxtyping import Float
 
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
@@ -12,13 +14,22 @@ from vagen_jax.evaluation.intervals import wilson_interval
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.rollout.text import chat
 from vagen_jax.rollout.text.prompts import after_observation
-from vagen_jax.runs.folder import RunFolder
-from vagen_jax.runs.logs.episodes import read_successes
 
 
-def model_card(run: RunFolder, model: ModelSpec, step: int, adapter: bool) -> str:
+class Trained(NamedTuple):
+    """What an export says of how its policy was trained."""
+
+    config: Config
+    model: ModelSpec
+    system_prompt: str
+    step: int
+    successes: Float[np.ndarray, " episode"] = np.empty(0)  # In that step's validation, if any.
+
+
+def model_card(trained: Trained, adapter: bool) -> str:
     """Returns the export's README: how the policy was trained, its score and how to prompt it."""
-    config, sees = run.read_config(), model.config.vision is not None
+    config, model, prompt, step, won = trained
+    sees = model.config.vision is not None
     header = {
         "library_name": "peft" if adapter else "transformers",
         "pipeline_tag": "image-text-to-text" if sees else "text-generation",
@@ -31,14 +42,13 @@ def model_card(run: RunFolder, model: ModelSpec, step: int, adapter: bool) -> st
     method = "in full"
     if config.model.lora_rank:
         method = f"with LoRA of rank {config.model.lora_rank}" + ", merged here" * (not adapter)
-    prompt = run.read_about()["system_prompt"]
     fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", prompt)))
     paragraphs = [
         f"---\n{yaml.safe_dump(header)}---",
         f"# A policy for {config.title}",
         f"Trained with vagen-jax from {base}, {method}: {config.cold_start.steps} supervised "
         f"steps, then {step} of PPO with `{config.algorithm.estimator}`. The critic is left out.",
-        _result(run, step),
+        _result(config, won),
         _about_sampling(config, adapter),
         "## Prompt",
         f"{_user_messages(config)} {_about_thinking(config, model)} The system prompt is:",
@@ -84,8 +94,7 @@ def _user_messages(config: Config) -> str:
     )
 
 
-def _result(run: RunFolder, step: int) -> str | None:
-    config, won = run.read_config(), read_successes(run.validation_file(step))
+def _result(config: Config, won: Float[np.ndarray, " episode"]) -> str | None:
     if not len(won := won[~np.isnan(won)]):
         return None
     low, high = wilson_interval(int(won.sum()), len(won))

@@ -1,4 +1,4 @@
-"""Turns a checkpoint into a Hugging Face folder."""
+"""Turns a checkpoint, or a policy in memory, into a Hugging Face folder."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,14 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from vagen_jax.errors import unknown_name
 from vagen_jax.export.adapter import adapter_settings, write_adapter
-from vagen_jax.export.card import model_card
+from vagen_jax.export.card import Trained, model_card
 from vagen_jax.export.staging import check_empty, staged
-from vagen_jax.export.weights import SavedWeights, write_shards
+from vagen_jax.export.weights import LiveWeights, SavedWeights, write_shards
 from vagen_jax.models.loading.spec import ModelSpec, read_json, write_json
+from vagen_jax.models.policy import Policy
 from vagen_jax.rollout.text.vocabulary import Vocabulary
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runs.logs.episodes import read_successes
+
+_DTYPES = ("float32", "bfloat16")
 
 
 def export(
@@ -31,29 +36,50 @@ def export(
     `once_checked` is called when the request has proved sound, before anything is written.
     """
     check_empty(out)
-    trained, step = run.read_config(), run.checkpoint_step(step)
-    model, settings = run.require_model(), trained.model
-    stored_as, loaded_as = dtype or "float32", dtype or _usual_dtype(model, settings.dtype)
-    config = replace(settings.configure(model), frozen_dtype="float32")
+    config, step, model = run.read_config(), run.checkpoint_step(step), run.require_model()
+    prompt, won = run.read_about()["system_prompt"], read_successes(run.validation_file(step))
+    shapes = replace(config.model.configure(model), frozen_dtype="float32")
     if adapter:
-        adapter_settings(model, config)
+        adapter_settings(model, shapes)
     with CheckpointStore(run.checkpoints, alone=True) as store:
-        weights = SavedWeights(store, step, config, model.weights)
+        weights = SavedWeights(store, step, shapes, model.weights)
         once_checked()
-        with staged(out) as folder:
-            write_description(model, folder, loaded_as)
-            _write_generation_config(model, trained.rollout.temperature, folder)
-            if adapter:
-                (folder / "config.json").unlink()  # It would pass for a whole model's folder.
-                write_adapter(weights, model, folder, stored_as)
-            else:
-                write_shards(weights, folder, stored_as, (dtype or settings.dtype) == "bfloat16")
-            card = model_card(run, model, step, adapter)
-            (folder / "README.md").write_text(card, encoding="utf-8")
+        _write(weights, Trained(config, model, prompt, step, won), out, adapter, dtype)
     return step
 
 
-def write_description(model: ModelSpec, folder: Path, dtype: str) -> None:
+def export_policy(
+    policy: Callable[[], Policy], trained: Trained, out: Path, adapter: bool, dtype: str | None
+) -> None:
+    """Exports a policy that is in memory. It is asked for once the request has proved sound."""
+    if dtype not in (None, *_DTYPES):
+        raise unknown_name("dtype", str(dtype), _DTYPES)
+    check_empty(out)
+    if adapter:
+        adapter_settings(trained.model, trained.config.model.configure(trained.model))
+    _write(LiveWeights(policy()), trained, out, adapter, dtype)
+
+
+def _write(
+    weights: SavedWeights | LiveWeights,
+    trained: Trained,
+    out: Path,
+    adapter: bool,
+    dtype: str | None,
+) -> None:
+    model, trained_in, stored_as = trained.model, trained.config.model.dtype, dtype or "float32"
+    with staged(out) as folder:
+        write_config_files(model, folder, dtype or _usual_dtype(model, trained_in))
+        _write_generation_config(model, trained.config.rollout.temperature, folder)
+        if adapter:
+            (folder / "config.json").unlink()  # It would pass for a whole model's folder.
+            write_adapter(weights, model, folder, stored_as)
+        else:
+            write_shards(weights, folder, stored_as, (dtype or trained_in) == "bfloat16")
+        (folder / "README.md").write_text(model_card(trained, adapter), encoding="utf-8")
+
+
+def write_config_files(model: ModelSpec, folder: Path, dtype: str) -> None:
     """Writes every file but the weights, for a model that is to be loaded in `dtype`."""
     # Versions of transformers differ in what they assume when a file does not say.
     stated = {"tie_word_embeddings": model.config.decoder.tied_head} | model.config_json

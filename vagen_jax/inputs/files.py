@@ -36,7 +36,7 @@ def decode_text(content: bytes, errors: str = "strict") -> str:
     return open_text(io.BufferedReader(io.BytesIO(content)), errors).read()
 
 
-def read_mostly_ascii(file: Traversable, limit: int) -> str:
+def read_text_lossy(file: Traversable, limit: int) -> str:
     """Returns a file's text, with U+FFFD in place of any bytes that cannot be decoded.
 
     It suits formats in which only titles and comments go beyond ASCII, so any encoding will do.

@@ -1,13 +1,14 @@
 """Puts a question to whichever judge the config names, and caches its answers."""
 
+import json
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from threading import Thread
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 from cachetools import LRUCache
@@ -21,7 +22,7 @@ from vagen_jax.runtime import hosts
 
 _UNREADABLE = "an answer not of the form asked for"
 
-Answerer = Callable[[Sequence[Case]], list[Answer]]
+JudgeBackend = Callable[[Sequence[Case]], list[Answer]]
 """A judge's backend: it returns one answer for each case."""
 
 
@@ -33,7 +34,7 @@ class Judgement(NamedTuple):
     score: float | None  # None if the judge failed, and then `answer.failure` says how.
 
 
-class Rulings(NamedTuple):
+class JudgeResults(NamedTuple):
     """The judgements of a batch of descriptions, and what they cost."""
 
     judgements: list[Judgement]
@@ -52,18 +53,22 @@ class Judge:
     """
 
     def __init__(
-        self, question: Question, answerer: Answerer, cache_size: int, in_background: bool = False
+        self,
+        question: Question,
+        backend: JudgeBackend,
+        cache_size: int,
+        in_background: bool = False,
     ) -> None:
         self.question = question
-        self.answerer = answerer
+        self.backend = backend
         self.in_background = in_background
         self._cache: LRUCache[str, Answer] = LRUCache(cache_size)
 
-    def judge(self, cases: Sequence[Case]) -> Rulings:
+    def judge(self, cases: Sequence[Case]) -> JudgeResults:
         """Returns a judgement for each case, in order."""
         return self.start(cases)()
 
-    def start(self, cases: Sequence[Case]) -> Callable[[], Rulings]:
+    def start(self, cases: Sequence[Case]) -> Callable[[], JudgeResults]:
         """Returns a function that waits for the judgements, which may be made in the background.
 
         Of several hosts each takes a share, and always the same texts, so that its cache serves.
@@ -74,22 +79,22 @@ class Judge:
         own = jax.process_index()
         wait = self._start_here([c for c, host in zip(cases, owners, strict=True) if host == own])
 
-        def gathered() -> Rulings:
+        def gathered() -> JudgeResults:
             judgements, asked, seconds = hosts.together(wait)
             shares = hosts.gather([[each[1:] for each in judgements], asked, seconds])
             found, all_asked, all_seconds = zip(*shares, strict=True)
             queues = list(map(iter, found))
             pairs = zip(cases, (next(queues[host]) for host in owners), strict=True)
             judgements = [Judgement(case, Answer(*said), score) for case, (said, score) in pairs]
-            return Rulings(judgements, sum(all_asked), max(all_seconds))
+            return JudgeResults(judgements, sum(all_asked), max(all_seconds))
 
         return gathered
 
-    def _start_here(self, cases: Sequence[Case]) -> Callable[[], Rulings]:
+    def _start_here(self, cases: Sequence[Case]) -> Callable[[], JudgeResults]:
         """Starts on this host's share, and returns a function that waits for it."""
         if not self.in_background:
             return partial(self._judge_here, cases)
-        outcome: Future[Rulings] = Future()
+        outcome: Future[JudgeResults] = Future()
 
         def work() -> None:
             try:
@@ -101,13 +106,13 @@ class Judge:
         Thread(target=work, name="judge", daemon=True).start()
         return outcome.result
 
-    def _judge_here(self, cases: Sequence[Case]) -> Rulings:
+    def _judge_here(self, cases: Sequence[Case]) -> JudgeResults:
         began = time.perf_counter()
         requests = [self.question.request(case) for case in cases]
         answers = {request: self._cache[request] for request in requests if request in self._cache}
         new = {r: case for r, case in zip(requests, cases, strict=True) if r not in answers}
         if new:
-            answers |= zip(new, self.answerer(list(new.values())), strict=True)
+            answers |= zip(new, self.backend(list(new.values())), strict=True)
         judgements = []
         for request, case in zip(requests, cases, strict=True):
             answer = answers[request]
@@ -117,7 +122,7 @@ class Judge:
             if score is not None and self._cache.maxsize:  # A failure is worth asking again.
                 self._cache[request] = answer
             judgements.append(Judgement(case, answer, score))
-        return Rulings(judgements, len(new), time.perf_counter() - began)
+        return JudgeResults(judgements, len(new), time.perf_counter() - began)
 
 
 def open_judge(
@@ -156,3 +161,24 @@ def exact_judge(question: Question, cache_size: int) -> Judge:
 def count_failures(judgements: list[Judgement]) -> dict[str, int]:
     """Returns how often the judge failed for each reason, commonest first."""
     return dict(Counter(filter(None, (each.answer.failure for each in judgements))).most_common())
+
+
+JUDGEMENT_VERSION = 1
+
+
+def judgement_lines(judgements: Iterable[tuple[Mapping[str, Any], Judgement]]) -> str:
+    """Returns a JSON line for each judgement, which comes with keys that say where it was made."""
+    records = (
+        {
+            "version": JUDGEMENT_VERSION,
+            **where,
+            "text": case.text,
+            "truth": [relation._asdict() for relation in case.truth],
+            "answer": answer.text,
+            "logprob": answer.logprob,
+            "score": score,
+            "failure": answer.failure,
+        }
+        for where, (case, answer, score) in judgements
+    )
+    return "".join(json.dumps(record) + "\n" for record in records)

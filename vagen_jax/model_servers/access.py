@@ -33,7 +33,7 @@ ExtraBody = Annotated[dict[str, JsonValue], PlainSerializer(without_secrets)]
 
 
 @dataclass(frozen=True)
-class Access:
+class Credentials:
     """A server's address and API key, with the other secrets that must never be shown."""
 
     base_url: str | None  # None for the vendor's own.

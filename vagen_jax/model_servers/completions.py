@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from vagen_jax.model_servers.failures import Kind, RequestFailed
+from vagen_jax.model_servers.failures import Cause, RequestFailed
 
 Finish = Literal["stop", "length", "refusal"]
 
@@ -32,7 +32,7 @@ def from_openai(body: Any) -> Completion:
     choice = body["choices"][0]
     message, reason = choice["message"], choice.get("finish_reason")
     if reason in _BROKEN_OFF:
-        raise RequestFailed(Kind.CRASH, f"a reply that the server broke off ({reason})")
+        raise RequestFailed(Cause.CRASH, f"a reply that the server broke off ({reason})")
     text, refused = message.get("content"), message.get("refusal")
     named = (message.get("reasoning_content"), message.get("reasoning"))
     thought = next((each for each in named if each and isinstance(each, str)), "")

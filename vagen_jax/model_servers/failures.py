@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import Any
 
 
-class Kind(Enum):
+class Cause(Enum):
     """The cause of a failed request."""
 
     KEY = auto()  # It is wrong, or may not use this model.
@@ -29,7 +29,9 @@ class Kind(Enum):
 class RequestFailed(Exception):
     """The error of a request that got no reply. `reason` is in the server's own words."""
 
-    def __init__(self, kind: Kind, name: str, reason: str = "", delay: float | None = None) -> None:
+    def __init__(
+        self, kind: Cause, name: str, reason: str = "", delay: float | None = None
+    ) -> None:
         super().__init__(name)
         self.kind, self.name, self.reason = kind, name, reason
         self.delay = delay  # The seconds that the server asks us to wait.
@@ -40,7 +42,7 @@ class RequestFailed(Exception):
     @property
     def is_transient(self) -> bool:
         """Whether asking again may help."""
-        return self.kind in (Kind.UNAVAILABLE, Kind.TIMEOUT, Kind.CRASH)
+        return self.kind in (Cause.UNAVAILABLE, Cause.TIMEOUT, Cause.CRASH)
 
     def with_advice(self, what_to_check: str) -> str:
         return f"{str(self).removesuffix('.')}; check {what_to_check}"
@@ -49,23 +51,23 @@ class RequestFailed(Exception):
 # No status tells these apart, so they are known by their wording. The first match counts.
 _WORDINGS = {
     # From llama.cpp, Ollama, vLLM and Groq. They quote the model, so they come first.
-    Kind.UNPARSED: r"failed to parse input at|error parsing tool call|remaining in message header"
+    Cause.UNPARSED: r"failed to parse input at|error parsing tool call|remaining in message header"
     r"|output_parse_failed|tool_use_failed",
-    Kind.KEY: r"api_key_invalid|invalid_api_key|api key (not valid|expired)|incorrect api key",
-    Kind.CREDIT: r"insufficient_quota|credit balance is too low",
-    Kind.OVERFLOW: r"context.(length|limit|size|window)|(prompt|input) is too long"
+    Cause.KEY: r"api_key_invalid|invalid_api_key|api key (not valid|expired)|incorrect api key",
+    Cause.CREDIT: r"insufficient_quota|credit balance is too low",
+    Cause.OVERFLOW: r"context.(length|limit|size|window)|(prompt|input) is too long"
     r"|max(imum)?.(model|prompt|allowed|allowed input).len|input token count|model token limit"
     r"|reduce the length of the messages|`inputs` (tokens|must have less)",
     # OpenRouter answers these with 403, as it does a key without permission.
-    Kind.REJECTED: r"moderation|flagged|guardrail",
+    Cause.REJECTED: r"moderation|flagged|guardrail",
 }
 _BY_STATUS = {
-    **dict.fromkeys((401, 403), Kind.KEY),
-    **dict.fromkeys((409, 429, 502, 503, 529), Kind.UNAVAILABLE),
-    **dict.fromkeys((408, 504, 524), Kind.TIMEOUT),
-    402: Kind.CREDIT,
-    404: Kind.NOT_FOUND,
-    413: Kind.OVERFLOW,
+    **dict.fromkeys((401, 403), Cause.KEY),
+    **dict.fromkeys((409, 429, 502, 503, 529), Cause.UNAVAILABLE),
+    **dict.fromkeys((408, 504, 524), Cause.TIMEOUT),
+    402: Cause.CREDIT,
+    404: Cause.NOT_FOUND,
+    413: Cause.OVERFLOW,
 }
 _MOST_READ = 2**16  # Of an error's text, in characters.
 
@@ -101,18 +103,18 @@ def _error_in_success(body: Any) -> Any:
     return None
 
 
-def _kind(status: int, reason: str, content: str, delay: float | None) -> Kind:
+def _kind(status: int, reason: str, content: str, delay: float | None) -> Cause:
     """Returns the cause of a failure, from its wording first and then from its status."""
     # The rest of a body may echo the conversation, so only its codes are read.
     codes = re.findall(r'"(?:code|type|reason|quotaId)": *"(\w[\w-]*)"', content)
     said = " ".join([reason, *codes])
     worded = next((kind for kind, words in _WORDINGS.items() if re.search(words, said, re.I)), None)
     if status == 429:  # A limit on tokens per minute can be worded like an overflow.
-        is_spent = worded is Kind.CREDIT or any("PerDay" in code for code in codes)
-        return Kind.CREDIT if is_spent else Kind.UNAVAILABLE
+        is_spent = worded is Cause.CREDIT or any("PerDay" in code for code in codes)
+        return Cause.CREDIT if is_spent else Cause.UNAVAILABLE
     if status == 402 and delay is not None:  # OpenRouter's limit on spending in flight.
-        return Kind.UNAVAILABLE
-    return worded or _BY_STATUS.get(status, Kind.CRASH if status >= 500 else Kind.REJECTED)
+        return Cause.UNAVAILABLE
+    return worded or _BY_STATUS.get(status, Cause.CRASH if status >= 500 else Cause.REJECTED)
 
 
 def _reason(body: Any, depth: int = 6) -> str:

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Literal
 
-from vagen_jax.model_servers.access import Access
+from vagen_jax.model_servers.access import Credentials
 from vagen_jax.model_servers.completions import Completion, from_openai
-from vagen_jax.model_servers.failures import Kind, RequestFailed
+from vagen_jax.model_servers.failures import Cause, RequestFailed
 from vagen_jax.model_servers.requester import check_response, failure_behind
 
 MaxTokensField = Literal["max_completion_tokens", "max_tokens"]
@@ -27,7 +27,7 @@ class OpenAiChat:
     Ollama ignores it.
     """
 
-    def __init__(self, config: Any, access: Access) -> None:
+    def __init__(self, config: Any, access: Credentials) -> None:
         """Prepares a client from the `api`, `judge` or `teacher` keys in `config`."""
         self._config, self._access = config, access
         self._fields: tuple[str, ...] = (config.max_tokens_field or _NEW,)
@@ -64,7 +64,7 @@ class OpenAiChat:
         return completion
 
 
-def sdk_options(sdk: Any, config: Any, access: Access) -> dict[str, Any]:
+def sdk_options(sdk: Any, config: Any, access: Credentials) -> dict[str, Any]:
     """Returns the arguments of a client, which OpenAI's and Anthropic's SDKs name alike."""
     return {
         "api_key": access.key_or_placeholder,
@@ -83,7 +83,7 @@ def extra_fields(config: Any) -> dict[str, Any]:
 
 def _may_be_about_the_field(failure: RequestFailed | None) -> bool:
     """Returns whether the server may have refused a request for its `max_completion_tokens`."""
-    if failure is None or failure.kind is not Kind.REJECTED:
+    if failure is None or failure.kind is not Cause.REJECTED:
         return False
     is_named = _NEW in failure.reason and re.search(_UNKNOWN_FIELD, failure.reason)
     return bool(is_named) or failure.name == "HTTP 422"

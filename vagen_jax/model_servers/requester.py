@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import aclosing
 from typing import Any, TypeVar
 
-from vagen_jax.model_servers.access import Access
+from vagen_jax.model_servers.access import Credentials
 from vagen_jax.model_servers.completions import Completion
-from vagen_jax.model_servers.failures import Kind, RequestFailed, failure_in
+from vagen_jax.model_servers.failures import Cause, RequestFailed, failure_in
 
 MAX_RESPONSE_BYTES = 8 * 2**20
 
@@ -25,7 +25,7 @@ async def check_response(response: Any) -> None:
     It is an httpx response hook.
     """
     too_large = RequestFailed(
-        Kind.TOO_LARGE, f"a response of more than {MAX_RESPONSE_BYTES >> 20} MiB"
+        Cause.TOO_LARGE, f"a response of more than {MAX_RESPONSE_BYTES >> 20} MiB"
     )
     if int(response.headers.get("content-length", 0)) > MAX_RESPONSE_BYTES:
         raise too_large
@@ -51,7 +51,7 @@ async def check_response(response: Any) -> None:
 class Requester:
     """A sender of requests that retries transient failures, and returns only text safe to show."""
 
-    def __init__(self, access: Access, retries: int, group: str) -> None:
+    def __init__(self, access: Credentials, retries: int, group: str) -> None:
         self._access, self._retries, self._group = access, retries, group
         self._reasons: dict[str, str] = {}
 
@@ -60,7 +60,7 @@ class Requester:
     ) -> Completion | RequestFailed:
         """Returns what `send` gets, or why it got nothing by `deadline` on the loop's clock."""
         left = deadline - asyncio.get_running_loop().time()
-        late = RequestFailed(Kind.TIMEOUT, f"no answer by {self._group}.deadline")
+        late = RequestFailed(Cause.TIMEOUT, f"no answer by {self._group}.deadline")
         if left <= 0:
             return late
         import tenacity  # Here, so that an offline machine can train without it.
@@ -88,7 +88,7 @@ class Requester:
             async with asyncio.timeout_at(deadline):
                 completion: Completion = await retrying(attempt)
         except TimeoutError:  # If the time went on an outage, that is the cause.
-            is_outage = failures and failures[-1].kind is Kind.UNAVAILABLE
+            is_outage = failures and failures[-1].kind is Cause.UNAVAILABLE
             return self._reported(failures[-1]) if is_outage else late
         except RequestFailed as failure:
             return self._reported(failure)
@@ -102,10 +102,10 @@ class Requester:
         """
         names = {kind.__name__ for each in _causes(error) for kind in type(each).__mro__}
         if "ReadTimeout" in names:
-            return RequestFailed(Kind.TIMEOUT, f"no answer within {self._group}.timeout")
+            return RequestFailed(Cause.TIMEOUT, f"no answer within {self._group}.timeout")
         if names & {"TransportError", "APIConnectionError"}:
-            return RequestFailed(Kind.UNAVAILABLE, "no connection")
-        return RequestFailed(Kind.MALFORMED, "a response that is not a chat completion")
+            return RequestFailed(Cause.UNAVAILABLE, "no connection")
+        return RequestFailed(Cause.MALFORMED, "a response that is not a chat completion")
 
     def _reported(self, failure: RequestFailed) -> RequestFailed:
         """Returns a failure without secrets, in the words of the first one like it.
@@ -122,7 +122,7 @@ def failure_behind(error: BaseException) -> RequestFailed | None:
     return next((each for each in _causes(error) if isinstance(each, RequestFailed)), None)
 
 
-def run_to_end(work: Coroutine[Any, Any, T]) -> T:
+def run_coroutine(work: Coroutine[Any, Any, T]) -> T:
     """Runs a coroutine, as `asyncio.run` does but without waiting for a name lookup that hangs."""
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)

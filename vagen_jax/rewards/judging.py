@@ -12,10 +12,10 @@ from jaxtyping import Bool, Float, Int
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import listed
 from vagen_jax.judge.facts import Facts, Statement
-from vagen_jax.judge.judges import Judge, Rulings, count_failures, exact_judge
+from vagen_jax.judge.games import facts_of
+from vagen_jax.judge.judges import Judge, JudgeResults, count_failures, exact_judge
 from vagen_jax.judge.model.questions import QUESTIONS, Case
 from vagen_jax.judge.settings import JudgeConfig
-from vagen_jax.judge.subjects import facts_of
 from vagen_jax.rewards.rules import rewards_by_rule
 from vagen_jax.rewards.shaping import description_rewards, pay_per_unplayed_turn
 from vagen_jax.rollout.batch import Batch, Verdicts
@@ -44,7 +44,7 @@ def start_judging(
     facts: Any = batch.dialogue.env and facts_of(batch.dialogue.env)  # No game means no cases.
     weights, cases = description_rewards(config), descriptions(batch)
     asked = {place: case for place, case in cases.items() if weights[place[2]]}
-    wait = judge.start(list(asked.values())) if judge else lambda: Rulings([], 0, 0.0)
+    wait = judge.start(list(asked.values())) if judge else lambda: JudgeResults([], 0, 0.0)
 
     def finish() -> Batch:
         shape = batch.trajectory.spans.shape[:3]
@@ -52,8 +52,8 @@ def start_judging(
         missing, excused = np.zeros((2, *shape), bool)
         for place, (text, truth) in cases.items():
             f1[place] = facts.score(facts.read(text), truth)
-        rulings, judgements = wait(), np.full(shape, None)
-        for place, judgement in zip(asked, rulings.judgements, strict=True):
+        results, judgements = wait(), np.full(shape, None)
+        for place, judgement in zip(asked, results.judgements, strict=True):
             judgements[place], missing[place] = judgement, judgement.score is None
             scores[place] = np.nan if missing[place] else judgement.score
             excused[place] = missing[place] and not judgement.answer.may_be_provoked
@@ -64,8 +64,8 @@ def start_judging(
             batch,
             trajectory=_with_rewards(config, batch, paid),
             verdicts=Verdicts(f1, scores, missing, penalised, judgements),
-            judge_requests=rulings.asked,
-            seconds={**batch.seconds, "judge": rulings.seconds},
+            judge_requests=results.asked,
+            seconds={**batch.seconds, "judge": results.seconds},
         )
 
     return finish

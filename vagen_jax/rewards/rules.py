@@ -20,7 +20,7 @@ def rewards_by_rule(config: Config, dialogue: Dialogue, trajectory: Trajectory) 
     algorithm, played, rewards = config.algorithm, trajectory.played, {}
     if penalty := config.rewards.penalty(algorithm.estimator):
         rewards[FORMAT_PENALTY] = np.where(played & ~trajectory.format_valid, -penalty, 0)
-    if any(amounts := config.rewards.for_tags(algorithm.estimator)):
+    if any(amounts := config.rewards.meta_reasoning_rewards(algorithm.estimator)):
         failed = ~trajectory.format_valid | (trajectory.effective_moves == 0)
         turns = trajectory.tag, trajectory.action_words, failed, trajectory.fingerprints
         rewards[META_REASONING] = meta_rewards(

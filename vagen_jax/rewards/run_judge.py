@@ -20,7 +20,7 @@ def open_run_judge(config: JudgeConfig, env: Game | None, policy: ShardedModel) 
 
 def mesh_model(judge: Judge | None) -> MeshModel | None:
     """Returns a judge's model, if that runs on our own devices."""
-    return judge.answerer if judge and isinstance(judge.answerer, MeshModel) else None
+    return judge.backend if judge and isinstance(judge.backend, MeshModel) else None
 
 
 def about_judge(config: JudgeConfig, judge: Judge | None) -> dict[str, Any] | None:

@@ -25,7 +25,7 @@ def shaping_warning(config: Config) -> str | None:
     """Warns if, on discounted return, a loss can beat a win or putting off a win can pay."""
     env, algorithm, turns = config.game, config.algorithm, config.rollout.max_turns
     game = build(env)
-    for_a_win = env.success_reward + game.progress_reward_of_a_win
+    for_a_win = env.success_reward + game.min_progress_reward_of_win
     if algorithm.estimator in ("bi_level_gae", "turn_gae", "mixed_gae"):
         harshest = mildest = algorithm.gamma_turn
     elif algorithm.uses_groups:
@@ -75,4 +75,4 @@ def _most_for_another_turn(config: Config, format_reward: float, is_judged: bool
 def _most_for_a_tag(config: Config) -> float:
     """Returns the largest of RLVMR's rewards. GRPO-MR keeps them out of an episode's return."""
     estimator = config.algorithm.estimator
-    return 0.0 if estimator == "grpo_mr" else max(config.rewards.for_tags(estimator))
+    return 0.0 if estimator == "grpo_mr" else max(config.rewards.meta_reasoning_rewards(estimator))

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from vagen_jax.config.schema import Config
-from vagen_jax.config.yaml_files import as_typed
+from vagen_jax.config.yaml_files import format_value
 from vagen_jax.models.loading.settings import NANO
 from vagen_jax.models.loading.source import open_model, trained_prompt
 from vagen_jax.models.loading.spec import ModelSpec
@@ -24,7 +24,7 @@ def with_inherited_defaults(config: Config, run: RunFolder | None) -> Config:
     is_of_version_1, rollout = hosts.on_leader(partial(_inheritance, config, run))
     inherited = config.with_defaults_of_version_1() if is_of_version_1 else config
     inherited = inherited.changed(rollout=rollout)
-    if kept := [f"{key}={as_typed(value)}" for key, _, value in changes(config, inherited)]:
+    if kept := [f"{key}={format_value(value)}" for key, _, value in changes(config, inherited)]:
         say(f"note: this run goes on as its weights were trained, with {' '.join(kept)}")
     return inherited
 

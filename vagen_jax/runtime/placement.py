@@ -16,9 +16,9 @@ from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.layers.kernel_choice import Choice, checked, choose_kernel
 from vagen_jax.models.loading.source import initial_policy
 from vagen_jax.models.loading.spec import ModelSpec
-from vagen_jax.models.parallel.mesh import count_islands, make_mesh
+from vagen_jax.models.parallel.mesh import count_nodes, make_mesh
 from vagen_jax.models.policy import Policy
-from vagen_jax.models.sharding import check_mesh_divides, widest_fsdp
+from vagen_jax.models.sharding import check_mesh_divides, max_fsdp_shards
 from vagen_jax.runtime import hosts
 
 
@@ -59,8 +59,8 @@ def _mesh_for(config: Config, model: ModelConfig, devices: Sequence[jax.Device])
     check_mesh_divides(model, fsdp or 1, tp)
     devices = devices_left_for_policy(config.judge, devices, (data or 1) * (fsdp or 1) * tp)
     if fsdp is None:  # Within a slice or a node, since it has much to send.
-        room = len(devices) // max(data or 1, count_islands(devices)) // tp
-        fsdp = widest_fsdp(model, math.gcd(max(room, 1), batch))
+        room = len(devices) // max(data or 1, count_nodes(devices)) // tp
+        fsdp = max_fsdp_shards(model, math.gcd(max(room, 1), batch))
     spare = max(len(devices) // (fsdp * tp), 1)
     data = data or max(n for n in range(1, spare + 1) if batch // fsdp % n == 0)
     if batch % (data * fsdp):

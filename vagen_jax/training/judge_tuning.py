@@ -12,7 +12,7 @@ from pydantic import Field
 from vagen_jax.inputs.settings import Settings
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.judge.model.transcript import Transcript
-from vagen_jax.judge.model.tuning_data import lessons
+from vagen_jax.judge.model.tuning_data import tuning_samples
 from vagen_jax.models.loading.source import initial_policy
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import Policy
@@ -77,12 +77,16 @@ def packed_rows(transcript: Transcript, seed: int, count: int) -> Iterator[Seque
     question, gap = transcript.question, transcript.before_next_request()
     exchanges = (
         (transcript.request(case), transcript.answer(question.right_answer(stated, case.truth)))
-        for case, stated in lessons(question.env, seed)
+        for case, stated in tuning_samples(question.env, seed)
     )
     waiting = [next(exchanges) for _ in range(_WAITING_EXCHANGES)]
     longest = max(max(len(a + b), _ANSWER_SHARE * len(b)) for a, b in waiting) + len(gap)
     slots = max(_SHORTEST_ROW, longest)
-    widths, prefix, random = Widths(slots, slots // _ANSWER_SHARE, 0), transcript.prefix, Random(seed)
+    widths, prefix, random = (
+        Widths(slots, slots // _ANSWER_SHARE, 0),
+        transcript.prefix,
+        Random(seed),
+    )
 
     def next_row() -> Example:
         random.shuffle(waiting)  # In their own order, each answer would give away the next.

@@ -12,7 +12,7 @@ from vagen_jax.errors import listed
 from vagen_jax.evaluation.validation import Validation
 from vagen_jax.judge.judges import Judge
 from vagen_jax.judge.model.audit import audit, audit_samples
-from vagen_jax.models.parallel.axes import sizes_in_words
+from vagen_jax.models.parallel.axes import describe_mesh
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.rewards.judging import judge_warning
@@ -61,7 +61,7 @@ def announce(
 def _announce_computation(config: Config, collector: Collector, judge: Judge | None) -> None:
     model, frame_tokens = collector.model, collector.dialogue.frame_tokens
     hosts = f" on {jax.process_count()} hosts" * (jax.process_count() > 1)
-    say(f"{config.model.name} on {config.title}; mesh: {sizes_in_words(model.mesh)}{hosts}")
+    say(f"{config.model.name} on {config.title}; mesh: {describe_mesh(model.mesh)}{hosts}")
     sizes = {name: a.size for name, a in named_leaves(abstract_policy(model.config)).items()}
     trained = sum(size for name, size in sizes.items() if model.config.trains(name))
     frames = f"; {frame_tokens} tokens a frame" * bool(frame_tokens)
@@ -88,7 +88,7 @@ def _announce_judge(run_config: Config, judge: Judge) -> None:
         mesh = model.mesh
         ids = ", ".join(str(device.id) for device in mesh.devices.flat)
         whose = "on devices of its own" if judge.in_background else "sharing the policy's devices"
-        where = f"{whose} ({ids}); mesh: {sizes_in_words(mesh)}"
+        where = f"{whose} ({ids}); mesh: {describe_mesh(mesh)}"
     say(f"judge: {config.model} ({config.method}), {where}")
     if not description_rewards(run_config).any():
         say("warning: no description is both asked for and rewarded, so the judge is never used")

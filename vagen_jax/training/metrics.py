@@ -25,7 +25,9 @@ def step_metrics(
     return {"step": batch.step} | learning | _speed_metrics(config, learner, model, batch)
 
 
-def _learning_metrics(config: Config, batch: Batch, losses: Mapping[str, float]) -> dict[str, float]:
+def _learning_metrics(
+    config: Config, batch: Batch, losses: Mapping[str, float]
+) -> dict[str, float]:
     assert batch.targets is not None
     figures = episode_metrics(batch) | dict(losses)
     if not config.algorithm.kl_coef:

@@ -72,11 +72,13 @@ def _step_sizes(
     """Returns the actor's and the critic's. While the critic warms up, the policy is held still."""
     actor, critic = (
         StepSize.of(train, (lr_scale or 0.0) * peak)._replace(is_taken=lr_scale is not None)
-        for peak in (train.learning_rate, train.critic_rate)
+        for peak in (train.learning_rate, train.critic_lr)
     )
     if step > train.critic_warmup_steps:
         return actor, critic
-    held = actor._replace(is_taken=False) if has_critic else actor._replace(only_value_head=step > 0)
+    held = (
+        actor._replace(is_taken=False) if has_critic else actor._replace(only_value_head=step > 0)
+    )
     return held, critic
 
 

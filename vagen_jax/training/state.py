@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from vagen_jax.config.schema import Config
-from vagen_jax.models.config import is_added
+from vagen_jax.models.config import is_adapter_or_value_head
 from vagen_jax.models.parameters import Weights, named_leaves, with_weights
 from vagen_jax.models.policy import Policy, abstract_policy, trained_weights
 from vagen_jax.models.sharding import placed
@@ -40,7 +40,9 @@ class ActorCritic(NamedTuple):
 def first_state(config: Config, mesh: Mesh, policy: Policy) -> ActorCritic:
     """Starts RL from a policy. The critic and the reference are copies, since updates overwrite."""
     train = config.train
-    with_optimiser = partial(new_train_state, optimiser=train.optimiser, mesh=mesh, beta2=train.adam_beta2)
+    with_optimiser = partial(
+        new_train_state, optimiser=train.optimiser, mesh=mesh, beta2=train.adam_beta2
+    )
     actor, critic = with_optimiser(policy), None
     if config.model.critic == "separate":
         critic = with_optimiser(_copy(policy), is_critic=True)
@@ -70,11 +72,19 @@ def checkpoint_bytes(config: Config, model: ShardedModel) -> int:
     return sum(array.size * array.dtype.itemsize for array in arrays)
 
 
-def saved_state(config: Config, model: ShardedModel, run: RunFolder, store: CheckpointStore, step: int) -> ActorCritic:
+def saved_state(
+    config: Config, model: ShardedModel, run: RunFolder, store: CheckpointStore, step: int
+) -> ActorCritic:
     """Restores the checkpoint of a step onto the model's mesh."""
     policy, _ = run.read_policy(model.spec, model.config, model.mesh, step)
-    actor, critic, reference = shapes = jax.eval_shape(partial(first_state, config, model.mesh), policy)
-    like = {name: part for name, part in checkpoint_parts(config, model, shapes).items() if name != "policy"}
+    actor, critic, reference = shapes = jax.eval_shape(
+        partial(first_state, config, model.mesh), policy
+    )
+    like = {
+        name: part
+        for name, part in checkpoint_parts(config, model, shapes).items()
+        if name != "policy"
+    }
     if reference is not None:  # A checkpoint of version 1 holds more of it.
         stored = store.shapes(step, "reference")
         like["reference"] |= {n: a for n, a in trained_weights(reference).items() if n in stored}
@@ -95,7 +105,7 @@ def _is_in_base(config: Config, model: ShardedModel, name: str) -> bool:
     """Tells whether `base_model/` holds a weight of the reference, the policy of step 0."""
     cold_start = config.cold_start
     is_untouched = cold_start.steps == 0 and cold_start.run is None
-    return model.spec.weights is not None and is_untouched and not is_added(name)
+    return model.spec.weights is not None and is_untouched and not is_adapter_or_value_head(name)
 
 
 def _restored_reference(model: ShardedModel, policy: Policy, saved: Weights) -> Policy:

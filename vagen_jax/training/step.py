@@ -73,7 +73,7 @@ def update(
     """Learns from a batch, and uses up `state`. Step 0 only measures the policy before any RL.
 
     Returns:
-        The new state, the batch with its timings, the losses, and any reason why nothing could be learnt.
+        The new state, the batch with its timings, the losses, and any reason why it learnt nothing.
     """
     train, fault = config.train, _judge_fault(config, batch)
     lr_scale = scheduled_rate(1.0, batch.step, train.warmup_steps, train.decay_steps)
@@ -84,7 +84,9 @@ def update(
     )
     with _timing(dict(batch.seconds), "step", "update") as seconds:
         data, scale = training_data(config, batch), lr_scale if learns else None
-        state, losses, gap = ppo_update(config, learner, state, data, minibatches, batch.step, scale)
+        state, losses, gap = ppo_update(
+            config, learner, state, data, minibatches, batch.step, scale
+        )
     losses["learning_rate"] = lr_scale * train.learning_rate
     return state, replace(batch, seconds=seconds), losses, gap or fault
 

@@ -17,12 +17,11 @@ from vagen_jax.config.schema import Config
 from vagen_jax.errors import EnvironmentsFailed, InputError, StepFailed, Stopped, TrainingError
 from vagen_jax.evaluation.intervals import success_figures
 from vagen_jax.evaluation.validation import Validation, gain_metrics, successes
-from vagen_jax.export.folder import export_policy
 from vagen_jax.export.card import Trained
-from vagen_jax.inputs.redaction import kind_of
-from vagen_jax.training.metrics import step_metrics
+from vagen_jax.export.folder import export_policy
 from vagen_jax.inference import ChatPolicy
 from vagen_jax.inputs import plugins
+from vagen_jax.inputs.redaction import kind_of
 from vagen_jax.rewards.run_judge import about_judge, open_run_judge
 from vagen_jax.rollout.batch import Batch
 from vagen_jax.runs import ownership
@@ -39,6 +38,7 @@ from vagen_jax.training import messages
 from vagen_jax.training import step as stages
 from vagen_jax.training.cold_start.start import ColdStart
 from vagen_jax.training.learner.passes import Learner
+from vagen_jax.training.metrics import step_metrics
 from vagen_jax.training.recorder import Recorder, check_needs_no_folder, open_recorder
 from vagen_jax.training.state import ActorCritic, first_state, saved_state
 
@@ -307,9 +307,9 @@ class Trainer:
         if self._state is None:
             self._load_state(recorder)
         if run is not None and first_step:
-            self._first_successes = read_successes(run.validation_file(0))
+            self._first_successes = read_successes(file := run.validation_file(0))
             if not len(self._first_successes):
-                say(f"note: {run.validation_file(0).name} is missing or damaged, so no gain is logged")
+                say(f"note: {file.name} is missing or damaged, so no gain is logged")
         if self._unlogged:
             for metrics in self._unlogged:
                 recorder.log(metrics, {})
@@ -319,10 +319,14 @@ class Trainer:
 
     @contextmanager
     def _watching(self, recorder: Recorder, step: int) -> Iterator[None]:
-        """Profiles a step if the config asks for that, and ends the run in good order if it fails."""
+        """Profiles a step if the config says so, and ends the run in good order if it fails."""
         is_profiled = step == self.config.runtime.profile_step and hosts.is_leader()
         try:
-            with jax.profiler.trace(self._run.profile) if is_profiled and self._run else nullcontext():
+            with (
+                jax.profiler.trace(self._run.profile)
+                if is_profiled and self._run
+                else nullcontext()
+            ):
                 yield
         except (EnvironmentsFailed, StepFailed) as error:
             if isinstance(error, StepFailed):
@@ -377,14 +381,18 @@ class Trainer:
                 "batch = trainer.rollout() for the next"
             )
         if len(batch) != self.config.train.batch_size:
-            raise InputError("this is only a part of a batch; to leave episodes out, use filter.name")
+            raise InputError(
+                "this is only a part of a batch; to leave episodes out, use filter.name"
+            )
 
     def _check_gradients_were_finite(self, recorder: Recorder | None = None) -> None:
         if (skipped := self.state.skipped) >= self.config.train.max_skipped_updates:
             saved = recorder.latest_step() if recorder else self._saved_step
             raise TrainingError(
-                f"{skipped} updates in a row had gradients that were not finite, by step {self.step}"
-                + f"; the last healthy checkpoint is step {saved}" * (saved is not None)
+                f"{skipped} updates in a row had gradients that were not finite, "
+                f"by step {self.step}"
+                + f"; the last healthy checkpoint is step {saved}"
+                * (saved is not None)
             )
 
 
@@ -392,11 +400,11 @@ def _checked_arguments(config: Any, run_dir: Any, callbacks: Any) -> list[Callba
     """Raises for an argument of the wrong type, and returns the callbacks as a list."""
     if not isinstance(config, Config):
         raise InputError(
-            f'config should come from load_config, as in load_config("sokoban"), not {kind_of(config)}'
+            f'config should come from a call such as load_config("sokoban"), not {kind_of(config)}'
         )
     if run_dir is not None:
         _check_is_path("run_dir", run_dir)
-    listed = list(callbacks) if isinstance(callbacks, Iterable) else [None]
+    listed: list[Any] = list(callbacks) if isinstance(callbacks, Iterable) else [None]
     if not all(map(callable, listed)):
         raise InputError("callbacks should be a list of functions, as in callbacks=[print]")
     return listed

@@ -14,7 +14,7 @@ Blend = Callable[[int, int], Float[np.ndarray, "new old"]]
 _SHARPNESS = -0.75  # Of PyTorch's cubic. Pillow's is -0.5.
 
 
-def stretched(
+def interpolate_positions(
     table: Float[Array, "side*side width"], coordinates: Int[np.ndarray, "patch 2"], blend: Blend
 ) -> Float[Array, "patch width"]:
     """Returns each patch's position embedding, from the table interpolated with `blend`."""

@@ -10,7 +10,7 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, UInt8
 
 from vagen_jax.models.config import ModelConfig, VisionConfig
-from vagen_jax.models.layers.attention import LayerCache, attend
+from vagen_jax.models.layers.attention import KeyValues, attend
 from vagen_jax.models.layers.basic import GatedMLP, GeluMLP, layer_norm, linear, rms_norm
 from vagen_jax.models.layers.positions import rope_cos_sin, rotate
 from vagen_jax.models.layers.vision.pixels import Coordinates, patch_coordinates, patches, resized
@@ -100,7 +100,7 @@ class PatchAttention(nnx.Module):
     def __call__(self, x: Patches) -> Patches:
         projected = self.q_norm(self.q_proj(x)), self.k_norm(self.k_proj(x)), self.v_proj(x)
         queries, keys, values = (part.reshape(*x.shape[:2], self.heads, -1) for part in projected)
-        return self.out_proj(attend(queries, LayerCache.of(keys, values), None))
+        return self.out_proj(attend(queries, KeyValues.of(keys, values), None))
 
 
 class RotaryAttention(nnx.Module):
@@ -114,7 +114,7 @@ class RotaryAttention(nnx.Module):
     def __call__(self, x: Patches, rope: PatchRope, mask: PatchMask | None) -> Patches:
         projected = jnp.split(self.qkv(x), 3, -1)
         queries, keys, values = (part.reshape(*x.shape[:2], self.heads, -1) for part in projected)
-        memory = LayerCache.of(rotate(keys, rope), values)
+        memory = KeyValues.of(rotate(keys, rope), values)
         return self.proj(attend(rotate(queries, rope), memory, mask))
 
 

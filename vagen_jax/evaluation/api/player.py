@@ -14,18 +14,18 @@ from vagen_jax.errors import InputError, missing_extra
 from vagen_jax.evaluation.api.thoughts import asks_for_thought, with_shorter_thought, with_thought
 from vagen_jax.evaluation.api.vendors import VENDORS, Chat, Part
 from vagen_jax.inputs.pictures import png
-from vagen_jax.model_servers.access import Access
+from vagen_jax.model_servers.access import Credentials
 from vagen_jax.model_servers.completions import Completion
-from vagen_jax.model_servers.failures import Kind, RequestFailed
-from vagen_jax.model_servers.requester import Requester, run_to_end
+from vagen_jax.model_servers.failures import Cause, RequestFailed
+from vagen_jax.model_servers.requester import Requester, run_coroutine
 from vagen_jax.rollout.formats import THINK_OPEN
+from vagen_jax.rollout.history import View
 from vagen_jax.rollout.host.contexts import Contexts
 from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.driver import Generate
 from vagen_jax.rollout.host.history import Exchange, HostHistory, Prompt, Usage
-from vagen_jax.rollout.history import View
-from vagen_jax.rollout.host.scripted import as_reply
 from vagen_jax.rollout.host.protocol import IMAGE, Failure
+from vagen_jax.rollout.host.scripted import as_reply
 from vagen_jax.rollout.trajectory import Reply, Stop
 
 MODEL_ERROR = "the model's server: "
@@ -33,9 +33,9 @@ COUNTS_AS_LOSS = " [counted as a loss]"
 """Ends the cause of an error that the model may have brought about."""
 _NOTHING = "(nothing)"  # Some APIs refuse an empty message.
 _LASTING = {
-    Kind.KEY: "the key in ${}, and that it may use api.model",
-    Kind.CREDIT: "the account's credit and quota",
-    Kind.NOT_FOUND: "api.base_url and api.model",
+    Cause.KEY: "the key in ${}, and that it may use api.model",
+    Cause.CREDIT: "the account's credit and quota",
+    Cause.NOT_FOUND: "api.base_url and api.model",
 }
 
 
@@ -52,7 +52,7 @@ class ApiPlayer:
         if config.api.model is None:
             raise InputError(f"{asked_by} needs api.model, the server's name for the model")
         variables = config.api.api_key_env or vendor.key_variable, vendor.url_variable
-        self.access = Access.find(config.api, *variables, "api", asked_by)
+        self.access = Credentials.find(config.api, *variables, "api", asked_by)
         self._connect = vendor.connector(config.api, self.access)
         self._request = Requester(self.access, config.api.retries, "api")
 
@@ -65,12 +65,12 @@ class ApiPlayer:
         ) -> Mapping[int, Reply | Failure]:
             replies: dict[int, Reply | Failure] = {}
             chats = [self._chat(dialogue, histories[n], asked[n], is_summary) for n in asked]
-            for index, said in zip(asked, run_to_end(self._ask_all(chats)), strict=True):
+            for index, said in zip(asked, run_coroutine(self._ask_all(chats)), strict=True):
                 history = histories[index]
                 if isinstance(said, Completion):
                     history.usage.append(Usage(said.input_tokens, said.output_tokens, is_summary))
                     replies[index] = _stored(dialogue, history, said, is_summary)
-                elif said.kind is Kind.OVERFLOW and history.turns:
+                elif said.kind is Cause.OVERFLOW and history.turns:
                     history.stop = Stop.CONTEXT_LIMIT  # A loss, as for a model of ours.
                 else:
                     replies[index] = self._error(said, has_spoken=bool(history.turns))
@@ -79,12 +79,12 @@ class ApiPlayer:
         return generate
 
     def _error(self, failure: RequestFailed, has_spoken: bool) -> Failure:
-        """Turns a failed request into an episode's failure: a loss, if the model may have caused it."""
+        """Turns a failed request into a failure, which is a loss if the model may have caused it."""
         if advice := _LASTING.get(failure.kind):
             advice = advice.format(self.access.key_variable)
             raise InputError(MODEL_ERROR + failure.with_advice(advice))
-        wrote_too_much = failure.kind in (Kind.TIMEOUT, Kind.TOO_LARGE)
-        is_loss = wrote_too_much or (has_spoken and failure.kind is not Kind.UNAVAILABLE)
+        wrote_too_much = failure.kind in (Cause.TIMEOUT, Cause.TOO_LARGE)
+        is_loss = wrote_too_much or (has_spoken and failure.kind is not Cause.UNAVAILABLE)
         return Failure(f"{MODEL_ERROR}{failure}{COUNTS_AS_LOSS * is_loss}")
 
     def _chat(
@@ -102,11 +102,11 @@ class ApiPlayer:
         return Chat(system, list(map(_tidied, turns)), min(limit or most, most))
 
     async def _ask_all(self, chats: Sequence[Chat]) -> list[Completion | RequestFailed]:
-        """Sends all the requests at once. A wave of episodes is no larger than `api.concurrency`."""
+        """Sends all the requests at once. A wave is no larger than `api.concurrency`."""
 
         async def answer(chat: Chat) -> Completion | RequestFailed:
             said = await self._request(partial(ask, chat), deadline)
-            is_garbled = isinstance(said, RequestFailed) and said.kind is Kind.UNPARSED
+            is_garbled = isinstance(said, RequestFailed) and said.kind is Cause.UNPARSED
             return Completion(None) if is_garbled else said  # That is the model's bad format.
 
         async with self._connect() as ask:
@@ -151,7 +151,9 @@ def _tidied(parts: Sequence[Part]) -> list[Part]:
     return [part for part in joined if part.strip()] or [_NOTHING]
 
 
-def _stored(dialogue: HostDialogue, history: HostHistory, said: Completion, is_summary: bool) -> Reply:
+def _stored(
+    dialogue: HostDialogue, history: HostHistory, said: Completion, is_summary: bool
+) -> Reply:
     """Returns a reply in nano's tokens. One that is longer than their room counts as cut off."""
     room = dialogue.summary_tokens if is_summary else dialogue.config.max_reply_tokens
     text = said.text or ""

@@ -11,7 +11,7 @@ _LEADING_OBSERVATION = re.compile(r"\s*<observation>.*?</observation>", re.DOTAL
 
 def asks_for_thought(reply_format: ReplyFormat) -> bool:
     """Returns whether replies in this format hold a thought."""
-    return any(THINK_CLOSE in stretch.tags for stretch in reply_format.stretches())
+    return any(THINK_CLOSE in stretch.tags for stretch in reply_format.segments())
 
 
 def with_thought(reply_format: ReplyFormat, thought: str, text: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from vagen_jax.config.groups import ApiConfig
 from vagen_jax.inputs.pictures import data_url
-from vagen_jax.model_servers.access import Access
+from vagen_jax.model_servers.access import Credentials
 from vagen_jax.model_servers.completions import Completion, from_anthropic, from_gemini
 from vagen_jax.model_servers.openai_chat import OpenAiChat, extra_fields, sdk_options
 from vagen_jax.model_servers.requester import check_response
@@ -39,7 +39,7 @@ class Vendor(NamedTuple):
     extra: str
     key_variable: str
     url_variable: str
-    connector: Callable[[ApiConfig, Access], Connect]
+    connector: Callable[[ApiConfig, Credentials], Connect]
 
 
 @asynccontextmanager
@@ -58,7 +58,7 @@ async def _openai(server: OpenAiChat) -> AsyncIterator[Ask]:
 
 
 @asynccontextmanager
-async def _anthropic(config: ApiConfig, access: Access) -> AsyncIterator[Ask]:
+async def _anthropic(config: ApiConfig, access: Credentials) -> AsyncIterator[Ask]:
     import anthropic
 
     def part_of(part: Part) -> dict[str, Any]:
@@ -82,7 +82,7 @@ async def _anthropic(config: ApiConfig, access: Access) -> AsyncIterator[Ask]:
 
 
 @asynccontextmanager
-async def _gemini(config: ApiConfig, access: Access) -> AsyncIterator[Ask]:
+async def _gemini(config: ApiConfig, access: Credentials) -> AsyncIterator[Ask]:
     import httpx
     from google import genai
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from vagen_jax.envs_jax.game import State
-from vagen_jax.envs_jax.grid import GridEnv
+from vagen_jax.envs_jax.grid import GridGame
 from vagen_jax.judge.exact import notations
 from vagen_jax.judge.exact.prose.reader import read_prose
 from vagen_jax.judge.exact.relations import COLUMN_SIGNS, HORIZONTAL, ROW_SIGNS, VERTICAL, Relation
@@ -24,7 +24,7 @@ _SPARE_LINES = 4
 class GridFacts(Facts):
     """The facts of Sokoban and FrozenLake: one `Relation` for each object."""
 
-    env: GridEnv
+    env: GridGame
 
     def of_objects(self, objects: Objects) -> Statement:
         return tuple(Relation.at(kind, *to) for kind, offsets in objects.items() for to in offsets)
@@ -42,7 +42,7 @@ class GridFacts(Facts):
             return drawn
         recorded = notations.read_record(text, self.env)
         placed = {relation.kind for relation in recorded}
-        in_prose = read_prose(text, self.env.most_objects)
+        in_prose = read_prose(text, self.env.max_objects)
         return recorded + tuple(each for each in in_prose if each.kind not in placed)
 
     @lru_cache(maxsize=2**14)  # noqa: B019
@@ -89,7 +89,7 @@ class GridFacts(Facts):
             # Unlike neighbours, since a tokenizer merges a run of one symbol.
             symbols = sorted(self.env.legend, key=lambda symbol: -len(symbol.encode()))
             return "\n".join(["".join((symbols * columns)[:columns])] * rows)
-        counts = {kind: min(most, per_kind or most) for kind, most in self.env.most_objects.items()}
+        counts = {kind: min(most, per_kind or most) for kind, most in self.env.max_objects.items()}
         if self.notation is Notation.STRUCTURED:
             corner = rows - 1, columns - 1
             return notations.write_record(corner, {k: [corner] * n for k, n in counts.items()})
@@ -150,7 +150,7 @@ class GridFacts(Facts):
                 ),
             ],
             line_parts=[[first, second], rows, columns],
-            max_lines=sum(self.env.most_objects.values()) + _SPARE_LINES,
+            max_lines=sum(self.env.max_objects.values()) + _SPARE_LINES,
         )
 
     def line(self, fact: Relation) -> str:

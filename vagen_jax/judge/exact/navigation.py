@@ -7,7 +7,7 @@ from random import Random
 from typing import NamedTuple
 
 from vagen_jax.envs_jax.game import State
-from vagen_jax.envs_jax.navigation.things import NAMES
+from vagen_jax.envs_jax.navigation.objects import NAMES
 from vagen_jax.judge.exact import assertions
 from vagen_jax.judge.exact.assertions import NONE_OF, NOT, PLAYER
 from vagen_jax.judge.facts import Example, JudgePrompt, Objects, SceneFacts, Statement

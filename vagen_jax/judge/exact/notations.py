@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from vagen_jax.envs_jax.game import State
-from vagen_jax.envs_jax.grid import GridEnv
+from vagen_jax.envs_jax.grid import GridGame
 from vagen_jax.judge.exact.assertions import NOT, asserted
 from vagen_jax.judge.exact.relations import COLUMN_SIGNS, ROW_SIGNS, Relation, kinds_by_name
 from vagen_jax.judge.facts import Statement
@@ -32,13 +32,13 @@ _NO_PLACE = re.compile(
 )
 
 
-def symbol_rows(env: GridEnv, state: State) -> list[str]:
+def symbol_rows(env: GridGame, state: State) -> list[str]:
     """Returns the rows of the board, drawn in the symbols of the game's legend."""
     return ["".join(row) for row in np.array(list(env.legend))[np.asarray(_tiles(env, state))]]
 
 
 def coordinates(
-    env: GridEnv, state: State, offsets: dict[str, list[Cell]]
+    env: GridGame, state: State, offsets: dict[str, list[Cell]]
 ) -> tuple[Cell, dict[str, list[Cell]]]:
     """Returns the player's cell, and the cells at `offsets` from it."""
     row, column = divmod(int(state.player), _tiles(env, state).shape[1])
@@ -53,12 +53,12 @@ def write_record(player: Cell, cells: dict[str, list[Cell]]) -> str:
 
 
 @partial(jax.jit, static_argnums=0)
-def _tiles(env: GridEnv, state: State) -> Int[Array, "rows columns"]:
+def _tiles(env: GridGame, state: State) -> Int[Array, "rows columns"]:
     return env.tiles(state)
 
 
 @lru_cache(maxsize=64)
-def symbol_contents(env: GridEnv) -> dict[str, tuple[str, ...]]:
+def symbol_contents(env: GridGame) -> dict[str, tuple[str, ...]]:
     """Returns what each symbol of the legend shows: the player, kinds of object, or nothing."""
     names = {"you": PLAYER} | {kind: kind for kind in env.object_weights}
     return {
@@ -67,7 +67,7 @@ def symbol_contents(env: GridEnv) -> dict[str, tuple[str, ...]]:
     }
 
 
-def read_board(text: str, env: GridEnv) -> Statement:
+def read_board(text: str, env: GridGame) -> Statement:
     """Returns the relations in a drawn board, or none unless it shows exactly one player."""
     contents = symbol_contents(env)
     rows = _board_rows(text, "".join(contents))
@@ -92,7 +92,7 @@ def _board_rows(text: str, symbols: str) -> list[str]:
     return [word for word in words if len(word) > 1 and set(word) <= set(symbols)]
 
 
-def read_record(text: str, env: GridEnv) -> Statement:
+def read_record(text: str, env: GridGame) -> Statement:
     """Returns the relations in a structured description.
 
     It uses patterns and no JSON parser, since models leave out quotes and write tuples.

@@ -9,21 +9,26 @@ from typing import Any
 from vagen_jax.errors import missing_extra
 from vagen_jax.judge.model.questions import Answer
 from vagen_jax.judge.settings import ServerConfig
-from vagen_jax.model_servers.access import Access
+from vagen_jax.model_servers.access import Credentials
 from vagen_jax.model_servers.completions import Completion
-from vagen_jax.model_servers.failures import Kind, RequestFailed
+from vagen_jax.model_servers.failures import Cause, RequestFailed
 from vagen_jax.model_servers.openai_chat import OpenAiChat
-from vagen_jax.model_servers.requester import Requester, run_to_end
+from vagen_jax.model_servers.requester import Requester, run_coroutine
 
 # Failures that no waiting mends, with what to check. The gap is for `judge` or `teacher`.
 LASTING_FAILURES = {
-    Kind.KEY: "the key in the variable that {0}.api_key_env names",
-    Kind.CREDIT: "the account's credit and quota",
-    Kind.NOT_FOUND: "{0}.base_url and {0}.model",
-    Kind.OVERFLOW: "{0}.max_answer_tokens and the model's context length",
-    Kind.REJECTED: "{0}.model, {0}.temperature, {0}.max_answer_tokens and {0}.extra_body",
+    Cause.KEY: "the key in the variable that {0}.api_key_env names",
+    Cause.CREDIT: "the account's credit and quota",
+    Cause.NOT_FOUND: "{0}.base_url and {0}.model",
+    Cause.OVERFLOW: "{0}.max_answer_tokens and the model's context length",
+    Cause.REJECTED: "{0}.model, {0}.temperature, {0}.max_answer_tokens and {0}.extra_body",
 }
-_ABOUT_THE_TEXT = Kind.OVERFLOW, Kind.UNPARSED, Kind.REJECTED, Kind.TOO_LARGE
+_ABOUT_THE_TEXT = (
+    Cause.OVERFLOW,
+    Cause.UNPARSED,
+    Cause.REJECTED,
+    Cause.TOO_LARGE,
+)
 
 
 def is_lasting(failure: str) -> bool:
@@ -46,14 +51,14 @@ class ChatServer:
             importlib.import_module("openai")
         except ImportError:
             raise missing_extra(asked_by, "api") from None
-        access = Access.find(config, config.api_key_env, "OPENAI_BASE_URL", group, asked_by)
+        access = Credentials.find(config, config.api_key_env, "OPENAI_BASE_URL", group, asked_by)
         self._config, self._group = config, group
         self._chat = OpenAiChat(config, access)
         self._request = Requester(access, config.retries, group)
 
     def __call__(self, chats: Sequence[Any]) -> list[Answer]:
         """Returns an answer to each list of messages, within the deadline."""
-        return run_to_end(self._ask_all(chats))
+        return run_coroutine(self._ask_all(chats))
 
     async def _ask_all(self, chats: Sequence[Any]) -> list[Answer]:
         config = self._config

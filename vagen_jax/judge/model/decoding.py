@@ -14,19 +14,19 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from vagen_jax.judge.model.answer_grammar import DONE, AnswerGrammar
+from vagen_jax.judge.model.grammar import DONE, AnswerGrammar
 from vagen_jax.models.decoder import DecodingCache
-from vagen_jax.models.layers.attention import LayerCache
-from vagen_jax.models.layers.positions import rope_positions
+from vagen_jax.models.layers.attention import KeyValues
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import empty_cache
+from vagen_jax.rollout.sampling import decoding
 
-SEATS = 4  # Requests in a row.
+REQUESTS_PER_ROW = 4  # Requests in a row.
 _CHUNKS = 9  # A row is read in so many parts, and the parts that are all padding are skipped.
 _SHORTEST_BUCKET, _BUCKET_GROWTH = 216, 2  # Few shapes, since each takes a compilation.
 _PADDING = -1
 
-Prefix = tuple[LayerCache, ...]
+Prefix = tuple[KeyValues, ...]
 """The KV cache of the instruction and the few-shot examples."""
 
 
@@ -71,7 +71,7 @@ def pack(requests: Sequence[list[int]], rows: int) -> tuple[Packed, list[tuple[i
     Given longest first, they fill the rows most evenly.
     """
     filled: list[list[list[int]]] = [[] for _ in range(rows)]
-    lengths, places = np.zeros((rows, SEATS), np.int32), []
+    lengths, places = np.zeros((rows, REQUESTS_PER_ROW), np.int32), []
     for request in requests:
         row = int(np.where(lengths[:, -1] > 0, np.inf, lengths.sum(axis=1)).argmin())
         places.append((row, len(filled[row])))
@@ -91,11 +91,7 @@ def bucket_for(tokens: int) -> int:
     return bucket
 
 
-@jax.jit
-def read_prefix(model: Policy, ids: Int[Array, " prefix"]) -> Prefix:
-    """Returns the KV cache of the tokens that every request shares."""
-    positions, _ = rope_positions(model.config, ids[None], [], 0)
-    return model.decoder(model.embed(ids[None]), positions)[1]
+read_prefix = jax.jit(decoding.read_prefix)
 
 
 @partial(jax.jit, static_argnames="mesh")
@@ -104,7 +100,9 @@ def choose_answers(
 ) -> Choices:
     """Decodes an answer to each request, greedily among the tokens that the grammar allows."""
     (rows, _), width = requests.ids.shape, grammar.widest_fed_run
-    context = _prefill(model, prefix, requests, (grammar.most_choices - 1) * width * SEATS, mesh)
+    context = _prefill(
+        model, prefix, requests, (grammar.most_choices - 1) * width * REQUESTS_PER_ROW, mesh
+    )
 
     def pick(at: _DecodeState) -> _DecodeState:
         answering, offered = at.state != DONE, grammar.run_lengths[at.state] > 0
@@ -124,7 +122,7 @@ def choose_answers(
         )
 
     def feed_and_pick(at: _DecodeState) -> _DecodeState:
-        place, segment = jnp.arange(width), jnp.arange(SEATS)
+        place, segment = jnp.arange(width), jnp.arange(REQUESTS_PER_ROW)
         segment_ids = jnp.where(place < at.run_length[..., None], segment[:, None], _PADDING)
         tokens = (
             a.reshape(rows, -1) for a in (at.run, at.position[..., None] + place, segment_ids)
@@ -134,7 +132,7 @@ def choose_answers(
         return pick(at._replace(context=context, position=at.position + at.run_length))
 
     lengths = requests.lengths
-    picks = jnp.zeros((rows, SEATS, grammar.most_choices), jnp.int32)
+    picks = jnp.zeros((rows, REQUESTS_PER_ROW, grammar.most_choices), jnp.int32)
     start = _DecodeState(
         context=context,
         position=prefix[0].slots + lengths,
@@ -156,7 +154,11 @@ def _prefill(model: Policy, prefix: Prefix, requests: Packed, spare: int, mesh: 
     chunk, ends, place = bucket // _CHUNKS, requests.lengths.cumsum(axis=1), jnp.arange(bucket)
     segments = (place[:, None] >= ends[:, None]).sum(-1)
     starts = jnp.take_along_axis(ends - requests.lengths, segments, axis=1, mode="clip")
-    tokens = requests.ids, first + place - starts, jnp.where(segments < SEATS, segments, _PADDING)
+    tokens = (
+        requests.ids,
+        first + place - starts,
+        jnp.where(segments < REQUESTS_PER_ROW, segments, _PADDING),
+    )
 
     def prefill_chunk(number: Array, context: _Context) -> _Context:
         part = (jax.lax.dynamic_slice_in_dim(a, number * chunk, chunk, axis=1) for a in tokens)
@@ -166,7 +168,7 @@ def _prefill(model: Policy, prefix: Prefix, requests: Packed, spare: int, mesh: 
         cache=empty_cache(prefix, rows, bucket + spare, model.config, mesh),
         segment_ids=jnp.zeros((rows, bucket + spare), jnp.int32),
         slot=jnp.int32(0),
-        hidden=jnp.zeros((rows, SEATS, model.config.decoder.width), model.config.dtype),
+        hidden=jnp.zeros((rows, REQUESTS_PER_ROW, model.config.decoder.width), model.config.dtype),
     )
     return jax.lax.fori_loop(0, -(-ends.max() // chunk), prefill_chunk, blank)
 

@@ -12,8 +12,8 @@ from jax.sharding import Mesh
 
 from vagen_jax.errors import InputError
 from vagen_jax.judge.model import decoding
-from vagen_jax.judge.model.answer_grammar import chosen_tokens, compile_grammar
-from vagen_jax.judge.model.decoding import SEATS, Choices, Packed, Prefix
+from vagen_jax.judge.model.decoding import REQUESTS_PER_ROW, Choices, Packed, Prefix
+from vagen_jax.judge.model.grammar import chosen_tokens, compile_grammar
 from vagen_jax.judge.model.questions import Answer, Case, Question
 from vagen_jax.judge.model.transcript import Transcript
 from vagen_jax.judge.settings import JudgeConfig
@@ -23,7 +23,12 @@ from vagen_jax.models.loading.source import initial_policy, open_model
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.policy import Policy
-from vagen_jax.models.sharding import batch_sharding, check_mesh_divides, replicated, widest_fsdp
+from vagen_jax.models.sharding import (
+    batch_sharding,
+    check_mesh_divides,
+    max_fsdp_shards,
+    replicated,
+)
 
 _ROOM_TO_ANSWER = 512
 _LONGEST_IN_FULL_BATCH = 576
@@ -63,7 +68,7 @@ class MeshModel:
         )
         shards = batch_shards(self.mesh)
         self._few_rows, self._rows = (
-            math.ceil(config.batch_size / SEATS / share / shards) * shards
+            math.ceil(config.batch_size / REQUESTS_PER_ROW / share / shards) * shards
             for share in (_SMALL_BATCH_SHARE, 1)
         )
 
@@ -102,10 +107,10 @@ class MeshModel:
         self.model_config.decoder.check_length(longest + _ROOM_TO_ANSWER, "use another judge.model")
         waiting = sorted(range(len(requests)), key=lambda index: -len(requests[index]))
         while waiting:
-            is_full = len(waiting) > 2 * SEATS * self._few_rows
+            is_full = len(waiting) > 2 * REQUESTS_PER_ROW * self._few_rows
             is_short = len(requests[waiting[0]]) <= _LONGEST_IN_FULL_BATCH
             rows = self._rows if is_full and is_short else self._few_rows
-            chosen, waiting = waiting[: rows * SEATS], waiting[rows * SEATS :]
+            chosen, waiting = waiting[: rows * REQUESTS_PER_ROW], waiting[rows * REQUESTS_PER_ROW :]
             packed, places = decoding.pack([requests[index] for index in chosen], rows)
             yield packed, list(zip(chosen, places, strict=True))
 
@@ -132,6 +137,6 @@ def _mesh_over(devices: Sequence[jax.Device], config: JudgeConfig, model: ModelC
             f"judge.fsdp x judge.tp = {config.fsdp or 1} x {tp} does not divide the judge's "
             f"{count} device{'s' * (count > 1)}"
         )
-    fsdp = config.fsdp or widest_fsdp(model, count // tp)
+    fsdp = config.fsdp or max_fsdp_shards(model, count // tp)
     check_mesh_divides(model, fsdp, tp, keys="judge")
     return make_mesh(count // (fsdp * tp), fsdp, tp, devices)

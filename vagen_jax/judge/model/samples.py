@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from vagen_jax.envs_jax.game import Game, State
-from vagen_jax.envs_jax.levels.batches import draw_levels
+from vagen_jax.envs_jax.levels.batches import generate_levels
 from vagen_jax.judge.exact.grid import GridFacts
 from vagen_jax.judge.exact.notations import coordinates, symbol_rows
 from vagen_jax.judge.facts import Facts, Statement, WordingSet
+from vagen_jax.judge.games import facts_of
 from vagen_jax.judge.model.questions import Case
-from vagen_jax.judge.subjects import facts_of
 from vagen_jax.judge.wording import Wording
 from vagen_jax.rollout.formats import Notation
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
@@ -84,7 +84,7 @@ def _walks(env: Game, split: str, seed: int) -> Iterator[list[State]]:
     """Yields the states of short episodes, some of them won."""
     for draw in range(2**31):
         seeds = episode_seeds(seed, Phase.JUDGE, draw, _LEVELS_PER_DRAW)
-        states = jax.device_get(_walk(env, draw_levels(env, split, seeds), seeds))
+        states = jax.device_get(_walk(env, generate_levels(env, split, seeds), seeds))
         for level in range(_LEVELS_PER_DRAW):
             yield [jax.tree.map(itemgetter((level, move)), states) for move in range(_MOVES)]
 

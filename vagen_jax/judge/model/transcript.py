@@ -15,7 +15,7 @@ class Transcript:
     def __init__(self, model: ModelSpec, question: Question) -> None:
         self.question = question
         self.vocabulary = Vocabulary(model.tokenizer, model.config.decoder.vocab_size)
-        segments = chat.cut_template(model, self.vocabulary)
+        segments = chat.split_chat_template(model, self.vocabulary)
         self.indent, self._to_answer = segments.reply_indent, segments.user_to_assistant
         self._to_request, self._spaces = chat.split_trailing_spaces(segments.assistant_to_user)
 

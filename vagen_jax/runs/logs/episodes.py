@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from vagen_jax.inputs.pictures import data_url, png
-from vagen_jax.judge import log
-from vagen_jax.judge.subjects import facts_of
+from vagen_jax.judge import judges
+from vagen_jax.judge.games import facts_of
 from vagen_jax.rewards.judging import descriptions
 from vagen_jax.rollout.batch import Batch
 from vagen_jax.rollout.episode import frames_seen
@@ -45,7 +45,7 @@ def judgement_lines(batch: Batch, first: int = 0) -> str:
         {"episode": first + episode, "turn": turn, "section": DESCRIPTIONS[index]}
         for episode, turn, index in np.argwhere(asked).tolist()
     )
-    return log.judgement_lines(zip(places, batch.verdicts.judgements[asked], strict=True))
+    return judges.judgement_lines(zip(places, batch.verdicts.judgements[asked], strict=True))
 
 
 def as_lines(records: Iterable[Mapping[str, Any]]) -> str:

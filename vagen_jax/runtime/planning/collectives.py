@@ -21,7 +21,7 @@ class Traffic(NamedTuple):
 
 
 def traffic(hlo: str, loop_trip_counts: Sequence[int] = ()) -> Traffic:
-    """`loop_trip_counts` counts the loops that have no fixed count, outermost first. Others run once.
+    """`loop_trip_counts` is of the loops without a fixed count, outermost first. Others run once.
 
     Of branches, the costliest counts.
     """

@@ -9,7 +9,7 @@ from jax.stages import Traced
 
 from vagen_jax.config.presets import Hardware
 from vagen_jax.config.schema import Config
-from vagen_jax.models.parallel.axes import sizes_in_words
+from vagen_jax.models.parallel.axes import describe_mesh
 from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
 from vagen_jax.runtime.accelerators import GIB
 from vagen_jax.runtime.planning import gpu_compiler
@@ -40,9 +40,10 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         compiled = ()
     devices = topology.compiling_devices() if compiled else topology.stand_ins()
     collector, room = collector_without_weights(config, devices), topology.chip.memory
-    axes = sizes_in_words(collector.model.mesh)
-    say(f"{config.model.name} on {topology.name}; mesh: {axes}; attention: {collector.model.attention.name}")
-    say(f"tokens: {len(collector.dialogue.prefix)} in the system prompt, {collector.dialogue.row_tokens} after")
+    axes, attention = describe_mesh(collector.model.mesh), collector.model.attention.name
+    say(f"{config.model.name} on {topology.name}; mesh: {axes}; attention: {attention}")
+    dialogue = collector.dialogue
+    say(f"tokens: {len(dialogue.prefix)} in the system prompt, {dialogue.row_tokens} after")
 
     judge = open_run_judge(collector.config.judge, collector.dialogue.env, collector.model)
     memory = estimate_memory(collector, judge)

@@ -9,20 +9,20 @@ from jax.sharding import Mesh, NamedSharding
 
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.schema import Config
-from vagen_jax.config.yaml_files import as_typed, flatten, nest
-from vagen_jax.judge.judges import Judge
-from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
-from vagen_jax.training.learner.envrl import TASKS, Transitions
+from vagen_jax.config.yaml_files import flatten, format_value, nest
 from vagen_jax.errors import InputError
-from vagen_jax.models.config import ModelConfig, is_added, is_matrix
-from vagen_jax.models.decoding.few_rows import values_copied_for_few_rows
+from vagen_jax.judge.judges import Judge
+from vagen_jax.models.config import ModelConfig, is_adapter_or_value_head, is_matrix
+from vagen_jax.models.decoding.few_rows import transposed_copy_size
 from vagen_jax.models.decoding.weights import is_decoded_with
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import decoding_spec, weight_shardings
+from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
 from vagen_jax.rollout.sampling.decoding import reads_from_copy
 from vagen_jax.runtime.accelerators import GIB
+from vagen_jax.training.learner.envrl import TASKS, Transitions
 from vagen_jax.training.learner.scoring import logits_per_chunk
 
 
@@ -69,7 +69,9 @@ def estimate_memory(collector: DeviceCollector, judge: Judge | None) -> Memory:
     }
     if judge and not judge.in_background and (its_model := mesh_model(judge)):
         its, (its_rows, bucket) = its_model.model_config, its_model.usual_shape
-        tokens = len(its_model.transcript.prefix) + its_rows // batch_shards(its_model.mesh) * 2 * bucket
+        tokens = (
+            len(its_model.transcript.prefix) + its_rows // batch_shards(its_model.mesh) * 2 * bucket
+        )
         resident["judge"] = sum(_weight_bytes(its, its_model.mesh).values())
         phases["judge"] = {
             "cache": 2 * tokens * cached_values(its, its_model.mesh) * jnp.dtype(its.dtype).itemsize
@@ -86,13 +88,18 @@ def memory_lines(collector: DeviceCollector, judge: Judge | None, room: float | 
     detail = f" ({', '.join(large)})" if large else ""
     lines = [f"arrays per device, roughly: {memory.peak / GIB:.1f} GiB{detail}"]
     if room and memory.peak > room:
-        lines.append(f"warning: a device has {room / GIB:.1f} GiB; {remedy(collector, judge, room)}")
+        lines.append(
+            f"warning: a device has {room / GIB:.1f} GiB; {remedy(collector, judge, room)}"
+        )
     return lines
 
 
 def remedy(collector: DeviceCollector, judge: Judge | None, room: float) -> str:
     """The first changes that fit by the estimate. Those that leave the method alone come first."""
-    keys, peak = dict(flatten(collector.config.model_dump(mode="json"))), estimate_memory(collector, judge).peak
+    keys, peak = (
+        dict(flatten(collector.config.model_dump(mode="json"))),
+        estimate_memory(collector, judge).peak,
+    )
     changes: dict[str, Any] = {}
     for key, value in _savings(collector.config):
         try:
@@ -105,7 +112,7 @@ def remedy(collector: DeviceCollector, judge: Judge | None, room: float) -> str:
         if smaller < peak * 0.98:
             changes[key], peak = value, smaller
         if peak <= room:
-            spelt = (f"{k}={as_typed(v)}" for k, v in changes.items())
+            spelt = (f"{k}={format_value(v)}" for k, v in changes.items())
             return f"by the estimate it would fit with {' '.join(spelt)}"
     return "no usual setting makes it fit, so take more devices, or a smaller model or batch"
 
@@ -138,7 +145,11 @@ def _values(model: ModelConfig, mesh: Mesh, counts: Callable[[str], bool]) -> in
 
 def _decoding_values(collector: DeviceCollector) -> int:
     """Counts the values in the copy of the weights that a rollout prepares."""
-    model, mesh, platform = collector.model.config, collector.model.mesh, collector.model.devices[0].platform
+    model, mesh, platform = (
+        collector.model.config,
+        collector.model.mesh,
+        collector.model.devices[0].platform,
+    )
 
     def is_copied(name: str, array: Any) -> bool:
         is_rebuilt = name.startswith("decoder.layers.")  # Merged or fused, for the most part.
@@ -147,9 +158,9 @@ def _decoding_values(collector: DeviceCollector) -> int:
     prepared = sum(
         math.prod(NamedSharding(mesh, decoding_spec(name, model, mesh)).shard_shape(array.shape))
         for name, array in named_leaves(abstract_policy(model)).items()
-        if is_decoded_with(name) and not is_added(name) and is_copied(name, array)
+        if is_decoded_with(name) and not is_adapter_or_value_head(name) and is_copied(name, array)
     )
-    turned = values_copied_for_few_rows(model, platform)
+    turned = transposed_copy_size(model, platform)
     copied = prepared * reads_from_copy(model, platform, mesh) + turned
     return collector.config.rollout.gather_weights * copied
 
@@ -163,7 +174,10 @@ def _output_layer(collector: DeviceCollector) -> int:
 
 def cached_tokens(collector: DeviceCollector) -> int:
     """On each device, in a rollout."""
-    episodes, dialogue = collector.config.train.batch_size // batch_shards(collector.model.mesh), collector.dialogue
+    episodes, dialogue = (
+        collector.config.train.batch_size // batch_shards(collector.model.mesh),
+        collector.dialogue,
+    )
     prefixes = 1 if dialogue.config.share_prefix else episodes
     return episodes * dialogue.row_tokens + prefixes * len(dialogue.prefix)
 
@@ -183,7 +197,12 @@ def envrl_tokens_per_turn(collector: DeviceCollector) -> int:
 def state_bytes(collector: DeviceCollector) -> int:
     """Of the recurrent layers, on each device, in a rollout."""
     episodes = collector.config.train.batch_size // batch_shards(collector.model.mesh)
-    return 4 * episodes * collector.model.config.decoder.state_values // collector.model.mesh.shape["tp"]
+    return (
+        4
+        * episodes
+        * collector.model.config.decoder.state_values
+        // collector.model.mesh.shape["tp"]
+    )
 
 
 def _activations(collector: DeviceCollector) -> int:

@@ -12,7 +12,7 @@ from vagen_jax.collectors.resolution import with_default_resolution
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
 from vagen_jax.errors import InputError
-from vagen_jax.judge.subjects import facts_of
+from vagen_jax.judge.games import facts_of
 from vagen_jax.models.loading import hub
 from vagen_jax.models.loading.dimensions import shipped_spec
 from vagen_jax.models.loading.nano.tokenizer import build_tokenizer

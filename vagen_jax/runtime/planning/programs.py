@@ -12,7 +12,7 @@ from jax.sharding import Sharding
 from jax.stages import Traced
 
 from vagen_jax.collectors.device import DeviceCollector
-from vagen_jax.judge.model.decoding import SEATS, Packed, choose_answers, read_prefix
+from vagen_jax.judge.model.decoding import REQUESTS_PER_ROW, Packed, choose_answers, read_prefix
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import abstract_policy
@@ -42,14 +42,21 @@ def calls_per_step(collector: DeviceCollector, judge: MeshModel | None) -> dict[
         "update": config.train.minibatches * config.train.epochs * (1 + critics),
         "judge": 0
         if judge is None
-        else math.ceil(requests_per_host(collector) / SEATS / judge.usual_shape[0]),
+        else math.ceil(requests_per_host(collector) / REQUESTS_PER_ROW / judge.usual_shape[0]),
     }
     return {name: count for name, count in calls.items() if count}
 
 
-def programs(collector: DeviceCollector, judge: MeshModel | None, names: Collection[str]) -> Iterator[tuple[str, Traced]]:
+def programs(
+    collector: DeviceCollector, judge: MeshModel | None, names: Collection[str]
+) -> Iterator[tuple[str, Traced]]:
     """Those among `names` that the run would call."""
-    config, mesh, env, learner = collector.config, collector.model.mesh, collector.dialogue.env, learner_of(collector)
+    config, mesh, env, learner = (
+        collector.config,
+        collector.model.mesh,
+        collector.dialogue.env,
+        learner_of(collector),
+    )
     wanted, batch = calls_per_step(collector, judge).keys() & names, config.train.batch_size
     if "judge" in wanted and judge is not None:
         yield "judge", _judging(judge)
@@ -72,7 +79,9 @@ def programs(collector: DeviceCollector, judge: MeshModel | None, names: Collect
         episodes = _stacked(episode.sequences, learner.microbatch_shape(batch), learner.sharding)
         yield "baselines", forward_pass.trace(learner, "scores", policy, episodes)
     if "update" in wanted:
-        fresh = partial(new_train_state, optimiser=train.optimiser, mesh=mesh, beta2=train.adam_beta2)
+        fresh = partial(
+            new_train_state, optimiser=train.optimiser, mesh=mesh, beta2=train.adam_beta2
+        )
         state = placed(jax.eval_shape(fresh, policy), collector.model.config, mesh)
         shape = learner.microbatch_shape(train.largest_minibatch)
         minibatch, size = _stacked(episode, shape, learner.sharding), StepSize.of(train, 1.0)
@@ -83,7 +92,9 @@ def programs(collector: DeviceCollector, judge: MeshModel | None, names: Collect
 def requests_per_host(collector: DeviceCollector) -> int:
     """If every turn is played, and no text is repeated."""
     hosts = len({device.process_index for device in collector.model.devices})
-    return math.ceil(2 * collector.config.train.batch_size * collector.config.rollout.max_turns / hosts)
+    return math.ceil(
+        2 * collector.config.train.batch_size * collector.config.rollout.max_turns / hosts
+    )
 
 
 def chunks_per_turn(collector: DeviceCollector) -> int:
@@ -106,7 +117,7 @@ def _judging(judge: MeshModel) -> Traced:
     model = placed(abstract_policy(judge.model_config), judge.model_config, mesh)
     prefix = jax.eval_shape(read_prefix, model, np.array(judge.transcript.prefix, np.int32))
     shared = _stacked((prefix, judge.grammar), (), replicated(mesh))
-    row = Packed(np.zeros(bucket, np.int32), np.zeros(SEATS, np.int32))
+    row = Packed(np.zeros(bucket, np.int32), np.zeros(REQUESTS_PER_ROW, np.int32))
     return choose_answers.trace(
         model, *shared, _stacked(row, (rows,), batch_sharding(mesh)), mesh=mesh
     )

@@ -7,12 +7,22 @@ import jax.numpy as jnp
 
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.judge.model.mesh import MeshModel
-from vagen_jax.models.parallel.mesh import count_islands
+from vagen_jax.models.parallel.mesh import count_nodes
 from vagen_jax.runtime.accelerators import Chip
 from vagen_jax.runtime.planning.collectives import Traffic
 from vagen_jax.runtime.planning.flops import Work, forward, matrix_values, step_flops
-from vagen_jax.runtime.planning.memory import cached_tokens, cached_values, envrl_tokens_per_turn, state_bytes
-from vagen_jax.runtime.planning.programs import calls_per_step, learner_of, requests_per_host, chunks_per_turn
+from vagen_jax.runtime.planning.memory import (
+    cached_tokens,
+    cached_values,
+    envrl_tokens_per_turn,
+    state_bytes,
+)
+from vagen_jax.runtime.planning.programs import (
+    calls_per_step,
+    chunks_per_turn,
+    learner_of,
+    requests_per_host,
+)
 
 # Pre-training reaches 40 to 46% of an H100's peak, which no RL trainer is known to beat.
 COMPUTE_SHARE, BANDWIDTH_SHARE = 0.4, 0.7
@@ -30,13 +40,22 @@ def assumptions(chip: Chip) -> str:
 
 
 def project(
-    collector: DeviceCollector, judge: MeshModel | None, chip: Chip, compiled: Mapping[str, Traffic], kernels_per_token: int
+    collector: DeviceCollector,
+    judge: MeshModel | None,
+    chip: Chip,
+    compiled: Mapping[str, Traffic],
+    kernels_per_token: int,
 ) -> dict[str, float]:
     """Seconds for each phase of a step, and for what all of them send.
 
     `compiled` has the traffic of one call of a program. For the others it comes from a formula.
     """
-    config, model, dialogue, mesh = collector.config, collector.model.config, collector.dialogue, collector.model.mesh
+    config, model, dialogue, mesh = (
+        collector.config,
+        collector.model.config,
+        collector.dialogue,
+        collector.model.mesh,
+    )
     batch, turns, row = config.train.batch_size, config.rollout.max_turns, dialogue.row_tokens
     budget, value = turns * config.rollout.max_reply_tokens, jnp.dtype(model.dtype).itemsize
     tokens = batch * dialogue.contexts.rows(turns) * row
@@ -62,7 +81,9 @@ def project(
 
     text, tp = model.decoder, mesh.shape["tp"]
     weights = (matrix_values(model, "decoder.layers") + text.vocab_size * text.width) / tp
-    read = chunks_per_turn(collector) * weights + cached_tokens(collector) * cached_values(model, mesh)
+    read = chunks_per_turn(collector) * weights + cached_tokens(collector) * cached_values(
+        model, mesh
+    )
     moved = read * value + 2 * state_bytes(collector)
     launching = chunks_per_turn(collector) * kernels_per_token * SECONDS_PER_KERNEL
     seconds["rollout"] += budget * (moved / (chip.bandwidth * BANDWIDTH_SHARE) + launching)
@@ -80,12 +101,19 @@ def project(
     return seconds
 
 
-def _sending(collector: DeviceCollector, chip: Chip, program: str, compiled: Traffic | None) -> float:
+def _sending(
+    collector: DeviceCollector, chip: Chip, program: str, compiled: Traffic | None
+) -> float:
     sent, operations = compiled or _by_formula(collector, program)
     seconds = sent / (chip.links * BANDWIDTH_SHARE) + operations * SECONDS_PER_COLLECTIVE
-    if program == "update" and count_islands(collector.model.devices) > 1:
+    if program == "update" and count_nodes(collector.model.devices) > 1:
         # Each device's shard of the gradient crosses the network, there and back.
-        shard = matrix_values(collector.model.config, "") * 4 * count_islands(collector.model.devices) / collector.model.mesh.size
+        shard = (
+            matrix_values(collector.model.config, "")
+            * 4
+            * count_nodes(collector.model.devices)
+            / collector.model.mesh.size
+        )
         seconds += 2 * shard / (chip.network * BANDWIDTH_SHARE)
     return seconds
 
@@ -99,5 +127,9 @@ def _by_formula(collector: DeviceCollector, program: str) -> Traffic:
     microbatches = learner_of(collector).microbatch_shape(episodes)[0]
     passes = microbatches + (1 if collector.config.rollout.share_prefix else microbatches)
     passes *= 4 if program == "update" else 1
-    size = matrix_values(model, "") * jnp.dtype(model.dtype).itemsize / collector.model.mesh.shape["tp"]
+    size = (
+        matrix_values(model, "")
+        * jnp.dtype(model.dtype).itemsize
+        / collector.model.mesh.shape["tp"]
+    )
     return Traffic(passes * size, passes * 7 * model.decoder.layers)

@@ -1,6 +1,7 @@
 """`vagen-jax verify`: a model's parity, the attention kernel, the bfloat16 gap and one update."""
 
 from collections.abc import Iterator
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -71,7 +72,8 @@ def _parity(settings: ModelSettings) -> Check:
     # In full precision, and on the CPU: in float32 a large model may not fit one accelerator.
     mesh = make_mesh(devices=jax.devices("cpu")[:1])
     with jax.default_device(mesh.devices.flat[0]):
-        ids, ours = ChatPolicy(initial_policy(model, model.config, mesh, 0), model).score(messages)
+        weights = partial(initial_policy, model, model.config, mesh, 0)
+        ids, ours = ChatPolicy(weights, model, mesh).score(messages)
     gap = float(abs(ours - reference_logprobs(model, model.weights.folder, ids, images)).max())
     return Check(name, gap < _PARITY, f"log-probs differ by up to {gap:.1e} over {len(ids)} tokens")
 
@@ -88,7 +90,11 @@ def _kernel(collector: DeviceCollector) -> Check:
 
 
 def _one_step(collector: DeviceCollector) -> Iterator[Check]:
-    state = first_state(collector.config, collector.model.mesh, collector.model.initial_policy(collector.config.seed))
+    state = first_state(
+        collector.config,
+        collector.model.mesh,
+        collector.model.initial_policy(collector.config.seed),
+    )
     before = jax.device_get(_sums(state.actor.weights))
     state, metrics, _ = train_step(collector, state, step=1)
     mean, most = metrics["train/logprob_gap_mean"], metrics["train/logprob_gap"]

@@ -62,7 +62,11 @@ class ChatDataset:
 
     def chosen(self, step: int) -> list[int]:
         """Returns the indices of a step's examples. Each epoch has an order of its own."""
-        seed, size, count = self._config.seed, self._config.cold_start.batch_size, len(self.examples)
+        seed, size, count = (
+            self._config.seed,
+            self._config.cold_start.batch_size,
+            len(self.examples),
+        )
         epochs, places = np.divmod((step - 1) * size + np.arange(size), count)
         orders = {
             epoch: np.random.default_rng([seed, Phase.COLD_START, epoch]).permutation(count)
@@ -94,14 +98,14 @@ def _checked_example(dialogue: Dialogue, chat: Chat) -> Example:
 
 
 def _encode(dialogue: Dialogue, chat: Chat) -> Example:
-    segments, vocabulary = dialogue.segments, dialogue.vocabulary
+    markup, vocabulary = dialogue.markup, dialogue.vocabulary
     parts = dialogue.opening(dialogue.system_prompt if chat.system is None else chat.system)
     ids, taught, pictures = list[int](), list[int](), []
     for user, reply in zip(chat.messages[::2], chat.messages[1::2], strict=True):
         for part in user.parts:
-            parts += [part] if isinstance(part, str) else dialogue.frame_passage
+            parts += [part] if isinstance(part, str) else dialogue.frame_parts
         pictures += [part for part in user.parts if not isinstance(part, str)]
-        ids += dialogue.encode([*parts, *segments.user_to_assistant])
+        ids += dialogue.encode([*parts, *markup.user_to_assistant])
         text, indent, thought = "".join(map(str, reply.parts)), dialogue.reply_indent, list[int]()
         if (channel := dialogue.channel) is not None:
             (thought, text), indent = channel.encode_thought(text), channel.gap
@@ -110,5 +114,5 @@ def _encode(dialogue: Dialogue, chat: Chat) -> Example:
             # A reply that comes without a thought should not teach the model to stop thinking.
             taught += range(len(ids) + (len(thought) == 1), len(ids) + len(said))
         ids += said
-        parts = [*segments.assistant_to_user[1:]]
+        parts = [*markup.assistant_to_user[1:]]
     return Example(ids, taught, pictures)

@@ -12,9 +12,9 @@ import numpy as np
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.game import Game
-from vagen_jax.envs_jax.levels.batches import check_levels_exist, draw_levels
+from vagen_jax.envs_jax.levels.batches import check_levels_exist, generate_levels
 from vagen_jax.errors import InputError, TrainingError, listed
-from vagen_jax.judge.subjects import facts_of
+from vagen_jax.judge.games import facts_of
 from vagen_jax.rollout.expert import Expert, ExpertTurn
 from vagen_jax.rollout.harness import earlier_turns_shown
 from vagen_jax.rollout.history import draw, game_view
@@ -46,7 +46,7 @@ def demonstrate(config: Config, episodes: int, out: Path) -> str:
     expert, lines, discarded = Expert(env, config.game.max_steps, describe), [], Counter[str]()
     for first in range(0, episodes, _EPISODES_AT_ONCE):
         chunk = seeds[first : first + _EPISODES_AT_ONCE]
-        played = expert.play(draw_levels(env, "train", chunk), chunk, config.rollout.max_turns)
+        played = expert.play(generate_levels(env, "train", chunk), chunk, config.rollout.max_turns)
         won = [turns for turns in played if turns[-1].wins]
         discarded += {"not won within rollout.max_turns": len(chunk) - len(won)}
         for turns in teacher(won) if teacher else won:
@@ -73,7 +73,10 @@ def _chats(config: Config, env: Game, turns: list[ExpertTurn]) -> Iterator[list[
         shown: Any = game_view(env, turn.state, number, False, config.rollout.prompt).text
         before, image, after = shown.partition(IMAGE)
         if image:
-            shown = [{"type": "text", "text": before}, image_part(np.asarray(draw(env, turn.state)))]
+            shown = [
+                {"type": "text", "text": before},
+                image_part(np.asarray(draw(env, turn.state))),
+            ]
             shown += [{"type": "text", "text": after}] * bool(after)
         reply = {"role": "assistant", "content": "".join(turn.reply(env))}
         messages += [{"role": "user", "content": shown}, reply]

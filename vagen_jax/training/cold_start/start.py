@@ -65,7 +65,9 @@ class ColdStart:
         if not config.steps:
             return policy
         beta2 = self._config.train.adam_beta2
-        state, done = _resumed(new_train_state(policy, config.optimiser, model.mesh, beta2=beta2), run)
+        state, done = _resumed(
+            new_train_state(policy, config.optimiser, model.mesh, beta2=beta2), run
+        )
         updates = self.updates(state, done + 1)
         try:
             with progress("cold start", done, config.steps) as advance:
@@ -90,7 +92,11 @@ class ColdStart:
             distribution = Distribution(distribution.banned)
         learner = Learner.of(config, distribution, self._model.mesh)
         chats = hosts.together(lambda: self._chats)
-        data = partial(chats.minibatch, learner) if chats else Demonstrations(config, self._collector, learner)
+        data = (
+            partial(chats.minibatch, learner)
+            if chats
+            else Demonstrations(config, self._collector, learner)
+        )
         value = 0.0 if config.algorithm.uses_groups else settings.value_coef
         peak = StepSize.of(config.train, settings.learning_rate)
         return supervised_updates(
@@ -116,7 +122,11 @@ class ColdStart:
     @cached_property
     def _chats(self) -> ChatDataset | None:
         path = self._config.cold_start.data
-        return None if path is None else ChatDataset(self._config, self._collector.dialogue, Path(path))
+        return (
+            None
+            if path is None
+            else ChatDataset(self._config, self._collector.dialogue, Path(path))
+        )
 
     @contextmanager
     def _other_run(self) -> Iterator[RunFolder]:

@@ -81,7 +81,9 @@ class Transitions:
         for task in range(len(TASKS)):
             examples = [self._example(task, own, n) for own in episodes for n in range(shape[1])]
             head = self.dialogue.encode(self._head(task))
-            prefix = os.path.commonprefix([head, *(list(each.ids) for each in examples if each.ids)])
+            prefix = os.path.commonprefix(
+                [head, *(list(each.ids) for each in examples if each.ids)]
+            )
             # A game's bounds hold for nearly every batch, so that one program is compiled.
             sizes = zip(Widths.of(examples, len(prefix)), self.usual_widths(task), strict=True)
             widths = Widths(*(usual if size <= usual else bucket(size) for size, usual in sizes))
@@ -111,7 +113,10 @@ class Transitions:
 
     def _steps(self, history: History) -> list[_Step]:
         """Returns an episode's states. What followed a failure of the environment is unknown."""
-        views, limit = history.views[: -1 if history.failure else None], history.max_observation_tokens
+        views, limit = (
+            history.views[: -1 if history.failure else None],
+            history.max_observation_tokens,
+        )
         actions = [*map(history.actions, range(len(views) - 1)), []]
         return [self._step(view, done, limit) for view, done in zip(views, actions, strict=False)]
 
@@ -137,7 +142,9 @@ class Transitions:
             parts = self._head(task)
             for step in steps[first:turn]:
                 parts += [*step.shown, wording.actions.format(step.actions)]
-            ids = dialogue.encode([*parts, *now.shown, *last, *dialogue.segments.user_to_direct_reply])
+            ids = dialogue.encode(
+                [*parts, *now.shown, *last, *dialogue.markup.user_to_direct_reply]
+            )
             if self.game is not None or len(ids) + len(answer) <= dialogue.context_tokens:
                 frames = [at for step in steps[first : turn + 1 + is_inverse] for at in step.frames]
                 return Example(ids + answer, range(len(ids), len(ids) + len(answer)), frames)

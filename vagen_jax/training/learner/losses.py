@@ -57,7 +57,9 @@ def policy_gradients(
     chosen_tokens, valued_tokens = _total(whole.policy_weights), _total(whole.value_weights)
     answer_tokens = [_total(task.mask) for task in batches.transitions]
 
-    def loss(new: Scores, of_transitions: list[Scores], batch: TrainingData) -> tuple[Array, Metrics]:
+    def loss(
+        new: Scores, of_transitions: list[Scores], batch: TrainingData
+    ) -> tuple[Array, Metrics]:
         old = _targets(batch)
 
         def mean(per_token: Array) -> Array:

@@ -98,7 +98,9 @@ def hidden_before(
     """Returns the hidden state one slot before each wanted one, which scores that slot's token."""
     batch, layout = len(wanted), sequences.layout
     rows, slots, frames_per_row, *_ = layout.extents[turns - 1]
-    ids = jax.lax.collapse(sequences.ids.reshape(batch, -1, layout.row_width)[:, :rows, :slots], 0, 2)
+    ids = jax.lax.collapse(
+        sequences.ids.reshape(batch, -1, layout.row_width)[:, :rows, :slots], 0, 2
+    )
     # From whole rows, and not the sampler's running count, so that a slip in either shows as a gap
     # between their log-probs.
     grids = layout.frame_grids * frames_per_row

@@ -14,7 +14,10 @@ from safetensors.numpy import load_file
 
 from vagen_jax.errors import InputError, first_line
 from vagen_jax.models.layers.basic import GeluMLP, layer_norm, linear
-from vagen_jax.models.layers.vision.position_tables import cubic_between_edges, stretched
+from vagen_jax.models.layers.vision.position_tables import (
+    cubic_between_edges,
+    interpolate_positions,
+)
 from vagen_jax.models.loading import hub
 from vagen_jax.models.loading.weight_files import SINGLE_FILE
 from vagen_jax.models.parameters import map_named
@@ -75,7 +78,9 @@ class Dino(nnx.Module):
         pixels = (middle / 255 - jnp.array(_MEAN)) / jnp.array(_STD)
         patches = pixels.reshape(side, self.patch, side, self.patch, 3).transpose(0, 2, 4, 1, 3)
         of_class, of_patches = jnp.split(self.position_embeddings[0], [1])
-        places = stretched(of_patches, np.array(list(np.ndindex(side, side))), cubic_between_edges)
+        places = interpolate_positions(
+            of_patches, np.array(list(np.ndindex(side, side))), cubic_between_edges
+        )
         x = self.projection(patches.reshape(side**2, -1)) + places
         x = jnp.concatenate([self.cls_token[0] + of_class, x])
         for block in self.blocks:

@@ -107,7 +107,7 @@ class SvgDrawing(GymImageEnv):
             each.section: svg
             if each.content is Content.ACTIONS
             else _HINTS.get(each.section, "plan")
-            for each in self._format.stretches()
+            for each in self._format.segments()
             if each.section
         }
         return self._format.write(bodies)

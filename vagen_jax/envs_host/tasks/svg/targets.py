@@ -11,7 +11,7 @@ from cachetools import LRUCache, cached
 from vagen_jax.envs_host.tasks.loading import import_extra, split_of
 from vagen_jax.envs_host.tasks.svg.rendering import MAX_CHARACTERS, find_svg
 from vagen_jax.errors import InputError, first_line
-from vagen_jax.inputs.files import read_mostly_ascii
+from vagen_jax.inputs.files import read_text_lossy
 
 _COLOURS = ("red", "blue", "green", "black", "orange", "purple")
 
@@ -43,7 +43,7 @@ def _collection(folder: str | None, dataset: str | None, split: str) -> list[str
 
 def _in_folder(folder: Path) -> Iterator[str]:
     for file in sorted(each for each in folder.rglob("*") if each.suffix.lower() == ".svg"):
-        yield read_mostly_ascii(file, MAX_CHARACTERS)
+        yield read_text_lossy(file, MAX_CHARACTERS)
 
 
 def _in_dataset(name: str) -> Iterable[str]:

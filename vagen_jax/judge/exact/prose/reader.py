@@ -16,11 +16,11 @@ from vagen_jax.judge.exact.relations import Relation, Relations, kinds_by_name
 _LONGEST_FRAGMENT = 6  # In words. A longer sentence with no object and no "it" is on another topic.
 
 
-def read_prose(text: str, most_objects: Mapping[str, int]) -> Relations:
+def read_prose(text: str, max_objects: Mapping[str, int]) -> Relations:
     """Returns the objects that a text places, given how many of each kind a level can hold."""
     text = join_pronoun_sentences(normalize_spelling(asserted(text.replace("\\n", "\n"))))
-    text, forecast = resolve_moves(text, kinds_by_name(most_objects))
-    merged = _Claims(most_objects)
+    text, forecast = resolve_moves(text, kinds_by_name(max_objects))
+    merged = _Claims(max_objects)
     merged.read(remove_idioms(text))
     merged.follow_links()
     merged.add_forecast(forecast)
@@ -35,15 +35,15 @@ def read_prose(text: str, most_objects: Mapping[str, int]) -> Relations:
 class _Claims:
     """The claims of a text, with those about the same object merged."""
 
-    def __init__(self, most_objects: Mapping[str, int]) -> None:
-        self.most_objects = most_objects
+    def __init__(self, max_objects: Mapping[str, int]) -> None:
+        self.max_objects = max_objects
         self.claims: list[Claim] = []
         self.places: dict[str, set[Place]] = defaultdict(set)  # Stated so far, by kind.
         self.denials: dict[str, set[Place]] = defaultdict(set)
 
     def read(self, text: str) -> None:
         """Adds the claims of each sentence of a normalised text."""
-        for phrases, words in sentences(text, kinds_by_name(self.most_objects)):
+        for phrases, words in sentences(text, kinds_by_name(self.max_objects)):
             parts, last = {phrase.part for phrase in phrases}, self.claims[-1:]
             if Part.OBJECT in parts:
                 for claim in read_claims(phrases, last[0].mention if last else None):
@@ -66,7 +66,7 @@ class _Claims:
         if not told:
             return
         placed = {claim.mention.kind: claim for claim in self._placed()}
-        forecast = _Claims(self.most_objects)
+        forecast = _Claims(self.max_objects)
         forecast.read(". ".join(told))
         forecast.claims = [
             *(Claim(claim.mention._replace(number=1), claim.place) for claim in placed.values()),
@@ -80,7 +80,7 @@ class _Claims:
 
     def drop_contradictions(self) -> None:
         """Drops what the text also denies, and the places of a lone object that disagree."""
-        for kind, most in self.most_objects.items():
+        for kind, most in self.max_objects.items():
             claims = [claim for claim in self._placed() if claim.mention.kind == kind]
             same = [claim for claim in claims if most == 1 and claim.mention.definite]
             is_torn = any(len({c.place[axis] for c in same} - {None}) > 1 for axis in range(2))
@@ -114,7 +114,7 @@ class _Claims:
 
     def _is_known(self, mention: Phrase) -> bool:
         """Returns whether this is one object that the text may have placed elsewhere."""
-        return mention.number == 1 and (mention.definite or self.most_objects[mention.kind] == 1)
+        return mention.number == 1 and (mention.definite or self.max_objects[mention.kind] == 1)
 
     def _placed(self) -> list[Claim]:
         return [claim for claim in self.claims if claim.place != NOWHERE and claim.mention.number]

@@ -3,8 +3,10 @@
 from functools import lru_cache
 
 from vagen_jax.envs_jax.game import Game, State
-from vagen_jax.envs_jax.grid import GridEnv
+from vagen_jax.envs_jax.grid import GridGame
 from vagen_jax.envs_jax.navigation.env import Navigation
+from vagen_jax.envs_jax.primitive_skill.env import PrimitiveSkill
+from vagen_jax.errors import InputError
 from vagen_jax.judge.exact.grid import GridFacts
 from vagen_jax.judge.exact.navigation import NavigationFacts
 from vagen_jax.judge.exact.primitive_skill import PrimitiveSkillFacts
@@ -14,9 +16,13 @@ from vagen_jax.judge.facts import Facts
 @lru_cache(maxsize=64)
 def facts_of(env: Game) -> Facts:
     """Returns the rules by which this game's states are described and descriptions scored."""
-    if isinstance(env, GridEnv):
+    if isinstance(env, GridGame):
         return GridFacts(env)
-    return NavigationFacts(env) if isinstance(env, Navigation) else PrimitiveSkillFacts(env)
+    if isinstance(env, Navigation):
+        return NavigationFacts(env)
+    if isinstance(env, PrimitiveSkill):
+        return PrimitiveSkillFacts(env)
+    raise InputError(f"{env.name} is not a grid, so it needs a `Facts` of its own in {__name__}")
 
 
 def exact_score(text: str, env: Game, state: State) -> float:
