@@ -79,7 +79,7 @@ class ApiPlayer:
         return generate
 
     def _error(self, failure: RequestFailed, has_spoken: bool) -> Failure:
-        """Turns a failed request into a failure, which is a loss if the model may have caused it."""
+        """Turns a failed request into a failure: a loss, if the model may have caused it."""
         if advice := _LASTING.get(failure.kind):
             advice = advice.format(self.access.key_variable)
             raise InputError(MODEL_ERROR + failure.with_advice(advice))
