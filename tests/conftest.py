@@ -37,7 +37,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     """The slowest folders go first, so that the workers finish together."""
-    items.sort(key=lambda item: item.path.parent.name not in ("pods", "training"))
+    items.sort(key=lambda item: item.path.parent.name not in ("runtime", "training"))
 
 
 @pytest.fixture(autouse=True)

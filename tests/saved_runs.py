@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.models.parameters import with_weights
 from vagen_jax.models.policy import trained_weights
@@ -24,11 +24,16 @@ def nudged(policy, seed, size=0.01):
 
 
 def saved_run(folder, keys, edit=dict):
-    """Returns the job and the policy saved as step 3."""
-    job, run = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0]), RunFolder(folder)
-    policy = nudged(job.initial_policy(), 0, 0.03)
-    with ownership.claim(run, job.config):
-        ownership.start(run, job.config, job.model, job.dialogue.system_prompt)
+    """Returns the collector and the policy saved as step 3."""
+    collector, run = (
+        DeviceCollector.prepare(resolve("frozenlake", overrides=keys)[0]),
+        RunFolder(folder),
+    )
+    policy = nudged(collector.model.initial_policy(collector.config.seed), 0, 0.03)
+    with ownership.claim(run, collector.config):
+        ownership.start(
+            run, collector.config, collector.model.spec, collector.dialogue.system_prompt
+        )
         with CheckpointStore(run.checkpoints, keep=1) as store:
             store.save(3, {"policy": edit(trained_weights(policy))})
-    return job, policy
+    return collector, policy

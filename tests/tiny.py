@@ -1,4 +1,4 @@
-"""Small jobs and episodes that several test files share, so that they share compilations too."""
+"""Small collectors and episodes that several test files share, so that they share compilations too."""
 
 import copy
 from dataclasses import replace
@@ -8,17 +8,23 @@ import jax
 import numpy as np
 import yaml
 
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
+from vagen_jax.evaluation.validation import Validation
 from vagen_jax.models.loading.initialise import random_policy
 from vagen_jax.models.loading.nano import nano_spec
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parameters import map_named
-from vagen_jax.rollout.device.expert import replay
+from vagen_jax.rewards.judging import add_rewards
+from vagen_jax.rollout.device.record import record
+from vagen_jax.rollout.device.replay import replay
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.rollout.text.token_template import Tokens
+from vagen_jax.training import state
 from vagen_jax.training.advantages import make_targets, measure_baselines
+from vagen_jax.training.learner.packing import TrainingData, pack_episodes
+from vagen_jax.training.learner.passes import Learner
 
 WIN_RIGHT = "######\n#    #\n#@$. #\n#    #\n#    #\n######"
 WIN_DOWN = "######\n# @ ##\n# $  #\n# .  #\n##   #\n######"
@@ -52,7 +58,7 @@ def config(*overrides, recipe="sokoban"):
 
 
 @cache
-def job(*overrides, recipe="sokoban"):
+def collector(*overrides, recipe="sokoban"):
     base = (
         "mesh.data=1",
         "env.strict_format=false",
@@ -61,27 +67,27 @@ def job(*overrides, recipe="sokoban"):
         "rollout.episodes_at_once=null",
         "train.length_buckets=1",
     )
-    return DeviceJob.prepare(config(*base, *overrides, recipe=recipe), model())
+    return DeviceCollector.prepare(config(*base, *overrides, recipe=recipe), model())
 
 
-def constrained_job(*overrides):
-    return job("rollout.constrained=true", *overrides)
+def constrained_collector(*overrides):
+    return collector("rollout.constrained=true", *overrides)
 
 
-def variant(job, *overrides):
-    """With other keys that no rollout reads, so that it shares what `job` has compiled."""
-    values = job.config.model_dump()
+def variant(collector, *overrides):
+    """With other keys that no rollout reads, so that it shares what `collector` has compiled."""
+    values = collector.config.model_dump()
     for override in overrides:
         name, _, text = override.partition("=")
         *groups, key = name.split(".")
         reduce(dict.get, groups, values)[key] = yaml.safe_load(text)
-    return replace(job, config=Config.parse(values))
+    return replace(collector, config=Config.parse(values))
 
 
-def policy(job, seed=0):
+def policy(collector, seed=0):
     """Random in every weight, and keen enough on tags and stops that its replies vary in length."""
     generator = np.random.default_rng(seed)
-    vocabulary = job.dialogue.vocabulary
+    vocabulary = collector.dialogue.vocabulary
     keen = [piece.startswith(b"</") and piece.endswith(b">") for piece in vocabulary.token_bytes]
     keen[vocabulary.stop_id] = keen[vocabulary.token_bytes.index(b",")] = True
 
@@ -94,25 +100,57 @@ def policy(job, seed=0):
             values[0] = 0.8 * np.array(keen)
         return jax.device_put(values, weights.sharding)
 
-    return map_named(roughen, random_policy(job.model_config, job.mesh, seed))
+    return map_named(roughen, random_policy(collector.model.config, collector.model.mesh, seed))
 
 
-def levels(job, boards):
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *map(job.dialogue.env.from_text, boards))
+def levels(collector, boards):
+    return jax.tree.map(
+        lambda *leaves: np.stack(leaves), *map(collector.dialogue.env.from_text, boards)
+    )
 
 
 def seeds(count, step=0):
     return episode_seeds(0, Phase.TRAINING, step, count)
 
 
-def sample(job, weights, step=0, **decoding):
+def sample(collector, weights, step=0, **decoding):
     boards = [WIN_RIGHT, WIN_DOWN] * 7 + [WIN_IN_FOUR] * 2
-    return job.play(weights, levels(job, boards), seeds(16, step), **decoding)
+    return collector.play(weights, levels(collector, boards), seeds(16, step), **decoding)
 
 
-def targets(config, passes, policy, reference, trajectory, critic=None):
-    baselines = measure_baselines(config, passes, policy, reference, trajectory, critic)
-    return make_targets(config, passes.dialogue, trajectory, baselines)
+def learner(collector):
+    return Learner.of(collector.config, collector.dialogue.distribution, collector.model.mesh)
+
+
+def first_state(collector, policy):
+    return state.first_state(collector.config, collector.model.mesh, policy)
+
+
+def validation(collector, judge=None):
+    return Validation(collector.config, collector.validation_levels(), judge)
+
+
+def scores(collector, policy, trajectory):
+    """The learner's log-probs, entropies and values."""
+    return learner(collector).forward(policy, pack_episodes(trajectory))
+
+
+def judged(collector, trajectory, judge=None):
+    """The batch of a device trajectory, with all its rewards."""
+    return add_rewards(collector.config, record(collector.dialogue, trajectory), judge)
+
+
+def targets(collector, policy, reference, trajectory, critic=None):
+    config = collector.config
+    baselines = measure_baselines(config, learner(collector), policy, reference, trajectory, critic)
+    return make_targets(config, collector.dialogue, trajectory, baselines)
+
+
+def microbatches(learner, trajectory, targets):
+    """All the episodes as one minibatch."""
+    count = len(trajectory.ids)
+    data = TrainingData(pack_episodes(trajectory), targets)
+    return learner.microbatches(data, np.arange(count), count)
 
 
 def wm(answer, observation="box below right", prediction="box same row left"):
@@ -122,9 +160,9 @@ def wm(answer, observation="box below right", prediction="box same row left"):
     )
 
 
-def play_replies(job, board, replies, context_tokens=None):
+def play_replies(collector, board, replies, context_tokens=None):
     """One episode. A reply is text, which gets its stop token, or exact ids."""
-    dialogue, rollout = job.dialogue, job.config.rollout
+    dialogue, rollout = collector.dialogue, collector.config.rollout
     ids = np.zeros((1, rollout.max_turns, rollout.max_reply_tokens), np.int32)
     lengths = np.zeros((1, rollout.max_turns), np.int32)
     for turn in range(rollout.max_turns):
@@ -133,17 +171,17 @@ def play_replies(job, board, replies, context_tokens=None):
             reply = [*dialogue.vocabulary.encode(reply), dialogue.vocabulary.stop_id]
         ids[0, turn, : len(reply)], lengths[0, turn] = reply, len(reply)
     limit = context_tokens or dialogue.context_tokens
-    said = np.zeros((*lengths.shape, dialogue.harness.summary_tokens), np.int32)
+    said = np.zeros((*lengths.shape, dialogue.contexts.summary_tokens), np.int32)
     summary = [*dialogue.vocabulary.encode("box left"), dialogue.vocabulary.stop_id]
     if said.size:
         said[..., : len(summary)] = summary
     summaries = Tokens(said, np.full_like(lengths, len(summary)))
     return jax.device_get(
-        replay(dialogue, levels(job, [board]), seeds(1), ids, lengths, limit, summaries)
+        replay(dialogue, levels(collector, [board]), seeds(1), ids, lengths, limit, summaries)
     )
 
 
-def row(job, trajectory, episode):
+def row(collector, trajectory, episode):
     """An episode's whole conversation, the system prompt included."""
     own = trajectory.ids[episode][trajectory.turn[episode] >= 0]
-    return [*job.dialogue.prefix.tolist(), *own.tolist()]
+    return [*collector.dialogue.prefix.tolist(), *own.tolist()]

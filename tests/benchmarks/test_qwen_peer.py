@@ -9,7 +9,7 @@ from vagen_jax.benchmarks.gpu_check import stand_ins
 from vagen_jax.benchmarks.gpu_check.peer import script_of, settings_of
 from vagen_jax.benchmarks.gpu_check.sizes import REHEARSAL
 from vagen_jax.benchmarks.qwen_peer import Trainer
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.models.policy import trained_weights
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 
@@ -19,21 +19,26 @@ pytestmark = pytest.mark.full
 def test_from_the_same_weights_it_writes_our_replies_and_gives_them_our_logprobs(tmp_path):
     stand_ins.save_stand_in(REHEARSAL, 2, tmp_path)
     keys = stand_ins.key_for_path("model.name", tmp_path), "model.dtype=float32", "mesh.fsdp=1"
-    job = DeviceJob.prepare(stand_ins.gpu_small_config(REHEARSAL, *keys, "mesh.data=1"))
-    seeds = episode_seeds(0, Phase.TRAINING, 0, job.config.train.batch_size)
-    ours = job.play(job.initial_policy(), job.training_levels(seeds), seeds, greedy=True)
+    collector = DeviceCollector.prepare(stand_ins.gpu_small_config(REHEARSAL, *keys, "mesh.data=1"))
+    seeds = episode_seeds(0, Phase.TRAINING, 0, collector.config.train.batch_size)
+    ours = collector.play(
+        collector.model.initial_policy(collector.config.seed),
+        collector.training_levels(seeds),
+        seeds,
+        greedy=True,
+    )
 
-    script = script_of(job, ours)
+    script = script_of(collector, ours)
     blanked = script.ids.copy()
     blanked[:, np.add.outer(script.reply_starts, range(script.reply_tokens))] = 0
     model = transformers.AutoModelForImageTextToText.from_pretrained(tmp_path, dtype=torch.float32)
     processor = transformers.AutoImageProcessor.from_pretrained(tmp_path, backend="pil")
-    peer = Trainer(model, processor, script._replace(ids=blanked), settings_of(job))
+    peer = Trainer(model, processor, script._replace(ids=blanked), settings_of(collector))
     theirs = peer.play(greedy=True)
     np.testing.assert_array_equal(theirs.ids[:, len(script.prefix) :], script.ids)
     logprobs = peer.score(theirs, torch.arange(len(seeds)))[0].detach()
     np.testing.assert_allclose(logprobs, ours.reply.logprobs.reshape(len(seeds), -1), atol=1e-4)
 
     trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
-    arrays = trained_weights(job.initial_policy())
+    arrays = trained_weights(collector.model.initial_policy(collector.config.seed))
     assert trained == sum(array.size for name, array in arrays.items() if ".lora_" in name)

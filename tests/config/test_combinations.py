@@ -8,7 +8,7 @@ import huggingface_hub
 import pytest
 
 from tests import pretrained, real_qwen
-from vagen_jax.collectors.choice import prepare_job
+from vagen_jax.collectors.opening import open_collector
 from vagen_jax.config.methods import WITH_CRITIC, WITH_GROUPS
 from vagen_jax.config.resolve import resolve, shipped
 from vagen_jax.errors import InputError
@@ -59,10 +59,10 @@ def start_up(config):
         config = config.changed(model={"name": RANDOM + config.model.name})
     if config.judge.kind == "mesh":
         config = config.changed(judge={"model": RANDOM + config.judge.model})
-    with closing(prepare_job(config, model)) as job:
+    with closing(open_collector(config, model)) as collector:
         if config.cold_start.steps:
-            job.check_demonstrations()
-        return job.passes.layout(config.train.largest_minibatch)
+            collector.check_demonstrations()
+        return tiny.learner(collector).layout(config.train.largest_minibatch)
 
 
 @pytest.mark.parametrize(

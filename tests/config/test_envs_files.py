@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import tiny, toys
-from vagen_jax.collectors.tasks import Curriculum
+from vagen_jax.collectors.tasks import TaskSampler
 from vagen_jax.config.data import EnvEntry
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.yaml_files import write_yaml
@@ -57,7 +57,7 @@ def test_a_file_sets_what_it_asks_for_and_typed_keys_go_over_it(file):
     paid = config.judge.state_estimation_reward, config.judge.transition_modeling_reward
     assert (*paid, config.judge.score_base) == (0.006, 0, 0.625)
 
-    first, *_, second_last, last = Curriculum(config).validation_tasks()
+    first, *_, second_last, last = TaskSampler(config).validation_tasks()
     assert (first.name, first.source, first.max_turns) == ("sokoban", "boxes", 5)
     assert [first.config[key] for key in ("dim_room", "split", "format_reward")] == [
         [7, 7],
@@ -75,7 +75,7 @@ def test_a_file_sets_what_it_asks_for_and_typed_keys_go_over_it(file):
 def test_a_typed_limit_can_raise_an_entrys_and_a_validation_file_lowers_none_of_trainings(file):
     path = file([{"name": "Sokoban", "n_envs": 1, "response_length_per_turn": 20}])
     typed = tiny.config(f"data.train={path}", "rollout.max_turns=5", "rollout.max_reply_tokens=99")
-    [task] = Curriculum(typed).training_tasks(tiny.seeds(1))
+    [task] = TaskSampler(typed).training_tasks(tiny.seeds(1))
     assert (task.max_turns, task.max_reply_tokens) == (5, 99)
     assert tiny.config(f"data.val={path}").rollout == tiny.config().rollout
 
@@ -126,7 +126,7 @@ def test_a_range_includes_both_ends_and_one_number_only_salts():
 
 def test_a_group_shares_a_row_and_a_batch_repeats_none_while_it_has_others(file):
     entries = [{"name": toys.GALLERY, "n_envs": 4, "seed": [n, n + 3, 1]} for n in (0, 4)]
-    curriculum = Curriculum(tiny.config(f"data.train={file(entries)}", "val.episodes=4"))
+    curriculum = TaskSampler(tiny.config(f"data.train={file(entries)}", "val.episodes=4"))
     batches = [tiny.seeds(64, step)[::8].repeat(8, axis=0) for step in range(2)]
     first, second = ([task.seed for task in curriculum.training_tasks(each)] for each in batches)
     assert first == [seed for seed in first[::8] for _ in range(8)] != second
@@ -139,11 +139,11 @@ def test_tasks_that_both_splits_hold_are_found(file):
         file([{"name": toys.GALLERY, "n_envs": 31, "seed": [low, low + 30, 1]}], f"{low}.yaml")
         for low in (0, 30)
     )
-    curriculum = Curriculum(tiny.config(f"data.train={train}", f"data.val={val}"))
+    curriculum = TaskSampler(tiny.config(f"data.train={train}", f"data.val={val}"))
     assert curriculum.shares_tasks()
-    assert not Curriculum(tiny.config(f"data.train={train}")).shares_tasks()
-    assert not Curriculum(tiny.config(recipe="svg")).shares_tasks()
-    assert Curriculum(tiny.config("env.config.split=val", recipe="svg")).shares_tasks()
+    assert not TaskSampler(tiny.config(f"data.train={train}")).shares_tasks()
+    assert not TaskSampler(tiny.config(recipe="svg")).shares_tasks()
+    assert TaskSampler(tiny.config("env.config.split=val", recipe="svg")).shares_tasks()
 
 
 @pytest.mark.parametrize(

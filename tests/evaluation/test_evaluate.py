@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 
 from tests import pretrained
 from tests.commands import contents, run
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.evaluation.intervals import paired_gain, success_figures, wilson_interval
 from vagen_jax.evaluation.journal import Journal
@@ -101,10 +101,10 @@ def test_an_interrupted_evaluation_ends_as_an_unbroken_one(tmp_path, monkeypatch
 
 def test_figures_that_are_added_up_by_episode_equal_those_of_one_batch(tmp_path):
     summary = evaluate(tmp_path, *RANDOM[:5], "train.batch_size=8")
-    job = DeviceJob.prepare(
+    collector = DeviceCollector.prepare(
         resolve("sokoban", overrides=["val.episodes=24", "train.batch_size=8"])[0]
     )
-    expected = episode_metrics(Validation(job).play(job.scripted_player("random")))
+    expected = episode_metrics(tiny.validation(collector).play(collector.scripted_player("random")))
     assert summary["metrics"] == pytest.approx(expected)
     assert 0 < expected["invalid_action_rate"] < 1
 

@@ -77,12 +77,12 @@ def test_a_full_checkpoint_from_eight_devices(family, tmp_path, monkeypatch):
 )
 def test_lora_merged_and_as_an_adapter(family, keys, tmp_path):
     keys = pretrained.keys(family, *LORA, *keys, *resolution(family))
-    job, policy = saved_run(tmp_path / "run", keys)
+    collector, policy = saved_run(tmp_path / "run", keys)
     merged, adapter, messages = tmp_path / "merged", tmp_path / "adapter", conversation(family)
     assert run("export", "--run-dir", tmp_path / "run", "--out", merged) == 0
     assert run("export", "--run-dir", tmp_path / "run", "--out", adapter, "--adapter") == 0
 
-    _, logprobs = ChatPolicy(policy, job.model).score(messages)
+    _, logprobs = ChatPolicy(policy, collector.model.spec).score(messages)
     inputs, base = (
         folders.chat_inputs(merged, messages),
         folders.load_model(pretrained.folder(family)),
@@ -94,7 +94,7 @@ def test_lora_merged_and_as_an_adapter(family, keys, tmp_path):
     stored = load_file(adapter / "adapter_model.safetensors")
     assert stored.keys() == peft.get_peft_model_state_dict(adapted).keys()
     targets = json.loads((adapter / "adapter_config.json").read_text())["target_modules"]
-    assert targets == sorted(job.model_config.lora.targets)
+    assert targets == sorted(collector.model.config.lora.targets)
 
 
 def test_a_bfloat16_base_loads_as_that_and_is_not_rounded_unless_asked(tmp_path):
@@ -146,13 +146,16 @@ def test_generate_samples_from_the_distribution_that_was_trained(tmp_path):
     published |= {"repetition_penalty": 1.5, "eos_token_id": 0}
     pretrained.edit_json(base / "generation_config.json", **published)
     keys = pretrained.keys("qwen2", f"model.name={base}", "rollout.temperature=0.7")
-    job, _ = saved_run(tmp_path / "run", keys)
+    collector, _ = saved_run(tmp_path / "run", keys)
     assert run("export", "--run-dir", tmp_path / "run", "--out", out) == 0
 
     model, inputs = folders.load_model(out), folders.chat_inputs(out, conversations.TEXT_ONLY)
     options = {"max_new_tokens": 1, "output_scores": True, "return_dict_in_generate": True}
     theirs = model.generate(**inputs, **options).scores[0][0].softmax(-1)
-    distribution, logits = job.dialogue.distribution, folders.logits(model, inputs)[-1].numpy()
+    distribution, logits = (
+        collector.dialogue.distribution,
+        folders.logits(model, inputs)[-1].numpy(),
+    )
     ours = np.exp(distribution.log_probs(logits, ~distribution.banned))
     np.testing.assert_allclose(theirs, ours, atol=1e-6)
     # What the servers need: the token that ends a reply, and a top-k that both accept.
@@ -179,9 +182,9 @@ def test_the_card_gives_the_prompt_and_no_file_names_a_local_path(lora_run, tmp_
 
 
 def test_the_card_gives_the_reminder_that_ends_each_message(tmp_path):
-    job, _ = saved_run(tmp_path / "run", pretrained.keys("qwen2", "rollout.prompt=full"))
+    collector, _ = saved_run(tmp_path / "run", pretrained.keys("qwen2", "rollout.prompt=full"))
     assert run("export", "--run-dir", tmp_path / "run", "--out", tmp_path / "out") == 0
-    reminder = after_observation(job.dialogue.env, "full").strip()
+    reminder = after_observation(collector.dialogue.env, "full").strip()
     assert f"`{reminder}`" in (tmp_path / "out" / "README.md").read_text()
 
 

@@ -50,9 +50,9 @@ CONFIG = pretrained.QWEN_IDS | {
 LOAD = """
 from pathlib import Path
 from vagen_jax.config.resolve import resolve
-from vagen_jax.collectors.device import DeviceJob
-job = DeviceJob.prepare(resolve("frozenlake", overrides=sys.argv[2:])[0])
-policy = job.initial_policy()
+from vagen_jax.collectors.device import DeviceCollector
+collector = DeviceCollector.prepare(resolve("frozenlake", overrides=sys.argv[2:])[0])
+policy = collector.model.initial_policy(collector.config.seed)
 """
 SAVE = """
 from vagen_jax.runs import ownership
@@ -60,8 +60,8 @@ from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.models.policy import trained_weights
 run = RunFolder(Path(sys.argv[1]))
-with ownership.claim(run, job.config):
-    ownership.start(run, job.config, job.model, job.dialogue.system_prompt)
+with ownership.claim(run, collector.config):
+    ownership.start(run, collector.config, collector.model.spec, collector.dialogue.system_prompt)
     with CheckpointStore(run.checkpoints, keep=1) as store:
         store.save(0, {"policy": trained_weights(policy)})
 """
@@ -69,7 +69,7 @@ PLAY = """
 from vagen_jax.envs_jax.levels.batches import generate_levels
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 seeds = episode_seeds(0, Phase.TRAINING, 0, 2)
-played = job.play(policy, generate_levels(job.dialogue.env, "train", seeds), seeds)
+played = collector.play(policy, generate_levels(collector.dialogue.env, "train", seeds), seeds)
 assert played.format_valid[played.played].all() and played.reply.logprobs.min() < 0
 """
 EXPORT = "from vagen_jax.cli import main; assert main(sys.argv[1:]) == 0"

@@ -53,14 +53,18 @@ def test_cached_decoding_agrees_with_a_full_pass(
     """With adapters that are not zero, and replies that end at different slots of the cache."""
     keys = f"model.dtype={dtype}", f"model.attention={attention}", "rollout.max_reply_tokens=200"
     small = "train.batch_size=4", "train.microbatch_size=4", "train.minibatch_size=4"
-    job = stand_ins.stand_in_job(stand_ins.gpu_small_config(SIZE, *keys, *small), SIZE, LAYERS)
-    drawn = stand_ins.drawn_on_device(job.model_config, job.mesh)
+    collector = stand_ins.stand_in_collector(
+        stand_ins.gpu_small_config(SIZE, *keys, *small), SIZE, LAYERS
+    )
+    drawn = stand_ins.drawn_on_device(collector.model.config, collector.model.mesh)
     seeds, gaps, are_ragged = episode_seeds(0, Phase.TRAINING, 0, 4), [], []
     # The first never stops. Whichever way the weights lean, one of the others often does.
     for factor in (0, 3, -3):
-        policy = stand_ins.with_logit_scaled(drawn, job.dialogue.vocabulary.stop_id, factor)
-        trajectory = job.roll_out(policy, job.training_levels(seeds), seeds).trajectory
-        differences = job.passes.scores(policy, trajectory).logprobs - trajectory.reply.logprobs
+        policy = stand_ins.with_logit_scaled(drawn, collector.dialogue.vocabulary.stop_id, factor)
+        trajectory = collector.rollout(policy, collector.training_levels(seeds), seeds).trajectory
+        differences = (
+            tiny.scores(collector, policy, trajectory).logprobs - trajectory.reply.logprobs
+        )
         gaps += abs(differences[trajectory.loss_mask]).tolist()
         are_ragged.append(len(np.unique(trajectory.reply_start[:, -1])) > 1)
     record_property("gap", gap := float(statistic(gaps)))

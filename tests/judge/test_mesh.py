@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 from tests import pretrained, tiny
 from tests.references import judge as reference
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.envs_jax import make
 from vagen_jax.judge.judges import open_judge
 from vagen_jax.judge.model.decoding import choose_answers, read_prefix
@@ -108,16 +108,16 @@ def test_sharded_scores_equal_unsharded_ones(layout):
     assert on_one_device < 0.6 * sum(array.size for array in weights)
 
 
-def job_with(*overrides):
+def collector_with(*overrides):
     judge = "judge.kind=mesh", f"judge.model={pretrained.folder('qwen3')}", "judge.batch_size=4"
-    return DeviceJob.prepare(tiny.config(*judge, *overrides), tiny.model())
+    return DeviceCollector.prepare(tiny.config(*judge, *overrides), tiny.model())
 
 
 def test_the_arrays_of_judge_and_policy_live_on_disjoint_devices():
-    job = job_with("mesh.data=2", "mesh.fsdp=2", "judge.devices=2")
-    assert all(each.score is not None for each in job.judge.start(cases())().judgements)
-    policy = devices_of(job.initial_policy())
-    judge = devices_of((job.mesh_judge.model, job.mesh_judge.prefix))
+    collector = collector_with("mesh.data=2", "mesh.fsdp=2", "judge.devices=2")
+    assert all(each.score is not None for each in collector.judge.start(cases())().judgements)
+    policy = devices_of(collector.model.initial_policy(collector.config.seed))
+    judge = devices_of((collector.mesh_judge.model, collector.mesh_judge.prefix))
     assert (len(policy), len(judge)) == (4, 2)
     assert not policy & judge
 
@@ -132,14 +132,14 @@ def test_the_arrays_of_judge_and_policy_live_on_disjoint_devices():
     ],
 )
 def test_the_judge_takes_spare_devices_or_else_shares(overrides, policy, judge):
-    job = job_with(*overrides)
-    assert [device.id for device in job.mesh.devices.flat] == policy
-    assert [device.id for device in job.mesh_judge.mesh.devices.flat] == judge
-    assert job.judge.in_background == (policy != judge)
+    collector = collector_with(*overrides)
+    assert [device.id for device in collector.model.mesh.devices.flat] == policy
+    assert [device.id for device in collector.mesh_judge.mesh.devices.flat] == judge
+    assert collector.judge.in_background == (policy != judge)
 
 
 def test_a_judge_that_is_switched_off_keeps_no_devices():
-    assert job_with("judge.devices=2", "judge.kind=none").mesh.size == 8
+    assert collector_with("judge.devices=2", "judge.kind=none").mesh.size == 8
 
 
 @cache

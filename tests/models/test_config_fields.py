@@ -11,11 +11,11 @@ from huggingface_hub import constants
 
 from tests import pretrained, tiny
 from vagen_jax import load_policy
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.errors import InputError
 from vagen_jax.models.loading.settings import ModelSettings
 from vagen_jax.models.loading.source import open_model
-from vagen_jax.training.cold_start.sft_data import ChatLessons
+from vagen_jax.training.cold_start.chats import ChatDataset
 
 CHAT = [{"role": "user", "content": "Your move?"}, {"role": "assistant", "content": "up"}]
 DYNAMIC = {"rope_theta": 50.0, "rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}
@@ -52,15 +52,15 @@ def test_dynamic_rope_is_plain_up_to_its_length_and_refused_beyond(tmp_path):
 def test_a_run_and_its_chats_must_fit_that_length_too(tmp_path):
     folder = edited("qwen2", tmp_path, **DYNAMIC, max_position_embeddings=1000)
 
-    def job(*overrides):
+    def collector(*overrides):
         keys = pretrained.keys("qwen2", f"model.name={folder}", *overrides)
-        return DeviceJob.prepare(tiny.config(*keys, recipe="frozenlake"), opened(folder))
+        return DeviceCollector.prepare(tiny.config(*keys, recipe="frozenlake"), opened(folder))
 
     with pytest.raises(InputError, match="max_position_embeddings=1000.*max_context_tokens"):
-        job("rollout.max_turns=40")
+        collector("rollout.max_turns=40")
     (file := tmp_path / "chats.jsonl").write_text(json.dumps({"messages": CHAT * 100}))
     with pytest.raises(InputError, match="jsonl:1: .*max_position_embeddings=1000"):
-        ChatLessons(job(), file)
+        ChatDataset(collector(), file)
 
 
 def test_llama3s_original_length_may_stand_outside_its_rope_parameters(tmp_path):

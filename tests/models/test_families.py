@@ -11,7 +11,7 @@ from PIL import Image
 from tests import conversations, pretrained, tiny
 from tests.references import folders
 from vagen_jax import load_policy
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.envs_jax.levels.batches import generate_levels
 from vagen_jax.models.layers.positions import rope_positions
@@ -109,9 +109,13 @@ def test_cached_sampling_over_five_turns(family, mode):
         *("env.desc=[SFFFF,FFFFF,FFFFG]", "env.max_actions_per_step=1", "rollout.max_turns=5"),
         *(f"env.render_mode={mode}", "train.batch_size=2", "rollout.constrained=false"),
     )
-    job = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0])
-    env, seeds = job.dialogue.env, tiny.seeds(2)
-    trajectory = job.play(job.initial_policy(), generate_levels(env, "train", seeds), seeds)
+    collector = DeviceCollector.prepare(resolve("frozenlake", overrides=keys)[0])
+    env, seeds = collector.dialogue.env, tiny.seeds(2)
+    trajectory = collector.play(
+        collector.model.initial_policy(collector.config.seed),
+        generate_levels(env, "train", seeds),
+        seeds,
+    )
     assert trajectory.played.all()
 
     pixels = {}
@@ -122,13 +126,13 @@ def test_cached_sampling_over_five_turns(family, mode):
         one_tile = {"do_image_splitting": False} if family == "idefics3" else {}
         processor = folders.image_processor(pretrained.folder(family))
         pixels = processor(images=frames, return_tensors="pt", **one_tile)
-    row = tiny.row(job, trajectory, 1)
+    row = tiny.row(collector, trajectory, 1)
     logits = folders.logits(
-        theirs(family), folders.with_ids(pixels, row, job.dialogue.image_token_id)
+        theirs(family), folders.with_ids(pixels, row, collector.dialogue.image_token_id)
     )
-    allowed = logits.masked_fill(torch.tensor(job.dialogue.vocabulary.banned), -torch.inf)
+    allowed = logits.masked_fill(torch.tensor(collector.dialogue.vocabulary.banned), -torch.inf)
     expected = allowed.log_softmax(-1)[np.arange(len(row) - 1), row[1:]]
-    for turn, start in enumerate(trajectory.reply_start[1] + len(job.dialogue.prefix)):
+    for turn, start in enumerate(trajectory.reply_start[1] + len(collector.dialogue.prefix)):
         length = trajectory.reply.length[1, turn]
         np.testing.assert_allclose(
             trajectory.reply.logprobs[1, turn, :length], expected[start - 1 :][:length], atol=1e-4

@@ -14,7 +14,7 @@ from transformers import Qwen2VLImageProcessorPil
 from tests import pretrained
 from tests.commands import run
 from tests.saved_runs import saved_run
-from vagen_jax.collectors.choice import prepare_job
+from vagen_jax.collectors.opening import open_collector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.runs.folder import RunFolder
@@ -37,8 +37,8 @@ def tokens_by_transformers(processor, frame):
 def token_grid(*keys, recipe="sokoban", model=None):
     config = resolve(recipe, "cpu", ["env.prompt_format=free_wm", "mesh.data=1", *keys])[0]
     config = config.changed(rollout={"max_reply_tokens": 200, "prompt": "short"})
-    with closing(prepare_job(config, model)) as job:
-        [grid] = job.dialogue.frame_grids
+    with closing(open_collector(config, model)) as collector:
+        [grid] = collector.dialogue.frame_grids
     return grid
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests import pretrained
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.models.layers.precision import float32_product
 from vagen_jax.runtime.planning.programs import programs
@@ -23,9 +23,9 @@ SMALL = (
 
 def products(*keys, names=("rollout", "update")):
     """Counts each program's matrix products for CUDA, by type and by the precision asked for."""
-    job = DeviceJob.prepare(resolve("frozenlake", "cpu", [*SMALL, *keys])[0])
+    collector = DeviceCollector.prepare(resolve("frozenlake", "cpu", [*SMALL, *keys])[0])
     found = {}
-    for name, traced in programs(job, names):
+    for name, traced in programs(collector, names):
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
         assert "stablehlo.convolution" not in text
         # A product of two vectors is a plain sum, which no tensor core computes.

@@ -2,14 +2,15 @@
 
 import itertools
 
-from vagen_jax.rollout.text import prompts
-
+_ROLE = "You study how an environment responds to an agent."
+_NEXT = "Write what is observed after the last action.\n"
+_ACTION = "Name the action that led to the last observation.\n"
 _REPLY = "\ue001"
 
 
-def conversation(job, episode, system, users, replies=()):
+def conversation(collector, episode, system, users, replies=()):
     """Ids and frames. `users` are lists of views or texts, and `replies` are ids."""
-    tokenizer, frames = job.model.tokenizer, []
+    tokenizer, frames = collector.model.spec.tokenizer, []
 
     def content(items):
         parts = []
@@ -27,28 +28,28 @@ def conversation(job, episode, system, users, replies=()):
             {"role": "assistant", "content": _REPLY},
         ]
     text = tokenizer.apply_chat_template(messages[:-1], tokenize=False, add_generation_prompt=True)
-    text = text.replace("<|image_pad|>", "<|image_pad|>" * job.dialogue.frame_tokens)
-    stop, ids = job.dialogue.vocabulary.stop_id, []
+    text = text.replace("<|image_pad|>", "<|image_pad|>" * collector.dialogue.frame_tokens)
+    stop, ids = collector.dialogue.vocabulary.stop_id, []
     for piece, reply in itertools.zip_longest(text.split(_REPLY), replies, fillvalue=[]):
         ids += tokenizer.encode(piece) + [id_ for id_ in reply if id_ != stop]
     return ids, frames
 
 
-def replies_in_context(job, episode):
-    harness, said = job.config.harness, [turn.exchange.said for turn in episode.turns]
+def replies_in_context(collector, episode):
+    harness, said = collector.config.harness, [turn.exchange.said for turn in episode.turns]
     for turn, ids in enumerate(said):
         first = 0 if harness.name == "concat" else max(turn - harness.window, 0)
         users = [[view] for view in episode.views[first : turn + 1]]
-        yield *conversation(job, episode, episode.system, users, said[first:turn]), ids
+        yield *conversation(collector, episode, episode.system, users, said[first:turn]), ids
 
 
-def transitions(job, episode, is_inverse):
+def transitions(collector, episode, is_inverse):
     """EnvRL's examples, for episodes whose actions are their whole replies."""
-    vocabulary, views = job.dialogue.vocabulary, episode.views
-    actions = [turn.text.strip() for turn in episode.turns]
+    vocabulary, views = collector.dialogue.vocabulary, episode.views
+    actions = [vocabulary.text_of(turn.exchange.said).strip() for turn in episode.turns]
     for turn, action in enumerate(actions[:-1] if episode.failure else actions):
-        asked = [prompts.ACTION_QUESTION if is_inverse else prompts.NEXT_OBSERVATION_QUESTION]
-        for past in range(max(turn - job.config.envrl.history, 0), turn + 1):
+        asked = [_ACTION if is_inverse else _NEXT]
+        for past in range(max(turn - collector.config.envrl.history, 0), turn + 1):
             asked += ["Observation:\n", views[past], "\n", f"Action: {actions[past]}\n"]
         answer = f"<observation>{views[turn + 1].text.replace('<image>', '')}</observation>"
         if is_inverse:
@@ -57,4 +58,4 @@ def transitions(job, episode, is_inverse):
                 f"<action>{action}</action>",
             )
         ids = [*vocabulary.encode(answer), vocabulary.stop_id]
-        yield *conversation(job, episode, prompts.TRANSITION_ROLE, [asked]), ids
+        yield *conversation(collector, episode, _ROLE, [asked]), ids

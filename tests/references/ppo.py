@@ -14,10 +14,12 @@ from vagen_jax.models.parameters import named_leaves
 
 
 class Model:
-    def __init__(self, job, policy, critic=None):
-        self.job, self.critic = job, critic and Model(job, critic)
+    def __init__(self, collector, policy, critic=None):
+        self.collector, self.critic = collector, critic and Model(collector, critic)
         weights, lora = jax.device_get(named_leaves(policy)), policy.config.lora
-        self.body = qwen.build(job.model.config_json, qwen.state_dict(policy.config, weights))
+        self.body = qwen.build(
+            collector.model.spec.config_json, qwen.state_dict(policy.config, weights)
+        )
         self.originals = dict(self.body.named_parameters())
         self.added = {
             name: torch.tensor(weights[name], requires_grad=True)
@@ -56,28 +58,32 @@ class Model:
         return torch.distributions.Categorical(logits=scaled.masked_fill(~allowed, -torch.inf))
 
     def surprises(self, context, frames, ids):
-        choice = self.choices(context, frames, ids, torch.tensor(writable(self.job.dialogue)))
+        choice = self.choices(context, frames, ids, torch.tensor(writable(self.collector.dialogue)))
         return -choice.log_prob(torch.tensor(ids))
 
     def read(self, trajectory, episode):
         """Per turn, any summary first: log-probs, entropies, values, and weights in the loss."""
-        job, turns = self.job, {}
-        for turn, is_summary, context, frames, ids in contexts.sayings(job, trajectory, episode):
-            allowed = torch.tensor(allowed_tokens(job.dialogue, tuple(ids), is_summary))
-            choice = self.choices(context, frames, ids, allowed, job.config.rollout.temperature)
+        collector, turns = self.collector, {}
+        for turn, is_summary, context, frames, ids in contexts.sayings(
+            collector, trajectory, episode
+        ):
+            allowed = torch.tensor(allowed_tokens(collector.dialogue, tuple(ids), is_summary))
+            choice = self.choices(
+                context, frames, ids, allowed, collector.config.rollout.temperature
+            )
             values = (self.critic or self).values(context + ids, frames)[len(context) - 1 : -1]
-            weights = section_weights(job, ids, is_summary) * (allowed.sum(-1) > 1)
+            weights = section_weights(collector, ids, is_summary) * (allowed.sum(-1) > 1)
             read = choice.log_prob(torch.tensor(ids)), choice.entropy(), values, weights
             turns.setdefault(turn, []).append(read)
         return [list(map(torch.cat, zip(*parts, strict=True))) for parts in turns.values()]
 
 
-def section_weights(job, ids, is_summary):
+def section_weights(collector, ids, is_summary):
     """For valid replies, and an answer that weighs the most."""
-    weights = job.config.algorithm.section_weights
+    weights = collector.config.algorithm.section_weights
     if is_summary or weights.answer is None:
         return torch.full([len(ids)], weights.summary or weights.rest)
-    pieces = [job.dialogue.vocabulary.token_bytes[id_] for id_ in ids]
+    pieces = [collector.dialogue.vocabulary.token_bytes[id_] for id_ in ids]
     start, end = re.search(b"<answer>(.*</answer>)", b"".join(pieces), re.DOTALL).span(1)
     ends = list(accumulate(map(len, pieces)))
     inside = [
@@ -111,8 +117,8 @@ def follow(grammar, state, token, tokens_left):
     return grammar.allowed(state, tokens_left), grammar.advance(state, token)
 
 
-def loss(job, model, old_model, reference_model, trajectory):
-    algorithm = job.config.algorithm
+def loss(collector, model, old_model, reference_model, trajectory):
+    algorithm = collector.config.algorithm
     episodes = range(len(trajectory.ids))
     new = [model.read(trajectory, episode) for episode in episodes]
     with torch.no_grad():
@@ -155,7 +161,11 @@ def loss(job, model, old_model, reference_model, trajectory):
     by_token = algorithm.kl_coef * kl - gains - algorithm.entropy_coef * entropy
     value_loss = 0.5 * (errors[is_last] if by_turn else errors).mean()
     total = (weights * by_token).sum() / weights.sum() + algorithm.value_coef * value_loss
-    return total + envrl_loss(job, model, trajectory) if job.config.envrl.enabled else total
+    return (
+        total + envrl_loss(collector, model, trajectory)
+        if collector.config.envrl.enabled
+        else total
+    )
 
 
 def estimate(algorithm, rewards, values):
@@ -169,12 +179,14 @@ def estimate(algorithm, rewards, values):
     return estimators.bi_level_gae(rewards, values, *by_token, *by_turn)
 
 
-def envrl_loss(job, model, trajectory):
+def envrl_loss(collector, model, trajectory):
     """At step 0, before the weights decay."""
-    examples = [contexts.transitions(job, trajectory, *at) for at in np.argwhere(trajectory.played)]
+    examples = [
+        contexts.transitions(collector, trajectory, *at) for at in np.argwhere(trajectory.played)
+    ]
     state, action = (
         torch.cat([model.surprises(*example) for example in task]).mean()
         for task in zip(*examples, strict=True)
     )
-    envrl = job.config.envrl
+    envrl = collector.config.envrl
     return envrl.state_prediction_coef * state + envrl.inverse_dynamics_coef * action

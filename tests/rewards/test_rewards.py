@@ -25,13 +25,15 @@ AFTER_UP = "box below right, target below right"
 
 
 def judged(replies, *overrides):
-    job = tiny.job(*WEIGHTS)
-    trajectory = tiny.play_replies(job, tiny.WIN_RIGHT, replies)
-    return judge(tiny.config(*WEIGHTS, *overrides), job.dialogue, trajectory)
+    collector = tiny.collector(*WEIGHTS)
+    trajectory = tiny.play_replies(collector, tiny.WIN_RIGHT, replies)
+    return judge(tiny.config(*WEIGHTS, *overrides), collector.dialogue, trajectory)
 
 
 def batch_of(*episodes):
-    played = [tiny.play_replies(tiny.job(*WEIGHTS), tiny.WIN_RIGHT, each) for each in episodes]
+    played = [
+        tiny.play_replies(tiny.collector(*WEIGHTS), tiny.WIN_RIGHT, each) for each in episodes
+    ]
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *played)
 
 
@@ -76,7 +78,7 @@ def test_a_win_is_paid_the_shaping_of_its_unplayed_turns():
 
 
 def test_a_missing_score_earns_the_mean_of_the_judged_and_stays_out_of_the_metrics():
-    dialogue = tiny.job(*WEIGHTS).dialogue
+    dialogue = tiny.collector(*WEIGHTS).dialogue
     readings = {
         "good": Answer("box same right\ntarget same right\nend"),
         "poor": Answer("box same right\nend"),
@@ -95,7 +97,7 @@ def test_a_missing_score_earns_the_mean_of_the_judged_and_stays_out_of_the_metri
 
 
 def test_a_description_that_makes_the_judge_ramble_earns_nothing():
-    dialogue = tiny.job(*WEIGHTS).dialogue
+    dialogue = tiny.collector(*WEIGHTS).dialogue
     readings = {"good": Answer("box same right\ntarget same right\nend"), "odd": Answer("Well...")}
     judging = Judge(Extraction(dialogue.env), lambda cases: [readings[c.text] for c in cases], 0)
     batch = batch_of(*([tiny.wm("right", text, "odd")] for text in readings))
@@ -105,7 +107,7 @@ def test_a_description_that_makes_the_judge_ramble_earns_nothing():
 
 
 def test_in_a_group_a_missing_score_earns_the_groups_mean():
-    dialogue = tiny.job(*WEIGHTS).dialogue
+    dialogue = tiny.collector(*WEIGHTS).dialogue
     readings = {
         "good": Answer("box same right\ntarget same right\nend"),
         "wrong": Answer("end"),
@@ -133,7 +135,7 @@ def test_credit_lands_on_the_token_that_closes_its_section():
         judged([reply], f"judge.credit_site={site}").trajectory
         for site in ("turn_end", "section_end")
     )
-    ids, spell = at_turn.reply_ids(0, 0), tiny.job(*WEIGHTS).dialogue.vocabulary.bytes_of
+    ids, spell = at_turn.reply_ids(0, 0), tiny.collector(*WEIGHTS).dialogue.vocabulary.bytes_of
 
     def payments(trajectory):
         paid = np.asarray(trajectory.token_rewards)[0, 0]
@@ -151,7 +153,7 @@ def test_only_descriptions_that_are_both_common_and_wrong_are_penalised():
     texts = [wrong, f"{wrong}.", "target left, box above left", *[BEFORE] * 3, other_wrong]
     batch = batch_of(*([tiny.wm("right", text, BEFORE)] for text in texts))
     config = tiny.config(*WEIGHTS, "judge.repetition_penalty=0.5", "judge.repetition_min_count=3")
-    result = judge(config, tiny.job(*WEIGHTS).dialogue, batch)
+    result = judge(config, tiny.collector(*WEIGHTS).dialogue, batch)
     paid = result.trajectory.rewards.state_estimation[:, 0]
     assert paid == pytest.approx([-0.01] * 3 + [0.02] * 3 + [0])
     assert episode_metrics(result)["repetition_rate"] == pytest.approx(3 / 14)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests import tiny
-from vagen_jax.rollout.device.checks import check_trajectory
+from vagen_jax.rollout.device.record import check_trajectory
 from vagen_jax.rollout.trajectory import Stop
 
 UP, DOWN, LEFT, RIGHT = range(4)
@@ -26,8 +26,8 @@ FORMAT_REWARD = tiny.config().env.format_reward
 def test_the_format_reward_needs_a_wholly_valid_reply_that_does_something(
     reply, actions, valid, paid
 ):
-    lenient = tiny.play_replies(tiny.job(), tiny.WIN_IN_FOUR, [reply])
-    strict = tiny.play_replies(tiny.job("env.strict_format=true"), tiny.WIN_IN_FOUR, [reply])
+    lenient = tiny.play_replies(tiny.collector(), tiny.WIN_IN_FOUR, [reply])
+    strict = tiny.play_replies(tiny.collector("env.strict_format=true"), tiny.WIN_IN_FOUR, [reply])
     assert [a for a in lenient.actions[0, 0] if a >= 0] == actions
     assert [a for a in strict.actions[0, 0] if a >= 0] == (actions if valid else [])
     assert lenient.format_valid[0, 0] == valid
@@ -35,16 +35,16 @@ def test_the_format_reward_needs_a_wholly_valid_reply_that_does_something(
 
 
 def test_a_reply_with_no_stop_token_acts_but_is_not_valid():
-    job = tiny.job()
+    collector = tiny.collector()
     trajectory = tiny.play_replies(
-        job, tiny.WIN_RIGHT, [job.dialogue.vocabulary.encode(tiny.wm("right"))]
+        collector, tiny.WIN_RIGHT, [collector.dialogue.vocabulary.encode(tiny.wm("right"))]
     )
     assert trajectory.success[0]
     assert not trajectory.format_valid.any()
 
 
 def test_a_win_ends_the_turn_and_freezes_the_episode():
-    trajectory = tiny.play_replies(tiny.job(), tiny.WIN_RIGHT, [tiny.wm("right,right,up")])
+    trajectory = tiny.play_replies(tiny.collector(), tiny.WIN_RIGHT, [tiny.wm("right,right,up")])
     assert trajectory.actions[0].tolist() == [[RIGHT, -1, -1], [-1] * 3, [-1] * 3]
     assert trajectory.rewards.task.tolist() == [[1, 0, 0]]
     assert trajectory.played.tolist() == [[True, False, False]]
@@ -53,13 +53,13 @@ def test_a_win_ends_the_turn_and_freezes_the_episode():
 
 
 def test_losing_and_running_out_of_turns_or_steps_are_told_apart():
-    job = tiny.job("env.max_steps=4")
-    assert tiny.play_replies(job, tiny.WIN_IN_FOUR, [tiny.wm("up")]).stop == Stop.TURN_LIMIT
-    out_of_steps = tiny.play_replies(job, tiny.WIN_IN_FOUR, [tiny.wm("up,up,up")])
+    collector = tiny.collector("env.max_steps=4")
+    assert tiny.play_replies(collector, tiny.WIN_IN_FOUR, [tiny.wm("up")]).stop == Stop.TURN_LIMIT
+    out_of_steps = tiny.play_replies(collector, tiny.WIN_IN_FOUR, [tiny.wm("up,up,up")])
     assert out_of_steps.stop == Stop.STEP_LIMIT
     assert (out_of_steps.actions >= 0).sum() == 4
 
-    lake = tiny.DeviceJob.prepare(
+    lake = tiny.DeviceCollector.prepare(
         tiny.config("env.desc=[SH,FG]", recipe="frozenlake"), tiny.model()
     )
     fell = tiny.play_replies(lake, ["SH", "FG"], [tiny.wm("right,down")])
@@ -68,19 +68,22 @@ def test_losing_and_running_out_of_turns_or_steps_are_told_apart():
 
 
 def test_a_context_limit_anywhere_drops_only_whole_turns():
-    job = tiny.job()
-    dialogue, replies = job.dialogue, [tiny.wm("right"), tiny.wm("right,down"), tiny.wm("down")]
-    whole = tiny.play_replies(job, tiny.WIN_IN_FOUR, replies)
+    collector = tiny.collector()
+    dialogue, replies = (
+        collector.dialogue,
+        [tiny.wm("right"), tiny.wm("right,down"), tiny.wm("down")],
+    )
+    whole = tiny.play_replies(collector, tiny.WIN_IN_FOUR, replies)
     assert whole.success[0]
-    needed = len(dialogue.prefix) + whole.reply_start[0] + job.config.rollout.max_reply_tokens
+    needed = len(dialogue.prefix) + whole.reply_start[0] + collector.config.rollout.max_reply_tokens
 
     for limit in range(needed[0], dialogue.context_tokens + 1):
-        cut = tiny.play_replies(job, tiny.WIN_IN_FOUR, replies, limit)
+        cut = tiny.play_replies(collector, tiny.WIN_IN_FOUR, replies, limit)
         check_trajectory(dialogue, cut)
-        played, row = needed <= limit, tiny.row(job, cut, 0)
+        played, row = needed <= limit, tiny.row(collector, cut, 0)
         assert cut.played[0].tolist() == played.tolist()
         assert len(row) <= limit
-        assert row == tiny.row(job, whole, 0)[: len(row)]
+        assert row == tiny.row(collector, whole, 0)[: len(row)]
         assert cut.stop == (Stop.SUCCESS if played.all() else Stop.CONTEXT_LIMIT)
         trained = (cut.turn_end & cut.advantage_mask).sum(axis=-1) * cut.rewards.total
         np.testing.assert_array_equal(trained, whole.rewards.total * played)

@@ -14,8 +14,8 @@ from tests.commands import ROOT, run
 from tests.references import replies
 from tests.rollout.test_host_driver import rows
 from tests.saved_runs import saved_run
-from vagen_jax.collectors.choice import prepare_job
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
+from vagen_jax.collectors.opening import open_collector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.envs_jax import build, config_class
 from vagen_jax.evaluation.players import contestant
@@ -24,7 +24,7 @@ from vagen_jax.rollout.formats import FORMATS
 from vagen_jax.rollout.settings import SectionWeights
 from vagen_jax.rollout.text.prompts import after_observation, length_of, system_prompt
 from vagen_jax.runs.folder import RunFolder
-from vagen_jax.training.learner.sections import token_weights
+from vagen_jax.training.sections import token_weights
 
 GRIDS = "sokoban", "frozenlake"
 GAMES = [{"name": name} for name in (*GRIDS, "navigation")]
@@ -139,7 +139,7 @@ def test_the_manual_shows_the_real_prompt():
 
 def qwen_job(family, *keys):
     keys = f"model.name={real_qwen.folder(family)}", "mesh.data=1", *keys
-    return prepare_job(resolve("sokoban", "cpu", ["rollout.max_reply_tokens=90", *keys])[0])
+    return open_collector(resolve("sokoban", "cpu", ["rollout.max_reply_tokens=90", *keys])[0])
 
 
 @pytest.mark.parametrize(
@@ -151,11 +151,11 @@ def qwen_job(family, *keys):
     ],
 )
 def test_qwen_reads_what_its_own_template_and_tokenizer_would_give_it(family, mode):
-    job = qwen_job(family, f"env.render_mode={mode}", "env.prompt_format=free_wm")
-    assert isinstance(job, DeviceJob)
-    env, tokenizer = job.dialogue.env, real_qwen.tokenizer(family)
+    collector = qwen_job(family, f"env.render_mode={mode}", "env.prompt_format=free_wm")
+    assert isinstance(collector, DeviceCollector)
+    env, tokenizer = collector.dialogue.env, real_qwen.tokenizer(family)
     reply = "<observation>The box.</observation>\n<answer>right</answer><prediction>A</prediction>"
-    trajectory = tiny.play_replies(job, tiny.WIN_RIGHT, [reply])
+    trajectory = tiny.play_replies(collector, tiny.WIN_RIGHT, [reply])
     shown = {"type": "text", "text": env.render_text(env.from_text(tiny.WIN_RIGHT))}
     parts = [
         {"type": "text", "text": "Turn 1:\n"},
@@ -166,13 +166,13 @@ def test_qwen_reads_what_its_own_template_and_tokenizer_would_give_it(family, mo
     options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
     text = tokenizer.apply_chat_template(messages, **options)
     expected = tokenizer.encode(text.replace("<|image_pad|>", "<|image_pad|>" * 36))
-    assert tiny.row(job, trajectory, 0) == expected + tokenizer.encode(f"{reply}<|im_end|>")
+    assert tiny.row(collector, trajectory, 0) == expected + tokenizer.encode(f"{reply}<|im_end|>")
     assert trajectory.success[0]
 
     # A token across a tag's edge leaves the judged text whole, and takes the larger weight.
     start, end = trajectory.spans[0, 0, 0]
     assert reply[start:end] == "The box."
-    weights = token_weights(SectionWeights(observation=3, answer=2), job.dialogue, trajectory)
+    weights = token_weights(SectionWeights(observation=3, answer=2), collector.dialogue, trajectory)
     pieces = map(tokenizer.decode, trajectory.reply_ids(0, 0))
     weight_of = dict(zip(pieces, np.asarray(weights)[0, 0].tolist(), strict=False))
     assert [weight_of[each] for each in (">The", ".</", ">\n", "right")] == [3, 3, 3, 2]
@@ -193,13 +193,15 @@ def test_both_drivers_show_qwen_the_same_tokens(recipe, keys):
     keys += ["rollout.max_turns=2", "rollout.max_reply_tokens=200", "train.batch_size=16"]
     seen = []
     for driver in ([], ["host.enabled=true"]):
-        with closing(prepare_job(resolve(recipe, "cpu-pretrained", keys + driver)[0])) as job:
-            assert isinstance(job, DeviceJob) == (not driver)
-            assert length_of(job.dialogue.system_prompt) == "full"
-            levels = job.validation_levels().levels
-            played = job.scripted_player("solver")(levels, tiny.seeds(2)).trajectory
+        with closing(
+            open_collector(resolve(recipe, "cpu-pretrained", keys + driver)[0])
+        ) as collector:
+            assert isinstance(collector, DeviceCollector) == (not driver)
+            assert length_of(collector.dialogue.system_prompt) == "full"
+            levels = collector.validation_levels().levels
+            played = collector.scripted_player("solver")(levels, tiny.seeds(2)).trajectory
             assert played.format_valid[played.played].all()
-            seen.append(rows(job, played))
+            seen.append(rows(collector, played))
     assert seen[0] == seen[1]
 
 
@@ -217,7 +219,7 @@ def test_a_chat_file_has_the_prompt_that_the_config_asks_for(tmp_path):
 @pytest.mark.parametrize("trained", ["short", pytest.param("full", marks=pytest.mark.full)])
 def test_a_run_and_its_export_are_evaluated_with_the_prompt_that_they_learnt(trained, tmp_path):
     keys = [key for key in pretrained.keys("qwen2") if "rollout.prompt" not in key]
-    job, _ = saved_run(tmp_path / "run", [*keys, f"rollout.prompt={trained}"])
+    collector, _ = saved_run(tmp_path / "run", [*keys, f"rollout.prompt={trained}"])
     assert run("export", "--run-dir", tmp_path / "run", "--out", tmp_path / "out") == 0
     other = {"short": "full", "full": "short"}[trained]
     players = [("nano", RunFolder(tmp_path / "run")), (tmp_path / "out", None)]
@@ -225,6 +227,8 @@ def test_a_run_and_its_export_are_evaluated_with_the_prompt_that_they_learnt(tra
         for chosen in ([], [f"rollout.prompt={other}"]):
             config = resolve("frozenlake", "cpu", [*keys, f"model.name={model}", *chosen])[0]
             with contestant(config, folder, None) as player:
-                is_familiar = player.job.dialogue.system_prompt == job.dialogue.system_prompt
+                is_familiar = (
+                    player.collector.dialogue.system_prompt == collector.dialogue.system_prompt
+                )
                 assert is_familiar == (not chosen)
                 assert ("rollout.prompt" in (player.warning or "")) == bool(chosen)

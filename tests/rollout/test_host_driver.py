@@ -8,26 +8,28 @@ import numpy as np
 import pytest
 
 from tests import servers, tiny
-from vagen_jax.collectors.device import DeviceJob
-from vagen_jax.collectors.host import HostJob
-from vagen_jax.collectors.tasks import Curriculum
+from vagen_jax.collectors.device import DeviceCollector
+from vagen_jax.collectors.host import HostCollector
+from vagen_jax.collectors.tasks import TaskSampler
 from vagen_jax.evaluation.metrics import episode_metrics
-from vagen_jax.evaluation.validation import Validation
 from vagen_jax.rewards.judging import judge
-from vagen_jax.rollout.device.expert import replay
-from vagen_jax.rollout.host.expert import as_reply
+from vagen_jax.rollout.device.replay import replay
+from vagen_jax.rollout.host.scripted import as_reply
 from vagen_jax.rollout.sampling.keys import Phase, as_seed, episode_seeds
 from vagen_jax.training.cold_start.demonstrations import demonstrations
 
 
-def hosted(device_job, *overrides):
-    config = tiny.variant(device_job, "host.enabled=true", *overrides).config
-    return closing(HostJob.prepare(config, tiny.model()))
+def hosted(device_collector, *overrides):
+    config = tiny.variant(device_collector, "host.enabled=true", *overrides).config
+    return closing(HostCollector.prepare(config, tiny.model()))
 
 
-def rows(job, trajectory):
+def rows(collector, trajectory):
     """Each episode's conversations, whole."""
-    prefix, width = list(job.dialogue.prefix_of(trajectory)), job.dialogue.row_width(trajectory)
+    prefix, width = (
+        list(collector.dialogue.prefix_of(trajectory)),
+        collector.dialogue.row_width(trajectory),
+    )
     ids, turns = (a.reshape(len(a), -1, width) for a in (trajectory.ids, trajectory.turn))
     return [
         [prefix + list(row[used >= 0]) for row, used in zip(*episode, strict=True) if used[0] >= 0]
@@ -35,8 +37,8 @@ def rows(job, trajectory):
     ]
 
 
-def assert_alike(device_job, on_device, host_job, on_host):
-    assert rows(host_job, on_host) == rows(device_job, on_device)
+def assert_alike(device_collector, on_device, host_collector, on_host):
+    assert rows(host_collector, on_host) == rows(device_collector, on_device)
     # The two lay rows out in their own widths, and name actions and states in their own ways.
     laid_out = {"ids", "positions", "turn", "reply_start", "summary_start", "hosted", "images"}
     named = {"states", "fingerprints", "actions", "arguments"}
@@ -68,8 +70,8 @@ def assert_same_figures(on_device, on_host):
 
 @pytest.mark.parametrize("strict", [True, False])
 def test_malformed_cut_off_and_idle_replies_mean_the_same(strict):
-    device_job = tiny.job(f"env.strict_format={strict}", "env.min_solution_steps=[1,2]")
-    dialogue, rollout = device_job.dialogue, device_job.config.rollout
+    device_collector = tiny.collector(f"env.strict_format={strict}", "env.min_solution_steps=[1,2]")
+    dialogue, rollout = device_collector.dialogue, device_collector.config.rollout
     moves = "up", "down", "left", "right", "up,up,up", "left,right,left", "down,jump", "jump"
     texts = [*map(tiny.wm, moves), *(f"<answer>{move}</answer>" for move in moves), "hm", ""]
     whole = [[*dialogue.vocabulary.encode(text), dialogue.vocabulary.stop_id] for text in texts]
@@ -81,37 +83,48 @@ def test_malformed_cut_off_and_idle_replies_mean_the_same(strict):
 
     seeds = tiny.seeds(len(picks))
     ids, lengths = (np.array([[turn[n] for turn in row] for row in said]) for n in (0, 1))
-    levels, limit = device_job.training_levels(seeds), dialogue.context_tokens
+    levels, limit = device_collector.training_levels(seeds), dialogue.context_tokens
     played = jax.device_get(replay(dialogue, levels, seeds, ids, lengths, limit))
-    expected = judge(device_job.config, dialogue, played)
+    expected = judge(device_collector.config, dialogue, played)
     assert (played.cut_off & (played.effective_moves > 0)).any() != strict
     assert (played.effective_moves < (played.actions >= 0).sum(axis=-1)).any()
 
     def speak(prompts, turn, is_summary):
         return {index: said[index][turn] for index in prompts}
 
-    with hosted(device_job, "train.batch_size=48") as job:
-        played, episodes, _ = job.player_of(lambda _: speak)(job.training_levels(seeds), seeds)
-        judged = judge(job.config, job.dialogue, played, episodes=episodes)
-    assert_alike(device_job, expected.trajectory, job, judged.trajectory)
+    with hosted(device_collector, "train.batch_size=48") as collector:
+        played, episodes, _ = collector.player_of(lambda _: speak)(
+            collector.training_levels(seeds), seeds
+        )
+        judged = tiny.judged(collector, played, episodes=episodes)
+    assert_alike(device_collector, expected.trajectory, collector, judged.trajectory)
     assert_same_figures(expected, judged)
 
 
 @pytest.mark.full
 def test_greedy_validation_is_the_same_in_process_and_over_http():
-    device_job = tiny.variant(tiny.constrained_job(), "val.episodes=20")
-    policy = tiny.policy(device_job)
-    expected = Validation(device_job).play(device_job.validation_player(policy)).trajectory
+    device_collector = tiny.variant(tiny.constrained_collector(), "val.episodes=20")
+    policy = tiny.policy(device_collector)
+    expected = (
+        tiny.validation(device_collector)
+        .play(device_collector.validation_player(policy))
+        .trajectory
+    )
     assert expected.rewards.format.any()
-    with hosted(device_job) as job, servers.serving("sokoban") as url:
-        player = job.validation_player(policy)
-        assert_alike(device_job, expected, job, Validation(job).play(player).trajectory)
+    with hosted(device_collector) as collector, servers.serving("sokoban") as url:
+        player = collector.validation_player(policy)
+        assert_alike(
+            device_collector,
+            expected,
+            collector,
+            tiny.validation(collector).play(player).trajectory,
+        )
 
-        tasks = Curriculum(tiny.variant(job, f"host.url={url}").config).validation_tasks()
+        tasks = TaskSampler(tiny.variant(collector, f"host.url={url}").config).validation_tasks()
         assert {task.name for task in tasks} == {"remote"}
         played, episodes, _ = player(tasks, episode_seeds(0, Phase.EVALUATION, 0, 20))
-        judged = judge(job.config, job.dialogue, played, episodes=episodes)
-        assert_alike(device_job, expected, job, judged.trajectory)
+        judged = tiny.judged(collector, played, episodes=episodes)
+        assert_alike(device_collector, expected, collector, judged.trajectory)
 
 
 @pytest.mark.full
@@ -127,35 +140,43 @@ def test_greedy_validation_is_the_same_in_process_and_over_http():
     ids=["wins, in shifts", "window", "compact", "cut off, context limit", "eight devices"],
 )
 def test_sampled_episodes_are_the_same(overrides):
-    device_job, seeds = tiny.job(*overrides), tiny.seeds(16)
-    policy = tiny.policy(device_job)
-    played = device_job.play(policy, device_job.training_levels(seeds), seeds)
-    expected = judge(device_job.config, device_job.dialogue, played)
-    with hosted(device_job) as job:
-        tasks = job.training_levels(seeds)
+    device_collector, seeds = tiny.collector(*overrides), tiny.seeds(16)
+    policy = tiny.policy(device_collector)
+    played = device_collector.play(policy, device_collector.training_levels(seeds), seeds)
+    expected = tiny.judged(device_collector, played)
+    with hosted(device_collector) as collector:
+        tasks = collector.training_levels(seeds)
         assert [task.seed for task in tasks] == list(map(as_seed, seeds))
-        played, episodes, _ = job.roll_out(policy, tasks, seeds)
-        judged = judge(job.config, job.dialogue, played, episodes=episodes)
-        assert_alike(device_job, expected.trajectory, job, judged.trajectory)
+        played, episodes, _ = collector.rollout(policy, tasks, seeds)
+        judged = tiny.judged(collector, played, episodes=episodes)
+        assert_alike(device_collector, expected.trajectory, collector, judged.trajectory)
         assert_same_figures(expected, judged)
 
 
 @pytest.mark.full
 def test_episodes_on_one_slippery_map_slip_as_on_the_device():
     keys = "env.desc=[SFF,FHF,FFG]", "env.is_slippery=true", "val.episodes=16", "mesh.data=1"
-    device_job = DeviceJob.prepare(tiny.config(*keys, recipe="frozenlake"), tiny.model())
-    expected = Validation(device_job).play(device_job.scripted_player("solver")).trajectory
+    device_collector = DeviceCollector.prepare(
+        tiny.config(*keys, recipe="frozenlake"), tiny.model()
+    )
+    expected = (
+        tiny.validation(device_collector)
+        .play(device_collector.scripted_player("solver"))
+        .trajectory
+    )
     assert len(set(expected.stop)) > 1
-    with hosted(device_job) as job:
-        played = Validation(job).play(job.scripted_player("solver")).trajectory
-        assert_alike(device_job, expected, job, played)
+    with hosted(device_collector) as collector:
+        played = tiny.validation(collector).play(collector.scripted_player("solver")).trajectory
+        assert_alike(device_collector, expected, collector, played)
 
 
 def test_the_cold_starts_lessons_are_the_same():
-    device_job = tiny.variant(tiny.constrained_job(), "cold_start.batch_size=4")
-    expected = demonstrations(device_job, 0)
+    device_collector = tiny.variant(tiny.constrained_collector(), "cold_start.batch_size=4")
+    expected = demonstrations(device_collector.config, device_collector, 0)
     assert expected.rewards.unplayed_turns.any()
     assert expected.rewards.transition_modeling.any()
-    with hosted(device_job) as job:
-        job.check_demonstrations()
-        assert_alike(device_job, expected, job, demonstrations(job, 0))
+    with hosted(device_collector) as collector:
+        collector.check_demonstrations()
+        assert_alike(
+            device_collector, expected, collector, demonstrations(collector.config, collector, 0)
+        )

@@ -11,26 +11,26 @@ from PIL import Image
 
 from tests import other_tokenizers, pretrained, tiny
 from tests.references import folders
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.errors import InputError, TrainingError
-from vagen_jax.rollout.device.checks import check_trajectory
+from vagen_jax.rollout.device.record import check_trajectory
 from vagen_jax.rollout.text.token_template import TokenTemplate
 from vagen_jax.training.cold_start.demonstrations import demonstrations
 
 
-def job_with(tokenizer, *overrides):
+def collector_with(tokenizer, *overrides):
     config = tiny.config("rollout.max_reply_tokens=120", "mesh.data=1", *overrides)
-    return DeviceJob.prepare(config, replace(tiny.model(), tokenizer=tokenizer))
+    return DeviceCollector.prepare(config, replace(tiny.model(), tokenizer=tokenizer))
 
 
-def reference_ids(job, trajectory, replies):
-    dialogue, tokenizer = job.dialogue, job.model.tokenizer
+def reference_ids(collector, trajectory, replies):
+    dialogue, tokenizer = collector.dialogue, collector.model.spec.tokenizer
     messages = [{"role": "system", "content": dialogue.system_prompt}]
     for turn in range(trajectory.played.sum()):
         idled = turn > 0 and trajectory.actions[0, turn - 1, 0] < 0
         content = [{"type": "text", "text": f"Turn {turn + 1}{' again' * bool(idled)}:\n"}]
-        if job.config.env.render_mode == "vision":
+        if collector.config.env.render_mode == "vision":
             content.append({"type": "image"})
         else:
             content.append(
@@ -49,7 +49,7 @@ def reference_ids(job, trajectory, replies):
 )
 def test_episodes_match_the_chat_template(tokenizer, mode):
     tokenizer = tiny.model().tokenizer if tokenizer == "nano" else other_tokenizers.qwen_style()
-    job = job_with(tokenizer, f"env.render_mode={mode}", "rollout.max_turns=11")
+    collector = collector_with(tokenizer, f"env.render_mode={mode}", "rollout.max_turns=11")
     answers = st.lists(st.sampled_from(["up", "down", "left", "right", "jump"]), max_size=3)
 
     @settings(max_examples=15)
@@ -59,9 +59,9 @@ def test_episodes_match_the_chat_template(tokenizer, mode):
     )
     def check(board, turns):
         replies = [tiny.wm(",".join(actions)) for actions in turns]
-        trajectory = tiny.play_replies(job, board, replies)
-        assert tiny.row(job, trajectory, 0) == reference_ids(job, trajectory, replies)
-        check_trajectory(job.dialogue, trajectory)
+        trajectory = tiny.play_replies(collector, board, replies)
+        assert tiny.row(collector, trajectory, 0) == reference_ids(collector, trajectory, replies)
+        check_trajectory(collector.dialogue, trajectory)
 
     check()
 
@@ -69,15 +69,15 @@ def test_episodes_match_the_chat_template(tokenizer, mode):
 @pytest.mark.parametrize("family", ["idefics3", "qwen3_vl", "llama"])
 def test_demonstrations_match_each_familys_template_and_processor(family):
     keys = pretrained.keys(family, "rollout.constrained=false", "rollout.max_reply_tokens=30")
-    job = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0])
-    lessons, env = demonstrations(job, 0), job.dialogue.env
+    collector = DeviceCollector.prepare(resolve("frozenlake", overrides=keys)[0])
+    lessons, env = demonstrations(collector.config, collector, 0), collector.dialogue.env
     episode = lessons.played[:, 1].argmax()
 
     def message(role, text, *images):
         parts = [{"type": "text", "text": text}, *({"type": "image", "image": i} for i in images)]
         return {"role": role, "content": text if family == "llama" else parts}
 
-    messages = [message("system", job.dialogue.system_prompt)]
+    messages = [message("system", collector.dialogue.system_prompt)]
     for turn in range(2):
         state, heading = lessons.state_at(episode, turn), f"Turn {turn + 1}:\n"
         if family == "llama":
@@ -92,14 +92,17 @@ def test_demonstrations_match_each_familys_template_and_processor(family):
         {"date_string": "26 Jul 2024"},
         do_image_splitting=False,
     )
-    assert tiny.row(job, lessons, episode) == inputs["input_ids"][0, :-1].tolist()
+    assert tiny.row(collector, lessons, episode) == inputs["input_ids"][0, :-1].tolist()
 
 
 @pytest.mark.parametrize("family", ["idefics3", "qwen2"])
 def test_under_the_grammar_demonstrations_use_the_tokens_that_it_allows(family):
     keys = pretrained.keys(family, "env.prompt_format=wm", "rollout.max_reply_tokens=200")
-    job = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0])
-    grammar, lessons = job.dialogue.distribution.grammar, demonstrations(job, 0)
+    collector = DeviceCollector.prepare(resolve("frozenlake", overrides=keys)[0])
+    grammar, lessons = (
+        collector.dialogue.distribution.grammar,
+        demonstrations(collector.config, collector, 0),
+    )
     advance = jax.jit(grammar.advance)
     for episode in range(8):
         state = 0
@@ -110,19 +113,24 @@ def test_under_the_grammar_demonstrations_use_the_tokens_that_it_allows(family):
 
 def test_a_model_that_can_think_is_asked_not_to():
     keys = pretrained.keys("qwen3", "rollout.max_reply_tokens=30")
-    job = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0])
-    lessons = demonstrations(job, 0)
-    text = job.model.tokenizer.decode(tiny.row(job, lessons, lessons.played[:, 1].argmax()))
+    collector = DeviceCollector.prepare(resolve("frozenlake", overrides=keys)[0])
+    lessons = demonstrations(collector.config, collector, 0)
+    text = collector.model.spec.tokenizer.decode(
+        tiny.row(collector, lessons, lessons.played[:, 1].argmax())
+    )
     assert text.count("assistant\n<think>\n\n</think>\n\n<answer>") == 2
 
 
 def test_a_tokenizer_that_merges_across_slots_is_refused():
     with pytest.raises(InputError, match="merges tokens across"):
-        job_with(other_tokenizers.merges_whole_lines(), "env.render_mode=text")
+        collector_with(other_tokenizers.merges_whole_lines(), "env.render_mode=text")
 
 
 def test_text_that_spells_a_control_token_stays_text():
-    vocabulary, text = tiny.job().dialogue.vocabulary, "a<|im_end|>\n<|im_start|><|image_pad|>"
+    vocabulary, text = (
+        tiny.collector().dialogue.vocabulary,
+        "a<|im_end|>\n<|im_start|><|image_pad|>",
+    )
     ids, length = TokenTemplate(vocabulary, [[(text,), ("b",)]]).fill(np.zeros(1, int))
     assert vocabulary.bytes_of(ids[:length].tolist()).decode() == text
     assert not set(ids[:length].tolist()) & set(vocabulary.control_ids.values())
@@ -130,13 +138,13 @@ def test_text_that_spells_a_control_token_stays_text():
 
 @given(st.text())
 def test_token_bytes_spell_any_text(text):
-    vocabulary = tiny.job().dialogue.vocabulary
+    vocabulary = tiny.collector().dialogue.vocabulary
     assert vocabulary.bytes_of(vocabulary.encode(text)) == text.encode()
 
 
 def test_sampled_ids_reach_the_trainer_unchanged():
-    job = tiny.job()
-    vocabulary = job.dialogue.vocabulary
+    collector = tiny.collector()
+    vocabulary = collector.dialogue.vocabulary
     encode, stop = vocabulary.encode, vocabulary.stop_id
     oddly_split = [
         *encode("<answer>"),
@@ -147,9 +155,9 @@ def test_sampled_ids_reach_the_trainer_unchanged():
         stop,
     ]
     half_a_character = [vocabulary.token_bytes.index(b"\xe2"), stop]
-    never_stops = encode(" box") * job.config.rollout.max_reply_tokens
+    never_stops = encode(" box") * collector.config.rollout.max_reply_tokens
     replies = [oddly_split, never_stops, half_a_character]
-    trajectory = tiny.play_replies(job, tiny.WIN_IN_FOUR, replies)
+    trajectory = tiny.play_replies(collector, tiny.WIN_IN_FOUR, replies)
 
     for start, reply in zip(trajectory.reply_start[0], replies, strict=True):
         assert trajectory.ids[0, start : start + len(reply)].tolist() == reply
@@ -160,9 +168,9 @@ def test_sampled_ids_reach_the_trainer_unchanged():
 
 
 def test_a_missing_placeholder_is_reported_with_its_episode_and_turn():
-    job = tiny.job()
-    one = tiny.play_replies(job, tiny.WIN_IN_FOUR, [tiny.wm("up")])
+    collector = tiny.collector()
+    one = tiny.play_replies(collector, tiny.WIN_IN_FOUR, [tiny.wm("up")])
     two = jax.tree.map(lambda leaf: np.concatenate([leaf, leaf]), one)
-    two.ids[1, np.flatnonzero(two.ids[1] == job.dialogue.image_token_id)[40]] = 50
+    two.ids[1, np.flatnonzero(two.ids[1] == collector.dialogue.image_token_id)[40]] = 50
     with pytest.raises(TrainingError, match="episode 1, turn 2 has 35 image placeholders"):
-        check_trajectory(job.dialogue, two)
+        check_trajectory(collector.dialogue, two)

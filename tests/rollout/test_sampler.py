@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests import tiny
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.errors import TrainingError
 from vagen_jax.models.parameters import map_named
 from vagen_jax.models.policy import abstract_policy
@@ -19,11 +19,11 @@ from vagen_jax.rollout.sampling.distribution import keep_nucleus, pick_token
 from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.training.advantages import Targets
 from vagen_jax.training.learner import scoring
-from vagen_jax.training.learner.losses import LossWeights, ppo_gradients
+from vagen_jax.training.learner.losses import LossWeights, policy_gradients
 
 
-def gap(job, policy, trajectory):
-    scores = job.passes.scores(policy, trajectory)
+def gap(collector, policy, trajectory):
+    scores = tiny.scores(collector, policy, trajectory)
     np.testing.assert_array_less(0, scores.entropy[trajectory.loss_mask] + 1e-9)
     return max(
         abs(scores.logprobs - trajectory.reply.logprobs).max(),
@@ -56,16 +56,16 @@ def edited(policy, part, edit):
     ids=["free", "constrained", "text, own prefix, context limit", "a GPU's path"],
 )
 def test_sampler_and_learner_agree(overrides):
-    job = tiny.job(*overrides)
-    policy = tiny.policy(job)
-    trajectory = tiny.sample(job, policy)
+    collector = tiny.collector(*overrides)
+    policy = tiny.policy(collector)
+    trajectory = tiny.sample(collector, policy)
     assert len(np.unique(trajectory.reply.length)) > 5
-    assert gap(job, policy, trajectory) < 1e-4
-    if job.config.rollout.constrained:
+    assert gap(collector, policy, trajectory) < 1e-4
+    if collector.config.rollout.constrained:
         assert trajectory.format_valid[trajectory.played].all()
     else:
         assert 0 < trajectory.cut_off.sum() < trajectory.played.sum()
-    if job.config.rollout.max_context_tokens:
+    if collector.config.rollout.max_context_tokens:
         assert set(trajectory.stop) == {Stop.CONTEXT_LIMIT, Stop.TURN_LIMIT}
 
 
@@ -77,51 +77,63 @@ def test_a_planted_position_error_raises_the_gap(monkeypatch):
         return positions, following + len(grids)
 
     monkeypatch.setattr(turn, "rope_positions", resumes_one_late)
-    job = tiny.job()
-    policy = tiny.policy(job)
-    assert gap(job, policy, tiny.sample(DeviceJob.prepare(job.config, job.model), policy)) > 1e-2
+    collector = tiny.collector()
+    policy = tiny.policy(collector)
+    assert (
+        gap(
+            collector,
+            policy,
+            tiny.sample(DeviceCollector.prepare(collector.config, collector.model.spec), policy),
+        )
+        > 1e-2
+    )
 
 
 def test_nothing_is_left_over_from_older_weights():
-    job = tiny.job()
-    before = tiny.policy(job)
+    collector = tiny.collector()
+    before = tiny.policy(collector)
     after = edited(before, "visual.merger.project", lambda weights: -weights)
-    stale = tiny.sample(job, before)
-    assert gap(job, after, stale) > 1e-2
-    assert gap(job, after, tiny.sample(job, after)) < 1e-4
+    stale = tiny.sample(collector, before)
+    assert gap(collector, after, stale) > 1e-2
+    assert gap(collector, after, tiny.sample(collector, after)) < 1e-4
 
 
 def test_banned_tokens_never_appear_even_when_they_score_highest():
-    job = tiny.job()
-    tokenizer, rows = job.model.tokenizer, job.model.config.decoder.vocab_size
+    collector = tiny.collector()
+    tokenizer, rows = collector.model.spec.tokenizer, collector.model.spec.config.decoder.vocab_size
     banned = {*tokenizer.added_tokens_decoder, *range(len(tokenizer), rows)} - {
         tokenizer.eos_token_id
     }
     favour = np.where(np.isin(np.arange(rows), list(banned)), 1000, 1).astype(np.float32)
-    policy = edited(tiny.policy(job), "lm_head", lambda kernel: kernel * favour)
+    policy = edited(tiny.policy(collector), "lm_head", lambda kernel: kernel * favour)
     for greedy in (False, True):
-        trajectory = tiny.sample(job, policy, greedy=greedy)
+        trajectory = tiny.sample(collector, policy, greedy=greedy)
         assert not banned & set(trajectory.reply.ids[trajectory.advantage_mask].tolist())
-        assert gap(job, policy, trajectory) < 1e-4
+        assert gap(collector, policy, trajectory) < 1e-4
 
 
 def test_nan_logits_raise():
-    job = tiny.job()
+    collector = tiny.collector()
     with pytest.raises(TrainingError, match="not finite in episode 0, turn 1"):
-        tiny.sample(job, edited(tiny.policy(job), "lm_head", lambda kernel: kernel * np.nan))
+        tiny.sample(
+            collector, edited(tiny.policy(collector), "lm_head", lambda kernel: kernel * np.nan)
+        )
 
 
 def test_an_episode_follows_its_seed_and_not_its_slot():
-    job = tiny.constrained_job()
+    collector = tiny.constrained_collector()
     policy, levels, seeds = (
-        tiny.policy(job),
-        tiny.levels(job, [tiny.WIN_RIGHT] * 16),
+        tiny.policy(collector),
+        tiny.levels(collector, [tiny.WIN_RIGHT] * 16),
         tiny.seeds(16),
     )
-    forwards, backwards = job.play(policy, levels, seeds), job.play(policy, levels, seeds[::-1])
+    forwards, backwards = (
+        collector.play(policy, levels, seeds),
+        collector.play(policy, levels, seeds[::-1]),
+    )
     np.testing.assert_array_equal(forwards.ids, backwards.ids[::-1])
     assert len(np.unique(forwards.ids, axis=0)) == 16, "a shared level must not mean shared samples"
-    assert len(np.unique(job.play(policy, levels, seeds, greedy=True).ids, axis=0)) == 1
+    assert len(np.unique(collector.play(policy, levels, seeds, greedy=True).ids, axis=0)) == 1
 
 
 @pytest.mark.parametrize(
@@ -135,22 +147,26 @@ def test_an_episode_follows_its_seed_and_not_its_slot():
     ],
 )
 def test_shifts_and_the_decoding_copy_change_no_episode(keys):
-    plain, job = tiny.constrained_job(), tiny.constrained_job(*keys)
-    expected, played = (tiny.sample(each, tiny.policy(each)) for each in (plain, job))
+    plain, collector = tiny.constrained_collector(), tiny.constrained_collector(*keys)
+    expected, played = (tiny.sample(each, tiny.policy(each)) for each in (plain, collector))
     assert len(set(expected.played.sum(axis=1))) > 1
     jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), played, expected)
 
 
 def test_a_rollout_is_one_program_with_no_host_transfer(compilations):
-    job = tiny.constrained_job()
+    collector = tiny.constrained_collector()
     inputs = (
-        tiny.policy(job),
+        tiny.policy(collector),
         *jax.device_put(
-            (tiny.levels(job, [tiny.WIN_DOWN] * 16), tiny.seeds(16)), batch_sharding(job.mesh)
+            (tiny.levels(collector, [tiny.WIN_DOWN] * 16), tiny.seeds(16)),
+            batch_sharding(collector.model.mesh),
         ),
-        jax.device_put(sampler.Decoding(False, job.dialogue.context_tokens), replicated(job.mesh)),
+        jax.device_put(
+            sampler.Decoding(False, collector.dialogue.context_tokens),
+            replicated(collector.model.mesh),
+        ),
     )
-    static = {"dialogue": job.dialogue, "mesh": job.mesh, "top_p": 1.0}
+    static = {"dialogue": collector.dialogue, "mesh": collector.model.mesh, "top_p": 1.0}
     sampler.rollout(*inputs, **static)
     compilations.clear()
     with jax.transfer_guard("disallow_explicit"):
@@ -167,13 +183,18 @@ def test_no_pass_holds_logits_for_a_whole_batch(monkeypatch):
         "text_config": nano.config_json["text_config"] | {"vocab_size": 2**16}
     }
     config = tiny.config("mesh.data=1", "train.microbatch_size=16", "train.length_buckets=1")
-    job = DeviceJob.prepare(config, replace(nano, config_json=config_json))
+    collector = DeviceCollector.prepare(config, replace(nano, config_json=config_json))
     monkeypatch.setattr(scoring, "LOGITS_PER_CHUNK", 2**21)
-    trajectory = tiny.sample(tiny.job(), tiny.policy(tiny.job()))
+    trajectory = tiny.sample(tiny.collector(), tiny.policy(tiny.collector()))
     targets = Targets.only(trajectory.reply.values)
-    batches, _ = job.passes.split(trajectory, targets, np.arange(16), 16)
-    arguments = job.passes, abstract_policy(job.model_config), batches, LossWeights(*[1.0] * 5)
-    compiled = jax.jit(ppo_gradients, static_argnums=0).lower(*arguments).compile()
+    batches, _ = tiny.learner(collector).split(trajectory, targets, np.arange(16), 16)
+    arguments = (
+        tiny.learner(collector),
+        abstract_policy(collector.model.config),
+        batches,
+        LossWeights(*[1.0] * 5),
+    )
+    compiled = jax.jit(policy_gradients, static_argnums=0).lower(*arguments).compile()
     all_logits = 4 * trajectory.reply.ids.size * 2**16
     assert compiled.memory_analysis().temp_size_in_bytes < all_logits
 

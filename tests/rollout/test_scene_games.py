@@ -10,7 +10,7 @@ from tests import games, other_tokenizers, tiny
 from tests.commands import metrics, run
 from tests.envs_jax.test_navigation import SETS
 from tests.rollout.test_host_driver import assert_alike, hosted
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.evaluation.validation import Validation
 from vagen_jax.rollout.formats import FORMATS
@@ -20,20 +20,22 @@ RECIPES = ["navigation", "primitive_skill"]
 SMALL = "env.resolution=32", "rollout.max_reply_tokens=180", "cold_start.batch_size=2"
 
 
-def job_of(recipe, *keys):
-    return tiny.job(*SMALL, "harness.name=concat", *keys, recipe=recipe)
+def collector_of(recipe, *keys):
+    return tiny.collector(*SMALL, "harness.name=concat", *keys, recipe=recipe)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.full
 def test_demonstrations_match_the_chat_template(recipe):
     tokenizer = other_tokenizers.qwen_style()
-    job = DeviceJob.prepare(job_of(recipe).config, replace(tiny.model(), tokenizer=tokenizer))
-    lessons, env = demonstrations(job, 0), job.dialogue.env
+    collector = DeviceCollector.prepare(
+        collector_of(recipe).config, replace(tiny.model(), tokenizer=tokenizer)
+    )
+    lessons, env = demonstrations(collector.config, collector, 0), collector.dialogue.env
     assert lessons.format_valid[lessons.played].all()
     assert lessons.success.any()
     for episode, played in enumerate(lessons.played):
-        messages = [{"role": "system", "content": job.dialogue.system_prompt}]
+        messages = [{"role": "system", "content": collector.dialogue.system_prompt}]
         for turn in range(played.sum()):
             text = f"Turn {turn + 1}:\n{env.caption(lessons.state_at(episode, turn)).text()}"
             reply = tokenizer.decode(lessons.reply_ids(episode, turn)[:-1])
@@ -43,23 +45,31 @@ def test_demonstrations_match_the_chat_template(recipe):
             ]
         text = tokenizer.apply_chat_template(messages, tokenize=False).removesuffix("\n")
         expected = tokenizer.encode(text.replace("<|image_pad|>", "<|image_pad|>" * 4))
-        assert tiny.row(job, lessons, episode) == expected
+        assert tiny.row(collector, lessons, episode) == expected
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_host_driver_gives_the_same_lessons(recipe):
-    device_job = job_of(recipe)
-    with hosted(device_job) as job:
-        assert_alike(device_job, demonstrations(device_job, 0), job, demonstrations(job, 0))
+    device_collector = collector_of(recipe)
+    with hosted(device_collector) as collector:
+        assert_alike(
+            device_collector,
+            demonstrations(device_collector.config, device_collector, 0),
+            collector,
+            demonstrations(collector.config, collector, 0),
+        )
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("name", [*FORMATS, "wm_structured"])
 def test_lessons_are_valid_and_true_in_every_format(recipe, name):
-    job = job_of(recipe, f"env.prompt_format={name}")
-    lessons, in_full = demonstrations(job, 0), job.config.judge.state_estimation_reward
+    collector = collector_of(recipe, f"env.prompt_format={name}")
+    lessons, in_full = (
+        demonstrations(collector.config, collector, 0),
+        collector.config.judge.state_estimation_reward,
+    )
     assert lessons.format_valid[lessons.played].all()
     assert (lessons.actions[lessons.played].reshape(lessons.played.sum(), -1)[:, 0] >= 0).all()
     if FORMATS[name.removesuffix("_structured")].has("observation"):
@@ -82,7 +92,7 @@ def test_sampled_replies_train_under_the_grammar_with_envrl(recipe, tmp_path):
 
 
 def test_a_limit_that_allows_no_win_gets_a_warning():
-    warning = Validation(job_of("primitive_skill", "env.max_steps=3")).reach_warning()
+    warning = Validation(collector_of("primitive_skill", "env.max_steps=3")).reach_warning()
     assert "need more than the 3 moves" in warning
 
 

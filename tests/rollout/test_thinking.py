@@ -16,17 +16,16 @@ from tests import pretrained, tiny
 from tests.commands import run
 from tests.references import folders
 from tests.rollout.test_host_driver import assert_alike
-from vagen_jax.collectors.device import DeviceJob
-from vagen_jax.collectors.host import HostJob
+from vagen_jax.collectors.device import DeviceCollector
+from vagen_jax.collectors.host import HostCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.envs_jax.levels.batches import generate_levels
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.models.parameters import map_named
-from vagen_jax.rewards.judging import judge
 from vagen_jax.rollout.settings import SectionWeights
+from vagen_jax.training.cold_start.chats import ChatDataset
 from vagen_jax.training.cold_start.demonstrations import demonstrations
-from vagen_jax.training.cold_start.sft_data import ChatLessons
-from vagen_jax.training.learner.sections import token_weights
+from vagen_jax.training.sections import token_weights
 
 FULL = pytest.mark.full
 BUDGET = 6
@@ -45,29 +44,29 @@ def config_for(family, *keys):
 
 @cache
 def job_for(family, *keys):
-    return DeviceJob.prepare(config_for(family, *keys))
+    return DeviceCollector.prepare(config_for(family, *keys))
 
 
-def token(job, text):
-    return job.model.tokenizer.convert_tokens_to_ids(text)
+def token(collector, text):
+    return collector.model.spec.tokenizer.convert_tokens_to_ids(text)
 
 
-def keen_to_close(job, swing=6):
+def keen_to_close(collector, swing=6):
     """The closing token's logit swings widely, so that only some thoughts reach the budget."""
-    head = "embedding" if job.model_config.decoder.tied_head else "lm_head.kernel"
+    head = "embedding" if collector.model.config.decoder.tied_head else "lm_head.kernel"
 
     def edit(name, weights):
         values = np.array(weights)
         if name.endswith(head):
-            (values if head == "embedding" else values.T)[token(job, "</think>")] *= swing
+            (values if head == "embedding" else values.T)[token(collector, "</think>")] *= swing
         return jax.device_put(values, weights.sharding)
 
-    return map_named(edit, job.initial_policy())
+    return map_named(edit, collector.model.initial_policy(collector.config.seed))
 
 
-def sampled(job, policy):
+def sampled(collector, policy):
     seeds = tiny.seeds(8)
-    return job.play(policy, generate_levels(job.dialogue.env, "train", seeds), seeds)
+    return collector.play(policy, generate_levels(collector.dialogue.env, "train", seeds), seeds)
 
 
 def replies(trajectory):
@@ -77,8 +76,8 @@ def replies(trajectory):
 @pytest.mark.parametrize("thinking", [False, True])
 @pytest.mark.parametrize("family", GAPS)
 def test_the_first_prompt_is_the_templates_and_opens_the_block_if_that_does_not(family, thinking):
-    job = job_for(family, f"rollout.thinking={thinking}", "env.prompt_format=answer")
-    dialogue, tokenizer = job.dialogue, job.model.tokenizer
+    collector = job_for(family, f"rollout.thinking={thinking}", "env.prompt_format=answer")
+    dialogue, tokenizer = collector.dialogue, collector.model.spec.tokenizer
     shown = dialogue.observe(dialogue.env.from_text(tiny.WIN_RIGHT), 0, 0, False)
     ours = tokenizer.decode([*dialogue.prefix, *shown.ids[: shown.length].tolist()])
     board = re.search(r"Turn 1:\n[ #_XOP\n]*#\s*", ours)[0]
@@ -99,17 +98,21 @@ def test_a_template_that_always_opens_the_block(thinking, ending, tmp_path):
     template = pretrained.TEMPLATES["qwen2"].replace("assistant\n", "assistant\n<think>\n")
     (folder / "chat_template.jinja").write_text(template)
     keys = f"model.name={folder}", f"rollout.thinking={thinking}", "env.prompt_format=answer"
-    job = job_for("qwen3", *keys)
-    row = job.model.tokenizer.decode(
-        tiny.row(job, tiny.play_replies(job, tiny.WIN_RIGHT, ["X"]), 0)
+    collector = job_for("qwen3", *keys)
+    row = collector.model.spec.tokenizer.decode(
+        tiny.row(collector, tiny.play_replies(collector, tiny.WIN_RIGHT, ["X"]), 0)
     )
     assert row.count(f"assistant\n<think>\n{ending}X") == 2
 
 
-def checked_thoughts(job, family, swing):
+def checked_thoughts(collector, family, swing):
     """The length of each."""
-    policy, tokenizer, end = keen_to_close(job, swing), job.model.tokenizer, token(job, "</think>")
-    trajectory, lengths = sampled(job, policy), []
+    policy, tokenizer, end = (
+        keen_to_close(collector, swing),
+        collector.model.spec.tokenizer,
+        token(collector, "</think>"),
+    )
+    trajectory, lengths = sampled(collector, policy), []
     assert trajectory.format_valid[trajectory.played].all()
     for at, ids in replies(trajectory):
         lengths.append(thought := ids.index(end))
@@ -119,9 +122,9 @@ def checked_thoughts(job, family, swing):
         assert trajectory.loss_mask[at][thought] == (thought < BUDGET)
         assert trajectory.advantage_mask[at].sum() == len(ids)
 
-    scores = job.passes.scores(policy, trajectory)
+    scores = tiny.scores(collector, policy, trajectory)
     np.testing.assert_allclose(scores.logprobs, trajectory.reply.logprobs, atol=1e-4)
-    figures = episode_metrics(judge(job.config, job.dialogue, trajectory))
+    figures = episode_metrics(tiny.judged(collector, trajectory))
     assert figures["thought_tokens"] == pytest.approx(np.mean(lengths) + 1)
     assert figures["thought_cut_rate"] == pytest.approx(np.mean(np.equal(lengths, BUDGET)))
     return lengths
@@ -137,23 +140,23 @@ def checked_thoughts(job, family, swing):
     ],
 )
 def test_with_a_budget_every_reply_answers_and_the_learner_agrees(family, prompt_format):
-    job = job_for(family, BUDGETED, f"env.prompt_format={prompt_format}")
-    lengths = [n for swing in (6, -6) for n in checked_thoughts(job, family, swing)]
+    collector = job_for(family, BUDGETED, f"env.prompt_format={prompt_format}")
+    lengths = [n for swing in (6, -6) for n in checked_thoughts(collector, family, swing)]
     assert min(lengths) < max(lengths) == BUDGET
 
 
 def test_later_turns_are_sampled_after_earlier_thoughts_which_the_template_would_drop():
-    job = job_for("qwen3_5", BUDGETED, "env.prompt_format=answer")
-    trajectory = sampled(job, job.initial_policy())
+    collector = job_for("qwen3_5", BUDGETED, "env.prompt_format=answer")
+    trajectory = sampled(collector, collector.model.initial_policy(collector.config.seed))
     episode = trajectory.played[:, 1].argmax()
-    row, first = tiny.row(job, trajectory, episode), trajectory.reply_ids(episode, 0)
-    starts = trajectory.reply_start[episode] + len(job.dialogue.prefix)
+    row, first = tiny.row(collector, trajectory, episode), trajectory.reply_ids(episode, 0)
+    starts = trajectory.reply_start[episode] + len(collector.dialogue.prefix)
     assert row[starts[0] :][: len(first)] == first
 
     model = folders.load_model(pretrained.folder("qwen3_5"))
     logits = folders.logits(model, folders.with_ids({}, row, 0))[starts[1] - 1 :][:BUDGET]
-    logits[:, [*range(len(pretrained.CONTROLS)), token(job, "<think>")]] = -torch.inf
-    logits[:, len(job.model.tokenizer) :] = -torch.inf
+    logits[:, [*range(len(pretrained.CONTROLS)), token(collector, "<think>")]] = -torch.inf
+    logits[:, len(collector.model.spec.tokenizer) :] = -torch.inf
     expected = logits.log_softmax(-1)[np.arange(BUDGET), row[starts[1] :][:BUDGET]]
     np.testing.assert_allclose(trajectory.reply.logprobs[episode, 1, :BUDGET], expected, atol=1e-4)
 
@@ -162,8 +165,8 @@ def test_later_turns_are_sampled_after_earlier_thoughts_which_the_template_would
 @pytest.mark.parametrize("budget", [0, 4, 16, 64, 256])
 def test_a_reply_is_no_longer_than_its_budget_and_an_answer(budget):
     keys = f"rollout.thinking_token_budget={budget}", "rollout.max_reply_tokens=400"
-    job = job_for("qwen3_5", *keys, "env.prompt_format=answer")
-    trajectory = sampled(job, job.initial_policy())
+    collector = job_for("qwen3_5", *keys, "env.prompt_format=answer")
+    trajectory = sampled(collector, collector.model.initial_policy(collector.config.seed))
     lengths = trajectory.reply.length[trajectory.played]
     # A token is at least a byte, and there are eight places for up to eight blanks.
     answer = len("\n\n<answer>right,right,right</answer>") + 8 * 8 + 1
@@ -191,13 +194,13 @@ def test_a_reply_is_no_longer_than_its_budget_and_an_answer(budget):
 )
 def test_nothing_in_a_thought_is_read(thought, closed):
     keys = "rollout.thinking=true", "env.prompt_format=free_wm", "rollout.max_reply_tokens=200"
-    job = job_for("qwen3", *keys, "env.strict_format=false")
-    dialogue, encode = job.dialogue, job.dialogue.vocabulary.encode
+    collector = job_for("qwen3", *keys, "env.strict_format=false")
+    dialogue, encode = collector.dialogue, collector.dialogue.vocabulary.encode
     thinking = [id_ for piece in thought for id_ in encode(piece)]
-    thinking += [token(job, "</think>")] * closed
+    thinking += [token(collector, "</think>")] * closed
     rest = "\n<observation>here</observation><answer>right</answer><prediction>there</prediction>"
     ids = [*thinking, *encode(rest), dialogue.vocabulary.stop_id]
-    played, reading = tiny.play_replies(job, tiny.WIN_RIGHT, [ids]), dialogue.read(ids)
+    played, reading = tiny.play_replies(collector, tiny.WIN_RIGHT, [ids]), dialogue.read(ids)
     assert played.format_valid[0, 0] == played.success[0] == (reading is not None) == closed
     assert dialogue.for_environment(ids) == rest.lstrip() * closed
     if not closed:
@@ -231,41 +234,44 @@ def test_a_recurrent_model_thinks_alike_under_both_drivers_and_for_the_learner(k
     scores = on_device.passes.scores(policy, played)
     np.testing.assert_allclose(scores.logprobs, played.generated.logprobs, atol=1e-4)
 
-    expected = judge(on_device.config, on_device.dialogue, played).trajectory
-    with closing(HostJob.prepare(tiny.variant(on_device, "host.enabled=true").config)) as job:
-        played, episodes, _ = job.roll_out(policy, job.training_levels(seeds), seeds)
-        judged = judge(job.config, job.dialogue, played, episodes=episodes)
-        assert_alike(on_device, expected, job, judged.trajectory)
+    expected = tiny.judged(on_device, played).trajectory
+    with closing(
+        HostCollector.prepare(tiny.variant(on_device, "host.enabled=true").config)
+    ) as collector:
+        played, episodes, _ = collector.rollout(policy, collector.training_levels(seeds), seeds)
+        judged = tiny.judged(collector, played, episodes=episodes)
+        assert_alike(on_device, expected, collector, judged.trajectory)
 
 
 def test_a_recurrent_state_stops_where_a_tasks_own_limit_cuts_its_reply():
     keys = "host.enabled=true", "rollout.thinking=true", "rollout.max_reply_tokens=24"
     config = config_for("qwen3_5", *keys)
-    with closing(HostJob.prepare(config)) as job:
-        seeds, policy = tiny.seeds(8), job.initial_policy()
+    with closing(HostCollector.prepare(config)) as collector:
+        seeds, policy = tiny.seeds(8), collector.model.initial_policy(collector.config.seed)
         tasks = [
-            t._replace(max_reply_tokens=2 + n) for n, t in enumerate(job.training_levels(seeds))
+            t._replace(max_reply_tokens=2 + n)
+            for n, t in enumerate(collector.training_levels(seeds))
         ]
-        played = job.roll_out(policy, tasks, seeds).trajectory
+        played = collector.rollout(policy, tasks, seeds).trajectory
         assert played.reply.length[:, 0].tolist() == list(range(2, 10))
         assert played.played.all()
-        scores = job.passes.scores(policy, played)
+        scores = tiny.scores(collector, policy, played)
         np.testing.assert_allclose(scores.logprobs, played.reply.logprobs, atol=1e-4)
 
 
 @FULL
 def test_the_solvers_lessons_teach_the_answer_and_not_the_thought():
-    job = job_for("glm4v", BUDGETED, "env.prompt_format=free_think")
-    lessons = demonstrations(job, 0)
+    collector = job_for("glm4v", BUDGETED, "env.prompt_format=free_think")
+    lessons = demonstrations(collector.config, collector, 0)
     assert lessons.format_valid[lessons.played].all()
     for at, ids in replies(lessons):
         taught = np.array(ids)[lessons.loss_mask[at][: len(ids)]]
-        text = job.model.tokenizer.decode(taught)
+        text = collector.model.spec.tokenizer.decode(taught)
         assert re.fullmatch(rf"\n<answer>{MOVES}</answer><\|user\|>", text)
 
 
 def test_a_chat_files_thought_is_taught_unless_it_is_a_scripts_filler(tmp_path):
-    job = job_for("qwen3_5", BUDGETED, "env.prompt_format=answer")
+    collector = job_for("qwen3_5", BUDGETED, "env.prompt_format=answer")
     said = (
         "Go.",
         "<think>\nhm\n</think>\n\n<answer>up</answer>",
@@ -277,8 +283,8 @@ def test_a_chat_files_thought_is_taught_unless_it_is_a_scripts_filler(tmp_path):
     ]
     (tmp_path / "chats.jsonl").write_text(json.dumps({"messages": messages}))
     [lesson], decode = (
-        ChatLessons(job, tmp_path / "chats.jsonl").lessons,
-        job.model.tokenizer.decode,
+        ChatDataset(collector, tmp_path / "chats.jsonl").lessons,
+        collector.model.spec.tokenizer.decode,
     )
     assert decode(lesson.ids).count("<think>") == decode(lesson.ids).count("</think>") == 2
     assert decode(lesson.ids[lesson.taught]) == (
@@ -294,7 +300,7 @@ def test_environments_with_different_formats_cannot_think(tmp_path):
     (tmp_path / "envs.yaml").write_text(json.dumps({"envs": entries}))
     config = config_for("qwen3", "rollout.thinking=true", f"data.train={tmp_path}/envs.yaml")
     with pytest.raises(ValueError, match="reply formats differ"):
-        HostJob.prepare(config)
+        HostCollector.prepare(config)
 
 
 @FULL

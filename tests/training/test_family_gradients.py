@@ -11,7 +11,7 @@ from PIL import Image
 from tests import pretrained, tiny
 from tests.references import folders, qwen
 from tests.saved_runs import nudged
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.models.loading.initialise import random_policy
 from vagen_jax.models.parallel.mesh import make_mesh
@@ -24,17 +24,17 @@ def job_for(family, *keys):
     keys = pretrained.keys(
         family, "rollout.constrained=false", "rollout.max_reply_tokens=30", *keys
     )
-    return DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0])
+    return DeviceCollector.prepare(resolve("frozenlake", overrides=keys)[0])
 
 
-def two_turn_episode(job):
-    lessons = jax.device_get(demonstrations(job, 0))
+def two_turn_episode(collector):
+    lessons = jax.device_get(demonstrations(collector.config, collector, 0))
     return jax.tree.map(lambda leaf: leaf[lessons.played[:, 1].argmax(), None], lessons)
 
 
-def likelihood_and_gradient(job, policy, episode):
+def likelihood_and_gradient(collector, policy, episode):
     def likelihood(policy):
-        dialogue = job.dialogue
+        dialogue = collector.dialogue
         return score_replies(policy, dialogue, dialogue.distribution, episode, 2).logprobs.sum()
 
     value, gradient = jax.jit(jax.value_and_grad(likelihood))(policy)
@@ -57,21 +57,24 @@ def test_every_gradient_matches_transformers(family, scanned):
         config = pretrained.CONFIGS[family]
         layers = {"num_hidden_layers": 12, "full_attention_interval": 4}
         folder = pretrained.made(family, config | {"text_config": config["text_config"] | layers})
-    job = job_for(family, f"model.name={folder}", f"model.scan_layers={scanned}")
-    episode = two_turn_episode(job)
-    value, gradients = likelihood_and_gradient(job, job.initial_policy(), episode)
+    collector = job_for(family, f"model.name={folder}", f"model.scan_layers={scanned}")
+    episode = two_turn_episode(collector)
+    value, gradients = likelihood_and_gradient(
+        collector, collector.model.initial_policy(collector.config.seed), episode
+    )
 
     frames = [
-        Image.fromarray(np.asarray(job.dialogue.env.draw(episode.state_at(0, n)))) for n in (0, 1)
+        Image.fromarray(np.asarray(collector.dialogue.env.draw(episode.state_at(0, n))))
+        for n in (0, 1)
     ]
     one_tile = {"do_image_splitting": False} if family == "idefics3" else {}
     pixels = folders.image_processor(folder)(images=frames, return_tensors="pt", **one_tile)
-    model, row = folders.load_model(folder), np.array(tiny.row(job, episode, 0))
-    logits = model(**folders.with_ids(pixels, row, job.dialogue.image_token_id)).logits[0]
+    model, row = folders.load_model(folder), np.array(tiny.row(collector, episode, 0))
+    logits = model(**folders.with_ids(pixels, row, collector.dialogue.image_token_id)).logits[0]
     logprobs = logits.masked_fill(
-        torch.tensor(job.dialogue.vocabulary.banned), -torch.inf
+        torch.tensor(collector.dialogue.vocabulary.banned), -torch.inf
     ).log_softmax(-1)
-    starts = episode.reply_start[0] + len(job.dialogue.prefix)
+    starts = episode.reply_start[0] + len(collector.dialogue.prefix)
     places = np.concatenate(
         [s + np.arange(n) for s, n in zip(starts, episode.reply.length[0], strict=True)]
     )
@@ -79,7 +82,7 @@ def test_every_gradient_matches_transformers(family, scanned):
     expected.backward()
 
     assert value == pytest.approx(expected.item(), abs=1e-3)
-    ours = qwen.state_dict(job.model_config, gradients)
+    ours = qwen.state_dict(collector.model.config, gradients)
     for name, weight in model.named_parameters():
         # Without rotation, softmax ignores a bias on the keys, and its gradient is only rounding.
         size = 1.0 if name.endswith("k_proj.bias") else weight.grad.abs().max().item()
@@ -93,7 +96,10 @@ def test_a_loop_over_layers_gives_the_gradient_of_one_after_another():
     plain, looped = (job_for("idefics3", *keys, f"model.scan_layers={on}") for on in (False, True))
     episode = two_turn_episode(plain)
     (value, expected), (looped_value, found) = (
-        likelihood_and_gradient(job, job.initial_policy(), episode) for job in (plain, looped)
+        likelihood_and_gradient(
+            collector, collector.model.initial_policy(collector.config.seed), episode
+        )
+        for collector in (plain, looped)
     )
     assert looped_value == pytest.approx(value, rel=1e-5)
     for name, wanted in expected.items():
@@ -109,8 +115,12 @@ def test_lora_on_frozen_bfloat16_weights_stays_near_float32():
     assert narrow.model_config.frozen_dtype == "bfloat16"
     episode = two_turn_episode(exact)
     (value, fine), (rough_value, rough) = (
-        likelihood_and_gradient(job, nudged(job.initial_policy(), 0, 0.03), episode)
-        for job in (exact, narrow)
+        likelihood_and_gradient(
+            collector,
+            nudged(collector.model.initial_policy(collector.config.seed), 0, 0.03),
+            episode,
+        )
+        for collector in (exact, narrow)
     )
     assert rough_value == pytest.approx(value, rel=0.01)
     for name in filter(lambda name: "lora" in name, fine):

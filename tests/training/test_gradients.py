@@ -11,9 +11,8 @@ from tests.references import ppo as reference
 from tests.references import qwen
 from tests.saved_runs import nudged
 from vagen_jax.models.config import is_adapter_or_value_head
-from vagen_jax.rewards.judging import judge
 from vagen_jax.training.learner import scoring
-from vagen_jax.training.learner.losses import LossWeights, critic_gradients, ppo_gradients
+from vagen_jax.training.learner.losses import LossWeights, critic_gradients, policy_gradients
 
 ALGORITHM = (
     "algorithm.gamma=0.97",
@@ -56,24 +55,24 @@ SLOW_SETUPS = {
 }
 
 
-def varied_episodes(job, sampler):
+def varied_episodes(collector, sampler):
     """Two episodes of each length."""
     batches = [tiny.sample(sampler, tiny.policy(sampler), step) for step in range(4)]
     trajectory = jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
-    trajectory = judge(job.config, job.dialogue, trajectory).trajectory
+    trajectory = tiny.judged(collector, trajectory).trajectory
     turns = trajectory.played.sum(axis=1)
     chosen = np.concatenate([np.flatnonzero(turns == count)[:2] for count in (3, 1, 2)])
     assert set(turns[chosen]) == {1, 2, 3}
     trajectory = jax.tree.map(lambda leaf: leaf[chosen], trajectory)
-    if job.config.rollout.constrained:
+    if collector.config.rollout.constrained:
         return trajectory
     unforced = trajectory.reply._replace(forced=np.zeros_like(trajectory.reply.forced))
     return trajectory.replace(reply=unforced)
 
 
-def assert_gradients_match(job, ours, model, expected_names):
+def assert_gradients_match(collector, ours, model, expected_names):
     theirs = model.gradients()
-    ours = qwen.state_dict(job.model_config, ours) | {
+    ours = qwen.state_dict(collector.model.config, ours) | {
         n: g for n, g in ours.items() if is_adapter_or_value_head(n)
     }
     assert ours.keys() == set(filter(re.compile(expected_names).search, theirs))
@@ -88,59 +87,63 @@ def assert_gradients_match(job, ours, model, expected_names):
     [*SETUPS, *(pytest.param(name, marks=pytest.mark.full) for name in SLOW_SETUPS)],
 )
 def test_loss_and_every_gradient_match_pytorch(setup, monkeypatch):
-    job = tiny.job(*ALGORITHM, *(SETUPS | SLOW_SETUPS)[setup])
+    collector = tiny.collector(*ALGORITHM, *(SETUPS | SLOW_SETUPS)[setup])
     if "logit chunks" in setup:
         monkeypatch.setattr(scoring, "LOGITS_PER_CHUNK", 50_000)
-    sampler = tiny.constrained_job() if job.config.harness.name == "concat" else job
-    trajectory, old = varied_episodes(job, sampler), tiny.policy(job)
+    sampler = (
+        tiny.constrained_collector() if collector.config.harness.name == "concat" else collector
+    )
+    trajectory, old = varied_episodes(collector, sampler), tiny.policy(collector)
     assert ("summaries" in setup) == bool(trajectory.summary and trajectory.summary.length.any())
     policy, anchor = nudged(old, 1), nudged(old, 2)
 
     count = len(trajectory.ids)
-    targets = tiny.targets(job.config, job.passes, old, anchor, trajectory)
-    batches, _ = job.passes.split(trajectory, targets, np.arange(count), count)
-    weights = LossWeights.of(job.config)
-    gradients, metrics = jax.jit(ppo_gradients, static_argnums=0)(
-        job.passes, policy, batches, weights
+    targets = tiny.targets(collector, old, anchor, trajectory)
+    batches, _ = tiny.learner(collector).split(trajectory, targets, np.arange(count), count)
+    weights = LossWeights.of(collector.config)
+    gradients, metrics = jax.jit(policy_gradients, static_argnums=0)(
+        tiny.learner(collector), policy, batches, weights
     )
 
-    models = [reference.Model(job, weights) for weights in (policy, old, anchor)]
-    expected = reference.loss(job, *models, trajectory)
+    models = [reference.Model(collector, weights) for weights in (policy, old, anchor)]
+    expected = reference.loss(collector, *models, trajectory)
     expected.backward()
 
     assert 0.02 < metrics["clip_fraction"] < 0.9, "both sides of the clip must be exercised"
     assert float(metrics["loss"]) == pytest.approx(expected.item(), abs=2e-5)
-    assert_gradients_match(job, gradients, models[0], expected_names=".")
+    assert_gradients_match(collector, gradients, models[0], expected_names=".")
 
 
 def test_lora_with_kept_frame_encodings_and_a_separate_critic_matches_peft():
-    job = tiny.constrained_job(
+    collector = tiny.constrained_collector(
         *ALGORITHM,
         *("model.lora_rank=4", "model.lora_alpha=6", "model.freeze_projector=false"),
         *("model.critic=separate", "train.microbatch_size=3"),
     )
-    trajectory, old = varied_episodes(job, job), tiny.policy(job)
+    trajectory, old = varied_episodes(collector, collector), tiny.policy(collector)
     assert trajectory.images is not None
     policy, anchor, old_critic = (nudged(old, seed) for seed in (1, 2, 3))
     critic = nudged(old_critic, 4)
 
-    count, weights = len(trajectory.ids), LossWeights.of(job.config)
-    targets = tiny.targets(job.config, job.passes, old, anchor, trajectory, old_critic)
-    batches, _ = job.passes.split(trajectory, targets, np.arange(count), count)
-    gradients, metrics = jax.jit(ppo_gradients, static_argnums=0)(
-        job.passes, policy, batches, weights._replace(value=0.0)
+    count, weights = len(trajectory.ids), LossWeights.of(collector.config)
+    targets = tiny.targets(collector, old, anchor, trajectory, old_critic)
+    batches, _ = tiny.learner(collector).split(trajectory, targets, np.arange(count), count)
+    gradients, metrics = jax.jit(policy_gradients, static_argnums=0)(
+        tiny.learner(collector), policy, batches, weights._replace(value=0.0)
     )
     critics, theirs = jax.jit(critic_gradients, static_argnums=0)(
-        job.passes, critic, batches, weights
+        tiny.learner(collector), critic, batches, weights
     )
 
-    model = reference.Model(job, policy, critic)
-    then, anchored = reference.Model(job, old, old_critic), reference.Model(job, anchor)
-    expected = reference.loss(job, model, then, anchored, trajectory)
+    model = reference.Model(collector, policy, critic)
+    then, anchored = reference.Model(collector, old, old_critic), reference.Model(collector, anchor)
+    expected = reference.loss(collector, model, then, anchored, trajectory)
     expected.backward()
 
     total = metrics["loss"] + weights.value * theirs["value_loss"]
     assert float(total) == pytest.approx(expected.item(), abs=2e-5)
     assert not any(gradients.pop(f"value_head.{part}").any() for part in ("kernel", "bias"))
-    assert_gradients_match(job, gradients, model, expected_names="lora|merger")
-    assert_gradients_match(job, critics, model.critic, expected_names="lora|merger|value_head")
+    assert_gradients_match(collector, gradients, model, expected_names="lora|merger")
+    assert_gradients_match(
+        collector, critics, model.critic, expected_names="lora|merger|value_head"
+    )

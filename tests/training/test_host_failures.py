@@ -10,15 +10,13 @@ import yaml
 from tests import servers, tiny, toys
 from tests.commands import contents, metrics, run
 from tests.training.test_host_runs import SMALL, episodes_in
-from vagen_jax.collectors.host import HostJob
+from vagen_jax.collectors.host import HostCollector
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.base import make_obs
 from vagen_jax.envs_host.settings import HostConfig
 from vagen_jax.envs_host.workers.pool import Pool
-from vagen_jax.evaluation.validation import Validation
-from vagen_jax.rewards.judging import judge
-from vagen_jax.rollout.host.expert import demonstrated
 from vagen_jax.rollout.host.protocol import Task
+from vagen_jax.rollout.host.scripted import demonstrated
 from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.training.advantages import Baselines, make_targets
 from vagen_jax.training.cold_start.demonstrations import demonstrations
@@ -27,15 +25,15 @@ from vagen_jax.training.selection import filter_factors
 GAMBLE = "tests.toys:Gamble"
 
 
-def job_of(name, config, host=(), **groups):
+def collector_of(name, config, host=(), **groups):
     keys = {"env": {"name": name, "config": config}, "mesh": {"data": 1}, "val": {"episodes": 16}}
     keys |= {"host": {"isolation": "thread", **dict(host)}, "train": {"batch_size": 16}}
-    return closing(HostJob.prepare(Config.parse(keys | groups), tiny.model()))
+    return closing(HostCollector.prepare(Config.parse(keys | groups), tiny.model()))
 
 
-def validated(job):
-    validation = Validation(job)
-    judged = validation.play(job.scripted_player("solver"))
+def validated(collector):
+    validation = tiny.validation(collector)
+    judged = validation.play(collector.scripted_player("solver"))
     return judged, validation.metrics(judged)
 
 
@@ -49,8 +47,8 @@ def config_file(tmp_path, name=GAMBLE, **config):
     [("KeyError", 10 / 16), ("BrokenPipeError", 10 / 16), ("ConnectionError", 1)],
 )
 def test_a_step_that_raises_is_a_loss_unless_the_connection_was_lost(error, success):
-    with job_of(GAMBLE, {"wins": 10, "error": error}) as job:
-        figures = validated(job)[1]
+    with collector_of(GAMBLE, {"wins": 10, "error": error}) as collector:
+        figures = validated(collector)[1]
     assert (figures["success"], figures["environment_errors"]) == (success, 6)
     assert figures["stop_broken"] == 1 - success
 
@@ -58,20 +56,27 @@ def test_a_step_that_raises_is_a_loss_unless_the_connection_was_lost(error, succ
 @pytest.mark.parametrize(("error", "success"), [("KeyError", 0.75), ("ConnectionError", 1)])
 def test_a_server_tells_the_two_apart(error, success):
     config, few = {"wins": 3, "error": error}, {"episodes": 4}
-    with servers.serving(GAMBLE) as url, job_of(GAMBLE, config, {"url": url}, val=few) as job:
-        assert validated(job)[1]["success"] == success
+    with (
+        servers.serving(GAMBLE) as url,
+        collector_of(GAMBLE, config, {"url": url}, val=few) as collector,
+    ):
+        assert validated(collector)[1]["success"] == success
 
 
 @pytest.mark.parametrize("estimator", ["grpo", "bi_level_gae"])
 def test_breaking_the_environment_is_learnt_as_a_loss_and_saves_no_cost(estimator):
     config = {"wins": 4, "error": "KeyError", "every": 2, "cost": 0.125}
-    with job_of(GAMBLE, config, algorithm={"estimator": estimator, "group_size": 16}) as job:
-        trajectory = validated(job)[0].trajectory
+    with collector_of(
+        GAMBLE, config, algorithm={"estimator": estimator, "group_size": 16}
+    ) as collector:
+        trajectory = validated(collector)[0].trajectory
     totals, nothing = trajectory.rewards.total.sum(axis=1), trajectory.reply.values
     assert totals.tolist() == [1] * 4 + [-0.375] * 12
     assert trajectory.played.sum(axis=1).tolist() == [1] * 4 + [2, 3] * 6
-    assert filter_factors(job.config, trajectory).all()
-    targets = make_targets(job.config, job.dialogue, trajectory, Baselines(*[nothing] * 3))
+    assert filter_factors(collector.config, trajectory).all()
+    targets = make_targets(
+        collector.config, collector.dialogue, trajectory, Baselines(*[nothing] * 3)
+    )
     assert (targets.advantages[4::2][trajectory.advantage_mask[4::2]] < 0).all()
 
 
@@ -80,14 +85,14 @@ def test_where_steps_cost_a_reply_without_an_action_saves_nothing(first):
     def speaker(_):
         def speak(prompts, turn, is_summary):
             texts = {0: first, 1: "hm"}
-            return {index: demonstrated(job.dialogue, texts[index]) for index in prompts}
+            return {index: demonstrated(collector.dialogue, texts[index]) for index in prompts}
 
         return speak
 
-    with job_of("gymnasium", {"id": "MountainCar-v0"}) as job:
-        tasks, seeds = job.training_levels(tiny.seeds(2)), tiny.seeds(2)
-        played, episodes, _ = job.player_of(speaker)(tasks, seeds)
-    rewards = judge(job.config, job.dialogue, played, episodes=episodes).trajectory.rewards
+    with collector_of("gymnasium", {"id": "MountainCar-v0"}) as collector:
+        tasks, seeds = collector.training_levels(tiny.seeds(2)), tiny.seeds(2)
+        played, episodes, _ = collector.player_of(speaker)(tasks, seeds)
+    rewards = tiny.judged(collector, played, episodes=episodes).trajectory.rewards
     assert rewards.total.tolist() == [[-1, -1, -1]] * 2
 
 
@@ -134,17 +139,19 @@ def test_an_environment_that_cannot_start_shows_where(tmp_path, capsys):
 
 @pytest.mark.parametrize("name", ["tests.toys:Rows", "tests.toys:RowsBySeed"])
 def test_validation_plays_each_of_its_rows_once(name):
-    with job_of(name, {}) as job:
-        judged, _ = validated(job)
-        [trained] = job.demonstrate(job.training_levels(tiny.seeds(1)), tiny.seeds(1)).episodes
+    with collector_of(name, {}) as collector:
+        judged, _ = validated(collector)
+        [trained] = collector.demonstrate(
+            collector.training_levels(tiny.seeds(1)), tiny.seeds(1)
+        ).episodes
     assert [each.views[0].text for each in judged.episodes] == [f"val {n}" for n in range(10)]
     assert trained.views[0].text.startswith("train")
 
 
 def test_a_server_is_told_the_split():
     name = "tests.toys:Rows"
-    with servers.serving(name) as url, job_of(name, {}, {"url": url}) as job:
-        assert Validation(job).size == 10
+    with servers.serving(name) as url, collector_of(name, {}, {"url": url}) as collector:
+        assert tiny.validation(collector).size == 10
 
 
 def test_a_served_benchmark_task_keeps_its_splits_apart():
@@ -175,14 +182,14 @@ def test_a_lost_connection_is_known_inside_a_librarys_error():
 
 
 def test_a_win_stands_though_it_shows_the_first_picture_and_counts_its_effects():
-    with job_of(f"{__name__}:Trophy", {}) as job:
-        assert validated(job)[1]["success"] == 1
+    with collector_of(f"{__name__}:Trophy", {}) as collector:
+        assert validated(collector)[1]["success"] == 1
 
 
 def test_the_cold_start_does_not_imitate_what_broke_the_environment():
     config, lenient = {"error": "KeyError", "every": 2}, {"max_failure_rate": 1}
-    with job_of(GAMBLE, config, lenient, cold_start={"batch_size": 1}) as job:
-        lessons = demonstrations(job, 0)
+    with collector_of(GAMBLE, config, lenient, cold_start={"batch_size": 1}) as collector:
+        lessons = demonstrations(collector.config, collector, 0)
     is_taught = lessons.loss_mask.any(axis=(1, 2))
     assert 0 < is_taught.sum() < len(is_taught)
     assert (is_taught == (lessons.stop != Stop.BROKEN)).all()

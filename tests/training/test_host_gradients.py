@@ -11,16 +11,16 @@ from tests import tiny, toys
 from tests.references import hosted
 from tests.references.ppo import Model
 from tests.training.test_gradients import assert_gradients_match
-from vagen_jax.collectors.host import HostJob
+from vagen_jax.collectors.host import HostCollector
 from vagen_jax.config.schema import Config
 from vagen_jax.training.advantages import Targets
 from vagen_jax.training.learner.envrl import Tasks
-from vagen_jax.training.learner.losses import LossWeights, ppo_gradients
+from vagen_jax.training.learner.losses import LossWeights, policy_gradients
 
 BROKEN, FAULT, EPISODES = 3, 5, 8
 
 
-def job_with(**groups):
+def collector_with(**groups):
     config = {"images": 3, "faults": {str(FAULT): "disconnects", str(BROKEN): "raises"}}
     keys = {
         "env": {"name": toys.FAULTY, "config": config},
@@ -29,7 +29,7 @@ def job_with(**groups):
         "rollout": {"max_reply_tokens": 8},
         "train": {"batch_size": EPISODES, "microbatch_size": 3, "length_buckets": 2},
     }
-    return closing(HostJob.prepare(Config.parse(keys | groups), tiny.model()))
+    return closing(HostCollector.prepare(Config.parse(keys | groups), tiny.model()))
 
 
 @pytest.mark.parametrize(
@@ -48,41 +48,41 @@ def job_with(**groups):
     ids=["concat", "a window, EnvRL, shifts"],
 )
 def test_log_probs_and_every_gradient_match_pytorch(groups):
-    with job_with(**groups) as job:
-        policy, seeds = tiny.policy(job), tiny.seeds(EPISODES)
+    with collector_with(**groups) as collector:
+        policy, seeds = tiny.policy(collector), tiny.seeds(EPISODES)
         tasks = [
             task._replace(seed=seed, max_turns=turns, max_reply_tokens=[3, None][seed % 2])
             for seed, (task, turns) in enumerate(
-                zip(job.training_levels(seeds), [3, 1, 1, 3, 3, 3, 1, 2], strict=True)
+                zip(collector.training_levels(seeds), [3, 1, 1, 3, 3, 3, 1, 2], strict=True)
             )
         ]
-        trajectory, episodes, _ = job.roll_out(policy, tasks, seeds)
+        trajectory, episodes, _ = collector.rollout(policy, tasks, seeds)
     assert {len(view.frames) for each in episodes for view in each.views} == {0, 1, 2, 3}
     assert trajectory.reply.length[::2].max() == 3 < trajectory.reply.length.max()
     assert list(np.flatnonzero(~trajectory.counted)) == [FAULT]
     assert (episodes[BROKEN].stop.name, len(episodes[BROKEN].turns)) == ("BROKEN", 2)
 
-    model, surprises = Model(job, policy), []
+    model, surprises = Model(collector, policy), []
     for index, episode in enumerate(episodes):
-        for turn, said in enumerate(hosted.replies_in_context(job, episode)):
+        for turn, said in enumerate(hosted.replies_in_context(collector, episode)):
             surprises.append(model.surprises(*said))
             sampled = trajectory.reply.logprobs[index, turn, : len(said[-1])]
             np.testing.assert_allclose(sampled, -surprises[-1].detach(), atol=1e-4)
     expected, shares = torch.cat(surprises).mean(), Tasks(0.3, 0.7)
-    for is_inverse, share in enumerate(shares if job.config.envrl.enabled else ()):
-        examples = (e for each in episodes for e in hosted.transitions(job, each, is_inverse))
+    for is_inverse, share in enumerate(shares if collector.config.envrl.enabled else ()):
+        examples = (e for each in episodes for e in hosted.transitions(collector, each, is_inverse))
         expected += share * torch.cat([model.surprises(*each) for each in examples]).mean()
     expected.backward()
 
     targets = Targets.only(np.zeros(trajectory.advantage_mask.shape, np.float32))
-    batches, _ = job.passes.split(trajectory, targets, np.arange(EPISODES), EPISODES)
+    batches, _ = tiny.learner(collector).split(trajectory, targets, np.arange(EPISODES), EPISODES)
     microbatches = [jax.tree.map(lambda leaf, n=n: leaf[n], batches.trajectory) for n in (0, 2)]
-    assert [bool(job.dialogue.covers(each, 2)) for each in microbatches] == [False, True]
+    assert [bool(collector.dialogue.covers(each, 2)) for each in microbatches] == [False, True]
     weights = LossWeights(1.0, 1.0, 0.0, 0.0, 0.0, imitation=1.0, transitions=shares)
-    gradients, metrics = jax.jit(ppo_gradients, static_argnums=0)(
-        job.passes, policy, batches, weights
+    gradients, metrics = jax.jit(policy_gradients, static_argnums=0)(
+        tiny.learner(collector), policy, batches, weights
     )
     assert metrics["logprob_gap"] < 1e-4
     assert float(metrics["loss"]) == pytest.approx(expected.item(), abs=2e-5)
     gradients = {name: each for name, each in gradients.items() if "value_head" not in name}
-    assert_gradients_match(job, gradients, model, expected_names=".")
+    assert_gradients_match(collector, gradients, model, expected_names=".")

@@ -9,7 +9,7 @@ import yaml
 
 from tests import tiny, toys
 from tests.commands import contents, metrics, run, untimed
-from vagen_jax.collectors.host import HostJob
+from vagen_jax.collectors.host import HostCollector
 from vagen_jax.config.schema import Config
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.rewards.judging import judge
@@ -81,10 +81,10 @@ def test_a_mix_trains_counts_its_failures_and_resumes_after_an_outage(mixed, tmp
 
 @pytest.mark.full
 def test_an_outage_in_the_cold_start_loses_nothing(tmp_path, monkeypatch, capsys):
-    def fails_after_one_draw(job, draw):
+    def fails_after_one_draw(collector, draw):
         if draw:
             (tmp_path / "outage").touch()
-        return demonstrations(job, draw)
+        return demonstrations(collector.config, collector, draw)
 
     env = {"name": toys.FAULTY, "config": {"faults": {}, "outage": str(tmp_path / "outage")}}
     keys = "cold_start.steps=10", "cold_start.batch_size=8", "train.steps=0", "val.episodes=8"
@@ -112,13 +112,15 @@ def test_a_failed_episode_changes_no_advantage_and_no_figure(estimator):
             "filter": {"name": "reward_variance", "top_k": 0.5},
             "train": {"batch_size": len(seeds)},
         }
-        with closing(HostJob.prepare(config := Config.parse(keys), tiny.model())) as job:
-            task = job.training_levels(tiny.seeds(1))[0]
+        with closing(
+            HostCollector.prepare(config := Config.parse(keys), tiny.model())
+        ) as collector:
+            task = collector.training_levels(tiny.seeds(1))[0]
             tasks = [task._replace(seed=seed) for seed in seeds]
-            played, episodes, _ = job.demonstrate(tasks, tiny.seeds(len(tasks)))
-        judged = judge(config, job.dialogue, played, episodes=episodes)
+            played, episodes, _ = collector.demonstrate(tasks, tiny.seeds(len(tasks)))
+        judged = judge(config, collector.dialogue, played, episodes=episodes)
         trajectory, nothing = judged.trajectory, played.reply.values
-        targets = make_targets(config, job.dialogue, trajectory, Baselines(*[nothing] * 3))
+        targets = make_targets(config, collector.dialogue, trajectory, Baselines(*[nothing] * 3))
         return targets.advantages, filter_factors(config, trajectory), episode_metrics(judged)
 
     # The second group has the wider spread, unless the failure is taken for a zero.

@@ -9,7 +9,6 @@ import pytest
 from tests import tiny
 from vagen_jax.config.resolve import resolve
 from vagen_jax.errors import InputError
-from vagen_jax.training.state import first_state
 from vagen_jax.training.step import train_step
 
 HARNESSES = {
@@ -28,13 +27,15 @@ def step(*keys, harness="concat", number=1):
     """With every rule paid, all estimators share one compiled update."""
     common = "env.prompt_format=rlvmr", "rewards.format_penalty=0.1", "rewards.explore=1"
     sizes = "train.optimiser=adamw", "algorithm.group_size=4", "train.learning_rate=1e-4"
-    job = tiny.variant(tiny.constrained_job(*common, *sizes, *HARNESSES[harness]), *keys)
-    state = first_state(job, tiny.policy(job))
+    collector = tiny.variant(
+        tiny.constrained_collector(*common, *sizes, *HARNESSES[harness]), *keys
+    )
+    state = tiny.first_state(collector, tiny.policy(collector))
     before = {name: np.array(weight) for name, weight in state.actor.weights.items()}
-    state, metrics, judged, _ = train_step(job, state, number)
+    state, metrics, judged, _ = train_step(collector, state, number)
     after = jax.device_get(state.actor.weights)
     moved = {name.split(".")[0] for name in before if (before[name] != after[name]).any()}
-    change = job.passes.scores(state.actor.policy, judged.trajectory).logprobs
+    change = tiny.scores(collector, state.actor.policy, judged.trajectory).logprobs
     change = change - judged.trajectory.generated.logprobs * judged.trajectory.advantage_mask
     return {k.removeprefix("train/"): v for k, v in metrics.items()}, moved, change.sum(axis=(1, 2))
 

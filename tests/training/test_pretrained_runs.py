@@ -14,14 +14,14 @@ from tests import conversations, pretrained
 from tests.commands import metrics, run, untimed
 from tests.references import folders
 from vagen_jax import load_policy
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.models.families.idefics3 import VisionTower
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runtime.planning.memory import estimate_memory
-from vagen_jax.training.state import first_state, saved_state
+from vagen_jax.training.state import saved_state
 
 STEPS = "train.steps=4", "train.save_every=2", "train.learning_rate=3e-3", "train.weight_decay=0.5"
 
@@ -84,11 +84,11 @@ def test_of_rollout_reference_critic_and_update_only_the_rollout_runs_the_tower(
 
 def test_actor_critic_and_reference_share_their_frozen_weights(lora_run):
     stored = RunFolder(lora_run[0])
-    job = DeviceJob.prepare(stored.read_config(), stored.read_model())
+    collector = DeviceCollector.prepare(stored.read_config(), stored.read_model())
     with CheckpointStore(stored.checkpoints) as store:
-        actor, critic, reference = saved_state(job, stored, store, 4)
+        actor, critic, reference = saved_state(collector, stored, store, 4)
         assert store.shapes(4, "policy").keys() == actor.weights.keys()
-    base = named_leaves(job.initial_policy())
+    base = named_leaves(collector.model.initial_policy(collector.config.seed))
     for name, weight in named_leaves(actor.policy).items():
         theirs = named_leaves(critic.policy)[name], named_leaves(reference)[name]
         np.testing.assert_array_equal(theirs[1], base[name])
@@ -146,12 +146,12 @@ def test_evaluate_takes_an_exported_folder(lora_run, tmp_path):
 
 def test_the_memory_estimate_counts_the_arrays_that_a_run_holds():
     keys = lora_keys("mesh.fsdp=2", "mesh.tp=2")
-    job = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0])
-    actor = first_state(job, job.initial_policy()).actor
+    collector = DeviceCollector.prepare(resolve("frozenlake", overrides=keys)[0])
+    actor = tiny.first_state(collector, collector.model.initial_policy(collector.config.seed)).actor
 
     def held(tree):
         return sum(leaf.addressable_shards[0].data.nbytes for leaf in jax.tree.leaves(tree))
 
-    estimate = estimate_memory(job).resident
+    estimate = estimate_memory(collector).resident
     assert estimate["weights"] == held(actor.policy)
     assert estimate["optimiser"] == pytest.approx(held(actor.moments), abs=8)

@@ -16,8 +16,8 @@ from tests import conversations
 from tests.commands import SMALL_RUN, contents, metrics, run, untimed
 from tests.references import folders
 from vagen_jax import load_policy
-from vagen_jax.collectors import device as device_job
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors import device as device_collector
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.envs_jax.levels.splits import is_validation
 from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
@@ -179,9 +179,9 @@ def test_a_longer_run_compiles_nothing_after_warm_up_and_logs_to_wandb(
 ):
     counts = {}
 
-    def counting(job, state, number):
+    def counting(collector, state, number):
         counts[number] = len(compilations)
-        return step.train_step(job, state, number)
+        return step.train_step(collector, state, number)
 
     monkeypatch.setattr(loop, "train_step", counting)
     assert (
@@ -228,9 +228,9 @@ def test_a_sampler_that_disagrees_with_the_learner_stops_the_run_unharmed(
         is_broken = next(calls) > 0
         return trajectory.replace(positions=trajectory.positions + 5 * is_broken)
 
-    play, calls = DeviceJob.play, itertools.count()
+    play, calls = DeviceCollector.play, itertools.count()
     with monkeypatch.context() as patch:
-        patch.setattr(DeviceJob, "play", misplaced)
+        patch.setattr(DeviceCollector, "play", misplaced)
         assert run("train", "--run-dir", halfway, *RUN) == 1
     error = capsys.readouterr().err
     assert "at step 4 the sampler's log-probs" in error
@@ -321,17 +321,17 @@ def test_only_validation_is_greedy_and_only_it_plays_validation_layouts(tmp_path
         goal = np.arange(9).reshape(3, 3) == np.asarray(levels.goal)[:, None, None]
         return set(jax.vmap(is_validation)(np.where(goal, 2, levels.holes)).tolist())
 
-    def watched_play(job, policy, levels, seeds, greedy=False, top_p=1.0):
+    def watched_play(collector, policy, levels, seeds, greedy=False, top_p=1.0):
         seen.append(("greedy" if greedy else "sampled", *splits(levels)))
-        return play(job, policy, levels, seeds, greedy, top_p)
+        return play(collector, policy, levels, seeds, greedy, top_p)
 
     def watched_script(dialogue, script, levels, seeds):
         seen.append(("shown", *splits(levels)))
         return play_script(dialogue, script, levels, seeds)
 
-    seen, play, play_script = [], DeviceJob.play, device_job.play_script
-    monkeypatch.setattr(DeviceJob, "play", watched_play)
-    monkeypatch.setattr(device_job, "play_script", watched_script)
+    seen, play, play_script = [], DeviceCollector.play, device_collector.play_script
+    monkeypatch.setattr(DeviceCollector, "play", watched_play)
+    monkeypatch.setattr(device_collector, "play_script", watched_script)
     assert run("train", "--run-dir", tmp_path, *RUN, "train.steps=1") == 0
     assert set(seen) == {("shown", False), ("sampled", False), ("greedy", True)}
 

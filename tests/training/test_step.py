@@ -9,14 +9,17 @@ from vagen_jax.errors import InputError
 from vagen_jax.training.advantages import Baselines, make_targets
 from vagen_jax.training.learner.losses import LossWeights
 from vagen_jax.training.padding import padding_share
-from vagen_jax.training.state import first_state
 from vagen_jax.training.step import train_step
 
 
 def test_grpo_plays_groups_on_one_level_and_favours_their_best_episodes():
     grpo = "algorithm.estimator=grpo", "algorithm.group_size=4", "algorithm.entropy_coef=0"
-    job = tiny.constrained_job(*grpo, "train.optimiser=adamw", "train.learning_rate=1e-4")
-    state, metrics, judged, _ = train_step(job, first_state(job, tiny.policy(job)), step=1)
+    collector = tiny.constrained_collector(
+        *grpo, "train.optimiser=adamw", "train.learning_rate=1e-4"
+    )
+    state, metrics, judged, _ = train_step(
+        collector, tiny.first_state(collector, tiny.policy(collector)), step=1
+    )
     played = judged.trajectory
     walls = played.states.walls[:, 0].reshape(4, 4, -1)
     assert (walls == walls[:, :1]).all()
@@ -25,20 +28,22 @@ def test_grpo_plays_groups_on_one_level_and_favours_their_best_episodes():
 
     assert "train/value_loss" not in metrics
     np.testing.assert_array_equal(
-        state.actor.policy.value_head.kernel[...], tiny.policy(job).value_head.kernel[...]
+        state.actor.policy.value_head.kernel[...], tiny.policy(collector).value_head.kernel[...]
     )
     totals = played.token_rewards.sum(axis=(1, 2)).reshape(4, 4)
-    change = job.passes.scores(state.actor.policy, played).logprobs - played.reply.logprobs
+    change = tiny.scores(collector, state.actor.policy, played).logprobs - played.reply.logprobs
     gains = (totals - totals.mean(axis=1, keepdims=True)).ravel()
     assert np.corrcoef(gains, change.sum(axis=(1, 2)))[0, 1] > 0.3
 
 
 def test_grpo_keeps_the_kl_out_of_the_advantages():
     config = tiny.config("algorithm.estimator=grpo", "algorithm.kl_coef=0.001")
-    won = tiny.play_replies(tiny.job(), tiny.WIN_RIGHT, [tiny.wm("right")])
+    won = tiny.play_replies(tiny.collector(), tiny.WIN_RIGHT, [tiny.wm("right")])
     tied = jax.tree.map(lambda leaf: leaf.repeat(8, axis=0), won)
     noise = np.random.default_rng(0).normal(size=(3, *tied.reply.values.shape))
-    assert not make_targets(config, tiny.job().dialogue, tied, Baselines(*noise)).advantages.any()
+    assert not make_targets(
+        config, tiny.collector().dialogue, tied, Baselines(*noise)
+    ).advantages.any()
     assert LossWeights.of(config).kl == 0.001
 
 
@@ -53,11 +58,13 @@ def test_grpo_refuses_broken_groups_and_a_critic(key):
     [((), 3, 3), (("train.length_buckets=3",), 3, 1), (("rollout.episodes_at_once=8",), 1, 3)],
 )
 def test_padding_counts_the_slots_that_hold_no_token(keys, turns_played, turns_learnt):
-    job = tiny.job(*keys)
-    won = tiny.play_replies(tiny.job(), tiny.WIN_RIGHT, [tiny.wm("right")])
+    collector = tiny.collector(*keys)
+    won = tiny.play_replies(tiny.collector(), tiny.WIN_RIGHT, [tiny.wm("right")])
     batch = jax.tree.map(lambda leaf: leaf.repeat(16, axis=0), won)
-    widest_prompt = job.dialogue.turn_tokens - job.config.rollout.max_reply_tokens
+    widest_prompt = collector.dialogue.turn_tokens - collector.config.rollout.max_reply_tokens
     computed = turns_played * widest_prompt + won.reply.length.sum()
-    computed += job.dialogue.most_tokens(turns_learnt)
-    real = len(tiny.row(job, won, 0)) - len(job.dialogue.prefix)
-    assert padding_share(job, batch, [np.arange(16)]) == pytest.approx(1 - 2 * real / computed)
+    computed += collector.dialogue.most_tokens(turns_learnt)
+    real = len(tiny.row(collector, won, 0)) - len(collector.dialogue.prefix)
+    assert padding_share(collector, batch, [np.arange(16)]) == pytest.approx(
+        1 - 2 * real / computed
+    )

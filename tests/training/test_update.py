@@ -10,20 +10,18 @@ import torch
 
 from tests import tiny
 from vagen_jax.models.parameters import named_leaves
-from vagen_jax.rewards.judging import judge
 from vagen_jax.training.learner import update
-from vagen_jax.training.learner.losses import LossWeights, ppo_gradients
+from vagen_jax.training.learner.losses import LossWeights, policy_gradients
 from vagen_jax.training.learner.optimiser import (
     StepSize,
     apply_gradients,
-    new_learner,
+    new_train_state,
     scheduled_rate,
 )
 from vagen_jax.training.selection import draw_minibatches
-from vagen_jax.training.state import first_state
 
 WEIGHTS = LossWeights(clip=0.2, value_clip=0.5, value=1.0, entropy=0.01, kl=0.1)
-compiled_gradients = jax.jit(ppo_gradients, static_argnums=0)
+compiled_gradients = jax.jit(policy_gradients, static_argnums=0)
 compiled_update = jax.jit(apply_gradients, static_argnums=3)
 
 
@@ -34,17 +32,17 @@ def compiled_apply(learner, *arguments):
 
 @cache
 def episodes():
-    job = tiny.constrained_job()
-    policy = tiny.policy(job)
-    trajectory = judge(job.config, job.dialogue, tiny.sample(job, policy)).trajectory
-    return trajectory, tiny.targets(job.config, job.passes, policy, None, trajectory)
+    collector = tiny.constrained_collector()
+    policy = tiny.policy(collector)
+    trajectory = tiny.judged(collector, tiny.sample(collector, policy)).trajectory
+    return trajectory, tiny.targets(collector, policy, None, trajectory)
 
 
-def gradients(trajectory, targets, job=None, microbatch_size=16):
-    job = job or tiny.constrained_job()
-    passes = dataclasses.replace(job.passes, microbatch_size=microbatch_size)
+def gradients(trajectory, targets, collector=None, microbatch_size=16):
+    collector = collector or tiny.constrained_collector()
+    passes = dataclasses.replace(tiny.learner(collector), microbatch_size=microbatch_size)
     batches, _ = passes.split(trajectory, targets, np.arange(16), 16)
-    return compiled_gradients(passes, tiny.policy(job), batches, WEIGHTS)
+    return compiled_gradients(passes, tiny.policy(collector), batches, WEIGHTS)
 
 
 def assert_close(ours, expected):
@@ -68,12 +66,12 @@ def test_two_or_four_microbatches_give_the_gradient_of_one(microbatch_size):
 )
 def test_eight_devices_give_the_episodes_and_gradient_of_one(mesh):
     axes = [f"mesh.{axis}={size}" for axis, size in zip(("data", "fsdp", "tp"), mesh, strict=True)]
-    job, (expected, targets) = tiny.constrained_job(*axes), episodes()
-    trajectory = tiny.sample(job, tiny.policy(job))
+    collector, (expected, targets) = tiny.constrained_collector(*axes), episodes()
+    trajectory = tiny.sample(collector, tiny.policy(collector))
     np.testing.assert_array_equal(trajectory.ids, expected.ids)
     np.testing.assert_allclose(trajectory.reply.logprobs, expected.reply.logprobs, atol=1e-4)
 
-    sharded, _ = gradients(expected, targets, job)
+    sharded, _ = gradients(expected, targets, collector)
     assert_close(sharded, gradients(expected, targets)[0])
     matrix = sharded["decoder.layers.0.mlp.up_proj.kernel"]
     assert len(matrix.devices()) == 8
@@ -89,18 +87,23 @@ def test_eight_devices_give_the_episodes_and_gradient_of_one(mesh):
     ids=["splash", "cudnn"],
 )
 def test_the_accelerators_path_gives_the_same_gradient(keys):
-    job = tiny.constrained_job("model.scan_layers=true", "model.remat=true", *keys)
-    assert job.attention.name.endswith("emulated")
-    assert_close(gradients(*episodes(), job)[0], gradients(*episodes())[0])
+    collector = tiny.constrained_collector("model.scan_layers=true", "model.remat=true", *keys)
+    assert collector.model.attention.name.endswith("emulated")
+    assert_close(gradients(*episodes(), collector)[0], gradients(*episodes())[0])
 
 
 @pytest.mark.parametrize("pace", [None, 1.0])
 def test_a_step_reuses_the_actors_memory_and_leaves_the_reference_alone(pace):
-    job, (trajectory, targets) = tiny.constrained_job("algorithm.kl_coef=0.1"), episodes()
-    state, name = first_state(job, tiny.policy(job)), "decoder.norm.scale"
+    collector, (trajectory, targets) = (
+        tiny.constrained_collector("algorithm.kl_coef=0.1"),
+        episodes(),
+    )
+    state, name = tiny.first_state(collector, tiny.policy(collector)), "decoder.norm.scale"
     before, generator = np.array(named_leaves(state.reference)[name]), np.random.default_rng(0)
-    chosen = draw_minibatches(job.config.train, np.ones(16), generator)
-    after, _ = update.ppo_step(job.config, job.passes, state, trajectory, targets, pace, chosen)
+    chosen = draw_minibatches(collector.config.train, np.ones(16), generator)
+    after, _ = update.ppo_step(
+        collector.config, tiny.learner(collector), state, trajectory, targets, pace, chosen
+    )
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(state.actor.moments))
     np.testing.assert_array_equal(named_leaves(after.reference)[name], before)
     assert np.array_equal(after.actor.weights[name], before) == (pace is None)
@@ -109,39 +112,44 @@ def test_a_step_reuses_the_actors_memory_and_leaves_the_reference_alone(pace):
 
 def test_after_the_critics_warm_up_the_policy_takes_adams_first_step():
     keys = "train.optimiser=adamw", "train.critic_warmup_steps=5"
-    job, batch = tiny.variant(tiny.constrained_job("algorithm.kl_coef=0.1"), *keys), episodes()
-    state, name = first_state(job, tiny.policy(job)), "decoder.norm.scale"
+    collector, batch = (
+        tiny.variant(tiny.constrained_collector("algorithm.kl_coef=0.1"), *keys),
+        episodes(),
+    )
+    state, name = tiny.first_state(collector, tiny.policy(collector)), "decoder.norm.scale"
     before = np.array(state.actor.weights[name])
     for step in range(1, 7):
         np.testing.assert_array_equal(state.actor.weights[name], before)
         state, _ = update.ppo_step(
-            job.config, job.passes, state, *batch, 1.0, [np.arange(16)], step
+            collector.config, tiny.learner(collector), state, *batch, 1.0, [np.arange(16)], step
         )
     # It moves every weight by the learning rate, whatever the size of its gradient.
     moved = abs(state.actor.weights[name] - before)
-    assert np.median(moved) == pytest.approx(job.config.train.learning_rate, rel=0.01)
+    assert np.median(moved) == pytest.approx(collector.config.train.learning_rate, rel=0.01)
 
 
 def test_envrls_passes_stop_once_its_weights_are_zero():
     keys = "train.optimiser=adamw", "envrl.enabled=true", "envrl.decay_steps=3"
-    job = tiny.variant(tiny.constrained_job("algorithm.kl_coef=0.1"), *keys)
-    assert job.passes.transitions is not None
-    state, chosen = first_state(job, tiny.policy(job)), [np.arange(16)]
-    _, losses = update.ppo_step(job.config, job.passes, state, *episodes(), 1.0, chosen, 3)
+    collector = tiny.variant(tiny.constrained_collector("algorithm.kl_coef=0.1"), *keys)
+    assert tiny.learner(collector).transitions is not None
+    state, chosen = tiny.first_state(collector, tiny.policy(collector)), [np.arange(16)]
+    _, losses = update.ppo_step(
+        collector.config, tiny.learner(collector), state, *episodes(), 1.0, chosen, 3
+    )
     assert "state_prediction_loss" not in losses
 
 
 @pytest.mark.full
 def test_the_compiled_step_gives_the_right_norm_and_the_same_bits_every_time():
     """A race between XLA's CPU threads can show in as few as one call in twelve."""
-    job, size = tiny.constrained_job(), StepSize(1e-3, 1.0, 0.1, 1.0)
-    learner = new_learner(tiny.policy(job), "adamw", job.mesh)
-    batches, _ = job.passes.split(*episodes(), np.arange(16), 16)
+    collector, size = tiny.constrained_collector(), StepSize(1e-3, 1.0, 0.1, 1.0)
+    learner = new_train_state(tiny.policy(collector), "adamw", collector.model.mesh)
+    batches, _ = tiny.learner(collector).split(*episodes(), np.arange(16), 16)
 
     def step():
-        played = tiny.sample(job, learner.policy)
+        played = tiny.sample(collector, learner.policy)
         own, rest = jax.tree.map(jax.numpy.copy, learner).parted()
-        return played, *update._update(job.passes, own, rest, batches, WEIGHTS, size)
+        return played, *update._update(tiny.learner(collector), own, rest, batches, WEIGHTS, size)
 
     first = step()
     leaves = jax.tree.leaves(gradients(*episodes())[0])
@@ -152,9 +160,14 @@ def test_the_compiled_step_gives_the_right_norm_and_the_same_bits_every_time():
 
 
 def test_clipping_decay_and_the_value_heads_rate_match_pytorchs_adamw():
-    job = tiny.variant(tiny.constrained_job(), "train.optimiser=adamw", "train.adam_beta2=0.9")
+    collector = tiny.variant(
+        tiny.constrained_collector(), "train.optimiser=adamw", "train.adam_beta2=0.9"
+    )
     size = StepSize(1e-2, 3.0, 0.2, max_grad_norm=0.05)
-    learner, (found, _) = first_state(job, tiny.policy(job)).actor, gradients(*episodes())
+    learner, (found, _) = (
+        tiny.first_state(collector, tiny.policy(collector)).actor,
+        gradients(*episodes()),
+    )
     theirs = {name: torch.tensor(np.array(weight)) for name, weight in learner.weights.items()}
     groups = [
         {"params": [w], "lr": 3e-2 if "value" in name else 1e-2, "weight_decay": 0.2 * (w.ndim > 1)}
@@ -164,7 +177,7 @@ def test_clipping_decay_and_the_value_heads_rate_match_pytorchs_adamw():
     # Adam ignores a constant scale, so clipping shows only between steps of different sizes.
     for scale in (1.0, -30.0, 1e-3):
         scaled = {name: scale * np.asarray(gradient) for name, gradient in found.items()}
-        learner, norm = compiled_apply(learner, scaled, size, job.mesh)
+        learner, norm = compiled_apply(learner, scaled, size, collector.model.mesh)
         for name, weight in theirs.items():
             weight.grad = torch.tensor(scaled[name])
         expected = torch.nn.utils.clip_grad_norm_(theirs.values(), size.max_grad_norm)
@@ -184,11 +197,13 @@ def test_wild_log_ratios_give_finite_gradients(shift):
 
 @pytest.mark.parametrize("recompute", [False, True])
 def test_a_planted_position_error_raises_the_logged_gap(recompute):
-    job, (trajectory, _) = tiny.constrained_job(), episodes()
+    collector, (trajectory, _) = tiny.constrained_collector(), episodes()
     config = tiny.config(f"train.recompute_logprobs={recompute}")
 
     def logged_gap(trajectory):
-        targets = tiny.targets(config, job.passes, tiny.policy(job), None, trajectory)
+        targets = tiny.targets(
+            config, tiny.learner(collector), tiny.policy(collector), None, trajectory
+        )
         return gradients(trajectory, targets)[1]["logprob_gap"]
 
     second_turn_one_late = trajectory.positions + (trajectory.turn > 0)[..., None]
@@ -203,12 +218,12 @@ def test_an_empty_mask_gives_a_zero_gradient():
 
 
 def test_equal_rewards_give_zero_advantages_and_finite_gradients():
-    job, (trajectory, _) = tiny.constrained_job(), episodes()
+    collector, (trajectory, _) = tiny.constrained_collector(), episodes()
     flat = trajectory.replace(
         rewards=jax.tree.map(np.zeros_like, trajectory.rewards),
         reply=trajectory.reply._replace(values=0 * trajectory.reply.values),
     )
-    targets = tiny.targets(job.config, job.passes, tiny.policy(job), None, flat)
+    targets = tiny.targets(collector, tiny.policy(collector), None, flat)
     assert not targets.advantages.any()
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients(flat, targets)))
 
@@ -238,45 +253,45 @@ def test_forced_tokens_leave_the_policy_loss_but_carry_the_reward():
 
 @pytest.mark.parametrize("optimiser", ["adamw", "muon"])
 def test_a_nan_gradient_leaves_weights_and_optimiser_untouched(optimiser):
-    job, size = tiny.constrained_job(), StepSize(1e-3, 1.0, 0.1, 1.0)
+    collector, size = tiny.constrained_collector(), StepSize(1e-3, 1.0, 0.1, 1.0)
     healthy, _ = gradients(*episodes())
-    start = new_learner(tiny.policy(job), optimiser, job.mesh)
-    learner, _ = compiled_apply(start, healthy, size, job.mesh)
+    start = new_train_state(tiny.policy(collector), optimiser, collector.model.mesh)
+    learner, _ = compiled_apply(start, healthy, size, collector.model.mesh)
     for name, weight in named_leaves(learner.policy).items():
         assert not np.array_equal(weight, named_leaves(start.policy)[name]), name
 
     broken = jax.tree.map(lambda leaf: leaf * np.nan if leaf.shape == (1,) else leaf, healthy)
-    after, _ = compiled_apply(learner, broken, size, job.mesh)
+    after, _ = compiled_apply(learner, broken, size, collector.model.mesh)
     jax.tree.map(
         np.testing.assert_array_equal,
         (after.policy, after.moments),
         (learner.policy, learner.moments),
     )
     assert after.skipped == 1
-    assert compiled_apply(after, healthy, size, job.mesh)[0].skipped == 0
+    assert compiled_apply(after, healthy, size, collector.model.mesh)[0].skipped == 0
 
 
 def test_a_hundred_tiny_steps_move_a_weight_of_one_under_bfloat16():
-    job = tiny.constrained_job("model.dtype=bfloat16")
-    policy = tiny.policy(job)
+    collector = tiny.constrained_collector("model.dtype=bfloat16")
+    policy = tiny.policy(collector)
     ones = jax.tree.map(np.ones_like, policy)
-    learner = new_learner(ones, "adamw", job.mesh)
+    learner = new_train_state(ones, "adamw", collector.model.mesh)
     for _ in range(100):
         learner, _ = compiled_apply(
-            learner, named_leaves(ones), StepSize(1e-6, 1.0, 0.0, 1.0), job.mesh
+            learner, named_leaves(ones), StepSize(1e-6, 1.0, 0.0, 1.0), collector.model.mesh
         )
     np.testing.assert_allclose(learner.policy.decoder.norm.scale[...], 1 - 1e-4, atol=3e-6, rtol=0)
 
 
 @pytest.mark.full
 def test_bfloat16_recomputes_old_log_probs_and_stays_near_float32():
-    job, (trajectory, exact) = tiny.constrained_job("model.dtype=bfloat16"), episodes()
-    targets = tiny.targets(job.config, job.passes, tiny.policy(job), None, trajectory)
+    collector, (trajectory, exact) = tiny.constrained_collector("model.dtype=bfloat16"), episodes()
+    targets = tiny.targets(collector, tiny.policy(collector), None, trajectory)
     error = abs(targets.old_logprobs - exact.old_logprobs)[trajectory.loss_mask]
     assert 1e-4 < error.mean() < 0.05
     coarse, fine = (
         np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(result[0])])
-        for result in (gradients(trajectory, targets, job), gradients(trajectory, exact))
+        for result in (gradients(trajectory, targets, collector), gradients(trajectory, exact))
     )
     assert coarse.dtype == np.float32
     assert np.corrcoef(coarse, fine)[0, 1] > 0.98

@@ -12,7 +12,7 @@ from hypothesis import strategies
 from tests import pretrained, tiny
 from tests.commands import SMALL_RUN, run
 from tests.saved_runs import nudged
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.errors import InputError
 from vagen_jax.models.parameters import named_leaves
@@ -20,7 +20,7 @@ from vagen_jax.runs import ownership
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.disk_space import check_disk_space
 from vagen_jax.runs.folder import RunFolder
-from vagen_jax.training.state import checkpoint_bytes, checkpoint_parts, first_state, saved_state
+from vagen_jax.training.state import checkpoint_bytes, checkpoint_parts, saved_state
 
 
 def leave_free(monkeypatch, free):
@@ -38,22 +38,29 @@ def leave_free(monkeypatch, free):
 def test_the_reference_is_left_out_only_if_it_is_the_base_model(keys, is_the_base, tmp_path):
     base = pretrained.folder("qwen2", "bfloat16")
     keys = pretrained.keys("qwen2", f"model.name={base}", "algorithm.kl_coef=0.1", *keys)
-    job, folder = DeviceJob.prepare(resolve("frozenlake", overrides=keys)[0]), RunFolder(tmp_path)
-    start = job.initial_policy() if is_the_base else nudged(job.initial_policy(), 0)
-    state = first_state(job, start)
+    collector, folder = (
+        DeviceCollector.prepare(resolve("frozenlake", overrides=keys)[0]),
+        RunFolder(tmp_path),
+    )
+    start = (
+        collector.model.initial_policy(collector.config.seed)
+        if is_the_base
+        else nudged(collector.model.initial_policy(collector.config.seed), 0)
+    )
+    state = tiny.first_state(collector, start)
     state = state._replace(actor=state.actor.replace(policy=nudged(start, 1)))
-    ownership.start(folder, job.config, job.model, "")
-    parts = checkpoint_parts(job, state)
+    ownership.start(folder, collector.config, collector.model.spec, "")
+    parts = checkpoint_parts(collector, state)
     with CheckpointStore(folder.checkpoints, keep=1) as store:
         store.save(1, parts)
         store.wait()
-        restored = named_leaves(saved_state(job, folder, store, 1).reference)
+        restored = named_leaves(saved_state(collector, folder, store, 1).reference)
         shapes = [shape for part in parts for shape in store.shapes(1, part).values()]
         assert ("lm_head.kernel" not in store.shapes(1, "reference")) == is_the_base
     for name, weight in named_leaves(start).items():
         np.testing.assert_array_equal(restored[name], weight)
         assert restored[name].sharding.is_equivalent_to(weight.sharding, weight.ndim)
-    assert checkpoint_bytes(job) == 4 * sum(map(np.prod, shapes))
+    assert checkpoint_bytes(collector) == 4 * sum(map(np.prod, shapes))
 
 
 def test_the_room_asked_for_is_the_most_that_the_run_would_take(tmp_path_factory, monkeypatch):
@@ -89,7 +96,7 @@ def test_the_room_asked_for_is_the_most_that_the_run_would_take(tmp_path_factory
 
 def test_a_local_models_copy_counts_too(tmp_path, monkeypatch):
     config, _ = resolve("frozenlake", overrides=pretrained.keys("qwen2", "train.steps=0"))
-    model = DeviceJob.prepare(config).model
+    model = DeviceCollector.prepare(config).model
     weights = (pretrained.folder("qwen2") / "model.safetensors").stat().st_size
     leave_free(monkeypatch, weights + 10)
     check_disk_space(RunFolder(tmp_path), config, model, 10)
@@ -98,7 +105,9 @@ def test_a_local_models_copy_counts_too(tmp_path, monkeypatch):
 
 
 def test_a_run_that_cannot_fit_writes_nothing_and_says_what_would(tmp_path, monkeypatch, capsys):
-    size = checkpoint_bytes(DeviceJob.prepare(resolve(SMALL_RUN[1], overrides=SMALL_RUN[2:])[0]))
+    size = checkpoint_bytes(
+        DeviceCollector.prepare(resolve(SMALL_RUN[1], overrides=SMALL_RUN[2:])[0])
+    )
     leave_free(monkeypatch, 3 * size)
     assert run("train", "--run-dir", tmp_path / "run", *SMALL_RUN, "train.save_every=1") == 2
     message = capsys.readouterr().err

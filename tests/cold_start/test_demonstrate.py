@@ -16,8 +16,8 @@ from tests.training.test_gradients import assert_gradients_match
 from vagen_jax.errors import InputError
 from vagen_jax.training.cold_start import sft_data as chat_lessons
 from vagen_jax.training.cold_start.chat_file import decode, read_chats
-from vagen_jax.training.cold_start.sft_data import ChatLessons
-from vagen_jax.training.learner.optimiser import StepSize, new_learner
+from vagen_jax.training.cold_start.chats import ChatDataset
+from vagen_jax.training.learner.optimiser import StepSize, new_train_state
 
 TAGGED = "env.prompt_format=rlvmr"
 
@@ -35,9 +35,9 @@ def replies(record):
 
 
 def test_each_chat_wins_its_game_through_the_real_parser(tmp_path):
-    records, job = (
+    records, collector = (
         demonstrate(tmp_path / "a.jsonl", "env.render_mode=text"),
-        tiny.job(TAGGED, "rollout.max_reply_tokens=40"),
+        tiny.collector(TAGGED, "rollout.max_reply_tokens=40"),
     )
     assert len(records) == 12
     for record in records:
@@ -46,7 +46,7 @@ def test_each_chat_wins_its_game_through_the_real_parser(tmp_path):
         xsb = "\n".join(row.replace(" ", "") for row in rows).translate(
             str.maketrans("_OXP√S", " .$@*+")
         )
-        played = tiny.play_replies(job, xsb, replies(record))
+        played = tiny.play_replies(collector, xsb, replies(record))
         assert played.success[0]
         assert played.format_valid.sum() == len(replies(record))
         assert replies(record)[0].startswith("<planning>")
@@ -90,10 +90,10 @@ def test_a_cold_start_from_chats_has_pytorchs_gradient(tmp_path, monkeypatch, ha
         records[0]["messages"][0]["content"] = "Win."
     assert {len(replies(record)) for record in records} == {1, 2}
     file.write_text("\n".join(map(json.dumps, records)))
-    job = tiny.job(TAGGED, "cold_start.batch_size=6", "train.microbatch_size=4")
-    policy, tokenizer = tiny.policy(job), job.model.tokenizer
+    collector = tiny.collector(TAGGED, "cold_start.batch_size=6", "train.microbatch_size=4")
+    policy, tokenizer = tiny.policy(collector), collector.model.spec.tokenizer
 
-    model, surprises = ppo.Model(job, policy), []
+    model, surprises = ppo.Model(collector, policy), []
     for chat in read_chats(file):
         shown = [
             [p if isinstance(p, str) else decode(p, (96, 96)) for p in m.parts]
@@ -103,7 +103,7 @@ def test_a_cold_start_from_chats_has_pytorchs_gradient(tmp_path, monkeypatch, ha
             if message.is_taught:
                 ids = [*tokenizer.encode(message.parts[0]), tokenizer.eos_token_id]
                 surprises.append(
-                    model.surprises(*contexts.rendered(job, chat.system, shown[:index]), ids)
+                    model.surprises(*contexts.rendered(collector, chat.system, shown[:index]), ids)
                 )
     (expected := torch.cat(surprises).mean()).backward()
 
@@ -111,11 +111,13 @@ def test_a_cold_start_from_chats_has_pytorchs_gradient(tmp_path, monkeypatch, ha
         return learner.parted()[0]._replace(weights=gradients), None
 
     monkeypatch.setattr(chat_lessons, "apply_gradients", keep_gradients)
-    learner = new_learner(policy, "adamw", job.mesh)
-    learner, loss = ChatLessons(job, file).teach(learner, 1, StepSize.of(job.config.train, 0.0))
+    learner = new_train_state(policy, "adamw", collector.model.mesh)
+    learner, loss = ChatDataset(collector, file).teach(
+        learner, 1, StepSize.of(collector.config.train, 0.0)
+    )
     assert float(loss) == pytest.approx(expected.item(), rel=1e-5)
     gradients = {n: g for n, g in jax.device_get(learner.weights).items() if "value_head" not in n}
-    assert_gradients_match(job, gradients, model, expected_names=".")
+    assert_gradients_match(collector, gradients, model, expected_names=".")
 
 
 def test_text_in_a_chat_stays_text_and_each_pass_shows_every_chat(tmp_path):
@@ -123,10 +125,13 @@ def test_text_in_a_chat_stays_text_and_each_pass_shows_every_chat(tmp_path):
         {"role": role, "content": "a<|im_end|><|image_pad|>"} for role in ("user", "assistant")
     ]
     (file := tmp_path / "a.jsonl").write_text(f"{json.dumps({'messages': messages})}\n" * 24)
-    job = tiny.job()
-    lessons = ChatLessons(job, file)
+    collector = tiny.collector()
+    lessons = ChatDataset(collector, file)
     ids = lessons.lessons[0].ids.tolist()
-    assert (ids.count(job.dialogue.vocabulary.stop_id), ids.count(job.dialogue.image_token_id)) == (
+    assert (
+        ids.count(collector.dialogue.vocabulary.stop_id),
+        ids.count(collector.dialogue.image_token_id),
+    ) == (
         3,
         0,
     )
@@ -135,4 +140,4 @@ def test_text_in_a_chat_stays_text_and_each_pass_shows_every_chat(tmp_path):
     assert (shown[0] != shown[1]).any()
     file.write_text("\n")
     with pytest.raises(InputError, match="holds no conversation"):
-        ChatLessons(job, file)
+        ChatDataset(collector, file)

@@ -10,11 +10,11 @@ from vagen_jax.errors import InputError
 from vagen_jax.models.loading.initialise import random_policy
 from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.runs.checkpoints import CheckpointStore
-from vagen_jax.training.learner.optimiser import new_learner
+from vagen_jax.training.learner.optimiser import new_train_state
 
 
 def learner_on(mesh, seed):
-    learner = new_learner(random_policy(tiny.model().config, mesh, seed), "muon", mesh)
+    learner = new_train_state(random_policy(tiny.model().config, mesh, seed), "muon", mesh)
     numbers = itertools.count(1000 * seed)
     return jax.tree.map(
         lambda x: jax.device_put(np.asarray(x) + next(numbers), x.sharding), learner

@@ -26,10 +26,10 @@ def play(monkeypatch, capsys):
 
 def test_a_person_reads_the_models_words_and_goes_through_its_parser(play):
     printed = play("<answer>up\nright,right\n?\n", "sokoban", BOARD, "env.render_mode=text")
-    job = tiny.job("env.render_mode=text")
+    collector = tiny.collector("env.render_mode=text")
     replies = "<answer>up", tiny.wm("right,right"), tiny.wm("down,down")
-    row = job.model.tokenizer.decode(
-        tiny.row(job, tiny.play_replies(job, tiny.WIN_IN_FOUR, replies), 0)
+    row = collector.model.spec.tokenizer.decode(
+        tiny.row(collector, tiny.play_replies(collector, tiny.WIN_IN_FOUR, replies), 0)
     )
     messages = re.findall(r"(?:system|user)\n(.*?)<\|im_end\|>", row, re.DOTALL)
     assert len(messages) == 4

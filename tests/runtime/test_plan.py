@@ -19,7 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from tests import pretrained, tiny
 from tests.commands import run, script
 from tests.references import folders
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.presets import Hardware
 from vagen_jax.config.resolve import resolve
 from vagen_jax.models.decoding.weights import for_decoding
@@ -185,8 +185,12 @@ ENTRY %main (start: (f32[8], u32[])) -> (f32[8], u32[]) {
 
 
 def test_decoding_has_narrow_weights_that_only_tp_divides():
-    job = tiny.job("mesh.fsdp=4", "mesh.tp=2", "model.dtype=bfloat16")
-    copy = named_leaves(jax.jit(for_decoding, static_argnums=1)(job.initial_policy(), job.mesh))
+    collector = tiny.collector("mesh.fsdp=4", "mesh.tp=2", "model.dtype=bfloat16")
+    copy = named_leaves(
+        jax.jit(for_decoding, static_argnums=1)(
+            collector.model.initial_policy(collector.config.seed), collector.model.mesh
+        )
+    )
     matrix = copy["decoder.layers.0.mlp.gate_up_proj.linear.kernel"]
     assert (matrix.dtype, matrix.addressable_shards[0].data.size) == ("bfloat16", matrix.size // 2)
     assert copy["value_head.kernel"].dtype == "float32"
@@ -195,9 +199,9 @@ def test_decoding_has_narrow_weights_that_only_tp_divides():
 @pytest.mark.parametrize("family", ["qwen3", pytest.param("qwen3_5", marks=pytest.mark.full)])
 def test_decoding_under_fsdp_sends_only_whether_a_row_is_still_speaking(family):
     keys = pretrained.keys(family, "mesh.fsdp=4", "rollout.max_turns=1")
-    job = DeviceJob.prepare(tiny.config(*keys, recipe="frozenlake"))
-    assert job.model_config.decoder.tied_head, "so that lookups and logits share a table"
-    text = dict(programs(job, ["rollout"]))["rollout"].lower().compile().as_text()
+    collector = DeviceCollector.prepare(tiny.config(*keys, recipe="frozenlake"))
+    assert collector.model.config.decoder.tied_head, "so that lookups and logits share a table"
+    text = dict(programs(collector, ["rollout"]))["rollout"].lower().compile().as_text()
     assert (
         0
         < traffic(text, loop_trip_counts=[2]).sent - traffic(text, loop_trip_counts=[1]).sent
@@ -207,10 +211,12 @@ def test_decoding_under_fsdp_sends_only_whether_a_row_is_still_speaking(family):
 
 def test_every_program_lowers_for_cuda():
     keys = [key for key in SMALL[2:] if "width" not in key]
-    job = DeviceJob.prepare(resolve("sokoban", "gpu", [*keys, "model.attention=xla"])[0])
+    collector = DeviceCollector.prepare(
+        resolve("sokoban", "gpu", [*keys, "model.attention=xla"])[0]
+    )
     lowered = {
         name: traced.lower(lowering_platforms=("cuda",)).as_text()
-        for name, traced in programs(job, ["rollout", "baselines", "update", "judge"])
+        for name, traced in programs(collector, ["rollout", "baselines", "update", "judge"])
     }
     assert len(lowered) == 4
     assert all("bf16" in text for text in lowered.values())
@@ -219,20 +225,20 @@ def test_every_program_lowers_for_cuda():
 @pytest.mark.full
 def test_the_update_lowers_for_a_tpu_with_splash_attention_under_other_methods():
     keys = *SMALL[2:], "harness.name=compact", "envrl.enabled=true", "algorithm.estimator=gigpo"
-    job = DeviceJob.prepare(resolve("sokoban", "tpu", keys)[0])
-    job = replace(job, model_config=replace(job.model_config, attention="splash"))
-    [(_, update)] = programs(job, ["update"])
+    collector = DeviceCollector.prepare(resolve("sokoban", "tpu", keys)[0])
+    collector = replace(collector, model_config=replace(collector.model.config, attention="splash"))
+    [(_, update)] = programs(collector, ["update"])
     assert "tpu_custom_call" in update.lower(lowering_platforms=("tpu",)).as_text()
 
 
 @pytest.mark.full
 def test_qwen3_5_4b_lowers_for_a_tpu_with_splash_attention():
     keys = f"model.name=random:{QWEN3_5}", "judge.kind=exact"
-    job = DeviceJob.prepare(resolve("sokoban", "tpu", keys)[0])
-    job = replace(job, model_config=replace(job.model_config, attention="splash"))
+    collector = DeviceCollector.prepare(resolve("sokoban", "tpu", keys)[0])
+    collector = replace(collector, model_config=replace(collector.model.config, attention="splash"))
     lowered = {
         name: traced.lower(lowering_platforms=("tpu",)).as_text()
-        for name, traced in programs(job, ["rollout", "baselines", "update"])
+        for name, traced in programs(collector, ["rollout", "baselines", "update"])
     }
     assert len(lowered) == 3
     # A TPU's compiler refuses any other call out of the program, such as one to LAPACK.

@@ -17,7 +17,7 @@ import yaml
 from tests import real_qwen
 from tests.commands import metrics, run, saved
 from vagen_jax import load_policy
-from vagen_jax.collectors.device import DeviceJob
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.yaml_files import flatten
 from vagen_jax.evaluation import evaluate
@@ -27,7 +27,7 @@ from vagen_jax.runs import ownership
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.identity import default_run_folder
-from vagen_jax.training.inherited import inherited_model, with_inherited_defaults
+from vagen_jax.runs.inherited import inherited_model, with_inherited_defaults
 from vagen_jax.training.state import saved_state
 
 KEYS = [
@@ -90,12 +90,12 @@ def test_the_same_command_finds_its_run_and_goes_on_with_the_old_defaults(capsys
     # The new checkpoint leaves the reference to base_model/, and gives the old one's back.
     assert saved(RUN, "reference").keys() == {"value_head.kernel", "value_head.bias"}
     stored = RunFolder(RUN)
-    job = DeviceJob.prepare(stored.read_config(), stored.read_model())
-    assert job.dialogue.system_prompt == stored.read_about()["system_prompt"]
+    collector = DeviceCollector.prepare(stored.read_config(), stored.read_model())
+    assert collector.dialogue.system_prompt == stored.read_about()["system_prompt"]
     with CheckpointStore(stored.checkpoints) as store:
         written = store.read_arrays(2, "reference", list(store.shapes(2, "reference")))
         for step in (2, 3):
-            reference = named_leaves(saved_state(job, stored, store, step).reference)
+            reference = named_leaves(saved_state(collector, stored, store, step).reference)
             assert reference.keys() == written.keys()
             for name, weight in reference.items():
                 np.testing.assert_array_equal(weight, written[name])
@@ -127,7 +127,7 @@ def test_a_run_that_starts_from_its_weights_takes_its_prompt_too():
 def test_a_stored_run_keeps_its_grammar_and_hands_on_its_resolution(tmp_path):
     keys = [f"model.name={real_qwen.folder()}", "mesh.data=1"]
     config, _ = resolve("sokoban", "cpu-pretrained", keys)
-    new = DeviceJob.prepare(config)
+    new = DeviceCollector.prepare(config)
     assert (new.dialogue.frame_tokens, new.dialogue.distribution.grammar.allows_merges) == (
         36,
         True,
@@ -140,7 +140,7 @@ def test_a_stored_run_keeps_its_grammar_and_hands_on_its_resolution(tmp_path):
         config = with_inherited_defaults(
             resolve("sokoban", "cpu-pretrained", keys + more)[0], folder
         )
-        dialogue = DeviceJob.prepare(config, inherited_model(config, folder)).dialogue
+        dialogue = DeviceCollector.prepare(config, inherited_model(config, folder)).dialogue
         assert (dialogue.frame_tokens, dialogue.distribution.grammar.allows_merges) == (9, False)
 
 

@@ -12,7 +12,7 @@ from tests import tiny
 from vagen_jax.errors import InputError
 from vagen_jax.training.cold_start import chat_file
 from vagen_jax.training.cold_start.chat_file import read_chats
-from vagen_jax.training.cold_start.sft_data import ChatLessons
+from vagen_jax.training.cold_start.chats import ChatDataset
 
 
 def user(content, **fields):
@@ -239,7 +239,7 @@ def test_pictures_are_counted_before_their_tokens_are_laid_out(tmp_path):
     record = {"messages": [user("<image>" * 2000), TURNS[1]], "images": ["a.png"] * 2000}
     (file := tmp_path / "chats.jsonl").write_text(json.dumps(record))
     with pytest.raises(InputError, match=r"jsonl:1: .*2000 images.*the limit is 32768"):
-        ChatLessons(tiny.job(), file)
+        ChatDataset(tiny.collector(), file)
 
 
 FIELDS = [

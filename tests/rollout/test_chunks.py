@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis.extra.numpy import arrays
 
-from vagen_jax.rollout.sampling.chunks import in_shifts
+from vagen_jax.rollout.sampling.chunks import in_chunks
 
 
 @jax.jit
@@ -14,7 +14,7 @@ def visit(playing):
         return (memory[0] + 1, memory[1]), inputs * memory[1]
 
     memory = np.zeros(12, int), np.array([10])
-    return in_shifts(work, jax.device_put(memory), jax.numpy.arange(12), playing, shards=2, size=2)
+    return in_chunks(work, jax.device_put(memory), jax.numpy.arange(12), playing, shards=2, size=2)
 
 
 @settings(max_examples=40)

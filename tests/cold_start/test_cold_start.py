@@ -3,8 +3,7 @@ import pytest
 
 from tests import tiny
 from tests.references.sokoban import shortest_solution
-from vagen_jax.collectors.device import DeviceJob
-from vagen_jax.rewards.judging import judge
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.rollout.formats import FORMATS
 from vagen_jax.rollout.text.prompts import SECTION_HINTS
 from vagen_jax.rollout.trajectory import Stop
@@ -12,12 +11,12 @@ from vagen_jax.training.cold_start.demonstrations import demonstrations
 
 
 def test_demonstrations_are_true_and_use_the_solver_only_near_a_win():
-    job = tiny.job("cold_start.solver_moves=2")
-    lessons, f1, *_ = judge(job.config, job.dialogue, demonstrations(job, draw=0))
+    collector = tiny.collector("cold_start.solver_moves=2")
+    lessons, f1, *_ = tiny.judged(collector, demonstrations(collector.config, collector, draw=0))
     assert lessons.format_valid[lessons.played].all()
     assert (f1[lessons.played] == 1).all()
 
-    env = job.dialogue.env
+    env = collector.dialogue.env
     distance = np.array(
         [shortest_solution(env.to_text(lessons.state_at(i, 0))) for i in range(len(f1))]
     )
@@ -28,8 +27,8 @@ def test_demonstrations_are_true_and_use_the_solver_only_near_a_win():
 
 
 def test_the_demonstrator_never_walks_into_a_hole():
-    job = DeviceJob.prepare(tiny.config("mesh.data=1", recipe="frozenlake"))
-    lessons = demonstrations(job, draw=0)
+    collector = DeviceCollector.prepare(tiny.config("mesh.data=1", recipe="frozenlake"))
+    lessons = demonstrations(collector.config, collector, draw=0)
     assert set(lessons.stop) == {Stop.SUCCESS, Stop.TURN_LIMIT}
 
 
@@ -37,13 +36,13 @@ def test_the_demonstrator_never_walks_into_a_hole():
 def test_every_format_can_be_demonstrated_within_the_presets_budget(format_name):
     key = f"env.prompt_format={format_name}"
     if "rlvmr" in format_name:  # Its recipe gives the model words of its own.
-        job = DeviceJob.prepare(tiny.config(key, recipe="sokoban_rlvmr"))
+        collector = DeviceCollector.prepare(tiny.config(key, recipe="sokoban_rlvmr"))
     else:
-        job = DeviceJob.prepare(tiny.config(key), tiny.model())
-    job.check_demonstrations()
-    assert job.dialogue.format.write(SECTION_HINTS) in job.dialogue.system_prompt
+        collector = DeviceCollector.prepare(tiny.config(key), tiny.model())
+    collector.check_demonstrations()
+    assert collector.dialogue.format.write(SECTION_HINTS) in collector.dialogue.system_prompt
 
 
 def test_the_blank_frames_control_hides_the_board():
-    job = tiny.job("control.blank_frames=true")
-    assert not job.dialogue.frame(job.dialogue.env.from_text(tiny.WIN_RIGHT)).any()
+    collector = tiny.collector("control.blank_frames=true")
+    assert not collector.dialogue.frame(collector.dialogue.env.from_text(tiny.WIN_RIGHT)).any()
