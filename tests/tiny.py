@@ -1,4 +1,4 @@
-"""Small collectors and episodes that several test files share, so that they share compilations too."""
+"""Small collectors and episodes that test files share, so that they share compilations too."""
 
 import copy
 from dataclasses import replace
