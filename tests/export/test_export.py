@@ -82,7 +82,9 @@ def test_lora_merged_and_as_an_adapter(family, keys, tmp_path):
     assert run("export", "--run-dir", tmp_path / "run", "--out", merged) == 0
     assert run("export", "--run-dir", tmp_path / "run", "--out", adapter, "--adapter") == 0
 
-    _, logprobs = ChatPolicy(policy, collector.model.spec).score(messages)
+    _, logprobs = ChatPolicy(lambda: policy, collector.model.spec, collector.model.mesh).score(
+        messages
+    )
     inputs, base = (
         folders.chat_inputs(merged, messages),
         folders.load_model(pretrained.folder(family)),

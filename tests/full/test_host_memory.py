@@ -9,13 +9,13 @@ pytestmark = pytest.mark.full
 WATCHED = """
 import sys
 from vagen_jax.cli import main
-from vagen_jax.training import loop
+from vagen_jax.training import step
 
-def watched(job, state, step, train_step=loop.train_step):
+def watched(*arguments, rollout=step.rollout):
     print("resident", open("/proc/self/statm").read().split()[1])
-    return train_step(job, state, step)
+    return rollout(*arguments)
 
-loop.train_step = watched
+step.rollout = watched
 sys.exit(main(sys.argv[1:]))
 """
 

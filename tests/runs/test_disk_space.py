@@ -50,17 +50,19 @@ def test_the_reference_is_left_out_only_if_it_is_the_base_model(keys, is_the_bas
     state = tiny.first_state(collector, start)
     state = state._replace(actor=state.actor.replace(policy=nudged(start, 1)))
     ownership.start(folder, collector.config, collector.model.spec, "")
-    parts = checkpoint_parts(collector, state)
+    parts = checkpoint_parts(collector.config, collector.model, state)
     with CheckpointStore(folder.checkpoints, keep=1) as store:
         store.save(1, parts)
         store.wait()
-        restored = named_leaves(saved_state(collector, folder, store, 1).reference)
+        restored = named_leaves(
+            saved_state(collector.config, collector.model, folder, store, 1).reference
+        )
         shapes = [shape for part in parts for shape in store.shapes(1, part).values()]
         assert ("lm_head.kernel" not in store.shapes(1, "reference")) == is_the_base
     for name, weight in named_leaves(start).items():
         np.testing.assert_array_equal(restored[name], weight)
         assert restored[name].sharding.is_equivalent_to(weight.sharding, weight.ndim)
-    assert checkpoint_bytes(collector) == 4 * sum(map(np.prod, shapes))
+    assert checkpoint_bytes(collector.config, collector.model) == 4 * sum(map(np.prod, shapes))
 
 
 def test_the_room_asked_for_is_the_most_that_the_run_would_take(tmp_path_factory, monkeypatch):
@@ -105,9 +107,8 @@ def test_a_local_models_copy_counts_too(tmp_path, monkeypatch):
 
 
 def test_a_run_that_cannot_fit_writes_nothing_and_says_what_would(tmp_path, monkeypatch, capsys):
-    size = checkpoint_bytes(
-        DeviceCollector.prepare(resolve(SMALL_RUN[1], overrides=SMALL_RUN[2:])[0])
-    )
+    config = resolve(SMALL_RUN[1], overrides=SMALL_RUN[2:])[0]
+    size = checkpoint_bytes(config, DeviceCollector.prepare(config).model)
     leave_free(monkeypatch, 3 * size)
     assert run("train", "--run-dir", tmp_path / "run", *SMALL_RUN, "train.save_every=1") == 2
     message = capsys.readouterr().err

@@ -25,14 +25,15 @@ QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-
 @pytest.fixture(scope="module")
 def logged(tmp_path_factory):
     """Resumed once. With the advantages that each step's update was given."""
-    folder, given, update = tmp_path_factory.mktemp("logged") / "run", {}, step.ppo_step
+    folder, given = tmp_path_factory.mktemp("logged") / "run", {}
 
-    def watched(config, passes, state, trajectory, targets, *rest):
-        given[rest[2]] = targets.advantages, trajectory
-        return update(config, passes, state, trajectory, targets, *rest)
+    def watched(config, batch, training_data=step.training_data):
+        data = training_data(config, batch)
+        given[batch.step] = data.targets.advantages, batch.trajectory
+        return data
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(step, "ppo_step", watched)
+        patch.setattr(step, "training_data", watched)
         for steps in (2, 4):
             assert run("train", "--run-dir", folder, *KEYS, f"train.steps={steps}") == 0
     return folder, given

@@ -95,7 +95,9 @@ def test_the_same_command_finds_its_run_and_goes_on_with_the_old_defaults(capsys
     with CheckpointStore(stored.checkpoints) as store:
         written = store.read_arrays(2, "reference", list(store.shapes(2, "reference")))
         for step in (2, 3):
-            reference = named_leaves(saved_state(collector, stored, store, step).reference)
+            reference = named_leaves(
+                saved_state(collector.config, collector.model, stored, store, step).reference
+            )
             assert reference.keys() == written.keys()
             for name, weight in reference.items():
                 np.testing.assert_array_equal(weight, written[name])

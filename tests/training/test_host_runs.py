@@ -12,7 +12,7 @@ from tests.commands import contents, metrics, run, untimed
 from vagen_jax.collectors.host import HostCollector
 from vagen_jax.config.schema import Config
 from vagen_jax.evaluation.metrics import episode_metrics
-from vagen_jax.rewards.judging import judge
+from vagen_jax.rewards.judging import add_rewards
 from vagen_jax.training.advantages import Baselines, make_targets
 from vagen_jax.training.cold_start import demonstrations as cold_start
 from vagen_jax.training.selection import filter_factors
@@ -81,10 +81,10 @@ def test_a_mix_trains_counts_its_failures_and_resumes_after_an_outage(mixed, tmp
 
 @pytest.mark.full
 def test_an_outage_in_the_cold_start_loses_nothing(tmp_path, monkeypatch, capsys):
-    def fails_after_one_draw(collector, draw):
+    def fails_after_one_draw(config, collector, draw):
         if draw:
             (tmp_path / "outage").touch()
-        return demonstrations(collector.config, collector, draw)
+        return demonstrations(config, collector, draw)
 
     env = {"name": toys.FAULTY, "config": {"faults": {}, "outage": str(tmp_path / "outage")}}
     keys = "cold_start.steps=10", "cold_start.batch_size=8", "train.steps=0", "val.episodes=8"
@@ -117,9 +117,9 @@ def test_a_failed_episode_changes_no_advantage_and_no_figure(estimator):
         ) as collector:
             task = collector.training_levels(tiny.seeds(1))[0]
             tasks = [task._replace(seed=seed) for seed in seeds]
-            played, episodes, _ = collector.demonstrate(tasks, tiny.seeds(len(tasks)))
-        judged = judge(config, collector.dialogue, played, episodes=episodes)
-        trajectory, nothing = judged.trajectory, played.reply.values
+            played = collector.demonstrate(tasks, tiny.seeds(len(tasks)))
+        judged = add_rewards(config, played)
+        trajectory, nothing = judged.trajectory, played.trajectory.reply.values
         targets = make_targets(config, collector.dialogue, trajectory, Baselines(*[nothing] * 3))
         return targets.advantages, filter_factors(config, trajectory), episode_metrics(judged)
 

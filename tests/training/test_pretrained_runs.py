@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tests import conversations, pretrained
+from tests import conversations, pretrained, tiny
 from tests.commands import metrics, run, untimed
 from tests.references import folders
 from vagen_jax import load_policy
@@ -86,7 +86,7 @@ def test_actor_critic_and_reference_share_their_frozen_weights(lora_run):
     stored = RunFolder(lora_run[0])
     collector = DeviceCollector.prepare(stored.read_config(), stored.read_model())
     with CheckpointStore(stored.checkpoints) as store:
-        actor, critic, reference = saved_state(collector, stored, store, 4)
+        actor, critic, reference = saved_state(collector.config, collector.model, stored, store, 4)
         assert store.shapes(4, "policy").keys() == actor.weights.keys()
     base = named_leaves(collector.model.initial_policy(collector.config.seed))
     for name, weight in named_leaves(actor.policy).items():
@@ -152,6 +152,6 @@ def test_the_memory_estimate_counts_the_arrays_that_a_run_holds():
     def held(tree):
         return sum(leaf.addressable_shards[0].data.nbytes for leaf in jax.tree.leaves(tree))
 
-    estimate = estimate_memory(collector).resident
+    estimate = estimate_memory(collector, None).resident
     assert estimate["weights"] == held(actor.policy)
     assert estimate["optimiser"] == pytest.approx(held(actor.moments), abs=8)

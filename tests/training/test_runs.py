@@ -23,8 +23,7 @@ from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.folder import RunFolder
-from vagen_jax.training import loop, step
-from vagen_jax.training.cold_start import demonstrations as cold_start
+from vagen_jax.training import step
 from vagen_jax.training.learner import update
 
 RUN = [*SMALL_RUN, "cold_start.steps=3", "cold_start.batch_size=4", "cold_start.optimiser=adamw"]
@@ -127,10 +126,8 @@ def test_a_run_killed_in_mid_save_resumes_and_equals_an_unbroken_one(unbroken, t
 @pytest.mark.parametrize(
     ("number", "module", "name", "call", "message"),
     [
-        pytest.param(
-            signal.SIGTERM, loop, "train_step", 2, "step 1 is saved", marks=pytest.mark.full
-        ),
-        (signal.SIGINT, cold_start, "updated", 2, "step 2 of the cold start is saved"),
+        pytest.param(signal.SIGTERM, step, "rollout", 2, "step 1 is saved", marks=pytest.mark.full),
+        (signal.SIGINT, update, "update", 2, "step 2 of the cold start is saved"),
     ],
 )
 def test_a_signal_saves_the_step_and_the_run_resumes_unharmed(
@@ -179,11 +176,11 @@ def test_a_longer_run_compiles_nothing_after_warm_up_and_logs_to_wandb(
 ):
     counts = {}
 
-    def counting(collector, state, number):
+    def counting(config, collector, policy, number, rollout=step.rollout):
         counts[number] = len(compilations)
-        return step.train_step(collector, state, number)
+        return rollout(config, collector, policy, number)
 
-    monkeypatch.setattr(loop, "train_step", counting)
+    monkeypatch.setattr(step, "rollout", counting)
     assert (
         run(
             "train",
@@ -223,14 +220,14 @@ def test_repeated_nan_updates_stop_the_run_at_its_last_healthy_checkpoint(
 def test_a_sampler_that_disagrees_with_the_learner_stops_the_run_unharmed(
     unbroken, halfway, monkeypatch, capsys
 ):
-    def misplaced(*arguments, **options):
+    def with_another_prompt(*arguments, **options):
         trajectory = play(*arguments, **options)
         is_broken = next(calls) > 0
-        return trajectory.replace(positions=trajectory.positions + 5 * is_broken)
+        return trajectory.replace(prefix=np.roll(trajectory.prefix, 5 * is_broken, axis=1))
 
     play, calls = DeviceCollector.play, itertools.count()
     with monkeypatch.context() as patch:
-        patch.setattr(DeviceCollector, "play", misplaced)
+        patch.setattr(DeviceCollector, "play", with_another_prompt)
         assert run("train", "--run-dir", halfway, *RUN) == 1
     error = capsys.readouterr().err
     assert "at step 4 the sampler's log-probs" in error
@@ -325,21 +322,25 @@ def test_only_validation_is_greedy_and_only_it_plays_validation_layouts(tmp_path
         seen.append(("greedy" if greedy else "sampled", *splits(levels)))
         return play(collector, policy, levels, seeds, greedy, top_p)
 
-    def watched_script(dialogue, script, levels, seeds):
+    def watched_script(dialogue, expert, levels, seeds):
         seen.append(("shown", *splits(levels)))
-        return play_script(dialogue, script, levels, seeds)
+        return play_expert(dialogue, expert, levels, seeds)
 
-    seen, play, play_script = [], DeviceCollector.play, device_collector.play_script
+    seen, play, play_expert = [], DeviceCollector.play, device_collector.play_expert
     monkeypatch.setattr(DeviceCollector, "play", watched_play)
-    monkeypatch.setattr(device_collector, "play_script", watched_script)
+    monkeypatch.setattr(device_collector, "play_expert", watched_script)
     assert run("train", "--run-dir", tmp_path, *RUN, "train.steps=1") == 0
     assert set(seen) == {("shown", False), ("sampled", False), ("greedy", True)}
 
 
 @pytest.mark.full
 def test_the_cold_start_teaches_the_format_the_moves_and_the_returns(tmp_path):
-    lessons = "cold_start.steps=80", "cold_start.optimiser=muon", "cold_start.first_turn_share=0.5"
-    keys = *RUN, *lessons, "env.desc=[HHH,SFG,HHH]", "cold_start.solver_moves=2", "train.steps=0"
+    supervised = (
+        "cold_start.steps=80",
+        "cold_start.optimiser=muon",
+        "cold_start.first_turn_share=0.5",
+    )
+    keys = *RUN, *supervised, "env.desc=[HHH,SFG,HHH]", "cold_start.solver_moves=2", "train.steps=0"
     assert run("train", "--run-dir", tmp_path, *keys) == 0
     (line,) = metrics(tmp_path)
     assert (line["val/success"], line["val/turns"]) == (1, 1)
@@ -347,17 +348,22 @@ def test_the_cold_start_teaches_the_format_the_moves_and_the_returns(tmp_path):
 
 
 def test_each_epoch_covers_each_episode_once_and_shuffled_rewards_reach_it(tmp_path, monkeypatch):
-    def watched(passes, own, rest, batches, weights, size):
-        chosen.extend(map(bytes, np.asarray(batches.trajectory.reply.logprobs).reshape(4, -1)))
-        rewards.append(np.asarray(batches.trajectory.rewards.total))
-        return original(passes, own, rest, batches, weights, size)
+    def watched(learner, own, rest, batches, weights, size):
+        chosen.extend(map(bytes, np.asarray(batches.targets.sampled_logprobs).reshape(4, -1)))
+        return original(learner, own, rest, batches, weights, size)
 
-    chosen, rewards, original = [], [], update._update
-    monkeypatch.setattr(update, "_update", watched)
+    def watched_targets(config, dialogue, trajectory, baselines, make_targets=step.make_targets):
+        rewards.append(np.asarray(trajectory.rewards.total))
+        return make_targets(config, dialogue, trajectory, baselines)
+
+    chosen, rewards, original = [], [], update.update_program
+    monkeypatch.setattr(update, "update_program", watched)
+    monkeypatch.setattr(step, "make_targets", watched_targets)
     keys = "cold_start.steps=0", "train.steps=0", "train.epochs=3", "control.shuffle_rewards=true"
     assert run("train", "--run-dir", tmp_path, *RUN, *keys) == 0
     assert [len(set(chosen[first : first + 8])) for first in range(0, len(chosen), 8)] == [8] * 3
     assert metrics(tmp_path)[0]["train/reward"] > 0.01
+    assert np.any(rewards)
     assert np.sum(rewards) == pytest.approx(0, abs=1e-5)
 
 

@@ -69,7 +69,7 @@ class Config(Settings):
     `config.yaml`, from which `load_config` makes the same config again.
 
     Example:
-        >>> from vagen_jax.config.resolve import load_config
+        >>> from vagen_jax import load_config
         >>> config = load_config("frozenlake", "algorithm.estimator=grpo", preset="cpu")
         >>> config.env.name, config.group_size
         ('frozenlake', 8)

@@ -42,8 +42,11 @@ class Recorder:
     def log(self, metrics: Mapping[str, float], batches: Mapping[str, Batch]) -> None:
         """Logs a step, with its `train` and any `val` batch."""
 
-    def checkpoint(self, state: ActorCritic, step: int, now: bool = False) -> str:
-        """Saves and uploads a step if that is due, and says what became of it."""
+    def checkpoint(self, state: ActorCritic, step: int, now: bool = False) -> None:
+        """Saves and uploads a step if that is due."""
+
+    def kept(self, step: int) -> str:
+        """Says what became of the last step before a stop."""
         return f"step {step} is done"
 
     def explain(self, error: TrainingError) -> str:
@@ -80,7 +83,7 @@ class FolderRecorder(Recorder):
     def log(self, metrics: Mapping[str, float], batches: Mapping[str, Batch]) -> None:
         self._logger.log(metrics, batches)
 
-    def checkpoint(self, state: ActorCritic, step: int, now: bool = False) -> str:
+    def checkpoint(self, state: ActorCritic, step: int, now: bool = False) -> None:
         train, hub = self._config.train, self._config.hub
         uploading = hub.is_due(step, train.steps)
         if now or uploading or step % train.save_every == 0 or step == train.steps:
@@ -88,7 +91,9 @@ class FolderRecorder(Recorder):
         if uploading:
             self.store.wait()
             say(hosts.on_leader(partial(upload_checkpoint, hub, self._run, step)))
-        return f"step {self.store.latest_step()} is saved"
+
+    def kept(self, step: int) -> str:
+        return f"step {step} is saved"
 
     def explain(self, error: TrainingError) -> str:
         histories = error.histories if isinstance(error, EnvironmentsFailed) else ()

@@ -118,7 +118,7 @@ class Trainer:
         self._state: ActorCritic | None = None
         self._saved_step = self._latest_checkpoint()
         self._next_step = (self._saved_step or 0) + 1
-        self._unlogged: list[dict[str, float]] = []  # The metrics of steps taken outside `fit`.
+        self._unlogged: list[dict[str, float]] = []  # Of steps that the run folder lacks.
         self._first_successes: np.ndarray | None = None  # In step 0's validation.
         self._is_fitting = False
 
@@ -161,6 +161,7 @@ class Trainer:
 
     def rollout(self) -> Batch:
         """Plays the next step's levels with the policy. Until an update, it plays the same ones."""
+        self._check_is_open()
         self._check_gradients_were_finite()
         policy = self.state.actor.policy
         return stages.rollout(self.config, self._collector, policy, self._next_step)
@@ -198,7 +199,7 @@ class Trainer:
             metrics = step_metrics(self.config, self._learner, self._model.config, batch, losses)
             if fault is not None:
                 raise StepFailed(fault, metrics, batch)
-            if not self._is_fitting and self._run is not None:
+            if batch.step and self._run is not None:
                 self._unlogged.append(metrics)
         return dict(metrics)
 
@@ -208,6 +209,7 @@ class Trainer:
         Returns:
             `success_rate`, its 95% `success_interval`, `n_episodes`, and all other `metrics`.
         """
+        self._check_is_open()
         batch = self._validate()
         won = batch.trajectory.success[batch.trajectory.counted]
         summary = success_figures(np.asarray(won, float), np.arange(len(won)))
@@ -230,7 +232,7 @@ class Trainer:
         export_policy(lambda: self.state.actor.policy, about, Path(out), adapter, dtype)
 
     def close(self) -> None:
-        """Ends any environments that run in processes of their own. `with` does it too."""
+        """Ends any environments that are running. Leaving a `with` block does it too."""
         self._close()
 
     def __enter__(self) -> Self:
@@ -262,6 +264,7 @@ class Trainer:
     @contextmanager
     def _fitting(self) -> Iterator[tuple[Recorder, Callable[[int, str], None]]]:
         """Opens the run for `fit`. Yields its recorder, and a function that shows progress."""
+        self._check_is_open()
         if self._run is None:  # With nowhere to save it, a cold start need not defer Ctrl-C.
             check_needs_no_folder(self.config)
             _ = self.state
@@ -278,7 +281,7 @@ class Trainer:
                 self._saved_step = recorder.latest_step()
             recorder.wait()
             if stopped_by := recorder.stop_signal():  # A caller may have more runs to start.
-                raise Stopped(stopped_by, recorder.checkpoint(self.state, self.step))
+                raise Stopped(stopped_by, recorder.kept(self.step))
 
     def _check_folder_is_as_we_left_it(self, recorder: Recorder) -> None:
         if self._state is not None and recorder.latest_step() != self._saved_step:
@@ -297,7 +300,8 @@ class Trainer:
         if run is not None:
             is_measured = saved is not None and hosts.on_leader(run.has_metrics)
         needs_step_0 = self.step == 0 and not is_measured
-        if self.step >= self.config.train.steps and not (needs_step_0 or self._unlogged):
+        is_done = self.step >= self.config.train.steps and not needs_step_0
+        if is_done and (run is None or saved == self.step):
             say(f"this run has reached step {self.step}; raise train.steps to go on")
             return
         if saved is not None:
@@ -310,10 +314,11 @@ class Trainer:
             self._first_successes = read_successes(file := run.validation_file(0))
             if not len(self._first_successes):
                 say(f"note: {file.name} is missing or damaged, so no gain is logged")
-        if self._unlogged:
+        if self._unlogged or is_done:
             for metrics in self._unlogged:
                 recorder.log(metrics, {})
             self._unlogged = []
+            self._check_gradients_were_finite(recorder)
             recorder.checkpoint(self.state, self.step, now=True)
         self._next_step = 0 if needs_step_0 else self._next_step
 
@@ -339,13 +344,13 @@ class Trainer:
         self._report(recorder, batch, metrics, is_last or step % self.config.val.every == 0)
         self._check_gradients_were_finite(recorder)
         stopped_by = recorder.stop_signal()
-        what_is_kept = recorder.checkpoint(self.state, step, now=bool(stopped_by))
+        recorder.checkpoint(self.state, step, now=bool(stopped_by))
         for callback in self._callbacks:
             callback(dict(metrics))
         if stopped_by:
-            raise Stopped(stopped_by, what_is_kept)
+            raise Stopped(stopped_by, recorder.kept(step))
         if is_last and "val/success" not in metrics:
-            raise TrainingError(f"{what_is_kept} but not validated; use `evaluate`")
+            raise TrainingError(f"{recorder.kept(step)} but not validated; use `evaluate`")
 
     def _report(
         self, recorder: Recorder, batch: Batch, metrics: dict[str, float], validates: bool
@@ -366,9 +371,14 @@ class Trainer:
                 figures |= gain_metrics(self._first_successes, won)
             metrics |= {f"val/{name}": value for name, value in figures.items()}
         recorder.log(metrics, batches)
+        self._unlogged = []
 
     def _validate(self) -> Batch:
         return self._validation.play(self._collector.validation_player(self.state.actor.policy))
+
+    def _check_is_open(self) -> None:
+        if not self._close.alive:
+            raise InputError("this Trainer is closed, and can play no more; make a new one")
 
     def _check_is_current(self, batch: Batch) -> None:
         if not isinstance(batch, Batch):
