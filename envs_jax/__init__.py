@@ -24,7 +24,7 @@ ENVIRONMENTS: dict[str, type[Game]] = {
 
 
 def make(name: str, split: str = "train", **config: Any) -> tuple[Game, GameParams]:
-    """Returns a game and its gymnax parameters. The keywords are the config's `env.*` keys.
+    """Returns a game as a gymnax `Environment`, and its parameters. Keywords are `env.*` keys.
 
     Example:
         env, params = make("sokoban", split="val", num_boxes=2)
@@ -35,20 +35,24 @@ def make(name: str, split: str = "train", **config: Any) -> tuple[Game, GamePara
     """
     if split not in SPLITS:
         raise unknown_name("split", split, SPLITS)
-    env = build(config_class(name).parse(config | {"name": game_name(name)}), split)
+    env = _for_gymnax(config_class(name).parse(config | {"name": game_name(name)}), split)
     check_levels_exist(env, split)
     return env, env.default_params
 
 
-def build(config: GameConfig, split: str = "train") -> Game:
-    """Returns the game for a parsed config. Unlike `make`, it does not check that levels exist."""
-    return _instance(config, split)
+@lru_cache(maxsize=64)
+def build(config: GameConfig) -> Game:
+    """Returns the game that a run plays. It is kept, since JAX compiles again for a new one."""
+    return ENVIRONMENTS[config.name](config, "train")
 
 
 @lru_cache(maxsize=64)
-def _instance(config: GameConfig, split: str) -> Game:
-    """Keeps one instance per config and split, since JAX compiles again for every new one."""
-    return ENVIRONMENTS[config.name](config, split)
+def _for_gymnax(config: GameConfig, split: str) -> Game:
+    """Adds gymnax's base class. That is done only here, since importing gymnax starts JAX."""
+    from gymnax.environments.environment import Environment
+
+    game = ENVIRONMENTS[config.name]
+    return type(game.__name__, (game, Environment), {})(config, split)
 
 
 def game_name(name: str) -> str:

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial, reduce
+from importlib import import_module
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from gymnax.environments import environment, spaces
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt8, UInt32
 
 from vagen_jax.envs_jax.levels.sampling import rejection_sample
@@ -19,7 +19,7 @@ from vagen_jax.envs_jax.template import Filled
 from vagen_jax.errors import InputError
 
 State = Any
-"""A game's own frozen dataclass. Its `time` counts the moves made."""
+"""A game's own subclass of `GameState`."""
 Action = Int[ArrayLike, "*word"]
 """An index into `action_names`. If actions take arguments, a vector: the index, then those."""
 Actions = Int[Array, "action *word"]
@@ -29,9 +29,17 @@ MAX_TRIES = 5000
 
 
 @struct.dataclass
-class GameParams(environment.EnvParams):
+class GameState:
+    """The base of every game's state. As in gymnax, `time` counts the moves made."""
+
+    time: int
+
+
+@struct.dataclass
+class GameParams:
     """gymnax's parameters, with the split to draw from and the attempts that a level may take."""
 
+    max_steps_in_episode: int
     validation: Bool[ArrayLike, ""] = False
     max_tries: Int[ArrayLike, ""] = MAX_TRIES
 
@@ -72,13 +80,13 @@ class ExampleTurn(NamedTuple):
     after: State
 
 
-class Game(environment.Environment, ABC):
-    """A gymnax environment that a language model can play inside one compiled program.
+class Game(ABC):
+    """An environment with gymnax's API, which a model can play inside one compiled program.
 
     To add a game, subclass `GridGame` for tiles seen from above, or `SceneGame` for a 3D scene.
     They draw the frames, and each lists what is left to write. A direct subclass has:
 
-    - a state: a `flax.struct.dataclass` that extends gymnax's `EnvState`, in fixed shapes;
+    - a state: a `flax.struct.dataclass` that extends `GameState`, in fixed shapes;
     - `config_type` and `action_names`;
     - rules: `try_level`, `move`, `is_won` and `solve`, and `is_terminated` if it can be lost;
     - observations: `draw`, `frame_shape`, `statement` and `objects`;
@@ -273,6 +281,9 @@ class Game(environment.Environment, ABC):
         reward = jnp.where(playing, reward, 0.0).astype(jnp.float32)
         return self.get_obs(after), after, reward, self.is_terminated(after), info
 
+    def is_truncated(self, state: State, params: GameParams) -> Bool[Array, ""]:
+        return state.time >= params.max_steps_in_episode
+
     def get_obs(self, state: State, params: Any = None, key: Any = None) -> Array:
         """Returns the observation, which by default is the frame."""
         return self.draw(state)
@@ -321,8 +332,13 @@ class Game(environment.Environment, ABC):
         level = jax.eval_shape(self.generate, jax.random.key(0), self.default_params)[0]
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), level)
 
-    def action_space(self, params: GameParams | None = None) -> spaces.Space:
-        return spaces.Discrete(self.num_actions)
+    def action_space(self, params: GameParams | None = None) -> Any:
+        return gymnax_spaces().Discrete(self.num_actions)
 
-    def observation_space(self, params: GameParams | None = None) -> spaces.Box:
-        return spaces.Box(0, 255, (*self.frame_shape, 3), jnp.uint8)
+    def observation_space(self, params: GameParams | None = None) -> Any:
+        return gymnax_spaces().Box(0, 255, (*self.frame_shape, 3), jnp.uint8)
+
+
+def gymnax_spaces() -> Any:
+    """Returns gymnax's module of spaces. It is imported late, since importing gymnax starts JAX."""
+    return import_module("gymnax.environments.spaces")

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, UInt8, UInt32
 
 from vagen_jax.envs_jax.drawing import sprites
@@ -20,6 +19,7 @@ from vagen_jax.envs_jax.game import (
     GameParams,
     ShortPromptText,
     State,
+    gymnax_spaces,
 )
 from vagen_jax.envs_jax.settings import MAX_SIDE
 from vagen_jax.envs_jax.template import Filled, Grid
@@ -166,10 +166,10 @@ class GridGame(Game):
         """The side of a cell in a frame."""
         return self.config.cell_pixels
 
-    def observation_space(self, params: GameParams | None = None) -> spaces.Box:
+    def observation_space(self, params: GameParams | None = None) -> Any:
         if self.config.render_mode == "vision":
             return super().observation_space(params)
-        return spaces.Box(0, len(self.legend) - 1, self.shape, jnp.int32)
+        return gymnax_spaces().Box(0, len(self.legend) - 1, self.shape, jnp.int32)
 
     @cached_property
     def _sprite_sheet(self) -> UInt8[np.ndarray, "tile pixels pixels 3"]:

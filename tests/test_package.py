@@ -13,10 +13,7 @@ import logging, os, signal, sys, warnings
 import vagen_jax
 assert "jax" not in sys.modules
 
-# What our dependencies do as they load is their own business.
-import flax.nnx, gymnax, httpx, jax, optax, orbax.checkpoint, pydantic, rich.console
-from huggingface_hub import HfApi
-from transformers import PreTrainedTokenizerFast
+import jax, scipy.optimize, transformers  # These add filters for warnings of their own.
 
 def state():
     loggers = logging.getLogger(), logging.getLogger("absl"), logging.getLogger("asyncio")

@@ -6,13 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from gymnax.environments import environment
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from scipy import ndimage
 
 from vagen_jax.envs_jax.drawing.sprites import Layers, disc, figure, rectangle, square
 from vagen_jax.envs_jax.frozenlake.settings import FrozenLakeConfig
-from vagen_jax.envs_jax.game import Action, GameParams, Solution
+from vagen_jax.envs_jax.game import Action, GameParams, GameState, Solution
 from vagen_jax.envs_jax.grid import OFFSETS, ExampleBoard, GridGame, offsets_from, read_rows
 from vagen_jax.envs_jax.levels.distances import UNREACHABLE, distances_to_goal
 from vagen_jax.envs_jax.levels.splits import sample_layout
@@ -34,7 +33,7 @@ _PLAYER = figure((215, 40, 60))
 
 
 @struct.dataclass
-class FrozenLakeState(environment.EnvState):
+class FrozenLakeState(GameState):
     """A lake and the player on it. Cells are numbered row by row."""
 
     holes: Bool[Array, "rows columns"]

@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from gymnax.environments import environment
 from jaxtyping import Array, ArrayLike, Bool, Int
 
+from vagen_jax.envs_jax.game import GameState
 from vagen_jax.envs_jax.navigation.objects import HALF_WIDTH
 
 ACTIONS = (
@@ -20,7 +20,7 @@ BODY = 200  # Half the side of the square that the player takes up.
 
 
 @struct.dataclass
-class NavigationState(environment.EnvState):
+class NavigationState(GameState):
     """A furnished room, and where the player stands and looks in it."""
 
     room: Int[Array, "2"]

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from vagen_jax.envs_jax.drawing.raycast import Camera, Scene
@@ -18,6 +17,7 @@ from vagen_jax.envs_jax.game import (
     GameParams,
     ShortPromptText,
     Solution,
+    gymnax_spaces,
 )
 from vagen_jax.envs_jax.levels.sampling import Dice
 from vagen_jax.envs_jax.levels.splits import sample_layout
@@ -200,10 +200,10 @@ class PrimitiveSkill(SceneGame):
         used = jnp.array(self.argument_counts)[drawn[:, :1]]
         return drawn * (jnp.arange(drawn.shape[1]) <= used)
 
-    def action_space(self, params: GameParams | None = None) -> spaces.Box:
+    def action_space(self, params: GameParams | None = None) -> Any:
         """Returns the workspace, widened to hold 0, which fills the arguments a skill lacks."""
         low, high = self._lowest_action, self._highest_action
-        return spaces.Box(np.minimum(low, 0), np.maximum(high, 0), low.shape, jnp.int32)
+        return gymnax_spaces().Box(np.minimum(low, 0), np.maximum(high, 0), low.shape, jnp.int32)
 
     def is_possible(self, state: TableState) -> bool:
         at, widest = state.positions, rules.DRAWER_OPENING * self.table.has_drawer

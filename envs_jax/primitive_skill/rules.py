@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from gymnax.environments import environment
 from jaxtyping import Array, ArrayLike, Bool, Int
+
+from vagen_jax.envs_jax.game import GameState
 
 SKILLS, ARGUMENT_COUNTS = ("pick", "place", "push"), (3, 3, 6)
 PICK, PLACE, PUSH = range(3)
@@ -41,7 +42,7 @@ class Table(NamedTuple):
 
 
 @struct.dataclass
-class TableState(environment.EnvState):
+class TableState(GameState):
     """Where the objects are, which one is held, and how far the drawer is open."""
 
     positions: Int[Array, "object 3"]

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from gymnax.environments import environment
 from jaxtyping import Array, Bool, Int
 from scipy import ndimage
 
+from vagen_jax.envs_jax.game import GameState
 from vagen_jax.envs_jax.grid import OFFSETS, read_rows
 from vagen_jax.errors import InputError
 
@@ -17,7 +17,7 @@ ACTIONS = ("up", "down", "left", "right")
 
 
 @struct.dataclass
-class SokobanState(environment.EnvState):
+class SokobanState(GameState):
     """A board. Cells are numbered row by row, and walls enclose the player."""
 
     walls: Bool[Array, "rows columns"]

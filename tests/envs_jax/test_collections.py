@@ -221,7 +221,7 @@ def test_a_config_notices_other_levels_but_not_another_way_of_saving_them(tmp_pa
     )
     file.write_text(FILE.replace("#+ $ #", "#+$  #"))
     with pytest.raises(ValueError, match="no longer holds the levels"):
-        build(config.env, "val")
+        build.__wrapped__(config.env)
 
 
 def test_so_does_an_entry_of_an_envs_file(tmp_path):
@@ -232,4 +232,4 @@ def test_so_does_an_entry_of_an_envs_file(tmp_path):
     assert "gives 2 levels" in build(config.envs[-1]).note
     file.write_text(FILE.replace("#+ $ #", "#+$  #"))
     with pytest.raises(ValueError, match="no longer holds the levels"):
-        build(config.envs[-1], "val")
+        build.__wrapped__(config.envs[-1])

@@ -11,11 +11,16 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 from etils import epath
 
 from vagen_jax.errors import InputError, first_line
 from vagen_jax.models.parameters import map_named, named_leaves
+
+# Orbax logs as it loads, and would set up a root logger that has no handler.
+logging.root.addHandler(_placeholder := logging.NullHandler())
+import orbax.checkpoint as ocp  # noqa: E402
+
+logging.root.removeHandler(_placeholder)
 
 CHECKPOINT_VERSION = 2  # Version 1 differs only in that it always holds the whole reference.
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
