@@ -1,6 +1,6 @@
 """Trains on an environment that is written in Python: name the colour of a picture.
 
-    python examples/custom_environment.py [key=value ...]
+python examples/custom_environment.py [key=value ...]
 """
 
 import random

@@ -1,6 +1,6 @@
 """Estimates advantages by REINFORCE with the batch's mean as its baseline, and with no critic.
 
-    python examples/custom_estimator.py [key=value ...]
+python examples/custom_estimator.py [key=value ...]
 """
 
 import sys
@@ -16,7 +16,9 @@ def reinforce(experience: Experience) -> tuple[object, None]:
     return rewards_to_go - rewards_to_go.mean(where=experience.mask), None
 
 
-config = load_config("sokoban", "algorithm.estimator=__main__:reinforce", *sys.argv[1:], preset="cpu")
+config = load_config(
+    "sokoban", "algorithm.estimator=__main__:reinforce", *sys.argv[1:], preset="cpu"
+)
 trainer = Trainer(config)
 trainer.fit()
 print("success:", trainer.evaluate()["success_rate"])

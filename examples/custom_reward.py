@@ -1,6 +1,6 @@
 """Adds a reward that charges for each token of a reply.
 
-    python examples/custom_reward.py [key=value ...]
+python examples/custom_reward.py [key=value ...]
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Trains nano on Sokoban, takes one more step by hand, exports it and chats with it.
 
-    python examples/train_and_export.py [key=value ...]
+python examples/train_and_export.py [key=value ...]
 """
 
 import sys

@@ -216,3 +216,8 @@ def test_the_policy_exports_with_no_run_folder_as_it_does_from_one(fitted, tmp_p
             trainer.export(tmp_path / "live", **options)
     with pytest.raises(InputError, match="no adapter"):
         trainer.export(tmp_path / "adapter", adapter=True)
+
+
+def test_another_seed_and_rate_compile_nothing(fitted, compilations):
+    assert take_step(Trainer(config("seed=1", "train.learning_rate=1e-5")))["step"] == 1
+    assert compilations == []
