@@ -98,7 +98,7 @@ def test_the_room_asked_for_is_the_most_that_the_run_would_take(tmp_path_factory
 
 def test_a_local_models_copy_counts_too(tmp_path, monkeypatch):
     config, _ = resolve("frozenlake", overrides=pretrained.keys("qwen2", "train.steps=0"))
-    model = DeviceCollector.prepare(config).model
+    model = DeviceCollector.prepare(config).model.spec
     weights = (pretrained.folder("qwen2") / "model.safetensors").stat().st_size
     leave_free(monkeypatch, weights + 10)
     check_disk_space(RunFolder(tmp_path), config, model, 10)
