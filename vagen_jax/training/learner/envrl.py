@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
+import numpy as np
 
 from vagen_jax.config.schema import Config
-from vagen_jax.envs_jax.game import Game
-from vagen_jax.envs_jax.template import alternatives
+from vagen_jax.envs_jax import build
+from vagen_jax.envs_jax.game import Game, State
+from vagen_jax.envs_jax.settings import GameConfig
+from vagen_jax.envs_jax.template import Filled, alternatives
 from vagen_jax.rollout.batch import Batch
 from vagen_jax.rollout.dialogue import Dialogue, Part
 from vagen_jax.rollout.history import History, View
@@ -26,6 +29,8 @@ _NO_EXAMPLE = Example((), ())
 
 
 class _Wording(NamedTuple):
+    """The fixed texts of the examples. A pair has one for each of `TASKS`."""
+
     questions: tuple[str, str]
     heading: str
     actions: str
@@ -61,7 +66,7 @@ class _Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Transitions:
-    """Writes the examples of a run, which show up to `history` earlier turns."""
+    """Writes a run's examples for EnvRL, each of which shows up to `history` earlier turns."""
 
     dialogue: Dialogue
     history: int
@@ -69,9 +74,13 @@ class Transitions:
 
     @classmethod
     def of(cls, config: Config, dialogue: Dialogue) -> "Transitions":
-        game = dialogue.env
-        if game is not None and any(env.name != game.name for env in config.envs):
-            game = None
+        """Returns the writer that a run's config asks for."""
+        # A game's examples all open with the same rules, which differ even among one game's tasks.
+        rules = {
+            prompts.game_rules(build(env)) if isinstance(env, GameConfig) else None
+            for env in config.envs
+        }
+        game = dialogue.env if len(rules) == 1 else None
         return cls(dialogue, min(config.envrl.history, config.rollout.max_turns - 1), game)
 
     def pack(self, batch: Batch) -> tuple[Sequences, ...]:
@@ -80,10 +89,7 @@ class Transitions:
         packed = []
         for task in range(len(TASKS)):
             examples = [self._example(task, own, n) for own in episodes for n in range(shape[1])]
-            head = self.dialogue.encode(self._head(task))
-            prefix = os.path.commonprefix(
-                [head, *(list(each.ids) for each in examples if each.ids)]
-            )
+            prefix = self._prefix(task, examples)
             # A game's bounds hold for nearly every batch, so that one program is compiled.
             sizes = zip(Widths.of(examples, len(prefix)), self.usual_widths(task), strict=True)
             widths = Widths(*(usual if size <= usual else bucket(size) for size, usual in sizes))
@@ -95,13 +101,19 @@ class Transitions:
         """Measures an example in which a game's every text is at its longest."""
         if (game := self.game) is None:
             return Widths(0, 0, 0)
-        caption, statement = (_longest(game, text) for text in (game.caption, game.statement))
-        frames = (0,) * len(self.dialogue.frame_grids)
-        view = View("", frames, {"caption": caption, "state_text": statement})
-        actions = max(longest_actions(game), key=lambda names: len(names[0]))
-        steps = [self._step(view, actions, None)] * (self.history + 2)
-        example = self._example(task, steps, self.history)
-        return Widths.of([example], len(self.dialogue.encode(self._head(task))))
+
+        def longest(texts: Iterable[str]) -> str:
+            return max(texts, key=lambda text: len(self.dialogue.vocabulary.encode(text)))
+
+        def filled(text_of: Callable[[State], Filled]) -> str:
+            template = jax.eval_shape(text_of, game.blank_state).template
+            return "".join(map(longest, alternatives(template)))
+
+        info = {"caption": filled(game.caption), "state_text": filled(game.statement)}
+        view = View("", (0,) * len(self.dialogue.frame_grids), info)
+        steps = (self._step(view, actions, None) for actions in [[], *longest_actions(game)])
+        examples = [self._example(task, [step] * (self.history + 2), self.history) for step in steps]
+        return Widths.of(examples, len(self._prefix(task, examples)))
 
     @property
     def _wording(self) -> _Wording:
@@ -111,12 +123,15 @@ class Transitions:
         system = _ROLE if self.game is None else prompts.game_rules(self.game)
         return [*self.dialogue.opening(system), self._wording.questions[task]]
 
+    def _prefix(self, task: int, examples: Sequence[Example]) -> list[int]:
+        """Returns the head's tokens, less any at its end that merge with what follows."""
+        head = self.dialogue.encode(self._head(task))
+        return list(os.path.commonprefix([head, *(list(e.ids) for e in examples if e.ids)]))
+
     def _steps(self, history: History) -> list[_Step]:
         """Returns an episode's states. What followed a failure of the environment is unknown."""
-        views, limit = (
-            history.views[: -1 if history.failure else None],
-            history.max_observation_tokens,
-        )
+        views = history.views if history.failure is None else history.views[:-1]
+        limit = history.max_observation_tokens
         actions = [*map(history.actions, range(len(views) - 1)), []]
         return [self._step(view, done, limit) for view, done in zip(views, actions, strict=False)]
 
@@ -124,7 +139,7 @@ class Transitions:
         text, done = view.text, ", ".join(actions or ["none"])
         if self.game is not None:
             text = "\n".join(filter(None, [view.words("caption"), IMAGE * len(view.frames)]))
-            done = ", ".join(re.sub(r"[(,]", " ", each).rstrip(")") for each in actions or ["none"])
+            done = ", ".join([_spelled(self.game, each) for each in actions] or ["none"])
         statement = (view.words("state_text") or view.text).replace(IMAGE, "")
         shown = [self._wording.heading, *self.dialogue.with_images(text, limit), "\n"]
         return _Step(shown, view.frames, str(self.dialogue.with_images(statement, limit)[0]), done)
@@ -151,6 +166,11 @@ class Transitions:
         return _NO_EXAMPLE
 
 
-def _longest(game: Game, text_of: Any) -> str:
-    template = jax.eval_shape(text_of, game.blank_state).template
-    return "".join(max(texts, key=len) for texts in alternatives(template))
+def _spelled(game: Game, action: str) -> str:
+    """Turns `pick(1,2,3)` into `pick 1 2 3`, with the arguments clipped to the action space."""
+    name, *arguments = re.split(r"[(,]", action.rstrip(")"))
+    if not arguments:
+        return name
+    space, places = game.action_space(), slice(1, 1 + len(arguments))
+    clipped = np.clip(np.array(arguments, int), space.low[places], space.high[places])
+    return " ".join([name, *map(str, clipped.tolist())])

@@ -1,8 +1,10 @@
 """Packs episodes and supervised examples into the one form that the learner reads."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
@@ -68,21 +70,21 @@ def pack_episodes(trajectory: Trajectory, with_next_frames: bool = False) -> Seq
 
     With `with_next_frames`, a pass also covers the frames that follow each episode's last turn.
     """
-    layout, played = trajectory.layout, np.asarray(trajectory.played)
+    layout, played = _with_one_frame_count(trajectory.layout, with_next_frames), trajectory.played
     turns = played.sum(axis=1)
     last_slot = ((trajectory.reply_start + trajectory.reply.length) * played).max(axis=1)
     frames = trajectory.frames_until[np.arange(len(turns)), turns - 1 + with_next_frames]
     too_small = [
         (turns > count)
         | (last_slot > (extent.rows - 1) * layout.row_width + extent.slots)
-        | (frames > (extent.frames_with_next if with_next_frames else extent.frames))
+        | (frames > extent.frames)
         for count, extent in enumerate(layout.extents[:-1], start=1)
     ]
     return Sequences(
         layout=layout,
         prefix=trajectory.prefix,
         ids=trajectory.ids,
-        frames=trajectory.frames,
+        frames=jax.tree.map(lambda leaf: leaf[:, : layout.extents[-1].frames], trajectory.frames),
         row_frames=trajectory.row_frames,
         images=trajectory.images,
         turns=((turns > 0) * (1 + sum(too_small))).astype(np.int32),
@@ -123,3 +125,13 @@ def pack_examples(
     }
     layout = Layout(widths.slots, (extent,), tuple(frame_grids))
     return Sequences(layout, frames=None, images=None, **arrays)
+
+
+def _with_one_frame_count(layout: Layout, with_next_frames: bool) -> Layout:
+    """Keeps only the count of frames that applies, so that the other can cause no compilation."""
+
+    def narrowed(extent: Extent) -> Extent:
+        frames = extent.frames_with_next if with_next_frames else extent.frames
+        return extent._replace(frames=frames, frames_with_next=frames)
+
+    return replace(layout, extents=tuple(map(narrowed, layout.extents)))

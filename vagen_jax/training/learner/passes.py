@@ -189,13 +189,14 @@ def forward_pass(learner: Learner, output: Output, policy: Policy, microbatches:
 
 
 def _frames(policy: Policy, batch: TrainingData, turns: int) -> Frames | None:
-    """Encodes a microbatch's frames, unless a frozen tower's output was kept from the rollout."""
-    sequences, extent = batch.sequences, batch.sequences.layout.extents[turns - 1]
-    if batch.transitions:
-        return scoring.encode_frames(policy, sequences, extent.frames_with_next)
-    if policy.config.frozen_tower and sequences.images is not None:
+    """Encodes a microbatch's frames, unless a frozen tower's output was kept from the rollout.
+
+    What was kept lacks the frame after the last turn, which EnvRL shows.
+    """
+    sequences = batch.sequences
+    if policy.config.frozen_tower and sequences.images is not None and not batch.transitions:
         return sequences.images
-    return scoring.encode_frames(policy, sequences, extent.frames)
+    return scoring.encode_frames(policy, sequences, sequences.layout.extents[turns - 1].frames)
 
 
 def _longest_first(sequences: Sequences, episodes: Int[np.ndarray, " chosen"]) -> np.ndarray:
