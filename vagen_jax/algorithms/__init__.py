@@ -1,9 +1,7 @@
 """Pure array functions: advantage estimators, filters and losses."""
 
 from vagen_jax.algorithms.filters import reward_variance, reward_variance_top_p
-from vagen_jax.algorithms.groups import gigpo, grpo, grpo_mr
-from vagen_jax.algorithms.meta_reasoning import meta_rewards
-from vagen_jax.algorithms.recursions import (
+from vagen_jax.algorithms.gae_estimators import (
     bi_level_gae,
     gae,
     masked_gae,
@@ -11,6 +9,8 @@ from vagen_jax.algorithms.recursions import (
     turn_gae,
     whiten,
 )
+from vagen_jax.algorithms.groups import gigpo, grpo, grpo_mr
+from vagen_jax.algorithms.meta_reasoning import meta_rewards
 
 __all__ = [
     "bi_level_gae",

@@ -1,4 +1,4 @@
-"""Advantages with no critic: an episode, or a turn, against others on the same level.
+"""Estimators that need no critic, since they compare episodes or turns on the same level.
 
 A group is `group_size` consecutive rows. Standard deviations divide by n - 1. `as_released` follows
 a method's published code where that departs from its paper.
@@ -10,23 +10,26 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Integer
 
-from vagen_jax.algorithms.recursions import masked_gae
+from vagen_jax.algorithms.gae_estimators import masked_gae
 from vagen_jax.rollout.formats import META_TAGS
 
 _ROUNDING = 1e-5  # Scores this close, for their size, are one sum in another order.
-_STATIC = ("group_size", "divide_by_std", "as_released")
 
 
-@partial(jax.jit, static_argnames=_STATIC[:2])
+@partial(jax.jit, static_argnames=("group_size", "divide_by_std"))
 def grpo(
     rewards: Float[Array, "batch time"],
     mask: Bool[Array, "batch time"],
     group_size: int,
     divide_by_std: bool = True,
 ) -> Float[Array, "batch time"]:
-    """Each episode's total reward, standardised within its group, on all its masked-in tokens.
+    """Returns GRPO's advantages: each episode's total reward, standardised within its group.
 
-    An episode with no such token is not of the group.
+    Every position in `mask` gets its episode's advantage. An episode that has none is left out of
+    its group's statistics.
+
+    Raises:
+        ValueError: if `group_size` is below 2, or does not divide the batch.
     """
     totals = jnp.where(mask, rewards, 0).sum(axis=1)
     group = _groups(len(totals), group_size)
@@ -34,7 +37,7 @@ def grpo(
     return jnp.where(mask, scores[:, None], 0)
 
 
-@partial(jax.jit, static_argnames=_STATIC)
+@partial(jax.jit, static_argnames=("group_size", "divide_by_std", "as_released"))
 def gigpo(
     rewards: Float[Array, "batch turn"],
     penalties: Float[Array, "batch turn"],
@@ -46,20 +49,26 @@ def gigpo(
     divide_by_std: bool = True,
     as_released: bool = False,
 ) -> Float[Array, "batch turn"]:
-    """An episode's advantage, plus a turn's against its group's turns from the same state.
+    """Returns GiGPO's advantage for each turn: its episode's, plus `step_weight` times its own.
 
-    `penalties` are the rewards, of 0 or less, for a malformed reply. `anchors` hash the states.
+    A turn's own compares its discounted return with those of its group's turns from the same state.
+
+    Args:
+        penalties: The rewards, of 0 or less, for a malformed reply. `rewards` leave them out.
+        anchors: A hash of the state before each turn.
     """
     if not as_released:
         rewards, penalties = rewards + penalties, jnp.zeros_like(penalties)
     to_go = masked_gae(rewards, jnp.zeros_like(rewards), played, gamma)[1] + penalties
     alike = [_groups(len(played), group_size)[:, None], *jnp.moveaxis(anchors, -1, 0)]
     by_turn, _ = _standardise(to_go, played, alike, divide_by_std)
-    outcome = _outcome(rewards, penalties, played, group_size, divide_by_std, as_released)
-    return outcome + step_weight * by_turn
+    by_episode = _episode_advantages(
+        rewards, penalties, played, group_size, divide_by_std, as_released
+    )
+    return by_episode + step_weight * by_turn
 
 
-@partial(jax.jit, static_argnames=_STATIC)
+@partial(jax.jit, static_argnames=("group_size", "divide_by_std", "as_released"))
 def grpo_mr(
     rewards: Float[Array, "batch turn"],
     penalties: Float[Array, "batch turn"],
@@ -71,21 +80,27 @@ def grpo_mr(
     divide_by_std: bool = True,
     as_released: bool = False,
 ) -> Float[Array, "batch turn"]:
-    """RLVMR's: an episode's advantage, and a turn's against the turns with the same tag.
+    """Returns the advantage of RLVMR's GRPO-MR for each turn: a mix of its episode's and its own.
 
-    `tags` index `META_TAGS`. A malformed reply has -1, and is weighed against those that monitor.
+    A turn's own compares its meta-reasoning reward with those of the turns that have the same tag.
+
+    Args:
+        penalties: The rewards, of 0 or less, for a malformed reply. `rewards` leave them out.
+        tags: Indices into `META_TAGS`. A malformed reply has -1, and mask as `monitor`.
     """
     tags = jnp.where(tags < 0, META_TAGS.index("monitor"), tags)
-    outcome = _outcome(rewards, penalties, played, group_size, divide_by_std, as_released)
+    by_episode = _episode_advantages(
+        rewards, penalties, played, group_size, divide_by_std, as_released
+    )
     if not as_released:
         by_tag, _ = _standardise(meta_rewards + penalties, played, [tags], divide_by_std)
-        return (outcome + step_weight * by_tag) / (1 + step_weight)
+        return (by_episode + step_weight * by_tag) / (1 + step_weight)
     alike = [_groups(len(played), group_size)[:, None], tags]
     by_tag, is_alone = _standardise(meta_rewards, played, alike, divide_by_std)
-    return outcome + step_weight * jnp.where(is_alone, meta_rewards, by_tag)
+    return by_episode + step_weight * jnp.where(is_alone, meta_rewards, by_tag)
 
 
-def _outcome(
+def _episode_advantages(
     rewards: Float[Array, "batch turn"],
     penalties: Float[Array, "batch turn"],
     played: Bool[Array, "batch turn"],
@@ -93,7 +108,10 @@ def _outcome(
     divide_by_std: bool,
     as_released: bool,
 ) -> Float[Array, "batch turn"]:
-    """The released code counts an episode once for each turn, with that turn's penalty."""
+    """Returns each episode's advantage, on all its turns.
+
+    The released code mask an episode once for each turn, with that turn's penalty.
+    """
     if not as_released:
         return grpo(rewards, played, group_size, divide_by_std)
     scores = jnp.where(played, rewards, 0).sum(axis=1, keepdims=True) + penalties
@@ -109,14 +127,16 @@ def _groups(batch: int, group_size: int) -> Int[Array, " batch"]:
 
 def _standardise(
     scores: Float[Array, "*shape"],
-    counts: Bool[Array, "*shape"],
+    mask: Bool[Array, "*shape"],
     keys: list[Integer[Array, "*#shape"]],
     divide_by_std: bool,
 ) -> tuple[Float[Array, "*shape"], Bool[Array, "*shape"]]:
-    """Each score against those whose keys all equal its own, and whether there is no other."""
-    counts = counts.astype(bool)
-    scores = jnp.where(counts, scores, 0.0)
-    peers = _number_alike([jnp.broadcast_to(key, scores.shape).ravel() for key in (counts, *keys)])
+    """Standardises each score among those with the same keys, and tells if it is the only one."""
+    mask = mask.astype(bool)
+    scores = jnp.where(mask, scores, 0.0)
+    peers = _group_ids_by_key(
+        [jnp.broadcast_to(key, scores.shape).ravel() for key in (mask, *keys)]
+    )
 
     def total(values: Array) -> Array:
         return jax.ops.segment_sum(values.ravel(), peers, len(peers))[peers].reshape(scores.shape)
@@ -127,11 +147,11 @@ def _standardise(
     spread = jnp.sqrt(total(centred**2) / jnp.maximum(size - 1, 1))
     is_tied = spread <= _ROUNDING * total(abs(scores)) / size
     scaled = centred / (spread + 1e-6) if divide_by_std else centred
-    return jnp.where(is_tied, 0.0, scaled), counts & (size == 1)
+    return jnp.where(is_tied, 0.0, scaled), mask & (size == 1)
 
 
-def _number_alike(keys: list[Array]) -> Int[Array, " item"]:
-    """By sorting, so that the cost stays near linear."""
+def _group_ids_by_key(keys: list[Array]) -> Int[Array, " item"]:
+    """Gives items with equal keys the same number. Sorting keeps the cost near linear."""
     *in_order, order = jax.lax.sort([*keys, jnp.arange(len(keys[0]))], num_keys=len(keys))
     differs = jnp.stack([key[1:] != key[:-1] for key in in_order]).any(axis=0)
     return jnp.zeros_like(order).at[order[1:]].set(jnp.cumsum(differs))

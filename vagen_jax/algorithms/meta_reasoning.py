@@ -21,10 +21,17 @@ def meta_rewards(
     reflection: float = 1.0,
     as_released: bool = False,
 ) -> Float[Array, "batch turn"]:
-    """Planning pays in a won episode, exploring on a new state, and reflecting on a mended failure.
+    """Returns RLVMR's meta-reasoning reward for each turn, by the tag that its reply chose.
 
-    `tags` index `META_TAGS`, with -1 for a malformed or unplayed turn. As released, exploring pays
-    for any new action, and reflecting for any other action after a failure, or on the first turn.
+    Planning pays in a won episode, exploring on a new state, and reflecting on a mended failure.
+
+    Args:
+        tags: Indices into `META_TAGS`, with -1 for a malformed or unplayed turn.
+        actions: A vector for each turn, which is equal for turns that did the same.
+        failed: Whether a turn was malformed or had no effect.
+        states: A hash of the state before each turn, and of the last.
+        as_released: Follows the published code. There exploring pays for any new action, and
+            reflecting for any other action after a failure, or on the first turn.
     """
     is_first = jnp.arange(tags.shape[1]) == 0
     is_other = (actions != jnp.roll(actions, 1, axis=1)).any(axis=-1)
@@ -42,6 +49,6 @@ def meta_rewards(
 def seen_before(
     items: Integer[Array, "batch turn word"], counts: Bool[Array, "batch turn"] | None = None
 ) -> Bool[Array, "batch turn"]:
-    """Whether an earlier turn, of those that count, had the same item."""
+    """Tells for each turn whether an earlier one, among those in `counts`, had the same item."""
     equal = jnp.tril((items[:, :, None] == items[:, None]).all(axis=-1), -1)
     return (equal if counts is None else equal & counts[:, None]).any(axis=-1)

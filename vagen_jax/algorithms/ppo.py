@@ -13,7 +13,7 @@ def clipped_policy_loss(
     clip: float,
     dual_clip: float = jnp.inf,
 ) -> tuple[Float[Array, "*shape"], Bool[Array, "*shape"]]:
-    """The loss, and where clipping removed its gradient.
+    """Returns PPO's clipped surrogate loss, and where clipping removed its gradient.
 
     `dual_clip` bounds the ratio where the advantage is negative, which `clip` leaves open.
     """
@@ -30,6 +30,7 @@ def clipped_value_loss(
     returns: Float[Array, "*shape"],
     clip: float,
 ) -> Float[Array, "*shape"]:
+    """Returns half the squared error of the values or of their clipped form, whichever is more."""
     bounded = jnp.clip(values, old_values - clip, old_values + clip)
     return 0.5 * jnp.maximum((values - returns) ** 2, (bounded - returns) ** 2)
 
@@ -37,6 +38,6 @@ def clipped_value_loss(
 def kl_to_reference(
     logprobs: Float[Array, "*shape"], reference_logprobs: Float[Array, "*shape"]
 ) -> Float[Array, "*shape"]:
-    """The non-negative estimate r - 1 - log r, where r is reference over policy."""
+    """Returns the k3 estimate of the KL, r - 1 - log r, where r is reference over policy."""
     log_ratio = jnp.clip(reference_logprobs - logprobs, -_MAX_LOG_RATIO, _MAX_LOG_RATIO)
     return jnp.expm1(log_ratio) - log_ratio

@@ -28,7 +28,7 @@ Place = tuple[int, int, int]
 
 
 def add_rewards(config: Config, batch: Batch, judge: Judge | None = None) -> Batch:
-    """Returns a batch with all its rewards."""
+    """Returns a batch with all its rewards. Without `judge`, the exact reader judges."""
     return start_judging(config, batch, judge)()
 
 
@@ -144,6 +144,7 @@ def _pay(
 def _with_rewards(
     config: Config, batch: Batch, paid: Float[np.ndarray, "episode turn description"]
 ) -> Trajectory:
+    """Adds the descriptions' rewards, a win's pay for its unplayed turns, and those by rule."""
     dialogue, trajectory = batch.dialogue, batch.trajectory
     turns = np.asarray(trajectory.played).sum(axis=1)
     most = np.array([history.max_turns for history in batch.histories])

@@ -120,11 +120,8 @@ def _estimate(
     advantages, returns = (array.reshape(mask.shape) for array in estimate)
     learnt = trajectory.loss_mask & is_weighted
     if config.estimator == "turn_gae":
-        return (
-            algorithms.whiten(advantages, learnt, trajectory.turn_end),
-            returns,
-            trajectory.turn_end,
-        )
+        turn_end = trajectory.turn_end
+        return algorithms.whiten(advantages, learnt, turn_end), returns, turn_end
     return algorithms.whiten(advantages, learnt), returns, mask
 
 
@@ -142,23 +139,13 @@ def _experience(
 def _with_critic(
     experience: Experience, slot_values: Float[Array, "episode slot"] | None
 ) -> tuple[Array, Array]:
+    """Returns the advantages and returns of the config's form of GAE."""
     rewards, values, mask, turn_end, _, trajectory, config = experience
     by_token, by_turn = (config.gamma, config.lam), (config.gamma_turn, config.lam_turn)
     estimate: tuple[Array, Array]
     if config.estimator == "gae":
         assert slot_values is not None
-        slots = jnp.where(mask, join_turns(trajectory.generated_slots), slot_values.shape[1])
-        rewards, mask = (
-            jnp.put_along_axis(
-                jnp.zeros_like(slot_values, array.dtype),
-                slots,
-                array,
-                1,
-                inplace=False,
-                mode="drop",
-            )
-            for array in (rewards, mask)
-        )
+        rewards, mask = _by_slot(rewards, trajectory), _by_slot(mask, trajectory)
         advantages, returns = algorithms.gae(rewards, slot_values, mask, *by_token)
         estimate = _at_generated(advantages, trajectory), _at_generated(returns, trajectory)
     elif config.estimator == "masked_gae":
@@ -177,6 +164,7 @@ def _with_critic(
 
 
 def _within_groups(experience: Experience) -> Float[Array, "episode turn"]:
+    """Returns each turn's advantage by the config's estimator that needs no critic."""
     trajectory, config, size = experience.trajectory, experience.config, experience.group_size
     rewards, played = trajectory.rewards, trajectory.played
     penalties, meta = (
@@ -198,6 +186,7 @@ def _within_groups(experience: Experience) -> Float[Array, "episode turn"]:
 
 
 def _users_estimate(experience: Experience) -> tuple[Any, Any, Any]:
+    """Calls the user's estimator, and returns what `_estimate` would."""
     path, mask = experience.config.estimator, experience.trajectory.advantage_mask
     result = plugins.load(path)(experience)
     if not isinstance(result, tuple) or len(result) != 2:
@@ -208,6 +197,14 @@ def _users_estimate(experience: Experience) -> tuple[Any, Any, Any]:
         for array in (result[0], result[1] if has_returns else np.zeros(shape))
     )
     return advantages, returns, mask & has_returns
+
+
+def _by_slot(generated: Array, trajectory: Trajectory) -> Array:
+    """Scatters an array over the generated tokens to their slots, with zeros for observations."""
+    shape, mask = trajectory.ids.shape, join_turns(trajectory.advantage_mask)
+    slots = jnp.where(mask, join_turns(trajectory.generated_slots), shape[1])
+    zeros = jnp.zeros(shape, generated.dtype)
+    return jnp.put_along_axis(zeros, slots, generated, 1, inplace=False, mode="drop")
 
 
 def _at_generated(by_slot: Float[Array, "episode slot"], trajectory: Trajectory) -> ByToken:

@@ -48,7 +48,7 @@ class Tuning(Settings):
 def tune(
     judge: MeshModel, tuning: Tuning, seed: int, report: Callable[[int, float], None]
 ) -> Policy:
-    """Returns the tuned model. `report` receives each step's number and loss."""
+    """Fine-tunes a judge's model, and returns it. `report` receives each step's number and loss."""
     mesh, adapters = judge.mesh, {"lora_rank": tuning.lora_rank, "lora_targets": _LORA_TARGETS}
     settings = judge.settings.model_copy(update=adapters)
     config = replace(settings.configure(judge.spec), frozen_tower=True, frozen_projector=True)
@@ -82,11 +82,8 @@ def packed_rows(transcript: Transcript, seed: int, count: int) -> Iterator[Seque
     waiting = [next(exchanges) for _ in range(_WAITING_EXCHANGES)]
     longest = max(max(len(a + b), _ANSWER_SHARE * len(b)) for a, b in waiting) + len(gap)
     slots = max(_SHORTEST_ROW, longest)
-    widths, prefix, random = (
-        Widths(slots, slots // _ANSWER_SHARE, 0),
-        transcript.prefix,
-        Random(seed),
-    )
+    widths = Widths(slots, slots // _ANSWER_SHARE, frames=0)
+    prefix, random = transcript.prefix, Random(seed)
 
     def next_row() -> Example:
         random.shuffle(waiting)  # In their own order, each answer would give away the next.

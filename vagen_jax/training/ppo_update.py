@@ -42,11 +42,12 @@ def ppo_update(
     actor_size, critic_size = _step_sizes(train, step, lr_scale, critic is not None)
     actor_weights = weights if critic is None else weights._replace(value=0.0)
     # However few episodes a filter leaves, they take the same compiled shape.
-    history, room = list[dict[str, Any]](), max(train.largest_minibatch, *map(len, minibatches))
+    padded_size = max(train.largest_minibatch, *map(len, minibatches))
     # After the first update the weights have moved, and a gap is no longer a fault.
-    size, fault = _with_gap_limit(actor_size, actor.policy.config, config.rollout.temperature), None
+    size = _with_gap_limit(actor_size, actor.policy.config, config.rollout.temperature)
+    history, fault = list[dict[str, Any]](), None
     for chosen in minibatches:
-        batches = learner.microbatches(data, chosen, room)
+        batches = learner.microbatches(data, chosen, padded_size)
         actor, metrics = update(learner, actor, batches, actor_weights, size)
         history.append(metrics)
         if gap_is_too_large(metrics, size):
@@ -69,25 +70,24 @@ def ppo_update(
 def _step_sizes(
     train: TrainConfig, step: int, lr_scale: float | None, has_critic: bool
 ) -> tuple[StepSize, StepSize]:
-    """Returns the actor's and the critic's. While the critic warms up, the policy is held still."""
+    """Returns the actor's step size and the critic's. The policy is held while that warms up."""
     actor, critic = (
         StepSize.of(train, (lr_scale or 0.0) * peak)._replace(is_taken=lr_scale is not None)
         for peak in (train.learning_rate, train.critic_lr)
     )
     if step > train.critic_warmup_steps:
         return actor, critic
-    held = (
-        actor._replace(is_taken=False) if has_critic else actor._replace(only_value_head=step > 0)
-    )
-    return held, critic
+    if has_critic:
+        return actor._replace(is_taken=False), critic
+    return actor._replace(only_value_head=step > 0), critic
 
 
 def _with_gap_limit(size: StepSize, model: ModelConfig, temperature: float) -> StepSize:
-    """Sets a limit of several times what rounding gives, which a low temperature magnifies."""
+    """Limits the log-prob gap to several times its rounding, which a low temperature magnifies."""
     scale = 1 / min(temperature, 1.0)
     if model.dtype == "float32" and model.attention == "xla":
-        return size._replace(most_gap=0.01 * scale)
-    return size._replace(most_mean_gap=0.15 * scale)
+        return size._replace(max_gap=0.01 * scale)
+    return size._replace(max_mean_gap=0.15 * scale)
 
 
 def _gap_warning(metrics: dict[str, Any]) -> str:

@@ -80,11 +80,8 @@ def saved_state(
     actor, critic, reference = shapes = jax.eval_shape(
         partial(first_state, config, model.mesh), policy
     )
-    like = {
-        name: part
-        for name, part in checkpoint_parts(config, model, shapes).items()
-        if name != "policy"
-    }
+    like = checkpoint_parts(config, model, shapes)
+    del like["policy"]
     if reference is not None:  # A checkpoint of version 1 holds more of it.
         stored = store.shapes(step, "reference")
         like["reference"] |= {n: a for n, a in trained_weights(reference).items() if n in stored}
@@ -125,4 +122,5 @@ def _copy(policy: Policy) -> Policy:
 
 
 def optimiser_part(state: TrainState) -> dict[str, Any]:
+    """Returns what a checkpoint holds of an optimiser."""
     return {"moments": state.moments, "skipped": state.skipped}

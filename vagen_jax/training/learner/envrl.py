@@ -112,7 +112,9 @@ class Transitions:
         info = {"caption": filled(game.caption), "state_text": filled(game.statement)}
         view = View("", (0,) * len(self.dialogue.frame_grids), info)
         steps = (self._step(view, actions, None) for actions in [[], *longest_actions(game)])
-        examples = [self._example(task, [step] * (self.history + 2), self.history) for step in steps]
+        examples = [
+            self._example(task, [step] * (self.history + 2), self.history) for step in steps
+        ]
         return Widths.of(examples, len(self._prefix(task, examples)))
 
     @property

@@ -36,7 +36,7 @@ class LossWeights(NamedTuple):
 
     @classmethod
     def of(cls, config: Config, step: int = 0) -> "LossWeights":
-        """Returns those of a step of RL."""
+        """Returns the coefficients for a step of RL."""
         algorithm = config.algorithm
         return cls(
             algorithm.clip,

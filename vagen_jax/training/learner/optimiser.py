@@ -46,15 +46,16 @@ class TrainState:
 
     @property
     def weights(self) -> Weights:
-        """The weights that it trains."""
+        """The weights that the optimiser trains."""
         return trained_weights(self.policy, self.is_critic)
 
     def split(self) -> tuple[Trainable, "TrainState"]:
-        """Parts what an update replaces, whose memory a program can reuse, from the rest."""
+        """Separates what an update replaces, whose buffers can be donated, from the rest."""
         own = Trainable(self.weights, self.moments, self.skipped)
         return own, self.merge(Trainable(dict.fromkeys(own.weights, 0), None, 0))  # type: ignore[arg-type]
 
     def merge(self, update: Trainable) -> "TrainState":
+        """Returns the state with an update's weights and moments. It undoes `split`."""
         policy = with_weights(self.policy, update.weights)
         return replace(self, policy=policy, moments=update.moments, skipped=update.skipped)
 
@@ -69,8 +70,8 @@ class StepSize(NamedTuple):
     is_taken: bool = True  # Otherwise the gradient is only measured.
     only_value_head: bool = False
     # The step is not taken if the largest or the mean log-prob gap is above these.
-    most_gap: float = math.inf
-    most_mean_gap: float = math.inf
+    max_gap: float = math.inf
+    max_mean_gap: float = math.inf
 
     @classmethod
     def of(cls, train: TrainConfig, learning_rate: float) -> "StepSize":
@@ -91,7 +92,7 @@ def new_train_state(
 ) -> TrainState:
     """Gives a model a fresh optimiser, `adamw` or `muon`."""
     weights = trained_weights(policy, is_critic)
-    moments, skipped = _blank(weights, optimiser, beta2, policy.config, mesh)
+    moments, skipped = _init_optimiser(weights, optimiser, beta2, policy.config, mesh)
     return TrainState(policy, moments, skipped, optimiser, beta2, is_critic)
 
 
@@ -132,7 +133,7 @@ def _is_value_head(name: str) -> bool:
 
 
 @partial(jax.jit, static_argnums=(1, 2, 3, 4))
-def _blank(
+def _init_optimiser(
     weights: Weights, optimiser: str, beta2: float, config: ModelConfig, mesh: Mesh
 ) -> tuple[optax.OptState, Int[Array, ""]]:
     return _on_mesh((_transform(optimiser, beta2).init(weights), jnp.int32(0)), config, mesh)

@@ -47,12 +47,12 @@ class Example(NamedTuple):
     """One supervised conversation."""
 
     ids: Sequence[int]
-    taught: Sequence[int]  # Indices into `ids`.
+    taught: Sequence[int]  # The tokens that the loss covers, as indices into `ids`.
     frames: Sequence[Any] = ()  # In the order in which it shows them.
 
 
 class Widths(NamedTuple):
-    """What examples are padded to."""
+    """The sizes to which examples are padded."""
 
     slots: int  # After the prefix.
     taught: int
@@ -60,7 +60,7 @@ class Widths(NamedTuple):
 
     @classmethod
     def of(cls, examples: Sequence[Example], prefix: int) -> "Widths":
-        """Returns the least that hold all of these examples."""
+        """Returns the smallest widths that hold these examples, after a prefix of that length."""
         slots, taught, frames = (max(map(len, part)) for part in zip(*examples, strict=True))
         return cls(max(slots - prefix, 1), max(taught, 1), frames)
 

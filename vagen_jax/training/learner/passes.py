@@ -35,10 +35,13 @@ _Inputs = tuple[Weights, Cache | None]
 
 @dataclass(frozen=True)
 class Learner:
-    """How a model is run over sequences, forwards and backwards. It holds no weights.
+    """Runs a model over sequences, forwards and backwards. It holds no weights.
 
     RL, the cold start, chat files, EnvRL and judge tuning all go through it. Equal learners share
     their compiled programs.
+
+        learner = Learner.of(config, dialogue.distribution, mesh)
+        logprobs, entropy, values = learner.forward(policy, pack_episodes(trajectory))
     """
 
     distribution: Distribution
@@ -55,6 +58,7 @@ class Learner:
 
     @property
     def sharding(self) -> NamedSharding:
+        """The sharding of arrays that lead with [microbatch, row]."""
         return NamedSharding(self.mesh, PartitionSpec(None, BATCH))
 
     def buckets(self, max_turns: int) -> list[int]:
@@ -173,7 +177,7 @@ class Learner:
 
 @partial(jax.jit, static_argnums=(0, 1))
 def forward_pass(learner: Learner, output: Output, policy: Policy, microbatches: Sequences) -> Any:
-    """The program behind `Learner.forward`."""
+    """Runs the compiled part of `Learner.forward`, on microbatches that are on the mesh."""
     prefix = learner._common_prefix(policy, microbatches)
 
     def run(sequences: Sequences, turns: int) -> Any:

@@ -22,7 +22,7 @@ LOGITS_PER_CHUNK = 2**24
 
 
 class Scores(NamedTuple):
-    """What a model makes of each scored token. All are zero where there is none."""
+    """A model's outputs for each scored token. They are zero outside the mask."""
 
     logprobs: Float[Array, "episode turn token"]
     entropy: Float[Array, "episode turn token"]

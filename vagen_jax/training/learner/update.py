@@ -61,10 +61,10 @@ def supervised_updates(
 def gap_is_too_large(metrics: Mapping[str, Any], size: StepSize) -> Any:
     """Tells whether the sampler's log-probs are too far from the learner's.
 
-    NaN is not, since a gradient that is not finite has a rule of its own.
+    A gap of NaN does not count, since a gradient that is not finite has a rule of its own.
     """
     largest, mean = metrics["logprob_gap"], metrics["logprob_gap_mean"]
-    return (largest > size.most_gap) | (mean > size.most_mean_gap)
+    return (largest > size.max_gap) | (mean > size.max_mean_gap)
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
@@ -76,7 +76,7 @@ def update_program(
     weights: LossWeights,
     size: StepSize,
 ) -> tuple[Trainable, Metrics]:
-    """The program behind `update`."""
+    """Runs the compiled part of `update`: the gradient, and then the optimiser's step."""
     state = rest.merge(trainable)
     differentiate = critic_gradients if state.is_critic else policy_gradients
     gradients, metrics = differentiate(learner, state.policy, batches, weights)

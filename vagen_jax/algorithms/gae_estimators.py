@@ -1,7 +1,8 @@
-"""Generalised advantage estimation. All but `gae` see generated tokens only.
+"""Estimators that use a critic: generalised advantage estimation (GAE) and its multi-turn forms.
 
-`values[:, i]` is the value before token i. Whatever stands at a masked position is ignored, NaN
-included, and outputs are zero there. The last token is terminal, also at a turn limit.
+Each returns advantages, which are not whitened, and returns. `mask` marks the generated tokens, and
+`values[:, i]` is the value before token i. Outputs are zero outside the mask, and all but `gae`
+ignore whatever stands there, NaN included. The last token is terminal, also at a turn limit.
 """
 
 import jax
@@ -19,7 +20,12 @@ def masked_gae(
     gamma: float = 1.0,
     lam: float = 1.0,
 ) -> Estimate:
-    """Advantages and returns, not whitened. The recursion jumps over masked positions."""
+    """Runs GAE over the generated tokens alone, and jumps over the observations between them.
+
+    Example:
+        advantages, returns = masked_gae([[0, 0, 1]], [[0.5, 9, 0.5]], mask=[[1, 0, 1]])
+        # Advantages are [[0.5, 0, 0.5]], and returns [[1, 0, 1]].
+    """
     rewards, values, mask = _prepare(rewards, values, mask)
     advantages = _sweep(rewards, values, mask, jnp.zeros_like(mask), gamma, lam)
     return advantages, advantages + values
@@ -33,7 +39,7 @@ def gae(
     gamma: float = 1.0,
     lam: float = 1.0,
 ) -> Estimate:
-    """The unmasked baseline, whose recursion takes in all before a row's last generated token."""
+    """Runs plain GAE over every token up to a row's last generated one, observations included."""
     _check_shapes(rewards=rewards, values=values, mask=mask)
     mask = jnp.asarray(mask).astype(bool)
     up_to_the_last = jax.lax.cummax(mask.astype(int), axis=1, reverse=True)
@@ -52,7 +58,7 @@ def bi_level_gae(
     gamma_turn: float = 0.95,
     lam_turn: float = 1.0,
 ) -> Estimate:
-    """GAE from turn to turn, then within each turn. Advantages and returns, not whitened.
+    """Runs VAGEN's Bi-Level GAE: from turn to turn, and then over the tokens within each turn.
 
     A turn is represented by its last token, which `turn_end` marks. A reward anywhere else in a
     turn reaches that turn's earlier tokens, and no earlier turn.
@@ -74,7 +80,10 @@ def turn_gae(
     gamma_turn: float = 0.95,
     lam_turn: float = 1.0,
 ) -> Estimate:
-    """Every token takes its turn's advantage. Only last tokens are read, and have a return."""
+    """Runs GAE from turn to turn, and gives every token its turn's advantage.
+
+    Only a turn's last token, which `turn_end` marks, is read, and only that has a return.
+    """
     rewards, values, mask = _prepare(rewards, values, mask)
     turn_end = _ends(mask, turn_end)
     by_turn = _sweep(rewards, values, turn_end, jnp.zeros_like(mask), gamma_turn, lam_turn)
@@ -93,7 +102,11 @@ def mixed_gae(
     lam_turn: float = 0.95,
     mix: float = 0.75,
 ) -> Estimate:
-    """`mix` of a pass that discounts between turns, and the rest of one that never does."""
+    """Mixes two passes of GAE over the tokens: one that disis_kept between turns, and one without.
+
+    `mix` is the share of the first, which applies `gamma_turn` and `lam_turn` after each token that
+    `turn_end` marks.
+    """
     rewards, values, mask = _prepare(rewards, values, mask)
     turn_end, never = _ends(mask, turn_end), jnp.zeros_like(mask)
     rates = jnp.where(turn_end, gamma_turn, 1.0), jnp.where(turn_end, lam_turn, lam)
@@ -107,7 +120,10 @@ def whiten(
     mask: Bool[Array, "*shape"],
     sample: Bool[Array, "*shape"] | None = None,
 ) -> Float[Array, "*shape"]:
-    """Zero mean and unit variance (with n - 1) over the batch's `sample`, or else its `mask`."""
+    """Normalises advantages to zero mean and unit variance, and zeroes those outside `mask`.
+
+    The statistics are over the whole batch's `sample`, or else its `mask`, and divide by n - 1.
+    """
     sample = mask if sample is None else sample
     count = sample.sum()
     centred = advantages - jnp.where(sample, advantages, 0.0).sum() / jnp.maximum(count, 1)
@@ -142,12 +158,14 @@ def _sweep(
     gamma: Float[ArrayLike, "*#shape"],
     lam: Float[ArrayLike, "*#shape"],
 ) -> Float[Array, "batch time"]:
+    """Returns the advantages of one backward pass, which starts anew at each `terminal` token."""
+
     def step(following: Array, token: tuple[Array, ...]) -> tuple[Array, Array]:
-        reward, value, counts, is_terminal, gamma, lam = token
+        reward, value, is_kept, is_terminal, gamma, lam = token
         next_value, next_advantage = jnp.where(is_terminal, 0, following)
         advantage = reward + gamma * (next_value + lam * next_advantage) - value
-        carried = jnp.where(counts, jnp.stack([value, advantage]), following)
-        return carried, jnp.where(counts, advantage, 0)
+        carried = jnp.where(is_kept, jnp.stack([value, advantage]), following)
+        return carried, jnp.where(is_kept, advantage, 0)
 
     after_the_end = jnp.zeros((2, len(rewards)), rewards.dtype)
     rates = (jnp.broadcast_to(rate, mask.shape).T for rate in (gamma, lam))
