@@ -10,9 +10,10 @@ from vagen_jax.envs_host.registry import BENCHMARK_TASKS
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.judge.judges import Judge
 from vagen_jax.judge.model.questions import Answer, Extraction
-from vagen_jax.rewards.control import shuffled
-from vagen_jax.rewards.judging import judge, start_judging
+from vagen_jax.rewards.judging import add_rewards, start_judging
+from vagen_jax.rewards.rules import with_shuffled_rewards
 from vagen_jax.rewards.shaping import shaping_warning
+from vagen_jax.rollout.device.record import record
 
 WEIGHTS = (
     "env.format_reward=0.01",
@@ -27,21 +28,22 @@ AFTER_UP = "box below right, target below right"
 def judged(replies, *overrides):
     collector = tiny.collector(*WEIGHTS)
     trajectory = tiny.play_replies(collector, tiny.WIN_RIGHT, replies)
-    return judge(tiny.config(*WEIGHTS, *overrides), collector.dialogue, trajectory)
+    return add_rewards(tiny.config(*WEIGHTS, *overrides), record(collector.dialogue, trajectory))
 
 
 def batch_of(*episodes):
     played = [
         tiny.play_replies(tiny.collector(*WEIGHTS), tiny.WIN_RIGHT, each) for each in episodes
     ]
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *played)
+    trajectory = jax.tree.map(lambda *leaves: np.concatenate(leaves), *played)
+    return record(tiny.collector(*WEIGHTS).dialogue, trajectory)
 
 
 def test_the_observation_is_held_to_the_state_before_and_the_prediction_to_the_state_after():
     honest = judged([tiny.wm("up", BEFORE, AFTER_UP)])
     swapped = judged([tiny.wm("up", AFTER_UP, BEFORE)])
-    assert honest.f1[0, 0].tolist() == [1, 1]
-    assert swapped.f1[0, 0].tolist() == [0.5, 0.5]
+    assert honest.verdicts.f1[0, 0].tolist() == [1, 1]
+    assert swapped.verdicts.f1[0, 0].tolist() == [0.5, 0.5]
     assert [part[0, 0] for part in honest.trajectory.rewards.components.values()] == pytest.approx(
         [0, 0.01, 0.02, 0.04, 0]
     )
@@ -52,7 +54,7 @@ def test_the_observation_is_held_to_the_state_before_and_the_prediction_to_the_s
 
 def test_a_malformed_reply_is_not_judged():
     result = judged([tiny.wm("up", BEFORE, AFTER_UP) + "!"])
-    assert np.isnan(result.f1).all()
+    assert np.isnan(result.verdicts.f1).all()
     assert not result.trajectory.rewards.total.any()
 
 
@@ -86,7 +88,7 @@ def test_a_missing_score_earns_the_mean_of_the_judged_and_stays_out_of_the_metri
     }
     flaky = Judge(Extraction(dialogue.env), lambda cases: [readings[c.text] for c in cases], 0)
     batch = batch_of(*([tiny.wm("right", text, "lost")] for text in readings))
-    result = judge(tiny.config(*WEIGHTS), dialogue, batch, flaky)
+    result = add_rewards(tiny.config(*WEIGHTS), batch, flaky)
 
     rewards, metrics = result.trajectory.rewards, episode_metrics(result)
     assert rewards.state_estimation[:, 0] == pytest.approx([0.02, 0.02 / 3, 0.04 / 3])
@@ -101,8 +103,8 @@ def test_a_description_that_makes_the_judge_ramble_earns_nothing():
     readings = {"good": Answer("box same right\ntarget same right\nend"), "odd": Answer("Well...")}
     judging = Judge(Extraction(dialogue.env), lambda cases: [readings[c.text] for c in cases], 0)
     batch = batch_of(*([tiny.wm("right", text, "odd")] for text in readings))
-    result = judge(tiny.config(*WEIGHTS), dialogue, batch, judging)
-    assert result.missing[:, 0, 0].tolist() == [False, True]
+    result = add_rewards(tiny.config(*WEIGHTS), batch, judging)
+    assert result.verdicts.missing[:, 0, 0].tolist() == [False, True]
     assert result.trajectory.rewards.state_estimation[:, 0] == pytest.approx([0.02, 0])
 
 
@@ -116,7 +118,7 @@ def test_in_a_group_a_missing_score_earns_the_groups_mean():
     flaky = Judge(Extraction(dialogue.env), lambda cases: [readings[c.text] for c in cases], 0)
     texts = "good", "lost", "wrong", "lost", "lost", "lost"
     batch = batch_of(*([tiny.wm("right", text, "lost")] for text in texts))
-    paid = start_judging(tiny.config(*WEIGHTS), dialogue, batch, flaky, 2)().trajectory.rewards
+    paid = start_judging(tiny.config(*WEIGHTS), batch, flaky, 2)().trajectory.rewards
     assert paid.state_estimation[:, 0] == pytest.approx([0.02, 0.02, 0, 0, 0.01, 0.01])
 
 
@@ -153,7 +155,7 @@ def test_only_descriptions_that_are_both_common_and_wrong_are_penalised():
     texts = [wrong, f"{wrong}.", "target left, box above left", *[BEFORE] * 3, other_wrong]
     batch = batch_of(*([tiny.wm("right", text, BEFORE)] for text in texts))
     config = tiny.config(*WEIGHTS, "judge.repetition_penalty=0.5", "judge.repetition_min_count=3")
-    result = judge(config, tiny.collector(*WEIGHTS).dialogue, batch)
+    result = add_rewards(config, batch)
     paid = result.trajectory.rewards.state_estimation[:, 0]
     assert paid == pytest.approx([-0.01] * 3 + [0.02] * 3 + [0])
     assert episode_metrics(result)["repetition_rate"] == pytest.approx(3 / 14)
@@ -218,7 +220,7 @@ def test_the_warning_counts_the_stages_of_a_win_and_of_a_loss(stage_reward):
 def test_shuffled_rewards_say_nothing_about_who_won():
     won, lost = (judged([tiny.wm(move)]).trajectory for move in ("right", "up"))
     batch = jax.tree.map(lambda a, b: np.concatenate([a, b] * 500), won, lost)
-    rewards = shuffled(batch, np.random.default_rng(0)).rewards.total
+    rewards = with_shuffled_rewards(batch, np.random.default_rng(0)).rewards.total
     assert not rewards[~batch.played].any()
     assert rewards[batch.played].std() == pytest.approx(
         batch.rewards.total[batch.played].std(), rel=1e-3

@@ -8,7 +8,8 @@ import torch
 from tests import tiny
 from tests.references import contexts, estimators, groups, ppo
 from vagen_jax.evaluation.metrics import episode_metrics
-from vagen_jax.training.advantages import Baselines, make_targets
+from vagen_jax.rollout.batch import Baselines
+from vagen_jax.training.advantages import make_targets
 
 WIN = [tiny.wm("right,right"), tiny.wm("down"), tiny.wm("down")]
 RATES = "algorithm.lam=0.9", "algorithm.gamma_turn=0.5", "algorithm.lam_turn=0.7"

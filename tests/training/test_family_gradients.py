@@ -17,10 +17,11 @@ from vagen_jax.models.loading.initialise import random_policy
 from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.training.cold_start.demonstrations import demonstrations
-from vagen_jax.training.learner.scoring import score_replies
+from vagen_jax.training.learner.packing import pack_episodes
+from vagen_jax.training.learner.passes import forward_pass
 
 
-def job_for(family, *keys):
+def collector_for(family, *keys):
     keys = pretrained.keys(
         family, "rollout.constrained=false", "rollout.max_reply_tokens=30", *keys
     )
@@ -28,14 +29,16 @@ def job_for(family, *keys):
 
 
 def two_turn_episode(collector):
-    lessons = jax.device_get(demonstrations(collector.config, collector, 0))
-    return jax.tree.map(lambda leaf: leaf[lessons.played[:, 1].argmax(), None], lessons)
+    expert = jax.device_get(demonstrations(collector.config, collector, 0))
+    return jax.tree.map(lambda leaf: leaf[expert.played[:, 1].argmax(), None], expert)
 
 
 def likelihood_and_gradient(collector, policy, episode):
+    learner = dataclasses.replace(tiny.learner(collector), length_buckets=1)
+    microbatch = jax.tree.map(lambda leaf: leaf[None], pack_episodes(episode))
+
     def likelihood(policy):
-        dialogue = collector.dialogue
-        return score_replies(policy, dialogue, dialogue.distribution, episode, 2).logprobs.sum()
+        return forward_pass(learner, "scores", policy, microbatch).logprobs.sum()
 
     value, gradient = jax.jit(jax.value_and_grad(likelihood))(policy)
     return float(value), jax.device_get(named_leaves(gradient))
@@ -57,7 +60,7 @@ def test_every_gradient_matches_transformers(family, scanned):
         config = pretrained.CONFIGS[family]
         layers = {"num_hidden_layers": 12, "full_attention_interval": 4}
         folder = pretrained.made(family, config | {"text_config": config["text_config"] | layers})
-    collector = job_for(family, f"model.name={folder}", f"model.scan_layers={scanned}")
+    collector = collector_for(family, f"model.name={folder}", f"model.scan_layers={scanned}")
     episode = two_turn_episode(collector)
     value, gradients = likelihood_and_gradient(
         collector, collector.model.initial_policy(collector.config.seed), episode
@@ -93,7 +96,9 @@ def test_every_gradient_matches_transformers(family, scanned):
 @pytest.mark.full
 def test_a_loop_over_layers_gives_the_gradient_of_one_after_another():
     keys = "model.name=nano", "model.layers=4", "model.vision_layers=3", "env.cell_pixels=48"
-    plain, looped = (job_for("idefics3", *keys, f"model.scan_layers={on}") for on in (False, True))
+    plain, looped = (
+        collector_for("idefics3", *keys, f"model.scan_layers={on}") for on in (False, True)
+    )
     episode = two_turn_episode(plain)
     (value, expected), (looped_value, found) = (
         likelihood_and_gradient(
@@ -110,9 +115,9 @@ def test_a_loop_over_layers_gives_the_gradient_of_one_after_another():
 def test_lora_on_frozen_bfloat16_weights_stays_near_float32():
     base = f"model.name={pretrained.folder('qwen3_vl', 'bfloat16')}", "model.lora_rank=4"
     exact, narrow = (
-        job_for("qwen3_vl", *base, f"model.dtype={d}") for d in ("float32", "bfloat16")
+        collector_for("qwen3_vl", *base, f"model.dtype={d}") for d in ("float32", "bfloat16")
     )
-    assert narrow.model_config.frozen_dtype == "bfloat16"
+    assert narrow.model.config.frozen_dtype == "bfloat16"
     episode = two_turn_episode(exact)
     (value, fine), (rough_value, rough) = (
         likelihood_and_gradient(

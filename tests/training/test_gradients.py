@@ -1,6 +1,8 @@
 """The whole PPO loss, and its gradient for every parameter, against naive PyTorch."""
 
 import re
+from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -11,8 +13,10 @@ from tests.references import ppo as reference
 from tests.references import qwen
 from tests.saved_runs import nudged
 from vagen_jax.models.config import is_adapter_or_value_head
+from vagen_jax.rollout.device.record import record
 from vagen_jax.training.learner import scoring
 from vagen_jax.training.learner.losses import LossWeights, critic_gradients, policy_gradients
+from vagen_jax.training.step import training_data
 
 ALGORITHM = (
     "algorithm.gamma=0.97",
@@ -70,6 +74,13 @@ def varied_episodes(collector, sampler):
     return trajectory.replace(reply=unforced)
 
 
+def minibatch(collector, trajectory, targets):
+    """All the episodes, with any of EnvRL's examples, as step 0 would pack them."""
+    batch, count = record(collector.dialogue, trajectory), len(trajectory.ids)
+    data = training_data(collector.config, replace(batch, targets=targets))
+    return tiny.learner(collector).microbatches(data, np.arange(count), count)
+
+
 def assert_gradients_match(collector, ours, model, expected_names):
     theirs = model.gradients()
     ours = qwen.state_dict(collector.model.config, ours) | {
@@ -97,13 +108,10 @@ def test_loss_and_every_gradient_match_pytorch(setup, monkeypatch):
     assert ("summaries" in setup) == bool(trajectory.summary and trajectory.summary.length.any())
     policy, anchor = nudged(old, 1), nudged(old, 2)
 
-    count = len(trajectory.ids)
-    targets = tiny.targets(collector, old, anchor, trajectory)
-    batches, _ = tiny.learner(collector).split(trajectory, targets, np.arange(count), count)
-    weights = LossWeights.of(collector.config)
-    gradients, metrics = jax.jit(policy_gradients, static_argnums=0)(
-        tiny.learner(collector), policy, batches, weights
-    )
+    batches = minibatch(collector, trajectory, tiny.targets(collector, old, anchor, trajectory))
+    # A function of its own, so that no program from before the patch can stand in for it.
+    differentiate = jax.jit(partial(policy_gradients, tiny.learner(collector)))
+    gradients, metrics = differentiate(policy, batches, LossWeights.of(collector.config))
 
     models = [reference.Model(collector, weights) for weights in (policy, old, anchor)]
     expected = reference.loss(collector, *models, trajectory)
@@ -125,9 +133,9 @@ def test_lora_with_kept_frame_encodings_and_a_separate_critic_matches_peft():
     policy, anchor, old_critic = (nudged(old, seed) for seed in (1, 2, 3))
     critic = nudged(old_critic, 4)
 
-    count, weights = len(trajectory.ids), LossWeights.of(collector.config)
+    weights = LossWeights.of(collector.config)
     targets = tiny.targets(collector, old, anchor, trajectory, old_critic)
-    batches, _ = tiny.learner(collector).split(trajectory, targets, np.arange(count), count)
+    batches = minibatch(collector, trajectory, targets)
     gradients, metrics = jax.jit(policy_gradients, static_argnums=0)(
         tiny.learner(collector), policy, batches, weights._replace(value=0.0)
     )

@@ -1,6 +1,7 @@
 """Observations of any length and number of images, against transformers and PyTorch."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -13,9 +14,9 @@ from tests.references.ppo import Model
 from tests.training.test_gradients import assert_gradients_match
 from vagen_jax.collectors.host import HostCollector
 from vagen_jax.config.schema import Config
-from vagen_jax.training.advantages import Targets
-from vagen_jax.training.learner.envrl import Tasks
+from vagen_jax.rollout.batch import Targets
 from vagen_jax.training.learner.losses import LossWeights, policy_gradients
+from vagen_jax.training.step import training_data
 
 BROKEN, FAULT, EPISODES = 3, 5, 8
 
@@ -45,7 +46,7 @@ def collector_with(**groups):
             marks=pytest.mark.full,
         ),
     ],
-    ids=["concat", "a window, EnvRL, shifts"],
+    ids=["concat", "a window, EnvRL, chunks"],
 )
 def test_log_probs_and_every_gradient_match_pytorch(groups):
     with collector_with(**groups) as collector:
@@ -56,7 +57,8 @@ def test_log_probs_and_every_gradient_match_pytorch(groups):
                 zip(collector.training_levels(seeds), [3, 1, 1, 3, 3, 3, 1, 2], strict=True)
             )
         ]
-        trajectory, episodes, _ = collector.rollout(policy, tasks, seeds)
+        batch = collector.rollout(policy, tasks, seeds)
+    trajectory, episodes = batch.trajectory, batch.histories
     assert {len(view.frames) for each in episodes for view in each.views} == {0, 1, 2, 3}
     assert trajectory.reply.length[::2].max() == 3 < trajectory.reply.length.max()
     assert list(np.flatnonzero(~trajectory.counted)) == [FAULT]
@@ -68,17 +70,18 @@ def test_log_probs_and_every_gradient_match_pytorch(groups):
             surprises.append(model.surprises(*said))
             sampled = trajectory.reply.logprobs[index, turn, : len(said[-1])]
             np.testing.assert_allclose(sampled, -surprises[-1].detach(), atol=1e-4)
-    expected, shares = torch.cat(surprises).mean(), Tasks(0.3, 0.7)
+    expected, shares = torch.cat(surprises).mean(), (0.3, 0.7)
     for is_inverse, share in enumerate(shares if collector.config.envrl.enabled else ()):
         examples = (e for each in episodes for e in hosted.transitions(collector, each, is_inverse))
         expected += share * torch.cat([model.surprises(*each) for each in examples]).mean()
     expected.backward()
 
-    targets = Targets.only(np.zeros(trajectory.advantage_mask.shape, np.float32))
-    batches, _ = tiny.learner(collector).split(trajectory, targets, np.arange(EPISODES), EPISODES)
-    microbatches = [jax.tree.map(lambda leaf, n=n: leaf[n], batches.trajectory) for n in (0, 2)]
-    assert [bool(collector.dialogue.covers(each, 2)) for each in microbatches] == [False, True]
-    weights = LossWeights(1.0, 1.0, 0.0, 0.0, 0.0, imitation=1.0, transitions=shares)
+    targets = Targets.supervised(trajectory.loss_mask)
+    targets = targets._replace(sampled_logprobs=trajectory.generated.logprobs)
+    data = training_data(collector.config, replace(batch, targets=targets))
+    batches = tiny.learner(collector).microbatches(data, np.arange(EPISODES), EPISODES)
+    assert [bool(batches.sequences.turns[n].max() <= 2) for n in (0, 2)] == [False, True]
+    weights = LossWeights(sft=1.0, transitions=shares)
     gradients, metrics = jax.jit(policy_gradients, static_argnums=0)(
         tiny.learner(collector), policy, batches, weights
     )

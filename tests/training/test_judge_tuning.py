@@ -1,6 +1,5 @@
 """Fine-tuning a judge."""
 
-import itertools
 import json
 
 import jax
@@ -15,21 +14,24 @@ from vagen_jax.envs_jax import make
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.judge.model.questions import Extraction
 from vagen_jax.judge.settings import JudgeConfig
-from vagen_jax.training.judge_tuning import answer_loss, packed_rows
+from vagen_jax.rollout.batch import Targets
+from vagen_jax.rollout.sampling.distribution import Distribution
+from vagen_jax.training.judge_tuning import packed_rows
+from vagen_jax.training.learner.losses import LossWeights, policy_gradients
+from vagen_jax.training.learner.packing import TrainingData
+from vagen_jax.training.learner.passes import Learner
 
 
 def test_the_loss_is_transformers_own_on_the_answers_alone():
     folder, question = pretrained.folder("qwen2"), Extraction(make("sokoban")[0])
     judge = MeshModel(JudgeConfig(kind="mesh", model=str(folder)), question, jax.devices()[:1])
     transcript, prefix = judge.transcript, np.array(judge.transcript.prefix)
-    rows = jax.tree.map(
-        lambda *row: np.stack(row), *itertools.islice(packed_rows(transcript, 0), 2)
-    )
+    rows = next(packed_rows(transcript, 0, count=2))
 
     ids = np.concatenate([np.tile(prefix, (2, 1)), rows.ids], axis=1)
     labels = np.full_like(ids, -100)
-    for row, slots in enumerate(rows.answer_slots):
-        taught = len(prefix) + slots[slots > 0]
+    for row, slots in enumerate(rows.slots):
+        taught = len(prefix) + slots[rows.mask[row]]
         labels[row, taught] = ids[row, taught]
         # They are the assistant's turns, and nothing else.
         decode = pretrained.tokenizer("qwen2").decode
@@ -37,7 +39,11 @@ def test_the_loss_is_transformers_own_on_the_answers_alone():
         said = "".join(turn[: turn.index("<|im_end|>")] + "<|im_end|>" for turn in turns)
         assert decode(ids[row, taught]) == said
     expected = folders.load_model(folder)(torch.tensor(ids), labels=torch.tensor(labels)).loss
-    loss = jax.jit(answer_loss)(judge.model, prefix, rows)
+    nothing_banned = np.zeros(judge.model_config.decoder.vocab_size, bool)
+    learner = Learner(Distribution(nothing_banned), judge.mesh, microbatch_size=2)
+    data = TrainingData(rows, Targets.supervised(rows.mask))
+    inputs = judge.model, learner.microbatches(data, np.arange(2), 2), LossWeights(sft=1.0)
+    loss = jax.jit(lambda *inputs: policy_gradients(learner, *inputs)[1]["loss"])(*inputs)
     assert float(loss) == pytest.approx(expected.item(), abs=1e-4)
 
 

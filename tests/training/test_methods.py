@@ -32,11 +32,11 @@ def step(*keys, harness="concat", number=1):
     )
     state = tiny.first_state(collector, tiny.policy(collector))
     before = {name: np.array(weight) for name, weight in state.actor.weights.items()}
-    state, metrics, judged, _ = train_step(collector, state, number)
+    state, metrics, batch = train_step(collector, state, number)
     after = jax.device_get(state.actor.weights)
     moved = {name.split(".")[0] for name in before if (before[name] != after[name]).any()}
-    change = tiny.scores(collector, state.actor.policy, judged.trajectory).logprobs
-    change = change - judged.trajectory.generated.logprobs * judged.trajectory.advantage_mask
+    change = tiny.scores(collector, state.actor.policy, batch.trajectory).logprobs
+    change = change - batch.trajectory.generated.logprobs * batch.trajectory.advantage_mask
     return {k.removeprefix("train/"): v for k, v in metrics.items()}, moved, change.sum(axis=(1, 2))
 
 

@@ -1,14 +1,19 @@
 """What a whole step does beyond its parts."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 
 from tests import tiny
 from vagen_jax.errors import InputError
-from vagen_jax.training.advantages import Baselines, make_targets
+from vagen_jax.rollout.batch import Baselines
+from vagen_jax.rollout.device.record import record
+from vagen_jax.rollout.device.sampler import slots_computed
+from vagen_jax.training.advantages import make_targets
 from vagen_jax.training.learner.losses import LossWeights
-from vagen_jax.training.padding import padding_share
+from vagen_jax.training.metrics import padding_share
 from vagen_jax.training.step import train_step
 
 
@@ -17,10 +22,10 @@ def test_grpo_plays_groups_on_one_level_and_favours_their_best_episodes():
     collector = tiny.constrained_collector(
         *grpo, "train.optimiser=adamw", "train.learning_rate=1e-4"
     )
-    state, metrics, judged, _ = train_step(
+    state, metrics, batch = train_step(
         collector, tiny.first_state(collector, tiny.policy(collector)), step=1
     )
-    played = judged.trajectory
+    played = batch.trajectory
     walls = played.states.walls[:, 0].reshape(4, 4, -1)
     assert (walls == walls[:, :1]).all()
     assert len(np.unique(walls[:, 0], axis=0)) == 4
@@ -60,11 +65,12 @@ def test_grpo_refuses_broken_groups_and_a_critic(key):
 def test_padding_counts_the_slots_that_hold_no_token(keys, turns_played, turns_learnt):
     collector = tiny.collector(*keys)
     won = tiny.play_replies(tiny.collector(), tiny.WIN_RIGHT, [tiny.wm("right")])
-    batch = jax.tree.map(lambda leaf: leaf.repeat(16, axis=0), won)
+    trajectory = jax.tree.map(lambda leaf: leaf.repeat(16, axis=0), won)
+    batch = replace(record(collector.dialogue, trajectory), minibatches=[np.arange(16)])
     widest_prompt = collector.dialogue.turn_tokens - collector.config.rollout.max_reply_tokens
     computed = turns_played * widest_prompt + won.reply.length.sum()
-    computed += collector.dialogue.most_tokens(turns_learnt)
+    computed += collector.dialogue.layout.extents[turns_learnt - 1].slots
     real = len(tiny.row(collector, won, 0)) - len(collector.dialogue.prefix)
-    assert padding_share(collector, batch, [np.arange(16)]) == pytest.approx(
-        1 - 2 * real / computed
-    )
+    in_rollout = slots_computed(collector.dialogue, trajectory, shards=1)
+    share = padding_share(collector.config, tiny.learner(collector), batch, in_rollout)
+    assert share == pytest.approx(1 - 2 * real / computed)

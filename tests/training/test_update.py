@@ -10,7 +10,9 @@ import torch
 
 from tests import tiny
 from vagen_jax.models.parameters import named_leaves
-from vagen_jax.training.learner import update
+from vagen_jax.rollout.device.record import record
+from vagen_jax.training.advantages import make_targets, measure_baselines
+from vagen_jax.training.learner import scoring
 from vagen_jax.training.learner.losses import LossWeights, policy_gradients
 from vagen_jax.training.learner.optimiser import (
     StepSize,
@@ -18,16 +20,20 @@ from vagen_jax.training.learner.optimiser import (
     new_train_state,
     scheduled_rate,
 )
+from vagen_jax.training.learner.passes import Learner
+from vagen_jax.training.learner.update import update_program
+from vagen_jax.training.ppo_update import ppo_update
 from vagen_jax.training.selection import draw_minibatches
+from vagen_jax.training.step import training_data
 
 WEIGHTS = LossWeights(clip=0.2, value_clip=0.5, value=1.0, entropy=0.01, kl=0.1)
 compiled_gradients = jax.jit(policy_gradients, static_argnums=0)
 compiled_update = jax.jit(apply_gradients, static_argnums=3)
 
 
-def compiled_apply(learner, *arguments):
-    changes, norm = compiled_update(learner, *arguments)
-    return learner.after(changes), norm
+def compiled_apply(state, *arguments):
+    changes, norm = compiled_update(state, *arguments)
+    return state.merge(changes), norm
 
 
 @cache
@@ -40,9 +46,20 @@ def episodes():
 
 def gradients(trajectory, targets, collector=None, microbatch_size=16):
     collector = collector or tiny.constrained_collector()
-    passes = dataclasses.replace(tiny.learner(collector), microbatch_size=microbatch_size)
-    batches, _ = passes.split(trajectory, targets, np.arange(16), 16)
-    return compiled_gradients(passes, tiny.policy(collector), batches, WEIGHTS)
+    learner = dataclasses.replace(tiny.learner(collector), microbatch_size=microbatch_size)
+    batches = tiny.microbatches(learner, trajectory, targets)
+    return compiled_gradients(learner, tiny.policy(collector), batches, WEIGHTS)
+
+
+def packed(collector, step):
+    trajectory, targets = episodes()
+    batch = dataclasses.replace(record(collector.dialogue, trajectory), targets=targets, step=step)
+    return training_data(collector.config, batch)
+
+
+def learn(collector, state, minibatches, step=1, lr_scale=1.0):
+    learner, data = tiny.learner(collector), packed(collector, step)
+    return ppo_update(collector.config, learner, state, data, minibatches, step, lr_scale)
 
 
 def assert_close(ours, expected):
@@ -92,37 +109,27 @@ def test_the_accelerators_path_gives_the_same_gradient(keys):
     assert_close(gradients(*episodes(), collector)[0], gradients(*episodes())[0])
 
 
-@pytest.mark.parametrize("pace", [None, 1.0])
-def test_a_step_reuses_the_actors_memory_and_leaves_the_reference_alone(pace):
-    collector, (trajectory, targets) = (
-        tiny.constrained_collector("algorithm.kl_coef=0.1"),
-        episodes(),
-    )
+@pytest.mark.parametrize("lr_scale", [None, 1.0])
+def test_a_step_reuses_the_actors_memory_and_leaves_the_reference_alone(lr_scale):
+    collector = tiny.constrained_collector("algorithm.kl_coef=0.1")
     state, name = tiny.first_state(collector, tiny.policy(collector)), "decoder.norm.scale"
     before, generator = np.array(named_leaves(state.reference)[name]), np.random.default_rng(0)
     chosen = draw_minibatches(collector.config.train, np.ones(16), generator)
-    after, _ = update.ppo_step(
-        collector.config, tiny.learner(collector), state, trajectory, targets, pace, chosen
-    )
+    after, _, _ = learn(collector, state, chosen, lr_scale=lr_scale)
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(state.actor.moments))
     np.testing.assert_array_equal(named_leaves(after.reference)[name], before)
-    assert np.array_equal(after.actor.weights[name], before) == (pace is None)
+    assert np.array_equal(after.actor.weights[name], before) == (lr_scale is None)
     assert after.skipped == 0
 
 
 def test_after_the_critics_warm_up_the_policy_takes_adams_first_step():
     keys = "train.optimiser=adamw", "train.critic_warmup_steps=5"
-    collector, batch = (
-        tiny.variant(tiny.constrained_collector("algorithm.kl_coef=0.1"), *keys),
-        episodes(),
-    )
+    collector = tiny.variant(tiny.constrained_collector("algorithm.kl_coef=0.1"), *keys)
     state, name = tiny.first_state(collector, tiny.policy(collector)), "decoder.norm.scale"
     before = np.array(state.actor.weights[name])
     for step in range(1, 7):
         np.testing.assert_array_equal(state.actor.weights[name], before)
-        state, _ = update.ppo_step(
-            collector.config, tiny.learner(collector), state, *batch, 1.0, [np.arange(16)], step
-        )
+        state, _, _ = learn(collector, state, [np.arange(16)], step)
     # It moves every weight by the learning rate, whatever the size of its gradient.
     moved = abs(state.actor.weights[name] - before)
     assert np.median(moved) == pytest.approx(collector.config.train.learning_rate, rel=0.01)
@@ -131,11 +138,9 @@ def test_after_the_critics_warm_up_the_policy_takes_adams_first_step():
 def test_envrls_passes_stop_once_its_weights_are_zero():
     keys = "train.optimiser=adamw", "envrl.enabled=true", "envrl.decay_steps=3"
     collector = tiny.variant(tiny.constrained_collector("algorithm.kl_coef=0.1"), *keys)
-    assert tiny.learner(collector).transitions is not None
+    assert packed(collector, step=2).transitions
     state, chosen = tiny.first_state(collector, tiny.policy(collector)), [np.arange(16)]
-    _, losses = update.ppo_step(
-        collector.config, tiny.learner(collector), state, *episodes(), 1.0, chosen, 3
-    )
+    _, losses, _ = learn(collector, state, chosen, step=3)
     assert "state_prediction_loss" not in losses
 
 
@@ -143,13 +148,13 @@ def test_envrls_passes_stop_once_its_weights_are_zero():
 def test_the_compiled_step_gives_the_right_norm_and_the_same_bits_every_time():
     """A race between XLA's CPU threads can show in as few as one call in twelve."""
     collector, size = tiny.constrained_collector(), StepSize(1e-3, 1.0, 0.1, 1.0)
-    learner = new_train_state(tiny.policy(collector), "adamw", collector.model.mesh)
-    batches, _ = tiny.learner(collector).split(*episodes(), np.arange(16), 16)
+    state = new_train_state(tiny.policy(collector), "adamw", collector.model.mesh)
+    batches = tiny.microbatches(tiny.learner(collector), *episodes())
 
     def step():
-        played = tiny.sample(collector, learner.policy)
-        own, rest = jax.tree.map(jax.numpy.copy, learner).parted()
-        return played, *update._update(tiny.learner(collector), own, rest, batches, WEIGHTS, size)
+        played = tiny.sample(collector, state.policy)
+        own, rest = jax.tree.map(jax.numpy.copy, state).split()
+        return played, *update_program(tiny.learner(collector), own, rest, batches, WEIGHTS, size)
 
     first = step()
     leaves = jax.tree.leaves(gradients(*episodes())[0])
@@ -164,11 +169,11 @@ def test_clipping_decay_and_the_value_heads_rate_match_pytorchs_adamw():
         tiny.constrained_collector(), "train.optimiser=adamw", "train.adam_beta2=0.9"
     )
     size = StepSize(1e-2, 3.0, 0.2, max_grad_norm=0.05)
-    learner, (found, _) = (
+    state, (found, _) = (
         tiny.first_state(collector, tiny.policy(collector)).actor,
         gradients(*episodes()),
     )
-    theirs = {name: torch.tensor(np.array(weight)) for name, weight in learner.weights.items()}
+    theirs = {name: torch.tensor(np.array(weight)) for name, weight in state.weights.items()}
     groups = [
         {"params": [w], "lr": 3e-2 if "value" in name else 1e-2, "weight_decay": 0.2 * (w.ndim > 1)}
         for name, w in theirs.items()
@@ -177,14 +182,14 @@ def test_clipping_decay_and_the_value_heads_rate_match_pytorchs_adamw():
     # Adam ignores a constant scale, so clipping shows only between steps of different sizes.
     for scale in (1.0, -30.0, 1e-3):
         scaled = {name: scale * np.asarray(gradient) for name, gradient in found.items()}
-        learner, norm = compiled_apply(learner, scaled, size, collector.model.mesh)
+        state, norm = compiled_apply(state, scaled, size, collector.model.mesh)
         for name, weight in theirs.items():
             weight.grad = torch.tensor(scaled[name])
         expected = torch.nn.utils.clip_grad_norm_(theirs.values(), size.max_grad_norm)
         optimiser.step()
         assert float(norm) == pytest.approx(expected.item(), rel=1e-4)
     for name, weight in theirs.items():
-        np.testing.assert_allclose(learner.weights[name], weight, atol=1e-5, err_msg=name)
+        np.testing.assert_allclose(state.weights[name], weight, atol=1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("shift", [100.0, -100.0])
@@ -195,20 +200,35 @@ def test_wild_log_ratios_give_finite_gradients(shift):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result))
 
 
+class PatchedLearner(Learner):
+    """It equals no plain learner, so it shares no compiled program with one."""
+
+
 @pytest.mark.parametrize("recompute", [False, True])
-def test_a_planted_position_error_raises_the_logged_gap(recompute):
+def test_a_planted_position_error_raises_the_logged_gap(recompute, monkeypatch):
     collector, (trajectory, _) = tiny.constrained_collector(), episodes()
-    config = tiny.config(f"train.recompute_logprobs={recompute}")
+    config, policy = tiny.config(f"train.recompute_logprobs={recompute}"), tiny.policy(collector)
+    dialogue, healthy, rope_positions = (
+        collector.dialogue,
+        tiny.learner(collector),
+        scoring.rope_positions,
+    )
 
-    def logged_gap(trajectory):
-        targets = tiny.targets(
-            config, tiny.learner(collector), tiny.policy(collector), None, trajectory
-        )
-        return gradients(trajectory, targets)[1]["logprob_gap"]
+    def logged_gap(learner):
+        baselines = measure_baselines(config, learner, policy, None, trajectory)
+        targets = make_targets(config, dialogue, trajectory, baselines)
+        batches = tiny.microbatches(learner, trajectory, targets)
+        return compiled_gradients(learner, policy, batches, WEIGHTS)[1]["logprob_gap"]
 
-    second_turn_one_late = trajectory.positions + (trajectory.turn > 0)[..., None]
-    assert logged_gap(trajectory) < 1e-4
-    assert logged_gap(trajectory.replace(positions=second_turn_one_late)) > 1e-3
+    def second_turn_one_late(config, ids, *arguments):
+        positions, following = rope_positions(config, ids, *arguments)
+        # The first stop token ends the first observation, and the second its reply.
+        is_stop = ids == dialogue.vocabulary.stop_id
+        return positions + (is_stop.cumsum(axis=1) - is_stop >= 2)[..., None], following
+
+    assert logged_gap(healthy) < 1e-4
+    monkeypatch.setattr(scoring, "rope_positions", second_turn_one_late)
+    assert logged_gap(PatchedLearner(**vars(healthy))) > 1e-3
 
 
 def test_an_empty_mask_gives_a_zero_gradient():
@@ -256,16 +276,16 @@ def test_a_nan_gradient_leaves_weights_and_optimiser_untouched(optimiser):
     collector, size = tiny.constrained_collector(), StepSize(1e-3, 1.0, 0.1, 1.0)
     healthy, _ = gradients(*episodes())
     start = new_train_state(tiny.policy(collector), optimiser, collector.model.mesh)
-    learner, _ = compiled_apply(start, healthy, size, collector.model.mesh)
-    for name, weight in named_leaves(learner.policy).items():
+    state, _ = compiled_apply(start, healthy, size, collector.model.mesh)
+    for name, weight in named_leaves(state.policy).items():
         assert not np.array_equal(weight, named_leaves(start.policy)[name]), name
 
     broken = jax.tree.map(lambda leaf: leaf * np.nan if leaf.shape == (1,) else leaf, healthy)
-    after, _ = compiled_apply(learner, broken, size, collector.model.mesh)
+    after, _ = compiled_apply(state, broken, size, collector.model.mesh)
     jax.tree.map(
         np.testing.assert_array_equal,
         (after.policy, after.moments),
-        (learner.policy, learner.moments),
+        (state.policy, state.moments),
     )
     assert after.skipped == 1
     assert compiled_apply(after, healthy, size, collector.model.mesh)[0].skipped == 0
@@ -275,12 +295,12 @@ def test_a_hundred_tiny_steps_move_a_weight_of_one_under_bfloat16():
     collector = tiny.constrained_collector("model.dtype=bfloat16")
     policy = tiny.policy(collector)
     ones = jax.tree.map(np.ones_like, policy)
-    learner = new_train_state(ones, "adamw", collector.model.mesh)
+    state = new_train_state(ones, "adamw", collector.model.mesh)
     for _ in range(100):
-        learner, _ = compiled_apply(
-            learner, named_leaves(ones), StepSize(1e-6, 1.0, 0.0, 1.0), collector.model.mesh
+        state, _ = compiled_apply(
+            state, named_leaves(ones), StepSize(1e-6, 1.0, 0.0, 1.0), collector.model.mesh
         )
-    np.testing.assert_allclose(learner.policy.decoder.norm.scale[...], 1 - 1e-4, atol=3e-6, rtol=0)
+    np.testing.assert_allclose(state.policy.decoder.norm.scale[...], 1 - 1e-4, atol=3e-6, rtol=0)
 
 
 @pytest.mark.full
