@@ -40,6 +40,7 @@ class Dialogue:
             return "box" in dialogue.reply_text(trajectory, episode=0, turn=0)
 
     Dialogues that are built from equal settings are equal, and so share their compiled programs.
+    So one must not be changed once it is built: a program compiled for its twin would be reused.
     """
 
     system_prompt: str
@@ -67,7 +68,6 @@ class Dialogue:
         """
         self.config, self.harness, self.env = config, harness, env
         self.frame_shape, self.blank_frames = frame_shape, blank_frames
-        self._built_from = _digest(model), config, format_name, actions
         self.vocabulary = Vocabulary(model.tokenizer, model.config.decoder.vocab_size)
         self.model_config, self.image_token_id = model.config, model.config.image_token_id
         self.frame_grids = _frame_grids(model, frame_shape)
@@ -96,7 +96,7 @@ class Dialogue:
             config.temperature,
             grammar if config.has_grammar else None,
             self.channel.rules(config, grammar.shortest_reply) if self.channel else None,
-            self._built_from,
+            built_from=(_digest(model), self.markup, config, format_name, actions),
         )
 
     def __eq__(self, other: object) -> bool:
@@ -193,15 +193,9 @@ class Dialogue:
 
 
 def _digest(model: ModelSpec) -> bytes:
-    """Hashes all that a model's files say about its tokens and its pictures."""
-    tokenizer = model.tokenizer
-    described = [
-        model.config_json,
-        model.image_json,
-        tokenizer.chat_template,
-        tokenizer.eos_token_id,
-    ]
-    text = json.dumps(described, sort_keys=True) + tokenizer.backend_tokenizer.to_str()
+    """Hashes a model's config, its image settings and its tokenizer."""
+    text = json.dumps([model.config_json, model.image_json], sort_keys=True)
+    text += model.tokenizer.backend_tokenizer.to_str()
     return hashlib.sha256(text.encode()).digest()
 
 

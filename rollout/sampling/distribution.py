@@ -39,11 +39,13 @@ class Distribution:
     temperature: float = 1.0
     grammar: TokenGrammar | None = field(default=None, compare=False)
     thought: Thought | None = field(default=None, compare=False)
-    built_from: Hashable = None  # Stands for the grammar and the thought in comparisons.
+    # Stands for the grammar and the thought in comparisons. Without it, they go by identity.
+    built_from: Hashable = field(default=None, compare=False)
     _masks: Hashable = field(init=False)
 
     def __post_init__(self) -> None:
-        masks = self.banned.tobytes(), self.grammar is None, self.thought is None
+        rules = self.built_from or (id(self.grammar), id(self.thought))
+        masks = self.banned.tobytes(), self.grammar is None, self.thought is None, rules
         object.__setattr__(self, "_masks", masks)
 
     def first_state(self, is_summary: bool) -> int:

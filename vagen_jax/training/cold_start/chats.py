@@ -24,7 +24,8 @@ class ChatDataset:
 
     def __init__(self, config: Config, dialogue: Dialogue, path: Path) -> None:
         self._config, self._dialogue = config, dialogue
-        self.examples = [_checked_example(dialogue, chat) for chat in read_chats(path)]
+        self._longest_reply = 0
+        self.examples = list(map(self._checked_example, read_chats(path)))
         if not self.examples:
             raise InputError(f"{path} holds no conversation")
         with path.open("rb") as stream:
@@ -36,14 +37,11 @@ class ChatDataset:
 
     def warning(self) -> str | None:
         """Warns if the file has longer replies than RL allows."""
-        taught = (np.asarray(example.taught) for example in self.examples)
-        replies = (np.split(own, np.flatnonzero(np.diff(own) > 1) + 1) for own in taught)
-        longest = max(len(reply) for own in replies for reply in own)
-        if longest <= (budget := self._config.rollout.max_reply_tokens):
+        if self._longest_reply <= (budget := self._config.rollout.max_reply_tokens):
             return None
         return (
-            f"cold_start.data has replies of up to {longest} tokens, and RL will cut replies off "
-            f"at rollout.max_reply_tokens={budget}"
+            f"cold_start.data has replies of up to {self._longest_reply} tokens, and RL will cut "
+            f"replies off at rollout.max_reply_tokens={budget}"
         )
 
     def minibatch(self, learner: Learner, step: int) -> TrainingData:
@@ -62,11 +60,8 @@ class ChatDataset:
 
     def chosen(self, step: int) -> list[int]:
         """Returns the indices of a step's examples. Each epoch has an order of its own."""
-        seed, size, count = (
-            self._config.seed,
-            self._config.cold_start.batch_size,
-            len(self.examples),
-        )
+        seed, size = self._config.seed, self._config.cold_start.batch_size
+        count = len(self.examples)
         epochs, places = np.divmod((step - 1) * size + np.arange(size), count)
         orders = {
             epoch: np.random.default_rng([seed, Phase.COLD_START, epoch]).permutation(count)
@@ -74,37 +69,34 @@ class ChatDataset:
         }
         return [int(orders[epoch][place]) for epoch, place in zip(epochs, places, strict=True)]
 
-
-def _checked_example(dialogue: Dialogue, chat: Chat) -> Example:
-    limit = min(dialogue.config.max_context_tokens or MAX_CHAT_TOKENS, MAX_CHAT_TOKENS)
-    images = sum(not isinstance(part, str) for each in chat.messages for part in each.parts)
-    try:
-        if images and not dialogue.frame_grids:
-            raise InputError("the conversation has an image, and the environment shows only text")
-        # A short line can mark more images than there is memory for their tokens.
-        if (tokens := images * dialogue.frame_tokens) > limit:
-            raise InputError(f"its {images} images take {tokens} tokens, and the limit is {limit}")
-        ids, taught, pictures = _encode(dialogue, chat)
-        if len(ids) > limit:
-            raise InputError(f"the conversation has {len(ids)} tokens, and the limit is {limit}")
-        dialogue.model_config.decoder.check_length(len(ids))
-        if dialogue.vocabulary.banned[[ids[index] for index in taught]].any():
-            raise InputError("a reply holds a token that the policy may never write")
-        for picture in pictures:
-            decode(picture, dialogue.frame_shape or (0, 0))
-    except InputError as error:
-        raise InputError(f"{chat.where}: {error}") from None
-    return Example(array("i", ids), array("i", taught), pictures)  # Lists take far more memory.
+    def _checked_example(self, chat: Chat) -> Example:
+        """Encodes a chat, or raises an error that names its line."""
+        try:
+            example, longest_reply = _encode(self._dialogue, chat)
+        except InputError as error:
+            raise InputError(f"{chat.where}: {error}") from None
+        self._longest_reply = max(self._longest_reply, longest_reply)
+        return example
 
 
-def _encode(dialogue: Dialogue, chat: Chat) -> Example:
+def _encode(dialogue: Dialogue, chat: Chat) -> tuple[Example, int]:
+    """Returns a chat's example, and the length of the longest reply that it teaches."""
     markup, vocabulary = dialogue.markup, dialogue.vocabulary
+    limit = min(dialogue.config.max_context_tokens or MAX_CHAT_TOKENS, MAX_CHAT_TOKENS)
+    pictures = [part for each in chat.messages for part in each.parts if not isinstance(part, str)]
+    if pictures and not dialogue.frame_grids:
+        raise InputError("the conversation has an image, and the environment shows only text")
+    # A short line can mark more images than there is memory for their tokens.
+    if (tokens := len(pictures) * dialogue.frame_tokens) > limit:
+        raise InputError(
+            f"its {len(pictures)} images take {tokens} tokens, and the limit is {limit}"
+        )
+
     parts = dialogue.opening(dialogue.system_prompt if chat.system is None else chat.system)
-    ids, taught, pictures = list[int](), list[int](), []
+    ids, taught, longest = list[int](), list[int](), 0
     for user, reply in zip(chat.messages[::2], chat.messages[1::2], strict=True):
         for part in user.parts:
             parts += [part] if isinstance(part, str) else dialogue.frame_parts
-        pictures += [part for part in user.parts if not isinstance(part, str)]
         ids += dialogue.encode([*parts, *markup.user_to_assistant])
         text, indent, thought = "".join(map(str, reply.parts)), dialogue.reply_indent, list[int]()
         if (channel := dialogue.channel) is not None:
@@ -113,6 +105,16 @@ def _encode(dialogue: Dialogue, chat: Chat) -> Example:
         if reply.is_taught:
             # A reply that comes without a thought should not teach the model to stop thinking.
             taught += range(len(ids) + (len(thought) == 1), len(ids) + len(said))
+            longest = max(longest, len(said))
         ids += said
         parts = [*markup.assistant_to_user[1:]]
-    return Example(ids, taught, pictures)
+
+    if len(ids) > limit:
+        raise InputError(f"the conversation has {len(ids)} tokens, and the limit is {limit}")
+    dialogue.model_config.decoder.check_length(len(ids))
+    if vocabulary.banned[[ids[index] for index in taught]].any():
+        raise InputError("a reply holds a token that the policy may never write")
+    for picture in pictures:
+        decode(picture, dialogue.frame_shape or (0, 0))
+    # Lists of ints would take far more memory.
+    return Example(array("i", ids), array("i", taught), pictures), longest
