@@ -73,7 +73,7 @@ def contestant(config: Config, run: RunFolder | None, backend: str | None) -> It
     if backend in VENDORS:
         api = ApiPlayer(backend, config)
         with closing(HostCollector.prepare(_for_an_api(lenient))) as collector:
-            identity = {"player": backend, "api.base_url": api.access.base_url}
+            identity = {"player": backend, "api.base_url": api.client.access.base_url}
             identity |= dict(flatten({"api": config.api.model_dump(include=_API_IDENTITY)}))
             play = collector.player_of(partial(api.agent, collector.dialogue))
             yield Contestant(collector, play, f"{config.api.model} ({backend})", config, identity)

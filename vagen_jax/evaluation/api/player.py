@@ -4,20 +4,17 @@ Its replies are stored in nano's tokens, which hold any text, so that they are p
 counted like any other's.
 """
 
-import asyncio
-import importlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 
 from vagen_jax.config.schema import Config
-from vagen_jax.errors import InputError, missing_extra
+from vagen_jax.errors import InputError
 from vagen_jax.evaluation.api.thoughts import asks_for_thought, with_shorter_thought, with_thought
 from vagen_jax.evaluation.api.vendors import VENDORS, Chat, Part
 from vagen_jax.inputs.pictures import png
-from vagen_jax.model_servers.access import Credentials
+from vagen_jax.model_servers.client import Client
 from vagen_jax.model_servers.completions import Completion
 from vagen_jax.model_servers.failures import Cause, RequestFailed
-from vagen_jax.model_servers.requester import Requester, run_coroutine
 from vagen_jax.rollout.formats import THINK_OPEN
 from vagen_jax.rollout.history import View
 from vagen_jax.rollout.host.contexts import Contexts
@@ -43,18 +40,8 @@ class ApiPlayer:
     """Plays episodes with the model that the `api` keys name."""
 
     def __init__(self, backend: str, config: Config) -> None:
-        vendor = VENDORS[backend]
-        self._config, self._harness, asked_by = config.api, config.harness, f"--backend {backend}"
-        try:
-            importlib.import_module(vendor.module)
-        except ImportError:
-            raise missing_extra(asked_by, vendor.extra) from None
-        if config.api.model is None:
-            raise InputError(f"{asked_by} needs api.model, the server's name for the model")
-        variables = config.api.api_key_env or vendor.key_variable, vendor.url_variable
-        self.access = Credentials.find(config.api, *variables, "api", asked_by)
-        self._connect = vendor.connector(config.api, self.access)
-        self._request = Requester(self.access, config.api.retries, "api")
+        self._config, self._harness = config.api, config.harness
+        self.client = Client(VENDORS[backend], config.api, "api", f"--backend {backend}")
 
     def agent(self, dialogue: HostDialogue, histories: Sequence[HostHistory]) -> Generate:
         """Returns the function that asks the model for the replies of a batch."""
@@ -64,9 +51,11 @@ class ApiPlayer:
             asked: Mapping[int, Prompt], turn: int, is_summary: bool
         ) -> Mapping[int, Reply | Failure]:
             replies: dict[int, Reply | Failure] = {}
-            chats = [self._chat(dialogue, histories[n], asked[n], is_summary) for n in asked]
-            for index, said in zip(asked, run_coroutine(self._ask_all(chats)), strict=True):
+            requests = [self._request(dialogue, histories[n], asked[n], is_summary) for n in asked]
+            for index, said in zip(asked, self.client(requests), strict=True):
                 history = histories[index]
+                if isinstance(said, RequestFailed) and said.kind is Cause.UNPARSED:
+                    said = Completion(None)  # That is the model's bad format.
                 if isinstance(said, Completion):
                     history.usage.append(Usage(said.input_tokens, said.output_tokens, is_summary))
                     replies[index] = _stored(dialogue, history, said, is_summary)
@@ -81,16 +70,16 @@ class ApiPlayer:
     def _error(self, failure: RequestFailed, has_spoken: bool) -> Failure:
         """Turns a failed request into a failure: a loss, if the model may have caused it."""
         if advice := _LASTING.get(failure.kind):
-            advice = advice.format(self.access.key_variable)
+            advice = advice.format(self.client.access.key_variable)
             raise InputError(MODEL_ERROR + failure.with_advice(advice))
         wrote_too_much = failure.kind in (Cause.TIMEOUT, Cause.TOO_LARGE)
         is_loss = wrote_too_much or (has_spoken and failure.kind is not Cause.UNAVAILABLE)
         return Failure(f"{MODEL_ERROR}{failure}{COUNTS_AS_LOSS * is_loss}")
 
-    def _chat(
+    def _request(
         self, dialogue: HostDialogue, history: HostHistory, prompt: Prompt, is_summary: bool
-    ) -> Chat:
-        """Writes the conversation that a model of our own would read, as texts and pictures."""
+    ) -> tuple[Chat, int]:
+        """Returns the conversation that a model of our own would read, and the reply's budget."""
         shown = partial(_parts, dialogue, history)
         turns = [[part for item in message for part in shown(item)] for message in prompt.messages]
         # Not every API takes an image in the system prompt.
@@ -99,19 +88,7 @@ class ApiPlayer:
         limit = self._harness.compact_summary_budget if is_summary else limit
         most = self._config.max_reply_tokens
         system = history.system.text.replace(IMAGE, "")
-        return Chat(system, list(map(_tidied, turns)), min(limit or most, most))
-
-    async def _ask_all(self, chats: Sequence[Chat]) -> list[Completion | RequestFailed]:
-        """Sends all the requests at once. A wave is no larger than `api.concurrency`."""
-
-        async def answer(chat: Chat) -> Completion | RequestFailed:
-            said = await self._request(partial(ask, chat), deadline)
-            is_garbled = isinstance(said, RequestFailed) and said.kind is Cause.UNPARSED
-            return Completion(None) if is_garbled else said  # That is the model's bad format.
-
-        async with self._connect() as ask:
-            deadline = asyncio.get_running_loop().time() + self._config.deadline
-            return await asyncio.gather(*map(answer, chats))
+        return Chat(system, list(map(_tidied, turns))), min(limit or most, most)
 
 
 class _ByTheApisCount(Contexts):

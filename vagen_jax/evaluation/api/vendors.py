@@ -2,8 +2,8 @@
 
 import json
 from base64 import b64encode
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from itertools import cycle
 from typing import Any, NamedTuple
@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from vagen_jax.config.groups import ApiConfig
 from vagen_jax.inputs.pictures import data_url
 from vagen_jax.model_servers.access import Credentials
+from vagen_jax.model_servers.client import OPENAI, Vendor
 from vagen_jax.model_servers.completions import Completion, from_anthropic, from_gemini
-from vagen_jax.model_servers.openai_chat import OpenAiChat, extra_fields, sdk_options
+from vagen_jax.model_servers.openai_chat import OpenAiChat, Send, extra_fields, sdk_options
 from vagen_jax.model_servers.requester import check_response
 
 Part = str | bytes
@@ -24,41 +25,25 @@ class Chat(NamedTuple):
 
     system: str
     turns: Sequence[Sequence[Part]]  # The user's and the model's by turns, ending with the user's.
-    max_tokens: int
-
-
-Ask = Callable[[Chat], Awaitable[Completion]]
-"""Makes one attempt."""
-Connect = Callable[[], AbstractAsyncContextManager[Ask]]
-
-
-class Vendor(NamedTuple):
-    """A vendor's SDK, the extra that installs it, its environment variables and how to connect."""
-
-    module: str
-    extra: str
-    key_variable: str
-    url_variable: str
-    connector: Callable[[ApiConfig, Credentials], Connect]
 
 
 @asynccontextmanager
-async def _openai(server: OpenAiChat) -> AsyncIterator[Ask]:
+async def _openai(server: OpenAiChat) -> AsyncIterator[Send]:
     def part_of(part: Part) -> dict[str, Any]:
         if isinstance(part, str):
             return {"type": "text", "text": part}
         return {"type": "image_url", "image_url": {"url": data_url(part)}}
 
-    async def ask(chat: Chat) -> Completion:
+    async def ask(chat: Chat, max_tokens: int) -> Completion:
         system = {"role": "system", "content": chat.system}
-        return await send([system, *_messages(chat, part_of)], chat.max_tokens)
+        return await send([system, *_messages(chat, part_of)], max_tokens)
 
     async with server.connect() as send:
         yield ask
 
 
 @asynccontextmanager
-async def _anthropic(config: ApiConfig, access: Credentials) -> AsyncIterator[Ask]:
+async def _anthropic(config: ApiConfig, access: Credentials) -> AsyncIterator[Send]:
     import anthropic
 
     def part_of(part: Part) -> dict[str, Any]:
@@ -67,12 +52,12 @@ async def _anthropic(config: ApiConfig, access: Credentials) -> AsyncIterator[As
         source = {"type": "base64", "media_type": "image/png", "data": b64encode(part).decode()}
         return {"type": "image", "source": source}
 
-    async def ask(chat: Chat) -> Completion:
+    async def ask(chat: Chat, max_tokens: int) -> Completion:
         response = await client.messages.with_raw_response.create(
             model=config.model,
             system=chat.system,
             messages=_messages(chat, part_of),
-            max_tokens=chat.max_tokens,
+            max_tokens=max_tokens,
             extra_body=extra_fields(config),
         )
         return from_anthropic(json.loads(response.http_response.content))
@@ -82,7 +67,7 @@ async def _anthropic(config: ApiConfig, access: Credentials) -> AsyncIterator[As
 
 
 @asynccontextmanager
-async def _gemini(config: ApiConfig, access: Credentials) -> AsyncIterator[Ask]:
+async def _gemini(config: ApiConfig, access: Credentials) -> AsyncIterator[Send]:
     import httpx
     from google import genai
 
@@ -91,14 +76,14 @@ async def _gemini(config: ApiConfig, access: Credentials) -> AsyncIterator[Ask]:
             return {"text": part}
         return {"inline_data": {"mime_type": "image/png", "data": part}}
 
-    async def ask(chat: Chat) -> Completion:
+    async def ask(chat: Chat, max_tokens: int) -> Completion:
         turns = zip(cycle(("user", "model")), chat.turns)
         response = await client.models.generate_content(
             model=config.model,
             contents=[{"role": role, "parts": list(map(part_of, own))} for role, own in turns],
             config={
                 "system_instruction": chat.system,
-                "max_output_tokens": chat.max_tokens,
+                "max_output_tokens": max_tokens,
                 "temperature": config.temperature,
                 "should_return_http_response": True,
             },
@@ -136,12 +121,8 @@ def _messages(chat: Chat, part_of: Callable[[Part], dict[str, Any]]) -> list[dic
 
 
 VENDORS = {
-    "openai": Vendor(
-        module="openai",
-        extra="api",
-        key_variable="OPENAI_API_KEY",
-        url_variable="OPENAI_BASE_URL",
-        connector=lambda config, access: partial(_openai, OpenAiChat(config, access)),
+    "openai": OPENAI._replace(
+        connector=lambda config, access: partial(_openai, OpenAiChat(config, access))
     ),
     "anthropic": Vendor(
         module="anthropic",

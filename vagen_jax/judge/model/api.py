@@ -1,19 +1,13 @@
 """A model behind an OpenAI-compatible server. Whatever goes wrong there is a missing answer."""
 
-import asyncio
-import importlib
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
-from vagen_jax.errors import missing_extra
 from vagen_jax.judge.model.questions import Answer
 from vagen_jax.judge.settings import ServerConfig
-from vagen_jax.model_servers.access import Credentials
+from vagen_jax.model_servers.client import OPENAI, Client
 from vagen_jax.model_servers.completions import Completion
 from vagen_jax.model_servers.failures import Cause, RequestFailed
-from vagen_jax.model_servers.openai_chat import OpenAiChat
-from vagen_jax.model_servers.requester import Requester, run_coroutine
 
 # Failures that no waiting mends, with what to check. The gap is for `judge` or `teacher`.
 LASTING_FAILURES = {
@@ -47,31 +41,13 @@ class ChatServer:
     """
 
     def __init__(self, config: ServerConfig, group: str, asked_by: str) -> None:
-        try:
-            importlib.import_module("openai")
-        except ImportError:
-            raise missing_extra(asked_by, "api") from None
-        access = Credentials.find(config, config.api_key_env, "OPENAI_BASE_URL", group, asked_by)
         self._config, self._group = config, group
-        self._chat = OpenAiChat(config, access)
-        self._request = Requester(access, config.retries, group)
+        self._client = Client(OPENAI, config, group, asked_by)
 
     def __call__(self, chats: Sequence[Any]) -> list[Answer]:
         """Returns an answer to each list of messages, within the deadline."""
-        return run_coroutine(self._ask_all(chats))
-
-    async def _ask_all(self, chats: Sequence[Any]) -> list[Answer]:
-        config = self._config
-        deadline = asyncio.get_running_loop().time() + config.deadline
-        in_flight = asyncio.Semaphore(config.concurrency)
-
-        async def ask(messages: Any) -> Answer:
-            async with in_flight:
-                attempt = partial(send, messages, config.max_answer_tokens)
-                return self._answer(await self._request(attempt, deadline))
-
-        async with self._chat.connect() as send:
-            return await asyncio.gather(*map(ask, chats))
+        requests = [(messages, self._config.max_answer_tokens) for messages in chats]
+        return list(map(self._answer, self._client(requests)))
 
     def _answer(self, result: Completion | RequestFailed) -> Answer:
         """Returns a completion's text, or the reason why it has none that can be used."""
