@@ -64,20 +64,11 @@ class History(ABC):
     failure: str | None = None  # Why the environment failed, if it did.
     traceback: str = ""
     max_observation_tokens: int | None = None
+    max_format_reward: float = 0.0  # What a well-formed reply can earn in a turn.
     max_turns: int
     system: View
-
-    @property
-    @abstractmethod
-    def views(self) -> Sequence[View]: ...
-
-    @property
-    @abstractmethod
-    def frames(self) -> Sequence[Frame]: ...
-
-    @property
-    @abstractmethod
-    def max_format_reward(self) -> float: ...
+    views: Sequence[View]
+    frames: Sequence[Frame]
 
     @abstractmethod
     def actions(self, turn: int) -> list[str]:

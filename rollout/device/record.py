@@ -39,6 +39,7 @@ class GameHistory(History):
         self._trajectory, self._index = trajectory, index
         self.system = View(dialogue.system_prompt, (), {})
         self.max_turns = dialogue.config.max_turns
+        self.max_format_reward = dialogue.env.config.format_reward
 
     @cached_property
     def views(self) -> list[View]:
@@ -50,10 +51,6 @@ class GameHistory(History):
     @cached_property
     def frames(self) -> list[Frame]:
         return [np.asarray(draw(self._env, state)) for state in self._states]
-
-    @property
-    def max_format_reward(self) -> float:
-        return self._env.config.format_reward
 
     def actions(self, turn: int) -> list[str]:
         return self._env.write_actions(self._trajectory.whole_actions[self._index, turn])

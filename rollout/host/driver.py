@@ -8,26 +8,14 @@ from vagen_jax.rollout.harness import tokens_needed
 from vagen_jax.rollout.history import View
 from vagen_jax.rollout.host.contexts import tokens_in_row
 from vagen_jax.rollout.host.dialogue import HostDialogue
-from vagen_jax.rollout.host.history import Exchange, HostHistory, HostTurn, Prompt
-from vagen_jax.rollout.host.protocol import (
-    IMAGE,
-    Environments,
-    Failure,
-    Observation,
-    Opening,
-    Outcome,
-    Task,
-)
+from vagen_jax.rollout.host.history import UNEXPECTED_IMAGE, Exchange, HostHistory, HostTurn, Prompt
+from vagen_jax.rollout.host.protocol import IMAGE, Environments, Failure, Observation, Outcome, Task
 from vagen_jax.rollout.trajectory import Reply, Stop
 
 Generate = Callable[[Mapping[int, Prompt], int, bool], Mapping[int, Reply | Failure]]
 """Replies to some episodes' prompts, given the turn and whether summaries are asked for."""
 Agent = Callable[[Sequence[HostHistory]], Generate]
 """Whoever replies. It is called once for each batch, with the episodes that have just begun."""
-
-_UNEXPECTED_IMAGE = Failure(
-    "it showed an image, and its first observation had none; set host.image_size", is_outage=True
-)
 
 
 def play(
@@ -39,7 +27,7 @@ def play(
         openings = environments.reset(tasks)
         waited = time.perf_counter() - began
         histories = [
-            begin(task, opening, max_turns, dialogue.frame_shape)
+            HostHistory(task, opening, max_turns, dialogue.frame_shape)
             for task, opening in zip(tasks, openings, strict=True)
         ]
         if _running(histories):
@@ -49,21 +37,6 @@ def play(
     finally:
         environments.finish()
     return histories, waited
-
-
-def begin(
-    task: Task, opening: Opening | Failure, max_turns: int, frame_shape: tuple[int, int] | None
-) -> HostHistory:
-    """Starts an episode's history from what its environment's reset gave."""
-    history = HostHistory(task, max_turns)
-    if isinstance(opening, Failure):
-        history.leave_out(opening)
-    elif frame_shape is None and (opening.system.images or opening.observation.images):
-        history.leave_out(_UNEXPECTED_IMAGE)
-    else:
-        history.system = history.view_of(opening.system, {}, frame_shape)
-        history.views.append(history.view_of(opening.observation, opening.info, frame_shape))
-    return history
 
 
 def stop_after(outcome: Outcome, is_last_turn: bool) -> Stop:
@@ -137,9 +110,9 @@ def _advance(
         # The limit is ours, and no reply follows the last observation.
         unshown = Observation(outcome.observation.text.replace(IMAGE, ""))
         is_over = stop_after(outcome, is_last_turn) is not Stop.RUNNING
-        outcome = outcome._replace(observation=unshown) if is_over else _UNEXPECTED_IMAGE
+        outcome = outcome._replace(observation=unshown) if is_over else UNEXPECTED_IMAGE
     if isinstance(outcome, Outcome):
-        view = history.view_of(outcome.observation, outcome.info, dialogue.frame_shape)
+        view = history.view_of(outcome.observation, outcome.info)
         history.stop, reward = stop_after(outcome, is_last_turn), outcome.reward
     elif outcome.is_outage:
         history.leave_out(outcome)

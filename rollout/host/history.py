@@ -10,12 +10,16 @@ from jaxtyping import UInt8
 from PIL import Image, ImageOps
 
 from vagen_jax.rollout.history import Frame, History, Tally, View
-from vagen_jax.rollout.host.protocol import Failure, Observation, Task
+from vagen_jax.rollout.host.protocol import Failure, Observation, Opening, Task
 from vagen_jax.rollout.replies.reading import ParsedReply
 from vagen_jax.rollout.trajectory import Reply, Stop
 
 Message = Sequence["str | View | Exchange"]
 """A user's message, or a reply: our own words, observations, and what the policy wrote."""
+
+UNEXPECTED_IMAGE = Failure(
+    "it showed an image, and its first observation had none; set host.image_size", is_outage=True
+)
 
 
 class Prompt(NamedTuple):
@@ -62,25 +66,31 @@ class Usage(NamedTuple):
 class HostHistory(History):
     """An episode of a Python or remote environment, which grows as it is played."""
 
-    def __init__(self, task: Task, max_turns: int) -> None:
+    views: list[View]
+    frames: list[Frame]
+
+    def __init__(
+        self,
+        task: Task,
+        opening: Opening | Failure,
+        max_turns: int,
+        frame_shape: tuple[int, int] | None,
+    ) -> None:
+        """Starts from what the environment's reset gave. Images are brought to `frame_shape`."""
         self.task, self.source, self.stop = task, task.source, Stop.RUNNING
         self.max_turns = min(task.max_turns or max_turns, max_turns)
         self.max_observation_tokens = task.max_observation_tokens
-        self.system = View("", (), {})
+        self.system, self.views, self.frames = View("", (), {}), [], []
         self.turns, self.usage = list[HostTurn](), list[Usage]()
-        self._views, self._frames, self._places = list[View](), list[Frame](), dict[bytes, int]()
-
-    @property
-    def views(self) -> list[View]:
-        return self._views
-
-    @property
-    def frames(self) -> list[Frame]:
-        return self._frames
-
-    @property
-    def max_format_reward(self) -> float:
-        return self.views[0].amount("max_format_reward")
+        self._frame_shape, self._places = frame_shape, dict[bytes, int]()
+        if isinstance(opening, Failure):
+            self.leave_out(opening)
+        elif frame_shape is None and (opening.system.images or opening.observation.images):
+            self.leave_out(UNEXPECTED_IMAGE)
+        else:
+            self.system = self.view_of(opening.system, {})
+            self.views.append(self.view_of(opening.observation, opening.info))
+            self.max_format_reward = self.views[0].amount("max_format_reward")
 
     def actions(self, turn: int) -> list[str]:
         return self.turns[turn].actions
@@ -122,14 +132,12 @@ class HostHistory(History):
             }
         return figures | {"stop_broken": Tally.of(is_broken)}
 
-    def view_of(
-        self, observation: Observation, info: dict[str, Any], frame_shape: tuple[int, int] | None
-    ) -> View:
-        """Keeps an observation's images at `frame_shape`, and returns a view that names them."""
+    def view_of(self, observation: Observation, info: dict[str, Any]) -> View:
+        """Keeps an observation's images, and returns a view that refers to them."""
         places = []
         for image in observation.images:
-            assert frame_shape is not None
-            frame = _fitted(image, frame_shape)
+            assert self._frame_shape is not None
+            frame = _fitted(image, self._frame_shape)
             places.append(self._places.setdefault(digest(frame.tobytes()), len(self.frames)))
             if places[-1] == len(self.frames):
                 self.frames.append(frame)
@@ -138,7 +146,7 @@ class HostHistory(History):
     def leave_out(self, failure: Failure) -> None:
         """Ends an episode whose failure the policy cannot have caused. It counts for nothing."""
         self.stop, self.failure = Stop.ENVIRONMENT_ERROR, failure.cause
-        self._views, self._frames, self.turns, self.traceback = [], [], [], failure.traceback
+        self.views, self.frames, self.turns, self.traceback = [], [], [], failure.traceback
 
     def broke_on(self, turn: int) -> bool:
         """Tells whether the environment failed on this turn's reply."""

@@ -112,9 +112,8 @@ def _rows(history: HostHistory, prefix: list[int]) -> list[_Row]:
 def _replies(dialogue: HostDialogue, histories: Sequence[HostHistory], is_summary: bool) -> Reply:
     """Stacks every turn's reply, or its summary, with zeros where there is none."""
     shape = len(histories), dialogue.config.max_turns
-    empty = as_reply(
-        [], dialogue.summary_tokens if is_summary else dialogue.config.max_reply_tokens
-    )
+    width = dialogue.summary_tokens if is_summary else dialogue.config.max_reply_tokens
+    empty = as_reply([], width)
     stacked = jax.tree.map(lambda leaf: np.zeros(shape + leaf.shape, leaf.dtype), empty)
     for index, history in enumerate(histories):
         for number, turn in enumerate(history.turns):

@@ -63,12 +63,8 @@ class Sampler:
         top_p: float,
         histories: Sequence[HostHistory],
     ) -> None:
-        self._policy, self._dialogue, self._mesh, self._histories = (
-            policy,
-            dialogue,
-            mesh,
-            histories,
-        )
+        self._policy, self._dialogue, self._mesh = policy, dialogue, mesh
+        self._histories = histories
         self._seeds, self._greedy, self._top_p = seeds, greedy, top_p
         self._prefix = dialogue.contexts.shared_prefix(histories)
         self._width = _TEXT_IN_A_PIECE + dialogue.frame_tokens
@@ -146,8 +142,7 @@ class Sampler:
             ids[index, : len(own)], lengths[index] = own, len(own)
             if frames is not None and place is not None and not dialogue.blank_frames:
                 frames[index] = self._histories[index].frames[place]
-        piece = _Piece(ids, lengths, frames, resets)
-        return hosts.put(piece, batch_sharding(self._mesh))
+        return hosts.put(_Piece(ids, lengths, frames, resets), batch_sharding(self._mesh))
 
 
 @partial(jax.jit, static_argnames=("dialogue", "mesh"))
@@ -196,13 +191,9 @@ def _prefill(
         hidden = jnp.where(piece.length[:, None] > 0, hidden, state.hidden)
         return _State(context, hidden.astype(state.hidden.dtype)), None
 
-    state, reads = (
-        state._replace(context=state.context.reset(piece.resets, prefix)),
-        piece.length > 0,
-    )
-    state, _ = in_chunks(
-        work, state, piece, reads, batch_shards(mesh), dialogue.config.episodes_at_once
-    )
+    state = state._replace(context=state.context.reset(piece.resets, prefix))
+    most = dialogue.config.episodes_at_once
+    state, _ = in_chunks(work, state, piece, piece.length > 0, batch_shards(mesh), most)
     return _placed(state, mesh)
 
 

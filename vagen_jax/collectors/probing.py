@@ -1,5 +1,6 @@
 """Starts each of a run's environments once, and builds a dialogue that suits what they show."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from vagen_jax.errors import InputError
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.rollout.formats import ActionGrammar
 from vagen_jax.rollout.host.dialogue import HostDialogue
-from vagen_jax.rollout.host.driver import begin
+from vagen_jax.rollout.host.history import HostHistory
 from vagen_jax.rollout.host.protocol import Failure, Opening, Outcome, Task
 from vagen_jax.rollout.rules import action_grammar
 from vagen_jax.rollout.text import chat
@@ -57,7 +58,9 @@ def frame_shape_for(
     config: Config, openings: Sequence[tuple[Task, Opening]]
 ) -> tuple[int, int] | None:
     """Returns the size to which every image of a run is brought, or None if none is shown."""
-    return config.host.image_size or _largest_image([opening for _, opening in openings])
+    shown = (each.system.images + each.observation.images for _, each in openings)
+    shapes = [(image.shape[0], image.shape[1]) for images in shown for image in images]
+    return config.host.image_size or max(shapes, key=math.prod, default=None)
 
 
 def dialogue_for(
@@ -71,9 +74,8 @@ def dialogue_for(
             "have it show text, or name a vision-language model"
         )
     grammars, format_name = list(map(_actions, config.envs)), config.prompt_format
-    is_one = (
-        len({each and replace(each, names=tuple(sorted(each.names))) for each in grammars}) == 1
-    )
+    distinct = {each and replace(each, names=tuple(sorted(each.names))) for each in grammars}
+    is_one = len(distinct) == 1
     actions = grammars[0] if is_one and format_name else None
     budget = config.rollout.max_reply_tokens
     is_shorter = any((task.max_reply_tokens or budget) < budget for task, _ in openings)
@@ -94,7 +96,7 @@ def dialogue_for(
             "prompt_format, or set rollout.thinking=false"
         )
     games = [build(env) for env in config.envs if isinstance(env, GameConfig)]
-    samples = [begin(*each, config.rollout.max_turns, frame_shape) for each in openings]
+    samples = [HostHistory(*each, config.rollout.max_turns, frame_shape) for each in openings]
     return HostDialogue(
         model,
         config.rollout,
@@ -119,12 +121,6 @@ def _first_opening(pool: Pool, task: Task, seeds: Sequence[int]) -> tuple[Task, 
             return task, opening
         cause = opening.in_full
     raise InputError(f"the environment {task.source} cannot start: {cause}")
-
-
-def _largest_image(openings: Sequence[Opening]) -> tuple[int, int] | None:
-    shown = (each.system.images + each.observation.images for each in openings)
-    shapes = [(image.shape[0], image.shape[1]) for images in shown for image in images]
-    return max(shapes, key=lambda shape: shape[0] * shape[1], default=None)
 
 
 def _actions(env: EnvConfig) -> ActionGrammar | None:

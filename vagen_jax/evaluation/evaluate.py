@@ -134,7 +134,7 @@ def _play(player: Contestant, validation: Validation, numbers: list[int]) -> Ite
         if not error.histories:
             raise
         for number, history in zip(numbers, error.histories, strict=True):
-            record = failure_record(history, history.stop) | {"episode": number}
+            record = failure_record(history) | {"episode": number}
             yield Entry(record, {"environment_errors": Tally(1)})
         return
     # Such a metric is of a whole wave, so each of its episodes carries it.

@@ -1,6 +1,7 @@
 """Figures that describe a batch of episodes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -32,13 +33,22 @@ def figures_of(parts: Iterable[Mapping[str, Tally]]) -> dict[str, float]:
     return {name: total / (among or 1) for name, (total, among) in sums if among != 0}
 
 
-def episode_metrics(batch: Batch) -> dict[str, float]:
-    """Returns a scored batch's figures. A mix of environments has each one's too, by its label."""
-    metrics, sources = figures_of([tallies(batch)]), [each.source for each in batch.histories]
+def figures_by_source(
+    parts: Sequence[Mapping[str, Tally]], sources: Sequence[str | None]
+) -> dict[str, float]:
+    """Returns the metrics of all the parts. A mix of sources has each one's too, by its label."""
+    metrics = figures_of(parts)
     for label in sorted(map(str, set(sources))) if len(set(sources)) > 1 else ():
-        own = figures_of([tallies(batch.select([source == label for source in sources]))])
+        own = figures_of(compress(parts, [source == label for source in sources]))
         metrics |= {f"{label}/{name}": value for name, value in own.items()}
     return metrics
+
+
+def episode_metrics(batch: Batch) -> dict[str, float]:
+    """Returns the metrics of a scored batch."""
+    sources = list(dict.fromkeys(each.source for each in batch.histories))
+    masks = ([each.source == source for each in batch.histories] for source in sources)
+    return figures_by_source([tallies(batch.select(mask)) for mask in masks], sources)
 
 
 def tallies(batch: Batch) -> dict[str, Tally]:

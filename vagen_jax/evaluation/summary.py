@@ -12,7 +12,7 @@ from vagen_jax.errors import listed
 from vagen_jax.evaluation.api.player import MODEL_ERROR
 from vagen_jax.evaluation.intervals import success_figures
 from vagen_jax.evaluation.journal import Entry
-from vagen_jax.evaluation.metrics import figures_of
+from vagen_jax.evaluation.metrics import figures_by_source, figures_of
 from vagen_jax.rollout.history import Tally
 
 _HIGH_CUT_OFF_RATE = 0.1
@@ -31,10 +31,6 @@ def summarise(
         groups = {each: counted & (labels == each) for each in np.unique(labels[counted])}
         return {str(each): success_figures(won[own], level[own]) for each, own in groups.items()}
 
-    metrics = figures_of(entry.tallies for entry in entries)
-    for label in sorted(set(map(str, sources))) if len(set(sources)) > 1 else ():
-        own = figures_of(each.tallies for each in entries if each.record["source"] == label)
-        metrics |= {f"{label}/{name}": value for name, value in own.items()}
     return success_figures(won[counted], level[counted]) | {
         "n_levels": levels,
         "n_errors": causes.total(),
@@ -42,7 +38,7 @@ def summarise(
         "errors": dict(causes.most_common()),
         "by_solution_length": {} if solution_lengths is None else by(solution_lengths[level]),
         "by_source": {} if sources[0] is None else by(np.array(sources)),
-        "metrics": metrics,
+        "metrics": figures_by_source([entry.tallies for entry in entries], sources),
     }
 
 

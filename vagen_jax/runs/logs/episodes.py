@@ -16,7 +16,7 @@ from vagen_jax.rewards.judging import descriptions
 from vagen_jax.rollout.batch import Batch
 from vagen_jax.rollout.episode import frames_seen
 from vagen_jax.rollout.formats import DESCRIPTIONS
-from vagen_jax.rollout.history import History
+from vagen_jax.rollout.host.history import HostHistory
 from vagen_jax.rollout.trajectory import Stop
 
 EPISODE_VERSION = 1
@@ -31,9 +31,9 @@ def episode_records(batch: Batch, detailed: int) -> list[dict[str, Any]]:
     return records
 
 
-def failure_record(history: History, stop: Stop) -> dict[str, Any]:
+def failure_record(history: HostHistory) -> dict[str, Any]:
     """Returns the record of an episode in a batch of which nothing could be scored."""
-    outcome: dict[str, Any] = {"success": None, "stop": stop.name.lower(), "turns": []}
+    outcome: dict[str, Any] = {"success": None, "stop": history.stop.name.lower(), "turns": []}
     return {"version": EPISODE_VERSION, "episode": 0, **outcome, **history.log_fields()[0]}
 
 

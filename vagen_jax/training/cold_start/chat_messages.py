@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.formats import THINK_CLOSE, THINK_OPEN
-
-IMAGE_MARKER = "<image>"
+from vagen_jax.rollout.host.protocol import IMAGE
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -69,7 +68,7 @@ class ListedPictures:
         if self._markers != len(self._pictures):
             raise InputError(
                 f'"images" lists {len(self._pictures)}, and the user\'s messages mark '
-                f"{self._markers}; put one {IMAGE_MARKER} where each picture belongs"
+                f"{self._markers}; put one {IMAGE} where each picture belongs"
             )
 
 
@@ -172,9 +171,9 @@ def _pieces(
     """
     kind = str(part.get("type")).lower()
     if kind in ("text", "input_text", "output_text") and isinstance(text := _text_of(part), str):
-        if listed is None or IMAGE_MARKER not in text:
+        if listed is None or IMAGE not in text:
             return [_encodable(text)]
-        first, *others = _encodable(text).split(IMAGE_MARKER)
+        first, *others = _encodable(text).split(IMAGE)
         pieces = [first, *(piece for after in others for piece in (listed.take(), after))]
         return [piece for piece in pieces if piece != ""]
     if kind not in ("image", "image_url", "input_image"):

@@ -73,10 +73,8 @@ def _chats(config: Config, env: Game, turns: list[ExpertTurn]) -> Iterator[list[
         shown: Any = game_view(env, turn.state, number, False, config.rollout.prompt).text
         before, image, after = shown.partition(IMAGE)
         if image:
-            shown = [
-                {"type": "text", "text": before},
-                image_part(np.asarray(draw(env, turn.state))),
-            ]
+            frame = np.asarray(draw(env, turn.state))
+            shown = [{"type": "text", "text": before}, image_part(frame)]
             shown += [{"type": "text", "text": after}] * bool(after)
         reply = {"role": "assistant", "content": "".join(turn.reply(env))}
         messages += [{"role": "user", "content": shown}, reply]
