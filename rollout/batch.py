@@ -18,7 +18,7 @@ ByToken = Float[Array, "episode turn token"]
 
 
 class Verdicts(NamedTuple):
-    """What became of each reply's two descriptions. NaN stands where there is no score."""
+    """The scores of each reply's two descriptions of the state. NaN stands for no score."""
 
     f1: Float[np.ndarray, "episode turn description"]  # By the exact reader, whoever judges.
     scores: Float[np.ndarray, "episode turn description"]  # By the judge.
@@ -28,11 +28,12 @@ class Verdicts(NamedTuple):
 
     @property
     def asked(self) -> Bool[np.ndarray, "episode turn description"]:
+        """Marks the descriptions that were put to the judge."""
         return self.missing | ~np.isnan(self.scores)
 
 
 class Baselines(NamedTuple):
-    """What the models made of a batch before any update."""
+    """The log-probs and values that the models give a batch before any update."""
 
     logprobs: ByToken
     values: ByToken

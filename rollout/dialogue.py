@@ -131,15 +131,15 @@ class Dialogue:
             ids += itertools.chain(*own) if is_sampled else chat.encode(self.vocabulary, own)
         return ids
 
-    def with_images(self, text: str, most_tokens: int | None = None) -> list[Part]:
-        """Puts a frame's tokens in place of each `IMAGE`. Text past `most_tokens` is cut."""
+    def with_images(self, text: str, max_tokens: int | None = None) -> list[Part]:
+        """Puts a frame's tokens in place of each `IMAGE`. Text past `max_tokens` is cut."""
         parts = list[Part]()
         for place, piece in enumerate(text.split(IMAGE)):
-            if most_tokens is not None:
+            if max_tokens is not None:
                 ids = self.vocabulary.encode(piece)
-                if len(ids) > most_tokens:
-                    piece = self.vocabulary.text_of(ids[:most_tokens])
-                most_tokens = max(most_tokens - len(ids), 0)
+                if len(ids) > max_tokens:
+                    piece = self.vocabulary.text_of(ids[:max_tokens])
+                max_tokens = max(max_tokens - len(ids), 0)
             parts += [*(self.frame_parts if place else ()), piece]
         return parts
 
@@ -159,6 +159,7 @@ class Dialogue:
         return self.vocabulary.text_of(ids).removeprefix(self.reply_indent)
 
     def reply_text(self, trajectory: Trajectory, episode: int, turn: int) -> str:
+        """Returns a turn's reply as text, without its stop token."""
         return self.vocabulary.text_of(trajectory.reply_ids(episode, turn))
 
     def summary_text(self, trajectory: Trajectory, episode: int, turn: int) -> str | None:

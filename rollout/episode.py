@@ -43,9 +43,10 @@ class Turn:
 class Episode:
     """One episode of a batch. In a notebook it displays as a table of its turns.
 
-    episode = batch[0]
-    for turn in episode.turns:
-        print(turn.observation, turn.reply, turn.reward)
+    Example:
+        episode = batch[0]
+        for turn in episode.turns:
+            print(turn.observation, turn.reply, turn.reward)
     """
 
     system_prompt: str = field(repr=False)
@@ -94,7 +95,7 @@ def read_episode(
 
 
 def frames_seen(dialogue: Dialogue, history: History, turn: int) -> list[np.ndarray]:
-    """Returns the frames before a turn as the policy saw them, which is black under a control."""
+    """Returns the frames before a turn as the policy saw them, so black if they are blanked."""
     return [history.frames[at] * (not dialogue.blank_frames) for at in history.views[turn].frames]
 
 

@@ -41,7 +41,7 @@ class ExpertTurn(NamedTuple):
 
 @dataclass(frozen=True)
 class Expert:
-    """Follows the solver when a win is at most `solver_moves` away, and wanders otherwise."""
+    """A scripted player. It follows the solver within `solver_moves` of a win, and else wanders."""
 
     env: Game
     solver_moves: int | None  # With None, it makes a random number of uniformly random moves.
@@ -80,6 +80,7 @@ class Expert:
 
 
 def _reasoning_tag(fingerprint: Any, seen: Sequence[Any], wins: bool) -> str:
+    """Chooses RLVMR's tag: plan first, reflect on an old state, monitor a win, or explore."""
     if not seen:
         return "planning"
     if fingerprint in seen:

@@ -44,18 +44,19 @@ class View(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """A mean in a form that adds up over episodes. Without a count it is a plain total."""
+    """A sum and its count, which add up over episodes to a mean. Without a count, a total."""
 
     total: float
     among: float | None = None
 
     @classmethod
     def of(cls, values: Any) -> "Tally":
+        """Returns the sum and the count of some values."""
         return cls(float(np.sum(values, dtype=float)), float(np.size(values)))
 
 
 class History(ABC):
-    """What later stages may ask of one episode, whichever driver played it.
+    """One episode as its environment saw it, in the same form under both drivers.
 
     Turn t leads from view t to view t + 1. An episode that was left out has no views.
     """

@@ -38,6 +38,7 @@ def stop_reason(won: Any, terminated: Any, truncated: Any, is_last_turn: Any = F
 
 
 def game_stop_reason(env: Game, state: State) -> Int[Array, ""]:
+    """Returns why a game is over in this state, or `Stop.RUNNING`."""
     truncated = env.is_truncated(state, env.default_params)
     return stop_reason(env.is_won(state), env.is_terminated(state), truncated)
 

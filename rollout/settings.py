@@ -10,6 +10,8 @@ from vagen_jax.rollout.formats import META
 
 
 class RolloutConfig(Settings):
+    """How episodes are played and replies are sampled: the `rollout` keys."""
+
     max_turns: int = Field(default=3, ge=1, le=256)
     """Turns per episode."""
     max_reply_tokens: int = Field(default=200, ge=1, le=32_768)
@@ -21,24 +23,24 @@ class RolloutConfig(Settings):
     """A built-in game's system prompt. `full` explains the picture and each section of a reply,
     with a worked example. Unset: `short` for nano, and `full` for any other model."""
     temperature: float = Field(default=1.0, ge=0.01)
-    """Part of the policy: the learner and the reference use it too."""
+    """The sampling temperature. It is part of the policy, so learner and reference use it too."""
     constrained: bool = False
     """Mask the logits so that every reply is valid."""
     merged_tags: bool = True
-    """Let that mask allow tokens that cross a tag's edge, such as `>The`. Otherwise a tag has
-    one tokenisation. Unset: true for any model but nano."""
+    """Let constrained decoding allow tokens that cross a tag's edge, such as `>The`. Otherwise a
+    tag has one tokenisation. Unset: true for any model but nano."""
     thinking: bool | None = None
     """Reply through the model's own thinking channel. Unset: only if its template cannot switch
     that off."""
     thinking_token_budget: int | None = Field(default=None, ge=0, le=32_768)
-    """Switches that on, closes each thought after so many tokens, and puts the answer under the
-    grammar."""
+    """Switches thinking on, closes each thought after so many tokens, and constrains the
+    answer."""
     episodes_at_once: int | None = Field(default=None, ge=1)
     """Play each turn in chunks of at most so many episodes on each device."""
     share_prefix: bool = True
     """Compute the system prompt once per pass or minibatch, not once per episode."""
     gather_weights: bool = True
-    """Decode from a copy of the weights that is laid out for it."""
+    """Decode from a copy of the weights that is laid out for decoding."""
 
     @property
     def asks_for_thought(self) -> bool:
@@ -46,7 +48,7 @@ class RolloutConfig(Settings):
 
     @property
     def has_grammar(self) -> bool:
-        """Without one, a model whose thought was cut short would go on thinking in its answer."""
+        """Whether decoding is constrained. A thought that was cut short would otherwise go on."""
         return self.constrained or self.thinking_token_budget is not None
 
     @model_validator(mode="after")
@@ -59,6 +61,8 @@ class RolloutConfig(Settings):
 
 
 class HarnessConfig(Settings):
+    """What the policy sees of its earlier turns: the `harness` keys."""
+
     name: Literal["concat", "no_concat", "compact"] = "concat"
     """What the policy sees of its past."""
     window: int = Field(default=0, ge=0)
@@ -76,22 +80,23 @@ class HarnessConfig(Settings):
 
 
 class SectionWeights(Settings):
-    """A section that has no weight of its own takes that of the `rest`."""
+    """What the tokens of each section of a reply weigh in the policy's loss."""
 
     answer: float | None = Field(default=None, ge=0)
     """What the tokens of the moves weigh in the policy's loss."""
     reasoning: float | None = Field(default=None, ge=0)
-    """Those of a thought."""
+    """What the tokens of a thought weigh."""
     observation: float | None = Field(default=None, ge=0)
-    """Those of the description before the moves."""
+    """What the tokens of the description before the moves weigh."""
     prediction: float | None = Field(default=None, ge=0)
-    """Those of the description after them."""
+    """What the tokens of the description after the moves weigh."""
     summary: float | None = Field(default=None, ge=0)
-    """Those of a summary."""
+    """What the tokens of a summary weigh."""
     rest: float = Field(default=1.0, ge=0)
-    """All other tokens, and any section whose weight is unset."""
+    """What all other tokens weigh, and any section whose weight is unset."""
 
     def of(self, section: str | None) -> float:
+        """Returns a section's weight, or that of the `rest` if it has none of its own."""
         key = {"action": "answer", "think": "reasoning", META.tag: "reasoning"}.get(section or "")
         own = getattr(self, key or section or "rest")
         return float(self.rest if own is None else own)

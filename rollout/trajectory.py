@@ -60,6 +60,7 @@ class Rewards(NamedTuple):
 
     @property
     def components(self) -> dict[str, Float[Array, "episode turn"]]:
+        """The rewards by name, those of the rules included."""
         return dict(zip(self._fields[:-1], self[:-1], strict=True)) | self.by_rule
 
     @property
@@ -67,6 +68,7 @@ class Rewards(NamedTuple):
         return self.total_without()
 
     def total_without(self, *names: str) -> Float[Array, "episode turn"]:
+        """Returns the sum of all the components but the named ones."""
         first, *rest = (part for name, part in self.components.items() if name not in names)
         return sum(rest, first)
 
@@ -198,6 +200,7 @@ class Trajectory:
 
     @property
     def turn_end(self) -> Bool[Array, "episode turn token"]:
+        """Marks each reply's last token."""
         return self.after_summary(self.reply.length[..., None] == _places(self.reply) + 1)
 
     @property
@@ -219,9 +222,11 @@ class Trajectory:
         return _side_by_side(np.full(self.summary.ids.shape, fill, of_reply.dtype), of_reply)
 
     def reply_ids(self, episode: int, turn: int) -> list[int]:
+        """Returns the ids of one reply, its stop token included."""
         return self.reply.ids[episode, turn, : self.reply.length[episode, turn]].tolist()
 
     def state_at(self, episode: int, turn: int) -> State:
+        """Returns a game's state before a turn. Only the device driver keeps states."""
         return jax.tree.map(lambda leaf: leaf[episode, turn], self.states)
 
 

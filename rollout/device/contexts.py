@@ -19,7 +19,7 @@ Observe = Callable[[Int[Array, " episode"]], Tokens]
 
 
 class Concat:
-    """One growing conversation."""
+    """The `concat` harness, one growing conversation. The other two harnesses extend it."""
 
     window = 0  # Earlier turns that each prompt repeats.
     request_tokens = summary_tokens = 0
@@ -43,26 +43,28 @@ class Concat:
         """Counts the most tokens in a row. The first prompt follows no reply, so it is shorter."""
         return turns * self.turn_tokens - self._observe.width + self._observe.first_width
 
-    def nothing_recalled(self, batch: int) -> Any:
-        """Returns the earlier turns that the first prompt repeats. `recall` adds each turn."""
+    def empty_window(self, batch: int) -> Any:
+        """Returns the earlier turns that the first prompt repeats, which are all empty."""
         return None
 
     def prompt(
-        self, recalled: Any, observe: Observe, lead: Int[Array, " episode"], summary: Tokens | None
+        self, earlier: Any, observe: Observe, lead: Int[Array, " episode"], summary: Tokens | None
     ) -> tuple[Tokens, Bool[Array, " episode"] | None]:
         """Returns what to read before a reply, and whether that opens a new row."""
         return observe(lead), None
 
-    def recall(
-        self, recalled: Any, observe: Observe, lead: Int[Array, " episode"], reply: Tokens
+    def slide_window(
+        self, earlier: Any, observe: Observe, lead: Int[Array, " episode"], reply: Tokens
     ) -> Any:
+        """Returns the earlier turns that the next prompt repeats, given this turn."""
         return None
 
     def warning(self) -> str | None:
+        """Warns if the harness's settings can have no effect."""
         return None
 
 
-class _Past(NamedTuple):
+class _EarlierTurn(NamedTuple):
     """An earlier turn, which is empty if the episode had not begun."""
 
     opening: Tokens  # Its observation, if the row starts with it,
@@ -71,7 +73,7 @@ class _Past(NamedTuple):
 
 
 class NoConcat(Concat):
-    """A row for each turn, which repeats the last `window` turns."""
+    """The `no_concat` harness: a row for each turn, which repeats the last `window` turns."""
 
     def __init__(
         self, observe: Observations, rollout: RolloutConfig, config: HarnessConfig
@@ -89,34 +91,38 @@ class NoConcat(Concat):
     def row_tokens(self, turns: int) -> int:
         return self.row_turns(turns) * self.turn_tokens
 
-    def nothing_recalled(self, batch: int) -> list[_Past]:
+    def empty_window(self, batch: int) -> list[_EarlierTurn]:
         widths = self._observe.width, self._observe.width, self._rollout.max_reply_tokens
         blank = (Tokens.fixed([0] * width, (batch,)).only_if(False) for width in widths)
-        return [_Past(*blank)] * self.window
+        return [_EarlierTurn(*blank)] * self.window
 
     def prompt(
         self,
-        recalled: list[_Past],
+        earlier: list[_EarlierTurn],
         observe: Observe,
         lead: Int[Array, " episode"],
         summary: Tokens | None,
     ) -> tuple[Tokens, Bool[Array, " episode"]]:
         opens_row = lead != Lead.SYSTEM_PROMPT
-        if not recalled:
+        if not earlier:
             return observe(jnp.full_like(lead, Lead.SYSTEM_PROMPT)), opens_row
-        oldest, *later = recalled
+        oldest, *later = earlier
         parts = (part for past in later for part in (past.following, past.reply))
         return joined(oldest.opening, oldest.reply, *parts, observe(lead)), opens_row
 
-    def recall(
-        self, recalled: list[_Past], observe: Observe, lead: Int[Array, " episode"], reply: Tokens
-    ) -> list[_Past]:
+    def slide_window(
+        self,
+        earlier: list[_EarlierTurn],
+        observe: Observe,
+        lead: Int[Array, " episode"],
+        reply: Tokens,
+    ) -> list[_EarlierTurn]:
         opening = observe(jnp.full_like(lead, Lead.SYSTEM_PROMPT))
-        return [*recalled, _Past(opening, observe(lead), reply)][1:]
+        return [*earlier, _EarlierTurn(opening, observe(lead), reply)][1:]
 
 
 class Compact(Concat):
-    """A conversation that nears its budget ends with a summary, which opens the next."""
+    """The `compact` harness: near its budget, a conversation is summarised into the next."""
 
     def __init__(
         self, observe: Observations, rollout: RolloutConfig, config: HarnessConfig
@@ -154,7 +160,7 @@ class Compact(Concat):
         return jax.vmap(self._request.fill)(lead[:, None]).only_if(is_due)
 
     def prompt(
-        self, recalled: None, observe: Observe, lead: Int[Array, " episode"], summary: Tokens | None
+        self, earlier: None, observe: Observe, lead: Int[Array, " episode"], summary: Tokens | None
     ) -> tuple[Tokens, Bool[Array, " episode"]]:
         assert summary is not None
         opens_row = summary.length > 0

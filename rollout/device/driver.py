@@ -39,6 +39,8 @@ It returns its new state, its reply, and any encoded frames that the learner can
 
 
 class _Episodes(NamedTuple):
+    """What the scan over turns carries from each turn to the next."""
+
     state: State
     stop: Int[Array, " episode"]
     row: Int[Array, " episode"]
@@ -46,16 +48,20 @@ class _Episodes(NamedTuple):
     last_turn: Int[Array, " episode"]  # The tokens of its observation and reply.
     lead: Int[Array, " episode"]
     idled: Bool[Array, " episode"]
-    recalled: Any  # The earlier turns that the harness repeats.
+    earlier: Any  # The earlier turns that the harness repeats.
 
 
 class _Exchange(NamedTuple):
+    """A prompt, the reply to it, and where they lie in the episode's rows."""
+
     start: Int[Array, " episode"]  # The prompt's first slot, counting through all rows.
     prompt: Tokens
     reply: Reply
 
 
 class _Turn(NamedTuple):
+    """What the scan over turns keeps of each."""
+
     summary: _Exchange | None
     exchange: _Exchange
     parsed: Parsed
@@ -75,7 +81,7 @@ def play(
     contexts, keys, prefix = dialogue.contexts, jax.vmap(episode_key)(seeds), len(dialogue.prefix)
 
     def play_turn(carry: tuple[_Episodes, Any], turn: Array) -> tuple[tuple[_Episodes, Any], _Turn]:
-        (state, stop, row, tokens, last_turn, lead, idled, recalled), memory = carry
+        (state, stop, row, tokens, last_turn, lead, idled, earlier), memory = carry
 
         def observe(lead: Int[Array, " episode"]) -> Tokens:
             return jax.vmap(dialogue.observe, in_axes=(0, None, 0, 0))(state, turn, lead, idled)
@@ -85,9 +91,7 @@ def play(
             request = contexts.request(lead, tokens, last_turn).only_if(stop == Stop.RUNNING)
             memory, written, _ = generate(memory, Prompt(*request, None, turn, keys), True)
             summary = _Exchange(row * dialogue.row_tokens + tokens - prefix, request, written)
-        shown, opens_row = contexts.prompt(
-            recalled, observe, lead, summary and summary.reply.tokens
-        )
+        shown, opens_row = contexts.prompt(earlier, observe, lead, summary and summary.reply.tokens)
         if opens_row is not None:
             row, tokens = row + opens_row, jnp.where(opens_row, prefix, tokens)
         fits = tokens_needed(dialogue.config, tokens, shown.length) <= context_tokens
@@ -110,7 +114,7 @@ def play(
             last_turn=observe(lead).length + reply.length,
             lead=jnp.where(cut_off, Lead.CUT_OFF_REPLY, Lead.FINISHED_REPLY).astype(int),
             idled=dialogue.env.choices(result.actions)[:, 0] < 0,
-            recalled=contexts.recall(recalled, observe, lead, reply.tokens),
+            earlier=contexts.slide_window(earlier, observe, lead, reply.tokens),
         )
         exchange = _Exchange(row * dialogue.row_tokens + tokens - prefix, shown, reply)
         return (episodes, memory), _Turn(summary, exchange, parsed, result, images)
@@ -124,7 +128,7 @@ def play(
         last_turn=every(0),
         lead=every(Lead.SYSTEM_PROMPT),
         idled=jnp.zeros(len(seeds), bool),
-        recalled=contexts.nothing_recalled(len(seeds)),
+        earlier=contexts.empty_window(len(seeds)),
     )
     (end, _), turns = jax.lax.scan(
         play_turn, (start, memory), jnp.arange(dialogue.config.max_turns)

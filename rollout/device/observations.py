@@ -54,5 +54,6 @@ class Observations:
     def __call__(
         self, state: State, turn: Int[Array, ""], lead: Int[Array, ""], idled: Bool[Array, ""]
     ) -> Tokens:
+        """Returns the tokens before a turn. `idled` says that the last reply ran no action."""
         _, *chosen = prompts.observation(self._env.caption(state), self._turns, turn, idled).picks()
         return self._template.fill(flat_picks([lead, *chosen, 0]))

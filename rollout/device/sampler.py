@@ -20,7 +20,9 @@ from vagen_jax.rollout.sampling.decoding import Context, Request, decode, prefil
 from vagen_jax.rollout.trajectory import Reply, Trajectory
 
 
-class _Kept(NamedTuple):
+class _State(NamedTuple):
+    """What the policy keeps from each turn to the next."""
+
     context: Context
     window: Float[Array, "episode frame token feature"] | None  # The latest frames, encoded.
 
@@ -49,25 +51,25 @@ def rollout(
     for_prefill, for_decode = prepare_weights(policy, config, mesh)
 
     def generate(
-        kept: _Kept, prompt: Prompt, is_summary: bool
-    ) -> tuple[_Kept, Reply, Array | None]:
+        state: _State, prompt: Prompt, is_summary: bool
+    ) -> tuple[_State, Reply, Array | None]:
         params = dialogue.sampling(top_p, is_summary)
 
-        def answer(kept: _Kept, prompt: Prompt) -> tuple[_Kept, tuple[Reply, Array | None]]:
+        def answer(state: _State, prompt: Prompt) -> tuple[_State, tuple[Reply, Array | None]]:
             images = None if prompt.frames is None else policy.encode(prompt.frames)
-            (context, window), shown = _before_prompt(dialogue, kept, prompt, images)
+            (context, window), shown = _before_prompt(dialogue, state, prompt, images)
             grids = [] if shown is None else dialogue.frame_grids * (contexts.window + 1)
             context, hidden = prefill(for_prefill, context, prompt.ids, prompt.length, shown, grids)
-            most_tokens = params.max_tokens * (prompt.length > 0)
-            request = Request(most_tokens, prompt.keys, prompt.turn, jnp.asarray(greedy))
+            max_tokens = params.max_tokens * (prompt.length > 0)
+            request = Request(max_tokens, prompt.keys, prompt.turn, jnp.asarray(greedy))
             context, reply = decode(for_decode, params, context, hidden, request)
-            return _Kept(context, window), (reply, images if policy.config.frozen_tower else None)
+            return _State(context, window), (reply, images if policy.config.frozen_tower else None)
 
         asked, most = prompt.length > 0, config.episodes_at_once
-        kept, said = in_chunks(answer, kept, prompt, asked, batch_shards(mesh), most)
-        return kept, *said
+        state, said = in_chunks(answer, state, prompt, asked, batch_shards(mesh), most)
+        return state, *said
 
-    start = _Kept(empty, _empty_window(policy, dialogue, batch))
+    start = _State(empty, _empty_window(policy, dialogue, batch))
     trajectory = play(dialogue, generate, start, levels, seeds, dialogue.context_tokens)
     return jax.lax.with_sharding_constraint(trajectory, batch_sharding(mesh))
 
@@ -102,15 +104,15 @@ def _empty_window(policy: Policy, dialogue: DeviceDialogue, batch: int) -> Array
 
 
 def _before_prompt(
-    dialogue: DeviceDialogue, kept: _Kept, prompt: Prompt, images: Array | None
-) -> tuple[_Kept, Float[Array, "episode image_token feature"] | None]:
-    """Returns what the prompt goes on from, and all the images that it holds."""
-    context, window = kept
+    dialogue: DeviceDialogue, state: _State, prompt: Prompt, images: Array | None
+) -> tuple[_State, Float[Array, "episode image_token feature"] | None]:
+    """Resets the rows that open anew, and returns the state with the prompt's images."""
+    context, window = state
     if prompt.opens_row is not None:
         context = context.reset(prompt.opens_row, len(dialogue.prefix))
     if window is None or images is None:
-        return _Kept(context, window), images
+        return _State(context, window), images
     last = dialogue.contexts.window
     window = jnp.where(prompt.turn > last, jnp.roll(window, -1, axis=1), window)
     window = window.at[:, jnp.minimum(prompt.turn, last)].set(images)
-    return _Kept(context, window), jax.lax.collapse(window, 1, 3)
+    return _State(context, window), jax.lax.collapse(window, 1, 3)

@@ -39,6 +39,7 @@ class Exchange(NamedTuple):
 
     @property
     def said(self) -> list[int]:
+        """The reply's ids, any stop token included."""
         return self.reply.ids[: self.reply.length].tolist()
 
 
@@ -137,7 +138,7 @@ class HostHistory(History):
         places = []
         for image in observation.images:
             assert self._frame_shape is not None
-            frame = _fitted(image, self._frame_shape)
+            frame = _letterbox(image, self._frame_shape)
             places.append(self._places.setdefault(digest(frame.tobytes()), len(self.frames)))
             if places[-1] == len(self.frames):
                 self.frames.append(frame)
@@ -160,10 +161,11 @@ class HostHistory(History):
 
 
 def digest(*parts: bytes) -> bytes:
+    """Returns a 16-byte hash that is the same in every process."""
     return hashlib.blake2b(b"".join(parts), digest_size=16).digest()
 
 
-def _fitted(image: UInt8[np.ndarray, "_ _ 3"], shape: tuple[int, int]) -> Frame:
+def _letterbox(image: UInt8[np.ndarray, "_ _ 3"], shape: tuple[int, int]) -> Frame:
     """Scales an image, and centres it on black, so that its proportions stay."""
     if image.shape[:2] == shape:
         return image

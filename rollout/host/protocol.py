@@ -1,4 +1,4 @@
-"""What passes between the host driver and its environments. Light, since workers import it."""
+"""The messages between the host driver and its environments. Workers import it, so it is light."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -25,17 +25,23 @@ class Task(NamedTuple):
 
 
 class Observation(NamedTuple):
+    """What an environment shows: a text, and the images in it."""
+
     text: str  # With one `IMAGE` for each image.
     images: "tuple[UInt8[np.ndarray, '_ _ 3'], ...]" = ()
 
 
 class Opening(NamedTuple):
+    """What an environment's `reset` and `system_prompt` give."""
+
     system: Observation
     observation: Observation
     info: dict[str, Any]  # JSON values.
 
 
 class Outcome(NamedTuple):
+    """What an environment's `step` gives."""
+
     observation: Observation
     reward: float
     done: bool
@@ -43,7 +49,7 @@ class Outcome(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """The environment raised, hung, died or broke its contract, and its episode is over."""
+    """The end of an episode whose environment raised, hung, died or broke its contract."""
 
     cause: str
     is_outage: bool = False  # A lost connection or the like, which no reply can have caused.
@@ -51,6 +57,7 @@ class Failure(NamedTuple):
 
     @property
     def in_full(self) -> str:
+        """The cause, with any traceback."""
         return f"{self.cause}\n{self.traceback}".strip()
 
 
@@ -58,14 +65,15 @@ class Environments(Protocol):
     """A batch of episodes, numbered by their tasks' order. Each call serves them concurrently."""
 
     def reset(self, tasks: Sequence[Task]) -> list[Opening | Failure]:
-        """Ends any earlier batch first."""
+        """Ends any earlier batch, and starts an episode for each task."""
 
     def step(
         self, replies: Mapping[int, str], cut_off: Collection[int] = ()
     ) -> dict[int, Outcome | Failure]:
-        """`cut_off` names the episodes whose reply ran out of tokens."""
+        """Gives some episodes their replies. `cut_off` names those that ran out of tokens."""
 
-    def ask_expert(self, episodes: Collection[int]) -> dict[int, str | Failure]: ...
+    def ask_expert(self, episodes: Collection[int]) -> dict[int, str | Failure]:
+        """Returns the `expert_reply` of each of these episodes' environments."""
 
     def finish(self) -> None:
-        """Close the batch's environments."""
+        """Closes the batch's environments."""

@@ -22,6 +22,8 @@ _LEAST_WIDTH = 64
 
 @dataclass
 class _Row:
+    """One conversation of an episode, less the shared prefix."""
+
     ids: list[int] = field(default_factory=list)
     turn: list[int] = field(default_factory=list)
     frames: list[int] = field(default_factory=list)
@@ -31,13 +33,13 @@ class _Row:
 def record(
     dialogue: HostDialogue,
     histories: Sequence[HostHistory],
-    most_actions: int,
+    max_actions: int,
     trial_rewards: Mapping[str, float],
 ) -> Batch:
     """Returns the batch of some finished episodes, of which at least one has a turn.
 
     Args:
-        most_actions: How many actions of a turn are told apart.
+        max_actions: How many actions of a turn are told apart.
         trial_rewards: What one step paid at start-up, by source.
     """
     prefix, max_turns = dialogue.contexts.shared_prefix(histories), dialogue.config.max_turns
@@ -85,13 +87,14 @@ def record(
         "summary_start": starts[1] if has_summaries else None,
         "stop": np.array([history.stop for history in histories], np.int32),
     }
-    arrays |= _outcomes(dialogue, histories, most_actions, trial_rewards)
+    arrays |= _outcomes(dialogue, histories, max_actions, trial_rewards)
     trajectory = Trajectory(states=None, **arrays)
     check_finite(trajectory)
     return Batch(dialogue, trajectory, histories)
 
 
 def _rows(history: HostHistory, prefix: list[int]) -> list[_Row]:
+    """Lays an episode's prompts and replies out in rows."""
     rows: list[_Row] = []
     for number, turn in enumerate(history.turns):
         for exchange in filter(None, (turn.summary, turn.exchange)):
@@ -144,7 +147,7 @@ def _frames(
 def _outcomes(
     dialogue: HostDialogue,
     histories: Sequence[HostHistory],
-    most_actions: int,
+    max_actions: int,
     trial_rewards: Mapping[str, float],
 ) -> dict[str, Any]:
     """Returns the trajectory's fields that say what each turn came to."""
@@ -153,14 +156,14 @@ def _outcomes(
     tag, effective = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)
     spans = np.zeros((*shape, len(DESCRIPTIONS), 2), np.int32)
     ends = np.full((*shape, len(dialogue.sections)), -1, np.int32)
-    actions = np.full((*shape, most_actions), -1, np.int32)
+    actions = np.full((*shape, max_actions), -1, np.int32)
     fingerprints = np.zeros((count, turns + 1, 2), "u4")
     task, for_format, unscored = np.zeros((3, *shape), np.float32)
     for index, history in enumerate(histories):
         for number, view in enumerate(history.views):
             fingerprints[index, number:] = np.frombuffer(history.fingerprint(view), "<u4", count=2)
         for number, turn in enumerate(history.turns):
-            at, hashes = (index, number), _hashed(turn.actions, most_actions)
+            at, hashes = (index, number), _hashed(turn.actions, max_actions)
             cut_off[at], valid[at], actions[at][: len(hashes)] = turn.cut_off, turn.valid, hashes
             effective[at] = min(turn.effective, max(len(hashes), 1))
             paid = history.views[number + 1].amount("format_reward")
@@ -169,7 +172,7 @@ def _outcomes(
             if (reading := turn.reading) is not None:
                 tag[at], ends[at] = reading.choice, reading.segment_ends
                 spans[at] = [reading.spans.get(section, (0, 0)) for section in DESCRIPTIONS]
-    task += _charges(histories, task, trial_rewards)
+    task += _lost_turn_penalties(histories, task, trial_rewards)
     return {
         "cut_off": cut_off,
         "format_valid": valid,
@@ -189,7 +192,7 @@ def _hashed(actions: list[str], room: int) -> list[int]:
     return [int.from_bytes(digest(each.encode())[:4]) >> 1 for each in actions[: room - 1] + last]
 
 
-def _charges(
+def _lost_turn_penalties(
     histories: Sequence[HostHistory],
     paid: Float[np.ndarray, "episode turn"],
     trial_rewards: Mapping[str, float],

@@ -39,11 +39,15 @@ _LEAST_ROOM = 256
 
 
 class _State(NamedTuple):
+    """What the policy keeps from each piece of a prompt, and each turn, to the next."""
+
     context: Context
     hidden: Float[Array, "episode width"]  # After the last token read.
 
 
 class _Piece(NamedTuple):
+    """A part of each episode's prompt, of a fixed width and with at most one image."""
+
     ids: Int[Any, "episode time"]
     length: Int[Any, " episode"]
     frame: UInt8[Any, "episode height width 3"] | None
@@ -51,7 +55,7 @@ class _Piece(NamedTuple):
 
 
 class Sampler:
-    """The policy as the agent of one batch. `seeds` has a row for each episode, and padding."""
+    """The policy as the agent of one batch. `seeds` is padded to the compiled number of rows."""
 
     def __init__(
         self,
@@ -87,18 +91,18 @@ class Sampler:
         params = dialogue.sampling(self._top_p, is_summary)
         budget = params.max_tokens
         # Padding is written too, and a write past the end would land on earlier tokens.
-        state = self._with_room(int(self._slots.max()) + max(self._width, budget + 1))
+        state = self._state_with_room(int(self._slots.max()) + max(self._width, budget + 1))
 
         for column in zip_longest(*pieces.values(), fillvalue=([], None)):
             piece = self._stacked(dict(zip(pieces, column, strict=True)), resets)
             weights, prefix = (self._policy, self._for_prefill), len(self._prefix)
             state = _prefill(*weights, state, piece, prefix, dialogue, self._mesh)
             resets = np.zeros_like(resets)
-        most_tokens = np.zeros(len(resets), np.int32)
+        max_tokens = np.zeros(len(resets), np.int32)
         for index in prompts:
             own_limit = None if is_summary else self._histories[index].task.max_reply_tokens
-            most_tokens[index] = min(own_limit or budget, budget)
-        asked = hosts.put((most_tokens, self._seeds), batch_sharding(self._mesh))
+            max_tokens[index] = min(own_limit or budget, budget)
+        asked = hosts.put((max_tokens, self._seeds), batch_sharding(self._mesh))
         self._state, said = _decode(
             self._for_decode, state, *asked, turn, self._greedy, params, dialogue, self._mesh
         )
@@ -106,7 +110,8 @@ class Sampler:
         self._slots += said.length
         return {index: jax.tree.map(itemgetter(index), said) for index in prompts}
 
-    def _with_room(self, slots: int) -> _State:
+    def _state_with_room(self, slots: int) -> _State:
+        """Returns the state, with a cache that holds at least so many slots."""
         room, batch = bucket(slots, _LEAST_ROOM), len(self._seeds)
         had, self._room = self._room, max(self._room, room)
         if self._state is None:
@@ -114,7 +119,7 @@ class Sampler:
             return _empty(self._policy, prefix, self._dialogue, self._mesh, batch, room)
         if room <= had:
             return self._state
-        return _widened(self._state, self._mesh, room)
+        return _grow_cache(self._state, self._mesh, room)
 
     def _pieces(self, prompt: Prompt) -> Iterator[tuple[list[int], int | None]]:
         """Cuts a prompt into pieces of at most one whole image, each with that frame's index."""
@@ -163,13 +168,13 @@ def _empty(
 ) -> _State:
     context = Context.after(policy, prefix, batch, room, mesh, dialogue.config.share_prefix)
     hidden = jnp.zeros((batch, policy.config.decoder.width), policy.config.dtype)
-    return _placed(_State(context, hidden), mesh)
+    return _sharded(_State(context, hidden), mesh)
 
 
 @partial(jax.jit, static_argnames=("mesh", "room"))
-def _widened(state: _State, mesh: Mesh, room: int) -> _State:
+def _grow_cache(state: _State, mesh: Mesh, room: int) -> _State:
     cache = tuple(layer.widened(room) for layer in state.context.cache)
-    return _placed(state._replace(context=state.context._replace(cache=cache)), mesh)
+    return _sharded(state._replace(context=state.context._replace(cache=cache)), mesh)
 
 
 @partial(jax.jit, static_argnames=("dialogue", "mesh"), donate_argnames="state")
@@ -194,14 +199,14 @@ def _prefill(
     state = state._replace(context=state.context.reset(piece.resets, prefix))
     most = dialogue.config.episodes_at_once
     state, _ = in_chunks(work, state, piece, piece.length > 0, batch_shards(mesh), most)
-    return _placed(state, mesh)
+    return _sharded(state, mesh)
 
 
 @partial(jax.jit, static_argnames=("params", "dialogue", "mesh"), donate_argnames="state")
 def _decode(
     for_decode: Policy,
     state: _State,
-    most_tokens: Int[Array, " episode"],
+    max_tokens: Int[Array, " episode"],
     seeds: UInt32[Array, "episode 2"],
     turn: Int[Array, ""],
     greedy: Bool[Array, ""],
@@ -213,13 +218,13 @@ def _decode(
         context, reply = decode(for_decode, params, *state, request)
         return state._replace(context=context), reply
 
-    request = Request(most_tokens, jax.vmap(episode_key)(seeds), turn, greedy)
+    request = Request(max_tokens, jax.vmap(episode_key)(seeds), turn, greedy)
     most = dialogue.config.episodes_at_once
-    state, reply = in_chunks(work, state, request, most_tokens > 0, batch_shards(mesh), most)
-    return _placed(state, mesh), reply
+    state, reply = in_chunks(work, state, request, max_tokens > 0, batch_shards(mesh), most)
+    return _sharded(state, mesh), reply
 
 
-def _placed(state: _State, mesh: Mesh) -> _State:
+def _sharded(state: _State, mesh: Mesh) -> _State:
     """Shards the state always alike, so that each program's output suits the others."""
     (cache, *places), hidden = state
     *places, hidden = jax.lax.with_sharding_constraint((*places, hidden), batch_sharding(mesh))

@@ -61,13 +61,15 @@ class SamplingParams:
 class Request(NamedTuple):
     """Which episodes are to reply, and where their random numbers come from."""
 
-    most_tokens: Int[Array, " episode"]  # 0 for one that is not asked.
+    max_tokens: Int[Array, " episode"]  # 0 for one that is not asked.
     keys: PRNGKeyArray
     turn: Int[Array, ""]
     greedy: Bool[Array, ""]
 
 
 class _Decoder(NamedTuple):
+    """What the decoding loop carries from each token to the next."""
+
     context: Context
     hidden: Float[Array, "episode width"]
     running: Bool[Array, " episode"]
@@ -159,15 +161,15 @@ def decode(
             grammar_state=note(at.reply.grammar_state, at.grammar_state),
         )
         context, hidden = prefill(policy, at.context, token[:, None], at.running.astype(int))
-        goes_on = (token != params.stop_id) & (reply.length < request.most_tokens)
+        goes_on = (token != params.stop_id) & (reply.length < request.max_tokens)
         running = at.running & goes_on
         grammar_state = jnp.where(running, distribution.advance(at.grammar_state, token), 0)
         return _Decoder(context, hidden, running, grammar_state, reply, at.step + 1)
 
-    zeros = jnp.zeros_like(request.most_tokens, jnp.int32)
+    zeros = jnp.zeros_like(request.max_tokens, jnp.int32)
     empty = Reply.from_ids(jnp.zeros((len(zeros), budget), jnp.int32), zeros)
     grammar_state = zeros + distribution.first_state(params.is_summary)
-    start = _Decoder(context, hidden, request.most_tokens > 0, grammar_state, empty, jnp.int32(0))
+    start = _Decoder(context, hidden, request.max_tokens > 0, grammar_state, empty, jnp.int32(0))
     with jax.named_scope(DECODING_SCOPE):
         end = jax.lax.while_loop(lambda at: at.running.any(), next_token, start)
     return end.context, end.reply

@@ -49,11 +49,13 @@ class Distribution:
         object.__setattr__(self, "_masks", masks)
 
     def first_state(self, is_summary: bool) -> int:
+        """Returns the grammar state in which a reply, or a summary, begins."""
         return FREE_TEXT if is_summary else 0 if self.thought is None else THOUGHT
 
     def allowed(
         self, grammar_state: Int[Array, "..."], tokens_left: Int[Array, "..."]
     ) -> Bool[Array, "... vocab"]:
+        """Marks the tokens that may come next, so that the reply can still end in time."""
         if self.grammar is None:
             return jnp.asarray(~self.banned)
         allowed = self.grammar.allowed(grammar_state, tokens_left)
@@ -66,11 +68,13 @@ class Distribution:
     def log_probs(
         self, logits: Float[Array, "... vocab"], allowed: Bool[Array, "... vocab"]
     ) -> Float[Array, "... vocab"]:
+        """Returns the log-probs of the next token, among those that are allowed."""
         return jax.nn.log_softmax(jnp.where(allowed, logits / self.temperature, _EXCLUDED))
 
     def advance(
         self, grammar_state: Int[Array, "..."], token: Int[Array, "..."]
     ) -> Int[Array, "..."]:
+        """Returns the grammar state after a token."""
         following = grammar_state
         if self.grammar is not None:
             is_outside = (grammar_state == FREE_TEXT) | (grammar_state == THOUGHT)

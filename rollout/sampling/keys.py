@@ -1,4 +1,4 @@
-"""Random keys derive from seed, phase, step, episode, turn and token; never from a batch slot."""
+"""Derives random keys from seed, phase, step, episode, turn and token, never from a batch slot."""
 
 from enum import IntEnum
 
@@ -8,6 +8,8 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
 
 
 class Phase(IntEnum):
+    """The part of a run that episodes are played for. Each has levels and keys of its own."""
+
     COLD_START = 0
     TRAINING = 1
     EVALUATION = 2
@@ -15,6 +17,8 @@ class Phase(IntEnum):
 
 
 class Stream(IntEnum):
+    """What a random key is used for within a turn."""
+
     SAMPLING = 0
     ENVIRONMENT = 1
     SCRIPT = 2
@@ -32,10 +36,12 @@ def as_seed(pair: UInt32[np.ndarray, "2"]) -> int:
 
 
 def as_pair(seed: int) -> UInt32[np.ndarray, "2"]:
+    """Splits a seed into the pair that `as_seed` would join."""
     return np.array(divmod(seed % 2**64, 2**32), np.uint32)
 
 
 def episode_key(seeds: UInt32[Array, "2"]) -> PRNGKeyArray:
+    """Returns the key from which all of an episode's random numbers derive."""
     # The level's key folds the same two numbers into another root, so the two are independent.
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(0), seeds[0]), seeds[1])
 
@@ -43,4 +49,5 @@ def episode_key(seeds: UInt32[Array, "2"]) -> PRNGKeyArray:
 def stream_key(
     key: PRNGKeyArray, stream: Stream, turn: Int[ArrayLike, ""], place: Int[ArrayLike, ""]
 ) -> PRNGKeyArray:
+    """Returns the key of one token or action, given its turn and its place within that."""
     return jax.random.fold_in(jax.random.fold_in(key, turn * len(Stream) + int(stream)), place)

@@ -1,4 +1,4 @@
-"""What the rest of a run asks of either driver: levels, and batches of episodes on them."""
+"""`Collector`, which gives a run its levels and its batches of episodes under either driver."""
 
 import math
 from abc import ABC, abstractmethod
@@ -44,6 +44,11 @@ class Collector(ABC):
     """Collects episodes in a config's environments. `open_collector` makes one.
 
     Only `rollout` and `validation_player` run the model, and both are given its weights.
+
+    Example:
+        with closing(open_collector(config)) as collector:
+            player = partial(collector.rollout, collector.model.initial_policy(seed=0))
+            batch = collector.collect(player, Phase.TRAINING, step=1, count=16)
     """
 
     config: Config
@@ -73,10 +78,12 @@ class Collector(ABC):
         return play(last)
 
     @abstractmethod
-    def training_levels(self, seeds: Seeds) -> Levels: ...
+    def training_levels(self, seeds: Seeds) -> Levels:
+        """Returns a training level for each seed. Equal seeds give equal levels."""
 
     @abstractmethod
-    def validation_levels(self) -> ValidationLevels: ...
+    def validation_levels(self) -> ValidationLevels:
+        """Returns the validation levels, which are the same for every run and seed."""
 
     @abstractmethod
     def rollout(self, policy: Policy, levels: Levels, seeds: Seeds) -> Batch:

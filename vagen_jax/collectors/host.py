@@ -154,18 +154,18 @@ class HostCollector(Collector):
             histories, seconds = histories + own, seconds + waited
         _check_failures(histories, self.config.host.max_failure_rate)
         games = (env for env in self.config.envs if isinstance(env, GameConfig))
-        most_actions = max((game.max_actions_per_step for game in games), default=1)
-        batch = record(self.dialogue, histories, most_actions, self.trial_rewards)
+        max_actions = max((game.max_actions_per_step for game in games), default=1)
+        batch = record(self.dialogue, histories, max_actions, self.trial_rewards)
         return replace(batch, seconds={"environments": seconds})
 
 
-def _check_failures(histories: Sequence[HostHistory], most: float) -> None:
+def _check_failures(histories: Sequence[HostHistory], max_rate: float) -> None:
+    """Raises if too many environments failed. After `TooFewEpisodes`, other levels may serve."""
     left_out = sum(each.stop is Stop.ENVIRONMENT_ERROR for each in histories) / len(histories)
     failed = sum(bool(each.failure) for each in histories) / len(histories)
+    warning = str(failure_warning(histories))
     if left_out == 1:
-        raise TooFewEpisodes(str(failure_warning(histories)), histories)
-    if failed > most:
+        raise TooFewEpisodes(warning, histories)
+    if failed > max_rate:
         kind = TooFewEpisodes if left_out == failed else EnvironmentsFailed
-        raise kind(
-            f"{failure_warning(histories)}, too many for host.max_failure_rate={most}", histories
-        )
+        raise kind(f"{warning}, too many for host.max_failure_rate={max_rate}", histories)

@@ -25,7 +25,7 @@ from vagen_jax.rollout.text import prompts
 from vagen_jax.rollout.trajectory import Stop
 
 # Episodes run in threads, and each would otherwise compile the same programs.
-_ONE_AT_A_TIME = threading.Lock()
+_JAX_LOCK = threading.Lock()
 
 
 class GameOptions(Settings):
@@ -49,14 +49,14 @@ class _JaxGame(GymImageEnv):
         ours = {key: env_config[key] for key in GameOptions.model_fields if key in env_config}
         its = {key: value for key, value in env_config.items() if key not in ours}
         self._options = GameOptions.parse(ours)
-        with _ONE_AT_A_TIME:
+        with _JAX_LOCK:
             self._env = build(config_class(self.game).parse(its | {"name": self.game}))
             check_levels_exist(self._env, self._options.split)
 
     async def reset(self, seed: int) -> tuple[Obs, Info]:
         own = self._options.episode_seed
         self._seeds = as_pair(seed if own is None else own)
-        with _ONE_AT_A_TIME:
+        with _JAX_LOCK:
             level = generate_levels(self._env, self._options.split, as_pair(seed)[None])
         self._state, self._fingerprints = jax.tree.map(lambda leaf: leaf[0], level), list[Any]()
         obs, info = self._observed(idled=False)
@@ -68,7 +68,7 @@ class _JaxGame(GymImageEnv):
 
     async def system_prompt(self) -> Obs:
         describe = facts_of(self._env).describe
-        with _ONE_AT_A_TIME:
+        with _JAX_LOCK:
             return make_obs(prompts.system_prompt(self._env, self._options.prompt, describe))
 
     async def step(self, action_str: str, cut_off: bool = False) -> tuple[Obs, float, bool, Info]:
@@ -76,7 +76,7 @@ class _JaxGame(GymImageEnv):
         is_well_formed, wanted = _machine(env).read(action_str.encode(errors="replace"))
         actions = np.array([*wanted, *np.full((most, *env.action_space().shape), -1)])[:most]
         valid, turn = is_well_formed and not cut_off, len(self._fingerprints) - 1
-        with _ONE_AT_A_TIME:
+        with _JAX_LOCK:
             result = jax.device_get(_play(env, self._state, actions, valid, self._seeds, turn))
         self._state, ran = result.state, env.write_actions(result.actions)
         obs, info = self._observed(idled=not ran)
@@ -99,13 +99,13 @@ class _JaxGame(GymImageEnv):
         moves = env.config.max_steps if options.solver_moves is None else options.solver_moves
         describe = partial(facts_of(env).describe, per_kind=options.objects_per_kind)
         expert = Expert(env, moves if options.expert == "solver" else None, describe)
-        with _ONE_AT_A_TIME:
+        with _JAX_LOCK:
             turn = expert.next_turn(self._state, self._seeds, self._fingerprints[:-1])
         return "".join(turn.reply(env))
 
     def _observed(self, idled: bool) -> tuple[Obs, Info]:
         env, state, turn = self._env, self._state, len(self._fingerprints)
-        with _ONE_AT_A_TIME:
+        with _JAX_LOCK:
             view = game_view(env, state, turn, idled, self._options.prompt)
             frames = [np.asarray(draw(env, state)) for _ in view.frames]
             self._fingerprints.append(_fingerprint(env, state).tolist())
@@ -115,18 +115,26 @@ class _JaxGame(GymImageEnv):
 
 
 class SokobanGame(_JaxGame):
+    """Sokoban as a host environment."""
+
     game = "sokoban"
 
 
 class FrozenLakeGame(_JaxGame):
+    """FrozenLake as a host environment."""
+
     game = "frozenlake"
 
 
 class NavigationGame(_JaxGame):
+    """Navigation as a host environment."""
+
     game = "navigation"
 
 
 class PrimitiveSkillGame(_JaxGame):
+    """PrimitiveSkill as a host environment."""
+
     game = "primitive_skill"
 
 

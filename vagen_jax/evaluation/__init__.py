@@ -1,1 +1,1 @@
-"""Scoring a policy on unseen levels."""
+"""Scores a policy on unseen levels."""

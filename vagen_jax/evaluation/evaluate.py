@@ -17,10 +17,10 @@ from vagen_jax.evaluation.journal import (
     Journal,
     check_journal_is_ours,
     open_journal,
-    read_heading,
+    read_header,
 )
 from vagen_jax.evaluation.metrics import tallies, users_metrics
-from vagen_jax.evaluation.players import Contestant, contestant
+from vagen_jax.evaluation.players import EvalPlayer, open_player
 from vagen_jax.evaluation.summary import (
     as_scored,
     cut_off_warning,
@@ -52,13 +52,13 @@ def evaluate(
 ) -> dict[str, Any]:
     """Writes the results to `out`, and returns the summary. The same call again resumes."""
     check_journal_is_ours(out)
-    for name in () if read_heading(out) else _RESULTS:
+    for name in () if read_header(out) else _RESULTS:
         if (out / name).exists():
             raise InputError(f"{out} already holds {name}; use another --out")
     for path in (*config.rewards.rules, *config.metrics):
         plugins.load(path)
 
-    with contestant(_as_begun(config, out), run, backend) as player:
+    with open_player(_config_to_resume(config, out), run, backend) as player:
         collector, env = player.collector, player.collector.dialogue.env
         judge = open_run_judge(config.judge, env, collector.model)
         validation = Validation(collector.config, collector.validation_levels(), judge)
@@ -67,7 +67,7 @@ def evaluate(
         keys = {**player.identity, "repeats": repeats, "metrics": config.metrics}
         keys["the judge's checksum"] = zlib.crc32(ascii(about_judge(config.judge, judge)).encode())
         with open_journal(out, keys | identity(player.config)) as journal:
-            entries = _play_the_rest(player, validation, repeats, journal)
+            entries = _play_remaining(player, validation, repeats, journal)
             summary = _summary(player, validation, entries, backend is None)
             _write(out, player.config, entries, summary)
             if not any(entry.is_left_out for entry in entries):
@@ -75,17 +75,17 @@ def evaluate(
     return summary
 
 
-def _as_begun(config: Config, out: Path) -> Config:
+def _config_to_resume(config: Config, out: Path) -> Config:
     """Returns the config, with version 1's defaults if the evaluation began under those."""
-    earlier, heading = config.with_defaults_of_version_1(), read_heading(out)
+    earlier, header = config.with_defaults_of_version_1(), read_header(out)
     keys = json.loads(json.dumps(identity(earlier)))
-    if all(heading.get(key) == keys.get(key) for key in (*keys, *ADDED_KEYS)):
+    if all(header.get(key) == keys.get(key) for key in (*keys, *ADDED_KEYS)):
         return earlier.with_provenance(Provenance())
     return config
 
 
-def _play_the_rest(
-    player: Contestant, validation: Validation, repeats: int, journal: Journal
+def _play_remaining(
+    player: EvalPlayer, validation: Validation, repeats: int, journal: Journal
 ) -> list[Entry]:
     """Plays what the journal lacks. Episodes that failed before go last: they may always fail."""
     size, total = validation.size, validation.size * repeats
@@ -126,7 +126,8 @@ def _waves(numbers: Sequence[int], levels: int, size: int) -> Iterator[list[int]
         yield from (own[first : first + size] for first in range(0, len(own), size))
 
 
-def _play(player: Contestant, validation: Validation, numbers: list[int]) -> Iterator[Entry]:
+def _play(player: EvalPlayer, validation: Validation, numbers: list[int]) -> Iterator[Entry]:
+    """Plays one wave of episodes, and yields each one's entry in the journal."""
     config, size = player.config, validation.size
     try:
         batch = validation.play(player.play, numbers[0] // size, [n % size for n in numbers])
@@ -151,7 +152,7 @@ def _play(player: Contestant, validation: Validation, numbers: list[int]) -> Ite
 
 
 def _summary(
-    player: Contestant, validation: Validation, entries: list[Entry], is_our_model: bool
+    player: EvalPlayer, validation: Validation, entries: list[Entry], is_our_model: bool
 ) -> dict[str, Any]:
     repeats, errors = len(entries) // validation.size, error_warning(entries)
     wins = sum(bool(entry.record["success"]) for entry in entries)

@@ -28,6 +28,7 @@ class Entry(NamedTuple):
 
     @property
     def has_failed(self) -> bool:
+        """Whether it ended in an error, and so has no score."""
         return self.record["success"] is None
 
     @property
@@ -41,21 +42,22 @@ class Journal:
 
     def __init__(self, file: Path, identity: Mapping[str, Any]) -> None:
         self._file, self.entries = file, dict[int, Entry]()
-        self._heading = json.loads(json.dumps({"version": JOURNAL_VERSION, **identity}))
-        self._heading = without_credentials(self._heading)
+        self._header = json.loads(json.dumps({"version": JOURNAL_VERSION, **identity}))
+        self._header = without_credentials(self._header)
         content = file.read_bytes() if file.exists() else b""
         # A last line without its end was cut off by a kill.
         self._size = content.rfind(b"\n") + 1
         for number, line in enumerate(content[: self._size].splitlines(), start=1):
             try:
-                self._read(json.loads(line), is_heading=number == 1)
+                self._read(json.loads(line), is_header=number == 1)
             except InputError:
                 raise
             except (ValueError, TypeError, KeyError, AttributeError):
                 raise InputError(f"{file}, line {number}: not an evaluation's record") from None
 
     def add(self, entries: Iterable[Entry]) -> None:
-        lines: list[Any] = [] if self._size else [self._heading]
+        """Appends entries, and waits until they are on disk."""
+        lines: list[Any] = [] if self._size else [self._header]
         for entry in entries:
             self.entries[entry.record["episode"]] = entry
             lines.append(entry._asdict())
@@ -68,14 +70,14 @@ class Journal:
     def remove(self) -> None:
         self._file.unlink()
 
-    def _read(self, line: dict[str, Any], is_heading: bool) -> None:
-        if not is_heading:
+    def _read(self, line: dict[str, Any], is_header: bool) -> None:
+        if not is_header:
             tallies = {name: Tally(*pair) for name, pair in line.pop("tallies").items()}
             self.entries[line["record"]["episode"]] = Entry(**line, tallies=tallies)
             return
         line = without_credentials(line)
-        for key in self._heading | line:
-            if (there := line.get(key)) != (here := self._heading.get(key)):
+        for key in self._header | line:
+            if (there := line.get(key)) != (here := self._header.get(key)):
                 raise InputError(
                     f"{self._file.parent} holds part of another evaluation ({key} is {there!r} "
                     f"there and {here!r} here); use another --out"
@@ -86,11 +88,11 @@ def check_journal_is_ours(out: Path) -> None:
     """Raises unless any journal in `out` begins as ours do. A kill may have cut it anywhere."""
     ours = json.dumps({"version": JOURNAL_VERSION, "player": ""}).removesuffix('"}').encode()
     with suppress(OSError), (out / JOURNAL_FILE).open("rb") as stream:
-        if not ours.startswith(stream.read(len(ours))) and "player" not in read_heading(out):
+        if not ours.startswith(stream.read(len(ours))) and "player" not in read_header(out):
             raise InputError(f"{out / JOURNAL_FILE} is not an evaluation's; use another --out")
 
 
-def read_heading(out: Path) -> dict[str, Any]:
+def read_header(out: Path) -> dict[str, Any]:
     """Returns the first line of the journal in `out`, or nothing if it has no sound one."""
     with suppress(OSError, ValueError, TypeError), (out / JOURNAL_FILE).open("rb") as stream:
         return dict(json.loads(stream.readline()))

@@ -1,4 +1,4 @@
-"""Figures that describe a batch of episodes."""
+"""The metrics of a batch of episodes, in a form that adds up over batches."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
@@ -17,7 +17,7 @@ from vagen_jax.rollout.trajectory import Stop, Trajectory
 _DESCRIBED = ("state_estimation", "transition_modeling")
 
 
-def added_up(parts: Iterable[Mapping[str, Tally]]) -> dict[str, Tally]:
+def sum_tallies(parts: Iterable[Mapping[str, Tally]]) -> dict[str, Tally]:
     """Adds tallies by name."""
     sums: dict[str, Tally] = {}
     for name, (total, among) in (pair for part in parts for pair in part.items()):
@@ -27,19 +27,19 @@ def added_up(parts: Iterable[Mapping[str, Tally]]) -> dict[str, Tally]:
     return sums
 
 
-def figures_of(parts: Iterable[Mapping[str, Tally]]) -> dict[str, float]:
+def metrics_of(parts: Iterable[Mapping[str, Tally]]) -> dict[str, float]:
     """Turns tallies into means and totals. A mean of nothing is left out."""
-    sums = added_up(parts).items()
+    sums = sum_tallies(parts).items()
     return {name: total / (among or 1) for name, (total, among) in sums if among != 0}
 
 
-def figures_by_source(
+def metrics_by_source(
     parts: Sequence[Mapping[str, Tally]], sources: Sequence[str | None]
 ) -> dict[str, float]:
     """Returns the metrics of all the parts. A mix of sources has each one's too, by its label."""
-    metrics = figures_of(parts)
+    metrics = metrics_of(parts)
     for label in sorted(map(str, set(sources))) if len(set(sources)) > 1 else ():
-        own = figures_of(compress(parts, [source == label for source in sources]))
+        own = metrics_of(compress(parts, [source == label for source in sources]))
         metrics |= {f"{label}/{name}": value for name, value in own.items()}
     return metrics
 
@@ -48,15 +48,15 @@ def episode_metrics(batch: Batch) -> dict[str, float]:
     """Returns the metrics of a scored batch."""
     sources = list(dict.fromkeys(each.source for each in batch.histories))
     masks = ([each.source == source for each in batch.histories] for source in sources)
-    return figures_by_source([tallies(batch.select(mask)) for mask in masks], sources)
+    return metrics_by_source([tallies(batch.select(mask)) for mask in masks], sources)
 
 
 def tallies(batch: Batch) -> dict[str, Tally]:
-    """Returns a scored batch's figures in a form that adds up over batches."""
+    """Returns a scored batch's metrics in a form that adds up over batches."""
     counted = batch.select(batch.trajectory.counted)
     assert counted.verdicts is not None
-    ours = _of_counted(counted.trajectory, counted.verdicts) if len(counted) else {}
-    return ours | added_up(history.tallies() for history in batch.histories)
+    ours = _trajectory_tallies(counted.trajectory, counted.verdicts) if len(counted) else {}
+    return ours | sum_tallies(history.tallies() for history in batch.histories)
 
 
 def users_metrics(config: Config, batch: Batch) -> dict[str, float]:
@@ -69,7 +69,7 @@ def users_metrics(config: Config, batch: Batch) -> dict[str, float]:
     }
 
 
-def _of_counted(trajectory: Trajectory, verdicts: Verdicts) -> dict[str, Tally]:
+def _trajectory_tallies(trajectory: Trajectory, verdicts: Verdicts) -> dict[str, Tally]:
     played = trajectory.played
     values: dict[str, Any] = {
         "success": trajectory.success,

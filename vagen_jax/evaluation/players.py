@@ -1,4 +1,4 @@
-"""Who plays an evaluation: a checkpoint, a model as it comes, a script, or a model's API."""
+"""Opens the player of an evaluation: a checkpoint, a named model, a script, or a model's API."""
 
 import zlib
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ _LONGEST_HOSTED_REPLY = 8192
 _LONGEST_API_REPLY = 32_768
 _MOST_BYTES_A_TOKEN = 8  # On average over a reply.
 _API_IDENTITY = {"model", "temperature", "max_reply_tokens", "extra_body"}
-_HOW_IT_IS_COMPUTED = ("dtype", "attention", "scan_layers")
+_COMPUTE_KEYS = ("dtype", "attention", "scan_layers")
 _PROMPT_KEYS = (
     "env.name",
     "env.render_mode",
@@ -50,8 +50,8 @@ _PROMPT_KEYS = (
 )
 
 
-class Contestant(NamedTuple):
-    """Whoever is evaluated, ready to play."""
+class EvalPlayer(NamedTuple):
+    """A player that is ready to be evaluated, with its environments."""
 
     collector: Collector
     play: Player
@@ -62,7 +62,7 @@ class Contestant(NamedTuple):
 
 
 @contextmanager
-def contestant(config: Config, run: RunFolder | None, backend: str | None) -> Iterator[Contestant]:
+def open_player(config: Config, run: RunFolder | None, backend: str | None) -> Iterator[EvalPlayer]:
     """Yields the `backend`, or the latest checkpoint in `run`, or else the config's model."""
     if backend is None:
         config = config.changed(rollout=keys_known_to_weights(config, run))
@@ -72,17 +72,17 @@ def contestant(config: Config, run: RunFolder | None, backend: str | None) -> It
     lenient = config.changed(host={"max_failure_rate": 1.0})
     if backend in VENDORS:
         api = ApiPlayer(backend, config)
-        with closing(HostCollector.prepare(_for_an_api(lenient))) as collector:
+        with closing(HostCollector.prepare(_api_config(lenient))) as collector:
             identity = {"player": backend, "api.base_url": api.client.access.base_url}
             identity |= dict(flatten({"api": config.api.model_dump(include=_API_IDENTITY)}))
             play = collector.player_of(partial(api.agent, collector.dialogue))
-            yield Contestant(collector, play, f"{config.api.model} ({backend})", config, identity)
+            yield EvalPlayer(collector, play, f"{config.api.model} ({backend})", config, identity)
     elif backend is not None:
-        with closing(open_collector(_for_a_script(lenient))) as scripted:
+        with closing(open_collector(_scripted_config(lenient))) as scripted:
             play = scripted.scripted_player(backend)
-            yield Contestant(scripted, play, backend, config, {"player": backend})
+            yield EvalPlayer(scripted, play, backend, config, {"player": backend})
     else:
-        with _model(config, lenient, run) as model:
+        with _open_model(config, lenient, run) as model:
             yield model
 
 
@@ -100,27 +100,27 @@ def overrides_for_own_config(run: RunFolder) -> list[str]:
 
 
 @contextmanager
-def _model(config: Config, lenient: Config, run: RunFolder | None) -> Iterator[Contestant]:
+def _open_model(config: Config, lenient: Config, run: RunFolder | None) -> Iterator[EvalPlayer]:
     warning, spec = None, None
     if run is not None:
         trained, spec = run.read_config(), run.require_model()
-        warning = _unfamiliar_prompt(trained, config)
+        warning = _changed_prompt_warning(trained, config)
         # The run decides what the model is; the config only how it is computed.
-        computed = {key: getattr(config.model, key) for key in _HOW_IT_IS_COMPUTED}
+        computed = {key: getattr(config.model, key) for key in _COMPUTE_KEYS}
         own = {"model": trained.model.model_copy(update=computed)}
         config, lenient = config.model_copy(update=own), lenient.model_copy(update=own)
     with closing(open_collector(lenient, spec)) as collector:
         model = collector.model
         if run is None:
             policy = model.initial_policy(config.seed)
-            warning = _unfamiliar_to_an_export(model.spec, collector.dialogue.system_prompt)
+            warning = _export_prompt_warning(model.spec, collector.dialogue.system_prompt)
             name = "untrained " * (not config.model.is_pretrained) + config.model.name
         else:
             policy, step = run.read_policy(model.spec, model.config, model.mesh)
             name = f"{run} at step {step}"
         identity = {"player": "a model", "its checksum": _checksum(model.spec, policy)}
         play = collector.validation_player(policy)
-        yield Contestant(collector, play, name, config, identity, warning)
+        yield EvalPlayer(collector, play, name, config, identity, warning)
 
 
 def _checksum(spec: ModelSpec, policy: Policy) -> str:
@@ -132,25 +132,25 @@ def _checksum(spec: ModelSpec, policy: Policy) -> str:
     return f"{checksum:08x}"
 
 
-def _for_a_script(config: Config) -> Config:
+def _scripted_config(config: Config) -> Config:
     """Lifts the budget of a reply for a scripted player. A token is at least a byte."""
     longest_reply = _LONGEST_HOSTED_REPLY
     if not config.needs_host_driver:
         replies = longest_demonstrations(config, build(config.game))
         longest_reply = 1 + max(len("".join(reply).encode()) for reply in replies)
-    return _with_nano_standing_in(config, longest_reply, HarnessConfig())
+    return _with_nano(config, longest_reply, HarnessConfig())
 
 
-def _for_an_api(config: Config) -> Config:
+def _api_config(config: Config) -> Config:
     """Lifts nano's limits, since the player keeps to the harness by the API's own count."""
     room = min(_MOST_BYTES_A_TOKEN * config.api.max_reply_tokens, _LONGEST_API_REPLY)
     unlimited = {"compact_budget": 2**20, "compact_summary_budget": room}
-    config = _with_nano_standing_in(config, room, config.harness.model_copy(update=unlimited))
+    config = _with_nano(config, room, config.harness.model_copy(update=unlimited))
     wave = {"batch_size": config.api.concurrency}
     return config.changed(train=wave, mesh={"data": 1, "fsdp": 1, "tp": 1})
 
 
-def _with_nano_standing_in(config: Config, longest_reply: int, harness: HarnessConfig) -> Config:
+def _with_nano(config: Config, longest_reply: int, harness: HarnessConfig) -> Config:
     """Puts nano in place of the model, which does not play and so need not be fetched."""
     limits = {"max_reply_tokens": longest_reply, "max_context_tokens": 2**30}
     kept = config.rollout.model_dump(include={"max_turns", "prompt"})
@@ -160,7 +160,8 @@ def _with_nano_standing_in(config: Config, longest_reply: int, harness: HarnessC
     )
 
 
-def _unfamiliar_prompt(trained: Config, config: Config) -> str | None:
+def _changed_prompt_warning(trained: Config, config: Config) -> str | None:
+    """Warns if a checkpoint is to be shown other prompts than it was trained on."""
     then, now = (dict(flatten(each.model_dump())) for each in (trained, config))
     changed = [
         f"{key}={then[key]!r}" for key in _PROMPT_KEYS if key in then and then[key] != now.get(key)
@@ -173,7 +174,7 @@ def _unfamiliar_prompt(trained: Config, config: Config) -> str | None:
     )
 
 
-def _unfamiliar_to_an_export(spec: ModelSpec, system_prompt: str) -> str | None:
+def _export_prompt_warning(spec: ModelSpec, system_prompt: str) -> str | None:
     if spec.trained_prompt in (None, system_prompt):
         return None
     return (

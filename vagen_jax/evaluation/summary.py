@@ -1,4 +1,4 @@
-"""An evaluation's figures, from its episodes however they were batched."""
+"""Sums up an evaluation from its episodes, however they were batched."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from vagen_jax.errors import listed
 from vagen_jax.evaluation.api.player import MODEL_ERROR
 from vagen_jax.evaluation.intervals import success_figures
 from vagen_jax.evaluation.journal import Entry
-from vagen_jax.evaluation.metrics import figures_by_source, figures_of
+from vagen_jax.evaluation.metrics import metrics_by_source, metrics_of
 from vagen_jax.rollout.history import Tally
 
 _HIGH_CUT_OFF_RATE = 0.1
@@ -38,7 +38,7 @@ def summarise(
         "errors": dict(causes.most_common()),
         "by_solution_length": {} if solution_lengths is None else by(solution_lengths[level]),
         "by_source": {} if sources[0] is None else by(np.array(sources)),
-        "metrics": figures_by_source([entry.tallies for entry in entries], sources),
+        "metrics": metrics_by_source([entry.tallies for entry in entries], sources),
     }
 
 
@@ -69,10 +69,12 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 def error_causes(entries: Sequence[Entry]) -> Counter[str]:
+    """Counts the episodes that ended in an error, by environment and cause."""
     return Counter(f"{e.record['source']}: {e.record['error']}" for e in entries if e.has_failed)
 
 
 def error_warning(entries: Sequence[Entry]) -> str | None:
+    """Says how many episodes ended in an error, and the commonest causes, if any did."""
     if not (causes := error_causes(entries)):
         return None
     commonest = listed(dict(causes.most_common(3)))
@@ -81,7 +83,7 @@ def error_warning(entries: Sequence[Entry]) -> str | None:
 
 def cut_off_warning(entries: Sequence[Entry], config: Config, is_our_model: bool) -> str | None:
     """Names the budget if so many replies ran out of it that the score says little."""
-    rate = figures_of(entry.tallies for entry in entries).get("cut_off_rate", 0)
+    rate = metrics_of(entry.tallies for entry in entries).get("cut_off_rate", 0)
     if rate < _HIGH_CUT_OFF_RATE:
         return None
     group = "rollout" if is_our_model else "api"
@@ -90,6 +92,7 @@ def cut_off_warning(entries: Sequence[Entry], config: Config, is_our_model: bool
 
 
 def judge_warning(entries: Sequence[Entry]) -> str | None:
+    """Says how often the judge failed, and why, if it did."""
     if not (causes := Counter(cause for entry in entries for cause in entry.judge_failures)):
         return None
     rates = (entry.tallies.get("judge_failure_rate") for entry in entries)

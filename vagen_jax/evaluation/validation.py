@@ -58,7 +58,7 @@ class Validation:
         return add_rewards(self._config, player(levels, seeds), self._judge)
 
     def metrics(self, batch: Batch) -> dict[str, float]:
-        """Returns the figures of all the levels, with the success rate's interval."""
+        """Returns the metrics of all the levels, with the success rate's interval."""
         won, counted = batch.trajectory.success, batch.trajectory.counted
         low, high = wilson_interval(int(won.sum()), int(counted.sum()))
         figures = episode_metrics(batch) | users_metrics(self._config, batch)

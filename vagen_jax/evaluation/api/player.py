@@ -45,7 +45,7 @@ class ApiPlayer:
 
     def agent(self, dialogue: HostDialogue, histories: Sequence[HostHistory]) -> Generate:
         """Returns the function that asks the model for the replies of a batch."""
-        dialogue.contexts = _ByTheApisCount(dialogue, self._harness)
+        dialogue.contexts = _ApiContexts(dialogue, self._harness)
 
         def generate(
             asked: Mapping[int, Prompt], turn: int, is_summary: bool
@@ -58,7 +58,7 @@ class ApiPlayer:
                     said = Completion(None)  # That is the model's bad format.
                 if isinstance(said, Completion):
                     history.usage.append(Usage(said.input_tokens, said.output_tokens, is_summary))
-                    replies[index] = _stored(dialogue, history, said, is_summary)
+                    replies[index] = _encode_reply(dialogue, history, said, is_summary)
                 elif said.kind is Cause.OVERFLOW and history.turns:
                     history.stop = Stop.CONTEXT_LIMIT  # A loss, as for a model of ours.
                 else:
@@ -88,10 +88,10 @@ class ApiPlayer:
         limit = self._harness.compact_summary_budget if is_summary else limit
         most = self._config.max_reply_tokens
         system = history.system.text.replace(IMAGE, "")
-        return Chat(system, list(map(_tidied, turns))), min(limit or most, most)
+        return Chat(system, list(map(_merge_texts, turns))), min(limit or most, most)
 
 
-class _ByTheApisCount(Contexts):
+class _ApiContexts(Contexts):
     """Decides when to summarise by the API's count of tokens, of which nano's says little."""
 
     def tokens_used(self, history: HostHistory) -> tuple[int, int]:
@@ -117,7 +117,7 @@ def _parts(dialogue: HostDialogue, history: HostHistory, item: str | View | Exch
     return parts
 
 
-def _tidied(parts: Sequence[Part]) -> list[Part]:
+def _merge_texts(parts: Sequence[Part]) -> list[Part]:
     """Joins neighbouring texts, and drops blank ones."""
     joined: list[Part] = []
     for part in parts:
@@ -128,7 +128,7 @@ def _tidied(parts: Sequence[Part]) -> list[Part]:
     return [part for part in joined if part.strip()] or [_NOTHING]
 
 
-def _stored(
+def _encode_reply(
     dialogue: HostDialogue, history: HostHistory, said: Completion, is_summary: bool
 ) -> Reply:
     """Returns a reply in nano's tokens. One that is longer than their room counts as cut off."""

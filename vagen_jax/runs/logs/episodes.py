@@ -1,4 +1,4 @@
-"""Episodes as JSON lines, for people and tools to read."""
+"""Writes episodes as JSON lines, for people and tools to read."""
 
 import codecs
 import json
@@ -49,6 +49,7 @@ def judgement_lines(batch: Batch, first: int = 0) -> str:
 
 
 def as_lines(records: Iterable[Mapping[str, Any]]) -> str:
+    """Returns records as the text of a JSON Lines file."""
     return "".join(json.dumps(record) + "\n" for record in records)
 
 

@@ -73,5 +73,6 @@ def _with_thoughts_untaught(trajectory: Trajectory, end_id: int) -> Trajectory:
 
 
 def _only_turns(trajectory: Trajectory, is_kept: np.ndarray) -> Trajectory:
+    """Marks all but the kept turns as not played, so that nothing is learnt from them."""
     reply = trajectory.reply
     return replace(trajectory, reply=reply._replace(length=reply.length * is_kept))
