@@ -239,7 +239,7 @@ def test_pictures_are_counted_before_their_tokens_are_laid_out(tmp_path):
     record = {"messages": [user("<image>" * 2000), TURNS[1]], "images": ["a.png"] * 2000}
     (file := tmp_path / "chats.jsonl").write_text(json.dumps(record))
     with pytest.raises(InputError, match=r"jsonl:1: .*2000 images.*the limit is 32768"):
-        ChatDataset(tiny.collector(), file)
+        ChatDataset(tiny.collector().config, tiny.collector().dialogue, file)
 
 
 FIELDS = [

@@ -12,24 +12,25 @@ from vagen_jax.training.cold_start.demonstrations import demonstrations
 
 def test_demonstrations_are_true_and_use_the_solver_only_near_a_win():
     collector = tiny.collector("cold_start.solver_moves=2")
-    lessons, f1, *_ = tiny.judged(collector, demonstrations(collector.config, collector, draw=0))
-    assert lessons.format_valid[lessons.played].all()
-    assert (f1[lessons.played] == 1).all()
+    batch = tiny.judged(collector, demonstrations(collector.config, collector, draw=0))
+    demos, f1 = batch.trajectory, batch.verdicts.f1
+    assert demos.format_valid[demos.played].all()
+    assert (f1[demos.played] == 1).all()
 
     env = collector.dialogue.env
     distance = np.array(
-        [shortest_solution(env.to_text(lessons.state_at(i, 0))) for i in range(len(f1))]
+        [shortest_solution(env.to_text(demos.state_at(i, 0))) for i in range(len(f1))]
     )
-    won_at_once = lessons.rewards.task[:, 0] > 0
+    won_at_once = demos.rewards.task[:, 0] > 0
     assert won_at_once[distance <= 2].all()
     assert won_at_once[distance == 3].mean() < 0.5
-    assert lessons.success[distance >= 4].mean() < 0.4
+    assert demos.success[distance >= 4].mean() < 0.4
 
 
 def test_the_demonstrator_never_walks_into_a_hole():
     collector = DeviceCollector.prepare(tiny.config("mesh.data=1", recipe="frozenlake"))
-    lessons = demonstrations(collector.config, collector, draw=0)
-    assert set(lessons.stop) == {Stop.SUCCESS, Stop.TURN_LIMIT}
+    demos = demonstrations(collector.config, collector, draw=0)
+    assert set(demos.stop) == {Stop.SUCCESS, Stop.TURN_LIMIT}
 
 
 @pytest.mark.parametrize("format_name", FORMATS)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 
 import jax
 import numpy as np
@@ -14,10 +15,11 @@ from tests.fake_openai import completion, error
 from tests.references import contexts, ppo
 from tests.training.test_gradients import assert_gradients_match
 from vagen_jax.errors import InputError
-from vagen_jax.training.cold_start import sft_data as chat_lessons
 from vagen_jax.training.cold_start.chat_file import decode, read_chats
 from vagen_jax.training.cold_start.chats import ChatDataset
-from vagen_jax.training.learner.optimiser import StepSize, new_train_state
+from vagen_jax.training.cold_start.start import ColdStart
+from vagen_jax.training.learner import update
+from vagen_jax.training.learner.optimiser import new_train_state
 
 TAGGED = "env.prompt_format=rlvmr"
 
@@ -91,6 +93,7 @@ def test_a_cold_start_from_chats_has_pytorchs_gradient(tmp_path, monkeypatch, ha
     assert {len(replies(record)) for record in records} == {1, 2}
     file.write_text("\n".join(map(json.dumps, records)))
     collector = tiny.collector(TAGGED, "cold_start.batch_size=6", "train.microbatch_size=4")
+    config = collector.config.changed(cold_start={"data": str(file)})
     policy, tokenizer = tiny.policy(collector), collector.model.spec.tokenizer
 
     model, surprises = ppo.Model(collector, policy), []
@@ -107,16 +110,17 @@ def test_a_cold_start_from_chats_has_pytorchs_gradient(tmp_path, monkeypatch, ha
                 )
     (expected := torch.cat(surprises).mean()).backward()
 
-    def keep_gradients(learner, gradients, *_):
-        return learner.parted()[0]._replace(weights=gradients), None
+    def keep_gradients(state, gradients, *_):
+        return state.split()[0]._replace(weights=gradients), 0.0
 
-    monkeypatch.setattr(chat_lessons, "apply_gradients", keep_gradients)
-    learner = new_train_state(policy, "adamw", collector.model.mesh)
-    learner, loss = ChatDataset(collector, file).teach(
-        learner, 1, StepSize.of(collector.config.train, 0.0)
-    )
-    assert float(loss) == pytest.approx(expected.item(), rel=1e-5)
-    gradients = {n: g for n, g in jax.device_get(learner.weights).items() if "value_head" not in n}
+    # A program of its own, since an equal learner would share one that applies the gradients.
+    program = jax.jit(partial(update.update_program.__wrapped__), static_argnums=0)
+    monkeypatch.setattr(update, "update_program", program)
+    monkeypatch.setattr(update, "apply_gradients", keep_gradients)
+    state = new_train_state(policy, "adamw", collector.model.mesh)
+    _, state, loss = next(ColdStart(config, collector).updates(state, 1))
+    assert loss == pytest.approx(expected.item(), rel=1e-5)
+    gradients = {n: g for n, g in jax.device_get(state.weights).items() if "value_head" not in n}
     assert_gradients_match(collector, gradients, model, expected_names=".")
 
 
@@ -126,18 +130,13 @@ def test_text_in_a_chat_stays_text_and_each_pass_shows_every_chat(tmp_path):
     ]
     (file := tmp_path / "a.jsonl").write_text(f"{json.dumps({'messages': messages})}\n" * 24)
     collector = tiny.collector()
-    lessons = ChatDataset(collector, file)
-    ids = lessons.lessons[0].ids.tolist()
-    assert (
-        ids.count(collector.dialogue.vocabulary.stop_id),
-        ids.count(collector.dialogue.image_token_id),
-    ) == (
-        3,
-        0,
-    )
-    shown = np.concatenate([lessons.chosen(step) for step in (1, 2, 3)]).reshape(2, 24)
+    chats = ChatDataset(collector.config, collector.dialogue, file)
+    ids = chats.examples[0].ids
+    assert ids.count(collector.dialogue.vocabulary.stop_id) == 3
+    assert ids.count(collector.dialogue.image_token_id) == 0
+    shown = np.concatenate([chats.chosen(step) for step in (1, 2, 3)]).reshape(2, 24)
     assert (np.sort(shown) == np.arange(24)).all()
     assert (shown[0] != shown[1]).any()
     file.write_text("\n")
     with pytest.raises(InputError, match="holds no conversation"):
-        ChatDataset(collector, file)
+        ChatDataset(collector.config, collector.dialogue, file)

@@ -7,7 +7,7 @@ from functools import cache
 import huggingface_hub
 import pytest
 
-from tests import pretrained, real_qwen
+from tests import pretrained, real_qwen, tiny
 from vagen_jax.collectors.opening import open_collector
 from vagen_jax.config.methods import WITH_CRITIC, WITH_GROUPS
 from vagen_jax.config.resolve import resolve, shipped
@@ -16,6 +16,7 @@ from vagen_jax.models.loading.dimensions import shipped_dimensions, shipped_spec
 from vagen_jax.models.loading.nano import image_token_ids
 from vagen_jax.models.loading.settings import RANDOM
 from vagen_jax.models.loading.spec import ModelSpec
+from vagen_jax.rewards.run_judge import open_run_judge
 
 RECIPES, PRESETS = sorted(shipped("recipes")), sorted(shipped("presets"))
 ESTIMATORS = WITH_CRITIC + WITH_GROUPS
@@ -60,9 +61,10 @@ def start_up(config):
     if config.judge.kind == "mesh":
         config = config.changed(judge={"model": RANDOM + config.judge.model})
     with closing(open_collector(config, model)) as collector:
+        open_run_judge(config.judge, collector.dialogue.env, collector.model)
         if config.cold_start.steps:
             collector.check_demonstrations()
-        return tiny.learner(collector).layout(config.train.largest_minibatch)
+        return tiny.learner(collector).microbatch_shape(config.train.largest_minibatch)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from scipy.stats import binomtest
 
-from tests import pretrained
+from tests import pretrained, tiny
 from tests.commands import contents, run
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve

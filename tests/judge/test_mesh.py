@@ -20,6 +20,7 @@ from vagen_jax.judge.model.questions import Case
 from vagen_jax.judge.model.samples import samples
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.models.parameters import map_named, named_leaves
+from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
 
 ENV, _ = make("sokoban")
 
@@ -113,11 +114,16 @@ def collector_with(*overrides):
     return DeviceCollector.prepare(tiny.config(*judge, *overrides), tiny.model())
 
 
+def judge_of(collector):
+    return open_run_judge(collector.config.judge, collector.dialogue.env, collector.model)
+
+
 def test_the_arrays_of_judge_and_policy_live_on_disjoint_devices():
     collector = collector_with("mesh.data=2", "mesh.fsdp=2", "judge.devices=2")
-    assert all(each.score is not None for each in collector.judge.start(cases())().judgements)
+    opened = judge_of(collector)
+    assert all(each.score is not None for each in opened.start(cases())().judgements)
     policy = devices_of(collector.model.initial_policy(collector.config.seed))
-    judge = devices_of((collector.mesh_judge.model, collector.mesh_judge.prefix))
+    judge = devices_of((mesh_model(opened).model, mesh_model(opened).prefix))
     assert (len(policy), len(judge)) == (4, 2)
     assert not policy & judge
 
@@ -133,13 +139,14 @@ def test_the_arrays_of_judge_and_policy_live_on_disjoint_devices():
 )
 def test_the_judge_takes_spare_devices_or_else_shares(overrides, policy, judge):
     collector = collector_with(*overrides)
+    opened = judge_of(collector)
     assert [device.id for device in collector.model.mesh.devices.flat] == policy
-    assert [device.id for device in collector.mesh_judge.mesh.devices.flat] == judge
-    assert collector.judge.in_background == (policy != judge)
+    assert [device.id for device in mesh_model(opened).mesh.devices.flat] == judge
+    assert opened.in_background == (policy != judge)
 
 
 def test_a_judge_that_is_switched_off_keeps_no_devices():
-    assert collector_with("judge.devices=2", "judge.kind=none").mesh.size == 8
+    assert collector_with("judge.devices=2", "judge.kind=none").model.mesh.size == 8
 
 
 @cache

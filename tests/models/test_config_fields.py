@@ -59,8 +59,9 @@ def test_a_run_and_its_chats_must_fit_that_length_too(tmp_path):
     with pytest.raises(InputError, match="max_position_embeddings=1000.*max_context_tokens"):
         collector("rollout.max_turns=40")
     (file := tmp_path / "chats.jsonl").write_text(json.dumps({"messages": CHAT * 100}))
+    short = collector()
     with pytest.raises(InputError, match="jsonl:1: .*max_position_embeddings=1000"):
-        ChatDataset(collector(), file)
+        ChatDataset(short.config, short.dialogue, file)
 
 
 def test_llama3s_original_length_may_stand_outside_its_rope_parameters(tmp_path):

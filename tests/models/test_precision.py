@@ -25,7 +25,7 @@ def products(*keys, names=("rollout", "update")):
     """Counts each program's matrix products for CUDA, by type and by the precision asked for."""
     collector = DeviceCollector.prepare(resolve("frozenlake", "cpu", [*SMALL, *keys])[0])
     found = {}
-    for name, traced in programs(collector, names):
+    for name, traced in programs(collector, None, names):
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
         assert "stablehlo.convolution" not in text
         # A product of two vectors is a plain sum, which no tensor core computes.

@@ -14,12 +14,12 @@ def visit(playing):
         return (memory[0] + 1, memory[1]), inputs * memory[1]
 
     memory = np.zeros(12, int), np.array([10])
-    return in_chunks(work, jax.device_put(memory), jax.numpy.arange(12), playing, shards=2, size=2)
+    return in_chunks(work, jax.device_put(memory), jax.numpy.arange(12), playing, shards=2, most=2)
 
 
 @settings(max_examples=40)
 @given(arrays(bool, 12))
-def test_each_playing_episode_is_visited_once_in_as_few_shifts_as_can_be(playing):
+def test_each_playing_episode_is_visited_once_in_as_few_chunks_as_can_be(playing):
     (visits, common), outputs = visit(playing)
     assert (visits[playing] == 1).all()
     assert visits.max() <= 1

@@ -18,7 +18,7 @@ from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.collectors.opening import open_collector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.envs_jax import build, config_class
-from vagen_jax.evaluation.players import contestant
+from vagen_jax.evaluation.players import open_player
 from vagen_jax.judge.games import exact_score, facts_of
 from vagen_jax.rollout.formats import FORMATS
 from vagen_jax.rollout.settings import SectionWeights
@@ -137,7 +137,7 @@ def test_the_manual_shows_the_real_prompt():
         assert text in page
 
 
-def qwen_job(family, *keys):
+def qwen_collector(family, *keys):
     keys = f"model.name={real_qwen.folder(family)}", "mesh.data=1", *keys
     return open_collector(resolve("sokoban", "cpu", ["rollout.max_reply_tokens=90", *keys])[0])
 
@@ -151,7 +151,7 @@ def qwen_job(family, *keys):
     ],
 )
 def test_qwen_reads_what_its_own_template_and_tokenizer_would_give_it(family, mode):
-    collector = qwen_job(family, f"env.render_mode={mode}", "env.prompt_format=free_wm")
+    collector = qwen_collector(family, f"env.render_mode={mode}", "env.prompt_format=free_wm")
     assert isinstance(collector, DeviceCollector)
     env, tokenizer = collector.dialogue.env, real_qwen.tokenizer(family)
     reply = "<observation>The box.</observation>\n<answer>right</answer><prediction>A</prediction>"
@@ -201,7 +201,7 @@ def test_both_drivers_show_qwen_the_same_tokens(recipe, keys):
             levels = collector.validation_levels().levels
             played = collector.scripted_player("solver")(levels, tiny.seeds(2)).trajectory
             assert played.format_valid[played.played].all()
-            seen.append(rows(collector, played))
+            seen.append(rows(played))
     assert seen[0] == seen[1]
 
 
@@ -226,7 +226,7 @@ def test_a_run_and_its_export_are_evaluated_with_the_prompt_that_they_learnt(tra
     for model, folder in [*players, (pretrained.folder("qwen2"), players[0][1])]:
         for chosen in ([], [f"rollout.prompt={other}"]):
             config = resolve("frozenlake", "cpu", [*keys, f"model.name={model}", *chosen])[0]
-            with contestant(config, folder, None) as player:
+            with open_player(config, folder, None) as player:
                 is_familiar = (
                     player.collector.dialogue.system_prompt == collector.dialogue.system_prompt
                 )

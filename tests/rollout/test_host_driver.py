@@ -12,7 +12,7 @@ from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.collectors.host import HostCollector
 from vagen_jax.collectors.tasks import TaskSampler
 from vagen_jax.evaluation.metrics import episode_metrics
-from vagen_jax.rewards.judging import judge
+from vagen_jax.rewards.judging import add_rewards
 from vagen_jax.rollout.device.replay import replay
 from vagen_jax.rollout.host.scripted import as_reply
 from vagen_jax.rollout.sampling.keys import Phase, as_seed, episode_seeds
@@ -24,12 +24,13 @@ def hosted(device_collector, *overrides):
     return closing(HostCollector.prepare(config, tiny.model()))
 
 
-def rows(collector, trajectory):
+def validated(collector, player):
+    return tiny.validation(collector).play(player).trajectory
+
+
+def rows(trajectory):
     """Each episode's conversations, whole."""
-    prefix, width = (
-        list(collector.dialogue.prefix_of(trajectory)),
-        collector.dialogue.row_width(trajectory),
-    )
+    prefix, width = list(trajectory.prefix[0]), trajectory.layout.row_width
     ids, turns = (a.reshape(len(a), -1, width) for a in (trajectory.ids, trajectory.turn))
     return [
         [prefix + list(row[used >= 0]) for row, used in zip(*episode, strict=True) if used[0] >= 0]
@@ -37,10 +38,11 @@ def rows(collector, trajectory):
     ]
 
 
-def assert_alike(device_collector, on_device, host_collector, on_host):
-    assert rows(host_collector, on_host) == rows(device_collector, on_device)
+def assert_alike(on_device, on_host):
+    assert rows(on_host) == rows(on_device)
     # The two lay rows out in their own widths, and name actions and states in their own ways.
-    laid_out = {"ids", "positions", "turn", "reply_start", "summary_start", "hosted", "images"}
+    laid_out = {"layout", "prefix", "ids", "turn", "reply_start", "summary_start"}
+    laid_out |= {"frames", "row_frames", "frames_until", "images"}
     named = {"states", "fingerprints", "actions", "arguments"}
     for name in {field.name for field in fields(on_host)} - laid_out - named:
         both = (jax.tree.leaves(getattr(each, name)) for each in (on_host, on_device))
@@ -85,19 +87,17 @@ def test_malformed_cut_off_and_idle_replies_mean_the_same(strict):
     ids, lengths = (np.array([[turn[n] for turn in row] for row in said]) for n in (0, 1))
     levels, limit = device_collector.training_levels(seeds), dialogue.context_tokens
     played = jax.device_get(replay(dialogue, levels, seeds, ids, lengths, limit))
-    expected = judge(device_collector.config, dialogue, played)
+    expected = tiny.judged(device_collector, played)
     assert (played.cut_off & (played.effective_moves > 0)).any() != strict
     assert (played.effective_moves < (played.actions >= 0).sum(axis=-1)).any()
 
-    def speak(prompts, turn, is_summary):
+    def generate(prompts, turn, is_summary):
         return {index: said[index][turn] for index in prompts}
 
     with hosted(device_collector, "train.batch_size=48") as collector:
-        played, episodes, _ = collector.player_of(lambda _: speak)(
-            collector.training_levels(seeds), seeds
-        )
-        judged = tiny.judged(collector, played, episodes=episodes)
-    assert_alike(device_collector, expected.trajectory, collector, judged.trajectory)
+        played = collector.player_of(lambda _: generate)(collector.training_levels(seeds), seeds)
+    judged = add_rewards(collector.config, played)
+    assert_alike(expected.trajectory, judged.trajectory)
     assert_same_figures(expected, judged)
 
 
@@ -105,26 +105,16 @@ def test_malformed_cut_off_and_idle_replies_mean_the_same(strict):
 def test_greedy_validation_is_the_same_in_process_and_over_http():
     device_collector = tiny.variant(tiny.constrained_collector(), "val.episodes=20")
     policy = tiny.policy(device_collector)
-    expected = (
-        tiny.validation(device_collector)
-        .play(device_collector.validation_player(policy))
-        .trajectory
-    )
+    expected = validated(device_collector, device_collector.validation_player(policy))
     assert expected.rewards.format.any()
     with hosted(device_collector) as collector, servers.serving("sokoban") as url:
         player = collector.validation_player(policy)
-        assert_alike(
-            device_collector,
-            expected,
-            collector,
-            tiny.validation(collector).play(player).trajectory,
-        )
+        assert_alike(expected, validated(collector, player))
 
         tasks = TaskSampler(tiny.variant(collector, f"host.url={url}").config).validation_tasks()
         assert {task.name for task in tasks} == {"remote"}
-        played, episodes, _ = player(tasks, episode_seeds(0, Phase.EVALUATION, 0, 20))
-        judged = tiny.judged(collector, played, episodes=episodes)
-        assert_alike(device_collector, expected, collector, judged.trajectory)
+        played = player(tasks, episode_seeds(0, Phase.EVALUATION, 0, 20))
+        assert_alike(expected, add_rewards(collector.config, played).trajectory)
 
 
 @pytest.mark.full
@@ -137,7 +127,7 @@ def test_greedy_validation_is_the_same_in_process_and_over_http():
         ("env.render_mode=text", "rollout.share_prefix=false", "rollout.max_context_tokens=330"),
         ("rollout.constrained=true", "mesh.data=2", "mesh.fsdp=2", "mesh.tp=2"),
     ],
-    ids=["wins, in shifts", "window", "compact", "cut off, context limit", "eight devices"],
+    ids=["wins, in chunks", "window", "compact", "cut off, context limit", "eight devices"],
 )
 def test_sampled_episodes_are_the_same(overrides):
     device_collector, seeds = tiny.collector(*overrides), tiny.seeds(16)
@@ -147,9 +137,8 @@ def test_sampled_episodes_are_the_same(overrides):
     with hosted(device_collector) as collector:
         tasks = collector.training_levels(seeds)
         assert [task.seed for task in tasks] == list(map(as_seed, seeds))
-        played, episodes, _ = collector.rollout(policy, tasks, seeds)
-        judged = tiny.judged(collector, played, episodes=episodes)
-        assert_alike(device_collector, expected.trajectory, collector, judged.trajectory)
+        judged = add_rewards(collector.config, collector.rollout(policy, tasks, seeds))
+        assert_alike(expected.trajectory, judged.trajectory)
         assert_same_figures(expected, judged)
 
 
@@ -159,24 +148,17 @@ def test_episodes_on_one_slippery_map_slip_as_on_the_device():
     device_collector = DeviceCollector.prepare(
         tiny.config(*keys, recipe="frozenlake"), tiny.model()
     )
-    expected = (
-        tiny.validation(device_collector)
-        .play(device_collector.scripted_player("solver"))
-        .trajectory
-    )
+    expected = validated(device_collector, device_collector.scripted_player("solver"))
     assert len(set(expected.stop)) > 1
     with hosted(device_collector) as collector:
-        played = tiny.validation(collector).play(collector.scripted_player("solver")).trajectory
-        assert_alike(device_collector, expected, collector, played)
+        assert_alike(expected, validated(collector, collector.scripted_player("solver")))
 
 
-def test_the_cold_starts_lessons_are_the_same():
+def test_the_cold_starts_demonstrations_are_the_same():
     device_collector = tiny.variant(tiny.constrained_collector(), "cold_start.batch_size=4")
     expected = demonstrations(device_collector.config, device_collector, 0)
     assert expected.rewards.unplayed_turns.any()
     assert expected.rewards.transition_modeling.any()
     with hosted(device_collector) as collector:
         collector.check_demonstrations()
-        assert_alike(
-            device_collector, expected, collector, demonstrations(collector.config, collector, 0)
-        )
+        assert_alike(expected, demonstrations(collector.config, collector, 0))

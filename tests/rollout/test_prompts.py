@@ -70,8 +70,8 @@ def test_episodes_match_the_chat_template(tokenizer, mode):
 def test_demonstrations_match_each_familys_template_and_processor(family):
     keys = pretrained.keys(family, "rollout.constrained=false", "rollout.max_reply_tokens=30")
     collector = DeviceCollector.prepare(resolve("frozenlake", overrides=keys)[0])
-    lessons, env = demonstrations(collector.config, collector, 0), collector.dialogue.env
-    episode = lessons.played[:, 1].argmax()
+    demos, env = demonstrations(collector.config, collector, 0), collector.dialogue.env
+    episode = demos.played[:, 1].argmax()
 
     def message(role, text, *images):
         parts = [{"type": "text", "text": text}, *({"type": "image", "image": i} for i in images)]
@@ -79,12 +79,12 @@ def test_demonstrations_match_each_familys_template_and_processor(family):
 
     messages = [message("system", collector.dialogue.system_prompt)]
     for turn in range(2):
-        state, heading = lessons.state_at(episode, turn), f"Turn {turn + 1}:\n"
+        state, heading = demos.state_at(episode, turn), f"Turn {turn + 1}:\n"
         if family == "llama":
             messages.append(message("user", heading + env.render_text(state)))
         else:
             messages.append(message("user", heading, Image.fromarray(np.asarray(env.draw(state)))))
-        moves = ",".join(env.action_names[a] for a in lessons.actions[episode, turn] if a >= 0)
+        moves = ",".join(env.action_names[a] for a in demos.actions[episode, turn] if a >= 0)
         messages.append(message("assistant", f"<answer>{moves}</answer>"))
     inputs = folders.chat_inputs(
         pretrained.folder(family),
@@ -92,21 +92,21 @@ def test_demonstrations_match_each_familys_template_and_processor(family):
         {"date_string": "26 Jul 2024"},
         do_image_splitting=False,
     )
-    assert tiny.row(collector, lessons, episode) == inputs["input_ids"][0, :-1].tolist()
+    assert tiny.row(collector, demos, episode) == inputs["input_ids"][0, :-1].tolist()
 
 
 @pytest.mark.parametrize("family", ["idefics3", "qwen2"])
 def test_under_the_grammar_demonstrations_use_the_tokens_that_it_allows(family):
     keys = pretrained.keys(family, "env.prompt_format=wm", "rollout.max_reply_tokens=200")
     collector = DeviceCollector.prepare(resolve("frozenlake", overrides=keys)[0])
-    grammar, lessons = (
+    grammar, demos = (
         collector.dialogue.distribution.grammar,
         demonstrations(collector.config, collector, 0),
     )
     advance = jax.jit(grammar.advance)
     for episode in range(8):
         state = 0
-        for token in lessons.reply_ids(episode, 0):
+        for token in demos.reply_ids(episode, 0):
             state = advance(state, token)
             assert state >= 0
 
@@ -114,9 +114,9 @@ def test_under_the_grammar_demonstrations_use_the_tokens_that_it_allows(family):
 def test_a_model_that_can_think_is_asked_not_to():
     keys = pretrained.keys("qwen3", "rollout.max_reply_tokens=30")
     collector = DeviceCollector.prepare(resolve("frozenlake", overrides=keys)[0])
-    lessons = demonstrations(collector.config, collector, 0)
+    demos = demonstrations(collector.config, collector, 0)
     text = collector.model.spec.tokenizer.decode(
-        tiny.row(collector, lessons, lessons.played[:, 1].argmax())
+        tiny.row(collector, demos, demos.played[:, 1].argmax())
     )
     assert text.count("assistant\n<think>\n\n</think>\n\n<answer>") == 2
 

@@ -13,11 +13,11 @@ from vagen_jax.errors import TrainingError
 from vagen_jax.models.parameters import map_named
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import batch_sharding, replicated
+from vagen_jax.rollout.batch import Targets
 from vagen_jax.rollout.device import sampler
-from vagen_jax.rollout.sampling import decoding as turn
+from vagen_jax.rollout.sampling import decoding
 from vagen_jax.rollout.sampling.distribution import keep_nucleus, pick_token
 from vagen_jax.rollout.trajectory import Stop
-from vagen_jax.training.advantages import Targets
 from vagen_jax.training.learner import scoring
 from vagen_jax.training.learner.losses import LossWeights, policy_gradients
 
@@ -70,23 +70,19 @@ def test_sampler_and_learner_agree(overrides):
 
 
 def test_a_planted_position_error_raises_the_gap(monkeypatch):
-    right = turn.rope_positions
+    right = decoding.rope_positions
 
     def resumes_one_late(config, ids, grids, start):
         positions, following = right(config, ids, grids, start)
         return positions, following + len(grids)
 
-    monkeypatch.setattr(turn, "rope_positions", resumes_one_late)
-    collector = tiny.collector()
+    # No other test has this temperature, so the flawed program is new and serves no one else.
+    collector = tiny.collector("rollout.temperature=0.71")
     policy = tiny.policy(collector)
-    assert (
-        gap(
-            collector,
-            policy,
-            tiny.sample(DeviceCollector.prepare(collector.config, collector.model.spec), policy),
-        )
-        > 1e-2
-    )
+    with monkeypatch.context() as patch:
+        patch.setattr(decoding, "rope_positions", resumes_one_late)
+        trajectory = tiny.sample(collector, policy)
+    assert gap(collector, policy, trajectory) > 1e-2
 
 
 def test_nothing_is_left_over_from_older_weights():
@@ -146,7 +142,7 @@ def test_an_episode_follows_its_seed_and_not_its_slot():
         pytest.param(("rollout.gather_weights=false",), marks=pytest.mark.full),
     ],
 )
-def test_shifts_and_the_decoding_copy_change_no_episode(keys):
+def test_chunks_and_the_decoding_copy_change_no_episode(keys):
     plain, collector = tiny.constrained_collector(), tiny.constrained_collector(*keys)
     expected, played = (tiny.sample(each, tiny.policy(each)) for each in (plain, collector))
     assert len(set(expected.played.sum(axis=1))) > 1
@@ -161,10 +157,7 @@ def test_a_rollout_is_one_program_with_no_host_transfer(compilations):
             (tiny.levels(collector, [tiny.WIN_DOWN] * 16), tiny.seeds(16)),
             batch_sharding(collector.model.mesh),
         ),
-        jax.device_put(
-            sampler.Decoding(False, collector.dialogue.context_tokens),
-            replicated(collector.model.mesh),
-        ),
+        jax.device_put(False, replicated(collector.model.mesh)),
     )
     static = {"dialogue": collector.dialogue, "mesh": collector.model.mesh, "top_p": 1.0}
     sampler.rollout(*inputs, **static)
@@ -186,14 +179,10 @@ def test_no_pass_holds_logits_for_a_whole_batch(monkeypatch):
     collector = DeviceCollector.prepare(config, replace(nano, config_json=config_json))
     monkeypatch.setattr(scoring, "LOGITS_PER_CHUNK", 2**21)
     trajectory = tiny.sample(tiny.collector(), tiny.policy(tiny.collector()))
-    targets = Targets.only(trajectory.reply.values)
-    batches, _ = tiny.learner(collector).split(trajectory, targets, np.arange(16), 16)
-    arguments = (
-        tiny.learner(collector),
-        abstract_policy(collector.model.config),
-        batches,
-        LossWeights(*[1.0] * 5),
-    )
+    targets = Targets.supervised(trajectory.loss_mask, trajectory.reply.values)
+    learner = tiny.learner(collector)
+    batches = tiny.microbatches(learner, trajectory, targets)
+    arguments = learner, abstract_policy(collector.model.config), batches, LossWeights(*[1.0] * 5)
     compiled = jax.jit(policy_gradients, static_argnums=0).lower(*arguments).compile()
     all_logits = 4 * trajectory.reply.ids.size * 2**16
     assert compiled.memory_analysis().temp_size_in_bytes < all_logits

@@ -12,7 +12,6 @@ from tests.envs_jax.test_navigation import SETS
 from tests.rollout.test_host_driver import assert_alike, hosted
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
-from vagen_jax.evaluation.validation import Validation
 from vagen_jax.rollout.formats import FORMATS
 from vagen_jax.training.cold_start.demonstrations import demonstrations
 
@@ -31,49 +30,43 @@ def test_demonstrations_match_the_chat_template(recipe):
     collector = DeviceCollector.prepare(
         collector_of(recipe).config, replace(tiny.model(), tokenizer=tokenizer)
     )
-    lessons, env = demonstrations(collector.config, collector, 0), collector.dialogue.env
-    assert lessons.format_valid[lessons.played].all()
-    assert lessons.success.any()
-    for episode, played in enumerate(lessons.played):
+    demos, env = demonstrations(collector.config, collector, 0), collector.dialogue.env
+    assert demos.format_valid[demos.played].all()
+    assert demos.success.any()
+    for episode, played in enumerate(demos.played):
         messages = [{"role": "system", "content": collector.dialogue.system_prompt}]
         for turn in range(played.sum()):
-            text = f"Turn {turn + 1}:\n{env.caption(lessons.state_at(episode, turn)).text()}"
-            reply = tokenizer.decode(lessons.reply_ids(episode, turn)[:-1])
+            text = f"Turn {turn + 1}:\n{env.caption(demos.state_at(episode, turn)).text()}"
+            reply = tokenizer.decode(demos.reply_ids(episode, turn)[:-1])
             messages += [
                 {"role": "user", "content": [{"type": "text", "text": text}, {"type": "image"}]},
                 {"role": "assistant", "content": reply},
             ]
         text = tokenizer.apply_chat_template(messages, tokenize=False).removesuffix("\n")
         expected = tokenizer.encode(text.replace("<|image_pad|>", "<|image_pad|>" * 4))
-        assert tiny.row(collector, lessons, episode) == expected
+        assert tiny.row(collector, demos, episode) == expected
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_the_host_driver_gives_the_same_lessons(recipe):
+def test_the_host_driver_gives_the_same_demonstrations(recipe):
     device_collector = collector_of(recipe)
+    expected = demonstrations(device_collector.config, device_collector, 0)
     with hosted(device_collector) as collector:
-        assert_alike(
-            device_collector,
-            demonstrations(device_collector.config, device_collector, 0),
-            collector,
-            demonstrations(collector.config, collector, 0),
-        )
+        assert_alike(expected, demonstrations(collector.config, collector, 0))
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("name", [*FORMATS, "wm_structured"])
-def test_lessons_are_valid_and_true_in_every_format(recipe, name):
+def test_demonstrations_are_valid_and_true_in_every_format(recipe, name):
     collector = collector_of(recipe, f"env.prompt_format={name}")
-    lessons, in_full = (
-        demonstrations(collector.config, collector, 0),
-        collector.config.judge.state_estimation_reward,
-    )
-    assert lessons.format_valid[lessons.played].all()
-    assert (lessons.actions[lessons.played].reshape(lessons.played.sum(), -1)[:, 0] >= 0).all()
+    demos = demonstrations(collector.config, collector, 0)
+    in_full = collector.config.judge.state_estimation_reward
+    assert demos.format_valid[demos.played].all()
+    assert (demos.actions[demos.played].reshape(demos.played.sum(), -1)[:, 0] >= 0).all()
     if FORMATS[name.removesuffix("_structured")].has("observation"):
-        np.testing.assert_allclose(lessons.rewards.state_estimation[lessons.played], in_full, 1e-5)
+        np.testing.assert_allclose(demos.rewards.state_estimation[demos.played], in_full, 1e-5)
 
 
 @pytest.mark.full
@@ -92,7 +85,7 @@ def test_sampled_replies_train_under_the_grammar_with_envrl(recipe, tmp_path):
 
 
 def test_a_limit_that_allows_no_win_gets_a_warning():
-    warning = Validation(collector_of("primitive_skill", "env.max_steps=3")).reach_warning()
+    warning = tiny.validation(collector_of("primitive_skill", "env.max_steps=3")).reach_warning()
     assert "need more than the 3 moves" in warning
 
 

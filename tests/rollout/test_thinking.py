@@ -22,6 +22,7 @@ from vagen_jax.config.resolve import resolve
 from vagen_jax.envs_jax.levels.batches import generate_levels
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.models.parameters import map_named
+from vagen_jax.rewards.judging import add_rewards
 from vagen_jax.rollout.settings import SectionWeights
 from vagen_jax.training.cold_start.chats import ChatDataset
 from vagen_jax.training.cold_start.demonstrations import demonstrations
@@ -43,7 +44,7 @@ def config_for(family, *keys):
 
 
 @cache
-def job_for(family, *keys):
+def collector_for(family, *keys):
     return DeviceCollector.prepare(config_for(family, *keys))
 
 
@@ -76,7 +77,7 @@ def replies(trajectory):
 @pytest.mark.parametrize("thinking", [False, True])
 @pytest.mark.parametrize("family", GAPS)
 def test_the_first_prompt_is_the_templates_and_opens_the_block_if_that_does_not(family, thinking):
-    collector = job_for(family, f"rollout.thinking={thinking}", "env.prompt_format=answer")
+    collector = collector_for(family, f"rollout.thinking={thinking}", "env.prompt_format=answer")
     dialogue, tokenizer = collector.dialogue, collector.model.spec.tokenizer
     shown = dialogue.observe(dialogue.env.from_text(tiny.WIN_RIGHT), 0, 0, False)
     ours = tokenizer.decode([*dialogue.prefix, *shown.ids[: shown.length].tolist()])
@@ -98,7 +99,7 @@ def test_a_template_that_always_opens_the_block(thinking, ending, tmp_path):
     template = pretrained.TEMPLATES["qwen2"].replace("assistant\n", "assistant\n<think>\n")
     (folder / "chat_template.jinja").write_text(template)
     keys = f"model.name={folder}", f"rollout.thinking={thinking}", "env.prompt_format=answer"
-    collector = job_for("qwen3", *keys)
+    collector = collector_for("qwen3", *keys)
     row = collector.model.spec.tokenizer.decode(
         tiny.row(collector, tiny.play_replies(collector, tiny.WIN_RIGHT, ["X"]), 0)
     )
@@ -140,13 +141,13 @@ def checked_thoughts(collector, family, swing):
     ],
 )
 def test_with_a_budget_every_reply_answers_and_the_learner_agrees(family, prompt_format):
-    collector = job_for(family, BUDGETED, f"env.prompt_format={prompt_format}")
+    collector = collector_for(family, BUDGETED, f"env.prompt_format={prompt_format}")
     lengths = [n for swing in (6, -6) for n in checked_thoughts(collector, family, swing)]
     assert min(lengths) < max(lengths) == BUDGET
 
 
 def test_later_turns_are_sampled_after_earlier_thoughts_which_the_template_would_drop():
-    collector = job_for("qwen3_5", BUDGETED, "env.prompt_format=answer")
+    collector = collector_for("qwen3_5", BUDGETED, "env.prompt_format=answer")
     trajectory = sampled(collector, collector.model.initial_policy(collector.config.seed))
     episode = trajectory.played[:, 1].argmax()
     row, first = tiny.row(collector, trajectory, episode), trajectory.reply_ids(episode, 0)
@@ -165,7 +166,7 @@ def test_later_turns_are_sampled_after_earlier_thoughts_which_the_template_would
 @pytest.mark.parametrize("budget", [0, 4, 16, 64, 256])
 def test_a_reply_is_no_longer_than_its_budget_and_an_answer(budget):
     keys = f"rollout.thinking_token_budget={budget}", "rollout.max_reply_tokens=400"
-    collector = job_for("qwen3_5", *keys, "env.prompt_format=answer")
+    collector = collector_for("qwen3_5", *keys, "env.prompt_format=answer")
     trajectory = sampled(collector, collector.model.initial_policy(collector.config.seed))
     lengths = trajectory.reply.length[trajectory.played]
     # A token is at least a byte, and there are eight places for up to eight blanks.
@@ -194,7 +195,7 @@ def test_a_reply_is_no_longer_than_its_budget_and_an_answer(budget):
 )
 def test_nothing_in_a_thought_is_read(thought, closed):
     keys = "rollout.thinking=true", "env.prompt_format=free_wm", "rollout.max_reply_tokens=200"
-    collector = job_for("qwen3", *keys, "env.strict_format=false")
+    collector = collector_for("qwen3", *keys, "env.strict_format=false")
     dialogue, encode = collector.dialogue, collector.dialogue.vocabulary.encode
     thinking = [id_ for piece in thought for id_ in encode(piece)]
     thinking += [token(collector, "</think>")] * closed
@@ -209,7 +210,7 @@ def test_nothing_in_a_thought_is_read(thought, closed):
     said = dialogue.vocabulary.bytes_of(ids)
     for spans in (played.spans[0, 0], [reading.spans["observation"], reading.spans["prediction"]]):
         assert [said[start:end] for start, end in spans] == [b"here", b"there"]
-    assert reading.segment_ends[:-1] == dialogue.segment_ends(played)[0, 0, :-1].tolist()
+    assert reading.segment_ends[:-1] == played.section_ends[0, 0, :-1].tolist()
     weights = token_weights(SectionWeights(reasoning=0.25), dialogue, played)[0, 0, : len(ids)]
     assert weights.tolist() == [0.25] * len(thinking) + [1] * (len(ids) - len(thinking))
 
@@ -224,23 +225,21 @@ def test_nothing_in_a_thought_is_read(thought, closed):
             marks=FULL,
         ),
     ],
-    ids=["concat", "no_concat, in shifts", "compact"],
+    ids=["concat", "no_concat, in chunks", "compact"],
 )
 def test_a_recurrent_model_thinks_alike_under_both_drivers_and_for_the_learner(keys):
-    on_device, seeds = job_for("qwen3_5", BUDGETED, *keys), tiny.seeds(8)
+    on_device, seeds = collector_for("qwen3_5", BUDGETED, *keys), tiny.seeds(8)
     policy = keen_to_close(on_device)
     played = on_device.play(policy, on_device.training_levels(seeds), seeds)
     assert played.summary is None or played.summary.length.any()
-    scores = on_device.passes.scores(policy, played)
+    scores = tiny.scores(on_device, policy, played)
     np.testing.assert_allclose(scores.logprobs, played.generated.logprobs, atol=1e-4)
 
     expected = tiny.judged(on_device, played).trajectory
-    with closing(
-        HostCollector.prepare(tiny.variant(on_device, "host.enabled=true").config)
-    ) as collector:
-        played, episodes, _ = collector.rollout(policy, collector.training_levels(seeds), seeds)
-        judged = tiny.judged(collector, played, episodes=episodes)
-        assert_alike(on_device, expected, collector, judged.trajectory)
+    config = tiny.variant(on_device, "host.enabled=true").config
+    with closing(HostCollector.prepare(config)) as collector:
+        played = collector.rollout(policy, collector.training_levels(seeds), seeds)
+    assert_alike(expected, add_rewards(config, played).trajectory)
 
 
 def test_a_recurrent_state_stops_where_a_tasks_own_limit_cuts_its_reply():
@@ -260,18 +259,18 @@ def test_a_recurrent_state_stops_where_a_tasks_own_limit_cuts_its_reply():
 
 
 @FULL
-def test_the_solvers_lessons_teach_the_answer_and_not_the_thought():
-    collector = job_for("glm4v", BUDGETED, "env.prompt_format=free_think")
-    lessons = demonstrations(collector.config, collector, 0)
-    assert lessons.format_valid[lessons.played].all()
-    for at, ids in replies(lessons):
-        taught = np.array(ids)[lessons.loss_mask[at][: len(ids)]]
+def test_the_solvers_demonstrations_teach_the_answer_and_not_the_thought():
+    collector = collector_for("glm4v", BUDGETED, "env.prompt_format=free_think")
+    demos = demonstrations(collector.config, collector, 0)
+    assert demos.format_valid[demos.played].all()
+    for at, ids in replies(demos):
+        taught = np.array(ids)[demos.loss_mask[at][: len(ids)]]
         text = collector.model.spec.tokenizer.decode(taught)
         assert re.fullmatch(rf"\n<answer>{MOVES}</answer><\|user\|>", text)
 
 
 def test_a_chat_files_thought_is_taught_unless_it_is_a_scripts_filler(tmp_path):
-    collector = job_for("qwen3_5", BUDGETED, "env.prompt_format=answer")
+    collector = collector_for("qwen3_5", BUDGETED, "env.prompt_format=answer")
     said = (
         "Go.",
         "<think>\nhm\n</think>\n\n<answer>up</answer>",
@@ -282,14 +281,24 @@ def test_a_chat_files_thought_is_taught_unless_it_is_a_scripts_filler(tmp_path):
         {"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(said)
     ]
     (tmp_path / "chats.jsonl").write_text(json.dumps({"messages": messages}))
-    [lesson], decode = (
-        ChatDataset(collector, tmp_path / "chats.jsonl").lessons,
-        collector.model.spec.tokenizer.decode,
-    )
-    assert decode(lesson.ids).count("<think>") == decode(lesson.ids).count("</think>") == 2
-    assert decode(lesson.ids[lesson.taught]) == (
+    [example] = ChatDataset(collector.config, collector.dialogue, tmp_path / "chats.jsonl").examples
+    ids, decode = np.array(example.ids), collector.model.spec.tokenizer.decode
+    assert decode(ids).count("<think>") == decode(ids).count("</think>") == 2
+    assert decode(ids[example.taught]) == (
         "hm\n</think>\n\n<answer>up</answer><|im_end|>\n\n<answer>left</answer><|im_end|>"
     )
+
+
+def test_an_empty_thought_counts_towards_a_chats_longest_reply(tmp_path):
+    collector, reply = (
+        collector_for("qwen3_5", BUDGETED, "env.prompt_format=answer"),
+        "go up, " * 60,
+    )
+    messages = [{"role": "user", "content": "Go."}, {"role": "assistant", "content": reply}]
+    (file := tmp_path / "chats.jsonl").write_text(json.dumps({"messages": messages}))
+    longest = len(collector.model.spec.tokenizer.encode(f"</think>\n\n{reply}<|im_end|>"))
+    warning = ChatDataset(collector.config, collector.dialogue, file).warning()
+    assert f"replies of up to {longest} tokens" in warning
 
 
 def test_environments_with_different_formats_cannot_think(tmp_path):

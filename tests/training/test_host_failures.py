@@ -15,10 +15,12 @@ from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.base import make_obs
 from vagen_jax.envs_host.settings import HostConfig
 from vagen_jax.envs_host.workers.pool import Pool
+from vagen_jax.rewards.judging import add_rewards
+from vagen_jax.rollout.batch import Baselines
 from vagen_jax.rollout.host.protocol import Task
 from vagen_jax.rollout.host.scripted import demonstrated
 from vagen_jax.rollout.trajectory import Stop
-from vagen_jax.training.advantages import Baselines, make_targets
+from vagen_jax.training.advantages import make_targets
 from vagen_jax.training.cold_start.demonstrations import demonstrations
 from vagen_jax.training.selection import filter_factors
 
@@ -82,17 +84,17 @@ def test_breaking_the_environment_is_learnt_as_a_loss_and_saves_no_cost(estimato
 
 @pytest.mark.parametrize("first", ["<answer>0</answer>", "hm"])
 def test_where_steps_cost_a_reply_without_an_action_saves_nothing(first):
-    def speaker(_):
-        def speak(prompts, turn, is_summary):
+    def agent(_):
+        def generate(prompts, turn, is_summary):
             texts = {0: first, 1: "hm"}
             return {index: demonstrated(collector.dialogue, texts[index]) for index in prompts}
 
-        return speak
+        return generate
 
     with collector_of("gymnasium", {"id": "MountainCar-v0"}) as collector:
         tasks, seeds = collector.training_levels(tiny.seeds(2)), tiny.seeds(2)
-        played, episodes, _ = collector.player_of(speaker)(tasks, seeds)
-    rewards = tiny.judged(collector, played, episodes=episodes).trajectory.rewards
+        played = collector.player_of(agent)(tasks, seeds)
+    rewards = add_rewards(collector.config, played).trajectory.rewards
     assert rewards.total.tolist() == [[-1, -1, -1]] * 2
 
 
@@ -141,10 +143,9 @@ def test_an_environment_that_cannot_start_shows_where(tmp_path, capsys):
 def test_validation_plays_each_of_its_rows_once(name):
     with collector_of(name, {}) as collector:
         judged, _ = validated(collector)
-        [trained] = collector.demonstrate(
-            collector.training_levels(tiny.seeds(1)), tiny.seeds(1)
-        ).episodes
-    assert [each.views[0].text for each in judged.episodes] == [f"val {n}" for n in range(10)]
+        seeds = tiny.seeds(1)
+        [trained] = collector.demonstrate(collector.training_levels(seeds), seeds).histories
+    assert [each.views[0].text for each in judged.histories] == [f"val {n}" for n in range(10)]
     assert trained.views[0].text.startswith("train")
 
 
@@ -189,10 +190,10 @@ def test_a_win_stands_though_it_shows_the_first_picture_and_counts_its_effects()
 def test_the_cold_start_does_not_imitate_what_broke_the_environment():
     config, lenient = {"error": "KeyError", "every": 2}, {"max_failure_rate": 1}
     with collector_of(GAMBLE, config, lenient, cold_start={"batch_size": 1}) as collector:
-        lessons = demonstrations(collector.config, collector, 0)
-    is_taught = lessons.loss_mask.any(axis=(1, 2))
+        demos = demonstrations(collector.config, collector, 0)
+    is_taught = demos.loss_mask.any(axis=(1, 2))
     assert 0 < is_taught.sum() < len(is_taught)
-    assert (is_taught == (lessons.stop != Stop.BROKEN)).all()
+    assert (is_taught == (demos.stop != Stop.BROKEN)).all()
 
 
 @pytest.mark.parametrize("journal", ['{"mine": 1}', ""])
