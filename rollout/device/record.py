@@ -1,5 +1,6 @@
 """Makes a `Batch` of the device driver's trajectory. Texts and frames come from its states."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -42,14 +43,14 @@ class GameHistory(History):
         self.max_format_reward = dialogue.env.config.format_reward
 
     @cached_property
-    def views(self) -> list[View]:
+    def views(self) -> Sequence[View]:  # type: ignore[override]
         return [
             game_view(self._env, state, turn, turn > 0 and not self.actions(turn - 1), self._prompt)
             for turn, state in enumerate(self._states)
         ]
 
     @cached_property
-    def frames(self) -> list[Frame]:
+    def frames(self) -> Sequence[Frame]:  # type: ignore[override]
         return [np.asarray(draw(self._env, state)) for state in self._states]
 
     def actions(self, turn: int) -> list[str]:
