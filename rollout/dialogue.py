@@ -40,6 +40,7 @@ class Dialogue:
             return "box" in dialogue.reply_text(trajectory, episode=0, turn=0)
 
     Dialogues that are built from equal settings are equal, and so share their compiled programs.
+    So one must not be changed once it is built: a program compiled for its twin would be reused.
     """
 
     system_prompt: str
@@ -67,7 +68,6 @@ class Dialogue:
         """
         self.config, self.harness, self.env = config, harness, env
         self.frame_shape, self.blank_frames = frame_shape, blank_frames
-        self._built_from = _digest(model), config, format_name, actions
         self.vocabulary = Vocabulary(model.tokenizer, model.config.decoder.vocab_size)
         self.model_config, self.image_token_id = model.config, model.config.image_token_id
         self.frame_grids = _frame_grids(model, frame_shape)
@@ -96,7 +96,7 @@ class Dialogue:
             config.temperature,
             grammar if config.has_grammar else None,
             self.channel.rules(config, grammar.shortest_reply) if self.channel else None,
-            self._built_from,
+            built_from=(_digest(model), self.markup, config, format_name, actions),
         )
 
     def __eq__(self, other: object) -> bool:
@@ -131,15 +131,15 @@ class Dialogue:
             ids += itertools.chain(*own) if is_sampled else chat.encode(self.vocabulary, own)
         return ids
 
-    def with_images(self, text: str, most_tokens: int | None = None) -> list[Part]:
-        """Puts a frame's tokens in place of each `IMAGE`. Text past `most_tokens` is cut."""
+    def with_images(self, text: str, max_tokens: int | None = None) -> list[Part]:
+        """Puts a frame's tokens in place of each `IMAGE`. Text past `max_tokens` is cut."""
         parts = list[Part]()
         for place, piece in enumerate(text.split(IMAGE)):
-            if most_tokens is not None:
+            if max_tokens is not None:
                 ids = self.vocabulary.encode(piece)
-                if len(ids) > most_tokens:
-                    piece = self.vocabulary.text_of(ids[:most_tokens])
-                most_tokens = max(most_tokens - len(ids), 0)
+                if len(ids) > max_tokens:
+                    piece = self.vocabulary.text_of(ids[:max_tokens])
+                max_tokens = max(max_tokens - len(ids), 0)
             parts += [*(self.frame_parts if place else ()), piece]
         return parts
 
@@ -159,6 +159,7 @@ class Dialogue:
         return self.vocabulary.text_of(ids).removeprefix(self.reply_indent)
 
     def reply_text(self, trajectory: Trajectory, episode: int, turn: int) -> str:
+        """Returns a turn's reply as text, without its stop token."""
         return self.vocabulary.text_of(trajectory.reply_ids(episode, turn))
 
     def summary_text(self, trajectory: Trajectory, episode: int, turn: int) -> str | None:
@@ -193,15 +194,9 @@ class Dialogue:
 
 
 def _digest(model: ModelSpec) -> bytes:
-    """Hashes all that a model's files say about its tokens and its pictures."""
-    tokenizer = model.tokenizer
-    described = [
-        model.config_json,
-        model.image_json,
-        tokenizer.chat_template,
-        tokenizer.eos_token_id,
-    ]
-    text = json.dumps(described, sort_keys=True) + tokenizer.backend_tokenizer.to_str()
+    """Hashes a model's config, its image settings and its tokenizer."""
+    text = json.dumps([model.config_json, model.image_json], sort_keys=True)
+    text += model.tokenizer.backend_tokenizer.to_str()
     return hashlib.sha256(text.encode()).digest()
 
 

@@ -39,19 +39,23 @@ class Distribution:
     temperature: float = 1.0
     grammar: TokenGrammar | None = field(default=None, compare=False)
     thought: Thought | None = field(default=None, compare=False)
-    built_from: Hashable = None  # Stands for the grammar and the thought in comparisons.
+    # Stands for the grammar and the thought in comparisons. Without it, they go by identity.
+    built_from: Hashable = field(default=None, compare=False)
     _masks: Hashable = field(init=False)
 
     def __post_init__(self) -> None:
-        masks = self.banned.tobytes(), self.grammar is None, self.thought is None
+        rules = self.built_from or (id(self.grammar), id(self.thought))
+        masks = self.banned.tobytes(), self.grammar is None, self.thought is None, rules
         object.__setattr__(self, "_masks", masks)
 
     def first_state(self, is_summary: bool) -> int:
+        """Returns the grammar state in which a reply, or a summary, begins."""
         return FREE_TEXT if is_summary else 0 if self.thought is None else THOUGHT
 
     def allowed(
         self, grammar_state: Int[Array, "..."], tokens_left: Int[Array, "..."]
     ) -> Bool[Array, "... vocab"]:
+        """Marks the tokens that may come next, so that the reply can still end in time."""
         if self.grammar is None:
             return jnp.asarray(~self.banned)
         allowed = self.grammar.allowed(grammar_state, tokens_left)
@@ -64,11 +68,13 @@ class Distribution:
     def log_probs(
         self, logits: Float[Array, "... vocab"], allowed: Bool[Array, "... vocab"]
     ) -> Float[Array, "... vocab"]:
+        """Returns the log-probs of the next token, among those that are allowed."""
         return jax.nn.log_softmax(jnp.where(allowed, logits / self.temperature, _EXCLUDED))
 
     def advance(
         self, grammar_state: Int[Array, "..."], token: Int[Array, "..."]
     ) -> Int[Array, "..."]:
+        """Returns the grammar state after a token."""
         following = grammar_state
         if self.grammar is not None:
             is_outside = (grammar_state == FREE_TEXT) | (grammar_state == THOUGHT)
