@@ -53,7 +53,7 @@ def _room_for_more_programs():
 
 @pytest.fixture
 def hub(monkeypatch):
-    from tests import fake_hub
+    from tests.fakes import fake_hub
 
     with fake_hub.serving(monkeypatch) as server:
         yield server
@@ -61,7 +61,7 @@ def hub(monkeypatch):
 
 @pytest.fixture
 def api(monkeypatch):
-    from tests import fake_openai
+    from tests.fakes import fake_openai
 
     with fake_openai.serving(monkeypatch) as server:
         yield server

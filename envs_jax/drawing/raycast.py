@@ -23,6 +23,8 @@ _MISS = np.int32(2**31 - 1)
 _LIGHT = np.array([0.52, 0.3, 0.8], np.float32)  # Of length 1, towards it.
 _DARKEST = 0.42
 _TINY = 1e-9
+# Of a tile. Many rays would meet an edge exactly, where two programs can round to different tiles.
+_OFF_EDGE = 6.18e-4
 
 
 class Camera(NamedTuple):
@@ -123,7 +125,9 @@ def _rays(camera: Camera, pixels: int) -> _Rays:
 def _floor(rays: _Rays, eye: Array, tile: float, far: float) -> Int[Array, "row column"]:
     """Returns each ray's packed hit on the floor, or on the sky if it meets no floor."""
     depth = -eye[2] * _inverse(rays.z)
-    row, column = (jnp.floor((at + depth * d) / tile) for at, d in zip(eye, rays[:2], strict=False))
+    row, column = (
+        jnp.floor((at + depth * d) / tile + _OFF_EDGE) for at, d in zip(eye, rays[:2], strict=False)
+    )
     paint = 1 + ((row + column).astype(jnp.int32) & 1)
     sky = (_DEPTHS - 1 << _PAINT_BITS + _SHADE_BITS) + _SHADES - 1
     return jnp.minimum(_packed(depth, paint, jnp.float32(_LIGHT[2]), far), sky)

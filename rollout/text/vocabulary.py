@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 from jinja2 import TemplateError
@@ -11,6 +12,8 @@ from transformers import PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from vagen_jax.errors import InputError
+
+_SHORT_TEXT = 2048  # Characters.
 
 
 class Vocabulary:
@@ -33,6 +36,7 @@ class Vocabulary:
         if not decoder or decoder["type"] != "ByteLevel":
             raise InputError("only byte-level BPE tokenizers are supported")
         self.tokenizer = tokenizer
+        self._encode_short = lru_cache(maxsize=4096)(self._encode)
         added = tokenizer.added_tokens_decoder
         self.control_ids: dict[str, int] = {
             token.content: id_ for id_, token in added.items() if token.special
@@ -57,6 +61,10 @@ class Vocabulary:
 
     def encode(self, text: str) -> list[int]:
         """Encodes plain text. Whatever it holds, no control token comes out."""
+        # Markup and a game's few sentences come again and again, and the tokenizer is slow to call.
+        return list(self._encode_short(text) if len(text) <= _SHORT_TEXT else self._encode(text))
+
+    def _encode(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
     def bytes_of(self, ids: Iterable[int]) -> bytes:

@@ -11,7 +11,7 @@ import torch
 
 from tests import tiny
 from tests.commands import run
-from tests.fake_openai import completion, error
+from tests.fakes.fake_openai import completion, error
 from tests.references import contexts, ppo
 from tests.training.test_gradients import assert_gradients_match
 from vagen_jax.errors import InputError

@@ -7,9 +7,9 @@ import threading
 import numpy as np
 import pytest
 
-from tests import fake_vendors
 from tests.commands import contents, run
-from tests.fake_vendors import KEY_VARIABLES, VENDORS, Reply
+from tests.fakes import fake_vendors
+from tests.fakes.fake_vendors import KEY_VARIABLES, VENDORS, Reply
 from vagen_jax.envs_jax import make
 
 MAP, KEY = ["SFFG", "FHFF"], "sk-not-a-real-key"

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from tests.fake_openai import DRIP, HANG_UP, STALL, completion, error
+from tests.fakes.fake_openai import DRIP, HANG_UP, STALL, completion, error
 from vagen_jax.envs_jax import make
 from vagen_jax.errors import InputError
 from vagen_jax.judge.exact.relations import Relation

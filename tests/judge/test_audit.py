@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from tests.commands import run
-from tests.fake_openai import completion, error
+from tests.fakes.fake_openai import completion, error
 from vagen_jax.envs_jax import make
 from vagen_jax.judge.games import facts_of
 from vagen_jax.judge.model.samples import samples

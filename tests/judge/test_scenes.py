@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests import games
 from tests.envs_jax.test_navigation import lone, room_with
 from tests.envs_jax.test_primitive_skill import game, start
-from tests.fake_openai import completion
+from tests.fakes.fake_openai import completion
 from tests.judge.test_mesh import answers, folder
 from tests.references import judge as reference
 from vagen_jax.judge import exact_score

@@ -8,7 +8,7 @@ from email.utils import formatdate
 import pytest
 
 from tests.commands import run
-from tests.fake_openai import completion, error, skip_sleeps
+from tests.fakes.fake_openai import completion, error, skip_sleeps
 from tests.judge.test_api import KEY, RIGHT, TRUTH, judge_on, scores
 from vagen_jax.judge.model.questions import Case
 

@@ -6,11 +6,11 @@ import threading
 
 import pytest
 
-from tests import fake_vendors
 from tests.commands import contents, run
 from tests.evaluation.test_api_models import KEY, RIGHT, episodes, evaluate
-from tests.fake_openai import completion, error, skip_sleeps
-from tests.fake_vendors import KEY_VARIABLES, VENDORS, Raw, Reply
+from tests.fakes import fake_vendors
+from tests.fakes.fake_openai import completion, error, skip_sleeps
+from tests.fakes.fake_vendors import KEY_VARIABLES, VENDORS, Raw, Reply
 from vagen_jax.envs_host.base import GymImageEnv, make_obs
 
 WIN = "<answer>right,right,right</answer>"

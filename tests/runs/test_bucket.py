@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests import fake_gcs
 from tests.commands import SMALL_RUN, finish, metrics, run, script, wait_until
+from tests.fakes import fake_gcs
 
 pytestmark = pytest.mark.full
 

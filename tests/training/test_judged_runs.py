@@ -9,7 +9,7 @@ import pytest
 
 from tests import pretrained
 from tests.commands import SMALL_RUN, contents, metrics, run
-from tests.fake_openai import STALL, completion, error
+from tests.fakes.fake_openai import STALL, completion, error
 from vagen_jax.training import step
 
 RUN = [
