@@ -1,1 +1,1 @@
-"""Throughput measurements, beside the peers that are installed."""
+"""Throughput measurements, beside peers: other libraries that do the same work."""

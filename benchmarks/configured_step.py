@@ -1,6 +1,5 @@
-"""The time of a whole step of RL under a config."""
+"""`vagen-jax benchmark step --config`: the time of a whole step of RL under a config."""
 
-import time
 from collections.abc import Iterator
 
 import jax
@@ -25,16 +24,19 @@ _FIGURES = {
 
 
 def measure_step(config: Config) -> Iterator[Row]:
-    """Medians over a few steps, after one that compiles."""
-    trainer = Trainer(config.changed(cold_start={"steps": 0, "run": None, "data": None}))
-    _, card = trainer.state, jax.devices()[0].device_kind
-    began, history = time.perf_counter(), []
-    for step in range(_STEPS + 1):
-        history.append(trainer.update(trainer.advantages(trainer.score(trainer.rollout()))))
-        if step == 0:
-            first = Timing.of([time.perf_counter() - began])
-            yield Row(f"First step, with compilation ({card})", first, "s")
+    """Yields medians over a few steps of the untrained policy, after one step that compiles."""
+    no_cold_start = {"steps": 0, "run": None, "data": None}
+    config = config.changed(cold_start=no_cold_start, judge={"audit_samples": 0})
+    device = jax.devices()[0].device_kind
+    with Trainer(config) as trainer:
+
+        def step() -> dict[str, float]:
+            return trainer.update(trainer.advantages(trainer.score(trainer.rollout())))
+
+        first = Timing.of([step()["time/step_seconds"]]).with_costs()
+        yield Row(f"First step, with compilation ({device})", first, "s")
+        history = [step() for _ in range(_STEPS)]
     for key, (name, unit) in _FIGURES.items():
         if f"time/{key}" in history[0]:
-            figures = Timing.of([each[f"time/{key}"] for each in history[1:]])
-            yield Row(f"{name} ({card})", figures._replace(peak_gib=0.0), unit)
+            timing = Timing.of([metrics[f"time/{key}"] for metrics in history])
+            yield Row(f"{name} ({device})", timing, unit)

@@ -1,4 +1,4 @@
-"""How the time of DeltaNet's chunked form grows with a row's length, at Qwen3.5-4B's sizes."""
+"""`vagen-jax benchmark delta-rule`: DeltaNet's chunked form, at Qwen3.5-4B's sizes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -15,7 +15,7 @@ _HEADS, _SIZE = 32, 128
 
 
 def measure_delta_rule(lengths: Sequence[int], seconds: float) -> Iterator[Row]:
-    """Time that is linear in the length shows as a steady rate."""
+    """Yields tokens per second by a row's length. Linear time shows as a steady rate."""
     passes = {"forward": _total, "forward and backward": jax.grad(_total, argnums=(0, 1))}
     for name, program in passes.items():
         for length in lengths:

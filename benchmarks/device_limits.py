@@ -1,12 +1,11 @@
-"""The most that the default device can do: its memory's bandwidth and its rate of arithmetic."""
+"""Measures the most that JAX's default device can do: memory bandwidth and matrix arithmetic."""
 
 import jax
 import jax.numpy as jnp
 
-from vagen_jax.benchmarks.timing import rate
+from vagen_jax.benchmarks.timing import Timing, rate
 
 _CALLS = 8  # Between two waits for the device, so that the waiting costs little.
-_SECONDS = 1.0
 
 
 def memory_bandwidth(size: int) -> float:
@@ -20,15 +19,15 @@ def memory_bandwidth(size: int) -> float:
             array = negated(array)
         array.block_until_ready()
 
-    return rate(work, _CALLS * 2 * array.nbytes, _SECONDS).median
+    return rate(work, _CALLS * 2 * array.nbytes, seconds=1).median
 
 
-def matrix_flops(side: int) -> float:
-    """Returns the FLOP/s of a square product of random bfloat16 numbers. Zeros would run faster."""
-    left, right = jax.random.normal(jax.random.key(0), (2, side, side), jnp.bfloat16)
+def matrix_rate(side: int, dtype: str, seconds: float) -> dict[str, Timing]:
+    """Times a square product of random numbers, as "gflops". Zeros would run faster."""
+    left, right = jax.random.normal(jax.random.key(0), (2, side, side), dtype)
     product = jax.jit(jnp.matmul)
 
     def work() -> None:
         jax.block_until_ready([product(left, right) for _ in range(_CALLS)])
 
-    return rate(work, _CALLS * 2 * side**3, _SECONDS).median
+    return {"gflops": rate(work, _CALLS * 2e-9 * side**3, seconds)}

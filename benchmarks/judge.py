@@ -1,11 +1,12 @@
-"""The mesh judge's throughput, beside transformers writing the same judgements as text."""
+"""`vagen-jax benchmark judge`: the mesh judge's throughput, beside that of transformers."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from importlib.util import find_spec
 
 import jax
 
-from vagen_jax.benchmarks import judge_peer
 from vagen_jax.benchmarks.results import Row
 from vagen_jax.benchmarks.timing import Timing
 from vagen_jax.envs_jax import make
@@ -19,10 +20,11 @@ from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.runtime.progress import say
 
 _ROUNDS = 3
+_KEEPS_PREFIX = {"transformers": False, "transformers, prefix kept": True}
 
 
 def measure_judge(model: str, batch_sizes: Sequence[int]) -> Iterator[Row]:
-    """A rate is the median of several rounds, each one batch of texts that no other round has."""
+    """Yields judgements per second, as the median over a few batches that share no text."""
     keys = {"kind": "mesh", "model": model, "fsdp": 1}
     configs = [JudgeConfig.parse(keys | {"batch_size": size}, "judge.") for size in batch_sizes]
     env, _ = make("sokoban", min_solution_steps=(1, 5))
@@ -54,15 +56,29 @@ def _compare(model: MeshModel, method: str, rounds: list[list[Case]]) -> Iterato
     ours, said = _timed(
         lambda cases: [j.answer.text for j in judge.judge(cases).judgements], rounds
     )
-    peers = judge_peer.generators(model.spec.weights.folder, question, jax.default_backend())
-    if not peers:
+    if (device := _torch_device()) is None:
         yield Row(name, ours, "judgements/s")
-    for peer_name, generate in peers.items():
+        return
+    from vagen_jax.benchmarks.torch_peers.judge import TransformersJudge
+
+    peer = TransformersJudge(model.spec.weights.folder, question, device)
+    for peer_name, keep_prefix in _KEEPS_PREFIX.items():
+        generate = partial(peer.generate, keep_prefix=keep_prefix)
         generate(rounds[0])
         theirs, written = _timed(generate, rounds)
         same = sum(a == b for a, b in zip(said, written, strict=True))
         say(f"{method}, {peer_name}: {same} of {len(said)} answers are the same as ours")
         yield Row(name, ours, "judgements/s", theirs, peer_name)
+
+
+def _torch_device() -> str | None:
+    """Returns PyTorch's name for the hardware that JAX uses, or None if it cannot run there."""
+    if find_spec("torch") is None:
+        return None
+    from vagen_jax.benchmarks.torch_peers.device import DEVICE
+
+    usable = {"cpu": "cpu", "gpu": "cuda" if DEVICE == "cuda" else None}
+    return usable.get(jax.default_backend())
 
 
 def _timed(
@@ -73,4 +89,4 @@ def _timed(
         began = time.perf_counter()
         answers += answer(cases)
         rates.append(len(cases) / (time.perf_counter() - began))
-    return Timing.of(rates)._replace(peak_gib=0.0), answers  # Both sides share the process.
+    return Timing.of(rates), answers  # With no peak of memory, since both sides share the process.

@@ -1,4 +1,4 @@
-"""What merging adapters in bfloat16 adds to the gap between sampler and learner.
+"""Measures what merging adapters in bfloat16 adds to the gap between sampler and learner.
 
 Run it with `python -m vagen_jax.benchmarks.merging`. It uses SmolVLM-256M's real weights.
 """
@@ -16,9 +16,9 @@ from vagen_jax.models.policy import Policy
 from vagen_jax.rollout.batch import Targets
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.runtime.planning.programs import learner_of
 from vagen_jax.training.learner.losses import LossWeights, policy_gradients
 from vagen_jax.training.learner.packing import TrainingData, pack_episodes
+from vagen_jax.training.learner.passes import Learner
 
 _KEYS = (
     *("model.lora_rank=64", "model.lora_targets=null", "model.scan_layers=true"),
@@ -33,9 +33,10 @@ def main() -> None:
     collector = _collector()
     policy = collector.model.initial_policy(collector.config.seed)
     played = collector.play(policy, collector.training_levels(_SEEDS), _SEEDS)
-    direction = _adams_direction(collector, policy, played)
+    learner = _learner(collector)
+    direction = _adams_direction(learner, policy, played)
     print("Every figure is a mean of absolute differences in the log-probs of sampled tokens.")
-    _compare_roundings(collector, policy, played, direction)
+    _compare_roundings(learner, policy, played, direction)
     _compare_samplers(direction)
 
 
@@ -43,11 +44,15 @@ def _collector(*keys: str) -> DeviceCollector:
     return DeviceCollector.prepare(resolve("smolvlm_rl", overrides=(*_KEYS, *keys))[0])
 
 
+def _learner(collector: DeviceCollector) -> Learner:
+    return Learner.of(collector.config, collector.dialogue.distribution, collector.model.mesh)
+
+
 def _compare_roundings(
-    collector: DeviceCollector, policy: Policy, played: Trajectory, direction: Weights
+    learner: Learner, policy: Policy, played: Trajectory, direction: Weights
 ) -> None:
     """Rounds the merged weights and nothing else, so that no other error hides this one."""
-    weights, lora = named_leaves(policy), collector.model.config.lora
+    weights, lora = named_leaves(policy), policy.config.lora
     assert lora is not None
     changes = {
         name.replace("lora_b", "kernel"): weights[name.replace("lora_b", "lora_a")] @ signs
@@ -56,7 +61,7 @@ def _compare_roundings(
 
     def logprobs(kernels: Weights) -> Float[np.ndarray, " token"]:
         wide = jax.tree.map(jnp.float32, kernels)
-        scores = learner_of(collector).forward(with_weights(policy, wide), pack_episodes(played))
+        scores = learner.forward(with_weights(policy, wide), pack_episodes(played))
         return np.asarray(scores.logprobs[played.loss_mask])
 
     before = logprobs({})
@@ -80,23 +85,18 @@ def _compare_samplers(direction: Weights) -> None:
         for size in _SIZES:
             policy = with_weights(base, {key: size * signs for key, signs in direction.items()})
             played = sampler.play(policy, levels, _SEEDS)
-            gaps = (
-                learner_of(merged).forward(policy, pack_episodes(played)).logprobs
-                - played.reply.logprobs
-            )
-            gap = abs(gaps[played.loss_mask]).mean()
+            scores = _learner(merged).forward(policy, pack_episodes(played))
+            gap = abs(scores.logprobs - played.reply.logprobs)[played.loss_mask].mean()
             print(f"B of {size:g}, {name}: a gap of {gap:.4f}", flush=True)
 
 
-def _adams_direction(collector: DeviceCollector, policy: Policy, played: Trajectory) -> Weights:
+def _adams_direction(learner: Learner, policy: Policy, played: Trajectory) -> Weights:
     """Returns the signs of a policy gradient for each B, which is Adam's first update."""
-
-    won = jnp.where(np.arange(len(played.ids)) % 2, -1, 1)[:, None, None]  # As if every other had.
-    targets = Targets.supervised(played.advantage_mask)
+    episodes, targets = np.arange(len(played.ids)), Targets.supervised(played.advantage_mask)
+    won = jnp.where(episodes % 2, -1, 1)[:, None, None]  # As if every other episode had.
     targets = targets._replace(
         old_logprobs=played.reply.logprobs, advantages=won * targets.policy_weights
     )
-    learner, episodes = learner_of(collector), np.arange(len(won))
     data = learner.microbatches(TrainingData(pack_episodes(played), targets), episodes, len(won))
     gradients, _ = jax.jit(policy_gradients, static_argnums=0)(learner, policy, data, LossWeights())
     return {name: -jnp.sign(g) for name, g in gradients.items() if name.endswith("lora_b")}

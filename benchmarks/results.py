@@ -13,6 +13,8 @@ from vagen_jax.runs.files import check_replaceable
 
 
 class Row(NamedTuple):
+    """One measurement, with the peer's if there is one."""
+
     name: str
     ours: Timing
     unit: str
@@ -24,6 +26,7 @@ class Row(NamedTuple):
         return None if self.peer is None else self.ours.median / self.peer.median
 
     def record(self) -> dict[str, Any]:
+        """Returns the row as `--json` writes it."""
         ours, peer = self.ours, self.peer
         return {
             "name": self.name,
@@ -38,7 +41,7 @@ class Row(NamedTuple):
 
 
 def report(rows: Iterable[Row], json_file: Path | None) -> None:
-    """The file is rewritten after each row, since the next may take many minutes."""
+    """Prints the rows. The file is rewritten after each, since the next may take many minutes."""
     check_replaceable("--json", json_file, ("unit", "ours"))
     table, records = Table("work", "unit", "ours", "peer", "ratio", show_lines=True), []
     for row in rows:

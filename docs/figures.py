@@ -3,11 +3,9 @@
 The animation comes from the first run's last validation.
 """
 
-import json
 import sys
 import textwrap
 from pathlib import Path
-from typing import Any
 
 import jax
 import matplotlib.pyplot as plt
@@ -17,6 +15,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from vagen_jax.envs_jax import build
 from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runs.logs.metrics import read_steps
 
 IMAGES = Path(__file__).parent / "images"
 PANELS = {
@@ -26,15 +25,11 @@ PANELS = {
 }
 
 
-def read_lines(file: Path) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in file.read_text().splitlines()]
-
-
 def draw_curves(runs: dict[str, RunFolder]) -> None:
     figure, axes = plt.subplots(1, len(PANELS), figsize=(11, 3.8), layout="constrained")
     for axis, (key, title) in zip(axes, PANELS.items(), strict=True):
         for label, run in runs.items():
-            points = [(row["step"], row[key]) for row in read_lines(run.metrics_file) if key in row]
+            points = [(row["step"], row[key]) for row in read_steps(run.metrics_file) if key in row]
             is_control = any(run.read_config().control.model_dump().values())
             axis.plot(*zip(*points, strict=True), "--" if is_control else "-", label=label)
         axis.set(title=title, xlabel="RL step", ylim=(0, 1.02))
@@ -44,8 +39,9 @@ def draw_curves(runs: dict[str, RunFolder]) -> None:
 
 
 def animate_episodes(run: RunFolder) -> None:
-    """Move by move, with the reply that made them."""
-    env, episodes = build(run.read_config().env), read_lines(max(run.episodes.glob("val_*.jsonl")))
+    """Draws three won episodes move by move, beside the replies that made the moves."""
+    env = build(run.read_config().game)
+    episodes = read_steps(max(run.episodes.glob("val_*.jsonl")))
     move, frames, milliseconds = jax.jit(env.move), list[Image.Image](), list[int]()
     for episode in [each for each in episodes if each["success"] and len(each["turns"]) == 2][:3]:
         for number, turn in enumerate(episode["turns"], start=1):

@@ -14,15 +14,15 @@ from typing import Any
 
 from vagen_jax.benchmarks.gpu_check import machine
 from vagen_jax.benchmarks.gpu_check.parts import CHECKOUT, PARTS, REHEARSAL_VARIABLE, Part
-from vagen_jax.benchmarks.gpu_check.process import run_within
 from vagen_jax.benchmarks.gpu_check.report import Report
+from vagen_jax.benchmarks.gpu_check.worker import run_worker
 from vagen_jax.errors import InputError, unknown_name
 
 _SECONDS_FOR_A_PART = 475
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0, 1 if a part did not pass, or 2 if none could start."""
+    """Returns the exit status: 0, or 1 if a part did not pass, or 2 if none could start."""
     options = _parse(arguments)
     # A scheduler's signal is then handled like Ctrl-C: the part ends, and the report says so.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -95,15 +95,13 @@ def _look_at_machine(
 def _run_part(
     name: str, origin: dict[str, Any], options: argparse.Namespace, report: Report
 ) -> str:
-    """The part adds its own results as it goes, so a crash loses none of them."""
+    """Returns the part's status. It adds its own results as it goes, so a crash loses none."""
     print(f"== {name}", flush=True)
     started, began = datetime.now(UTC).isoformat(timespec="seconds"), time.monotonic()
     with report.edited() as content:
         blank = {"status": "unfinished", "started": started, "checks": [], "figures": {}}
         content["parts"][name] = origin | blank
-    part = PARTS[name]
-    command = [sys.executable, "-m", f"{__package__}.worker", name, part.function, str(report.file)]
-    ending = run_within(options.seconds, command, _environment(part, options.rehearsal))
+    ending = run_worker(name, report, options.seconds, _environment(PARTS[name], options.rehearsal))
     seconds = round(time.monotonic() - began, 1)
     with report.edited() as content:
         content["parts"][name] |= {"status": ending.status, "seconds": seconds}

@@ -1,16 +1,11 @@
 """The parts that ask whether a card computes the right thing. None of them is timed."""
 
-import json
-import os
 import statistics
-import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-from vagen_jax.benchmarks.gpu_check.sizes import Size
+from vagen_jax.benchmarks.gpu_check.parts import Size
 from vagen_jax.benchmarks.gpu_check.stand_ins import gpu_small_config, key_for_path, save_stand_in
 from vagen_jax.config.resolve import resolve
 from vagen_jax.runs.folder import RunFolder
@@ -30,17 +25,6 @@ _IN_WHOLE_BATCHES = (
 )
 
 
-def run_tests(size: Size, path: str = "tests/gpu") -> Iterator[Finding]:
-    """The tests find the size for themselves, in the environment."""
-    reading, writing = os.pipe()
-    command = [sys.executable, "-m", f"{__package__}.pytest_runner", str(writing), path]
-    with subprocess.Popen(command, pass_fds=[writing]) as runner:
-        os.close(writing)
-        with open(reading, encoding="utf-8") as outcomes:
-            yield from (Check(*json.loads(line)) for line in outcomes)
-    yield Check("pytest", runner.returncode == 0, f"exit status {runner.returncode}")
-
-
 def verify(size: Size) -> Iterator[Finding]:
     """Makes the checks of `vagen-jax verify` on a few layers of the 3B model, with cuDNN."""
     yield {"layers": _VERIFIED_LAYERS}
@@ -55,7 +39,7 @@ def learn(size: Size) -> Iterator[Finding]:
     config, _ = resolve("sokoban", "cpu", [*_IN_WHOLE_BATCHES, *size.nano_keys])
     with TemporaryDirectory() as folder:
         Trainer(config, folder).fit()
-        lines: list[dict[str, Any]] = read_steps(RunFolder.at(folder).metrics_file)
+        lines = read_steps(RunFolder.at(folder).metrics_file)
     before, after = lines[0]["val/success"], lines[-1]["val/success"]
     gap = max(line["train/logprob_gap"] for line in lines)
     yield {

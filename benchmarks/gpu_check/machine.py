@@ -1,4 +1,4 @@
-"""What a machine has: its packages, its card, and the commit that is checked out."""
+"""Finds out what a machine has: its packages, its card, and the commit that is checked out."""
 
 import platform
 import subprocess
@@ -15,7 +15,7 @@ _SECONDS_TO_FIND_A_CARD = 120
 
 
 def versions() -> dict[str, str]:
-    """Returns those of Python and of every installed package that a part could use."""
+    """Returns the versions of Python and of every installed package that a part could use."""
     found = {"python": platform.python_version()}
     for name in sorted({*_packages(PARTS), *_CUDA_PACKAGES}):
         with suppress(metadata.PackageNotFoundError):
@@ -33,7 +33,7 @@ def check_packages(parts: Iterable[str], installed: Mapping[str, str]) -> None:
 
 
 def card_name(environment: Mapping[str, str]) -> str:
-    """Asks JAX in a process of its own, so that this one never holds the card's memory."""
+    """Asks JAX for the card's name in a new process, so that this one never holds its memory."""
     command = [sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)"]
     try:
         asked = subprocess.run(
@@ -53,7 +53,7 @@ def card_name(environment: Mapping[str, str]) -> str:
 
 
 def commit() -> str | None:
-    """Returns None for a copy of the tree that has no history. Changed files add "-dirty"."""
+    """Returns the commit, with "-dirty" if files have changed, or None if there is no history."""
     if not (CHECKOUT / ".git").exists():
         return None
     command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
@@ -12,26 +12,26 @@ from tempfile import TemporaryDirectory
 import jax.numpy as jnp
 import numpy as np
 
-from vagen_jax.benchmarks.compiling import compile_seconds
-from vagen_jax.benchmarks.device_limits import matrix_flops, memory_bandwidth
+from vagen_jax.benchmarks.device_limits import matrix_rate, memory_bandwidth
 from vagen_jax.benchmarks.gpu_check import stand_ins
-from vagen_jax.benchmarks.gpu_check.sizes import Size
-from vagen_jax.benchmarks.gpu_check.workload import ROUNDS, spread, timed, work_of
+from vagen_jax.benchmarks.gpu_check.parts import Size
+from vagen_jax.benchmarks.timing import Timing, seconds_of, warm_up
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.judge.model.questions import QUESTIONS
 from vagen_jax.judge.model.samples import samples
-from vagen_jax.models.config import is_adapter_or_value_head
+from vagen_jax.models.config import ModelConfig, is_adapter_or_value_head
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import Policy, abstract_policy
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.runtime.planning.models import knowing
 from vagen_jax.runtime.planning.programs import programs
+from vagen_jax.runtime.planning.without_weights import knowing
 from vagen_jax.runtime.verification.check import Check, Finding
 from vagen_jax.training.state import first_state
 from vagen_jax.training.step import train_step
 
+ROUNDS = 3
 _LEAST_SHARE_OF_BUDGET = 0.95
 _PROGRAMS = "rollout", "baselines", "update"
 
@@ -47,19 +47,19 @@ def rollout(size: Size) -> Iterator[Finding]:
     levels, played = collector.training_levels(seeds), list[Trajectory]()
 
     def play(policy: Policy) -> None:
-        played[:] = [collector.rollout(policy, levels, seeds).trajectory]
+        played[:] = [collector.play(policy, levels, seeds)]
 
     wordy = stand_ins.wordy_policy(collector)
-    yield {"compile_seconds": compile_seconds(lambda: play(wordy))}
-    full, full_tokens = timed(lambda: play(wordy)), _tokens_in_a_row(played[0])
+    yield {"compile_seconds": warm_up(lambda: play(wordy))}
+    full, full_tokens = _timed(lambda: play(wordy)), _tokens_in_a_row(played[0])
     yield _replies_are_full(played[0])
     terse = stand_ins.stopping_at_once(wordy, collector.dialogue.vocabulary.stop_id)
-    brief, brief_tokens = timed(lambda: play(terse)), _tokens_in_a_row(played[0])
+    brief, brief_tokens = _timed(lambda: play(terse)), _tokens_in_a_row(played[0])
     is_brief = brief_tokens == collector.config.rollout.max_turns
     yield Check("the other replies stop at once", is_brief, f"{brief_tokens} tokens in a row")
 
     per_token = (full["median"] - brief["median"]) / (full_tokens - brief_tokens)
-    read, bandwidth = _bytes_read_for_a_token(collector), memory_bandwidth(size.copy_bytes)
+    read, bandwidth = _bytes_read_for_a_token(wordy.config), memory_bandwidth(size.copy_bytes)
     yield {
         "rollout_seconds": full,
         "rollout_seconds_with_one_token_replies": brief,
@@ -75,20 +75,16 @@ def step(size: Size) -> Iterator[Finding]:
     """Times whole steps of RL, from new levels to the last update, with the judge left out."""
     collector = _collector(size)
     yield {"work": work_of(collector), "attention": collector.model.attention._asdict()}
-    state, history = (
-        first_state(collector.config, collector.model.mesh, stand_ins.wordy_policy(collector)),
-        [],
-    )
+    state = first_state(collector.config, collector.model.mesh, stand_ins.wordy_policy(collector))
     yield {"compile_seconds": _compile_side_by_side(collector)}
+    history = []
     for number in range(1, ROUNDS + 2):
         state, metrics, batch = train_step(collector, state, number)
         history.append(metrics)
         if number == 1:
             yield {"first_step_seconds": metrics["time/step_seconds"]}
     yield _replies_are_full(batch.trajectory)
-    norms = [each["train/grad_norm"] for each in history]
-    is_sound = all(0 < norm < math.inf for norm in norms)
-    yield Check("gradients are finite", is_sound, f"the last norm is {norms[-1]:.3g}")
+    yield gradients_are_finite([each["train/grad_norm"] for each in history])
 
     def warm(name: str) -> dict[str, float]:
         return spread([each[f"time/{name}"] for each in history[1:]])
@@ -100,7 +96,7 @@ def step(size: Size) -> Iterator[Finding]:
         "peak_memory_gib": metrics["time/peak_memory_gib"],
         "logprob_gap_mean": history[0]["train/logprob_gap_mean"],
     }
-    most = matrix_flops(size.matrix_side) / 1e12
+    most = matrix_rate(size.matrix_side, "bfloat16", seconds=1)["gflops"].median / 1e3
     yield {"matrix_product_tflops": most, "share_of_matrix_product": useful / most}
 
 
@@ -109,69 +105,90 @@ def judge(size: Size) -> Iterator[Finding]:
 
     A random policy writes nothing that can be judged, so these are the audit's sample texts.
     """
-    config = stand_ins.gpu_small_config(size)
-    by_rule = stand_ins.stand_in_collector(config, size)
-    question, count = (
-        QUESTIONS[config.judge.method](by_rule.dialogue.env),
-        2 * config.train.batch_size * config.rollout.max_turns,
-    )
-    cases = [case for case, _ in islice(samples(by_rule.dialogue.env, "held_out", seed=0), count)]
+    collector = stand_ins.stand_in_collector(size)
+    config, env = collector.config, collector.dialogue.env
+    question = QUESTIONS[config.judge.method](env)
+    count = 2 * config.train.batch_size * config.rollout.max_turns
+    cases = [case for case, _ in islice(samples(env, "held_out", seed=0), count)]
     texts = [question.opening, *map(question.request, cases)]
     spec = knowing(stand_ins.stand_in(str(config.judge.model), size), map(str, texts))
     with TemporaryDirectory() as folder:
         spec.save(Path(folder))
         keys = "judge.kind=mesh", stand_ins.key_for_path("judge.model", Path(folder), "random:")
-        model = MeshModel(
-            stand_ins.gpu_small_config(size, *keys).judge, question, by_rule.model.devices
-        )
+        on_mesh = stand_ins.gpu_small_config(size, *keys).judge
+        model = MeshModel(on_mesh, question, collector.model.devices)
     model.model = stand_ins.drawn_on_device(model.model_config, model.mesh)
     lengths = [len(model.transcript.request(case)) for case in cases]
     yield {"descriptions": len(cases), "mean_request_tokens": float(np.mean(lengths))}
-    yield {"compile_seconds": compile_seconds(lambda: model.warm_up(cases))}
+    yield {"compile_seconds": warm_up(lambda: model.warm_up(cases))}
     answered = sum(answer.text is not None for answer in model(cases))
     yield Check("every description is judged", answered == count, f"{answered} of {count}")
-    yield {"judge_seconds": timed(lambda: model(cases))}
+    yield {"judge_seconds": _timed(lambda: model(cases))}
+
+
+def work_of(collector: DeviceCollector) -> dict[str, int]:
+    """Describes a step. Random weights never win or stop, so it takes every turn and token."""
+    config = collector.config
+    return {
+        "episodes": config.train.batch_size,
+        "turns": config.rollout.max_turns,
+        "reply_tokens": config.rollout.max_reply_tokens,
+        "system_prompt_tokens": len(collector.dialogue.prefix),
+        "frame_tokens": collector.dialogue.frame_tokens,
+        "layers": collector.model.config.decoder.layers,
+        "width": collector.model.config.decoder.width,
+        "lora_rank": config.model.lora_rank,
+    }
+
+
+def spread(values: Sequence[float]) -> dict[str, float]:
+    timing = Timing.of(values)
+    return {"median": timing.median, "low": timing.low, "high": timing.high}
+
+
+def gradients_are_finite(norms: Sequence[float]) -> Check:
+    is_sound = all(0 < norm < math.inf for norm in norms)
+    return Check("gradients are finite", is_sound, f"the last norm is {norms[-1]:.3g}")
+
+
+def _timed(work: Callable[[], object]) -> dict[str, float]:
+    """Returns the seconds that `work` takes. The caller has warmed it up."""
+    return spread([seconds_of(work) for _ in range(ROUNDS)])
 
 
 def _collector(size: Size) -> DeviceCollector:
-    collector = stand_ins.stand_in_collector(stand_ins.gpu_small_config(size), size)
-    return replace(
-        collector, model=collector.model.with_checked_kernel(collector.config.model.attention)
-    )
+    collector = stand_ins.stand_in_collector(size)
+    checked = collector.model.with_checked_kernel(collector.config.model.attention)
+    return replace(collector, model=checked)
 
 
 def _compile_side_by_side(collector: DeviceCollector) -> float:
     """Compiles a step's programs into the cache at the same time, since each takes minutes."""
     began = time.perf_counter()
     with ThreadPoolExecutor(len(_PROGRAMS)) as pool:
-        under_way = [
-            pool.submit(each.lower().compile) for _, each in programs(collector, None, _PROGRAMS)
-        ]
+        traced = programs(collector, None, _PROGRAMS)
+        under_way = [pool.submit(each.lower().compile) for _, each in traced]
     for each in under_way:
         each.result()
     return time.perf_counter() - began
 
 
 def _tokens_in_a_row(trajectory: Trajectory) -> int:
-    """How often the decoding loop went round. Each turn waits for its longest reply."""
+    """Counts the rounds of the decoding loop. Each turn waits for its longest reply."""
     return int(np.asarray(trajectory.reply.length).max(axis=0).sum())
 
 
 def _replies_are_full(trajectory: Trajectory) -> Check:
-    """Shorter ones would make the work less than the report says."""
+    """Checks the replies' lengths, since shorter ones would be less work than the report says."""
     mean, budget = float(np.mean(trajectory.reply.length)), trajectory.reply.ids.shape[-1]
     is_full = mean >= _LEAST_SHARE_OF_BUDGET * budget
     return Check("replies fill their budget", is_full, f"{mean:.1f} of {budget} tokens on average")
 
 
-def _bytes_read_for_a_token(collector: DeviceCollector) -> int:
+def _bytes_read_for_a_token(model: ModelConfig) -> int:
     """Counts the decoder, whose embedding is its output layer, and leaves out the KV cache."""
-    arrays = named_leaves(abstract_policy(collector.model.config))
-    read = (
-        name
-        for name in arrays
+    return jnp.dtype(model.dtype).itemsize * sum(
+        array.size
+        for name, array in named_leaves(abstract_policy(model)).items()
         if name.startswith("decoder.") and not is_adapter_or_value_head(name)
-    )
-    return (
-        sum(arrays[name].size for name in read) * jnp.dtype(collector.model.config.dtype).itemsize
     )

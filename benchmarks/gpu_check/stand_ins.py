@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from vagen_jax.benchmarks.gpu_check.sizes import Size
+from vagen_jax.benchmarks.gpu_check.parts import Size
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
@@ -24,7 +24,7 @@ from vagen_jax.models.loading.initialise import assemble
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parameters import named_leaves, with_weights
 from vagen_jax.models.policy import Policy
-from vagen_jax.runtime.planning.models import fitted
+from vagen_jax.runtime.planning.without_weights import fitted
 
 POLICY_MODEL = "Qwen/Qwen2.5-VL-3B-Instruct"
 _EMBEDDING = "decoder.embed_tokens.embedding"
@@ -34,17 +34,18 @@ _OVERWHELMING = 1000.0
 
 
 def gpu_small_config(size: Size, *overrides: str) -> Config:
-    """The paper's Sokoban run for one card, judged by rule unless `overrides` say otherwise."""
+    """Returns the paper's Sokoban run for one card, judged by rule unless `overrides` differ."""
     keys = f"model.name=random:{POLICY_MODEL}", "judge.kind=exact", *size.step_keys, *overrides
     return resolve("sokoban", "gpu-small", keys)[0]
 
 
 def key_for_path(key: str, path: Path, prefix: str = "") -> str:
+    """Returns an override that sets `key` to a path, whatever characters that has."""
     return f"{key}={json.dumps(f'{prefix}{path}', ensure_ascii=False)}"
 
 
 def stand_in(name: str, size: Size, layers: int | None = None) -> ModelSpec:
-    """With `layers`, the decoder and the tower keep their width and are only so deep."""
+    """Returns a model's shipped dimensions at this size. `layers` cuts decoder and tower short."""
     spec = shipped_spec(name)
     assert spec is not None
     config = spec.config_json | dict(size.decoder)
@@ -58,12 +59,14 @@ def stand_in(name: str, size: Size, layers: int | None = None) -> ModelSpec:
     return replace(spec, config_json=config)
 
 
-def stand_in_collector(config: Config, size: Size, layers: int | None = None) -> DeviceCollector:
+def stand_in_collector(size: Size, *overrides: str, layers: int | None = None) -> DeviceCollector:
+    """Returns the collector of `gpu_small_config`, with a stand-in for its policy."""
+    config = gpu_small_config(size, *overrides)
     return DeviceCollector.prepare(config, fitted(stand_in(POLICY_MODEL, size, layers), config))
 
 
 def drawn_on_device(config: ModelConfig, mesh: Mesh) -> Policy:
-    """Random weights, adapters included. The host would take minutes to draw billions."""
+    """Draws random weights, adapters included. The host would take minutes to draw billions."""
 
     def draw(name: str, like: jax.ShapeDtypeStruct) -> Array:
         if like.ndim == 1:
@@ -78,7 +81,7 @@ def drawn_on_device(config: ModelConfig, mesh: Mesh) -> Policy:
 
 
 def wordy_policy(collector: DeviceCollector) -> Policy:
-    """A random policy that hardly ever stops before its budget runs out."""
+    """Returns a random policy that hardly ever stops before its budget runs out."""
     policy = drawn_on_device(collector.model.config, collector.model.mesh)
     return with_logit_scaled(policy, collector.dialogue.vocabulary.stop_id, 0)
 
@@ -88,7 +91,7 @@ def with_logit_scaled(policy: Policy, token: int, factor: float) -> Policy:
 
 
 def stopping_at_once(policy: Policy, stop_id: int) -> Policy:
-    """The same policy, but every reply is the stop token alone. It needs no other program.
+    """Returns the policy changed so that every reply is the stop token alone, in the same program.
 
     One channel drowns all others in every token's embedding, and most of all in the stop token's.
     """
@@ -98,13 +101,9 @@ def stopping_at_once(policy: Policy, stop_id: int) -> Policy:
 
 def save_stand_in(size: Size, layers: int, folder: Path) -> None:
     """Writes a Hugging Face folder with random weights, in bfloat16 as published ones are."""
-    collector = stand_in_collector(gpu_small_config(size), size, layers)
-    write_config_files(collector.model.spec, folder, "bfloat16")
-    write_shards(
-        LiveWeights(drawn_on_device(collector.model.config, collector.model.mesh)),
-        folder,
-        "bfloat16",
-    )
+    model = stand_in_collector(size, layers=layers).model
+    write_config_files(model.spec, folder, "bfloat16")
+    write_shards(LiveWeights(drawn_on_device(model.config, model.mesh)), folder, "bfloat16")
 
 
 def _with_embedding(policy: Policy, embedding: Float[Array, "vocab width"]) -> Policy:

@@ -10,10 +10,11 @@ from gym_sokoban.envs.room_utils import generate_room
 from tests import pretrained
 from tests.commands import SMALL_RUN, run
 from tests.references.sokoban import shortest_solution
-from vagen_jax.benchmarks.env_peers import is_won_within
-from vagen_jax.benchmarks.scripted_job import inputs_of, scripted_job
-from vagen_jax.benchmarks.torch_peer import Player
-from vagen_jax.benchmarks.workload import Workload
+from vagen_jax.benchmarks.envs.peers import is_won_within
+from vagen_jax.benchmarks.models.ours import peer_inputs
+from vagen_jax.benchmarks.models.scripted import scripted_collector
+from vagen_jax.benchmarks.models.workload import Workload
+from vagen_jax.benchmarks.torch_peers.smolvlm import SmolVLMPolicy
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 
 SMALL_WORK = {"episodes": 8, "turns": 2, "reply_tokens": 16, "system_tokens": 500, "rounds": 1}
@@ -29,13 +30,15 @@ def rows_of(tmp_path, *arguments):
 @pytest.mark.full
 def test_transformers_is_shown_our_tokens_and_frames_and_says_the_same():
     work = Workload(model=str(pretrained.folder("idefics3")), **SMALL_WORK | {"episodes": 3})
-    job, seeds = scripted_job(work), episode_seeds(0, Phase.TRAINING, 0, work.episodes)
-    ours = job.play(job.initial_policy(), job.training_levels(seeds), seeds, greedy=True)
-    inputs = inputs_of(job, ours)
-    assert len(inputs.prefix) == work.system_tokens
+    collector, seeds = scripted_collector(work), episode_seeds(0, Phase.TRAINING, 0, work.episodes)
+    policy = collector.model.initial_policy(collector.config.seed)
+    ours = collector.play(policy, collector.training_levels(seeds), seeds, greedy=True)
+    inputs = peer_inputs(collector, ours)
+    assert inputs.prefix_tokens == work.system_tokens
+    assert not inputs.ids[:, inputs.reply_slots].any()
     assert len(np.unique(np.concatenate(inputs.frames), axis=0)) == work.episodes * work.turns
     for keep_cache in (False, True):
-        theirs = Player(inputs).play(work.turns, work.reply_tokens, keep_cache, greedy=True)
+        theirs = SmolVLMPolicy(inputs).play(inputs.reply_slots, keep_cache, greedy=True)
         expected = ours.ids[ours.turn >= 0].reshape(work.episodes, -1)
         np.testing.assert_array_equal(theirs.ids[:, work.system_tokens :], expected)
 

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests import tiny
 from tests.commands import SMALL_RUN, metrics, run
 from vagen_jax import load_policy
 from vagen_jax.benchmarks.gpu_check import stand_ins
-from vagen_jax.benchmarks.gpu_check.sizes import size_in_use
+from vagen_jax.benchmarks.gpu_check.parts import size_in_use
 from vagen_jax.envs_jax import make
 from vagen_jax.envs_jax.levels.batches import generate_levels
 from vagen_jax.models.layers.kernel_choice import TOLERANCE, choose_kernel, kernel_error
@@ -53,18 +54,15 @@ def test_cached_decoding_agrees_with_a_full_pass(
     """With adapters that are not zero, and replies that end at different slots of the cache."""
     keys = f"model.dtype={dtype}", f"model.attention={attention}", "rollout.max_reply_tokens=200"
     small = "train.batch_size=4", "train.microbatch_size=4", "train.minibatch_size=4"
-    collector = stand_ins.stand_in_collector(
-        stand_ins.gpu_small_config(SIZE, *keys, *small), SIZE, LAYERS
-    )
+    collector = stand_ins.stand_in_collector(SIZE, *keys, *small, layers=LAYERS)
     drawn = stand_ins.drawn_on_device(collector.model.config, collector.model.mesh)
     seeds, gaps, are_ragged = episode_seeds(0, Phase.TRAINING, 0, 4), [], []
     # The first never stops. Whichever way the weights lean, one of the others often does.
     for factor in (0, 3, -3):
         policy = stand_ins.with_logit_scaled(drawn, collector.dialogue.vocabulary.stop_id, factor)
-        trajectory = collector.rollout(policy, collector.training_levels(seeds), seeds).trajectory
-        differences = (
-            tiny.scores(collector, policy, trajectory).logprobs - trajectory.reply.logprobs
-        )
+        trajectory = collector.play(policy, collector.training_levels(seeds), seeds)
+        scores = tiny.scores(collector, policy, trajectory)
+        differences = scores.logprobs - trajectory.reply.logprobs
         gaps += abs(differences[trajectory.loss_mask]).tolist()
         are_ragged.append(len(np.unique(trajectory.reply_start[:, -1])) > 1)
     record_property("gap", gap := float(statistic(gaps)))

@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.commands import ROOT, plain_environment
-from vagen_jax.benchmarks.gpu_check import correctness, machine
+from vagen_jax.benchmarks.gpu_check import gpu_tests, machine
 from vagen_jax.benchmarks.gpu_check.command import main
-from vagen_jax.benchmarks.gpu_check.parts import PARTS
-from vagen_jax.benchmarks.gpu_check.sizes import REHEARSAL
+from vagen_jax.benchmarks.gpu_check.parts import PARTS, REHEARSAL
 
 
 @pytest.fixture
@@ -121,7 +120,7 @@ def test_each_gpu_test_becomes_a_check_even_if_a_later_one_kills_pytest(tmp_path
         "def test_fatal(): os._exit(3)\n"
     )
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    sound, wrong, skipped, last = correctness.run_tests(REHEARSAL, str(tmp_path))
+    sound, wrong, skipped, last = gpu_tests.run_tests(REHEARSAL, str(tmp_path))
     assert (sound.name, sound.passed, sound.detail[-7:]) == ("test_sound", True, "gap 0.5")
     assert (wrong.passed, skipped.passed) == (False, False)
     assert "assert 1 == 2" in wrong.detail

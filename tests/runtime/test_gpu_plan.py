@@ -10,7 +10,7 @@ from tests import real_qwen
 from tests.commands import plain_environment, run, script
 from vagen_jax.models.loading.dimensions import shipped_spec
 from vagen_jax.runtime.planning import gpu_compiler
-from vagen_jax.runtime.planning.kernels import kernels_per_token
+from vagen_jax.runtime.planning.hlo import kernels_per_token
 
 QWEN = "Qwen/Qwen2.5-VL-3B-Instruct"
 GIB = 2**30

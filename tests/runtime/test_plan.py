@@ -28,9 +28,10 @@ from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
+from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
 from vagen_jax.rewards.shaping import shaping_warning
-from vagen_jax.runtime.planning.collectives import traffic
 from vagen_jax.runtime.planning.flops import Work, forward
+from vagen_jax.runtime.planning.hlo import traffic
 from vagen_jax.runtime.planning.programs import programs
 
 LIBTPU = Path(sys.prefix) / "tpu"
@@ -51,6 +52,12 @@ def planned(tmp_path, topology, *arguments, status=0):
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == status, result.stdout + result.stderr
     return json.loads((tmp_path / "plan.json").read_text())
+
+
+def with_splash(keys):
+    collector = DeviceCollector.prepare(resolve("sokoban", "tpu", keys)[0])
+    config = replace(collector.model.config, attention="splash")
+    return replace(collector, model=replace(collector.model, config=config))
 
 
 @pytest.mark.parametrize(
@@ -178,19 +185,14 @@ ENTRY %main (start: (f32[8], u32[])) -> (f32[8], u32[]) {
   ROOT %end = (f32[8], u32[]) while(%start), condition=%more, body=%step
 }"""
     assert traffic(text, loop_trip_counts=[100]) == (3 * 32, 3)
-    assert traffic(text.replace("constant(6)", "parameter(1)"), loop_trip_counts=[100]) == (
-        3200,
-        100,
-    )
+    unbounded = text.replace("constant(6)", "parameter(1)")
+    assert traffic(unbounded, loop_trip_counts=[100]) == (3200, 100)
 
 
 def test_decoding_has_narrow_weights_that_only_tp_divides():
     collector = tiny.collector("mesh.fsdp=4", "mesh.tp=2", "model.dtype=bfloat16")
-    copy = named_leaves(
-        jax.jit(for_decoding, static_argnums=1)(
-            collector.model.initial_policy(collector.config.seed), collector.model.mesh
-        )
-    )
+    policy = collector.model.initial_policy(collector.config.seed)
+    copy = named_leaves(jax.jit(for_decoding, static_argnums=1)(policy, collector.model.mesh))
     matrix = copy["decoder.layers.0.mlp.gate_up_proj.linear.kernel"]
     assert (matrix.dtype, matrix.addressable_shards[0].data.size) == ("bfloat16", matrix.size // 2)
     assert copy["value_head.kernel"].dtype == "float32"
@@ -201,12 +203,8 @@ def test_decoding_under_fsdp_sends_only_whether_a_row_is_still_speaking(family):
     keys = pretrained.keys(family, "mesh.fsdp=4", "rollout.max_turns=1")
     collector = DeviceCollector.prepare(tiny.config(*keys, recipe="frozenlake"))
     assert collector.model.config.decoder.tied_head, "so that lookups and logits share a table"
-    text = dict(programs(collector, ["rollout"]))["rollout"].lower().compile().as_text()
-    assert (
-        0
-        < traffic(text, loop_trip_counts=[2]).sent - traffic(text, loop_trip_counts=[1]).sent
-        < 100
-    )
+    text = dict(programs(collector, None, ["rollout"]))["rollout"].lower().compile().as_text()
+    assert 0 < traffic(text, [2]).sent - traffic(text, [1]).sent < 100
 
 
 def test_every_program_lowers_for_cuda():
@@ -214,9 +212,12 @@ def test_every_program_lowers_for_cuda():
     collector = DeviceCollector.prepare(
         resolve("sokoban", "gpu", [*keys, "model.attention=xla"])[0]
     )
+    judge = mesh_model(
+        open_run_judge(collector.config.judge, collector.dialogue.env, collector.model)
+    )
     lowered = {
         name: traced.lower(lowering_platforms=("cuda",)).as_text()
-        for name, traced in programs(collector, ["rollout", "baselines", "update", "judge"])
+        for name, traced in programs(collector, judge, ["rollout", "baselines", "update", "judge"])
     }
     assert len(lowered) == 4
     assert all("bf16" in text for text in lowered.values())
@@ -225,20 +226,18 @@ def test_every_program_lowers_for_cuda():
 @pytest.mark.full
 def test_the_update_lowers_for_a_tpu_with_splash_attention_under_other_methods():
     keys = *SMALL[2:], "harness.name=compact", "envrl.enabled=true", "algorithm.estimator=gigpo"
-    collector = DeviceCollector.prepare(resolve("sokoban", "tpu", keys)[0])
-    collector = replace(collector, model_config=replace(collector.model.config, attention="splash"))
-    [(_, update)] = programs(collector, ["update"])
+    collector = with_splash(keys)
+    [(_, update)] = programs(collector, None, ["update"])
     assert "tpu_custom_call" in update.lower(lowering_platforms=("tpu",)).as_text()
 
 
 @pytest.mark.full
 def test_qwen3_5_4b_lowers_for_a_tpu_with_splash_attention():
     keys = f"model.name=random:{QWEN3_5}", "judge.kind=exact"
-    collector = DeviceCollector.prepare(resolve("sokoban", "tpu", keys)[0])
-    collector = replace(collector, model_config=replace(collector.model.config, attention="splash"))
+    collector = with_splash(keys)
     lowered = {
         name: traced.lower(lowering_platforms=("tpu",)).as_text()
-        for name, traced in programs(collector, ["rollout", "baselines", "update"])
+        for name, traced in programs(collector, None, ["rollout", "baselines", "update"])
     }
     assert len(lowered) == 3
     # A TPU's compiler refuses any other call out of the program, such as one to LAPACK.

@@ -5,7 +5,6 @@ import json
 import os
 
 from vagen_jax.cli.arguments import PROGRAMS
-from vagen_jax.cli.benchmarks import benchmark_rows
 from vagen_jax.cli.options import config_of, given_keys, naming, parsed, read_config, start_jax
 from vagen_jax.errors import InputError, printable
 
@@ -129,9 +128,45 @@ def serve_env(options: argparse.Namespace) -> None:
 
 
 def benchmark(options: argparse.Namespace) -> None:
+    """Runs a benchmark. Where each side has a process of its own, this one never starts JAX."""
+    from vagen_jax.benchmarks.envs.compare import measure_envs
+    from vagen_jax.benchmarks.models.compare import measure_rollout, measure_steps
+    from vagen_jax.benchmarks.models.workload import Workload
     from vagen_jax.benchmarks.results import report
 
-    report(benchmark_rows(options), options.json)
+    if options.what == "envs":
+        rows = measure_envs(options.batch_sizes, options.seconds)
+    elif options.what == "host":
+        from vagen_jax.benchmarks.envs.host import measure_waits
+
+        rows = measure_waits(options.episodes)
+    elif options.what == "judge":
+        start_jax()
+        from vagen_jax.benchmarks.judge import measure_judge
+
+        rows = measure_judge(options.model, options.batch_sizes)
+    elif options.what == "delta-rule":
+        start_jax()
+        from vagen_jax.benchmarks.delta_rule import measure_delta_rule
+
+        rows = measure_delta_rule(options.lengths, options.seconds)
+    elif options.what == "rollout":
+        load = parsed(Workload, given_keys(options, Workload))
+        rows = measure_rollout(load, not options.no_peers)
+    elif options.config is None:
+        if options.overrides or options.preset != "auto":
+            raise InputError("--preset and key=value need --config")
+        load = parsed(Workload, given_keys(options, Workload))
+        methods = [options.only] if options.only else ["ppo", "grpo"]
+        rows = measure_steps(load, methods, not options.no_peers)
+    else:
+        if given_keys(options, Workload) or options.only:
+            raise InputError("with --config, the work is set by key=value and not by other options")
+        start_jax()
+        from vagen_jax.benchmarks.configured_step import measure_step
+
+        rows = measure_step(config_of(options))
+    report(rows, options.json)
 
 
 def launch(options: argparse.Namespace) -> int:
@@ -158,9 +193,10 @@ def plan(options: argparse.Namespace) -> int:
 
     topology = Topology.named(options.topology)
     check_replaceable("--json", options.json, ("topology", "fits"))
-    if topology.chip.platform == "gpu" and not options.estimate and gpu_compiler.is_kept_apart():
+    is_gpu = topology.accelerator.platform == "gpu"
+    if is_gpu and not options.estimate and gpu_compiler.is_kept_apart():
         return gpu_compiler.run_with_compiler(options.arguments)
-    hardware = command.hardware_of(topology)
+    hardware = topology.hardware
     config, about_preset = resolve(options.config, options.preset, options.overrides, hardware)
     print(about_preset, flush=True)
     result = command.plan(config, topology, () if options.estimate else options.only or PROGRAMS)

@@ -21,10 +21,12 @@ GPU_MEMORY_SHARE = 0.92  # JAX's own default leaves a quarter unused.
 
 
 def is_launched() -> bool:
+    """Tells whether this process is one host of a job that `vagen-jax launch` started."""
     return KIND in os.environ
 
 
 def join() -> None:
+    """Sets JAX's share of GPU memory, and connects to the job's other hosts if there are any."""
     if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # Its old name. JAX refuses the pair.
         os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", str(GPU_MEMORY_SHARE))
     if not is_launched():
@@ -45,7 +47,7 @@ def join() -> None:
 
 
 def leave(status: int) -> NoReturn:
-    """Exit after a failure. If all hosts have failed alike, they part in good order."""
+    """Exits after a failure. If all hosts have failed alike, they part in good order."""
     sys.stdout.flush()
     if "jax" in sys.modules:
         parting = Thread(target=sys.modules["jax"].distributed.shutdown, daemon=True)
@@ -80,7 +82,8 @@ def _number(variable: str, default: int | None = None) -> int:
 
 
 def _keep_to_loopback() -> None:
-    """Gloo would listen wherever the machine's name leads, and JAX has no option for that."""
+    """Binds Gloo to 127.0.0.1. It would listen wherever the machine's name leads."""
+    # JAX has no option for this.
     from jax._src import distributed, xla_bridge
     from jax._src.lib import _jax
     from jax.extend.backend import register_backend_factory

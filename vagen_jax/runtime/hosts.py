@@ -24,12 +24,12 @@ _FAILURES = {kind.__name__: kind for kind in (InputError, TrainingError, OSError
 
 
 def is_leader() -> bool:
-    """The one host that prints and logs."""
+    """Tells whether this is the one host that prints and logs."""
     return not jax.distributed.is_initialized() or jax.process_index() == 0
 
 
 def put(tree: Any, sharding: Sharding) -> Any:
-    """Arrays that all hosts hold alike. `device_put` would send them round to compare them."""
+    """Shards arrays that all hosts hold alike. `device_put` would send them round to compare."""
 
     def place(array: Any) -> jax.Array:
         if isinstance(array, jax.Array) and not array.is_fully_addressable:
@@ -43,12 +43,12 @@ def put(tree: Any, sharding: Sharding) -> Any:
 
 
 def fetch(tree: Any, mesh: Mesh) -> Any:
-    """Arrays on `mesh`, whole, in every host's memory."""
+    """Copies arrays on `mesh`, whole, into every host's memory."""
     return jax.device_get(_replicator(mesh)(tree) if mesh.is_multi_process else tree)
 
 
 def gather(value: Any) -> list[Any]:
-    """Each host's value, by way of JSON."""
+    """Returns the value of each host, in their order. Values travel as JSON."""
     if jax.process_count() == 1:
         return [value]
     message = json.dumps(value).encode()
@@ -59,7 +59,7 @@ def gather(value: Any) -> list[Any]:
 
 
 def share_out(make: Callable[[np.ndarray], Any], rows: np.ndarray) -> Any:
-    """`make(rows)`, where each host makes only its share of the rows."""
+    """Returns `make(rows)`, where each host makes only its share of the rows."""
     hosts = jax.process_count()
     if hosts == 1:
         return make(rows)
@@ -70,7 +70,7 @@ def share_out(make: Callable[[np.ndarray], Any], rows: np.ndarray) -> Any:
 
 
 def together(work: Callable[[], T]) -> T:
-    """Wait for every host to do `work`. If it fails on one, it fails on all, in the same words."""
+    """Calls `work` on every host, and waits for all. If it fails on one, all raise that error."""
     if jax.process_count() == 1:
         return work()
     failure = None
@@ -86,7 +86,7 @@ def together(work: Callable[[], T]) -> T:
 
 
 def on_leader(work: Callable[[], Any]) -> Any:
-    """The others wait for it, and get its result by way of JSON."""
+    """Calls `work` on the first host only. All wait for its result, which travels as JSON."""
     return gather(together(work if is_leader() else lambda: None))[0]
 
 

@@ -11,8 +11,7 @@ from vagen_jax.evaluation.metrics import episode_metrics, users_metrics
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.rollout.batch import Batch
 from vagen_jax.rollout.trajectory import Layout, Trajectory
-from vagen_jax.runtime import host_memory
-from vagen_jax.runtime.accelerators import GIB, chip_of
+from vagen_jax.runtime.accelerators import GIB, accelerator_of, peak_host_memory
 from vagen_jax.runtime.planning.flops import Work, step_flops
 from vagen_jax.training.learner.passes import Learner
 
@@ -56,8 +55,8 @@ def _speed_metrics(
         "update_tflops": flops["update"] / seconds["update"] / 1e12,
         "peak_memory_gib": _peak_memory(learner.mesh) / GIB,
     }
-    if chip := chip_of(learner.mesh.devices.flat[0]):
-        figures["mfu"] = rate / (chip.flops * learner.mesh.size)
+    if accelerator := accelerator_of(learner.mesh.devices.flat[0]):
+        figures["mfu"] = rate / (accelerator.flops * learner.mesh.size)
     figures |= {f"{phase}_seconds": spent for phase, spent in seconds.items()}
     if batch.rollout_slots is not None:
         figures["padding_share"] = padding_share(config, learner, batch, batch.rollout_slots)
@@ -105,4 +104,4 @@ def _useful_work(trajectory: Trajectory, frame_tokens: int) -> Work:
 def _peak_memory(mesh: Mesh) -> int:
     """Returns the most bytes that this host's fullest device has held, or on a CPU the process."""
     peaks = [(each.memory_stats() or {}).get("peak_bytes_in_use") for each in mesh.local_devices]
-    return max(filter(None, peaks), default=host_memory.peak_bytes())
+    return max(filter(None, peaks), default=peak_host_memory())

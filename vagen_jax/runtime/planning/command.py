@@ -1,5 +1,6 @@
 """`vagen-jax plan`: whether a run fits a topology, and roughly how long it would take."""
 
+import math
 import re
 from collections.abc import Collection
 from typing import Any
@@ -7,55 +8,53 @@ from typing import Any
 import jax
 from jax.stages import Traced
 
-from vagen_jax.config.presets import Hardware
 from vagen_jax.config.schema import Config
 from vagen_jax.models.parallel.axes import describe_mesh
 from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
 from vagen_jax.runtime.accelerators import GIB
 from vagen_jax.runtime.planning import gpu_compiler
-from vagen_jax.runtime.planning.collectives import Traffic, traffic
-from vagen_jax.runtime.planning.kernels import estimated_kernels, kernels_per_token
+from vagen_jax.runtime.planning.hlo import Traffic, kernels_per_token, traffic
 from vagen_jax.runtime.planning.memory import Memory, estimate_memory, remedy
-from vagen_jax.runtime.planning.models import collector_without_weights
 from vagen_jax.runtime.planning.programs import loop_trip_counts, programs
-from vagen_jax.runtime.planning.roofline import assumptions, project
+from vagen_jax.runtime.planning.roofline import assumptions, estimated_kernels, project
 from vagen_jax.runtime.planning.topologies import Topology
+from vagen_jax.runtime.planning.without_weights import collector_without_weights
 from vagen_jax.runtime.progress import say
+from vagen_jax.training.learner.passes import Learner
 
 PLAN_VERSION = 1
 _ATTENTION_MARKS = {"splash": "splash", "cudnn": "__cudnn$fmha"}  # In a compiled program's text.
 
 
-def hardware_of(topology: Topology) -> Hardware:
-    return Hardware(
-        topology.chip.platform, topology.generation, topology.chips, topology.chip.memory
-    )
-
-
 def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[str, Any]:
-    """Prints as it goes. `compiled` names the programs to compile, and the rest are estimated."""
-    is_gpu = topology.chip.platform == "gpu"
+    """Prints a plan as it is made, and returns what `--json` writes.
+
+    `compiled` names the programs to compile. The rest are estimated.
+    """
+    accelerator = topology.accelerator
+    is_gpu, room = accelerator.platform == "gpu", accelerator.memory
     if compiled and is_gpu and not gpu_compiler.is_importable():
         say(gpu_compiler.HOW_TO_GET_IT)
         compiled = ()
     devices = topology.compiling_devices() if compiled else topology.stand_ins()
-    collector, room = collector_without_weights(config, devices), topology.chip.memory
-    axes, attention = describe_mesh(collector.model.mesh), collector.model.attention.name
-    say(f"{config.model.name} on {topology.name}; mesh: {axes}; attention: {attention}")
-    dialogue = collector.dialogue
+    collector = collector_without_weights(config, devices)
+    model, dialogue = collector.model, collector.dialogue
+    axes = describe_mesh(model.mesh)
+    say(f"{config.model.name} on {topology.name}; mesh: {axes}; attention: {model.attention.name}")
     say(f"tokens: {len(dialogue.prefix)} in the system prompt, {dialogue.row_tokens} after")
 
-    judge = open_run_judge(collector.config.judge, collector.dialogue.env, collector.model)
+    judge = open_run_judge(collector.config.judge, dialogue.env, model)
+    learner = Learner.of(config, dialogue.distribution, model.mesh)
     memory = estimate_memory(collector, judge)
     resident, needs = sum(memory.resident.values()), _say_estimate(memory)
     sent: dict[str, Traffic] = {}
     details: dict[str, dict[str, Any]] = {}
-    kernels = estimated_kernels(collector.model.config) * is_gpu
+    kernels = estimated_kernels(model.config) * is_gpu
     for name, traced in programs(collector, mesh_model(judge), compiled):
         needs[name], text = _compile(name, traced)
         if text is None:
             continue
-        sent[name] = traffic(text, loop_trip_counts(collector, name))
+        sent[name] = traffic(text, loop_trip_counts(config, learner, name))
         uses = {kernel: mark in text for kernel, mark in _ATTENTION_MARKS.items()}
         details[name] = uses | sent[name]._asdict()
         attention = "".join(f" with {kernel} attention" for kernel in uses if uses[kernel])
@@ -76,29 +75,29 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         say(f"it fits: {peak / GIB:.1f} of {room / GIB:.1f} GiB a chip ({basis})")
     else:
         # Where the compiler needs more than the estimate, the remedy must save that much more.
-        target = memory.peak * min(room / peak if peak < float("inf") else 0.7, 1)
-        amount = f"{peak / GIB:.1f} of" if peak < float("inf") else "more than"
+        target = memory.peak * min(room / peak if peak < math.inf else 0.7, 1)
+        amount = f"{peak / GIB:.1f} of" if peak < math.inf else "more than"
         say(f"it does not fit: {amount} {room / GIB:.1f} GiB a chip ({basis})")
-        say(remedy(collector, judge, min(target, room)))
+        say(remedy(collector, memory.peak, min(target, room)))
 
-    seconds = project(collector, mesh_model(judge), topology.chip, sent, kernels)
+    seconds = project(collector, mesh_model(judge), accelerator, sent, kernels)
     step = sum(seconds.values())
-    hours = step * config.train.steps * topology.chips / 3600
+    hours = step * config.train.steps * topology.devices / 3600
     phases = ", ".join(f"{phase} {time:.2f}" for phase, time in seconds.items())
     say(f"projection, not a measurement: {step:.2f} s a step ({phases})")
-    assumed = assumptions(topology.chip)
+    assumed = assumptions(accelerator.platform)
     say(f"  {hours:.1f} chip-hours for {config.train.steps} steps, assuming {assumed}")
     return {
         "version": PLAN_VERSION,
         "topology": topology.name,
-        "mesh": dict(collector.model.mesh.shape),
+        "mesh": dict(model.mesh.shape),
         "fits": peak <= room,
         "room_bytes": room,
         "resident_bytes": memory.resident,
-        "program_bytes": {name: n if n < float("inf") else None for name, n in needs.items()},
+        "program_bytes": {name: n if n < math.inf else None for name, n in needs.items()},
         "compiled": details,
         "kernels_per_token": kernels or None,
-        "prompt_tokens": len(collector.dialogue.prefix),
+        "prompt_tokens": len(dialogue.prefix),
         "projected_seconds": seconds,
     }
 
@@ -112,14 +111,14 @@ def _compile(name: str, traced: Traced) -> tuple[float, str | None]:
             raise
         said = re.search(r"Used [\d.]+\w of [\d.]+\w \w+", str(error))
         say(f"  {name}, compiled: out of memory{f' ({said[0]})' if said else ''}")
-        return float("inf"), None
+        return math.inf, None
     use = program.memory_analysis()
     made = use.output_size_in_bytes - use.alias_size_in_bytes
     return use.temp_size_in_bytes + made + use.generated_code_size_in_bytes, program.as_text()
 
 
 def _say_estimate(memory: Memory) -> dict[str, float]:
-    """Returns what each program needs beside what stays in memory."""
+    """Prints the estimate, and returns what each program needs beside what stays in memory."""
     say("GiB on each chip:")
     for name, parts in {"always": memory.resident, **memory.phases}.items():
         listed = ", ".join(f"{part} {size / GIB:.2f}" for part, size in parts.items() if size)

@@ -1,4 +1,4 @@
-"""The arithmetic that a step needs: without padding, and without layers that are run again."""
+"""Counts a step's useful FLOPs: without padding, and without layers that are run again."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from vagen_jax.models.policy import abstract_policy
 
 
 class Work(NamedTuple):
-    """How much a batch holds, in all."""
+    """The totals of a batch that its FLOPs depend on."""
 
     tokens: float
     attended: float  # Pairs of a token and one that it sees.
@@ -29,11 +29,13 @@ class Forward(NamedTuple):
 
 @lru_cache(maxsize=64)
 def matrix_values(model: ModelConfig, prefix: str) -> int:
+    """Counts the entries of the weight matrices whose names begin with `prefix`."""
     arrays = named_leaves(abstract_policy(model))
     return sum(a.size for name, a in arrays.items() if name.startswith(prefix) and a.ndim > 1)
 
 
 def forward(model: ModelConfig, work: Work) -> Forward:
+    """Counts the FLOPs of one forward pass over a batch."""
     text, vision, tower = model.decoder, model.vision, 0.0
     attention = 4 * text.attention_layers * text.heads * text.head_size * work.attended
     # A recurrent state is recalled from, written to and read, once for each token.

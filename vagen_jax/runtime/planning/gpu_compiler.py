@@ -13,7 +13,7 @@ import jax
 from jax.experimental import topologies
 
 import vagen_jax
-from vagen_jax.runtime.accelerators import CHIPS
+from vagen_jax.runtime.accelerators import ACCELERATORS
 
 GPUS_PER_NODE = 8
 # `make gpu-compiler` keeps it apart, since a CUDA build of JAX would go looking for a card.
@@ -25,7 +25,7 @@ HOW_TO_GET_IT = (
 
 
 class _Card(NamedTuple):
-    """What the compiler asks that differs between cards. These are the SXM models."""
+    """The figures that the compiler needs of a card. These are the SXM models."""
 
     name: str
     capability: str
@@ -48,13 +48,13 @@ _CARDS = {
 
 
 def is_importable() -> bool:
-    """Whether this Python can compile for a GPU. Before 0.11, JAX asks a real card."""
+    """Tells whether this Python can compile for a GPU. Before 0.11, JAX asks a real card."""
     plugins = "jax_cuda12_plugin", "jax_cuda13_plugin"
     return jax.__version_info__ >= (0, 11) and any(map(find_spec, plugins))
 
 
 def is_kept_apart() -> bool:
-    """Whether only the environment that `make gpu-compiler` installs can compile for a GPU."""
+    """Tells whether only the environment of `make gpu-compiler` can compile for a GPU."""
     return not is_importable() and (_ENVIRONMENT / ".installed").exists()
 
 
@@ -70,7 +70,7 @@ def run_with_compiler(arguments: Sequence[str]) -> int:
 
 
 def compiling_gpus(generation: str, count: int) -> Sequence[Any]:
-    """Devices that compile programs and cannot run them."""
+    """Returns devices that compile programs and cannot run them."""
     card, per_node = _CARDS[generation], min(count, GPUS_PER_NODE)
     description = f"""
         platform_name: "CUDA"
@@ -82,7 +82,7 @@ def compiling_gpus(generation: str, count: int) -> Sequence[Any]:
             fpus_per_core: {card.fpus_per_core}
             clock_rate_ghz: {card.gigahertz}
             device_memory_size: {card.memory}
-            memory_bandwidth: {CHIPS[generation].bandwidth:.0f}
+            memory_bandwidth: {ACCELERATORS[generation].bandwidth:.0f}
             l2_cache_size: {card.l2_cache}
             shared_memory_per_core: {card.shared_memory}
             shared_memory_per_block_optin: {card.shared_memory - 1024}

@@ -1,9 +1,10 @@
 """A quick estimate of a run's memory on each device, and of the settings that would make it fit."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 
@@ -20,6 +21,7 @@ from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import decoding_spec, weight_shardings
 from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
+from vagen_jax.rollout.device.dialogue import DeviceDialogue
 from vagen_jax.rollout.sampling.decoding import reads_from_copy
 from vagen_jax.runtime.accelerators import GIB
 from vagen_jax.training.learner.envrl import TASKS, Transitions
@@ -27,7 +29,7 @@ from vagen_jax.training.learner.scoring import logits_per_chunk
 
 
 class Memory(NamedTuple):
-    """Bytes on each device, by component."""
+    """The bytes on each device, by component: those that stay, and those of each phase."""
 
     resident: dict[str, int]
     phases: dict[str, dict[str, int]]  # One runs at a time.
@@ -38,49 +40,51 @@ class Memory(NamedTuple):
 
 
 def estimate_memory(collector: DeviceCollector, judge: Judge | None) -> Memory:
-    config, model, mesh = collector.config, collector.model.config, collector.model.mesh
-    sizes, value = _weight_bytes(model, mesh), jnp.dtype(model.dtype).itemsize
-    trained = sum(size for name, size in sizes.items() if model.trains(name))
-    episodes, shards = config.train.batch_size // batch_shards(mesh), batch_shards(mesh)
-    rows = math.ceil(min(config.train.microbatch_size, config.train.minibatch_size) / shards)
+    """Estimates a run's memory from its shapes, without compiling anything."""
+    config, dialogue = collector.config, collector.dialogue
+    model, mesh = collector.model.config, collector.model.mesh
+    weights, itemsize = _weight_shards(model, mesh), jnp.dtype(model.dtype).itemsize
+    trained = sum(_bytes(shard) for name, shard in weights.items() if model.trains(name))
+    matrices = sum(shard.size for name, shard in weights.items() if is_matrix(name))
+    stacked = matrices * itemsize * model.scan_layers
+    episodes, train = config.train.batch_size // batch_shards(mesh), config.train
+    rows = math.ceil(min(train.microbatch_size, train.minibatch_size) / batch_shards(mesh))
+    scored = rows * config.rollout.max_turns * config.rollout.max_reply_tokens
+    logits = min(scored * model.decoder.vocab_size, logits_per_chunk(model) // mesh.size)
     resident = {
-        "weights": sum(sizes.values()),
+        "weights": sum(map(_bytes, weights.values())),
         "optimiser": 2 * trained,
         "critic": 3 * trained * (config.model.critic == "separate"),
         "reference": trained * (config.algorithm.kl_coef > 0),
     }
-    narrowed = _values(model, mesh, lambda name: is_matrix(name) and model.scan_layers) * value
+    decoding = _decoding_values(model, mesh) * config.rollout.gather_weights
     phases = {
         "rollout": {
-            "decoding weights": _decoding_values(collector) * value,
-            "stacked weights": narrowed,
+            "decoding weights": decoding * itemsize,
+            "stacked weights": stacked,
             # A loop keeps the cache that it was given beside the one that it writes.
-            "cache": 2 * cached_tokens(collector) * cached_values(model, mesh) * value,
-            "recurrent state": 2 * state_bytes(collector),
+            "cache": 2 * kv_cache_bytes(model, mesh, cached_tokens(dialogue, episodes)),
+            "recurrent state": 2 * recurrent_state_bytes(model, mesh, episodes),
             "logits": 16 * episodes * model.decoder.vocab_size,
         },
         "update": {
             "gradients": 2 * trained,  # The running sum, and one microbatch's.
-            "stacked weights": narrowed * (1 if model.lora else 3),
-            "output layer": _output_layer(collector),
-            "activations": rows * _activations(collector) * value,
-            "logits": 16 * _logits(collector, rows),
+            "stacked weights": stacked * (1 if model.lora else 3),
+            "output layer": _output_layer_bytes(model, mesh),
+            "activations": rows * _activations(config, model, dialogue) * itemsize,
+            "logits": 16 * logits,
         },
     }
-    if judge and not judge.in_background and (its_model := mesh_model(judge)):
-        its, (its_rows, bucket) = its_model.model_config, its_model.usual_shape
-        tokens = (
-            len(its_model.transcript.prefix) + its_rows // batch_shards(its_model.mesh) * 2 * bucket
-        )
-        resident["judge"] = sum(_weight_bytes(its, its_model.mesh).values())
-        phases["judge"] = {
-            "cache": 2 * tokens * cached_values(its, its_model.mesh) * jnp.dtype(its.dtype).itemsize
-        }
+    if judge and not judge.in_background and (backend := mesh_model(judge)):
+        model, mesh, (rows, bucket) = backend.model_config, backend.mesh, backend.usual_shape
+        tokens = len(backend.transcript.prefix) + rows // batch_shards(mesh) * 2 * bucket
+        resident["judge"] = sum(map(_bytes, _weight_shards(model, mesh).values()))
+        phases["judge"] = {"cache": 2 * kv_cache_bytes(model, mesh, tokens)}
     return Memory(resident, phases)
 
 
 def memory_lines(collector: DeviceCollector, judge: Judge | None, room: float | None) -> list[str]:
-    """`room` is a device's memory, if that is known."""
+    """Describes the estimate, with a warning if it exceeds `room`, the bytes of a device."""
     memory = estimate_memory(collector, judge)
     largest = max(memory.phases.values(), key=lambda phase: sum(phase.values()))
     parts = (memory.resident | largest).items()
@@ -88,25 +92,21 @@ def memory_lines(collector: DeviceCollector, judge: Judge | None, room: float | 
     detail = f" ({', '.join(large)})" if large else ""
     lines = [f"arrays per device, roughly: {memory.peak / GIB:.1f} GiB{detail}"]
     if room and memory.peak > room:
-        lines.append(
-            f"warning: a device has {room / GIB:.1f} GiB; {remedy(collector, judge, room)}"
-        )
+        advice = remedy(collector, memory.peak, room)
+        lines.append(f"warning: a device has {room / GIB:.1f} GiB; {advice}")
     return lines
 
 
-def remedy(collector: DeviceCollector, judge: Judge | None, room: float) -> str:
-    """The first changes that fit by the estimate. Those that leave the method alone come first."""
-    keys, peak = (
-        dict(flatten(collector.config.model_dump(mode="json"))),
-        estimate_memory(collector, judge).peak,
-    )
+def remedy(collector: DeviceCollector, peak: float, room: float) -> str:
+    """Names the first changes of keys that bring the estimate from `peak` down to `room`."""
+    keys = dict(flatten(collector.config.model_dump(mode="json")))
     changes: dict[str, Any] = {}
     for key, value in _savings(collector.config):
         try:
             config = Config.parse(nest(keys | changes | {key: value}))
             other = DeviceCollector.prepare(config, collector.model.spec, collector.model.devices)
-            its_judge = open_run_judge(config.judge, other.dialogue.env, other.model)
-            smaller = estimate_memory(other, its_judge).peak
+            judge = open_run_judge(config.judge, other.dialogue.env, other.model)
+            smaller = estimate_memory(other, judge).peak
         except InputError:
             continue
         if smaller < peak * 0.98:
@@ -117,7 +117,32 @@ def remedy(collector: DeviceCollector, judge: Judge | None, room: float) -> str:
     return "no usual setting makes it fit, so take more devices, or a smaller model or batch"
 
 
+def cached_tokens(dialogue: DeviceDialogue, episodes: int) -> int:
+    """Counts the tokens in the KV cache of a rollout of so many episodes."""
+    prefixes = 1 if dialogue.config.share_prefix else episodes
+    return episodes * dialogue.row_tokens + prefixes * len(dialogue.prefix)
+
+
+def kv_cache_bytes(model: ModelConfig, mesh: Mesh, tokens: int) -> int:
+    """Returns the size of one device's KV cache, if it holds so many tokens."""
+    text = model.decoder
+    heads = text.attention_layers * math.ceil(text.kv_heads / mesh.shape["tp"])
+    return tokens * 2 * heads * text.head_size * jnp.dtype(model.dtype).itemsize
+
+
+def recurrent_state_bytes(model: ModelConfig, mesh: Mesh, episodes: int) -> int:
+    """Returns the size of one device's float32 recurrent state, if it plays so many episodes."""
+    return 4 * episodes * model.decoder.state_values // mesh.shape["tp"]
+
+
+def envrl_tokens_per_turn(config: Config, dialogue: DeviceDialogue) -> int:
+    """Counts the tokens of both of EnvRL's examples, less their shared prefixes."""
+    transitions = Transitions.of(config, dialogue)
+    return sum(transitions.usual_widths(task).slots for task in range(len(TASKS)))
+
+
 def _savings(config: Config) -> Iterator[tuple[str, Any]]:
+    """Yields keys and values that may save memory. Those that leave the method alone come first."""
     yield "model.remat", True
     yield "mesh.fsdp", None
     for share in (2, 4, 8):
@@ -130,26 +155,21 @@ def _savings(config: Config) -> Iterator[tuple[str, Any]]:
     yield "judge.kind", "exact"
 
 
-def _weight_bytes(model: ModelConfig, mesh: Mesh) -> dict[str, int]:
-    shapes = named_leaves(abstract_policy(model))
+def _weight_shards(model: ModelConfig, mesh: Mesh) -> dict[str, jax.ShapeDtypeStruct]:
+    """Returns the shape of each weight's share on one device."""
+    whole = named_leaves(abstract_policy(model))
     return {
-        name: math.prod(where.shard_shape(shapes[name].shape)) * shapes[name].dtype.itemsize
-        for name, where in weight_shardings(shapes, model, mesh).items()
+        name: jax.ShapeDtypeStruct(sharding.shard_shape(whole[name].shape), whole[name].dtype)
+        for name, sharding in weight_shardings(whole, model, mesh).items()
     }
 
 
-def _values(model: ModelConfig, mesh: Mesh, counts: Callable[[str], bool]) -> int:
-    shapes, sizes = named_leaves(abstract_policy(model)), _weight_bytes(model, mesh)
-    return sum(size // shapes[name].dtype.itemsize for name, size in sizes.items() if counts(name))
+def _bytes(array: jax.ShapeDtypeStruct) -> int:
+    return array.size * array.dtype.itemsize
 
 
-def _decoding_values(collector: DeviceCollector) -> int:
+def _decoding_values(model: ModelConfig, mesh: Mesh) -> int:
     """Counts the values in the copy of the weights that a rollout prepares."""
-    model, mesh, platform = (
-        collector.model.config,
-        collector.model.mesh,
-        collector.model.devices[0].platform,
-    )
 
     def is_copied(name: str, array: Any) -> bool:
         is_rebuilt = name.startswith("decoder.layers.")  # Merged or fused, for the most part.
@@ -160,54 +180,18 @@ def _decoding_values(collector: DeviceCollector) -> int:
         for name, array in named_leaves(abstract_policy(model)).items()
         if is_decoded_with(name) and not is_adapter_or_value_head(name) and is_copied(name, array)
     )
-    turned = transposed_copy_size(model, platform)
-    copied = prepared * reads_from_copy(model, platform, mesh) + turned
-    return collector.config.rollout.gather_weights * copied
+    platform = mesh.devices.flat[0].platform
+    return prepared * reads_from_copy(model, platform, mesh) + transposed_copy_size(model, platform)
 
 
-def _output_layer(collector: DeviceCollector) -> int:
-    """Under FSDP it is gathered whole, and its gradient is whole before it is summed."""
-    model, mesh = collector.model.config, collector.model.mesh
+def _output_layer_bytes(model: ModelConfig, mesh: Mesh) -> int:
+    """Counts the output layer and its gradient, both of which FSDP holds whole for a while."""
     values = model.decoder.vocab_size * model.decoder.width // mesh.shape["tp"]
     return values * (mesh.shape["fsdp"] > 1) * (2 if model.lora else 8)
 
 
-def cached_tokens(collector: DeviceCollector) -> int:
-    """On each device, in a rollout."""
-    episodes, dialogue = (
-        collector.config.train.batch_size // batch_shards(collector.model.mesh),
-        collector.dialogue,
-    )
-    prefixes = 1 if dialogue.config.share_prefix else episodes
-    return episodes * dialogue.row_tokens + prefixes * len(dialogue.prefix)
-
-
-def cached_values(model: ModelConfig, mesh: Mesh) -> int:
-    """On each device, for each token."""
-    text = model.decoder
-    return 2 * text.attention_layers * math.ceil(text.kv_heads / mesh.shape["tp"]) * text.head_size
-
-
-def envrl_tokens_per_turn(collector: DeviceCollector) -> int:
-    """Counts the tokens of both of EnvRL's examples, less their shared prefixes."""
-    transitions = Transitions.of(collector.config, collector.dialogue)
-    return sum(transitions.usual_widths(task).slots for task in range(len(TASKS)))
-
-
-def state_bytes(collector: DeviceCollector) -> int:
-    """Of the recurrent layers, on each device, in a rollout."""
-    episodes = collector.config.train.batch_size // batch_shards(collector.model.mesh)
-    return (
-        4
-        * episodes
-        * collector.model.config.decoder.state_values
-        // collector.model.mesh.shape["tp"]
-    )
-
-
-def _activations(collector: DeviceCollector) -> int:
-    """Values that one episode's backward pass keeps."""
-    model, dialogue = collector.model.config, collector.dialogue
+def _activations(config: Config, model: ModelConfig, dialogue: DeviceDialogue) -> int:
+    """Counts the values that one episode's backward pass keeps."""
 
     def stack(
         tokens: int, layers: int, width: int, mlp_width: int, heads: int, recurrent: int = 0
@@ -217,21 +201,15 @@ def _activations(collector: DeviceCollector) -> int:
             return layer * layers
         return 2 * layer + layers * tokens * (width if model.remat else 5 * width + 2 * mlp_width)
 
-    text, vision, turns = model.decoder, model.vision, dialogue.config.max_turns
+    text, vision, turns = model.decoder, model.vision, config.rollout.max_turns
     # A DeltaNet layer keeps some six float32 arrays as wide as its convolution.
     recurrent = 12 * text.delta_net.channels if text.delta_net else 0
     decoder = text.layers, text.width, text.mlp_width, text.heads, recurrent
     total = dialogue.contexts.rows(turns) * stack(dialogue.context_tokens, *decoder)
-    if collector.config.envrl.enabled:
-        total += turns * stack(envrl_tokens_per_turn(collector), *decoder)
+    if config.envrl.enabled:
+        total += turns * stack(envrl_tokens_per_turn(config, dialogue), *decoder)
     if vision is not None and not model.frozen_tower:
         patches = dialogue.frame_tokens * vision.merge**2
         frame = stack(patches, vision.layers, vision.width, vision.mlp_width, vision.heads)
-        total += (turns + collector.config.envrl.enabled) * frame
+        total += (turns + config.envrl.enabled) * frame
     return total
-
-
-def _logits(collector: DeviceCollector, rows: int) -> int:
-    rollout, model = collector.config.rollout, collector.model.config
-    every = rows * rollout.max_turns * rollout.max_reply_tokens * model.decoder.vocab_size
-    return min(every, logits_per_chunk(model) // collector.model.mesh.size)

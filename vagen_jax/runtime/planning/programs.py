@@ -1,17 +1,18 @@
-"""The very programs that a run calls, lowered from shapes alone."""
+"""Traces the very programs that a run calls, from shapes alone, and counts their calls."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Sharding
+from jax.sharding import Mesh, Sharding
 from jax.stages import Traced
 
 from vagen_jax.collectors.device import DeviceCollector
+from vagen_jax.config.schema import Config
 from vagen_jax.judge.model.decoding import REQUESTS_PER_ROW, Packed, choose_answers, read_prefix
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.models.parallel.axes import batch_shards
@@ -21,6 +22,7 @@ from vagen_jax.rollout.batch import Targets
 from vagen_jax.rollout.device.record import record
 from vagen_jax.rollout.device.sampler import rollout
 from vagen_jax.rollout.sampling.chunks import chunk_size
+from vagen_jax.runtime.placement import ShardedModel
 from vagen_jax.training.learner.losses import LossWeights
 from vagen_jax.training.learner.optimiser import StepSize, new_train_state
 from vagen_jax.training.learner.passes import Learner, forward_pass
@@ -28,87 +30,78 @@ from vagen_jax.training.learner.update import update_program
 from vagen_jax.training.step import training_data
 
 
-def learner_of(collector: DeviceCollector) -> Learner:
-    return Learner.of(collector.config, collector.dialogue.distribution, collector.model.mesh)
-
-
-def calls_per_step(collector: DeviceCollector, judge: MeshModel | None) -> dict[str, int]:
-    """A separate critic's programs are the actor's less the logits, so those stand for them."""
-    config = collector.config
-    critics = config.model.critic == "separate"
-    calls = {
-        "rollout": 1,
-        "baselines": config.baseline_passes,
-        "update": config.train.minibatches * config.train.epochs * (1 + critics),
-        "judge": 0
-        if judge is None
-        else math.ceil(requests_per_host(collector) / REQUESTS_PER_ROW / judge.usual_shape[0]),
-    }
-    return {name: count for name, count in calls.items() if count}
-
-
 def programs(
     collector: DeviceCollector, judge: MeshModel | None, names: Collection[str]
 ) -> Iterator[tuple[str, Traced]]:
-    """Those among `names` that the run would call."""
-    config, mesh, env, learner = (
-        collector.config,
-        collector.model.mesh,
-        collector.dialogue.env,
-        learner_of(collector),
-    )
-    wanted, batch = calls_per_step(collector, judge).keys() & names, config.train.batch_size
+    """Yields those of "judge", "rollout", "baselines" and "update" that are named and called."""
+    config, dialogue = collector.config, collector.dialogue
+    model, mesh = collector.model.config, collector.model.mesh
+    wanted = calls_per_step(config, collector.model, judge).keys() & names
     if "judge" in wanted and judge is not None:
         yield "judge", _judging(judge)
     if not wanted - {"judge"}:
         return
-    policy = placed(abstract_policy(collector.model.config), collector.model.config, mesh)
+    policy, env, train = placed(abstract_policy(model), model, mesh), dialogue.env, config.train
     level = jax.eval_shape(env.generate, jax.random.key(0), env.params_for("train"))[0]
-    inputs = _stacked((level, np.zeros(2, np.uint32)), (batch,), batch_sharding(mesh))
-    played = rollout.trace(policy, *inputs, False, dialogue=collector.dialogue, mesh=mesh)
+    inputs = _stacked((level, np.zeros(2, np.uint32)), (train.batch_size,), batch_sharding(mesh))
+    played = rollout.trace(policy, *inputs, False, dialogue=dialogue, mesh=mesh)
     if "rollout" in wanted:
         yield "rollout", played
 
     # One episode in which every turn was played stands for them all.
     trajectory = jax.tree.map(lambda a: np.zeros((1, *a.shape[1:]), a.dtype), played.out_info)
     trajectory.reply.length[:] = 1
-    targets = Targets.supervised(trajectory.loss_mask)
-    data = training_data(config, replace(record(collector.dialogue, trajectory), targets=targets))
-    episode, train = jax.tree.map(lambda leaf: leaf[0], data), config.train
+    batch = replace(record(dialogue, trajectory), targets=Targets.supervised(trajectory.loss_mask))
+    episode = jax.tree.map(lambda leaf: leaf[0], training_data(config, batch))
+    learner = Learner.of(config, dialogue.distribution, mesh)
     if "baselines" in wanted:
-        episodes = _stacked(episode.sequences, learner.microbatch_shape(batch), learner.sharding)
+        shape = learner.microbatch_shape(train.batch_size)
+        episodes = _stacked(episode.sequences, shape, learner.sharding)
         yield "baselines", forward_pass.trace(learner, "scores", policy, episodes)
     if "update" in wanted:
-        fresh = partial(
-            new_train_state, optimiser=train.optimiser, mesh=mesh, beta2=train.adam_beta2
-        )
-        state = placed(jax.eval_shape(fresh, policy), collector.model.config, mesh)
+        new = partial(new_train_state, optimiser=train.optimiser, mesh=mesh, beta2=train.adam_beta2)
+        state = placed(jax.eval_shape(new, policy), model, mesh)
         shape = learner.microbatch_shape(train.largest_minibatch)
-        minibatch, size = _stacked(episode, shape, learner.sharding), StepSize.of(train, 1.0)
-        arguments = *state.split(), minibatch, LossWeights.of(config), size
-        yield "update", update_program.trace(learner, *arguments)
+        minibatch = _stacked(episode, shape, learner.sharding)
+        weights, size = LossWeights.of(config), StepSize.of(train, 1.0)
+        yield "update", update_program.trace(learner, *state.split(), minibatch, weights, size)
 
 
-def requests_per_host(collector: DeviceCollector) -> int:
-    """If every turn is played, and no text is repeated."""
-    hosts = len({device.process_index for device in collector.model.devices})
-    return math.ceil(
-        2 * collector.config.train.batch_size * collector.config.rollout.max_turns / hosts
-    )
+def calls_per_step(config: Config, model: ShardedModel, judge: MeshModel | None) -> dict[str, int]:
+    """Counts a step's calls of each program that it uses.
+
+    A separate critic's programs are the actor's less the logits, so those stand for them.
+    """
+    models = 1 + (config.model.critic == "separate")
+    calls = {
+        "rollout": 1,
+        "baselines": config.baseline_passes,
+        "update": config.train.minibatches * config.train.epochs * models,
+    }
+    if judge is not None:
+        rows = judge_requests_per_host(config, model.devices) / REQUESTS_PER_ROW
+        calls["judge"] = math.ceil(rows / judge.usual_shape[0])
+    return {name: count for name, count in calls.items() if count}
 
 
-def chunks_per_turn(collector: DeviceCollector) -> int:
-    """If no episode has finished."""
-    rows = collector.config.train.batch_size // batch_shards(collector.model.mesh)
-    return rows // chunk_size(rows, collector.config.rollout.episodes_at_once)
+def judge_requests_per_host(config: Config, devices: Sequence[jax.Device]) -> int:
+    """Counts a step's requests to the judge, if every turn is played and no text is repeated."""
+    hosts = len({device.process_index for device in devices})
+    return math.ceil(2 * config.train.batch_size * config.rollout.max_turns / hosts)
 
 
-def loop_trip_counts(collector: DeviceCollector, program: str) -> list[int]:
-    """Of a program's loops that have no fixed count, outermost first."""
-    config, shifts = collector.config, chunks_per_turn(collector)
+def chunks_per_turn(config: Config, mesh: Mesh) -> int:
+    """Counts the chunks in which a device decodes a turn, if no episode has finished."""
+    rows = config.train.batch_size // batch_shards(mesh)
+    return rows // chunk_size(rows, config.rollout.episodes_at_once)
+
+
+def loop_trip_counts(config: Config, learner: Learner, program: str) -> list[int]:
+    """Estimates the trip count of each data-dependent loop of a program, outermost first."""
+    chunks = chunks_per_turn(config, learner.mesh)
     return {
-        "rollout": [shifts] * (shifts > 1) + [config.rollout.max_reply_tokens],
-        "update": [learner_of(collector).microbatch_shape(config.train.largest_minibatch)[0]],
+        "rollout": [chunks] * (chunks > 1) + [config.rollout.max_reply_tokens],
+        "update": [learner.microbatch_shape(config.train.largest_minibatch)[0]],
     }.get(program, [])
 
 
@@ -124,6 +117,7 @@ def _judging(judge: MeshModel) -> Traced:
 
 
 def _stacked(tree: Any, leading: tuple[int, ...], sharding: Sharding) -> Any:
+    """Returns the shapes of a tree's arrays, with further leading axes."""
     return jax.tree.map(
         lambda a: jax.ShapeDtypeStruct((*leading, *a.shape), a.dtype, sharding=sharding), tree
     )

@@ -1,9 +1,11 @@
-"""The outcome of one check."""
+"""What `verify` and `make gpu` report. It imports only the standard library."""
 
 from typing import Any, NamedTuple
 
 
 class Check(NamedTuple):
+    """The outcome of one check."""
+
     name: str
     passed: bool | None  # None if it could not be made.
     detail: str

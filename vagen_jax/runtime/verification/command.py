@@ -30,6 +30,7 @@ _MEAN_GAP = 0.05  # Ratios are then well inside PPO's clip.
 
 
 def verify(config: Config) -> None:
+    """Prints each check as it is made. Raises TrainingError if any failed."""
     failed = []
     for check in checks_of(config):
         say(str(check))
@@ -39,7 +40,7 @@ def verify(config: Config) -> None:
 
 
 def checks_of(config: Config) -> Iterator[Check]:
-    """The step is the config's own, but in bfloat16, on one minibatch, and judged by rule."""
+    """Yields the checks. The step is the config's, but in bfloat16, small and judged by rule."""
     size = max(config.train.minibatch_size, jax.device_count())
     rate = max(config.train.learning_rate, 1e-6)
     small = {"batch_size": size, "minibatch_size": size, "learning_rate": rate, "warmup_steps": 0}
@@ -90,11 +91,8 @@ def _kernel(collector: DeviceCollector) -> Check:
 
 
 def _one_step(collector: DeviceCollector) -> Iterator[Check]:
-    state = first_state(
-        collector.config,
-        collector.model.mesh,
-        collector.model.initial_policy(collector.config.seed),
-    )
+    config, model = collector.config, collector.model
+    state = first_state(config, model.mesh, model.initial_policy(config.seed))
     before = jax.device_get(_sums(state.actor.weights))
     state, metrics, _ = train_step(collector, state, step=1)
     mean, most = metrics["train/logprob_gap_mean"], metrics["train/logprob_gap"]
@@ -110,5 +108,5 @@ def _one_step(collector: DeviceCollector) -> Iterator[Check]:
 
 @jax.jit
 def _sums(weights: Weights) -> Weights:
-    """Of the bits, so that the least change shows and no second copy is needed."""
+    """Sums each array's bits, so that the least change shows and no second copy is needed."""
     return jax.tree.map(lambda w: jax.lax.bitcast_convert_type(w, jnp.uint32).sum(), weights)

@@ -1,4 +1,4 @@
-"""A conversation's log-probs by transformers, on the CPU, in float32."""
+"""The reference for parity: transformers, on the CPU, in float32."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +13,10 @@ from vagen_jax.models.loading.spec import ModelSpec
 def reference_logprobs(
     model: ModelSpec, folder: Path, ids: Int[np.ndarray, " token"], images: Sequence[Image.Image]
 ) -> Float[np.ndarray, " token-1"]:
-    """Images go through transformers' own processor. Its joint one would need torchvision."""
+    """Returns transformers' log-prob of each token but the first.
+
+    Images go through its image processor, since its joint processor would need torchvision.
+    """
     import torch
     import transformers
 

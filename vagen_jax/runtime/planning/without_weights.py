@@ -59,6 +59,7 @@ def _without_weights(config: Config) -> Config:
 
 
 def _random(name: str, revision: str | None) -> str:
+    """Returns the `model.name` of the same model with random weights."""
     if name == NANO or (name.startswith(RANDOM) and revision is None):
         return name
     name = name.removeprefix(RANDOM)

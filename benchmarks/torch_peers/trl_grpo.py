@@ -1,26 +1,25 @@
-"""TRL's `GRPOTrainer` on the first turn of our episodes."""
+"""The peer of `benchmark step --only grpo`: TRL's `GRPOTrainer` on our episodes' first turn."""
 
-import os
 import tempfile
 import time
 from typing import Any
 
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL otherwise reports each trainer that is made.
+import datasets
+import numpy as np
+import transformers
+import trl
+from PIL import Image
 
-import datasets  # noqa: E402
-import numpy as np  # noqa: E402
-import transformers  # noqa: E402
-import trl  # noqa: E402
-from PIL import Image  # noqa: E402
-
-from vagen_jax.benchmarks.timing import Timing  # noqa: E402
-from vagen_jax.benchmarks.torch_peer import DEVICE, load_model  # noqa: E402
-from vagen_jax.benchmarks.workload import GROUP_SIZE, LEARNING_RATE, Inputs, Workload  # noqa: E402
+from vagen_jax.benchmarks.models.workload import GROUP_SIZE, LEARNING_RATE, PeerInputs, Workload
+from vagen_jax.benchmarks.timing import Timing
+from vagen_jax.benchmarks.torch_peers.device import DEVICE
+from vagen_jax.benchmarks.torch_peers.smolvlm import SmolVLMPolicy
 
 
 def grpo_steps(work: dict[str, Any], inputs_file: str) -> dict[str, Timing]:
-    load, inputs = Workload.parse(work), Inputs.load(inputs_file)
-    (model, processor), ends = load_model(inputs), []
+    """Returns the "episodes" per second of a whole step. Raises if its tokens differ from ours."""
+    load, inputs = Workload.parse(work), PeerInputs.load(inputs_file)
+    policy, ends = SmolVLMPolicy(inputs), []
 
     class Clock(transformers.TrainerCallback):
         def on_step_end(self, *_: Any, **__: Any) -> None:
@@ -31,34 +30,30 @@ def grpo_steps(work: dict[str, Any], inputs_file: str) -> dict[str, Timing]:
 
     with tempfile.TemporaryDirectory() as folder:
         trainer = trl.GRPOTrainer(
-            model,
+            policy.model,
             reward,
             _settings(load, inputs, folder),
             _prompts(inputs),
-            processing_class=processor,
+            processing_class=policy.processor,
             callbacks=[Clock()],
         )
         trainer.train()
-    prompt = len(inputs.prefix) + (inputs.prompts[0, 0] >= 0).sum()
-    ours, theirs = load.episodes * (prompt + load.reply_tokens), trainer.state.num_input_tokens_seen
+    ours, theirs = inputs.ids.size, trainer.state.num_input_tokens_seen
     if theirs != ours * len(ends):
         raise RuntimeError(f"TRL had {theirs / len(ends)} tokens a step, and we had {ours}")
-    return {"episodes": Timing.of((load.episodes / np.diff(ends)).tolist())}
+    return {"episodes": Timing.of((load.episodes / np.diff(ends)).tolist()).with_costs()}
 
 
-def _prompts(inputs: Inputs) -> Any:
-    system, user = (
-        {"type": "text", "text": str(text)} for text in (inputs.system_prompt, inputs.first_prompt)
-    )
+def _prompts(inputs: PeerInputs) -> Any:
     prompt = [
-        {"role": "system", "content": [system]},
-        {"role": "user", "content": [user, {"type": "image"}]},
+        {"role": "system", "content": [{"type": "text", "text": inputs.system_prompt}]},
+        {"role": "user", "content": [{"type": "text", "text": "Turn 1:\n"}, {"type": "image"}]},
     ]
     frames = map(Image.fromarray, inputs.frames[::GROUP_SIZE, 0])
     return datasets.Dataset.from_list([{"prompt": prompt, "image": frame} for frame in frames])
 
 
-def _settings(load: Workload, inputs: Inputs, folder: str) -> Any:
+def _settings(load: Workload, inputs: PeerInputs, folder: str) -> Any:
     return trl.GRPOConfig(
         output_dir=folder,
         max_steps=1 + load.rounds,  # The first warms up.
@@ -66,7 +61,7 @@ def _settings(load: Workload, inputs: Inputs, folder: str) -> Any:
         per_device_train_batch_size=load.microbatch_size,
         gradient_accumulation_steps=load.episodes // load.microbatch_size,
         max_completion_length=load.reply_tokens,
-        generation_kwargs={"suppress_tokens": inputs.banned.tolist()},
+        generation_kwargs={"suppress_tokens": np.flatnonzero(inputs.banned).tolist()},
         learning_rate=LEARNING_RATE,
         beta=0.0,
         bf16=False,

@@ -1,6 +1,7 @@
-"""Other people's environments, used as their documentation shows. Results are by batch size.
+"""The peers of the environment benchmarks, used as their documentation shows.
 
-Those that step one board at a time have one rate for every size.
+Each returns steps per second by batch size. Those that step one board at a time have one rate for
+every size. Imports are late, since any of the packages may be missing.
 """
 
 import os
@@ -23,7 +24,7 @@ def sokoban_grids(batches: Sequence[int], seconds: float) -> dict[int, Timing]:
     from jumanji.environments import Sokoban
     from jumanji.environments.routing.sokoban.generator import ToyGenerator
 
-    from vagen_jax.benchmarks.stepping import steps_per_second
+    from vagen_jax.benchmarks.envs.stepping import steps_per_second
 
     env = Sokoban(generator=ToyGenerator())  # The default generator downloads its levels.
 
@@ -58,7 +59,7 @@ def frozenlake_frames(batches: Sequence[int], seconds: float) -> dict[int, Timin
 
 
 def sokoban_levels(seconds: float) -> dict[str, Timing]:
-    """Rooms are redrawn until the shortest solution is within the range, as VAGEN does."""
+    """Returns new levels per second. As in VAGEN, rooms are redrawn until one is short enough."""
     from gym_sokoban.envs.room_utils import generate_room
 
     env = _gym_sokoban()
@@ -76,7 +77,7 @@ def sokoban_levels(seconds: float) -> dict[str, Timing]:
 
 
 def is_won_within(fixed: np.ndarray, state: np.ndarray, moves: int) -> bool:
-    """For a room with one box, which does not start on its target."""
+    """Tells whether so many moves win a room that has one box, which starts off its target."""
     floor, width = set(np.flatnonzero(fixed != _WALL).tolist()), fixed.shape[1]
     target, player, box = (
         int(found.argmax())

@@ -1,46 +1,25 @@
-"""transformers as a judge: the same model, prompt and allowed answers, through `generate`."""
+"""The peer of `benchmark judge`: transformers' `generate`, with our prompt and allowed answers."""
 
 import copy
-import os
-from collections.abc import Callable, Sequence
-from functools import partial
-from importlib.util import find_spec
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from vagen_jax.benchmarks.torch_peers.device import use_the_whole_machine
 from vagen_jax.judge.model.questions import Case, Question
 
-Generator = Callable[[Sequence[Case]], list[str | None]]
 
+class TransformersJudge:
+    """A language model in float32, which writes only the answers that a question allows."""
 
-def generators(folder: Path, question: Question, platform: str) -> dict[str, Generator]:
-    """By name. Empty without a PyTorch that can run on JAX's `platform`."""
-    if find_spec("torch") is None:
-        return {}
-    import torch
-
-    if platform != "cpu" and not (platform == "gpu" and torch.cuda.is_available()):
-        return {}
-    peer = _Peer(folder, question, "cpu" if platform == "cpu" else "cuda")
-    return {
-        "transformers": partial(peer.generate, keep_prefix=False),
-        "transformers, prefix kept": partial(peer.generate, keep_prefix=True),
-    }
-
-
-class _Peer:
     def __init__(self, folder: Path, question: Question, device: str) -> None:
-        import torch
-        from transformers import AutoModelForCausalLM, AutoTokenizer
-
-        if hasattr(os, "sched_getaffinity"):  # As many threads as JAX takes.
-            torch.set_num_threads(len(os.sched_getaffinity(0)))
-        self._torch, self._question = torch, question
-        self._device = device
-        torch.backends.cuda.matmul.allow_tf32 = True  # The faster way, for the peer's sake.
+        use_the_whole_machine()
+        self._question, self._device = question, device
         self._tokenizer = AutoTokenizer.from_pretrained(folder)
-        self._model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-        self._model.to(self._device)
+        self._model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).to(device)
         self._stop = self._tokenizer.eos_token_id
         self._options = [
             [(self._tokenizer.encode(text, add_special_tokens=False), ends) for text, ends in each]
@@ -52,8 +31,11 @@ class _Peer:
             self._prefix_cache = self._model(ids, logits_to_keep=1).past_key_values
 
     def generate(self, cases: Sequence[Case], keep_prefix: bool) -> list[str | None]:
-        """A row stops with the last token of its answer, without a step for the stop token."""
-        torch, kept = self._torch, len(self._prefix) * keep_prefix
+        """Returns each case's answer. With `keep_prefix`, the instruction's KV cache is reused.
+
+        A row stops with the last token of its answer, without a step for the stop token.
+        """
+        kept = len(self._prefix) * keep_prefix
         prompts = [
             self._encode(self._question.messages(c), add_generation_prompt=True) for c in cases
         ]
@@ -92,7 +74,7 @@ class _Peer:
         )
 
     def _next_tokens(self, written: list[int]) -> list[int]:
-        """Empty once the answer is whole."""
+        """Returns the tokens that may follow, which are none once the answer is whole."""
         for options in self._options:
             taken = [(ids, ends) for ids, ends in options if written[: len(ids)] == ids]
             if not taken:

@@ -1,4 +1,4 @@
-"""Episodes that all take the same work: no stop token, and moves that never end one."""
+"""A collector whose episodes all take the same work, since no reply stops and no move ends one."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,20 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, UInt32
 
-from vagen_jax.benchmarks.workload import GROUP_SIZE, LEARNING_RATE, Inputs, Workload
+from vagen_jax.benchmarks.models.workload import GROUP_SIZE, LEARNING_RATE, Workload
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax.game import State
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.device.dialogue import DeviceDialogue
 from vagen_jax.rollout.replies.automaton import Parsed
-from vagen_jax.rollout.trajectory import Trajectory
 
 _SIDE, _FRAME_PIXELS = 8, 256
 
 
 class ScriptedCollector(DeviceCollector):
-    """FrozenLake, where the player walks along a top row that has no holes."""
+    """Plays FrozenLake, where the player walks along a top row that has no holes."""
 
     def training_levels(self, seeds: UInt32[np.ndarray, "episode 2"]) -> State:
         def lake(seed: np.ndarray) -> State:
@@ -32,20 +31,16 @@ class ScriptedCollector(DeviceCollector):
         return jax.tree.map(lambda *leaves: np.stack(leaves), *map(lake, seeds))
 
 
-def scripted_job(work: Workload, estimator: str = "bi_level_gae") -> DeviceCollector:
+def scripted_collector(work: Workload, estimator: str = "bi_level_gae") -> DeviceCollector:
+    """Pads the system prompt to the workload's length, bans the stop token, and fixes the moves."""
     collector = ScriptedCollector.prepare(_config(work, estimator))
-    env, filler = collector.dialogue.env, work.system_tokens - len(collector.dialogue.prefix)
-    if (
-        filler < 0
-        or collector.model.spec.weights is None
-        or collector.model.config.family != "idefics3"
-    ):
+    spec, dialogue = collector.model.spec, collector.dialogue
+    env, filler = dialogue.env, work.system_tokens - len(dialogue.prefix)
+    if filler < 0 or spec.weights is None or spec.config.family != "idefics3":
         raise InputError("--model must be a SmolVLM or Idefics3, whose prompt fits --system-tokens")
-    words = (
-        word for word in (" and", " a", "a") if len(collector.dialogue.vocabulary.encode(word)) == 1
-    )
+    words = (word for word in (" and", " a", "a") if len(dialogue.vocabulary.encode(word)) == 1)
     env.goal_text = env.goal_text[:-1] + next(words) * filler + "."
-    dialogue = DeviceDialogue(env, collector.model.spec, collector.config.rollout)
+    dialogue = DeviceDialogue(env, spec, collector.config.rollout)
 
     banned = dialogue.vocabulary.banned.copy()
     banned[dialogue.vocabulary.stop_id] = True
@@ -59,22 +54,6 @@ def scripted_job(work: Workload, estimator: str = "bi_level_gae") -> DeviceColle
 
     dialogue.automaton.parse = parse_and_overrule  # type: ignore[method-assign]
     return replace(collector, dialogue=dialogue)
-
-
-def inputs_of(collector: DeviceCollector, trajectory: Trajectory) -> Inputs:
-    dialogue, (episodes, turns, budget) = collector.dialogue, trajectory.reply.ids.shape
-    if (trajectory.reply.length != budget).any():
-        raise RuntimeError("an episode was cut short, so the two sides would not do the same work")
-    prompts = np.full((episodes, turns, dialogue.turn_tokens - budget), -1)
-    for episode, turn in np.ndindex(episodes, turns):
-        own = trajectory.ids[episode][trajectory.turn[episode] == turn][:-budget]
-        prompts[episode, turn, : len(own)] = own
-    shown = jax.tree.map(lambda leaf: leaf[:, :turns], trajectory.states)
-    frames = np.asarray(jax.jit(jax.vmap(jax.vmap(dialogue.frame)))(shown))
-    assert collector.model.spec.weights is not None
-    texts = str(collector.model.spec.weights.folder), dialogue.system_prompt, "Turn 1:\n"
-    banned = np.flatnonzero(dialogue.distribution.banned)
-    return Inputs(dialogue.prefix, prompts, frames, banned, *map(np.array, texts))
 
 
 def _config(work: Workload, estimator: str) -> Config:

@@ -1,4 +1,4 @@
-"""An environment that only takes its time. Apart, so that a worker imports nothing else."""
+"""A slow environment, in a file of its own so that a worker imports nothing else."""
 
 import asyncio
 import time
@@ -11,6 +11,8 @@ STEP_SECONDS = 0.1
 
 
 class SlowEnv(GymImageEnv):
+    """An environment whose steps only sleep: blocking if its config says `blocks`."""
+
     async def reset(self, seed: int) -> tuple[Obs, Info]:
         return make_obs("ready"), {}
 

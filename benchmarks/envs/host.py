@@ -1,11 +1,11 @@
-"""How long a turn waits for a batch of environments that each take 100 ms a step."""
+"""Measures how long a turn waits for a batch of environments that each take 100 ms a step."""
 
 import time
 from collections.abc import Iterator
 from contextlib import closing
 
+from vagen_jax.benchmarks.envs.slow_env import SlowEnv
 from vagen_jax.benchmarks.results import Row
-from vagen_jax.benchmarks.slow_env import SlowEnv
 from vagen_jax.benchmarks.timing import Timing
 from vagen_jax.envs_host.settings import HostConfig
 from vagen_jax.envs_host.workers.pool import Pool
@@ -16,6 +16,7 @@ _TURNS = 20
 
 
 def measure_waits(episodes: int) -> Iterator[Row]:
+    """Yields the wait under each `host.isolation`, for steps that await and that block."""
     name = f"{SlowEnv.__module__}:{SlowEnv.__name__}"
     for isolation in ("process", "thread"):
         with closing(Pool(HostConfig.parse({"isolation": isolation}))) as pool:
@@ -23,9 +24,7 @@ def measure_waits(episodes: int) -> Iterator[Row]:
                 pool.reset([Task(name, {"blocks": blocks}, seed) for seed in range(episodes)])
                 waits = [_milliseconds_of_a_turn(pool, episodes) for _ in range(_TURNS)]
                 work = f"A turn of {episodes} {'blocking' if blocks else 'awaiting'} environments"
-                yield Row(
-                    f"{work}, a {isolation} each", Timing.of(waits)._replace(peak_gib=0), "ms"
-                )
+                yield Row(f"{work}, a {isolation} each", Timing.of(waits), "ms")
 
 
 def _milliseconds_of_a_turn(pool: Pool, episodes: int) -> float:

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from vagen_jax.benchmarks.compiling import compile_seconds
 from vagen_jax.benchmarks.timing import Timing, rate
 
 _MOST_STEPS = 32
@@ -24,7 +23,7 @@ def _one_of_four(key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
 def steps_per_second(
     step: _Step, states: Any, batch: int, seconds: float, draw: _Draw = _one_of_four
 ) -> Timing:
-    """`step` maps a state and an action to the next state and its outputs.
+    """Times random actions. `step` maps a state and an action to the next state and its outputs.
 
     XLA's speed depends on the shape that those are stored in, so the better of two counts.
     """
@@ -39,7 +38,7 @@ def steps_per_second(
 
 
 def _stored(step: _Step, states: Any, actions: Array, seconds: float) -> Timing:
-    """Every step's outputs are returned, so that XLA cannot delete the work.
+    """Times a loop that stores every step's outputs, so that XLA cannot delete the work.
 
     They overwrite those of the call before, as in a replay buffer, or the kernel's clearing of new
     pages would be timed.
@@ -62,5 +61,4 @@ def _stored(step: _Step, states: Any, actions: Array, seconds: float) -> Timing:
         nonlocal outputs
         _, outputs = jax.block_until_ready(run(states, actions, outputs))
 
-    compiling = compile_seconds(call)
-    return rate(call, len(actions) * actions.shape[1], seconds)._replace(compile_seconds=compiling)
+    return rate(call, len(actions) * actions.shape[1], seconds)

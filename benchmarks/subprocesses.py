@@ -1,11 +1,12 @@
 """Runs each side of a comparison in a process of its own, with its own memory and threads."""
 
 import json
+import os
+import pkgutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,13 @@ from vagen_jax.runtime.cpu_tuning import tune_for_cpu
 
 
 def measure(side: str, needs: Iterable[str] = (), **arguments: Any) -> dict[str, Timing]:
-    """Call `side`, a "module.function" of this package. Empty if it `needs` a missing package."""
+    """Calls a function in a new process, and returns its timings by name.
+
+    Args:
+        side: A "module:function" within this package.
+        needs: Packages that it imports. If one is missing, it is not run and has no timings.
+        arguments: Its arguments, which travel as JSON.
+    """
     if absent := [package for package in needs if find_spec(package) is None]:
         print(f"leaving out a peer, since {absent[0]} is not installed", flush=True)
         return {}
@@ -33,17 +40,15 @@ def measure(side: str, needs: Iterable[str] = (), **arguments: Any) -> dict[str,
     return {name: Timing(*figures) for name, figures in result.items()}
 
 
-def _serve(side: str, arguments: str, file: str) -> None:
+def _run_side(side: str, arguments: str, file: str) -> None:
     tune_for_cpu()  # The peers get the same allocator settings.
-    module, _, function = side.partition(".")
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL otherwise reports each trainer that is made.
     try:
-        result = getattr(import_module(f"{__package__}.{module}"), function)(
-            **json.loads(arguments)
-        )
+        result = pkgutil.resolve_name(f"{__package__}.{side}")(**json.loads(arguments))
     except InputError as error:
         result = str(error)
     Path(file).write_text(json.dumps(result))
 
 
 if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+    _run_side(*sys.argv[1:])

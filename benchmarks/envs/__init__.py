@@ -1,0 +1,1 @@
+"""`vagen-jax benchmark envs` and `host`: how fast environments step."""

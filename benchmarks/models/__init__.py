@@ -1,0 +1,1 @@
+"""`vagen-jax benchmark rollout` and `step`: how fast SmolVLM plays and learns."""

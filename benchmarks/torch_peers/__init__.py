@@ -1,0 +1,1 @@
+"""The PyTorch side of each comparison, written to be as fast as plain PyTorch allows."""
