@@ -16,7 +16,7 @@ from vagen_jax.errors import InputError, TrainingError
 from vagen_jax.runtime.cpu_tuning import tune_for_cpu
 
 
-def measure(side: str, needs: Iterable[str] = (), **arguments: Any) -> dict[str, Timing]:
+def measure(side: str, needs: Iterable[str] = (), /, **arguments: Any) -> dict[str, Timing]:
     """Calls a function in a new process, and returns its timings by name.
 
     Args:

@@ -55,7 +55,7 @@ def measure_steps(load: Workload, methods: Collection[str], with_peers: bool) ->
 def _matrix_rate() -> tuple[Timing, str]:
     """Returns the faster library's rate of matrix products, as this machine's limit."""
     rates = {
-        "XLA": measure("device_limits:matrix_rate", (), **_MATRIX),
+        "XLA": measure("device_limits:matrix_rate", **_MATRIX),
         "PyTorch": measure("torch_peers.device:matrix_rate", ["torch"], **_MATRIX),
     }
     best, name = max((rate["gflops"], name) for name, rate in rates.items() if rate)

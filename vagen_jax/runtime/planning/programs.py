@@ -118,6 +118,9 @@ def _judging(judge: MeshModel) -> Traced:
 
 def _stacked(tree: Any, leading: tuple[int, ...], sharding: Sharding) -> Any:
     """Returns the shapes of a tree's arrays, with further leading axes."""
-    return jax.tree.map(
-        lambda a: jax.ShapeDtypeStruct((*leading, *a.shape), a.dtype, sharding=sharding), tree
-    )
+
+    def shape_of(array: Any) -> jax.ShapeDtypeStruct:
+        dtype = jax.dtypes.canonicalize_dtype(array.dtype)  # NumPy's 64 bits become 32 on a device.
+        return jax.ShapeDtypeStruct((*leading, *array.shape), dtype, sharding=sharding)
+
+    return jax.tree.map(shape_of, tree)
