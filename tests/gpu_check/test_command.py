@@ -107,7 +107,7 @@ def test_a_bare_python_is_told_at_once_of_all_that_it_lacks(tmp_path):
     assert ended.returncode
     error = json.loads(report.read_text())["error"]
     assert error in ended.stderr
-    assert {"jax", "pydantic-core", "gymnax", "peft"} <= set(error.split())
+    assert {"jax", "pydantic-core", "gymnax", "peft", "cachetools"} <= set(error.split())
     assert "pytest" not in error
 
 
