@@ -13,7 +13,7 @@ from vagen_jax.config.resolve import resolve
 from vagen_jax.models.layers.lora import dithered
 from vagen_jax.models.parameters import Weights, named_leaves, with_weights
 from vagen_jax.models.policy import Policy
-from vagen_jax.rollout.batch import Targets
+from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.training.learner.losses import LossWeights, policy_gradients

@@ -28,14 +28,13 @@ from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.policy import Policy
 from vagen_jax.rollout.sampling.decoding import Context, Request, SamplingParams, decode, prefill
-from vagen_jax.rollout.sampling.distribution import Distribution
+from vagen_jax.rollout.sampling.distribution import LOGITS_PER_CHUNK, Distribution
 from vagen_jax.rollout.sampling.keys import as_pair, episode_key
 from vagen_jax.rollout.text import chat
 from vagen_jax.rollout.text.vocabulary import Vocabulary
 from vagen_jax.rollout.trajectory import Reply
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runtime import hosts
-from vagen_jax.training.learner.scoring import LOGITS_PER_CHUNK
 
 Messages = Sequence[Mapping[str, Any]]
 

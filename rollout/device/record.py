@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from vagen_jax.errors import TrainingError
-from vagen_jax.rollout.batch import Batch, check_finite
 from vagen_jax.rollout.device.dialogue import DeviceDialogue
-from vagen_jax.rollout.history import Frame, History, View, draw, game_view
+from vagen_jax.rollout.record.batch import Batch, check_finite
+from vagen_jax.rollout.record.history import Frame, History, View, draw, game_view
 from vagen_jax.rollout.trajectory import Trajectory
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from vagen_jax.rollout.dialogue import Dialogue, Part
 from vagen_jax.rollout.harness import earlier_turns_shown, needs_summary
-from vagen_jax.rollout.history import View
 from vagen_jax.rollout.host.history import Exchange, HostHistory, Message, Prompt
+from vagen_jax.rollout.record.history import View
 from vagen_jax.rollout.settings import HarnessConfig
 from vagen_jax.rollout.text import chat, prompts
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 from vagen_jax.rollout import rules
 from vagen_jax.rollout.harness import tokens_needed
-from vagen_jax.rollout.history import View
 from vagen_jax.rollout.host.contexts import tokens_in_row
 from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.history import UNEXPECTED_IMAGE, Exchange, HostHistory, HostTurn, Prompt
 from vagen_jax.rollout.host.protocol import IMAGE, Environments, Failure, Observation, Outcome, Task
+from vagen_jax.rollout.record.history import View
 from vagen_jax.rollout.trajectory import Reply, Stop
 
 Generate = Callable[[Mapping[int, Prompt], int, bool], Mapping[int, Reply | Failure]]

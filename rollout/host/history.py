@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageOps
 
-from vagen_jax.rollout.history import Frame, History, Tally, View
 from vagen_jax.rollout.host.protocol import Failure, Observation, Opening, Task
+from vagen_jax.rollout.record.history import Frame, History, Tally, View
 from vagen_jax.rollout.replies.reading import ParsedReply
 from vagen_jax.rollout.trajectory import Reply, Stop
 

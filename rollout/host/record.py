@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from vagen_jax.errors import TrainingError
-from vagen_jax.rollout.batch import Batch, check_finite
 from vagen_jax.rollout.formats import DESCRIPTIONS
 from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.history import Exchange, HostHistory, digest
 from vagen_jax.rollout.host.scripted import as_reply
+from vagen_jax.rollout.record.batch import Batch, check_finite
 from vagen_jax.rollout.trajectory import Extent, Layout, Reply, Rewards, Trajectory, bucket
 
 _LEAST_WIDTH = 64

@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from vagen_jax.models.parallel.axes import by_batch
 from vagen_jax.rollout.replies.grammar import TokenGrammar
 
+LOGITS_PER_CHUNK = 2**24  # The most that one device holds at a time, when many tokens are scored.
 FREE_TEXT = -1  # The grammar state of text that has no format, as a summary has none.
 THOUGHT = -2  # That within a thinking channel, up to and with the token that closes it.
 _EXCLUDED = -1e30  # Finite, so that p * log p and its gradient are exactly zero there.

@@ -24,7 +24,7 @@ from vagen_jax.rollout.formats import FORMATS
 from vagen_jax.rollout.settings import SectionWeights
 from vagen_jax.rollout.text.prompts import after_observation, length_of, system_prompt
 from vagen_jax.runs.folder import RunFolder
-from vagen_jax.training.sections import token_weights
+from vagen_jax.training.selection import token_weights
 
 GRIDS = "sokoban", "frozenlake"
 GAMES = [{"name": name} for name in (*GRIDS, "navigation")]

@@ -13,8 +13,8 @@ from vagen_jax.errors import TrainingError
 from vagen_jax.models.parameters import map_named
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import batch_sharding, replicated
-from vagen_jax.rollout.batch import Targets
 from vagen_jax.rollout.device import sampler
+from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.rollout.sampling import decoding
 from vagen_jax.rollout.sampling.distribution import keep_nucleus, pick_token
 from vagen_jax.rollout.trajectory import Stop

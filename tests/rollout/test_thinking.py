@@ -26,7 +26,7 @@ from vagen_jax.rewards.judging import add_rewards
 from vagen_jax.rollout.settings import SectionWeights
 from vagen_jax.training.cold_start.chats import ChatDataset
 from vagen_jax.training.cold_start.demonstrations import demonstrations
-from vagen_jax.training.sections import token_weights
+from vagen_jax.training.selection import token_weights
 
 FULL = pytest.mark.full
 BUDGET = 6

@@ -30,7 +30,7 @@ from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
 from vagen_jax.rewards.shaping import shaping_warning
-from vagen_jax.runtime.planning.flops import Work, forward
+from vagen_jax.runtime.flops import Work, forward
 from vagen_jax.runtime.planning.hlo import traffic
 from vagen_jax.runtime.planning.programs import programs
 

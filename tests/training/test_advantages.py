@@ -8,7 +8,7 @@ import torch
 from tests import tiny
 from tests.references import contexts, estimators, groups, ppo
 from vagen_jax.evaluation.metrics import episode_metrics
-from vagen_jax.rollout.batch import Baselines
+from vagen_jax.rollout.record.batch import Baselines
 from vagen_jax.training.advantages import make_targets
 
 WIN = [tiny.wm("right,right"), tiny.wm("down"), tiny.wm("down")]

@@ -16,9 +16,9 @@ from vagen_jax.envs_host.base import make_obs
 from vagen_jax.envs_host.settings import HostConfig
 from vagen_jax.envs_host.workers.pool import Pool
 from vagen_jax.rewards.judging import add_rewards
-from vagen_jax.rollout.batch import Baselines
 from vagen_jax.rollout.host.protocol import Task
 from vagen_jax.rollout.host.scripted import demonstrated
+from vagen_jax.rollout.record.batch import Baselines
 from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.training.advantages import make_targets
 from vagen_jax.training.cold_start.demonstrations import demonstrations

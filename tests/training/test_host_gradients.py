@@ -14,7 +14,7 @@ from tests.references.ppo import Model
 from tests.training.test_gradients import assert_gradients_match
 from vagen_jax.collectors.host import HostCollector
 from vagen_jax.config.schema import Config
-from vagen_jax.rollout.batch import Targets
+from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.training.learner.losses import LossWeights, policy_gradients
 from vagen_jax.training.step import training_data
 

@@ -14,7 +14,7 @@ from vagen_jax.envs_jax import make
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.judge.model.questions import Extraction
 from vagen_jax.judge.settings import JudgeConfig
-from vagen_jax.rollout.batch import Targets
+from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.rollout.sampling.distribution import Distribution
 from vagen_jax.training.judge_tuning import packed_rows
 from vagen_jax.training.learner.losses import LossWeights, policy_gradients

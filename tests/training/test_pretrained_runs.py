@@ -20,7 +20,7 @@ from vagen_jax.models.families.idefics3 import VisionTower
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.folder import RunFolder
-from vagen_jax.runtime.planning.memory import estimate_memory
+from vagen_jax.training.memory import estimate_memory
 from vagen_jax.training.state import saved_state
 
 STEPS = "train.steps=4", "train.save_every=2", "train.learning_rate=3e-3", "train.weight_decay=0.5"

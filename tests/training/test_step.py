@@ -8,9 +8,9 @@ import pytest
 
 from tests import tiny
 from vagen_jax.errors import InputError
-from vagen_jax.rollout.batch import Baselines
 from vagen_jax.rollout.device.record import record
 from vagen_jax.rollout.device.sampler import slots_computed
+from vagen_jax.rollout.record.batch import Baselines
 from vagen_jax.training.advantages import make_targets
 from vagen_jax.training.learner.losses import LossWeights
 from vagen_jax.training.metrics import padding_share

@@ -14,8 +14,8 @@ from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import TooFewEpisodes
 from vagen_jax.judge.games import facts_of
 from vagen_jax.models.policy import Policy
-from vagen_jax.rollout.batch import Batch
 from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.record.batch import Batch
 from vagen_jax.rollout.replies.writing import longest_replies
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.runtime.placement import ShardedModel

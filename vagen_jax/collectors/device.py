@@ -28,12 +28,12 @@ from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import batch_sharding
-from vagen_jax.rollout.batch import Batch
 from vagen_jax.rollout.device import sampler
 from vagen_jax.rollout.device.dialogue import DeviceDialogue
 from vagen_jax.rollout.device.record import check_trajectory, record
 from vagen_jax.rollout.device.replay import play_expert
 from vagen_jax.rollout.expert import Expert
+from vagen_jax.rollout.record.batch import Batch
 from vagen_jax.rollout.replies.writing import encode_reply
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.runtime import hosts

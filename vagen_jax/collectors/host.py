@@ -28,14 +28,14 @@ from vagen_jax.models.loading.source import open_model
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import Policy
-from vagen_jax.rollout.batch import Batch
-from vagen_jax.rollout.history import failure_warning
 from vagen_jax.rollout.host import driver, scripted
 from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.history import HostHistory
 from vagen_jax.rollout.host.protocol import Failure, Task
 from vagen_jax.rollout.host.record import record
 from vagen_jax.rollout.host.sampler import Sampler
+from vagen_jax.rollout.record.batch import Batch
+from vagen_jax.rollout.record.history import failure_warning
 from vagen_jax.rollout.replies.writing import encode_reply
 from vagen_jax.rollout.sampling.keys import as_seed
 from vagen_jax.rollout.trajectory import Stop

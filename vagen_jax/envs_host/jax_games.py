@@ -17,7 +17,7 @@ from vagen_jax.inputs.settings import Settings
 from vagen_jax.judge.games import facts_of
 from vagen_jax.rollout.expert import Expert
 from vagen_jax.rollout.formats import format_named
-from vagen_jax.rollout.history import draw, game_view
+from vagen_jax.rollout.record.history import draw, game_view
 from vagen_jax.rollout.replies.reply_machine import ReplyMachine
 from vagen_jax.rollout.rules import TurnResult, action_grammar, play_turn
 from vagen_jax.rollout.sampling.keys import as_pair, episode_key

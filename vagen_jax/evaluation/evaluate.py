@@ -32,7 +32,7 @@ from vagen_jax.evaluation.validation import Validation
 from vagen_jax.inputs import plugins
 from vagen_jax.inputs.redaction import without_credentials
 from vagen_jax.rewards.run_judge import about_judge, open_run_judge
-from vagen_jax.rollout.history import Tally
+from vagen_jax.rollout.record.history import Tally
 from vagen_jax.runs.files import write_atomically
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.identity import identity

@@ -12,7 +12,7 @@ import filelock
 from vagen_jax.errors import InputError
 from vagen_jax.evaluation.api.player import COUNTS_AS_LOSS
 from vagen_jax.inputs.redaction import without_credentials
-from vagen_jax.rollout.history import Tally
+from vagen_jax.rollout.record.history import Tally
 
 JOURNAL_VERSION = 1
 JOURNAL_FILE = "progress.jsonl"

@@ -9,8 +9,8 @@ import numpy as np
 from vagen_jax.algorithms.meta_reasoning import seen_before
 from vagen_jax.config.schema import Config
 from vagen_jax.inputs import plugins
-from vagen_jax.rollout.batch import Batch, Verdicts
-from vagen_jax.rollout.history import Tally
+from vagen_jax.rollout.record.batch import Batch, Verdicts
+from vagen_jax.rollout.record.history import Tally
 from vagen_jax.rollout.sampling.distribution import THOUGHT
 from vagen_jax.rollout.trajectory import Stop, Trajectory
 

@@ -13,7 +13,7 @@ from vagen_jax.evaluation.api.player import MODEL_ERROR
 from vagen_jax.evaluation.intervals import success_figures
 from vagen_jax.evaluation.journal import Entry
 from vagen_jax.evaluation.metrics import metrics_by_source, metrics_of
-from vagen_jax.rollout.history import Tally
+from vagen_jax.rollout.record.history import Tally
 
 _HIGH_CUT_OFF_RATE = 0.1
 

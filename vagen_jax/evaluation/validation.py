@@ -13,7 +13,7 @@ from vagen_jax.evaluation.intervals import paired_gain, wilson_interval
 from vagen_jax.evaluation.metrics import episode_metrics, users_metrics
 from vagen_jax.judge.judges import Judge
 from vagen_jax.rewards.judging import add_rewards
-from vagen_jax.rollout.batch import Batch
+from vagen_jax.rollout.record.batch import Batch
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 
 

@@ -18,9 +18,9 @@ from vagen_jax.judge.model.questions import QUESTIONS, Case
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.rewards.rules import rewards_by_rule
 from vagen_jax.rewards.shaping import description_rewards, pay_per_unplayed_turn
-from vagen_jax.rollout.batch import Batch, Verdicts
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.formats import DESCRIPTIONS
+from vagen_jax.rollout.record.batch import Batch, Verdicts
 from vagen_jax.rollout.trajectory import Rewards, Trajectory
 
 Place = tuple[int, int, int]

@@ -15,13 +15,13 @@ from vagen_jax.errors import InputError
 from vagen_jax.inputs import plugins
 from vagen_jax.models.policy import Policy
 from vagen_jax.rewards.rules import FORMAT_PENALTY, META_REASONING
-from vagen_jax.rollout.batch import Baselines, ByToken, Targets
 from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.record.batch import Baselines, ByToken, Targets
 from vagen_jax.rollout.settings import SectionWeights
 from vagen_jax.rollout.trajectory import Trajectory, join_turns
 from vagen_jax.training.learner.packing import pack_episodes
 from vagen_jax.training.learner.passes import Learner
-from vagen_jax.training.sections import token_weights
+from vagen_jax.training.selection import token_weights
 
 # The nearest estimator that needs no pass of a critic, and gives every token a return.
 _FOR_OBSERVED_RETURNS = {

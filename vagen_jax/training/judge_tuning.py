@@ -16,7 +16,7 @@ from vagen_jax.judge.model.tuning_data import tuning_samples
 from vagen_jax.models.loading.source import initial_policy
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import Policy
-from vagen_jax.rollout.batch import Targets
+from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.rollout.sampling.distribution import Distribution
 from vagen_jax.training.learner.losses import LossWeights
 from vagen_jax.training.learner.optimiser import StepSize, new_train_state

@@ -18,15 +18,15 @@ from vagen_jax.models.policy import abstract_policy
 from vagen_jax.rewards.judging import judge_warning
 from vagen_jax.rewards.run_judge import mesh_model
 from vagen_jax.rewards.shaping import description_rewards, shaping_warning
-from vagen_jax.rollout.batch import Batch
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
-from vagen_jax.rollout.history import failure_warning
+from vagen_jax.rollout.record.batch import Batch
+from vagen_jax.rollout.record.history import failure_warning
 from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.runtime.accelerators import memory_of
 from vagen_jax.runtime.placement import ShardedModel
-from vagen_jax.runtime.planning.memory import memory_lines
 from vagen_jax.runtime.progress import say
+from vagen_jax.training.memory import memory_lines
 
 _LOW_FORMAT_RATE = 0.05
 _SAMPLE_CHARACTERS = 400

@@ -9,10 +9,10 @@ from jaxtyping import Int
 from vagen_jax.config.schema import Config
 from vagen_jax.evaluation.metrics import episode_metrics, users_metrics
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.rollout.batch import Batch
+from vagen_jax.rollout.record.batch import Batch
 from vagen_jax.rollout.trajectory import Layout, Trajectory
 from vagen_jax.runtime.accelerators import GIB, accelerator_of, peak_host_memory
-from vagen_jax.runtime.planning.flops import Work, step_flops
+from vagen_jax.runtime.flops import Work, step_flops
 from vagen_jax.training.learner.passes import Learner
 
 

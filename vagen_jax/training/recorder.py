@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import EnvironmentsFailed, InputError, TrainingError
 from vagen_jax.export.upload import check_upload, upload_checkpoint
-from vagen_jax.rollout.batch import Batch
+from vagen_jax.rollout.record.batch import Batch
 from vagen_jax.runs import ownership
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.disk_space import check_disk_space

@@ -18,7 +18,7 @@ from vagen_jax.judge.judges import Judge
 from vagen_jax.models.policy import Policy
 from vagen_jax.rewards.judging import judge_warning, start_judging
 from vagen_jax.rewards.rules import with_shuffled_rewards
-from vagen_jax.rollout.batch import Batch
+from vagen_jax.rollout.record.batch import Batch
 from vagen_jax.rollout.sampling.keys import Phase
 from vagen_jax.training.advantages import make_targets, measure_baselines
 from vagen_jax.training.learner.envrl import Transitions

@@ -23,7 +23,7 @@ from vagen_jax.inference import ChatPolicy
 from vagen_jax.inputs import plugins
 from vagen_jax.inputs.redaction import kind_of
 from vagen_jax.rewards.run_judge import about_judge, open_run_judge
-from vagen_jax.rollout.batch import Batch
+from vagen_jax.rollout.record.batch import Batch
 from vagen_jax.runs import ownership
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.folder import RunFolder

@@ -16,13 +16,13 @@ from vagen_jax.model_servers.client import Client
 from vagen_jax.model_servers.completions import Completion
 from vagen_jax.model_servers.failures import Cause, RequestFailed
 from vagen_jax.rollout.formats import THINK_OPEN
-from vagen_jax.rollout.history import View
 from vagen_jax.rollout.host.contexts import Contexts
 from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.driver import Generate
 from vagen_jax.rollout.host.history import Exchange, HostHistory, Prompt, Usage
 from vagen_jax.rollout.host.protocol import IMAGE, Failure
 from vagen_jax.rollout.host.scripted import as_reply
+from vagen_jax.rollout.record.history import View
 from vagen_jax.rollout.trajectory import Reply, Stop
 
 MODEL_ERROR = "the model's server: "

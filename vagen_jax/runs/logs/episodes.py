@@ -13,10 +13,10 @@ from vagen_jax.inputs.pictures import data_url, png
 from vagen_jax.judge import judges
 from vagen_jax.judge.games import facts_of
 from vagen_jax.rewards.judging import descriptions
-from vagen_jax.rollout.batch import Batch
-from vagen_jax.rollout.episode import frames_seen
 from vagen_jax.rollout.formats import DESCRIPTIONS
 from vagen_jax.rollout.host.history import HostHistory
+from vagen_jax.rollout.record.batch import Batch
+from vagen_jax.rollout.record.episode import frames_seen
 from vagen_jax.rollout.trajectory import Stop
 
 EPISODE_VERSION = 1

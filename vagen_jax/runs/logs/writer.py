@@ -9,8 +9,8 @@ from typing import Any
 
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import printable
-from vagen_jax.rollout.batch import Batch
-from vagen_jax.rollout.history import History
+from vagen_jax.rollout.record.batch import Batch
+from vagen_jax.rollout.record.history import History
 from vagen_jax.runs.files import write_atomically
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.logs.episodes import as_lines, episode_records, judgement_lines

@@ -14,13 +14,13 @@ from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
 from vagen_jax.runtime.accelerators import GIB
 from vagen_jax.runtime.planning import gpu_compiler
 from vagen_jax.runtime.planning.hlo import Traffic, kernels_per_token, traffic
-from vagen_jax.runtime.planning.memory import Memory, estimate_memory, remedy
 from vagen_jax.runtime.planning.programs import loop_trip_counts, programs
 from vagen_jax.runtime.planning.roofline import assumptions, estimated_kernels, project
 from vagen_jax.runtime.planning.topologies import Topology
 from vagen_jax.runtime.planning.without_weights import collector_without_weights
 from vagen_jax.runtime.progress import say
 from vagen_jax.training.learner.passes import Learner
+from vagen_jax.training.memory import Memory, estimate_memory, remedy
 
 PLAN_VERSION = 1
 _ATTENTION_MARKS = {"splash": "splash", "cudnn": "__cudnn$fmha"}  # In a compiled program's text.

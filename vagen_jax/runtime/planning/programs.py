@@ -18,9 +18,9 @@ from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import batch_sharding, placed, replicated
-from vagen_jax.rollout.batch import Targets
 from vagen_jax.rollout.device.record import record
 from vagen_jax.rollout.device.sampler import rollout
+from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.rollout.sampling.chunks import chunk_size
 from vagen_jax.runtime.placement import ShardedModel
 from vagen_jax.training.learner.losses import LossWeights

@@ -13,14 +13,14 @@ from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.parallel.mesh import count_nodes
 from vagen_jax.rollout.device.dialogue import DeviceDialogue
 from vagen_jax.runtime.accelerators import Accelerator
-from vagen_jax.runtime.planning import memory
-from vagen_jax.runtime.planning.flops import Work, forward, matrix_values, step_flops
+from vagen_jax.runtime.flops import Work, forward, matrix_values, step_flops
 from vagen_jax.runtime.planning.hlo import Traffic
 from vagen_jax.runtime.planning.programs import (
     calls_per_step,
     chunks_per_turn,
     judge_requests_per_host,
 )
+from vagen_jax.training import memory
 from vagen_jax.training.learner.passes import Learner
 
 # Pre-training reaches 40 to 46% of an H100's peak, which no RL trainer is known to beat.

@@ -10,8 +10,8 @@ import numpy as np
 
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError
-from vagen_jax.rollout.batch import Targets
 from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.rollout.sampling.keys import Phase
 from vagen_jax.training.cold_start.chat_file import decode, read_chats
 from vagen_jax.training.cold_start.chat_records import MAX_CHAT_TOKENS, Chat

@@ -17,8 +17,8 @@ from vagen_jax.errors import InputError, TrainingError, listed
 from vagen_jax.judge.games import facts_of
 from vagen_jax.rollout.expert import Expert, ExpertTurn
 from vagen_jax.rollout.harness import earlier_turns_shown
-from vagen_jax.rollout.history import draw, game_view
 from vagen_jax.rollout.host.protocol import IMAGE
+from vagen_jax.rollout.record.history import draw, game_view
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.rollout.text import prompts
 from vagen_jax.runs.files import check_writable, write_atomically

@@ -12,8 +12,8 @@ import numpy as np
 from vagen_jax.collectors.collector import Collector
 from vagen_jax.config.schema import Config
 from vagen_jax.rewards.judging import add_rewards
-from vagen_jax.rollout.batch import Targets
-from vagen_jax.rollout.history import failure_warning
+from vagen_jax.rollout.record.batch import Targets
+from vagen_jax.rollout.record.history import failure_warning
 from vagen_jax.rollout.sampling.keys import Phase
 from vagen_jax.rollout.trajectory import Stop, Trajectory
 from vagen_jax.runtime.progress import say

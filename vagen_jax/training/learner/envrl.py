@@ -15,10 +15,10 @@ from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.game import Game, State
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.envs_jax.template import Filled, alternatives
-from vagen_jax.rollout.batch import Batch
 from vagen_jax.rollout.dialogue import Dialogue, Part
-from vagen_jax.rollout.history import History, View
 from vagen_jax.rollout.host.protocol import IMAGE
+from vagen_jax.rollout.record.batch import Batch
+from vagen_jax.rollout.record.history import History, View
 from vagen_jax.rollout.replies.writing import longest_actions
 from vagen_jax.rollout.text import prompts
 from vagen_jax.rollout.trajectory import bucket

@@ -15,7 +15,7 @@ from vagen_jax.algorithms import ppo
 from vagen_jax.config.schema import Config
 from vagen_jax.models.parameters import Weights
 from vagen_jax.models.policy import Policy, trained_weights
-from vagen_jax.rollout.batch import Targets
+from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.training.learner.envrl import TASKS
 from vagen_jax.training.learner.packing import TrainingData
 from vagen_jax.training.learner.passes import Learner, Metrics

@@ -9,7 +9,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from vagen_jax.rollout.batch import Targets
+from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.rollout.trajectory import Extent, Layout, Trajectory
 
 

@@ -12,13 +12,11 @@ from vagen_jax.models.decoder import Cache
 from vagen_jax.models.layers.positions import rope_positions
 from vagen_jax.models.parallel.axes import by_batch
 from vagen_jax.models.policy import Policy
-from vagen_jax.rollout.sampling.distribution import Distribution
+from vagen_jax.rollout.sampling.distribution import LOGITS_PER_CHUNK, Distribution
 from vagen_jax.rollout.trajectory import join_turns
 from vagen_jax.training.learner.packing import Sequences
 
 Frames = Float[Array, "episode frame image_token feature"]
-
-LOGITS_PER_CHUNK = 2**24
 
 
 class Scores(NamedTuple):

@@ -8,8 +8,8 @@ from PIL import Image
 
 from vagen_jax.inputs.pictures import data_url, png
 from vagen_jax.rollout.dialogue import Dialogue
-from vagen_jax.rollout.history import History
 from vagen_jax.rollout.host.protocol import IMAGE
+from vagen_jax.rollout.record.history import History
 from vagen_jax.rollout.trajectory import Stop, Trajectory
 
 

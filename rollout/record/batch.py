@@ -10,8 +10,8 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from vagen_jax.errors import TrainingError
 from vagen_jax.rollout.dialogue import Dialogue
-from vagen_jax.rollout.episode import Episode, read_episode
-from vagen_jax.rollout.history import History
+from vagen_jax.rollout.record.episode import Episode, read_episode
+from vagen_jax.rollout.record.history import History
 from vagen_jax.rollout.trajectory import Trajectory
 
 ByToken = Float[Array, "episode turn token"]
