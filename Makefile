@@ -11,17 +11,20 @@ CONFIG ?= sokoban
 TORCH := torch==2.13.0
 # XLA's older CPU code generator compiles much faster. The full suite keeps the one that users get.
 QUICK_XLA := --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
+QUICK_PYTEST := XLA_FLAGS="$(QUICK_XLA)" $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: train test test-full gpu gpu-compiler lint install install-dev
+.PHONY: train test test-slow test-full gpu gpu-compiler lint install install-dev
 
 train: install
 	$(BIN)/python scripts/train.py --config $(CONFIG) $(ARGS)
 
 test: install-dev
-	XLA_FLAGS="$(QUICK_XLA)" $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder \
-		-m "not full and not gpu" $(ARGS)
+	$(QUICK_PYTEST) -m "not slow and not full and not gpu" $(ARGS)
 
-test-full: gpu-compiler test
+test-slow: install-dev
+	$(QUICK_PYTEST) -m "slow and not full" $(ARGS)
+
+test-full: gpu-compiler test test-slow
 	@# It compiles a planner, which takes minutes.
 	$(PIP) --editable '.[alfworld]'
 	$(BIN)/python -m pytest -m full $(ARGS)

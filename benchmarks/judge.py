@@ -10,7 +10,7 @@ import jax
 from vagen_jax.benchmarks.results import Row
 from vagen_jax.benchmarks.timing import Timing
 from vagen_jax.envs_jax import make
-from vagen_jax.envs_jax.grid import GridGame
+from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import InputError
 from vagen_jax.judge.judges import Judge
 from vagen_jax.judge.model.mesh import MeshModel
@@ -36,7 +36,7 @@ def measure_judge(model: str, batch_sizes: Sequence[int]) -> Iterator[Row]:
             yield from _compare(MeshModel(config, question(env), devices), method, rounds)
 
 
-def _rounds(env: GridGame, batch: int) -> list[list[Case]]:
+def _rounds(env: Game, batch: int) -> list[list[Case]]:
     distinct: dict[str, Case] = {}
     for case, _ in samples(env, "held_out", seed=0):
         distinct.setdefault(case.text, case)

@@ -1,6 +1,6 @@
 """Pure-JAX environments with the gymnax API. They know no token and no model."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from vagen_jax.envs_jax.frozenlake.env import FrozenLake
@@ -35,12 +35,14 @@ def make(name: str, split: str = "train", **config: Any) -> tuple[Game, GamePara
     """
     if split not in SPLITS:
         raise unknown_name("split", split, SPLITS)
-    env = _for_gymnax(config_class(name).parse(config | {"name": game_name(name)}), split)
+    # A level file may have been edited since the last call.
+    create = _for_gymnax.__wrapped__ if config.get("levels") else _for_gymnax
+    env = create(config_class(name).parse(config | {"name": game_name(name)}), split)
     check_levels_exist(env, split)
     return env, env.default_params
 
 
-@lru_cache(maxsize=64)
+@cache
 def build(config: GameConfig) -> Game:
     """Returns the game that a run plays. It is kept, since JAX compiles again for a new one."""
     return ENVIRONMENTS[config.name](config, "train")

@@ -28,15 +28,13 @@ Actions = Int[Array, "action *word"]
 MAX_TRIES = 5000
 
 
-@struct.dataclass
-class GameState:
+class GameState(struct.PyTreeNode):
     """The base of every game's state. As in gymnax, `time` counts the moves made."""
 
-    time: int
+    time: Int[ArrayLike, ""]
 
 
-@struct.dataclass
-class GameParams:
+class GameParams(struct.PyTreeNode):
     """gymnax's parameters, with the split to draw from and the attempts that a level may take."""
 
     max_steps_in_episode: int
@@ -86,7 +84,7 @@ class Game(ABC):
     To add a game, subclass `GridGame` for tiles seen from above, or `SceneGame` for a 3D scene.
     They draw the frames, and each lists what is left to write. A direct subclass has:
 
-    - a state: a `flax.struct.dataclass` that extends `GameState`, in fixed shapes;
+    - a state: a subclass of `GameState`, whose fields are arrays of fixed shapes;
     - `config_type` and `action_names`;
     - rules: `try_level`, `move`, `is_won` and `solve`, and `is_terminated` if it can be lost;
     - observations: `draw`, `frame_shape`, `statement` and `objects`;

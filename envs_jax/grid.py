@@ -58,7 +58,7 @@ class GridGame(Game):
     """The two kinds of object that a description places, with each kind's share of its score."""
     tile_sprites: ClassVar[Sequence[sprites.Layers]]
     """How each tile looks, in the order of `legend`."""
-    goal_text: ClassVar[str]
+    goal_text: str
     """The rules in brief, for the short prompt."""
     rules_text: str
     """The rules, for the full prompt."""

@@ -138,10 +138,10 @@ class ChatPolicy:
         for number, message in enumerate(messages, start=1):
             try:
                 frames += _frames(message)
-                if frames and vision is None:
-                    raise InputError("it has an image, and this model reads only text")
             except InputError as error:
                 raise InputError(f"message {number}: {error}") from None
+            if frames and vision is None:
+                raise InputError(f"message {number} has an image, and this model reads only text")
         grids = tuple(vision.token_grid(*frame.shape[:2]) for frame in frames) if vision else ()
         parts = chat.render(self._spec, self._vocabulary, messages, **options)
         parts = chat.expand_images(self._spec, self._vocabulary, parts, list(map(math.prod, grids)))

@@ -11,6 +11,7 @@ from jaxtyping import Array, UInt32
 from vagen_jax.benchmarks.models.workload import GROUP_SIZE, LEARNING_RATE, Workload
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.schema import Config
+from vagen_jax.envs_jax.frozenlake.env import FrozenLake
 from vagen_jax.envs_jax.game import State
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.device.dialogue import DeviceDialogue
@@ -35,7 +36,8 @@ def scripted_collector(work: Workload, estimator: str = "bi_level_gae") -> Devic
     """Pads the system prompt to the workload's length, bans the stop token, and fixes the moves."""
     collector = ScriptedCollector.prepare(_config(work, estimator))
     spec, dialogue = collector.model.spec, collector.dialogue
-    env, filler = dialogue.env, work.system_tokens - len(dialogue.prefix)
+    env = FrozenLake(dialogue.env.config, "train")  # Its own, since its prompt is changed below.
+    filler = work.system_tokens - len(dialogue.prefix)
     if filler < 0 or spec.weights is None or spec.config.family != "idefics3":
         raise InputError("--model must be a SmolVLM or Idefics3, whose prompt fits --system-tokens")
     words = (word for word in (" and", " a", "a") if len(dialogue.vocabulary.encode(word)) == 1)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from scipy import ndimage
 
@@ -32,7 +31,6 @@ _GOAL: Layers = [
 _PLAYER = figure((215, 40, 60))
 
 
-@struct.dataclass
 class FrozenLakeState(GameState):
     """A lake and the player on it. Cells are numbered row by row."""
 

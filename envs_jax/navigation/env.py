@@ -92,10 +92,14 @@ class Navigation(SceneGame):
         config = self.config
         layout_key, start_key = jax.random.split(key)
         layout, in_split = sample_layout(partial(rooms.furnish, config), layout_key, validation)
+        room, blocks, kinds, places = layout
         dice = Dice(start_key, 3)
         state = NavigationState(
-            jnp.int32(0),
-            *layout,
+            time=jnp.int32(0),
+            room=room,
+            blocks=blocks,
+            kinds=kinds,
+            places=places,
             phrasing=dice.between(0, PHRASINGS - 1),
             position=jnp.zeros(2, jnp.int32),
             heading=dice.between(0, 3),

@@ -2,7 +2,6 @@
 
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from vagen_jax.envs_jax.game import GameState
@@ -19,7 +18,6 @@ LOWEST_PITCH, HIGHEST_PITCH, PITCH_DEGREES = -2, 1, 30
 BODY = 200  # Half the side of the square that the player takes up.
 
 
-@struct.dataclass
 class NavigationState(GameState):
     """A furnished room, and where the player stands and looks in it."""
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from vagen_jax.envs_jax.game import GameState
@@ -41,7 +40,6 @@ class Table(NamedTuple):
     has_drawer: bool = False
 
 
-@struct.dataclass
 class TableState(GameState):
     """Where the objects are, which one is held, and how far the drawer is open."""
 

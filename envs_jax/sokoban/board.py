@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, Bool, Int
 from scipy import ndimage
 
@@ -16,7 +15,6 @@ from vagen_jax.errors import InputError
 ACTIONS = ("up", "down", "left", "right")
 
 
-@struct.dataclass
 class SokobanState(GameState):
     """A board. Cells are numbered row by row, and walls enclose the player."""
 

@@ -13,6 +13,8 @@ import vagen_jax
 from tests.commands import ROOT
 from vagen_jax import load_config
 
+pytestmark = pytest.mark.slow
+
 SMALL = [
     *("model.layers=1", "model.vision_layers=1", "mesh.data=1", "rollout.constrained=true"),
     *("cold_start.steps=0", "rollout.max_turns=1", "train.steps=2", "train.batch_size=8"),

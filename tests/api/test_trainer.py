@@ -135,7 +135,7 @@ def test_a_stage_out_of_turn_or_run_twice_says_so_and_harms_nothing(fitted):
         trainer.rollout()
 
 
-def test_ctrl_c_waits_for_an_update_and_a_crash_in_one_is_explained(fitted, monkeypatch):
+def test_ctrl_c_waits_for_an_update_and_a_crash_in_one_is_explained(fitted, monkeypatch, request):
     def interrupted(*arguments, update=ppo_update.update):
         result = update(*arguments)
         mishaps.pop(0)()
@@ -145,6 +145,9 @@ def test_ctrl_c_waits_for_an_update_and_a_crash_in_one_is_explained(fitted, monk
     trainer = Trainer(config())
     _ = trainer.state
     monkeypatch.setattr(ppo_update, "update", interrupted)
+    # A shell starts a background job with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with pytest.raises(KeyboardInterrupt):
         take_step(trainer)
     assert trainer.step == 1

@@ -17,6 +17,8 @@ from vagen_jax.benchmarks.models.workload import Workload
 from vagen_jax.benchmarks.torch_peers.smolvlm import SmolVLMPolicy
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 
+pytestmark = pytest.mark.slow
+
 SMALL_WORK = {"episodes": 8, "turns": 2, "reply_tokens": 16, "system_tokens": 500, "rounds": 1}
 
 

@@ -21,6 +21,8 @@ from vagen_jax.training.cold_start.start import ColdStart
 from vagen_jax.training.learner import update
 from vagen_jax.training.learner.optimiser import new_train_state
 
+pytestmark = pytest.mark.slow
+
 TAGGED = "env.prompt_format=rlvmr"
 
 

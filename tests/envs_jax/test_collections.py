@@ -126,6 +126,13 @@ def test_the_other_levels_play(tmp_path):
     ]
 
 
+def test_make_reads_a_level_file_again_after_an_edit(tmp_path):
+    for rows in (SMALL, ["######", "#@ $.#", "######"]):
+        (file := tmp_path / "levels.txt").write_text("\n".join(rows))
+        env, params = make("sokoban", levels=str(file), split_levels=False)
+        assert env.to_text(env.reset(jax.random.key(0), params)[1]).split("\n") == rows
+
+
 def test_indentation_does_not_count_towards_a_boards_size(tmp_path):
     assert boards(tmp_path, "\n".join(" " * 40 + row for row in SMALL)) == (["\n".join(SMALL)], 0)
 

@@ -15,6 +15,8 @@ from vagen_jax.envs_jax import make
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.envs_jax.levels.batches import distinct_levels, generate_levels
 
+pytestmark = pytest.mark.slow
+
 SLOW = ("long_horizon", "AlignTwoCube", "StackThreeCube", "PutAppleInDrawer")
 
 

@@ -14,6 +14,8 @@ from vagen_jax.evaluation.journal import Journal
 from vagen_jax.evaluation.metrics import episode_metrics
 from vagen_jax.evaluation.validation import Validation
 
+pytestmark = pytest.mark.slow
+
 
 def evaluate(out, *arguments):
     assert run("evaluate", "--out", out, "val.episodes=100", *arguments) == 0

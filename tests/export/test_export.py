@@ -21,6 +21,8 @@ from vagen_jax.export import weights
 from vagen_jax.inference import ChatPolicy
 from vagen_jax.rollout.text.prompts import after_observation
 
+pytestmark = pytest.mark.slow
+
 LORA = "model.lora_rank=4", "model.lora_alpha=6"
 MESH = "mesh.data=2", "mesh.fsdp=2", "mesh.tp=2"
 SIDES = {"qwen2_5_vl": 56, "qwen3_vl": 64, "idefics3": 32}

@@ -12,6 +12,8 @@ from vagen_jax.benchmarks.gpu_check import gpu_tests, machine
 from vagen_jax.benchmarks.gpu_check.command import main
 from vagen_jax.benchmarks.gpu_check.parts import PARTS, REHEARSAL
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def check(tmp_path, monkeypatch):

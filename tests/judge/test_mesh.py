@@ -22,6 +22,8 @@ from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.models.parameters import map_named, named_leaves
 from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
 
+pytestmark = pytest.mark.slow
+
 ENV, _ = make("sokoban")
 
 

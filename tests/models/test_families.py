@@ -20,6 +20,8 @@ from vagen_jax.models.loading.source import initial_policy, open_model
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parallel.mesh import make_mesh
 
+pytestmark = pytest.mark.slow
+
 FULL = pytest.mark.full
 ours = cache(lambda family: load_policy(pretrained.folder(family)))
 theirs = cache(lambda family: folders.load_model(pretrained.folder(family)))

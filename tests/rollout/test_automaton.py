@@ -12,6 +12,8 @@ from vagen_jax.rollout.replies.automaton import ReplyAutomaton
 from vagen_jax.rollout.replies.reading import read_reply
 from vagen_jax.rollout.replies.reply_machine import ReplyMachine
 
+pytestmark = pytest.mark.slow
+
 NAMES = ("up", "down", "left", "right", "up_left")
 TAGS = [
     f"<{slash}{name}>"

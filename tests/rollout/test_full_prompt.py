@@ -26,6 +26,8 @@ from vagen_jax.rollout.text.prompts import after_observation, length_of, system_
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.training.selection import token_weights
 
+pytestmark = pytest.mark.slow
+
 GRIDS = "sokoban", "frozenlake"
 GAMES = [{"name": name} for name in (*GRIDS, "navigation")]
 GAMES += [{"name": "primitive_skill", "env_id": task} for task in games.TASKS]

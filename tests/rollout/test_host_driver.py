@@ -18,6 +18,8 @@ from vagen_jax.rollout.host.scripted import as_reply
 from vagen_jax.rollout.sampling.keys import Phase, as_seed, episode_seeds
 from vagen_jax.training.cold_start.demonstrations import demonstrations
 
+pytestmark = pytest.mark.slow
+
 
 def hosted(device_collector, *overrides):
     config = tiny.variant(device_collector, "host.enabled=true", *overrides).config

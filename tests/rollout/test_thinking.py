@@ -28,6 +28,8 @@ from vagen_jax.training.cold_start.chats import ChatDataset
 from vagen_jax.training.cold_start.demonstrations import demonstrations
 from vagen_jax.training.selection import token_weights
 
+pytestmark = pytest.mark.slow
+
 FULL = pytest.mark.full
 BUDGET = 6
 BUDGETED = f"rollout.thinking_token_budget={BUDGET}"

@@ -13,6 +13,8 @@ from tests.commands import SMALL_RUN, metrics, run
 from vagen_jax.runs.logs import trackers
 from vagen_jax.training import step
 
+pytestmark = pytest.mark.slow
+
 KEYS = (
     *SMALL_RUN,
     *("env.prompt_format=wm", "rollout.max_reply_tokens=20", "val.detailed_episodes=3"),

@@ -12,6 +12,8 @@ from vagen_jax.models.loading.dimensions import shipped_spec
 from vagen_jax.runtime.planning import gpu_compiler
 from vagen_jax.runtime.planning.hlo import kernels_per_token
 
+pytestmark = pytest.mark.slow
+
 QWEN = "Qwen/Qwen2.5-VL-3B-Instruct"
 GIB = 2**30
 needs_compiler = pytest.mark.skipif(

@@ -34,6 +34,8 @@ from vagen_jax.runtime.flops import Work, forward
 from vagen_jax.runtime.planning.hlo import traffic
 from vagen_jax.runtime.planning.programs import programs
 
+pytestmark = pytest.mark.slow
+
 LIBTPU = Path(sys.prefix) / "tpu"
 needs_libtpu = pytest.mark.skipif(not LIBTPU.is_dir(), reason="libtpu could not be installed")
 QWEN3_5 = "Qwen/Qwen3.5-4B"

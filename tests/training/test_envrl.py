@@ -16,6 +16,8 @@ from vagen_jax.rollout.trajectory import Extent
 from vagen_jax.training.learner.envrl import Transitions
 from vagen_jax.training.learner.packing import pack_episodes
 
+pytestmark = pytest.mark.slow
+
 ENVRL = "envrl.enabled=true", "envrl.history=1"
 SMALL_3D = "env.resolution=32", "rollout.max_reply_tokens=200", "rollout.max_turns=3"
 

@@ -20,6 +20,8 @@ from vagen_jax.training.cold_start.demonstrations import demonstrations
 from vagen_jax.training.learner.packing import pack_episodes
 from vagen_jax.training.learner.passes import forward_pass
 
+pytestmark = pytest.mark.slow
+
 
 def collector_for(family, *keys):
     keys = pretrained.keys(

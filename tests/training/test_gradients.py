@@ -18,6 +18,8 @@ from vagen_jax.training.learner import scoring
 from vagen_jax.training.learner.losses import LossWeights, critic_gradients, policy_gradients
 from vagen_jax.training.step import training_data
 
+pytestmark = pytest.mark.slow
+
 ALGORITHM = (
     "algorithm.gamma=0.97",
     "algorithm.lam=0.9",

@@ -18,6 +18,8 @@ from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.training.learner.losses import LossWeights, policy_gradients
 from vagen_jax.training.step import training_data
 
+pytestmark = pytest.mark.slow
+
 BROKEN, FAULT, EPISODES = 3, 5, 8
 
 

@@ -17,6 +17,8 @@ from vagen_jax.training.advantages import Baselines, make_targets
 from vagen_jax.training.cold_start import demonstrations as cold_start
 from vagen_jax.training.selection import filter_factors
 
+pytestmark = pytest.mark.slow
+
 SMALL = [
     *("model.layers=1", "model.vision_layers=1", "mesh.data=1", "rollout.max_reply_tokens=8"),
     *("train.batch_size=8", "train.minibatch_size=8", "train.length_buckets=1", "train.steps=2"),

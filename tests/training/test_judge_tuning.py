@@ -21,6 +21,8 @@ from vagen_jax.training.learner.losses import LossWeights, policy_gradients
 from vagen_jax.training.learner.packing import TrainingData
 from vagen_jax.training.learner.passes import Learner
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_loss_is_transformers_own_on_the_answers_alone():
     folder, question = pretrained.folder("qwen2"), Extraction(make("sokoban")[0])

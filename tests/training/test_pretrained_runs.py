@@ -23,6 +23,8 @@ from vagen_jax.runs.folder import RunFolder
 from vagen_jax.training.memory import estimate_memory
 from vagen_jax.training.state import saved_state
 
+pytestmark = pytest.mark.slow
+
 STEPS = "train.steps=4", "train.save_every=2", "train.learning_rate=3e-3", "train.weight_decay=0.5"
 
 

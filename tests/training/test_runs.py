@@ -26,6 +26,8 @@ from vagen_jax.runs.folder import RunFolder
 from vagen_jax.training import step
 from vagen_jax.training.learner import update
 
+pytestmark = pytest.mark.slow
+
 RUN = [*SMALL_RUN, "cold_start.steps=3", "cold_start.batch_size=4", "cold_start.optimiser=adamw"]
 
 

@@ -26,6 +26,8 @@ from vagen_jax.training.ppo_update import ppo_update
 from vagen_jax.training.selection import draw_minibatches
 from vagen_jax.training.step import training_data
 
+pytestmark = pytest.mark.slow
+
 WEIGHTS = LossWeights(clip=0.2, value_clip=0.5, value=1.0, entropy=0.01, kl=0.1)
 compiled_gradients = jax.jit(policy_gradients, static_argnums=0)
 compiled_update = jax.jit(apply_gradients, static_argnums=3)

@@ -10,22 +10,11 @@ from huggingface_hub import HfApi
 
 from vagen_jax.config.groups import HubConfig
 from vagen_jax.errors import InputError, first_line
-from vagen_jax.export.adapter import adapter_settings
 from vagen_jax.export.folder import export
-from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.runs.folder import RunFolder
 
 # Left over from an earlier upload, these could be loaded in place of the new weights.
 _WEIGHT_FILES = ["model*.safetensors", "model.safetensors.index.json", "adapter_*"]
-
-
-def check_upload(hub: HubConfig, model: ModelSpec, config: ModelConfig) -> None:
-    """Raises at the start of a run, and not at its end, if it will be unable to upload."""
-    if hub.repo is not None:
-        if hub.adapter:
-            adapter_settings(model, config)
-        open_repo(hub.repo, hub.private)
 
 
 def open_repo(repo: str, private: bool) -> None:

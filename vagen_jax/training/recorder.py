@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import EnvironmentsFailed, InputError, TrainingError
-from vagen_jax.export.upload import check_upload, upload_checkpoint
+from vagen_jax.export.upload import open_repo, upload_checkpoint
 from vagen_jax.rollout.record.batch import Batch
 from vagen_jax.runs import ownership
 from vagen_jax.runs.checkpoints import CheckpointStore
@@ -129,7 +129,8 @@ def open_recorder(
             yield Recorder(stack.enter_context(stop_requests()))
             return
         hosts.on_leader(lambda: stack.enter_context(ownership.claim(run, config)))
-        hosts.on_leader(partial(check_upload, config.hub, model.spec, model.config))
+        if config.hub.repo is not None:  # A run should not learn at its end that it cannot upload.
+            hosts.on_leader(partial(open_repo, config.hub.repo, config.hub.private))
         size = checkpoint_bytes(config, model)
         say(hosts.on_leader(partial(check_disk_space, run, config, model.spec, size)))
         try:

@@ -17,6 +17,7 @@ from vagen_jax.config.schema import Config
 from vagen_jax.errors import EnvironmentsFailed, InputError, StepFailed, Stopped, TrainingError
 from vagen_jax.evaluation.intervals import success_figures
 from vagen_jax.evaluation.validation import Validation, gain_metrics, successes
+from vagen_jax.export.adapter import adapter_settings
 from vagen_jax.export.card import Trained
 from vagen_jax.export.folder import export_policy
 from vagen_jax.inference import ChatPolicy
@@ -100,6 +101,8 @@ class Trainer:
         """Builds the parts, and checks all that can be checked before there are weights."""
         dialogue, model = collector.dialogue, collector.model
         self.config, self._run, self._collector, self._model = config, run, collector, model
+        if config.hub.repo is not None and config.hub.adapter:
+            adapter_settings(model.spec, model.config)
         self._judge = hosts.together(partial(open_run_judge, config.judge, dialogue.env, model))
         self._learner = Learner.of(config, dialogue.distribution, model.mesh)
         self._cold_start = ColdStart(config, collector)
