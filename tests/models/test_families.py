@@ -187,7 +187,9 @@ def test_text_that_spells_a_control_token_stays_text(texts):
 def test_what_a_model_cannot_read_is_refused():
     with pytest.raises(ValueError, match="message 2 has an image.*only text"):
         ours("llama").score(conversations.with_images(conversations.pictures(1)))
-    with pytest.raises(ValueError, match="message 2.*needs a PIL 'image'"):
+    with pytest.raises(ValueError, match="message 2.*an 'image' is a PIL image"):
+        ours("qwen3_vl").score(conversations.with_images([b"frame"]))
+    with pytest.raises(ValueError, match="message 2.*cannot read an image.*frame.png"):
         ours("qwen3_vl").score(conversations.with_images(["frame.png"]))
 
 
