@@ -67,6 +67,11 @@ class GridGame(Game):
     example: ClassVar[ExampleBoard]
     rare_levels_advice: ClassVar[str] = "widen the range or change the board's settings"
 
+    def __init__(self, config: Any, split: str) -> None:
+        super().__init__(config, split)
+        if len(self.object_weights) != 2:
+            raise TypeError(f"{type(self).__name__}.object_weights must name two kinds of object")
+
     @abstractmethod
     def tiles(self, state: State) -> Int[Array, "rows columns"]:
         """Returns each cell's tile number, which indexes `legend` and `tile_sprites`."""
