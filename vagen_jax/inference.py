@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int, UInt8
 from PIL import Image
 from pydantic import Field
 
-from vagen_jax.errors import InputError
+from vagen_jax.errors import InputError, first_line
 from vagen_jax.inputs.pictures import as_shown, check_size, read_picture
 from vagen_jax.inputs.redaction import kind_of
 from vagen_jax.inputs.settings import Settings
@@ -47,6 +47,7 @@ class _Options(Settings):
     max_new_tokens: int = Field(ge=1, le=32_768)
     temperature: float = Field(ge=0)
     seed: int = Field(ge=0, lt=2**63)
+    thinking: bool | None
 
 
 class _Conversation(NamedTuple):
@@ -96,7 +97,12 @@ class ChatPolicy:
         self._vocabulary = Vocabulary(spec.tokenizer, spec.config.decoder.vocab_size)
 
     def generate(
-        self, messages: Messages, max_new_tokens: int = 256, temperature: float = 0.0, seed: int = 0
+        self,
+        messages: Messages,
+        max_new_tokens: int = 256,
+        temperature: float = 0.0,
+        seed: int = 0,
+        thinking: bool | None = None,
     ) -> str:
         """Returns the model's reply to a conversation. No grammar constrains it.
 
@@ -104,10 +110,13 @@ class ChatPolicy:
             max_new_tokens: The reply is cut off after so many.
             temperature: At 0 the likeliest token is always taken.
             seed: Decides the sampling, at any other temperature.
+            thinking: The chat template's `enable_thinking`. With None the template decides.
         """
         given = {"max_new_tokens": max_new_tokens, "temperature": temperature, "seed": seed}
-        options, vocabulary, policy = _Options.parse(given), self._vocabulary, self._weights()
-        conversation, grids = self._read(policy, messages, add_generation_prompt=True)
+        options = _Options.parse(given | {"thinking": thinking})
+        vocabulary, policy = self._vocabulary, self._weights()
+        asked = {} if options.thinking is None else {"enable_thinking": options.thinking}
+        conversation, grids = self._read(policy, messages, add_generation_prompt=True, **asked)
         policy.config.decoder.check_length(conversation.length + options.max_new_tokens)
         distribution = Distribution(vocabulary.banned, max(options.temperature, 0.01))
         params = SamplingParams(distribution, vocabulary.stop_id, options.max_new_tokens)
@@ -135,15 +144,19 @@ class ChatPolicy:
             raise InputError(
                 'messages should be a list such as [{"role": "user", "content": "Hi"}]'
             )
+        checked = []
         for number, message in enumerate(messages, start=1):
             try:
-                frames += _frames(message)
+                checked.append(_checked(message))
+                frames += [
+                    _picture(part["image"]) for part in checked[-1]["content"] if "image" in part
+                ]
             except InputError as error:
                 raise InputError(f"message {number}: {error}") from None
             if frames and vision is None:
                 raise InputError(f"message {number} has an image, and this model reads only text")
         grids = tuple(vision.token_grid(*frame.shape[:2]) for frame in frames) if vision else ()
-        parts = chat.render(self._spec, self._vocabulary, messages, **options)
+        parts = chat.render(self._spec, self._vocabulary, checked, **options)
         parts = chat.expand_images(self._spec, self._vocabulary, parts, list(map(math.prod, grids)))
         ids = np.array(chat.encode(self._vocabulary, parts))
         padding = 0, -len(ids) % _LENGTH_STEP
@@ -152,20 +165,23 @@ class ChatPolicy:
         return _Conversation(padded, len(ids), images), grids
 
 
-def _frames(message: Any) -> list[UInt8[np.ndarray, "height width 3"]]:
-    """Checks one message, and returns its pictures."""
+def _checked(message: Any) -> dict[str, Any]:
+    """Returns a message as a list of parts that hold only a text or only an image."""
     roles = "system", "user", "assistant", "tool"
     is_message = isinstance(message, Mapping) and message.get("role") in roles
     if not is_message or not isinstance(message.get("content"), str | list | tuple):
         raise InputError("it needs a 'role', such as 'user', and a 'content' of text or of parts")
-    frames = []
+    parts = []
     for part in chat.parts_of(message):
         kind = part.get("type") if isinstance(part, Mapping) else None
         if kind == "image":
-            frames.append(_picture(part.get("image", part.get("path"))))
-        elif kind != "text" or not isinstance(part.get("text"), str):
+            image = part.get("image")
+            parts.append({"type": kind, "image": part.get("path") if image is None else image})
+        elif kind == "text" and isinstance(part.get("text"), str):
+            parts.append({"type": kind, "text": part["text"].encode(errors="replace").decode()})
+        else:
             raise InputError("a part needs the type 'text' and a 'text', or 'image' and an 'image'")
-    return frames
+    return {**message, "content": parts}
 
 
 def _picture(image: Any) -> UInt8[np.ndarray, "height width 3"]:
@@ -178,7 +194,12 @@ def _picture(image: Any) -> UInt8[np.ndarray, "height width 3"]:
     if not 0 < min(image.size) <= max(image.size) <= _MAX_SIDE:
         raise InputError(f"an image's sides must be 1 to {_MAX_SIDE} pixels")
     check_size(*image.size)
-    return np.asarray(as_shown(image))
+    try:
+        return np.asarray(as_shown(image))
+    except (OSError, AssertionError) as error:  # Pillow asserts that its file is still open.
+        raise InputError(
+            f"cannot read an image: {first_line(error) or 'its file is closed'}"
+        ) from None
 
 
 @partial(jax.jit, static_argnames=("params", "grids", "mesh"))

@@ -82,6 +82,7 @@ class Batch(Sequence[Episode]):
     step: int = 0
     seconds: Mapping[str, float] = field(default_factory=dict)  # Spent on it so far, by phase.
     rollout_slots: int | None = None  # The tokens that playing computed, padding included.
+    is_selection: bool = False  # It came from `select`, so its groups may be broken up.
     # `Trainer.score` fills in these,
     verdicts: Verdicts | None = None
     judge_requests: int = 0
@@ -119,7 +120,9 @@ class Batch(Sequence[Episode]):
         arrays = {name: getattr(self, name) for name in ("trajectory", "verdicts", "targets")}
         arrays = jax.tree.map(lambda leaf: leaf[chosen], arrays)
         histories = [self.histories[index] for index in chosen]
-        return replace(self, histories=histories, baselines=None, minibatches=(), **arrays)
+        return replace(
+            self, histories=histories, is_selection=True, baselines=None, minibatches=(), **arrays
+        )
 
 
 def check_finite(trajectory: Trajectory) -> None:

@@ -1,10 +1,12 @@
 """`generate`, against transformers' own."""
 
+import io
 from functools import cache
 
 import numpy as np
 import pytest
 import transformers
+from PIL import Image
 
 from tests import conversations, pretrained
 from tests.references import folders
@@ -21,14 +23,20 @@ def asking(*parts):
 
 
 @pytest.mark.parametrize(
-    "family",
-    ["qwen2_5_vl", *(pytest.param(f, marks=pytest.mark.full) for f in ("qwen2", "qwen3_5"))],
+    ("family", "thinking"),
+    [
+        ("qwen2_5_vl", None),
+        pytest.param("qwen3", False, marks=pytest.mark.slow),
+        pytest.param("qwen2", None, marks=pytest.mark.full),
+        pytest.param("qwen3_5", None, marks=pytest.mark.full),
+    ],
 )
-def test_a_greedy_reply_is_that_of_transformers(family):
+def test_a_greedy_reply_is_that_of_transformers(family, thinking):
     messages, folder = conversations.TEXT_ONLY[:-1], pretrained.folder(family)
     if family in pretrained.VISION:
         messages = conversations.with_images(conversations.pictures(3))[:-1]
-    inputs = folders.chat_inputs(folder, messages, {"add_generation_prompt": True})
+    asked = {} if thinking is None else {"enable_thinking": thinking}
+    inputs = folders.chat_inputs(folder, messages, {"add_generation_prompt": True, **asked})
     tokenizer, model = (
         transformers.AutoTokenizer.from_pretrained(folder),
         folders.load_model(folder),
@@ -41,7 +49,8 @@ def test_a_greedy_reply_is_that_of_transformers(family):
         **inputs, max_new_tokens=12, do_sample=False, suppress_tokens=banned, eos_token_id=stop
     )
     expected = tokenizer.decode(ids[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
-    assert policy(family).generate(messages, max_new_tokens=12) == expected.strip() != ""
+    reply = policy(family).generate(messages, max_new_tokens=12, thinking=thinking)
+    assert reply == expected.strip() != ""
 
 
 def test_a_picture_is_an_image_an_array_or_a_file_and_a_seed_decides_the_sample(tmp_path):
@@ -76,3 +85,22 @@ def test_a_picture_is_an_image_an_array_or_a_file_and_a_seed_decides_the_sample(
 def test_bad_input_is_refused(messages, options, cause):
     with pytest.raises(InputError, match=cause):
         policy("qwen2_5_vl").generate(messages, **options)
+
+
+def test_parts_as_a_data_set_gives_them_and_broken_text_are_read():
+    [picture] = conversations.pictures(1)
+    plain = asking({"type": "image", "image": picture}, {"type": "text", "text": "a?"})
+    padded = asking(
+        {"type": "image", "image": picture, "text": None},
+        {"type": "text", "text": "a\ud800", "image": None},
+    )
+    np.testing.assert_equal(*map(policy("qwen2_5_vl").score, (plain, padded)))
+
+
+def test_a_picture_that_is_cut_short_or_closed_is_refused(tmp_path):
+    conversations.pictures(1)[0].save(file := tmp_path / "a.png")
+    with Image.open(file) as closed:
+        cut = Image.open(io.BytesIO(file.read_bytes()[:100]))
+    for image in (closed, cut):
+        with pytest.raises(InputError, match="cannot read an image"):
+            policy("qwen2_5_vl").generate(asking({"type": "image", "image": image}))

@@ -1,6 +1,9 @@
 """The Trainer, as a researcher uses it from Python."""
 
+import shutil
 import signal
+import sys
+from contextlib import nullcontext
 from dataclasses import replace
 
 import jax
@@ -9,10 +12,10 @@ import pytest
 from PIL import Image
 
 from tests import toys
-from tests.commands import SMALL_RUN, contents, metrics, run, untimed
+from tests.commands import SMALL_RUN, contents, metrics, run, saved, untimed
 from vagen_jax import InputError, Trainer, TrainingError, load_config, load_policy
 from vagen_jax.errors import StepFailed, Stopped
-from vagen_jax.training import ppo_update
+from vagen_jax.training import ppo_update, recorder
 
 KEYS = *SMALL_RUN[2:], "cold_start.steps=3", "cold_start.batch_size=4", "cold_start.optimiser=adamw"
 QUESTION = [{"role": "user", "content": "Turn 1"}]
@@ -204,11 +207,11 @@ def test_the_policy_exports_with_no_run_folder_as_it_does_from_one(fitted, tmp_p
     trainer, folder, _ = fitted
     trainer.export(tmp_path / "live")
     assert run("export", "--run-dir", folder, "--out", tmp_path / "saved") == 0
-    live, saved = (
+    live, stored = (
         {p.name: b for p, b in contents(tmp_path / n).items()} for n in ("live", "saved")
     )
-    assert live.keys() == saved.keys()
-    assert [name for name in live if live[name] != saved[name]] == ["README.md"]
+    assert live.keys() == stored.keys()
+    assert [name for name in live if live[name] != stored[name]] == ["README.md"]
     picture = {"type": "image", "image": Image.new("RGB", (333, 41), "blue")}
     messages = [{"role": "user", "content": [{"type": "text", "text": "Turn 1:\n"}, picture]}]
     options = {"max_new_tokens": 8, "temperature": 1.0}
@@ -224,3 +227,102 @@ def test_the_policy_exports_with_no_run_folder_as_it_does_from_one(fitted, tmp_p
 def test_another_seed_and_rate_compile_nothing(fitted, compilations):
     assert take_step(Trainer(config("seed=1", "train.learning_rate=1e-5")))["step"] == 1
     assert compilations == []
+
+
+def test_a_step_by_hand_does_not_let_fit_cut_the_log_of_a_run_without_checkpoints(fitted, tmp_path):
+    shutil.copytree(fitted[1], tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
+    trainer = Trainer(config(), tmp_path / "run")
+    take_step(trainer)
+    with pytest.raises(InputError, match="checkpoints are gone"):
+        trainer.fit()
+    assert metrics(tmp_path / "run") == metrics(fitted[1])
+
+
+def test_a_batch_in_another_order_is_refused(fitted):
+    trainer = Trainer(config())
+    with pytest.raises(InputError, match="in another order"):
+        trainer.score(trainer.rollout().select(np.arange(8)[::-1]))
+
+
+def test_fit_saves_again_what_a_failed_save_lost(fitted, tmp_path):
+    trainer = Trainer(config(), tmp_path)
+    trainer.fit()
+    shutil.rmtree(tmp_path / "checkpoints/4")
+    trainer.fit()
+    jax.tree.map(np.testing.assert_array_equal, saved(tmp_path), saved(fitted[1]))
+
+
+@pytest.fixture
+def plugin(tmp_path, monkeypatch, request):
+    """Writes a module of the user's own, and returns its name."""
+
+    def write(source):
+        (tmp_path / f"{request.node.name}.py").write_text(source)
+        monkeypatch.syspath_prepend(tmp_path)
+        return request.node.name
+
+    return write
+
+
+def test_scoring_again_does_not_compound_a_reward_rule(fitted, plugin):
+    name = plugin("def half(trajectory, dialogue):\n    return 0.5 * trajectory.rewards.total")
+    trainer = Trainer(config(f"rewards.rules=[{name}:half]"))
+    once = trainer.score(trainer.rollout())
+    assert once.trajectory.rewards.by_rule["custom_half"].any()
+    assert [episode.reward for episode in trainer.score(once)] == [each.reward for each in once]
+
+
+def test_fit_goes_on_after_a_users_metric_failed_in_a_step_by_hand(fitted, plugin, tmp_path):
+    name = plugin(
+        "faults = []\n"
+        "def wins(trajectory, dialogue):\n"
+        "    if faults:\n"
+        "        raise faults.pop()\n"
+        "    return trajectory.success.mean()\n"
+    )
+    Trainer(config("train.steps=1", f"metrics=[{name}:wins]"), tmp_path / "run").fit()
+    trainer = Trainer(config(f"metrics=[{name}:wins]"), tmp_path / "run")
+    sys.modules[name].faults.append(KeyError("mine"))
+    with pytest.raises(KeyError, match="mine"):
+        take_step(trainer)
+    trainer.fit()
+    assert [line["step"] for line in metrics(tmp_path / "run")] == [0, 1, 2, 3, 4]
+    assert_same_weights(trainer, fitted[0])
+
+
+def test_a_checkpoint_that_another_config_left_meanwhile_is_not_loaded(fitted, tmp_path):
+    trainer = Trainer(config("seed=5"), tmp_path / "run")
+    shutil.copytree(fitted[1], tmp_path / "run")
+    with pytest.raises(InputError, match="holds another config"):
+        trainer.evaluate()
+
+
+def test_a_callbacks_missing_file_is_not_blamed_on_the_run_folder(fitted, tmp_path):
+    trainer = Trainer(config(), tmp_path / "run", [lambda _: (tmp_path / "mine").read_text()])
+    with pytest.raises(TrainingError, match="a callback failed at step 0.*mine"):
+        trainer.fit()
+
+
+def test_a_stopped_cold_start_goes_on_outside_fit_too(fitted, tmp_path, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr(recorder, "stop_requests", lambda: nullcontext(lambda: signal.SIGTERM))
+        with pytest.raises(Stopped, match="step 1 of the cold start"):
+            Trainer(config(), tmp_path).fit()
+    before = contents(tmp_path)
+    assert learnt([take_step(Trainer(config(), tmp_path))]) == learnt(fitted[2][1:2])
+    assert "resuming the cold start after step 1" in capsys.readouterr().out
+    assert contents(tmp_path) == before
+
+
+def test_a_url_or_a_tilde_makes_no_folder_of_that_name(fitted, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    with pytest.raises(InputError, match="is a URL"):
+        fitted[0].export("gs://bucket/model")
+    with pytest.raises(InputError, match="is a URL"):
+        Trainer(config(), "s3://bucket/run")
+    assert run("export", "--run-dir", fitted[1], "--out", "gs://bucket/model") != 0
+    assert "is a URL" in capsys.readouterr().err
+    fitted[0].export("~/model")
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert (tmp_path / "home/model/config.json").exists()

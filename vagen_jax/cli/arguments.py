@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from vagen_jax.errors import InputError
+from vagen_jax.inputs.files import local_path
 from vagen_jax.runtime.cluster import DEFAULT_PATIENCE
 
 BACKENDS = ("solver", "random", "openai", "anthropic", "gemini")
@@ -37,11 +38,13 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     player.add_argument("--model", help="a Hub name, a model's or a run's folder, or 'nano'")
     player.add_argument("--backend", choices=BACKENDS, help="a script, or api.model behind an API")
     evaluate.add_argument("--repeats", type=_count, default=1, help="of each level (default: 1)")
-    evaluate.add_argument("--out", type=Path, required=True, help="the same folder again resumes")
+    evaluate.add_argument(
+        "--out", type=_output, required=True, help="the same folder again resumes"
+    )
 
     export = verbs.add_parser("export", help="write a checkpoint as a Hugging Face folder")
     export.add_argument("--run-dir", required=True)
-    export.add_argument("--out", type=Path, required=True, help="a new or empty folder")
+    export.add_argument("--out", type=_output, required=True, help="a new or empty folder")
     export.add_argument("--step", type=int, help="which checkpoint (default: the latest)")
     export.add_argument("--adapter", action="store_true", help="a PEFT adapter, not merged weights")
     export.add_argument(
@@ -55,7 +58,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     judge = verbs.add_parser("judge", help="audit the config's judge, or fine-tune it first")
     _add_config_arguments(judge, required=True)
     judge.add_argument("--samples", type=int, default=400, help="descriptions to audit it on")
-    judge.add_argument("--out", type=Path, help="a new or empty folder for the results")
+    judge.add_argument("--out", type=_output, help="a new or empty folder for the results")
     judge.add_argument("--tune", action="store_true", help="write a fine-tuned judge to --out")
     judge.add_argument("--steps", type=int, help="of tuning (default: 200)")
     judge.add_argument("--rows", type=int, help="of about five descriptions, per step (default: 4)")
@@ -64,18 +67,18 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
     demonstrate = verbs.add_parser("demonstrate", help="write the solver's games as chat JSONL")
     _add_config_arguments(demonstrate, required=True)
-    demonstrate.add_argument("--out", type=Path, required=True, help="a new file")
+    demonstrate.add_argument("--out", type=_output, required=True, help="a new file")
     demonstrate.add_argument("--episodes", type=int, default=200, help="to try (default: 200)")
 
     compare = verbs.add_parser("compare", help="train every method on Sokoban, and rank them")
-    compare.add_argument("--out", type=Path, required=True, help="the same folder again resumes")
+    compare.add_argument("--out", type=_output, required=True, help="the same folder again resumes")
     compare.add_argument("--seeds", type=_count, default=3, help="how many (default: 3)")
     compare.add_argument("--only", action="append", default=[], help="a method, such as grpo")
     _add_preset_and_overrides(compare, preset="cpu")
 
     view = verbs.add_parser("view", help="write one HTML page of curves and episodes")
     view.add_argument("runs", nargs="+", metavar="RUN", help="a run's or an evaluation's folder")
-    view.add_argument("--out", type=Path, default=Path("view.html"), help="(default: view.html)")
+    view.add_argument("--out", type=_output, default=Path("view.html"), help="(default: view.html)")
     view.add_argument("--steps", type=_count, default=6, help="of each run's logs (default: 6)")
     view.add_argument("--episodes", type=_count, default=256, help="of each log (default: 256)")
 
@@ -204,3 +207,10 @@ def _count(text: str) -> int:
     if not (text.isascii() and text.isdigit() and 1 <= int(text) <= _MAX_COUNT):
         raise argparse.ArgumentTypeError(f"should be a whole number from 1 to {_MAX_COUNT}")
     return int(text)
+
+
+def _output(path: str) -> Path:
+    try:
+        return local_path(path)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

@@ -2,7 +2,9 @@
 
 import io
 import json
+import os
 from importlib.resources.abc import Traversable
+from pathlib import Path
 
 from vagen_jax.errors import InputError
 
@@ -42,3 +44,11 @@ def read_text_lossy(file: Traversable, limit: int) -> str:
     It suits formats in which only titles and comments go beyond ASCII, so any encoding will do.
     """
     return decode_text(read_bytes(file, limit), errors="replace")
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """Returns a path with any `~` expanded. Raises for a URL, which would name a local folder."""
+    scheme, is_url, _ = os.fspath(path).partition("://")
+    if is_url:
+        raise InputError(f"{scheme}://... is a URL, and this needs a local path")
+    return Path(os.path.expanduser(path))

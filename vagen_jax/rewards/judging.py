@@ -159,7 +159,11 @@ def _with_rewards(
     added: tuple[Any, Any, Any] = jax.tree.map(np.float32, (paid[..., 0], paid[..., 1], unplayed))
     at_sections = config.judge.credit_site == "section_end"
     paid_at: Any = _section_ends(dialogue, trajectory) if at_sections else None
-    rewards = Rewards(task, well_formed, *added, rewards_by_rule(config, dialogue, trajectory))
+    # A rule sees the rollout's rewards alone, however often the batch has been scored.
+    zeros: Any = np.zeros_like(task)
+    unscored = Rewards(task, well_formed, zeros, zeros, zeros, {})
+    as_played = replace(trajectory, rewards=unscored, description_paid_at=None)
+    rewards = Rewards(task, well_formed, *added, rewards_by_rule(config, dialogue, as_played))
     return replace(trajectory, rewards=rewards, description_paid_at=paid_at)
 
 

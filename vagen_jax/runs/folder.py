@@ -13,6 +13,7 @@ from vagen_jax.config.schema import Config
 from vagen_jax.config.versions import as_version_1_read
 from vagen_jax.config.yaml_files import nest, read_keys, write_yaml
 from vagen_jax.errors import InputError
+from vagen_jax.inputs.files import local_path
 from vagen_jax.inputs.redaction import without_credentials
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.loading.initialise import assemble
@@ -44,7 +45,7 @@ class RunFolder:
     def at(cls, location: Path | str) -> "RunFolder":
         """Opens a local folder, or a gs:// one."""
         if not str(location).startswith(PREFIX):
-            return cls(Path(location))
+            return cls(local_path(location))
         bucket = Bucket(str(location))
         bucket.download()
         return cls(bucket.copy, bucket)

@@ -40,7 +40,7 @@ def claim(run: RunFolder, config: Config) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"cannot use {run} as a run folder: {error.strerror}") from None
     try:
-        _check_holds(run, config)
+        check_holds(run, config)
         yield
     finally:
         if is_new and all(entry.name == ".lock" for entry in run.path.iterdir()):
@@ -99,7 +99,8 @@ def check_judge(run: RunFolder, judge: dict[str, Any] | None) -> None:
         raise InputError(f"judge.model no longer has the weights that this run had; {remedy}")
 
 
-def _check_holds(run: RunFolder, config: Config) -> None:
+def check_holds(run: RunFolder, config: Config) -> None:
+    """Raises if the folder holds another config, or files that a run would overwrite."""
     _check_cold_start_folder(run)
     if not run.config_file.exists():
         for ours in (

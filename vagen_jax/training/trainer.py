@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -22,6 +21,7 @@ from vagen_jax.export.card import Trained
 from vagen_jax.export.folder import export_policy
 from vagen_jax.inference import ChatPolicy
 from vagen_jax.inputs import plugins
+from vagen_jax.inputs.files import local_path
 from vagen_jax.inputs.redaction import kind_of
 from vagen_jax.rewards.run_judge import about_judge, open_run_judge
 from vagen_jax.rollout.record.batch import Batch
@@ -108,7 +108,8 @@ class Trainer:
         self._cold_start = ColdStart(config, collector)
         self._about: dict[str, Any] = {"system_prompt": dialogue.system_prompt}
         self._about["judge"] = about_judge(config.judge, self._judge)
-        if run is None or not run.model.exists():  # A run under way may have lost its source since.
+        # A run under way may have lost its source since.
+        if run is None or not hosts.on_leader(run.model.exists):
             hosts.together(self._cold_start.check)
             self._about["cold_start"] = self._cold_start.source
         collector.check_training_levels()
@@ -199,11 +200,12 @@ class Trainer:
                 self.config, self._learner, self.state, batch
             )
             self._next_step += fault is None
-            metrics = step_metrics(self.config, self._learner, self._model.config, batch, losses)
+            metrics: dict[str, float] = {"step": batch.step}
+            if fault is None and batch.step and self._run is not None:
+                self._unlogged.append(metrics)  # The step is taken, even if a user's metric fails.
+            metrics |= step_metrics(self.config, self._learner, self._model.config, batch, losses)
             if fault is not None:
                 raise StepFailed(fault, metrics, batch)
-            if batch.step and self._run is not None:
-                self._unlogged.append(metrics)
         return dict(metrics)
 
     def evaluate(self) -> dict[str, Any]:
@@ -232,7 +234,7 @@ class Trainer:
         if jax.process_count() > 1:
             raise InputError("on several hosts, export from the run folder with `vagen-jax export`")
         about = Trained(self.config, self._model.spec, self._about["system_prompt"], self.step)
-        export_policy(lambda: self.state.actor.policy, about, Path(out), adapter, dtype)
+        export_policy(lambda: self.state.actor.policy, about, local_path(out), adapter, dtype)
 
     def close(self) -> None:
         """Ends any environments that are running. Leaving a `with` block does it too."""
@@ -247,16 +249,16 @@ class Trainer:
     def _load_state(self, recorder: Recorder | None = None) -> ActorCritic:
         """Restores the run folder's latest checkpoint, or else makes the first policy."""
         config, model, run = self.config, self._model, self._run
+        if run is not None:  # Another trainer may have taken the folder since this one was built.
+            hosts.on_leader(partial(ownership.check_holds, run, config))
         self._saved_step = saved = self._latest_checkpoint()
         if run is not None and saved is not None:
             with CheckpointStore(run.checkpoints) as store:
                 self._state = saved_state(config, model, run, store, saved)
             say(f"resuming after step {saved}")
-        elif run is not None and recorder is not None:
-            policy = self._cold_start.policy(run, recorder.stop_signal)
-            self._state = first_state(config, model.mesh, policy)
         else:
-            self._state = first_state(config, model.mesh, self._cold_start.policy())
+            stop_signal = recorder.stop_signal if run and recorder else None
+            self._state = first_state(config, model.mesh, self._cold_start.policy(run, stop_signal))
         self._next_step = (saved or 0) + 1
         return self._state
 
@@ -287,7 +289,9 @@ class Trainer:
                 raise Stopped(stopped_by, recorder.kept(self.step))
 
     def _check_folder_is_as_we_left_it(self, recorder: Recorder) -> None:
-        if self._state is not None and recorder.latest_step() != self._saved_step:
+        """Raises if the folder is ahead. It may be behind, if the last save failed."""
+        found, known = recorder.latest_step(), self._saved_step
+        if self._state is not None and found is not None and (known is None or found > known):
             raise InputError(
                 f"{self._run} has been trained by something else since this Trainer read it; make "
                 "a new Trainer to go on from there"
@@ -349,7 +353,10 @@ class Trainer:
         stopped_by = recorder.stop_signal()
         recorder.checkpoint(self.state, step, now=bool(stopped_by))
         for callback in self._callbacks:
-            callback(dict(metrics))
+            try:
+                callback(dict(metrics))
+            except OSError as error:  # It would pass for a failure to write to the run folder.
+                raise TrainingError(f"a callback failed at step {step}: {error}") from error
         if stopped_by:
             raise Stopped(stopped_by, recorder.kept(step))
         if is_last and "val/success" not in metrics:
@@ -393,9 +400,10 @@ class Trainer:
                 f"this batch is of step {batch.step}, which has already updated the weights; call "
                 "batch = trainer.rollout() for the next"
             )
-        if len(batch) != self.config.train.batch_size:
+        if batch.is_selection:
             raise InputError(
-                "this is only a part of a batch; to leave episodes out, use filter.name"
+                "this is only a part of a batch, or in another order; to leave episodes out, use "
+                "filter.name"
             )
 
     def _check_gradients_were_finite(self, recorder: Recorder | None = None) -> None:

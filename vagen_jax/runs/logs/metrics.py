@@ -26,7 +26,7 @@ def read_steps(file: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines()]
 
 
-def keep_steps_before(file: Path, step: int) -> None:
+def keep_steps_before(file: Path, step: int, has_checkpoint: bool) -> None:
     """Cuts the log back to where a run resumes. Raises if it does not reach that far."""
     if not file.exists():
         return
@@ -40,7 +40,7 @@ def keep_steps_before(file: Path, step: int) -> None:
             if line.endswith(b"\n"):  # A last line without its end was cut off by a kill.
                 raise InputError(f"{file}, line {number}: not a metrics record") from None
             break
-        if step == 0 and logged > 0:
+        if logged >= max(step, 1) and not has_checkpoint:
             raise InputError(
                 f"{file} logs a run whose checkpoints are gone, so it cannot be resumed; "
                 "use another --run-dir"

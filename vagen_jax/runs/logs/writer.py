@@ -66,7 +66,7 @@ def open_logger(config: Config, run: RunFolder, first_step: int) -> Iterator[Log
     """Opens a run's logs, and drops what they hold from `first_step` on, which is to be redone."""
 
     def start() -> Log:
-        keep_steps_before(run.metrics_file, first_step)
+        keep_steps_before(run.metrics_file, first_step, bool(run.saved_steps()))
         run.write_config(config)
         return stack.enter_context(trackers(config, run, first_step))
 

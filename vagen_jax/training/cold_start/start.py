@@ -50,9 +50,13 @@ class ColdStart:
         return None if self._chats is None else {"sha256": self._chats.digest}
 
     def policy(
-        self, run: RunFolder | None = None, stop_signal: Callable[[], int | None] = lambda: None
+        self, run: RunFolder | None = None, stop_signal: Callable[[], int | None] | None = None
     ) -> Policy:
-        """Returns the first policy. Given a `run`, a cold start is saved there if it must stop."""
+        """Returns the first policy.
+
+        A cold start resumes from what `run` holds. Only with a `stop_signal` is it saved there if
+        it must stop.
+        """
         config, model = self._config.cold_start, self._model
         if run is not None:
             hosts.on_leader(partial(self._check_source_is_unchanged, run))
@@ -73,10 +77,10 @@ class ColdStart:
             with progress("cold start", done, config.steps) as advance:
                 for done, state, loss in updates:
                     advance(done, f"loss {loss:.3f}")
-                    if run is not None and (stopped_by := stop_signal()):
+                    if run and stop_signal and (stopped_by := stop_signal()):
                         raise Stopped(stopped_by, _save(run, state, done))
         except EnvironmentsFailed as error:
-            if run is None:
+            if run is None or stop_signal is None:
                 raise
             keep_tracebacks(run, error.histories)
             saved = _save(run, state, done)
@@ -112,7 +116,7 @@ class ColdStart:
         )
 
     def _check_source_is_unchanged(self, run: RunFolder) -> None:
-        if self.source != run.read_about().get("cold_start"):
+        if run.model.exists() and self.source != run.read_about().get("cold_start"):
             config = self._config.cold_start
             raise InputError(
                 f"{config.run or config.data} has changed since this run began; put it back, or "
