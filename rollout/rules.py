@@ -25,9 +25,14 @@ class TurnResult(NamedTuple):
 
 
 def is_cut_off(reply: Reply, stop_id: int) -> Any:
-    """Tells whether replies ran out of tokens before they ended. Such a reply is never valid."""
+    """Tells whether replies ran out of tokens before they ended."""
     is_last = np.arange(reply.ids.shape[-1]) == reply.length[..., None] - 1
     return (is_last & (reply.ids != stop_id)).any(axis=-1)
+
+
+def is_valid_reply(well_formed: Any, cut_off: Any) -> Any:
+    """Tells whether replies count as valid. One that is cut off never does, whatever it holds."""
+    return well_formed & (cut_off ^ True)  # For arrays and for Python's booleans alike.
 
 
 def stop_reason(won: Any, terminated: Any, truncated: Any, is_last_turn: Any = False) -> Any:

@@ -12,7 +12,7 @@ from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
 from vagen_jax.evaluation.validation import Validation
-from vagen_jax.models.loading.initialise import random_policy
+from vagen_jax.models.loading.initialise import assemble, random_weight
 from vagen_jax.models.loading.nano import nano_spec
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parameters import map_named
@@ -82,6 +82,10 @@ def variant(collector, *overrides):
         *groups, key = name.split(".")
         reduce(dict.get, groups, values)[key] = yaml.safe_load(text)
     return replace(collector, config=Config.parse(values))
+
+
+def random_policy(config, mesh, seed):
+    return assemble(config, mesh, lambda name, like: random_weight(name, like, seed))
 
 
 def policy(collector, seed=0):

@@ -18,11 +18,6 @@ _EMBEDDING_STD = 0.3
 _KERNEL_GAIN = 0.7
 
 
-def random_policy(config: ModelConfig, mesh: Mesh, seed: int) -> Policy:
-    """Returns random weights, drawn on the host so that nothing compiles and no mesh matters."""
-    return assemble(config, mesh, lambda name, like: random_weight(name, like, seed))
-
-
 def assemble(
     config: ModelConfig,
     mesh: Mesh,

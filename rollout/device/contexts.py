@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from vagen_jax.rollout.device.observations import Lead, Observations
+from vagen_jax.rollout.device.observations import Observations, PrecededBy
 from vagen_jax.rollout.harness import earlier_turns_shown, needs_summary, plan_summaries
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
 from vagen_jax.rollout.text import chat, prompts
@@ -103,9 +103,9 @@ class NoConcat(Concat):
         lead: Int[Array, " episode"],
         summary: Tokens | None,
     ) -> tuple[Tokens, Bool[Array, " episode"]]:
-        opens_row = lead != Lead.SYSTEM_PROMPT
+        opens_row = lead != PrecededBy.SYSTEM_PROMPT
         if not earlier:
-            return observe(jnp.full_like(lead, Lead.SYSTEM_PROMPT)), opens_row
+            return observe(jnp.full_like(lead, PrecededBy.SYSTEM_PROMPT)), opens_row
         oldest, *later = earlier
         parts = (part for past in later for part in (past.following, past.reply))
         return joined(oldest.opening, oldest.reply, *parts, observe(lead)), opens_row
@@ -117,7 +117,7 @@ class NoConcat(Concat):
         lead: Int[Array, " episode"],
         reply: Tokens,
     ) -> list[_EarlierTurn]:
-        opening = observe(jnp.full_like(lead, Lead.SYSTEM_PROMPT))
+        opening = observe(jnp.full_like(lead, PrecededBy.SYSTEM_PROMPT))
         return [*earlier, _EarlierTurn(opening, observe(lead), reply)][1:]
 
 
@@ -131,7 +131,7 @@ class Compact(Concat):
         self.budget, vocabulary = config.compact_budget, observe.vocabulary
         asking = (prompts.SUMMARY_REQUEST, *observe.markup.user_to_direct_reply)
         self._request = TokenTemplate(vocabulary, [[(*lead, *asking) for lead in observe.leads]])
-        opening = (*observe.leads[Lead.SYSTEM_PROMPT], prompts.SUMMARY_HEADING)
+        opening = (*observe.leads[PrecededBy.SYSTEM_PROMPT], prompts.SUMMARY_HEADING)
         self._heading = chat.encode(vocabulary, opening)
         self.request_tokens = self._request.width
         sizes = len(observe.prefix), len(self._heading), self.turn_tokens
@@ -166,7 +166,7 @@ class Compact(Concat):
         opens_row = summary.length > 0
         has_stop = (summary.mask & (summary.ids == self._observe.vocabulary.stop_id)).any(axis=1)
         heading = Tokens.fixed(self._heading, lead.shape).only_if(opens_row)
-        observation = observe(jnp.where(opens_row, int(Lead.SUMMARY), lead))
+        observation = observe(jnp.where(opens_row, int(PrecededBy.SUMMARY), lead))
         text = Tokens(summary.ids, summary.length - has_stop)
         return joined(heading, text, observation), opens_row
 

@@ -12,7 +12,7 @@ from vagen_jax.envs_jax.game import State
 from vagen_jax.rollout import rules
 from vagen_jax.rollout.device.contexts import Compact
 from vagen_jax.rollout.device.dialogue import DeviceDialogue
-from vagen_jax.rollout.device.observations import Lead
+from vagen_jax.rollout.device.observations import PrecededBy
 from vagen_jax.rollout.harness import tokens_needed
 from vagen_jax.rollout.replies.automaton import Parsed
 from vagen_jax.rollout.sampling.keys import episode_key
@@ -103,7 +103,7 @@ def play(
         memory, reply, images = generate(memory, prompt, False)
         cut_off = rules.is_cut_off(reply, dialogue.vocabulary.stop_id)
         parsed = jax.vmap(dialogue.automaton.parse)(reply.ids, reply.length)
-        parsed = parsed._replace(valid=parsed.valid & ~cut_off)
+        parsed = parsed._replace(valid=rules.is_valid_reply(parsed.valid, cut_off))
         act = jax.vmap(partial(rules.play_turn, dialogue.env, turn=turn))
         result = act(state, parsed.actions, parsed.valid, keys)
         episodes = _Episodes(
@@ -112,7 +112,9 @@ def play(
             row=row,
             tokens=tokens + shown.length + reply.length,
             last_turn=observe(lead).length + reply.length,
-            lead=jnp.where(cut_off, Lead.CUT_OFF_REPLY, Lead.FINISHED_REPLY).astype(int),
+            lead=jnp.where(cut_off, PrecededBy.CUT_OFF_REPLY, PrecededBy.FINISHED_REPLY).astype(
+                int
+            ),
             idled=dialogue.env.choices(result.actions)[:, 0] < 0,
             earlier=contexts.slide_window(earlier, observe, lead, reply.tokens),
         )
@@ -126,7 +128,7 @@ def play(
         row=every(0),
         tokens=every(prefix),
         last_turn=every(0),
-        lead=every(Lead.SYSTEM_PROMPT),
+        lead=every(PrecededBy.SYSTEM_PROMPT),
         idled=jnp.zeros(len(seeds), bool),
         earlier=contexts.empty_window(len(seeds)),
     )

@@ -13,7 +13,7 @@ from vagen_jax.rollout.text import chat, prompts
 from vagen_jax.rollout.text.token_template import Tokens, TokenTemplate, flat_picks
 
 
-class Lead(IntEnum):
+class PrecededBy(IntEnum):
     """What comes before an observation."""
 
     SYSTEM_PROMPT = 0
@@ -46,10 +46,10 @@ class Observations:
             pieces[-1] = [(*passage, reminder) for passage in pieces[-1]]
             pieces.append([markup.user_to_assistant])
         self._template = TokenTemplate(vocabulary, pieces)
-        self._template.check_joins(prefix, [Lead.SYSTEM_PROMPT])
-        self._template.check_joins((vocabulary.stop_id,), [Lead.FINISHED_REPLY])
+        self._template.check_joins(prefix, [PrecededBy.SYSTEM_PROMPT])
+        self._template.check_joins((vocabulary.stop_id,), [PrecededBy.FINISHED_REPLY])
         self.width = self._template.width
-        self.first_width = self._template.width_after([Lead.SYSTEM_PROMPT, 1, False])
+        self.first_width = self._template.width_after([PrecededBy.SYSTEM_PROMPT, 1, False])
 
     def __call__(
         self, state: State, turn: Int[Array, ""], lead: Int[Array, ""], idled: Bool[Array, ""]

@@ -134,7 +134,8 @@ def _read_turn(
     """Says what the latest turn came to. The environment's word counts before our own reading."""
     (before, after), reading = history.views[-2:], dialogue.read(exchange.said)
     cut_off = bool(rules.is_cut_off(exchange.reply, dialogue.vocabulary.stop_id))
-    valid = not cut_off and bool(after.info.get("format_correct", reading is not None))
+    well_formed = bool(after.info.get("format_correct", reading is not None))
+    valid = rules.is_valid_reply(well_formed, cut_off)
     actions = after.info.get("actions")
     if not isinstance(actions, list):
         actions = [(reading and reading.action) or dialogue.for_environment(exchange.said).strip()]

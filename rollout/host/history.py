@@ -10,7 +10,7 @@ from jaxtyping import UInt8
 from PIL import Image, ImageOps
 
 from vagen_jax.rollout.host.protocol import Failure, Observation, Opening, Task
-from vagen_jax.rollout.record.history import Frame, History, Tally, View
+from vagen_jax.rollout.record.history import Frame, History, Tally, View, listed_actions
 from vagen_jax.rollout.replies.reading import ParsedReply
 from vagen_jax.rollout.trajectory import Reply, Stop
 
@@ -109,7 +109,7 @@ class HostHistory(History):
             "final_observation": self.views[-1].text if self.views else None,
         }
         return in_all, [
-            {"observation": view.text, "action": ", ".join(turn.actions or ["none"])}
+            {"observation": view.text, "action": listed_actions(turn.actions)}
             for view, turn in zip(self.views, self.turns, strict=False)
         ]
 

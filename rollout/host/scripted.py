@@ -10,6 +10,7 @@ from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.driver import Generate
 from vagen_jax.rollout.host.history import HostHistory, Prompt
 from vagen_jax.rollout.host.protocol import Environments, Failure
+from vagen_jax.rollout.record.history import listed_actions
 from vagen_jax.rollout.replies.reading import split_reply
 from vagen_jax.rollout.replies.writing import bare_reply, encode_reply, encode_summary
 from vagen_jax.rollout.trajectory import Reply
@@ -75,9 +76,11 @@ def demonstrated(dialogue: HostDialogue, text: str) -> Reply:
 
 
 def _summary(dialogue: HostDialogue, history: HostHistory) -> Reply:
-    """Lists the actions so far, the latest first, since the budget cuts the end."""
-    actions = (", ".join(turn.actions or ["none"]) for turn in reversed(history.turns))
-    return as_reply(encode_summary(dialogue, "; ".join(actions)), dialogue.summary_tokens)
+    """Returns the environment's `expert_summary`, or else lists the actions so far."""
+    # The latest comes first, since the budget cuts the end.
+    actions = "; ".join(listed_actions(turn.actions) for turn in reversed(history.turns))
+    text = history.views[-1].words("expert_summary") or actions
+    return as_reply(encode_summary(dialogue, text), dialogue.summary_tokens)
 
 
 def as_reply(ids: list[int], width: int) -> Reply:

@@ -81,7 +81,7 @@ class Batch(Sequence[Episode]):
     histories: Sequence[History]
     step: int = 0
     seconds: Mapping[str, float] = field(default_factory=dict)  # Spent on it so far, by phase.
-    rollout_slots: int | None = None  # The tokens that playing computed, padding included.
+    rollout_slots: int | None = None  # Tokens computed, with padding, if the driver counts them.
     is_selection: bool = False  # It came from `select`, so its groups may be broken up.
     # `Trainer.score` fills in these,
     verdicts: Verdicts | None = None

@@ -88,6 +88,11 @@ class History(ABC):
         return {}
 
 
+def listed_actions(actions: Sequence[str]) -> str:
+    """Writes a turn's actions in one line."""
+    return ", ".join(actions or ["none"])
+
+
 def failure_warning(histories: Sequence[History]) -> str | None:
     """Says how many environments failed, and the commonest causes, if any did."""
     causes = Counter(f"{each.source}: {each.failure}" for each in histories if each.failure)

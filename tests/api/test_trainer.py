@@ -3,7 +3,7 @@
 import shutil
 import signal
 import sys
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
 import jax
@@ -14,8 +14,10 @@ from PIL import Image
 from tests import toys
 from tests.commands import SMALL_RUN, contents, metrics, run, saved, untimed
 from vagen_jax import InputError, Trainer, TrainingError, load_config, load_policy
+from vagen_jax.collectors.opening import open_collector
 from vagen_jax.errors import StepFailed, Stopped
 from vagen_jax.training import ppo_update, recorder
+from vagen_jax.training.step import train_step
 
 KEYS = *SMALL_RUN[2:], "cold_start.steps=3", "cold_start.batch_size=4", "cold_start.optimiser=adamw"
 QUESTION = [{"role": "user", "content": "Turn 1"}]
@@ -62,6 +64,12 @@ def test_stepping_by_hand_equals_fit_writes_nothing_and_compiles_nothing_again(
     assert_same_weights(trainer, fitted[0])
     assert trainer.evaluate()["success_rate"] == fitted[2][-1]["val/success"]
     assert (trainer.step, compilations, list(tmp_path.iterdir())) == (4, [], [])
+
+
+def test_the_step_that_verify_and_the_benchmarks_take_is_the_trainers(fitted):
+    with closing(open_collector(config())) as collector:
+        _, figures, _ = train_step(collector, Trainer(config()).state, step=1)
+    assert learnt([figures]) == learnt(fitted[2][1:2])
 
 
 def test_fit_needs_no_folder(fitted):

@@ -10,11 +10,11 @@ import torch
 from flax import nnx
 
 from tests import tiny
+from tests.tiny import random_policy
 from vagen_jax.models.config import LoraConfig
 from vagen_jax.models.layers.attention import KeyValues
 from vagen_jax.models.layers.lora import AdaptedLinear
 from vagen_jax.models.loading.dimensions import shipped_spec
-from vagen_jax.models.loading.initialise import random_policy
 from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.parameters import with_weights
 from vagen_jax.models.sharding import check_mesh_divides, empty_cache

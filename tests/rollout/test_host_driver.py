@@ -156,11 +156,13 @@ def test_episodes_on_one_slippery_map_slip_as_on_the_device():
         assert_alike(expected, validated(collector, collector.scripted_player("solver")))
 
 
-def test_the_cold_starts_demonstrations_are_the_same():
-    device_collector = tiny.variant(tiny.constrained_collector(), "cold_start.batch_size=4")
+@pytest.mark.parametrize("harness", [(), pytest.param(tiny.COMPACT, marks=pytest.mark.full)])
+def test_the_cold_starts_demonstrations_are_the_same(harness):
+    device_collector = tiny.variant(tiny.constrained_collector(*harness), "cold_start.batch_size=4")
     expected = demonstrations(device_collector.config, device_collector, 0)
     assert expected.rewards.unplayed_turns.any()
     assert expected.rewards.transition_modeling.any()
+    assert not harness or expected.summary.length.any()
     with hosted(device_collector) as collector:
         collector.check_demonstrations()
         assert_alike(expected, demonstrations(collector.config, collector, 0))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tests import tiny
+from tests.tiny import random_policy
 from vagen_jax.errors import InputError
-from vagen_jax.models.loading.initialise import random_policy
 from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.training.learner.optimiser import new_train_state

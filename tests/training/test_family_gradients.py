@@ -11,9 +11,9 @@ from PIL import Image
 from tests import pretrained, tiny
 from tests.references import folders, qwen
 from tests.saved_runs import nudged
+from tests.tiny import random_policy
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
-from vagen_jax.models.loading.initialise import random_policy
 from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.training.cold_start.demonstrations import demonstrations

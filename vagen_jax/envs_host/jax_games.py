@@ -19,7 +19,7 @@ from vagen_jax.rollout.expert import Expert
 from vagen_jax.rollout.formats import format_named
 from vagen_jax.rollout.record.history import draw, game_view
 from vagen_jax.rollout.replies.reply_machine import ReplyMachine
-from vagen_jax.rollout.rules import TurnResult, action_grammar, play_turn
+from vagen_jax.rollout.rules import TurnResult, action_grammar, is_valid_reply, play_turn
 from vagen_jax.rollout.sampling.keys import as_pair, episode_key
 from vagen_jax.rollout.text import prompts
 from vagen_jax.rollout.trajectory import Stop
@@ -75,7 +75,7 @@ class _JaxGame(GymImageEnv):
         env, most = self._env, self._env.config.max_actions_per_step
         is_well_formed, wanted = _machine(env).read(action_str.encode(errors="replace"))
         actions = np.array([*wanted, *np.full((most, *env.action_space().shape), -1)])[:most]
-        valid, turn = is_well_formed and not cut_off, len(self._fingerprints) - 1
+        valid, turn = is_valid_reply(is_well_formed, cut_off), len(self._fingerprints) - 1
         with _JAX_LOCK:
             result = jax.device_get(_play(env, self._state, actions, valid, self._seeds, turn))
         self._state, ran = result.state, env.write_actions(result.actions)
@@ -97,11 +97,13 @@ class _JaxGame(GymImageEnv):
     async def expert_reply(self) -> str:
         env, options = self._env, self._options
         moves = env.config.max_steps if options.solver_moves is None else options.solver_moves
-        describe = partial(facts_of(env).describe, per_kind=options.objects_per_kind)
-        expert = Expert(env, moves if options.expert == "solver" else None, describe)
+        expert = Expert(env, moves if options.expert == "solver" else None, self._describe)
         with _JAX_LOCK:
             turn = expert.next_turn(self._state, self._seeds, self._fingerprints[:-1])
         return "".join(turn.reply(env))
+
+    def _describe(self, state: State) -> str:
+        return facts_of(self._env).describe(state, per_kind=self._options.objects_per_kind)
 
     def _observed(self, idled: bool) -> tuple[Obs, Info]:
         env, state, turn = self._env, self._state, len(self._fingerprints)
@@ -111,6 +113,7 @@ class _JaxGame(GymImageEnv):
             self._fingerprints.append(_fingerprint(env, state).tolist())
         # A 3D task's statement leaves out some of what its frame shows.
         known = {"state_id": str(self._fingerprints[-1]), "objects": env.objects(state)}
+        known["expert_summary"] = self._describe(state)
         return make_obs(view.text, frames) if frames else make_obs(view.text), view.info | known
 
 

@@ -52,8 +52,8 @@ def progress(phase: str, done: int, total: int) -> Iterator[Callable[[int, str],
             now = time.monotonic()
             finished_at.append(now)
             if len(finished_at) > 1:
-                pace = (now - finished_at[0]) / (len(finished_at) - 1)
-                status += f", {timedelta(seconds=round(pace * (total - step)))} left"
+                step_seconds = (now - finished_at[0]) / (len(finished_at) - 1)
+                status += f", {timedelta(seconds=round(step_seconds * (total - step)))} left"
             bar.update(task, completed=step, description=status)
             if bar.disable and (step == total or now - last_line >= _SECONDS_BETWEEN_LINES):
                 say(f"{phase} {step}/{total}: {status}")

@@ -18,7 +18,7 @@ from vagen_jax.envs_jax.template import Filled, alternatives
 from vagen_jax.rollout.dialogue import Dialogue, Part
 from vagen_jax.rollout.host.protocol import IMAGE
 from vagen_jax.rollout.record.batch import Batch
-from vagen_jax.rollout.record.history import History, View
+from vagen_jax.rollout.record.history import History, View, listed_actions
 from vagen_jax.rollout.replies.writing import longest_actions
 from vagen_jax.rollout.text import prompts
 from vagen_jax.rollout.trajectory import bucket
@@ -138,10 +138,10 @@ class Transitions:
         return [self._step(view, done, limit) for view, done in zip(views, actions, strict=False)]
 
     def _step(self, view: View, actions: list[str], limit: int | None) -> _Step:
-        text, done = view.text, ", ".join(actions or ["none"])
+        text, done = view.text, listed_actions(actions)
         if self.game is not None:
             text = "\n".join(filter(None, [view.words("caption"), IMAGE * len(view.frames)]))
-            done = ", ".join([_spelled(self.game, each) for each in actions] or ["none"])
+            done = listed_actions([_spelled(self.game, each) for each in actions])
         statement = (view.words("state_text") or view.text).replace(IMAGE, "")
         shown = [self._wording.heading, *self.dialogue.with_images(text, limit), "\n"]
         return _Step(shown, view.frames, str(self.dialogue.with_images(statement, limit)[0]), done)

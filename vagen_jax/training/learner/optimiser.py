@@ -1,4 +1,8 @@
-"""Updates float32 weights, and leaves everything untouched if a gradient is not finite."""
+"""Updates float32 weights, and leaves everything untouched if a gradient is not finite.
+
+`optax.apply_if_finite` is not used, since it lets a NaN through after so many bad updates, and adds
+state that stored checkpoints lack. The schedule runs on the host, so that it compiles nothing.
+"""
 
 import math
 import re
