@@ -182,6 +182,7 @@ def test_a_longer_run_compiles_nothing_after_warm_up_and_logs_to_wandb(
         counts[number] = len(compilations)
         return rollout(config, collector, policy, number)
 
+    jax.clear_caches()  # Or the run that is resumed would have done the warm-up.
     monkeypatch.setattr(step, "rollout", counting)
     assert (
         run(
