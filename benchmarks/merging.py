@@ -95,7 +95,9 @@ def _adams_direction(learner: Learner, policy: Policy, played: Trajectory) -> We
     episodes, targets = np.arange(len(played.ids)), Targets.supervised(played.advantage_mask)
     won = jnp.where(episodes % 2, -1, 1)[:, None, None]  # As if every other episode had.
     targets = targets._replace(
-        old_logprobs=played.reply.logprobs, advantages=won * targets.policy_weights
+        old_logprobs=played.reply.logprobs,
+        advantages=won * targets.sft_weights,
+        policy_weights=targets.sft_weights,
     )
     data = learner.microbatches(TrainingData(pack_episodes(played), targets), episodes, len(won))
     gradients, _ = jax.jit(policy_gradients, static_argnums=0)(learner, policy, data, LossWeights())

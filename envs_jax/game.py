@@ -223,6 +223,14 @@ class Game(ABC):
         """Returns the next state when chance plays no part. A game of chance overrides it."""
         return self.move(jax.random.key(0), state, action)[0]
 
+    def mirrored(self, state: State, actions: Actions, key: PRNGKeyArray) -> tuple[State, Actions]:
+        """Returns a random rotation or reflection of a state, and the same actions in it.
+
+        Self-imitation trains on the result, so in place of a validation level it returns its
+        arguments. By default it always does.
+        """
+        return state, actions
+
     def too_few_levels(self, split: str, evidence: str) -> str:
         """Returns the error message for a config under which `try_level` hardly ever succeeds."""
         return f"too few {self.name} levels are in the {split} split ({evidence})"

@@ -21,6 +21,7 @@ from vagen_jax.envs_jax.game import (
     State,
     gymnax_spaces,
 )
+from vagen_jax.envs_jax.levels.symmetries import Symmetry
 from vagen_jax.envs_jax.settings import MAX_SIDE
 from vagen_jax.envs_jax.template import Filled, Grid
 from vagen_jax.errors import InputError
@@ -149,6 +150,10 @@ class GridGame(Game):
 
         keys = jax.random.split(key, self.config.max_actions_per_step)
         return jax.lax.scan(step, (state, jnp.int32(-1)), keys)[1]
+
+    def random_symmetry(self, key: PRNGKeyArray) -> Symmetry:
+        """Picks a rotation or reflection of the board, for a subclass's `mirrored`."""
+        return Symmetry.random(self.shape, [OFFSETS[name] for name in self.action_names], key)
 
     def get_obs(self, state: State, params: Any = None, key: Any = None) -> Array:
         """Returns the frame, or in text mode the tile numbers, which index `legend`."""

@@ -10,10 +10,10 @@ from scipy import ndimage
 
 from vagen_jax.envs_jax.drawing.sprites import Layers, disc, figure, rectangle, square
 from vagen_jax.envs_jax.frozenlake.settings import FrozenLakeConfig
-from vagen_jax.envs_jax.game import Action, GameParams, GameState, Solution
+from vagen_jax.envs_jax.game import Action, Actions, GameParams, GameState, Solution
 from vagen_jax.envs_jax.grid import OFFSETS, ExampleBoard, GridGame, offsets_from, read_rows
 from vagen_jax.envs_jax.levels.distances import UNREACHABLE, distances_to_goal
-from vagen_jax.envs_jax.levels.splits import sample_layout
+from vagen_jax.envs_jax.levels.splits import sample_layout, unless_validation
 from vagen_jax.errors import InputError
 
 ACTIONS = ("left", "down", "right", "up")  # Neighbours in this order are perpendicular.
@@ -148,10 +148,21 @@ class FrozenLake(GridGame):
         _, moves = jax.lax.scan(descend, jnp.asarray(state.player), length=max_moves)
         return Solution(moves, jnp.where(solvable, distance[state.player], -1))
 
+    def mirrored(
+        self, state: FrozenLakeState, actions: Actions, key: PRNGKeyArray
+    ) -> tuple[FrozenLakeState, Actions]:
+        symmetry = self.random_symmetry(key)
+        image = state.replace(
+            holes=symmetry.of_grid(state.holes),
+            goal=symmetry.of_cells(state.goal),
+            player=symmetry.of_cells(state.player),
+        )
+        mirrored = image, symmetry.of_moves(actions)
+        return unless_validation(_layout(image), mirrored, (state, actions))
+
     def tiles(self, state: FrozenLakeState) -> Int[Array, "rows columns"]:
         cells = jnp.arange(state.holes.size).reshape(state.holes.shape)
-        ground = jnp.where(cells == state.goal, GOAL, jnp.where(state.holes, HOLE, ICE))
-        return ground + jnp.where(cells == state.player, PLAYER, 0)
+        return _layout(state) + jnp.where(cells == state.player, PLAYER, 0)
 
     def objects(self, state: FrozenLakeState) -> dict[str, list[tuple[int, ...]]]:
         columns = state.holes.shape[1]
@@ -182,6 +193,12 @@ class FrozenLake(GridGame):
         cells[int(state.goal)] = "G"
         cells[int(state.player)] = "S"
         return "\n".join("".join(row) for row in cells.reshape(holes.shape))
+
+
+def _layout(state: FrozenLakeState) -> Int[Array, "rows columns"]:
+    """Returns the lake without the player, as tile numbers. It decides the level's split."""
+    cells = jnp.arange(state.holes.size).reshape(state.holes.shape)
+    return jnp.where(cells == state.goal, GOAL, jnp.where(state.holes, HOLE, ICE))
 
 
 def _neighbour(

@@ -5,6 +5,7 @@ episode never leaves its split.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -31,6 +32,11 @@ def flatten(tree: Any) -> Int[Array, " n"]:
 def is_validation(layout: Any) -> Bool[Array, ""]:
     """Returns whether a layout belongs to the validation split, as a fifth of them do."""
     return hash_vectors(flatten(layout)) % _VALIDATION_ONE_IN == 0
+
+
+def unless_validation(layout: Any, new: Any, old: Any) -> Any:
+    """Returns the pytree `new`, or `old` if the new one's layout is in the validation split."""
+    return jax.tree.map(partial(jnp.where, is_validation(layout)), old, new)
 
 
 def sample_layout(

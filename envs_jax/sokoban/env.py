@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt8
 
-from vagen_jax.envs_jax.game import Action, Solution
+from vagen_jax.envs_jax.game import Action, Actions, Solution
 from vagen_jax.envs_jax.grid import ExampleBoard, GridGame, offsets_from
-from vagen_jax.envs_jax.levels.splits import is_validation, sample_layout
+from vagen_jax.envs_jax.levels.splits import is_validation, sample_layout, unless_validation
 from vagen_jax.envs_jax.sokoban import collection, drawing, solver
 from vagen_jax.envs_jax.sokoban.board import (
     ACTIONS,
@@ -114,8 +114,7 @@ class Sokoban(GridGame):
         """Picks one of the file's levels. Only a filter on its length calls for the solver."""
         chosen = jax.random.randint(key, (), 0, len(self._file_levels.walls))
         state = jax.tree.map(lambda leaf: jnp.asarray(leaf)[chosen], self._file_levels)
-        layout = jnp.where(state.walls, WALL, FLOOR).ravel().at[state.targets].set(TARGET)
-        fits = (is_validation(layout) == validation) | (not self.config.split_levels)
+        fits = (is_validation(_layout(state)) == validation) | (not self.config.split_levels)
         if self.config.min_solution_steps is not None:
             low, high = self.config.solution_range
             fits &= self.solve(state, high).length >= low
@@ -139,6 +138,19 @@ class Sokoban(GridGame):
 
     def is_won(self, state: SokobanState) -> Bool[Array, ""]:
         return boxes_on_targets(state.boxes, state.targets) == len(state.boxes)
+
+    def mirrored(
+        self, state: SokobanState, actions: Actions, key: PRNGKeyArray
+    ) -> tuple[SokobanState, Actions]:
+        symmetry = self.random_symmetry(key)
+        image = state.replace(
+            walls=symmetry.of_grid(state.walls),
+            targets=jnp.sort(symmetry.of_cells(state.targets)),
+            boxes=symmetry.of_cells(state.boxes),
+            player=symmetry.of_cells(state.player),
+        )
+        mirrored = image, symmetry.of_moves(actions)
+        return unless_validation(_layout(image), mirrored, (state, actions))
 
     def tiles(self, state: SokobanState) -> Int[Array, "rows columns"]:
         cells = jnp.arange(state.walls.size).reshape(state.walls.shape)
@@ -189,3 +201,8 @@ class Sokoban(GridGame):
                 "raise search_states"
             )
         raise InputError(f"the board is unsolvable within max_steps={limit} moves")
+
+
+def _layout(state: SokobanState) -> Int[Array, " cell"]:
+    """Returns what decides a board's split: its walls and targets, as tile numbers."""
+    return jnp.where(state.walls, WALL, FLOOR).ravel().at[state.targets].set(TARGET)

@@ -16,19 +16,35 @@ from vagen_jax.rollout.replies.writing import encode_reply, encode_summary
 from vagen_jax.rollout.text.token_template import Tokens
 from vagen_jax.rollout.trajectory import Reply, Trajectory
 
+Written = Sequence[Sequence[list[int]]]
+"""Token ids, by episode and turn."""
+
 
 def play_expert(
     dialogue: DeviceDialogue, expert: Expert, levels: State, seeds: UInt32[np.ndarray, "episode 2"]
 ) -> Trajectory:
     """Plays the levels with the scripted expert, whose summaries describe the state."""
-    config, episodes = dialogue.config, expert.play(levels, seeds, dialogue.config.max_turns)
+    episodes = expert.play(levels, seeds, dialogue.config.max_turns)
     replies = [[encode_reply(dialogue, turn.reply(expert.env)) for turn in e] for e in episodes]
-    ids, lengths = _padded(replies, config.max_turns, config.max_reply_tokens)
     summaries = None
     if dialogue.summary_tokens:
-        written = [[encode_summary(dialogue, turn.before) for turn in e] for e in episodes]
-        summaries = _padded(written, config.max_turns, dialogue.summary_tokens)
-    return replay(dialogue, levels, seeds, ids, lengths, dialogue.context_tokens, summaries)
+        summaries = [[encode_summary(dialogue, turn.before) for turn in e] for e in episodes]
+    return replay_replies(dialogue, levels, seeds, replies, summaries)
+
+
+def replay_replies(
+    dialogue: DeviceDialogue,
+    levels: State,
+    seeds: UInt32[np.ndarray, "episode 2"],
+    replies: Written,
+    summaries: Written | None = None,
+) -> Trajectory:
+    """Plays the levels with these replies. Turns after an episode's last reply are not played."""
+    turns, padded = dialogue.config.max_turns, None
+    ids, lengths = _padded(replies, turns, dialogue.config.max_reply_tokens)
+    if dialogue.summary_tokens:
+        padded = _padded(summaries or [[]] * len(replies), turns, dialogue.summary_tokens)
+    return replay(dialogue, levels, seeds, ids, lengths, dialogue.context_tokens, padded)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -51,7 +67,7 @@ def replay(
     return play(dialogue, generate, None, levels, seeds, context_tokens)
 
 
-def _padded(episodes: Sequence[Sequence[list[int]]], turns: int, width: int) -> Tokens:
+def _padded(episodes: Written, turns: int, width: int) -> Tokens:
     ids: Any = np.zeros((len(episodes), turns, width), np.int32)
     lengths: Any = np.zeros((len(episodes), turns), np.int32)
     for index, episode in enumerate(episodes):

@@ -49,8 +49,9 @@ class Targets(NamedTuple):
     reference_logprobs: ByToken
     advantages: ByToken
     returns: ByToken
-    policy_weights: ByToken  # What each token weighs in the policy's losses,
-    value_weights: ByToken  # and in the critic's.
+    policy_weights: ByToken  # What each token weighs in the policy's RL losses,
+    value_weights: ByToken  # in the critic's,
+    sft_weights: ByToken  # and in the cross-entropy.
     sampled_logprobs: ByToken  # The sampler's own, which the learner checks itself against.
 
     @classmethod
@@ -59,7 +60,7 @@ class Targets(NamedTuple):
         zeros: Any = np.zeros(is_taught.shape, np.float32)
         return cls(*[zeros] * len(cls._fields))._replace(
             returns=zeros if returns is None else returns,
-            policy_weights=zeros + is_taught,
+            sft_weights=zeros + is_taught,
             value_weights=zeros + (returns is not None),
         )
 

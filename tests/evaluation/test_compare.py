@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from PIL import Image
 from scipy import stats
 
 from tests.commands import contents, metrics, run, saved
-from vagen_jax.evaluation.comparison.command import METHODS, plan_runs
+from vagen_jax.evaluation.comparison.command import METHODS, Comparison
 from vagen_jax.evaluation.comparison.results import mean_and_interval
 
 SMALL = [
@@ -34,17 +35,19 @@ def test_methods_share_a_cold_start_and_the_same_command_resumes(tmp_path, capsy
     assert run(*command, "--only", "grpo", "train.steps=1") == 2
     assert "went past step 1" in capsys.readouterr().err
     command[2] = f"{out}/../out"
-    assert run(*command, "--only", "grpo", "--only", "base") == 0
+    assert run(*command, "--only", "grpo", "--only", "full") == 0
     assert contents(out / "grpo-0") == before
-    assert "| VAGEN-Base | " in capsys.readouterr().out
+    assert "| VAGEN-Full | " in capsys.readouterr().out
 
     results = json.loads((out / "comparison.json").read_text())["methods"]
     [start] = metrics(out / "cold-start-sokoban-0")
-    for name, title in ("grpo", "GRPO"), ("base", "VAGEN-Base"):
+    ends = [metrics(out / f"{name}-0")[-1]["val/success"] for name in ("grpo", "full")]
+    assert results["GRPO"]["over_full"][0] == ends[0] - ends[1]
+    for name, title in ("grpo", "GRPO"), ("full", "VAGEN-Full"):
         lines = metrics(out / f"{name}-0")
         assert results[title]["gain"][0] == lines[-1]["val/gain"]
         assert results[title]["cold_start"][0] == start["val/success"]
-    assert metrics(out / "base-0")[0]["train/entropy"] == start["train/entropy"]
+    assert metrics(out / "full-0")[0]["train/entropy"] == start["train/entropy"]
     head = "value_head.kernel"  # Which GRPO leaves as it finds it.
     np.testing.assert_array_equal(
         saved(out / "grpo-0")[head], saved(out / "cold-start-sokoban-0")[head]
@@ -60,7 +63,8 @@ def test_methods_share_a_cold_start_and_the_same_command_resumes(tmp_path, capsy
     ("given", "cause"),
     [
         ("--only=grop", "grpo"),
-        ("seed=1", "sets seed"),
+        ("self_imitation.coef=1", "sets self_imitation.coef"),
+        ("--config=frozenlake", "only for Sokoban"),
         ("algorithm={estimator: grpo}", "sets algorithm.estimator"),
     ],
 )
@@ -70,16 +74,26 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, capsys, given
     assert not (tmp_path / "out").exists()
 
 
-def test_all_methods_differ_and_have_the_same_levels_and_episodes(tmp_path):
-    runs = plan_runs(tmp_path, METHODS, 1, "cpu", [])
-    configs = [runs[tmp_path / f"{name}-0"] for name in METHODS]
-    assert len({(config.algorithm, config.envrl) for config in configs}) == 7
-    assert len({config.cold_start for config in configs}) == 2
+@pytest.mark.parametrize("recipe", ["sokoban", "sokoban_7x7", "sokoban_two_boxes"])
+def test_all_methods_differ_and_have_the_same_levels_and_episodes(tmp_path, recipe):
+    runs = Comparison(tmp_path, 1, recipe, overrides=["seed=4"]).runs(METHODS)
+    configs = [runs[tmp_path / f"{name}-4"] for name in METHODS]
+    assert len({(c.algorithm, c.judge, c.envrl, c.self_imitation) for c in configs}) == 10
+    assert len({config.cold_start.run for config in configs}) == 5
+    for config in configs:  # A critic begins fitted to the returns that it will go on to learn.
+        start = runs[Path(config.cold_start.run)]
+        assert (start.seed, start.train.steps, start.env) == (4, 0, config.env)
+        if not config.algorithm.uses_groups:
+            estimator = config.algorithm.estimator
+            assert start.judge == config.judge
+            assert start.algorithm.estimator == {"gae": "masked_gae"}.get(estimator, estimator)
     terms = [
-        (c.env.model_dump(exclude={"prompt_format"}), c.rollout.max_turns, c.train, c.val)
+        (c.env.model_dump(exclude={"prompt_format"}), c.rollout.max_turns, c.val)
+        + (c.train.model_dump(exclude={"minibatch_size"}),)
         for c in configs
     ]
-    assert terms == terms[:1] * 7
+    assert len({c.train for c in configs if not c.self_imitation.coef}) == 1
+    assert terms == terms[:1] * 10
 
 
 def test_where_only_seeds_differ_the_interval_is_students():

@@ -32,6 +32,11 @@ def test_sokoban(tmp_path, seed):
     assert after >= max(0.85, before + 0.25)
 
 
+@pytest.mark.parametrize(("recipe", "least"), [("sokoban_7x7", 0.75), ("sokoban_two_boxes", 0.4)])
+def test_harder_sokoban(tmp_path, recipe, least):
+    assert first_and_last(tmp_path, recipe, "seed=10")[1] >= least
+
+
 def test_shuffled_rewards_teach_nothing(tmp_path):
     before, after = first_and_last(tmp_path, "sokoban", "control.shuffle_rewards=true")
     assert after < before + 0.15

@@ -179,6 +179,19 @@ def estimate(algorithm, rewards, values):
     return estimators.bi_level_gae(rewards, values, *by_token, *by_turn)
 
 
+def imitation_loss(collector, model, examples):
+    """The cross-entropy of the tokens that the grammar leaves open, but for the thought's."""
+    dialogue, taught = collector.dialogue, []
+    for episode in range(len(examples.ids)):
+        [(logprobs, _, _, weights)] = model.read(examples, episode)
+        pieces = [dialogue.vocabulary.token_bytes[id_] for id_ in examples.reply_ids(episode, 0)]
+        start, end = re.search(b"<think>(.*</think>)", b"".join(pieces)).span(1)
+        ends = np.cumsum(list(map(len, pieces)))
+        is_thought = (ends - list(map(len, pieces)) >= start) & (ends <= end)
+        taught.append(logprobs[(weights > 0) & ~torch.tensor(is_thought)])
+    return -torch.cat(taught).mean()
+
+
 def envrl_loss(collector, model, trajectory):
     """At step 0, before the weights decay."""
     examples = [

@@ -180,6 +180,7 @@ def test_no_pass_holds_logits_for_a_whole_batch(monkeypatch):
     monkeypatch.setattr(scoring, "LOGITS_PER_CHUNK", 2**21)
     trajectory = tiny.sample(tiny.collector(), tiny.policy(tiny.collector()))
     targets = Targets.supervised(trajectory.loss_mask, trajectory.reply.values)
+    targets = targets._replace(policy_weights=targets.sft_weights)
     learner = tiny.learner(collector)
     batches = tiny.microbatches(learner, trajectory, targets)
     arguments = learner, abstract_policy(collector.model.config), batches, LossWeights(*[1.0] * 5)

@@ -16,6 +16,7 @@ from vagen_jax.models.config import is_adapter_or_value_head
 from vagen_jax.rollout.device.record import record
 from vagen_jax.training.learner import scoring
 from vagen_jax.training.learner.losses import LossWeights, critic_gradients, policy_gradients
+from vagen_jax.training.self_imitation import imitation_examples
 from vagen_jax.training.step import training_data
 
 pytestmark = pytest.mark.slow
@@ -31,11 +32,12 @@ ALGORITHM = (
     "algorithm.kl_coef=0.1",
 )
 SETUPS = {
-    "grammar, shared prefix, light remat, length buckets, bi-level, KL in the reward": (
+    "grammar, shared prefix, light remat, buckets, bi-level, KL in the reward, self-imitation": (
         "rollout.constrained=true",
         "model.light_remat=true",
         "train.length_buckets=2",
         "train.microbatch_size=2",
+        "self_imitation.coef=0.3",
     ),
     "no grammar, own prefix, remat, logit chunks, masked GAE, KL in the loss": (
         "rollout.share_prefix=false",
@@ -47,16 +49,17 @@ SETUPS = {
     ),
 }
 SLOW_SETUPS = {
-    "a window of one turn, turn-wise GAE, dual clip, EnvRL": (
+    "a window of one turn, turn-wise GAE, dual clip, EnvRL, self-imitation": (
         *("rollout.constrained=true", "harness.name=no_concat", "harness.window=1"),
         *("algorithm.estimator=turn_gae", "algorithm.dual_clip=1.25", "train.microbatch_size=4"),
         *("envrl.enabled=true", "envrl.history=1", "envrl.inverse_dynamics_coef=0.3"),
-        "envrl.state_prediction_coef=0.2",
+        *("envrl.state_prediction_coef=0.2", "self_imitation.coef=0.3"),
     ),
-    "summaries, mixed GAE, section weights": (
+    "summaries, mixed GAE, section weights, self-imitation": (
         *("rollout.constrained=true", *tiny.COMPACT, "train.microbatch_size=4"),
         *("algorithm.estimator=mixed_gae", "algorithm.gamma=1"),
         "algorithm.section_weights={answer: 2, summary: 0.5, rest: 0.25}",
+        "self_imitation.coef=0.3",
     ),
 }
 
@@ -77,9 +80,10 @@ def varied_episodes(collector, sampler):
 
 
 def minibatch(collector, trajectory, targets):
-    """All the episodes, with any of EnvRL's examples, as step 0 would pack them."""
-    batch, count = record(collector.dialogue, trajectory), len(trajectory.ids)
+    """All the episodes, with any supervised examples, as step 0 would pack them."""
+    batch = record(collector.dialogue, trajectory)
     data = training_data(collector.config, replace(batch, targets=targets))
+    count = len(data.sequences.ids)
     return tiny.learner(collector).microbatches(data, np.arange(count), count)
 
 
@@ -117,6 +121,9 @@ def test_loss_and_every_gradient_match_pytorch(setup, monkeypatch):
 
     models = [reference.Model(collector, weights) for weights in (policy, old, anchor)]
     expected = reference.loss(collector, *models, trajectory)
+    if coef := collector.config.self_imitation.coef:
+        examples, _ = imitation_examples(collector.config, record(collector.dialogue, trajectory))
+        expected += coef * reference.imitation_loss(collector, models[0], examples)
     expected.backward()
 
     assert 0.02 < metrics["clip_fraction"] < 0.9, "both sides of the clip must be exercised"

@@ -166,18 +166,20 @@ def test_the_compiled_step_gives_the_right_norm_and_the_same_bits_every_time():
         jax.tree.map(np.testing.assert_array_equal, step(), first)
 
 
-def test_clipping_decay_and_the_value_heads_rate_match_pytorchs_adamw():
+def test_clipping_decay_and_the_scaled_rates_match_pytorchs_adamw():
     collector = tiny.variant(
         tiny.constrained_collector(), "train.optimiser=adamw", "train.adam_beta2=0.9"
     )
-    size = StepSize(1e-2, 3.0, 0.2, max_grad_norm=0.05)
+    size = StepSize(1e-2, 3.0, 0.2, max_grad_norm=0.05, patch_embed_scale=0.1)
     state, (found, _) = (
         tiny.first_state(collector, tiny.policy(collector)).actor,
         gradients(*episodes()),
     )
     theirs = {name: torch.tensor(np.array(weight)) for name, weight in state.weights.items()}
+    rates = {"value_head.kernel": 3e-2, "value_head.bias": 3e-2, "visual.patch_embed": 1e-3}
+    assert rates.keys() < theirs.keys()
     groups = [
-        {"params": [w], "lr": 3e-2 if "value" in name else 1e-2, "weight_decay": 0.2 * (w.ndim > 1)}
+        {"params": [w], "lr": rates.get(name, 1e-2), "weight_decay": 0.2 * (w.ndim > 1)}
         for name, w in theirs.items()
     ]
     optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.9))

@@ -102,7 +102,7 @@ def mixed_gae(
     lam_turn: float = 0.95,
     mix: float = 0.75,
 ) -> Estimate:
-    """Mixes two passes of GAE over the tokens: one that disis_kept between turns, and one without.
+    """Mixes two passes of GAE over the tokens: one that discounts between turns, and one without.
 
     `mix` is the share of the first, which applies `gamma_turn` and `lam_turn` after each token that
     `turn_end` marks.

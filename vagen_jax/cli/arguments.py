@@ -70,8 +70,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     demonstrate.add_argument("--out", type=_output, required=True, help="a new file")
     demonstrate.add_argument("--episodes", type=int, default=200, help="to try (default: 200)")
 
-    compare = verbs.add_parser("compare", help="train every method on Sokoban, and rank them")
+    compare = verbs.add_parser("compare", help="train every method on one task, and rank them")
     compare.add_argument("--out", type=_output, required=True, help="the same folder again resumes")
+    compare.add_argument("--config", default="sokoban", help="a recipe (default: sokoban)")
     compare.add_argument("--seeds", type=_count, default=3, help="how many (default: 3)")
     compare.add_argument("--only", action="append", default=[], help="a method, such as grpo")
     _add_preset_and_overrides(compare, preset="cpu")

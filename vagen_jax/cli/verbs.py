@@ -110,9 +110,10 @@ def demonstrate(options: argparse.Namespace) -> None:
 
 def compare(options: argparse.Namespace) -> None:
     start_jax()
-    from vagen_jax.evaluation.comparison.command import compare
+    from vagen_jax.evaluation.comparison.command import Comparison, compare
 
-    compare(options.out, options.only, options.seeds, options.preset, options.overrides)
+    terms = options.out, options.seeds, options.config, options.preset, options.overrides
+    compare(Comparison(*terms), options.only)
 
 
 def serve_env(options: argparse.Namespace) -> None:

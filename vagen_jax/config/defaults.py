@@ -31,7 +31,10 @@ _ENVRL_FOR_NANO = {
 }
 _LR, _CRITIC_LR = "train.learning_rate", "train.critic_learning_rate"
 _HEAD_SCALE, _COLD_START_LR = "train.value_head_lr_scale", "cold_start.learning_rate"
-_TUNED = (_LR, _CRITIC_LR, _HEAD_SCALE, _COLD_START_LR, "train.optimiser", "cold_start.optimiser")
+_TUNED = (
+    *(_LR, _CRITIC_LR, _HEAD_SCALE, _COLD_START_LR),
+    *("train.patch_embed_lr_scale", "train.optimiser", "cold_start.optimiser"),
+)
 # A pretrained model's hidden states are large, so a value head that learns faster overshoots.
 _HEAD_LR, _MAX_HEAD_SCALE = 1e-5, 10.0
 

@@ -117,6 +117,9 @@ class TrainConfig(Settings):
     """The peak learning rate of a separate critic. Unset: the policy's."""
     value_head_lr_scale: float = Field(default=10.0, ge=0)
     """Multiplies the rate for the value head; in the cold start, by at most 1."""
+    patch_embed_lr_scale: float = Field(default=1.0, ge=0)
+    """Multiplies the rate for the vision tower's patch embedding, in the cold start too. At the
+    high rates of a model from scratch, keep it small, or that layer's output swells."""
     warmup_steps: int = Field(default=0, ge=0)
     """Steps of linear warm-up."""
     critic_warmup_steps: int = Field(default=0, ge=0)

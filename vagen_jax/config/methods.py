@@ -156,6 +156,20 @@ class EnvRLConfig(Settings):
         return self.state_prediction_coef * share, self.inverse_dynamics_coef * share
 
 
+class SelfImitationConfig(Settings):
+    """Self-imitation: a supervised loss on the policy's own wins, beside PPO's."""
+
+    coef: float = Field(default=0.0, ge=0)
+    """The weight of self-imitation's loss. At 0 no examples are made."""
+    examples: int = Field(default=2, ge=1, le=64)
+    """Examples for each episode of a batch. An example is one turn."""
+
+    @property
+    def examples_per_episode(self) -> int:
+        """The number of examples that join each episode in an update."""
+        return self.examples if self.coef else 0
+
+
 def check_import_paths(key: str, paths: tuple[str, ...]) -> tuple[str, ...]:
     """Returns `paths`. Raises InputError if one is no import path, or if two share a name."""
     names = [plugins.short_name(plugins.check_name(key, path)) for path in paths]

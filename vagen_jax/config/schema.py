@@ -26,6 +26,7 @@ from vagen_jax.config.methods import (
     EnvRLConfig,
     FilterConfig,
     RewardsConfig,
+    SelfImitationConfig,
     check_import_paths,
 )
 from vagen_jax.config.versions import CONFIG_VERSION, upgraded
@@ -93,6 +94,7 @@ class Config(Settings):
     rewards: RewardsConfig = RewardsConfig()
     filter: FilterConfig = FilterConfig()
     envrl: EnvRLConfig = EnvRLConfig()
+    self_imitation: SelfImitationConfig = SelfImitationConfig()
     cold_start: ColdStartConfig = ColdStartConfig()
     teacher: TeacherConfig = TeacherConfig()
     api: ApiConfig = ApiConfig()
@@ -178,6 +180,11 @@ class Config(Settings):
         return self.algorithm.group_size or (8 if needs_groups else 1)
 
     @property
+    def update_size(self) -> int:
+        """The most episodes in an update, with each of self-imitation's examples counted as one."""
+        return self.train.largest_minibatch * (1 + self.self_imitation.examples_per_episode)
+
+    @property
     def import_paths(self) -> list[str]:
         """The `module:function` paths of the user's own estimator, filter, rewards and metrics."""
         names = self.algorithm.estimator, self.filter.name or "", *self.rewards.rules, *self.metrics
@@ -259,6 +266,16 @@ class Config(Settings):
             raise InputError(
                 "gae runs over the observations of one conversation, and the "
                 f"{self.harness.name} harness has several; use masked_gae, or harness.name=concat"
+            )
+        if self.self_imitation.coef and self.needs_host_driver:
+            raise InputError(
+                "self-imitation plays a built-in game's true states again, and the host driver "
+                "does not have them; set self_imitation.coef=0"
+            )
+        if self.self_imitation.coef and self.control.shuffle_rewards:
+            raise InputError(
+                "self-imitation would still learn from the wins that control.shuffle_rewards "
+                "hides; set self_imitation.coef=0"
             )
         reply_format = format_named(name)
         if not reply_format.has(META.tag) and (

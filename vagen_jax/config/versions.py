@@ -11,7 +11,10 @@ ADDED_KEYS: Mapping[str, Any] = {
     "rollout.prompt": "short",
     "rollout.merged_tags": False,
     "train.adam_beta2": 0.99,
+    "train.patch_embed_lr_scale": 1.0,
     "judge.extra_body": {},
+    "self_imitation.coef": 0.0,
+    "self_imitation.examples": 2,
 }
 """The keys that version 1 lacked, each with the value that does what version 1 did."""
 

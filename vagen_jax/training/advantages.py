@@ -86,7 +86,7 @@ def make_targets(
     else:
         estimate = _users_estimate(_experience(algorithm, config.group_size, trajectory, baselines))
     advantages, returns, has_return = estimate
-    weighed = weights * trajectory.loss_mask, ones * has_return
+    weighed: tuple[Any, Any, Any] = weights * trajectory.loss_mask, ones * has_return, 0 * ones
     sampled = trajectory.generated.logprobs
     return jax.device_get(Targets(*baselines[:3], advantages, returns, *weighed, sampled))
 

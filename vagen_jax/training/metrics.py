@@ -31,6 +31,8 @@ def _learning_metrics(
     figures = episode_metrics(batch) | dict(losses)
     if not config.algorithm.kl_coef:
         del figures["kl"]
+    if not config.self_imitation.coef:
+        del figures["sft_loss"]
     if not batch.targets.value_weights.any():
         del figures["value_loss"]
     figures |= users_metrics(config, batch)
@@ -66,7 +68,7 @@ def _speed_metrics(
 def padding_share(config: Config, learner: Learner, batch: Batch, rollout_slots: int) -> float:
     """Returns the share of a step's computed tokens that belong to no episode.
 
-    It covers rollout, baselines and updates, less the system prompt and EnvRL's examples.
+    It covers rollout, baselines and updates, less the system prompt and any supervised examples.
     """
     trajectory, models = batch.trajectory, 1 + (config.model.critic == "separate")
     turns, tokens = np.asarray(trajectory.played).sum(axis=1), (trajectory.turn >= 0).sum(axis=1)

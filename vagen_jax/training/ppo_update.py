@@ -42,12 +42,15 @@ def ppo_update(
     actor_size, critic_size = _step_sizes(train, step, lr_scale, critic is not None)
     actor_weights = weights if critic is None else weights._replace(value=0.0)
     # However few episodes a filter leaves, they take the same compiled shape.
-    padded_size = max(train.largest_minibatch, *map(len, minibatches))
+    copies = 1 + config.self_imitation.examples_per_episode
+    padded_size = copies * max(train.largest_minibatch, *map(len, minibatches))
     # After the first update the weights have moved, and a gap is no longer a fault.
     size = _with_gap_limit(actor_size, actor.policy.config, config.rollout.temperature)
     history, fault = list[dict[str, Any]](), None
     for chosen in minibatches:
-        batches = learner.microbatches(data, chosen, padded_size)
+        # Each episode brings its share of the examples that follow the episodes.
+        rows = np.arange(len(data.sequences.ids)).reshape(copies, -1)[:, chosen].ravel()
+        batches = learner.microbatches(data, rows, padded_size)
         actor, metrics = update(learner, actor, batches, actor_weights, size)
         history.append(metrics)
         if gap_is_too_large(metrics, size):

@@ -28,6 +28,7 @@ from vagen_jax.training.learner.passes import Learner
 from vagen_jax.training.metrics import step_metrics
 from vagen_jax.training.ppo_update import ppo_update
 from vagen_jax.training.selection import draw_minibatches, filter_factors
+from vagen_jax.training.self_imitation import imitation_examples
 from vagen_jax.training.state import ActorCritic
 
 
@@ -107,10 +108,17 @@ def train_step(
 
 
 def training_data(config: Config, batch: Batch) -> TrainingData:
-    """Packs a batch for the learner, with EnvRL's examples for as long as those have a weight."""
+    """Packs a batch for the learner, with EnvRL's examples for as long as those have a weight.
+
+    Any of self-imitation's examples follow the episodes, as further ones.
+    """
     has_envrl = any(config.envrl.coefs(batch.step))
     transitions = Transitions.of(config, batch.dialogue).pack(batch) if has_envrl else ()
-    return TrainingData(pack_episodes(batch.trajectory, has_envrl), batch.targets, transitions)
+    data = TrainingData(pack_episodes(batch.trajectory, has_envrl), batch.targets, transitions)
+    if not config.self_imitation.coef:
+        return data
+    examples, targets = imitation_examples(config, batch)
+    return data.joined(pack_episodes(examples, has_envrl), targets)
 
 
 def _judge_fault(config: Config, batch: Batch) -> str | None:

@@ -41,6 +41,7 @@ from vagen_jax.training.cold_start.start import ColdStart
 from vagen_jax.training.learner.passes import Learner
 from vagen_jax.training.metrics import step_metrics
 from vagen_jax.training.recorder import Recorder, check_needs_no_folder, open_recorder
+from vagen_jax.training.self_imitation import check_self_imitation
 from vagen_jax.training.state import ActorCritic, first_state, saved_state
 
 Callback = Callable[[dict[str, float]], object]
@@ -112,6 +113,7 @@ class Trainer:
         if run is None or not hosts.on_leader(run.model.exists):
             hosts.together(self._cold_start.check)
             self._about["cold_start"] = self._cold_start.source
+        check_self_imitation(config, collector)
         collector.check_training_levels()
         self._validation = Validation(config, collector.validation_levels(), self._judge)
         if run is not None:

@@ -89,7 +89,7 @@ def patches(
     # Idefics3's tile may end in a part of a patch, which its tower ignores.
     frames = frames[:, : rows * config.token_pixels, : columns * config.token_pixels]
     cut = frames.reshape(-1, rows, merge, side, columns, merge, side * 3)
-    # FusedLinear with the arithmetic below, this reordering would stop it from being vectorised.
+    # Fused with the arithmetic below, this reordering would stop it from being vectorised.
     cut = jax.lax.optimization_barrier(cut.transpose(0, 1, 4, 2, 5, 3, 6))
     cut = cut.reshape(len(frames), -1, side * side * 3)
     mean, std = (np.tile(each, side * side) for each in (config.pixels.mean, config.pixels.std))

@@ -1,7 +1,8 @@
 """Which runs the comparison makes, and in what order."""
 
+import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import jax
 
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
-from vagen_jax.config.yaml_files import read_override
+from vagen_jax.config.yaml_files import flatten, read_override
 from vagen_jax.errors import InputError, unknown_name
 from vagen_jax.evaluation.comparison.plot import draw
 from vagen_jax.evaluation.comparison.results import COMPARISON_VERSION, summarise, table
@@ -18,62 +19,110 @@ from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runtime.progress import say
 from vagen_jax.training.trainer import Trainer
 
-_BUDGET = ("train.steps=100", "train.decay_steps=100", "train.keep_checkpoints=1")
+USUAL_RECIPE = "sokoban"
+_SHORTER = ("train.steps=100", "train.decay_steps=100")  # For the usual recipe, which saturates.
 _NO_JUDGE = "judge.kind=none"
 # With lam = 1 no intermediate value is read, and masking would change nothing.
-_PLAIN_PPO = (_NO_JUDGE, "algorithm.lam=0.99")
+_MASKED = ("algorithm.estimator=masked_gae", "algorithm.lam=0.99")
+_BASE = (_NO_JUDGE, *_MASKED)
 _GRPO = (_NO_JUDGE, "algorithm.estimator=grpo")
 # Nano's thoughts are a fixed word, and with the paper's equal weights it gains less.
 _RLVMR = ("algorithm.step_weight=0.25",)
-_DECIDED_HERE = ("seed", "algorithm.estimator", "cold_start.run")
+_DECIDED_HERE = ("algorithm.estimator", "cold_start.run", "self_imitation.coef")
+_IMITATION_COEF = 4.0  # For a recipe that sets none.
 
 
 class Method(NamedTuple):
+    """A method, as changes to a recipe that trains VAGEN-Full."""
+
     title: str
     keys: tuple[str, ...] = ()
-    recipe: str = "sokoban"  # Which decides the reply format, and so the cold start.
+    # The method whose cold start it shares. A critic is fitted there to that method's returns.
+    cold_start: str = "full"
+    recipe: str | None = None  # Its own, if it has another reply format.
+    imitates: bool = False
 
 
 METHODS = {
-    "unmasked": Method("Unmasked PPO", (*_PLAIN_PPO, "algorithm.estimator=gae")),
-    "base": Method("VAGEN-Base", (*_PLAIN_PPO, "algorithm.estimator=masked_gae")),
+    "unmasked": Method("Unmasked PPO", (*_BASE, "algorithm.estimator=gae"), "base"),
+    "base": Method("VAGEN-Base", _BASE, "base"),
+    "rewards": Method("Base + world-model rewards", _MASKED, "rewards"),
+    "bi_level": Method("Base + Bi-Level GAE", (_NO_JUDGE,), "bi_level"),
     "full": Method("VAGEN-Full"),
+    "imitation": Method("Full + self-imitation", imitates=True),
     "grpo": Method("GRPO", _GRPO),
     "gigpo": Method("GiGPO", (_NO_JUDGE, "algorithm.estimator=gigpo")),
     "envrl": Method("GRPO + EnvRL", (*_GRPO, "envrl.enabled=true")),
-    "rlvmr": Method("RLVMR", _RLVMR, recipe="sokoban_rlvmr"),
+    "rlvmr": Method("RLVMR", _RLVMR, "rlvmr", recipe="sokoban_rlvmr"),
 }
 
 
-def plan_runs(
-    out: Path, methods: Mapping[str, Method], seeds: int, preset: str, overrides: Sequence[str]
-) -> dict[Path, Config]:
-    """Returns each run's config by its folder. A cold start comes before the runs that share it."""
-    for key in set(_DECIDED_HERE) & {key for text in overrides for key in read_override(text)}:
-        raise InputError(f"the comparison sets {key} itself")
-    cache = f"runtime.compilation_cache={json.dumps(str(out / 'compiled'), ensure_ascii=False)}"
-    runs: dict[Path, Config] = {}
-    for seed in range(seeds):
-        for name, (_, keys, recipe) in methods.items():
-            start, common = out / f"cold-start-{recipe}-{seed}", [cache, *_BUDGET, f"seed={seed}"]
-            runs[start] = resolve(recipe, preset, [*common, *overrides, "train.steps=0"])[0]
-            config = resolve(recipe, preset, [*common, *keys, *overrides])[0]
-            run = RunFolder(out / f"{name}-{seed}")
+class Comparison(NamedTuple):
+    """What all the runs of a comparison have in common."""
+
+    out: Path
+    seeds: int
+    recipe: str = USUAL_RECIPE
+    preset: str = "cpu"
+    overrides: Sequence[str] = ()
+
+    def runs(self, names: Iterable[str]) -> dict[Path, Config]:
+        """Returns each run's config by its folder. A cold start comes before those that use it."""
+        given = {key for text in self.overrides for key in read_override(text)}
+        for key in given.intersection(_DECIDED_HERE):
+            raise InputError(f"the comparison sets {key} itself")
+        runs: dict[Path, Config] = {}
+        for seed, name in itertools.product(self.seed_range(), names):
+            source = METHODS[name].cold_start
+            label = {"full": USUAL_RECIPE}.get(source, METHODS[source].recipe or source)
+            start, run = self.out / f"cold-start-{label}-{seed}", self.folder(name, seed)
             # `out` may have had another name when the run began.
             path = run.read_config().cold_start.run if run.config_file.exists() else None
-            source = {"run": path or str(start.resolve()), "data": None}
-            runs[run.path] = config.changed(cold_start=source)
-    return runs
+            if path is None or Path(path).name == start.name:
+                runs[start] = self._config(METHODS[source], f"seed={seed}", "train.steps=0")
+            config = self._config(METHODS[name], f"seed={seed}")
+            begun = {"run": path or str(start.resolve()), "data": None}
+            runs[run.path] = config.changed(cold_start=begun)
+        return runs
+
+    def seed_range(self) -> range:
+        """Returns the seeds, which count on from the config's own."""
+        first = resolve(self.recipe, self.preset, self.overrides)[0].seed
+        return range(first, first + self.seeds)
+
+    def folder(self, name: str, seed: int) -> RunFolder:
+        return RunFolder(self.out / f"{name}-{seed}")
+
+    def _config(self, method: Method, *last: str) -> Config:
+        plain, usual = (resolve(name, self.preset)[0] for name in (self.recipe, USUAL_RECIPE))
+        coef = (plain.self_imitation.coef or _IMITATION_COEF) * method.imitates
+        cache = json.dumps(str(self.out / "compiled"), ensure_ascii=False)
+        keys = [f"runtime.compilation_cache={cache}", "train.keep_checkpoints=1"]
+        keys += _SHORTER * (self.recipe == USUAL_RECIPE)
+        if method.recipe is not None:
+            keys += _task_keys(plain, usual)
+        if plain.self_imitation.coef and not coef:  # Its smaller minibatches suit no other method.
+            keys.append(f"train.minibatch_size={usual.train.minibatch_size}")
+        keys += [f"self_imitation.coef={coef}", *method.keys, *self.overrides, *last]
+        return resolve(method.recipe or self.recipe, self.preset, keys)[0]
 
 
-def compare(
-    out: Path, only: Sequence[str], seeds: int, preset: str, overrides: Sequence[str]
-) -> None:
+def _task_keys(config: Config, usual: Config) -> list[str]:
+    """Returns how a config departs from the usual one, less its format and its cold start."""
+    if config.env.name != "sokoban":
+        raise InputError("RLVMR is set up only for Sokoban; pick other methods with --only")
+    ours, theirs = (dict(flatten(each.model_dump(mode="json"))) for each in (config, usual))
+    kept = ("env.prompt_format", "cold_start.steps", "cold_start.first_turn_share")
+    changed = (key for key in ours if ours[key] != theirs.get(key) and key not in kept)
+    return [f"{key}={json.dumps(ours[key])}" for key in changed]
+
+
+def compare(comparison: Comparison, only: Sequence[str] = ()) -> None:
     """Trains and compares the methods. Each run has a folder, so the same command resumes."""
     for name in set(only) - METHODS.keys():
         raise unknown_name("method", name, METHODS)
-    methods = {name: each for name, each in METHODS.items() if not only or name in only}
-    runs = plan_runs(out, methods, seeds, preset, overrides)
+    out, names = comparison.out, [name for name in METHODS if not only or name in only]
+    runs, seeds = comparison.runs(names), comparison.seed_range()
     if (out / "comparison.json").exists():
         check_replaceable("--out", out / "comparison.json", ("seeds", "methods"))
     elif (out / "comparison.png").exists():
@@ -84,16 +133,15 @@ def compare(
             trainer.fit()
         jax.clear_caches()  # A process can map only so many compiled kernels.
 
+    folders = {name: [comparison.folder(name, seed) for seed in seeds] for name in names}
+    last_step = runs[folders[names[0]][0].path].train.steps
     results = {
-        method.title: summarise(
-            [RunFolder(out / f"{name}-{seed}") for seed in range(seeds)],
-            runs[out / f"{name}-0"].train.steps,
-        )
-        for name, method in methods.items()
+        METHODS[name].title: summarise(folders[name], last_step, folders.get("full"))
+        for name in names
     }
-    record = {"version": COMPARISON_VERSION, "seeds": seeds, "methods": results}
+    record = {"version": COMPARISON_VERSION, "seeds": len(seeds), "methods": results}
     write_atomically(out / "comparison.json", json.dumps(record, indent=2) + "\n")
     draw(results, out / "comparison.png")
     say(table(results))
-    if seeds == 1:
+    if len(seeds) == 1:
         say("note: with one seed, the intervals cover only the choice of levels")

@@ -30,5 +30,5 @@ def draw(results: Mapping[str, Any], file: Path) -> None:
             )
         axes.set(title=title, xlabel="RL step")
         axes.grid(alpha=0.3)
-    figure.legend(loc="outside lower center", ncols=len(results), frameon=False)
+    figure.legend(loc="outside lower center", ncols=min(len(results), 5), frameon=False)
     figure.savefig(file, dpi=100)

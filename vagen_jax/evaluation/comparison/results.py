@@ -21,8 +21,13 @@ _BESIDE_SUCCESS = {
 }
 
 
-def summarise(runs: Sequence[RunFolder], last_step: int) -> dict[str, Any]:
-    """Sums up runs that differ only in their seed, and were validated on the same levels."""
+def summarise(
+    runs: Sequence[RunFolder], last_step: int, full: Sequence[RunFolder] | None = None
+) -> dict[str, Any]:
+    """Sums up runs that differ only in their seed, and were validated on the same levels.
+
+    `full` are VAGEN-Full's runs of the same seeds, which these are paired with.
+    """
     logs = [_validations(run) for run in runs]
     steps = sorted(step for step in set.intersection(*map(set, logs)) if step <= last_step)
     if last_step not in steps:
@@ -35,10 +40,15 @@ def summarise(runs: Sequence[RunFolder], last_step: int) -> dict[str, Any]:
         name: [[log[step].get(f"val/{name}") for step in steps] for log in logs]
         for name in ("success", *_BESIDE_SUCCESS)
     }
+    over_full = None
+    if full is not None and full is not runs:
+        over_full = mean_and_interval(after - [_successes(run, last_step) for run in full], -1, 1)
     return {
         "cold_start": mean_and_interval(before, 0, 1),
         "success": mean_and_interval(after, 0, 1),
         "gain": mean_and_interval(after - before, -1, 1),
+        "over_full": over_full,
+        "minutes": float(np.mean([_minutes(run, last_step) for run in runs])),
         "steps": steps,
         "curves": curves,
     }
@@ -62,7 +72,8 @@ def mean_and_interval(
 
 def table(results: Mapping[str, Any]) -> str:
     """Writes the results as a Markdown table, best first."""
-    rows = [["Method", "Cold start", "Success", "Gain", *_BESIDE_SUCCESS.values()]]
+    rows = [["Method", "Cold start", "Success", "Gain", "Over VAGEN-Full"]]
+    rows[0] += [*_BESIDE_SUCCESS.values(), "Minutes of RL"]
     rows.append(["---"] * len(rows[0]))
     for title, result in sorted(results.items(), key=lambda item: -item[1]["success"][0]):
         last = ([seed[-1] for seed in result["curves"][name]] for name in _BESIDE_SUCCESS)
@@ -71,8 +82,12 @@ def table(results: Mapping[str, Any]) -> str:
                 title,
                 f"{result['cold_start'][0]:.2f}",
                 "{:.2f} ({:.2f} to {:.2f})".format(*result["success"]),
-                "{:+.2f} ({:+.2f} to {:+.2f})".format(*result["gain"]),
+                *(
+                    "{:+.2f} ({:+.2f} to {:+.2f})".format(*result[key]) if result[key] else ""
+                    for key in ("gain", "over_full")
+                ),
                 *("none" if None in values else f"{np.mean(values):.2f}" for values in last),
+                f"{result['minutes']:.1f}",
             ]
         )
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -80,6 +95,12 @@ def table(results: Mapping[str, Any]) -> str:
 
 def _validations(run: RunFolder) -> dict[int, dict[str, float]]:
     return {line["step"]: line for line in read_steps(run.metrics_file) if "val/success" in line}
+
+
+def _minutes(run: RunFolder, last_step: int) -> float:
+    """Sums the steps' own time. Step 0, which compiles, and validation are left out."""
+    lines = (line for line in read_steps(run.metrics_file) if 0 < line["step"] <= last_step)
+    return sum(line.get("time/step_seconds", 0) for line in lines) / 60
 
 
 def _successes(run: RunFolder, step: int) -> Real[np.ndarray, " level"]:

@@ -61,7 +61,7 @@ def programs(
     if "update" in wanted:
         new = partial(new_train_state, optimiser=train.optimiser, mesh=mesh, beta2=train.adam_beta2)
         state = placed(jax.eval_shape(new, policy), model, mesh)
-        shape = learner.microbatch_shape(train.largest_minibatch)
+        shape = learner.microbatch_shape(config.update_size)
         minibatch = _stacked(episode, shape, learner.sharding)
         weights, size = LossWeights.of(config), StepSize.of(train, 1.0)
         yield "update", update_program.trace(learner, *state.split(), minibatch, weights, size)
@@ -101,7 +101,7 @@ def loop_trip_counts(config: Config, learner: Learner, program: str) -> list[int
     chunks = chunks_per_turn(config, learner.mesh)
     return {
         "rollout": [chunks] * (chunks > 1) + [config.rollout.max_reply_tokens],
-        "update": [learner.microbatch_shape(config.train.largest_minibatch)[0]],
+        "update": [learner.microbatch_shape(config.update_size)[0]],
     }.get(program, [])
 
 

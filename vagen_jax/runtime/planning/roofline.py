@@ -94,7 +94,7 @@ def project(
 def _computed_flops(
     config: Config, model: ModelConfig, dialogue: DeviceDialogue, learner: Learner
 ) -> dict[str, float]:
-    """Counts the FLOPs of a step at full length, with padding, remat and EnvRL's examples."""
+    """Counts the FLOPs of a step at full length, with padding, remat and supervised examples."""
     batch, turns, row = config.train.batch_size, config.rollout.max_turns, dialogue.row_tokens
     tokens = batch * dialogue.contexts.rows(turns) * row
     work = Work(
@@ -113,6 +113,8 @@ def _computed_flops(
     if config.envrl.enabled:
         examples = batch * turns * memory.envrl_tokens_per_turn(config, dialogue)
         flops["update"] *= 1 + examples / tokens
+    one_turn = learner.buckets(turns)[0] / turns
+    flops["update"] *= 1 + config.self_imitation.examples_per_episode * one_turn
     rows = learner.microbatch_shape(config.train.minibatch_size)
     flops["update"] *= math.prod(rows) / config.train.minibatch_size  # Some only fill the mesh.
     return flops
@@ -123,7 +125,7 @@ def _estimated_traffic(config: Config, model: ModelConfig, learner: Learner, nam
     train, mesh = config.train, learner.mesh
     if mesh.size == 1:
         return Traffic(0, 0)
-    episodes = {"baselines": train.batch_size, "update": train.largest_minibatch}.get(name, 1)
+    episodes = {"baselines": train.batch_size, "update": config.update_size}.get(name, 1)
     microbatches = learner.microbatch_shape(episodes)[0]
     passes = microbatches + (1 if config.rollout.share_prefix else microbatches)
     passes *= 4 if name == "update" else 1

@@ -31,7 +31,7 @@ class Demonstrations:
         self._config, self._collector, self._learner = config, collector, learner
         self._drawn: dict[int, tuple[Trajectory, Targets]] = {}
         # With as much room as RL's minibatches, one compiled update can serve both.
-        size, in_rl = config.cold_start.batch_size, config.train.largest_minibatch
+        size, in_rl = config.cold_start.batch_size, config.update_size
         is_alike = learner.microbatch_shape(size)[1] == learner.microbatch_shape(in_rl)[1]
         is_shared = is_alike and learner.distribution == collector.dialogue.distribution
         self._room = max(size, in_rl) if is_shared else size

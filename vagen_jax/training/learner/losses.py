@@ -44,6 +44,7 @@ class LossWeights(NamedTuple):
             value=0.0 if algorithm.uses_groups else algorithm.value_coef,
             entropy=algorithm.entropy_coef,
             kl=algorithm.kl_coef if algorithm.kl_is_in_loss else 0.0,
+            sft=config.self_imitation.coef,
             dual_clip=algorithm.dual_clip or math.inf,
             transitions=config.envrl.coefs(step),
         )
@@ -55,6 +56,7 @@ def policy_gradients(
     """Returns a minibatch's gradients for the policy and its value head, and the loss's terms."""
     whole = _targets(batches)
     chosen_tokens, valued_tokens = _total(whole.policy_weights), _total(whole.value_weights)
+    taught_tokens = _total(whole.sft_weights)
     answer_tokens = [_total(task.mask) for task in batches.transitions]
 
     def loss(
@@ -69,12 +71,14 @@ def policy_gradients(
         policy_loss, clipped = ppo.clipped_policy_loss(
             new.logprobs, old.old_logprobs, old.advantages, weights.clip, weights.dual_clip
         )
-        gap = abs(new.logprobs - old.sampled_logprobs)
+        is_sampled = old.policy_weights.any(axis=(-1, -2), keepdims=True)  # Not a script's row.
+        gap = jnp.where(is_sampled, abs(new.logprobs - old.sampled_logprobs), 0.0)
         terms = {
             "policy_loss": mean(policy_loss),
             "value_loss": _value_errors(new, old, weights) / valued_tokens,
             "entropy": mean(new.entropy),
             "kl": mean(ppo.kl_to_reference(new.logprobs, old.reference_logprobs)),
+            "sft_loss": _weighted_sum(-new.logprobs, old.sft_weights) / taught_tokens,
             "clip_fraction": mean(clipped),
             "logprob_gap_mean": mean(gap),
             "logprob_gap": gap.max(),
@@ -84,7 +88,7 @@ def policy_gradients(
             + weights.value * terms["value_loss"]
             - weights.entropy * terms["entropy"]
             + weights.kl * terms["kl"]
-            - weights.sft * mean(new.logprobs)
+            + weights.sft * terms["sft_loss"]
         )
         for task, scores in enumerate(of_transitions):
             terms[f"{TASKS[task]}_loss"] = -scores.logprobs.sum() / answer_tokens[task]

@@ -26,6 +26,7 @@ from vagen_jax.models.sharding import weight_shardings
 
 _FINAL_RATE = 0.1
 _HIDDEN_MATRIX = re.compile(r"(decoder|visual)\..*\.kernel")
+_PATCH_EMBED = "visual.patch_embed"
 _ADAM_STEP_RMS = 0.2  # Muon's steps are scaled to this, so that one learning rate suits both.
 
 
@@ -71,6 +72,7 @@ class StepSize(NamedTuple):
     value_head_scale: float
     weight_decay: float
     max_grad_norm: float
+    patch_embed_scale: float = 1.0
     is_taken: bool = True  # Otherwise the gradient is only measured.
     only_value_head: bool = False
     # The step is not taken if the largest or the mean log-prob gap is above these.
@@ -79,9 +81,8 @@ class StepSize(NamedTuple):
 
     @classmethod
     def of(cls, train: TrainConfig, learning_rate: float) -> "StepSize":
-        return cls(
-            learning_rate, train.value_head_lr_scale, train.weight_decay, train.max_grad_norm
-        )
+        limits = train.weight_decay, train.max_grad_norm
+        return cls(learning_rate, train.value_head_lr_scale, *limits, train.patch_embed_lr_scale)
 
 
 def scheduled_rate(peak: float, step: int, warmup_steps: int, decay_steps: int | None) -> float:
@@ -116,6 +117,8 @@ def apply_gradients(
 
     def move(name: str, weight: Array) -> Array:
         boost = size.value_head_scale if _is_value_head(name) else moves[name]
+        if name == _PATCH_EMBED:
+            boost *= size.patch_embed_scale
         decay = size.weight_decay * weight if weight.ndim > 1 else 0.0
         return weight - size.learning_rate * boost * (directions[name] + decay)
 

@@ -42,6 +42,22 @@ class TrainingData(NamedTuple):
     # EnvRL's two tasks, each with a further axis of turns. They show the frames of `sequences`.
     transitions: tuple[Sequences, ...] = ()
 
+    def joined(self, sequences: Sequences, targets: Targets) -> "TrainingData":
+        """Appends episodes of the same layout, which bring none of EnvRL's examples."""
+
+        def blank(leaf: Any) -> np.ndarray:
+            return np.zeros((len(sequences.ids), *leaf.shape[1:]), leaf.dtype)
+
+        # A microbatch reads its first row's prefix for all.
+        tasks = tuple(
+            replace(jax.tree.map(blank, task), prefix=blank(task.prefix) + task.prefix[0])
+            for task in self.transitions
+        )
+        # The new frames have not been encoded, so a frozen tower runs again on all.
+        own = self._replace(sequences=replace(self.sequences, images=None))
+        more = TrainingData(sequences, targets, tasks)
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves), own, more)
+
 
 class Example(NamedTuple):
     """One supervised conversation."""

@@ -1,0 +1,37 @@
+# Sokoban with two boxes, on boards that take 5 to 10 moves: VAGEN-Full, with self-imitation.
+env:
+  name: sokoban
+  dim_room: [6, 6]
+  num_boxes: 2
+  min_solution_steps: [5, 10]
+  render_mode: vision
+  prompt_format: grounding_worldmodeling  # The prediction comes first, so it can guide the moves.
+  strict_format: true
+  max_actions_per_step: 3
+  success_reward: 1.0
+  format_reward: 0.03
+rollout:
+  max_turns: 4
+judge:
+  kind: exact
+  state_estimation_reward: 0.03
+  transition_modeling_reward: 0.03
+algorithm:
+  estimator: bi_level_gae
+  gamma_turn: 0.8
+presets:
+  cpu:
+    harness.name: no_concat
+    rollout.max_reply_tokens: 48
+    cold_start: {steps: 1500, first_turn_share: 0.93, objects_per_kind: 2}
+    self_imitation: {coef: 4, examples: 4}
+    train:
+      steps: 150
+      decay_steps: 150
+      minibatch_size: 16
+      learning_rate: 1.6e-3
+      patch_embed_lr_scale: 0.03  # At the full rate, that layer's output swells fortyfold.
+      length_buckets: 4  # So that an episode of one turn costs one turn.
+  paper:
+    judge.kind: mesh
+    algorithm.gamma_turn: 0.95
