@@ -78,15 +78,13 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, capsys, given
 def test_all_methods_differ_and_have_the_same_levels_and_episodes(tmp_path, recipe):
     runs = Comparison(tmp_path, 1, recipe, overrides=["seed=4"]).runs(METHODS)
     configs = [runs[tmp_path / f"{name}-4"] for name in METHODS]
-    assert len({(c.algorithm, c.judge, c.envrl, c.self_imitation) for c in configs}) == 10
-    assert len({config.cold_start.run for config in configs}) == 5
+    assert len({(c.algorithm, c.judge.kind, c.envrl, c.self_imitation) for c in configs}) == 10
+    assert len({config.cold_start.run for config in configs}) == 6
     for config in configs:  # A critic begins fitted to the returns that it will go on to learn.
         start = runs[Path(config.cold_start.run)]
         assert (start.seed, start.train.steps, start.env) == (4, 0, config.env)
         if not config.algorithm.uses_groups:
-            estimator = config.algorithm.estimator
-            assert start.judge == config.judge
-            assert start.algorithm.estimator == {"gae": "masked_gae"}.get(estimator, estimator)
+            assert (start.judge, start.algorithm) == (config.judge, config.algorithm)
     terms = [
         (c.env.model_dump(exclude={"prompt_format"}), c.rollout.max_turns, c.val)
         + (c.train.model_dump(exclude={"minibatch_size"}),)

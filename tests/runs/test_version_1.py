@@ -57,6 +57,8 @@ def test_a_stored_config_keeps_every_value_and_the_old_meaning_of_new_keys(folde
     added["rollout.merged_tags"] = False
     added |= {f"{group}.max_tokens_field": None for group in ("api", "judge", "teacher")}
     added |= {"judge.extra_body": {}, "teacher.extra_body": {}}
+    added |= {"self_imitation.coef": 0, "self_imitation.examples": 2}
+    added["train.patch_embed_lr_scale"] = 1
     assert dict(flatten(config.model_dump(mode="json"))) == stored | added
 
 

@@ -25,6 +25,8 @@ _NO_JUDGE = "judge.kind=none"
 # With lam = 1 no intermediate value is read, and masking would change nothing.
 _MASKED = ("algorithm.estimator=masked_gae", "algorithm.lam=0.99")
 _BASE = (_NO_JUDGE, *_MASKED)
+# Plain GAE runs over one conversation, whatever the recipe's harness.
+_UNMASKED = (*_BASE, "algorithm.estimator=gae", "harness.name=concat")
 _GRPO = (_NO_JUDGE, "algorithm.estimator=grpo")
 # Nano's thoughts are a fixed word, and with the paper's equal weights it gains less.
 _RLVMR = ("algorithm.step_weight=0.25",)
@@ -44,7 +46,7 @@ class Method(NamedTuple):
 
 
 METHODS = {
-    "unmasked": Method("Unmasked PPO", (*_BASE, "algorithm.estimator=gae"), "base"),
+    "unmasked": Method("Unmasked PPO", _UNMASKED, "unmasked"),
     "base": Method("VAGEN-Base", _BASE, "base"),
     "rewards": Method("Base + world-model rewards", _MASKED, "rewards"),
     "bi_level": Method("Base + Bi-Level GAE", (_NO_JUDGE,), "bi_level"),
