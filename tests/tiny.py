@@ -29,6 +29,7 @@ from vagen_jax.training.learner.passes import Learner
 WIN_RIGHT = "######\n#    #\n#@$. #\n#    #\n#    #\n######"
 WIN_DOWN = "######\n# @ ##\n# $  #\n# .  #\n##   #\n######"
 WIN_IN_FOUR = "######\n#@   #\n#    #\n#  $ #\n#  . #\n######"
+PLAIN = "env.prompt_format=wm", "self_imitation.coef=0"
 # A summary falls due before the third turn.
 COMPACT = (
     "harness.name=compact",
@@ -54,7 +55,9 @@ def model():
 
 
 def config(*overrides, recipe="sokoban"):
-    return resolve(recipe, "cpu", overrides)[0]
+    """The grid games' tests write replies with `wm`, and ask for self-imitation if they want it."""
+    plain = PLAIN if recipe in ("sokoban", "frozenlake") else ()
+    return resolve(recipe, "cpu", (*plain, *overrides))[0]
 
 
 @cache

@@ -21,6 +21,7 @@ train:
   optimiser: muon
   learning_rate: 8e-4
   value_head_lr_scale: 1
+  patch_embed_lr_scale: 0.03  # At the full rate, that layer's output swells fortyfold.
   warmup_steps: 10
   decay_steps: 500
   save_every: 50

@@ -6,7 +6,7 @@ env:
   is_slippery: false
   min_solution_steps: [1, 9]  # What three turns of three moves can reach.
   render_mode: vision
-  prompt_format: wm
+  prompt_format: grounding_worldmodeling  # The prediction comes first, so it can guide the moves.
   strict_format: true
   max_actions_per_step: 3
   success_reward: 1.0
@@ -31,6 +31,5 @@ presets:
       steps: 200
       decay_steps: 200
   paper:
-    env.prompt_format: grounding_worldmodeling
     judge.kind: mesh
     algorithm.gamma_turn: 0.95

@@ -24,5 +24,6 @@ presets:
       steps: 300
       decay_steps: 300
       learning_rate: 5e-4
+      patch_embed_lr_scale: 1  # What the recorded results used.
     val:
       every: 50

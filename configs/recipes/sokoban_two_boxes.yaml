@@ -9,13 +9,13 @@ env:
   strict_format: true
   max_actions_per_step: 3
   success_reward: 1.0
-  format_reward: 0.03
+  format_reward: 0.01
 rollout:
   max_turns: 4
 judge:
   kind: exact
-  state_estimation_reward: 0.03
-  transition_modeling_reward: 0.03
+  state_estimation_reward: 0.02  # Much more, and a slower win could beat a faster one.
+  transition_modeling_reward: 0.02
 algorithm:
   estimator: bi_level_gae
   gamma_turn: 0.8
@@ -30,7 +30,6 @@ presets:
       decay_steps: 150
       minibatch_size: 16
       learning_rate: 1.6e-3
-      patch_embed_lr_scale: 0.03  # At the full rate, that layer's output swells fortyfold.
       length_buckets: 4  # So that an episode of one turn costs one turn.
   paper:
     judge.kind: mesh

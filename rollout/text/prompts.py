@@ -7,7 +7,14 @@ from jaxtyping import ArrayLike, Bool, Int
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.envs_jax.template import Choice, Filled, Integer
 from vagen_jax.errors import InputError
-from vagen_jax.rollout.formats import DESCRIPTIONS, META, META_TAG_USES, Notation, format_named
+from vagen_jax.rollout.formats import (
+    DESCRIPTIONS,
+    META,
+    META_TAG_USES,
+    Notation,
+    ReplyFormat,
+    format_named,
+)
 from vagen_jax.rollout.text.full_prompt import Describe, format_reminder, full_prompt
 
 PromptLength = Literal["short", "full"]
@@ -43,6 +50,11 @@ def system_prompt(env: Game, length: PromptLength, describe: Describe | None = N
 def length_of(system_prompt: str) -> PromptLength:
     """Tells which of a game's two system prompts a text is."""
     return "short" if f"\n{_BEFORE_THE_FORMAT}" in system_prompt else "full"
+
+
+def asks_for(reply_format: ReplyFormat, system_prompt: str) -> bool:
+    """Returns whether a text is a short system prompt for this reply format."""
+    return system_prompt.endswith(_BEFORE_THE_FORMAT + reply_format.write(SECTION_HINTS))
 
 
 def after_observation(env: Game, length: PromptLength) -> str:

@@ -25,7 +25,8 @@ def play(monkeypatch, capsys):
 
 
 def test_a_person_reads_the_models_words_and_goes_through_its_parser(play):
-    printed = play("<answer>up\nright,right\n?\n", "sokoban", BOARD, "env.render_mode=text")
+    keys = "env.render_mode=text", "env.prompt_format=wm"
+    printed = play("<answer>up\nright,right\n?\n", "sokoban", BOARD, *keys)
     collector = tiny.collector("env.render_mode=text")
     replies = "<answer>up", tiny.wm("right,right"), tiny.wm("down,down")
     row = collector.model.spec.tokenizer.decode(

@@ -86,7 +86,8 @@ def test_every_recipe_estimator_and_preset_starts(recipe, preset, monkeypatch):
         config, _ = resolve(recipe, preset, keys)
         assert config.algorithm.estimator == estimator
         if config.model.is_pretrained:
-            assert config.train.optimiser == config.cold_start.optimiser == "adamw"
+            assert config.cold_start.optimiser == "adamw"
+            assert (config.train.optimiser == "muon") == (recipe == "smolvlm_imitation")
             most = 1e-3 if config.model.lora_rank else 1e-5
             assert max(config.train.learning_rate, config.cold_start.learning_rate) <= most
         # Start-up is slow, and many combinations differ in nothing that it reads.

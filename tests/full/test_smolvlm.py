@@ -6,6 +6,9 @@ import pytest
 
 from tests.commands import metrics, run_plainly, script
 from tests.references import player
+from tests.references.blind import best_fixed_list_success
+from vagen_jax.envs_jax import build
+from vagen_jax.envs_jax.levels.batches import distinct_levels
 from vagen_jax.runs.folder import RunFolder
 
 pytestmark = pytest.mark.full
@@ -35,3 +38,13 @@ def test_the_recipe_beats_the_untrained_model_and_so_does_its_export(tmp_path):
 def test_rl_alone_improves_the_real_weights(tmp_path):
     run_plainly(script("train", "--config", "smolvlm_rl", "--run-dir", tmp_path))
     assert metrics(tmp_path)[-1]["val/gain_low"] > 0
+
+
+def test_its_own_wins_teach_it_to_read_the_frame(tmp_path):
+    run_plainly(script("train", "--config", "smolvlm_imitation", "--run-dir", tmp_path, "seed=10"))
+    config = RunFolder(tmp_path).read_config()
+    assert config.cold_start.steps == 0
+    env = build(config.env)
+    levels = distinct_levels(env, "val", config.val.episodes)
+    fixed = best_fixed_list_success(env, levels, config.env.max_actions_per_step)
+    assert metrics(tmp_path)[-1]["val/success"] >= fixed + 0.15

@@ -26,10 +26,11 @@ def first_and_last(folder, recipe, *overrides):
     return lines[0]["val/success"], lines[-1]["val/success"]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(20, 23))
 def test_sokoban(tmp_path, seed):
     before, after = first_and_last(tmp_path, "sokoban", f"seed={seed}")
-    assert after >= max(0.85, before + 0.25)
+    assert after >= max(0.93, before + 0.25)
+    assert metrics(tmp_path)[-1]["val/transition_modeling_f1"] >= 0.9
 
 
 @pytest.mark.parametrize(("recipe", "least"), [("sokoban_7x7", 0.75), ("sokoban_two_boxes", 0.4)])
@@ -56,18 +57,19 @@ def test_frozenlake(tmp_path):
     assert after >= before + 0.15
 
 
-@pytest.mark.parametrize("recipe", ["navigation", "primitive_skill"])
-def test_3d_tasks(tmp_path, recipe):
-    before, after = first_and_last(tmp_path, recipe)
+def test_primitive_skill(tmp_path):
+    before, after = first_and_last(tmp_path, "primitive_skill")
     assert after >= before + 0.1
 
 
-def test_navigation_needs_the_frame(tmp_path):
-    lines = trained(tmp_path, "navigation", "control.blank_frames=true")
+@pytest.mark.parametrize("is_blind", [False, True])
+def test_navigation_beats_the_blind_plan_only_with_the_frame(tmp_path, is_blind):
+    lines = trained(tmp_path, "navigation", "seed=10", f"control.blank_frames={is_blind}")
     config = RunFolder(tmp_path).read_config()
     env = build(config.env)
     levels = distinct_levels(env, "val", config.val.episodes)
-    assert lines[-1]["val/success"] <= best_blind_success(env, levels, config.rollout.max_turns)
+    blind = best_blind_success(env, levels, config.rollout.max_turns)
+    assert (lines[-1]["val/success"] <= blind) == is_blind
 
 
 def test_primitive_skill_needs_the_frame(tmp_path):

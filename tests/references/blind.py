@@ -1,5 +1,6 @@
-"""The best that a search finds for a Navigation player who reads the text, and sees no frame."""
+"""The best that a search finds for a player who reads the text, and sees no frame."""
 
+from functools import partial
 from itertools import product
 
 import jax
@@ -9,8 +10,24 @@ import numpy as np
 from vagen_jax.envs_jax.navigation import rules
 
 
+def best_fixed_list_success(env, levels, count):
+    """Tries every list of so many moves on a grid game, up to a win or a loss."""
+
+    def wins(moves, level):
+        def act(state, move):
+            moved = env.move_as_intended(state, move)
+            return jax.tree.map(partial(jnp.where, env.is_terminated(state)), state, moved), None
+
+        return env.is_won(jax.lax.scan(act, level, moves)[0])
+
+    lists = np.array(list(product(range(env.num_actions), repeat=count)))
+    return float(
+        jax.vmap(lambda moves: jax.vmap(wins, (None, 0))(moves, levels).mean())(lists).max()
+    )
+
+
 def best_blind_success(env, levels, turns, restarts=6):
-    """A plan has a list of actions for each turn, after a bump and after none.
+    """For Navigation. A plan has a list of actions for each turn, after a bump and after none.
 
     It is fitted to the levels that it is scored on, which flatters it.
     """

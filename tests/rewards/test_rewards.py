@@ -191,14 +191,7 @@ def test_in_shipped_recipes_any_win_beats_any_loss_and_any_slower_win(recipe):
     ranked = [returns(played, True) for played in range(1, turns + 1)] + [returns(turns, False)]
     if config.algorithm.uses_groups:  # Nothing is discounted, so wins tie.
         ranked = [sum(ranked[:-1], []), ranked[-1]]
-    # The manual's exception: `sokoban`'s rewards over four turns order wins only at equal shaping.
-    if recipe in ("sokoban_7x7", "sokoban_two_boxes"):
-        for better, worse in itertools.pairwise(ranked):
-            assert min(better) > min(worse)
-            assert max(better) > max(worse)
-        ranked = [sum(ranked[:-1], []), ranked[-1]]
-    else:
-        assert round(most * turns, 9) <= 0.3
+    assert round(most * turns, 9) <= 0.3
     assert all(min(better) > max(worse) for better, worse in itertools.pairwise(ranked))
     assert shaping_warning(config) is None
 

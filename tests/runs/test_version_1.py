@@ -20,9 +20,11 @@ from vagen_jax import load_policy
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.yaml_files import flatten
+from vagen_jax.envs_jax import build
 from vagen_jax.evaluation import evaluate
 from vagen_jax.models.loading.source import open_model
 from vagen_jax.models.parameters import named_leaves
+from vagen_jax.rollout.text.prompts import system_prompt
 from vagen_jax.runs import ownership
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.folder import RunFolder
@@ -70,8 +72,36 @@ def test_a_stored_config_keeps_every_value_and_the_old_meaning_of_new_keys(folde
         ("smolvlm", "frozenlake-05d3b434"),
     ],
 )
-def test_a_recipe_whose_defaults_are_unchanged_keeps_its_folder(recipe, folder):
+def test_a_recipe_finds_the_folder_that_it_had(recipe, folder):
+    Path("runs", folder).mkdir()
+    shutil.copy(RUN / "run.json", Path("runs", folder))
     assert default_run_folder(resolve(recipe)[0]) == Path("runs", folder)
+
+
+def test_weights_keep_the_reply_format_that_the_recipe_had():
+    stored = RunFolder(RUN)
+    earlier = resolve("sokoban")[0].with_defaults_of_version_1()
+    stored.config_file.write_text(yaml.safe_dump(earlier.model_dump(mode="json")))
+    about = stored.read_about() | {"first_config": earlier.model_dump(mode="json") | {"version": 1}}
+    stored.about_file.write_text(json.dumps(about))
+
+    def chosen(recipe, *keys):
+        config = resolve(recipe, overrides=[f"cold_start.run={RUN}", *keys])[0]
+        return with_inherited_defaults(config, RunFolder(Path("new"))).prompt_format
+
+    assert chosen("sokoban") == "wm" != resolve("sokoban")[0].prompt_format
+    assert chosen("sokoban", "env.prompt_format=no_think") == "no_think"
+    assert chosen("sokoban_rlvmr") == "rlvmr_wm"
+
+
+@pytest.mark.parametrize("trained", ["wm", "grounding_worldmodeling"])
+def test_an_export_keeps_the_reply_format_that_the_recipe_had(trained):
+    assert run("export", "--run-dir", RUN, "--out", "model") == 0
+    card, prompt = Path("model/README.md"), RunFolder(RUN).read_about()["system_prompt"]
+    env = build(resolve("frozenlake", "cpu", [f"env.prompt_format={trained}"])[0].game)
+    card.write_text(card.read_text().replace(prompt, system_prompt(env, "short")))
+    config, _ = resolve("frozenlake", "cpu", ["model.name=model"])
+    assert with_inherited_defaults(config, RunFolder(Path("new"))).prompt_format == trained
 
 
 def test_the_same_command_finds_its_run_and_goes_on_with_the_old_defaults(capsys, caplog):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tests import tiny
 from tests.commands import SMALL_RUN, metrics, run, saved, untimed
 from vagen_jax import InputError, load_config
+from vagen_jax.config.resolve import resolve
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.levels.batches import distinct_levels, generate_levels
 from vagen_jax.judge.games import exact_score
@@ -112,6 +113,24 @@ def test_a_win_teaches_its_way_without_the_detours_and_with_true_descriptions():
 
 
 @pytest.mark.slow
+def test_a_win_does_not_teach_the_policy_to_make_fewer_moves():
+    collector, answers = tiny.collector(*ON), [tiny.wm("right,right,down"), tiny.wm("down")]
+    dialogue, played = collector.dialogue, tiny.play_replies(collector, OPEN_ROOM, answers)
+    examples, targets = imitation_examples(collector.config, record(dialogue, played))
+    counts = set()
+    for n, weights in enumerate(targets.sft_weights[:, 0]):
+        pieces = zip(examples.reply_ids(n, 0), weights, strict=False)
+        taught = b"".join(dialogue.vocabulary.token_bytes[id_] for id_, w in pieces if w).decode()
+        reply = dialogue.reply_text(examples, n, 0)
+        moves = section("answer", reply)
+        counts.add(count := len(moves.split(",")))
+        assert f"<answer>{moves}" in taught
+        assert f"{section('prediction', reply)}</prediction>" in taught
+        assert ("</answer>" in taught) == (count == 3)
+    assert counts == {1, 2, 3}
+
+
+@pytest.mark.slow
 def test_a_loss_teaches_nothing():
     assert not examples_of([tiny.wm(each) for each in ("down,right,down", "right", "up")])
 
@@ -134,3 +153,27 @@ def test_a_run_learns_from_the_examples_and_resumes_to_the_same_weights(tmp_path
 def test_what_it_cannot_go_with_is_refused(key, cause):
     with pytest.raises(InputError, match=cause):
         load_config("frozenlake", *ON, f"{key}=true", preset="cpu")
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *("algorithm.estimator=grpo", "judge.kind=none", "envrl.enabled=true"),
+        *("rewards.rules=[mine:brevity]", "algorithm.section_weights.rest=2"),
+        *("control.shuffle_rewards=true", "host.enabled=true", "cold_start.data=chats.jsonl"),
+    ],
+)
+def test_a_recipe_gives_it_up_for_a_method_or_a_driver_that_the_user_picks(key):
+    config, said = resolve("sokoban", "cpu", [key])
+    assert config.self_imitation.coef == 0
+    assert f"self-imitation is off, since you set {key.partition('=')[0]}" in said
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [["seed=1", "algorithm.clip=0.3"], ["algorithm.estimator=grpo", "self_imitation.coef=4"]],
+)
+def test_a_recipe_keeps_it_beside_other_keys_and_when_it_is_asked_for(keys):
+    config, said = resolve("sokoban", "cpu", keys)
+    assert config.self_imitation.coef == 4
+    assert "self-imitation" not in said

@@ -29,6 +29,14 @@ _ENVRL_FOR_NANO = {
     "envrl.inverse_dynamics_coef": 0.01,
     "envrl.history": 0,
 }
+_IMITATION = "self_imitation.coef"
+# Self-imitation ignores rewards and advantages, so it would hide a change of method. The other keys
+# ask for a model, a driver or a style of reply with which it may not work.
+_WITHOUT_IMITATION = (
+    *("algorithm.estimator", "algorithm.section_weights", "judge.kind", "rewards.", "filter."),
+    *("envrl.", "control.shuffle_rewards", "model.name", "env.name", "host.", "data."),
+    "cold_start.data",
+)
 _LR, _CRITIC_LR = "train.learning_rate", "train.critic_learning_rate"
 _HEAD_SCALE, _COLD_START_LR = "train.value_head_lr_scale", "cold_start.learning_rate"
 _TUNED = (
@@ -60,13 +68,24 @@ class RecipeSection(NamedTuple):
     context: Keys  # These say which model the section was written for.
 
 
-def without_unused(keys: Keys, user_keys: Keys) -> dict[str, Any]:
-    """Returns the keys without the defaults that this model or estimator has no use for."""
+def without_unused(keys: Keys, user_keys: Keys) -> tuple[dict[str, Any], list[str]]:
+    """Returns the keys without the defaults that this model or method has no use for, and notes."""
+    rival = keys.get(_IMITATION) and _rival_of_self_imitation(user_keys)
     is_unused = {
         "model.critic": str(keys.get("algorithm.estimator")).lower() in WITH_GROUPS,
         "model.words": keys.get("model.name", NANO) != NANO,
+        _IMITATION: bool(rival),
     }
-    return {key: value for key, value in keys.items() if key in user_keys or not is_unused.get(key)}
+    kept = {key: value for key, value in keys.items() if key in user_keys or not is_unused.get(key)}
+    note = f"note: self-imitation is off, since you set {rival}; {_IMITATION} turns it on"
+    return kept, [note] if rival else []
+
+
+def _rival_of_self_imitation(user_keys: Keys) -> str | None:
+    """Names a key of the user's that turns a recipe's self-imitation off, if there is one."""
+    if any(key.startswith("self_imitation.") for key in user_keys):
+        return None
+    return next((key for key in user_keys if key.startswith(_WITHOUT_IMITATION)), None)
 
 
 def adapted_to_model(

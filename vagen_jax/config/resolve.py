@@ -7,8 +7,9 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, reduce
 from importlib.resources.abc import Traversable
+from operator import or_
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from vagen_jax.config.defaults import Keys, RecipeSection
 from vagen_jax.config.envs_files import traced_to_its_file, with_entries
 from vagen_jax.config.presets import Hardware, read_preset, shipped
 from vagen_jax.config.schema import Config, Provenance
-from vagen_jax.config.versions import preset_in_version_1, upgraded
+from vagen_jax.config.versions import preset_in_version_1, recipe_in_version_1, upgraded
 from vagen_jax.envs_host.registry import import_path, plain_name
 from vagen_jax.envs_jax import ENVIRONMENTS
 from vagen_jax.errors import InputError, unknown_name
@@ -86,11 +87,11 @@ def resolve(
     recipe = {} if file is None else upgraded(yaml_files.read_keys(file))
     pairs = (pair for text in overrides for pair in yaml_files.read_override(text).items())
     override_keys = {yaml_files.in_lower_case(key): value for key, value in pairs}
-    built_in = (os.path.realpath(str(each)) for each in shipped("recipes").values())
-    is_built_in = os.path.realpath(str(file)) in built_in  # Even if it was named by its path.
+    names = {os.path.realpath(str(each)): name for name, each in shipped("recipes").items()}
+    built_in = names.get(os.path.realpath(str(file)))  # Even if it was named by its path.
     try:
         preset, reason = presets.choose_preset(preset, recipe | override_keys, hardware)
-        config, notes = _merge(preset, recipe, override_keys, is_built_in)
+        config, notes = _merge(preset, recipe, override_keys, built_in)
     except InputError as error:
         if file is None or not os.path.isfile(str(source)) or ", line " in str(error):
             raise
@@ -99,31 +100,41 @@ def resolve(
 
 
 def _merge(
-    preset: str, recipe: Keys, overrides: Keys, is_built_in: bool
+    preset: str, recipe: Keys, overrides: Keys, built_in: str | None
 ) -> tuple[Config, list[str]]:
-    """Returns the validated config, and notes on the defaults that differ from what is expected."""
+    """Returns the validated config, and notes on the defaults that differ from what is expected.
+
+    `built_in` is the recipe's name, if it is one of ours.
+    """
     preset_keys, lineage = read_preset(preset)
     general, by_preset = _split_recipe(recipe, lineage)
     sections = [RecipeSection(general, general)]
     for name, own in by_preset.items():
         sections.append(RecipeSection(own, read_preset(name)[0] | general | own))
-    given = {key: value for section in sections for key, value in section.keys.items()}
+    given, last = _for_preset(recipe, lineage), {**overrides, "preset": preset}
     if "env.levels" in overrides:
         given.pop("env.levels_digest", None)
-    given |= {**overrides, "preset": preset}
-    given |= _pinned_env_keys(preset_keys | given)
-    user_keys = overrides if is_built_in else given
+    last |= _pinned_env_keys(preset_keys | given | last)
+    given |= last
+    user_keys = overrides if built_in else given
 
-    keys = defaults.without_unused(preset_keys | given, user_keys)
-    keys, notes = defaults.adapted_to_model(
-        _parse(keys, overrides), keys, preset_keys, sections if is_built_in else [], user_keys
+    keys, notes = defaults.without_unused(preset_keys | given, user_keys)
+    keys, more_notes = defaults.adapted_to_model(
+        _parse(keys, overrides), keys, preset_keys, sections if built_in else [], user_keys
     )
     config = _parse(keys, overrides)
     yaml_files.check_rereadable(config.model_dump(mode="json"))
 
-    in_version_1 = _differences(config, preset_in_version_1(preset_keys) | given, overrides)
-    notes += presets.departures_from_paper(config, by_preset.get(presets.PAPER, {}))
+    earlier = _for_preset(recipe_in_version_1(built_in, recipe), lineage) | last
+    in_version_1 = _differences(config, preset_in_version_1(preset_keys) | earlier, overrides)
+    notes += more_notes + presets.departures_from_paper(config, by_preset.get(presets.PAPER, {}))
     return config.with_provenance(Provenance(frozenset(user_keys), in_version_1)), notes
+
+
+def _for_preset(recipe: Keys, lineage: Sequence[str]) -> dict[str, Any]:
+    """Returns the keys that a recipe sets under the last preset in `lineage`."""
+    general, by_preset = _split_recipe(recipe, lineage)
+    return reduce(or_, by_preset.values(), general)
 
 
 def _split_recipe(

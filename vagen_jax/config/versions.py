@@ -20,6 +20,26 @@ ADDED_KEYS: Mapping[str, Any] = {
 
 _ADDED_TO_PRESETS = (*ADDED_KEYS, "train.weight_decay")
 _EARLIER_DEFAULTS = {"hub.dtype": "float32"}
+_GRID_GAMES_THEN = {
+    "env.prompt_format": "wm",
+    "presets.paper.env.prompt_format": "grounding_worldmodeling",
+}
+_EARLIER_RECIPES: Mapping[str, Mapping[str, Any]] = {
+    "frozenlake": _GRID_GAMES_THEN,
+    "navigation": {
+        "presets.cpu.train.steps": 150,
+        "presets.cpu.train.decay_steps": 150,
+        "presets.cpu.train.length_buckets": 3,
+    },
+    "sokoban": {
+        **_GRID_GAMES_THEN,
+        "presets.cpu.cold_start.steps": 2000,
+        "presets.cpu.self_imitation.coef": 0.0,
+        "presets.cpu.self_imitation.examples": 2,
+        "presets.cpu.train.steps": 280,
+        "presets.cpu.train.decay_steps": 280,
+    },
+}
 _IGNORED_MODEL_KEYS = (
     *("is_causal", "per_layer_config", "mrope_interleaved", "transformers_weights"),
     *("do_resize", "image_processor_type"),
@@ -42,6 +62,11 @@ def as_version_1_read(settings: Any) -> Any:
     if not isinstance(settings, dict):
         return settings
     return {k: as_version_1_read(v) for k, v in settings.items() if k not in _IGNORED_MODEL_KEYS}
+
+
+def recipe_in_version_1(name: str | None, recipe: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a recipe's keys as they were in version 1. Only a built-in one has a name."""
+    return {**recipe, **_EARLIER_RECIPES.get(name or "", {})}
 
 
 def preset_in_version_1(preset: Mapping[str, Any]) -> dict[str, Any]:

@@ -65,7 +65,7 @@ class EvalPlayer(NamedTuple):
 def open_player(config: Config, run: RunFolder | None, backend: str | None) -> Iterator[EvalPlayer]:
     """Yields the `backend`, or the latest checkpoint in `run`, or else the config's model."""
     if backend is None:
-        config = config.changed(rollout=keys_known_to_weights(config, run))
+        config = config.changed(**keys_known_to_weights(config, run))
     elif backend in VENDORS and config.is_left_to_default("rollout.prompt"):
         config = config.changed(rollout={"prompt": "full"})
     # A wave's failures are weighed with those of the whole evaluation.

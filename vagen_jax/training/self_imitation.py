@@ -7,7 +7,7 @@ level. The solver plays no part.
 
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
+from operator import itemgetter, ne
 from typing import Any
 
 import jax
@@ -57,16 +57,19 @@ def imitation_examples(config: Config, batch: Batch) -> tuple[Trajectory, Target
 
     describe = partial(facts_of(env).describe, per_kind=config.cold_start.objects_per_kind)
     replies: list[list[list[int]]] = [[] for _ in range(count)]
+    stops_early = np.zeros((count, 1, config.rollout.max_reply_tokens), bool)
     for index, own in enumerate(replies):
         if actions := env.write_actions(moves[index]):
             before, after = map(describe, jax.tree.map(itemgetter(index), (states, following)))
-            own.append(encode_reply(dialogue, write_reply(env, before, actions, after, tag=0)))
+            ids, early_stop = _reply(dialogue, before, actions, after)
+            own.append(ids)
+            stops_early[index, 0, early_stop] = True
     played = replay_replies(dialogue, states, np.zeros((count, 2), np.uint32), replies)
     if dialogue.distribution.grammar is not None:
         played = replace(played, reply=_under_grammar(dialogue.distribution, played.reply))
     played = jax.device_get(played)
     taught = token_weights(_ALL_BUT_THE_THOUGHT, dialogue, played) * played.loss_mask
-    return played, Targets.supervised(taught)
+    return played, Targets.supervised(taught * ~played.after_summary(stops_early))
 
 
 def without_loops(fingerprints: UInt32[np.ndarray, "state 2"]) -> list[int]:
@@ -81,6 +84,23 @@ def without_loops(fingerprints: UInt32[np.ndarray, "state 2"]) -> list[int]:
         kept.append(index)
         index = last_visit[states[index + 1]]
     return kept
+
+
+def _reply(
+    dialogue: DeviceDialogue, before: str, actions: list[str], after: str
+) -> tuple[list[int], Int[np.ndarray, " place"]]:
+    """Returns an example's tokens, and the place of any that ends its moves before the limit.
+
+    That one is not taught, since moves after a win do no harm. A policy that learns to stop there
+    makes fewer moves, so it wins only nearby, and then learns to stop sooner still.
+    """
+    env = dialogue.env
+    longer = [*actions, actions[-1]][: env.config.max_actions_per_step]
+    ids, other = (
+        encode_reply(dialogue, write_reply(env, before, each, after, tag=0))
+        for each in (actions, longer)
+    )
+    return ids, np.flatnonzero(list(map(ne, ids, other)))[:1]
 
 
 def _winning_turns(
