@@ -14,6 +14,7 @@ from tests.commands import run
 from tests.fakes.fake_openai import completion, error
 from tests.references import contexts, ppo
 from tests.training.test_gradients import assert_gradients_match
+from vagen_jax import Trainer, load_config
 from vagen_jax.errors import InputError
 from vagen_jax.training.cold_start.chat_file import decode, read_chats
 from vagen_jax.training.cold_start.chats import ChatDataset
@@ -36,6 +37,13 @@ def demonstrate(file, *keys, status=0):
 
 def replies(record):
     return [each["content"] for each in record["messages"] if each["role"] == "assistant"]
+
+
+@pytest.mark.parametrize("written", ["wm", "grounding_worldmodeling"])
+def test_chats_in_a_recipes_earlier_format_keep_it(tmp_path, written):
+    demonstrate(file := tmp_path / "a.jsonl", f"env.prompt_format={written}")
+    with Trainer(load_config("sokoban", f"cold_start.data={file}", preset="cpu")) as trainer:
+        assert trainer.config.prompt_format == written
 
 
 def test_each_chat_wins_its_game_through_the_real_parser(tmp_path):

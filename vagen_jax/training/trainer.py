@@ -37,6 +37,7 @@ from vagen_jax.runtime.progress import progress, say
 from vagen_jax.runtime.signals import signals_deferred
 from vagen_jax.training import messages
 from vagen_jax.training import step as stages
+from vagen_jax.training.cold_start.chats import with_format_of_chats
 from vagen_jax.training.cold_start.start import ColdStart
 from vagen_jax.training.learner.passes import Learner
 from vagen_jax.training.metrics import step_metrics
@@ -91,6 +92,8 @@ class Trainer:
                 run = hosts.together(partial(RunFolder.at, os.fspath(run_dir)))
                 stack.callback(run.close)
             config = with_inherited_defaults(config, run)
+            if run is None or not hosts.on_leader(run.config_file.exists):
+                config = hosts.together(partial(with_format_of_chats, config))
             if run is not None:
                 hosts.on_leader(partial(ownership.check_can_claim, run, config))
             spec = hosts.together(partial(inherited_model, config, run))

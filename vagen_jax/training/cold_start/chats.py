@@ -4,6 +4,7 @@ import hashlib
 import os
 from array import array
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,11 @@ import numpy as np
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.formats import format_named
 from vagen_jax.rollout.record.batch import Targets
+from vagen_jax.rollout.replies.reading import read_reply
 from vagen_jax.rollout.sampling.keys import Phase
+from vagen_jax.runtime.progress import say
 from vagen_jax.training.cold_start.chat_file import decode, read_chats
 from vagen_jax.training.cold_start.chat_records import MAX_CHAT_TOKENS, Chat
 from vagen_jax.training.learner.packing import Example, TrainingData, Widths, pack_examples
@@ -77,6 +81,18 @@ class ChatDataset:
             raise InputError(f"{chat.where}: {error}") from None
         self._longest_reply = max(self._longest_reply, longest_reply)
         return example
+
+
+def with_format_of_chats(config: Config) -> Config:
+    """Returns the config with its recipe's earlier reply format, if its chat file is in that."""
+    earlier, start = config.with_defaults_of_version_1().env.prompt_format, config.cold_start
+    if start.data is None or start.run is not None or earlier == config.env.prompt_format:
+        return config
+    for chat in islice(read_chats(Path(start.data)), 1):
+        if read_reply(format_named(earlier), "".join(map(str, chat.messages[-1].parts)).encode()):
+            say(f"note: env.prompt_format is {earlier}, as in cold_start.data")
+            return config.changed(env={"prompt_format": earlier})
+    return config
 
 
 def _encode(dialogue: Dialogue, chat: Chat) -> tuple[Example, int]:
