@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import cache
+from functools import cache, cached_property
 
 from vagen_jax.errors import InputError, unknown_name
 
@@ -85,7 +85,11 @@ class ReplyFormat:
 
     def segments(self) -> list[Segment]:
         """Returns the format as a flat list of segments, which is how parsers read it."""
-        return list(_flatten(self.parts, ("",)))
+        return list(self._segments)
+
+    @cached_property
+    def _segments(self) -> tuple[Segment, ...]:
+        return tuple(_flatten(self.parts, ("",)))
 
     @property
     def tags(self) -> set[bytes]:
