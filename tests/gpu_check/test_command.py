@@ -32,7 +32,7 @@ def check(tmp_path, monkeypatch):
 
 
 def make_gpu(*variables):
-    command = ["make", "gpu", *variables]
+    command = ["make", "gpu", "ARGS=", *variables]  # Not the ARGS of the make that runs the tests.
     return subprocess.run(
         command, cwd=ROOT, env=plain_environment(), capture_output=True, text=True
     )

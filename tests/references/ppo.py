@@ -180,7 +180,10 @@ def estimate(algorithm, rewards, values):
 
 
 def imitation_loss(collector, model, examples):
-    """The cross-entropy of the tokens that the grammar leaves open, but for the thought's."""
+    """The cross-entropy of the tokens that the grammar leaves open, but for the thought's.
+
+    The tag that closes an answer with room for more moves is left out too.
+    """
     dialogue, taught = collector.dialogue, []
     for episode in range(len(examples.ids)):
         [(logprobs, _, _, weights)] = model.read(examples, episode)
@@ -188,7 +191,10 @@ def imitation_loss(collector, model, examples):
         start, end = re.search(b"<think>(.*</think>)", b"".join(pieces)).span(1)
         ends = np.cumsum(list(map(len, pieces)))
         is_thought = (ends - list(map(len, pieces)) >= start) & (ends <= end)
-        taught.append(logprobs[(weights > 0) & ~torch.tensor(is_thought)])
+        answer = re.search(b"<answer>(.*)</answer>", b"".join(pieces))
+        has_room = answer[1].count(b",") + 1 < collector.config.env.max_actions_per_step
+        is_early_stop = has_room & (np.arange(len(ends)) == np.argmax(ends > answer.end(1)))
+        taught.append(logprobs[(weights > 0) & ~torch.tensor(is_thought | is_early_stop)])
     return -torch.cat(taught).mean()
 
 

@@ -84,12 +84,14 @@ class ChatDataset:
 
 
 def with_format_of_chats(config: Config) -> Config:
-    """Returns the config with its recipe's earlier reply format, if its chat file is in that."""
+    """Returns the config with its recipe's earlier reply format, if its chat file needs that."""
     earlier, start = config.with_defaults_of_version_1().env.prompt_format, config.cold_start
     if start.data is None or start.run is not None or earlier == config.env.prompt_format:
         return config
     for chat in islice(read_chats(Path(start.data)), 1):
-        if read_reply(format_named(earlier), "".join(map(str, chat.messages[-1].parts)).encode()):
+        reply = "".join(map(str, chat.messages[-1].parts)).encode()
+        fits_earlier = read_reply(format_named(earlier), reply)
+        if fits_earlier and not read_reply(format_named(config.env.prompt_format), reply):
             say(f"note: env.prompt_format is {earlier}, as in cold_start.data")
             return config.changed(env={"prompt_format": earlier})
     return config
