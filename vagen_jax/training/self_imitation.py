@@ -57,7 +57,7 @@ def imitation_examples(config: Config, batch: Batch) -> tuple[Trajectory, Target
 
     describe = partial(facts_of(env).describe, per_kind=config.cold_start.objects_per_kind)
     replies: list[list[list[int]]] = [[] for _ in range(count)]
-    stops_early = np.zeros((count, 1, config.rollout.max_reply_tokens), bool)
+    stops_early = np.zeros((count, *batch.trajectory.reply.ids.shape[1:]), bool)
     for index, own in enumerate(replies):
         if actions := env.write_actions(moves[index]):
             before, after = map(describe, jax.tree.map(itemgetter(index), (states, following)))
