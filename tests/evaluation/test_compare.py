@@ -8,8 +8,10 @@ from PIL import Image
 from scipy import stats
 
 from tests.commands import contents, metrics, run, saved
-from vagen_jax.evaluation.comparison.command import METHODS, Comparison
+from vagen_jax.evaluation.comparison.command import Comparison
+from vagen_jax.evaluation.comparison.methods import METHODS, PUBLISHED
 from vagen_jax.evaluation.comparison.results import mean_and_interval
+from vagen_jax.runs.identity import default_run_folder
 
 SMALL = [
     *("model.layers=1", "model.vision_layers=1", "env.render_mode=text", "rollout.max_turns=1"),
@@ -65,6 +67,7 @@ def test_methods_share_a_cold_start_and_the_same_command_resumes(tmp_path, capsy
         ("--only=grop", "grpo"),
         ("self_imitation.coef=1", "sets self_imitation.coef"),
         ("--config=frozenlake", "only for Sokoban"),
+        ("--config=sokoban_rlvmr", "bi_level_gae and a judge"),
         ("algorithm={estimator: grpo}", "sets algorithm.estimator"),
     ],
 )
@@ -92,6 +95,32 @@ def test_all_methods_differ_and_have_the_same_levels_and_episodes(tmp_path, reci
     ]
     assert len({c.train for c in configs if not c.self_imitation.coef}) == 1
     assert terms == terms[:1] * 10
+
+
+def test_a_comparison_of_version_1_goes_on_as_it_began_with_further_methods_too(tmp_path):
+    (start := tmp_path / "cold-start-sokoban-0").mkdir()
+    (start / "run.json").write_text(json.dumps({"first_config": {"version": 1}}))
+    runs = Comparison(tmp_path, 1, overrides=["seed=1"]).runs(PUBLISHED)
+    digests = {
+        folder.name: default_run_folder(config.changed(cold_start={"run": None})).name[-8:]
+        for folder, config in runs.items()
+    }
+    # What commit 8368df2 gives for its second seed.
+    assert digests == {
+        "cold-start-sokoban-1": "8f75b442",
+        "unmasked-1": "cbef69ab",
+        "base-1": "e61d0150",
+        "full-1": "8f75b442",
+        "grpo-1": "1dfdb723",
+        "gigpo-1": "0480bffc",
+        "envrl-1": "e382c4bf",
+        "cold-start-sokoban_rlvmr-1": "7dca53eb",
+        "rlvmr-1": "501f1f0f",
+    }
+    further = Comparison(tmp_path, 1).runs(["rewards", "imitation"])
+    assert [folder.name for folder in further] == [start.name, "rewards-0", "imitation-0"]
+    for config in further.values():
+        assert (config.env.prompt_format, config.train.patch_embed_lr_scale) == ("wm", 1)
 
 
 def test_where_only_seeds_differ_the_interval_is_students():

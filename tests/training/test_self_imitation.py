@@ -16,6 +16,7 @@ from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.levels.batches import distinct_levels, generate_levels
 from vagen_jax.judge.games import exact_score
 from vagen_jax.rollout.device.record import record
+from vagen_jax.training import step
 from vagen_jax.training.self_imitation import imitation_examples, without_loops
 
 ON = "self_imitation.coef=1", "self_imitation.examples=32"
@@ -131,6 +132,20 @@ def test_a_win_does_not_teach_the_policy_to_make_fewer_moves():
 
 
 @pytest.mark.slow
+def test_an_update_takes_every_example_once():
+    collector = tiny.collector(*ON)
+    config, policy, learner = collector.config, tiny.policy(collector), tiny.learner(collector)
+    played = tiny.play_replies(collector, OPEN_ROOM, [tiny.wm("right,right,down"), tiny.wm("down")])
+    batch, state = record(collector.dialogue, played), tiny.first_state(collector, policy)
+    batch = step.advantages(config, step.score(config, None, learner, state, batch))
+    examples, targets = imitation_examples(config, batch)
+    logprobs = tiny.scores(collector, policy, examples).logprobs
+    expected = np.average(-logprobs, weights=targets.sft_weights)
+    losses = step.update(config, learner, state, batch)[2]
+    assert losses["sft_loss"] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.slow
 def test_a_loss_teaches_nothing():
     assert not examples_of([tiny.wm(each) for each in ("down,right,down", "right", "up")])
 
@@ -159,6 +174,7 @@ def test_what_it_cannot_go_with_is_refused(key, cause):
     "key",
     [
         *("algorithm.estimator=grpo", "judge.kind=none", "envrl.enabled=true"),
+        *("judge.state_estimation_reward=0", "judge.transition_modeling_reward=0"),
         *("rewards.rules=[mine:brevity]", "algorithm.section_weights.rest=2"),
         *("control.shuffle_rewards=true", "host.enabled=true", "cold_start.data=chats.jsonl"),
     ],

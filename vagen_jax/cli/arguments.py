@@ -70,7 +70,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     demonstrate.add_argument("--out", type=_output, required=True, help="a new file")
     demonstrate.add_argument("--episodes", type=int, default=200, help="to try (default: 200)")
 
-    compare = verbs.add_parser("compare", help="train every method on one task, and rank them")
+    compare = verbs.add_parser("compare", help="train several methods on one task, and rank them")
     compare.add_argument("--out", type=_output, required=True, help="the same folder again resumes")
     compare.add_argument("--config", default="sokoban", help="a recipe (default: sokoban)")
     compare.add_argument("--seeds", type=_count, default=3, help="how many (default: 3)")

@@ -24,7 +24,7 @@ Keys = Mapping[str, Any]
 """Config values by dotted key, such as `{"train.steps": 100}`. They are not validated yet."""
 
 # Nano has never seen EnvRL's tasks. At the paper's 0.2 their gradient is 25 times the policy's.
-_ENVRL_FOR_NANO = {
+ENVRL_FOR_NANO = {
     "envrl.state_prediction_coef": 0.01,
     "envrl.inverse_dynamics_coef": 0.01,
     "envrl.history": 0,
@@ -33,9 +33,9 @@ _IMITATION = "self_imitation.coef"
 # Self-imitation ignores rewards and advantages, so it would hide a change of method. The other keys
 # ask for a model, a driver or a style of reply with which it may not work.
 _WITHOUT_IMITATION = (
-    *("algorithm.estimator", "algorithm.section_weights", "judge.kind", "rewards.", "filter."),
-    *("envrl.", "control.shuffle_rewards", "model.name", "env.name", "host.", "data."),
-    "cold_start.data",
+    *("algorithm.estimator", "algorithm.section_weights", "rewards.", "filter.", "envrl."),
+    *("judge.kind", "judge.state_estimation_reward", "judge.transition_modeling_reward"),
+    *("control.shuffle_rewards", "model.name", "env.name", "host.", "data.", "cold_start.data"),
 )
 _LR, _CRITIC_LR = "train.learning_rate", "train.critic_learning_rate"
 _HEAD_SCALE, _COLD_START_LR = "train.value_head_lr_scale", "cold_start.learning_rate"
@@ -111,7 +111,7 @@ def adapted_to_model(
             notes.append(f"note: to suit {rates.kind}, {values}")
 
     if config.envrl.enabled and config.model.name == NANO:
-        adapted = _ENVRL_FOR_NANO | adapted
+        adapted = ENVRL_FOR_NANO | adapted
 
     # The presets' models can write the recipes' formats, so their files need not be fetched here.
     if "model.name" in user_keys and "env.prompt_format" not in user_keys:

@@ -48,7 +48,7 @@ def estimate_memory(collector: DeviceCollector, judge: Judge | None) -> Memory:
     matrices = sum(shard.size for name, shard in weights.items() if is_matrix(name))
     stacked = matrices * itemsize * model.scan_layers
     episodes, train = config.train.batch_size // batch_shards(mesh), config.train
-    rows = math.ceil(min(train.microbatch_size, train.minibatch_size) / batch_shards(mesh))
+    rows = math.ceil(min(train.microbatch_size, config.update_size) / batch_shards(mesh))
     scored = rows * config.rollout.max_turns * config.rollout.max_reply_tokens
     logits = min(scored * model.decoder.vocab_size, logits_per_chunk(model) // mesh.size)
     resident = {

@@ -115,8 +115,8 @@ def _computed_flops(
         flops["update"] *= 1 + examples / tokens
     one_turn = learner.buckets(turns)[0] / turns
     flops["update"] *= 1 + config.self_imitation.examples_per_episode * one_turn
-    rows = learner.microbatch_shape(config.train.minibatch_size)
-    flops["update"] *= math.prod(rows) / config.train.minibatch_size  # Some only fill the mesh.
+    rows = learner.microbatch_shape(config.update_size)
+    flops["update"] *= math.prod(rows) / config.update_size  # Some only fill the mesh.
     return flops
 
 
