@@ -23,11 +23,11 @@ presets:
   cpu:
     harness.name: no_concat
     rollout.max_reply_tokens: 30
-    self_imitation: {coef: 4, examples: 4}
+    self_imitation: {coef: 4, examples: 12}
     train:
       steps: 150
       decay_steps: 150
-      minibatch_size: 16
+      minibatch_size: 8
       learning_rate: 1.6e-3
       length_buckets: 4  # So that an episode of one turn costs one turn.
   paper:
