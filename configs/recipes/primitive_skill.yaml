@@ -24,7 +24,7 @@ presets:
     cold_start: {steps: 2500, first_turn_share: 0.7}
     train: {steps: 150, decay_steps: 150, learning_rate: 6.0e-4}
     algorithm.entropy_coef: 0  # Most tokens are copied digits, which noise only spoils.
-    model.freeze_tower: true  # Trained, its output swells until all frames look alike.
+    model.freeze_tower: true  # Its random features serve as well as trained ones.
     model.words: [
       You work a robot arm., Put the, cube on the, "Lengths are in mm, with x towards you, y to your right and z up.",
       You reach, Cubes are, wide, The centres are listed without names., "Give each centre, as in", Centres,

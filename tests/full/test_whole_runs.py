@@ -33,7 +33,7 @@ def test_sokoban(tmp_path, seed):
     assert metrics(tmp_path)[-1]["val/transition_modeling_f1"] >= 0.9
 
 
-@pytest.mark.parametrize(("recipe", "least"), [("sokoban_7x7", 0.75), ("sokoban_two_boxes", 0.4)])
+@pytest.mark.parametrize(("recipe", "least"), [("sokoban_7x7", 0.8), ("sokoban_two_boxes", 0.4)])
 def test_harder_sokoban(tmp_path, recipe, least):
     assert first_and_last(tmp_path, recipe, "seed=10")[1] >= least
 
