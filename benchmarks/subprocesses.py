@@ -3,6 +3,7 @@
 import json
 import os
 import pkgutil
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,16 +17,21 @@ from vagen_jax.errors import InputError, TrainingError
 from vagen_jax.runtime.cpu_tuning import tune_for_cpu
 
 
-def measure(side: str, needs: Iterable[str] = (), /, **arguments: Any) -> dict[str, Timing]:
+def measure(
+    side: str, needs: Iterable[str] = (), programs: Iterable[str] = (), /, **arguments: Any
+) -> dict[str, Timing]:
     """Calls a function in a new process, and returns its timings by name.
 
     Args:
         side: A "module:function" within this package.
         needs: Packages that it imports. If one is missing, it is not run and has no timings.
+        programs: Programs that it runs, which must likewise be on PATH.
         arguments: Its arguments, which travel as JSON.
     """
-    if absent := [package for package in needs if find_spec(package) is None]:
-        print(f"leaving out a peer, since {absent[0]} is not installed", flush=True)
+    absent = [f"{package} is not installed" for package in needs if find_spec(package) is None]
+    absent += [f"{program} is not on PATH" for program in programs if not shutil.which(program)]
+    if absent:
+        print(f"leaving out a peer, since {absent[0]}", flush=True)
         return {}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "result.json"

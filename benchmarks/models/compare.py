@@ -1,4 +1,4 @@
-"""Measures rollouts and whole steps of a pretrained model, beside PyTorch doing the same work."""
+"""Measures rollouts and whole steps of a pretrained model, beside peers doing the same work."""
 
 import tempfile
 from collections.abc import Collection, Iterator
@@ -16,7 +16,7 @@ _MATRIX = {"side": 2048, "dtype": "float32", "seconds": 3}
 
 
 def measure_rollout(load: Workload, with_peers: bool) -> Iterator[Row]:
-    """Yields our episodes per second, beside each way of using transformers' `generate`."""
+    """Yields our episodes per second, beside transformers' `generate` and llama.cpp's server."""
     with _arguments(load) as given:
         name, ours = _title("Rollout", load), measure("models.ours:rollouts", **given)["episodes"]
         if not with_peers:
@@ -25,6 +25,9 @@ def measure_rollout(load: Workload, with_peers: bool) -> Iterator[Row]:
         for peer_name, keeps in _KEEPS_CACHE.items():
             theirs = measure("torch_peers.smolvlm:rollouts", ["torch"], keep_cache=keeps, **given)
             yield Row(name, ours, "episodes/s", theirs.get("episodes"), peer_name)
+        served = measure("llama_cpp.smolvlm:rollouts", ["gguf"], ["llama-server"], **given)
+        for peer_name, timing in served.items():
+            yield Row(name, ours, "episodes/s", timing, peer_name)
 
 
 def measure_steps(load: Workload, methods: Collection[str], with_peers: bool) -> Iterator[Row]:

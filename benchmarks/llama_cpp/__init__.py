@@ -1,0 +1,1 @@
+"""llama.cpp's server as a peer of `benchmark rollout`."""
