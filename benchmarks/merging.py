@@ -12,12 +12,12 @@ from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
 from vagen_jax.models.layers.lora import dithered
 from vagen_jax.models.parameters import Weights, named_leaves, with_weights
-from vagen_jax.models.policy import Policy
+from vagen_jax.models.policy import Policy, split_weights
 from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.training.learner.losses import LossWeights, policy_gradients
-from vagen_jax.training.learner.packing import TrainingData, pack_episodes
+from vagen_jax.training.learner.data import TrainingData
+from vagen_jax.training.learner.losses import LossWeights, loss_gradients
 from vagen_jax.training.learner.passes import Learner
 
 _KEYS = (
@@ -45,7 +45,7 @@ def _collector(*keys: str) -> DeviceCollector:
 
 
 def _learner(collector: DeviceCollector) -> Learner:
-    return Learner.of(collector.config, collector.dialogue.distribution, collector.model.mesh)
+    return Learner.of(collector.config, collector.dialogue.distribution, collector.model)
 
 
 def _compare_roundings(
@@ -61,8 +61,8 @@ def _compare_roundings(
 
     def logprobs(kernels: Weights) -> Float[np.ndarray, " token"]:
         wide = jax.tree.map(jnp.float32, kernels)
-        scores = learner.forward(with_weights(policy, wide), pack_episodes(played))
-        return np.asarray(scores.logprobs[played.loss_mask])
+        scores = learner.forward(with_weights(policy, wide), TrainingData.of_episodes(played))
+        return np.asarray(scores.logprobs[played.loss_mask.ravel()])
 
     before = logprobs({})
     for size in _SIZES:
@@ -85,8 +85,9 @@ def _compare_samplers(direction: Weights) -> None:
         for size in _SIZES:
             policy = with_weights(base, {key: size * signs for key, signs in direction.items()})
             played = sampler.play(policy, levels, _SEEDS)
-            scores = _learner(merged).forward(policy, pack_episodes(played))
-            gap = abs(scores.logprobs - played.reply.logprobs)[played.loss_mask].mean()
+            scores = _learner(merged).forward(policy, TrainingData.of_episodes(played))
+            gaps = abs(scores.logprobs - played.reply.logprobs.ravel())
+            gap = gaps[played.loss_mask.ravel()].mean()
             print(f"B of {size:g}, {name}: a gap of {gap:.4f}", flush=True)
 
 
@@ -99,8 +100,8 @@ def _adams_direction(learner: Learner, policy: Policy, played: Trajectory) -> We
         advantages=won * targets.sft_weights,
         policy_weights=targets.sft_weights,
     )
-    data = learner.microbatches(TrainingData(pack_episodes(played), targets), episodes, len(won))
-    gradients, _ = jax.jit(policy_gradients, static_argnums=0)(learner, policy, data, LossWeights())
+    batches = learner.microbatches(TrainingData.of_episodes(played, targets))
+    gradients, _ = loss_gradients(learner, *split_weights(policy), batches, LossWeights())
     return {name: -jnp.sign(g) for name, g in gradients.items() if name.endswith("lora_b")}
 
 

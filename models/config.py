@@ -159,7 +159,7 @@ class ModelConfig:
     remat: bool = False
     light_remat: bool = False
     scan_layers: bool = False
-    attention: str = "xla"  # The kernel for whole rows.
+    attention: str = "xla"  # The kernel for packed rows.
     mesh: AbstractMesh | None = None
     gathered: bool = False  # This is decoding's copy, which FSDP does not divide.
     lora: LoraConfig | None = None

@@ -65,11 +65,11 @@ class DecoderLayer(nnx.Module):
     def _linear_attention(
         self,
         x: Float[Array, "batch time width"],
-        cache: RecurrentState | RecurrentCache | None,
+        cache: RecurrentCache | None,
         layout: TokenLayout,
     ) -> tuple[Float[Array, "batch output width"], RecurrentState | RecurrentCache]:
-        if not isinstance(cache, RecurrentCache):
-            mixed, after = self.linear_attn(x, cache, layout.length)
+        if cache is None:
+            mixed, after = self.linear_attn(x, None, layout.length, layout.until)
             return layout.select_wanted(mixed), after
         if layout.offset is None or layout.length is None or layout.owners is not None:
             raise ValueError("a recurrent state needs each row's offset and length, and one owner")
@@ -93,11 +93,12 @@ class Decoder(nnx.Module):
         self,
         levels: Sequence[Float[Array, "batch time width"]],
         positions: Int[Array, "batch time 3"],
-        cache: Cache | DecodingCache | None = None,
+        cache: DecodingCache | None = None,
         offset: Int[Array, " batch"] | None = None,
         wanted: Int[Array, "batch output"] | None = None,
         owners: Int[Array, "batch slot"] | None = None,
         length: Int[Array, " batch"] | None = None,
+        until: Int[Array, "batch time"] | None = None,
     ) -> tuple[Float[Array, "batch output width"], tuple[Any, ...]]:
         """Returns the hidden states of new tokens, and the cache with those tokens in it.
 
@@ -105,15 +106,17 @@ class Decoder(nnx.Module):
 
         Args:
             levels: the embeddings, then anything to add after each of the first layers.
-            cache: what came before, if anything. A `DecodingCache` is written in place.
+            cache: what came before, if anything. It is written in place.
             offset: where each row writes into a decoding cache.
             wanted: the tokens whose outputs are needed. The last layer skips the others.
             owners: of a decoding cache's slots. A token sees only its own owner's, and the prefix.
             length: the tokens before each row's padding. Only they advance a recurrent state.
+            until: for packed rows, which keep no cache. A token is seen from its own slot up to
+                this one. Under recurrent layers, conversations must not share tokens.
         """
         frequencies = np.array(self.config.rope_frequencies, np.float32)
         angles = positions[..., np.array(self.config.rope_axes)] * frequencies
-        every = TokenLayout(rope_cos_sin(angles), offset, None, owners, length)
+        every = TokenLayout(rope_cos_sin(angles), offset, None, owners, length, until)
         x, *additions = levels
         layers, written = list(self.layers), []
         count, before = len(layers), cache or [None] * len(layers)

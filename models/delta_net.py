@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from vagen_jax.models.config import DeltaNetConfig, ModelConfig
 from vagen_jax.models.layers import delta_rule
@@ -14,6 +14,7 @@ from vagen_jax.models.layers.basic import linear, rms_norm
 from vagen_jax.models.parallel.axes import by_head
 
 _LENGTH_EPSILON = 1e-6
+_FORGET = -1e4  # A log-decay after which exactly nothing of the state is left.
 
 
 class RecurrentState(NamedTuple):
@@ -68,15 +69,22 @@ class GatedDeltaNet(nnx.Module):
         x: Float[Array, "batch time width"],
         before: RecurrentState | None,
         length: Int[Array, " batch"] | None,
+        until: Int[Array, "batch time"] | None = None,
     ) -> tuple[Float[Array, "batch time width"], RecurrentState]:
-        """Returns the outputs, and the state after each row's first `length` tokens."""
+        """Returns the outputs, and the state after each row's first `length` tokens.
+
+        In packed rows, `until` gives the end of each token's conversation.
+        """
         batch, time, _ = x.shape
         length = jnp.full(batch, time) if length is None else length
         recent, state = (before or self._blank()).for_rows(batch)
         inputs = jnp.concatenate([recent, self.in_proj_qkv(x)], axis=1)
         latest = length[:, None, None] + jnp.arange(recent.shape[1])[:, None]
 
-        writes = self._writes(x, self._convolved(inputs), length)
+        writes = self._writes(x, self._convolved(inputs, until), length)
+        if until is not None:
+            is_first = ~_sees_back(until, 1)[:, None]
+            writes = writes._replace(log_decay=jnp.where(is_first, _FORGET, writes.log_decay))
         state, writes = by_head((state, writes), self.model.mesh)
         if time == 1:
             state, read = delta_rule.step(state, jax.tree.map(lambda leaf: leaf[:, :, 0], writes))
@@ -96,11 +104,15 @@ class GatedDeltaNet(nnx.Module):
         )
 
     def _convolved(
-        self, inputs: Float[Array, "batch tap+time channel"]
+        self, inputs: Float[Array, "batch tap+time channel"], until: Int[Array, "batch time"] | None
     ) -> Float[Array, "batch time channel"]:
         taps = self.taps[...][:, 0].astype(jnp.float32).T
         inputs, time = inputs.astype(jnp.float32), inputs.shape[1] - len(taps) + 1
-        return jax.nn.silu(sum(inputs[:, n : n + time] * tap for n, tap in enumerate(taps)))
+        terms = [inputs[:, n : n + time] * tap for n, tap in enumerate(taps)]
+        if until is not None:
+            seen = (_sees_back(until, len(taps) - 1 - n)[..., None] for n in range(len(taps)))
+            terms = [jnp.where(mask, term, 0.0) for mask, term in zip(seen, terms, strict=True)]
+        return jax.nn.silu(sum(terms))
 
     def _writes(
         self,
@@ -125,3 +137,9 @@ class GatedDeltaNet(nnx.Module):
             strength=jax.nn.sigmoid(self.in_proj_b(x).astype(jnp.float32)) * is_real,
         )
         return jax.tree.map(lambda leaf: leaf.swapaxes(1, 2), writes)
+
+
+def _sees_back(until: Int[Array, "batch time"], distance: int) -> Bool[Array, "batch time"]:
+    """Tells whether the token so far before each one is of the same conversation."""
+    time = until.shape[1]
+    return jnp.arange(time) < jnp.pad(until, ((0, 0), (distance, 0)))[:, :time]

@@ -61,17 +61,29 @@ class Policy(nnx.Module):
 
         A row's n-th image placeholder takes its n-th image token.
         """
+        nth = jnp.cumsum(ids == self.config.image_token_id, axis=1) - 1
+        return self.embed_projected(ids, None if images is None else self.project(images), nth)
+
+    def project(self, images: Float[Array, "... feature"]) -> Float[Array, "... level*width"]:
+        """Applies the projector to what `encode` returned, unless that has done so."""
+        with matmul_precision(self.config.dtype):
+            return images if self.config.frozen_projector else self.visual.project(images)
+
+    def embed_projected(
+        self,
+        ids: Int[Array, "batch time"],
+        tokens: Float[Array, "batch image_token level*width"] | None,
+        nth: Int[Array, "batch time"],
+    ) -> list[Float[Array, "batch time width"]]:
+        """Does what `embed` does, where each image placeholder takes the `nth` of `tokens`."""
         # Cast after the lookup, or the gradients of a repeated id would add up in bfloat16.
         words = jnp.take(self.decoder.embed_tokens.embedding[...], ids, 0).astype(self.config.dtype)
         if not self.config.gathered:
             words = shard_embeddings(words, self.config.mesh)
-        if images is None:
+        if tokens is None:
             return [words]
-        with matmul_precision(self.config.dtype):
-            tokens = images if self.config.frozen_projector else self.visual.project(images)
         is_image = (ids == self.config.image_token_id)[..., None]
-        nth = jnp.maximum(jnp.cumsum(is_image, axis=1) - 1, 0)
-        seen = jnp.take_along_axis(tokens, nth, axis=1, mode="clip")
+        seen = jnp.take_along_axis(tokens, jnp.maximum(nth, 0)[..., None], axis=1, mode="clip")
         first, *later = jnp.split(seen, seen.shape[-1] // words.shape[-1], axis=-1)
         return [jnp.where(is_image, first, words), *(jnp.where(is_image, x, 0) for x in later)]
 
@@ -107,6 +119,17 @@ def trained_weights(policy: Policy, as_critic: bool = False) -> Weights:
         for name, array in named_leaves(policy).items()
         if policy.config.trains(name) and not (as_critic and name.startswith("lm_head."))
     }
+
+
+def split_weights(policy: Policy, as_critic: bool = False) -> tuple[Weights, Weights]:
+    """Returns the trainable parameters by name, and all the others."""
+    trained = trained_weights(policy, as_critic)
+    return trained, {name: a for name, a in named_leaves(policy).items() if name not in trained}
+
+
+def policy_of(config: ModelConfig, weights: Weights) -> Policy:
+    """Puts a policy together from all its parameters by name."""
+    return map_named(lambda name, _: weights[name], abstract_policy(config))
 
 
 class _ConstantRngs:

@@ -73,25 +73,18 @@ class Rewards(NamedTuple):
         return sum(rest, first)
 
 
-class Extent(NamedTuple):
-    """How much of a batch's arrays a forward pass must compute, to cover some number of turns."""
-
-    rows: int
-    slots: int  # In each row.
-    frames_per_row: int
-    frames: int
-    frames_with_next: int  # With those that follow the last turn, which only EnvRL reads.
-
-
 @dataclass(frozen=True)
 class Layout:
     """The static shapes of a batch. Batches with equal layouts share their compiled programs."""
 
     row_width: int
-    extents: tuple[Extent, ...]  # For one turn, two turns, and so on.
     frame_grids: tuple[tuple[int, int], ...] = ()  # A frame's tokens, in rows and columns.
     blank_frames: bool = False
     game: Game | None = None  # If set, frames are stored as its states, and drawn when needed.
+
+    @property
+    def frame_tokens(self) -> int:
+        return sum(rows * columns for rows, columns in self.frame_grids)
 
 
 @struct.dataclass

@@ -16,6 +16,7 @@ from vagen_jax.models.loading.initialise import assemble, random_weight
 from vagen_jax.models.loading.nano import nano_spec
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parameters import map_named
+from vagen_jax.models.policy import split_weights
 from vagen_jax.rewards.judging import add_rewards
 from vagen_jax.rollout.device.record import record
 from vagen_jax.rollout.device.replay import replay
@@ -23,7 +24,8 @@ from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.rollout.text.token_template import Tokens
 from vagen_jax.training import state
 from vagen_jax.training.advantages import make_targets, measure_baselines
-from vagen_jax.training.learner.packing import TrainingData, pack_episodes
+from vagen_jax.training.learner.data import TrainingData
+from vagen_jax.training.learner.losses import loss_gradients
 from vagen_jax.training.learner.passes import Learner
 
 WIN_RIGHT = "######\n#    #\n#@$. #\n#    #\n#    #\n######"
@@ -126,7 +128,7 @@ def sample(collector, weights, step=0, **decoding):
 
 
 def learner(collector):
-    return Learner.of(collector.config, collector.dialogue.distribution, collector.model.mesh)
+    return Learner.of(collector.config, collector.dialogue.distribution, collector.model)
 
 
 def first_state(collector, policy):
@@ -139,7 +141,8 @@ def validation(collector, judge=None):
 
 def scores(collector, policy, trajectory):
     """The learner's log-probs, entropies and values."""
-    return learner(collector).forward(policy, pack_episodes(trajectory))
+    flat = learner(collector).forward(policy, TrainingData.of_episodes(trajectory))
+    return jax.tree.map(lambda leaf: leaf.reshape(trajectory.advantage_mask.shape), flat)
 
 
 def judged(collector, trajectory, judge=None):
@@ -153,11 +156,10 @@ def targets(collector, policy, reference, trajectory, critic=None):
     return make_targets(config, collector.dialogue, trajectory, baselines)
 
 
-def microbatches(learner, trajectory, targets):
-    """All the episodes as one minibatch."""
-    count = len(trajectory.ids)
-    data = TrainingData(pack_episodes(trajectory), targets)
-    return learner.microbatches(data, np.arange(count), count)
+def gradients(learner, policy, data, weights):
+    """The gradients and metrics of all the data as one minibatch."""
+    trained = split_weights(policy, as_critic=learner.distribution is None)
+    return loss_gradients(learner, *trained, learner.microbatches(data), weights)
 
 
 def wm(answer, observation="box below right", prediction="box same row left"):

@@ -35,14 +35,6 @@ class KeyValues(NamedTuple):
     def slots(self) -> int:
         return self.keys.shape[-1]
 
-    def extend(self, new: "KeyValues") -> "KeyValues":
-        """Appends `new`. A cache of one row is a prefix that all rows share."""
-
-        def join(old: Array, part: Array) -> Array:
-            return jnp.concatenate([jnp.broadcast_to(old, (len(part), *old.shape[1:])), part], 3)
-
-        return jax.tree.map(join, self, new)
-
 
 def attend(
     queries: Float[Array, "batch time head size"],
@@ -70,7 +62,8 @@ def _mix(
 _Saved = tuple[Array, KeyValues, Array, Array, Array]
 
 
-def _einsum(axes: str, left: Array, right: Array) -> Array:
+def wide_einsum(axes: str, left: Array, right: Array) -> Array:
+    """Multiplies two arrays with all their bits, and sums in float32."""
     with matmul_precision(left.dtype):
         return jnp.einsum(axes, left, right, preferred_element_type=jnp.float32)
 
@@ -78,12 +71,12 @@ def _einsum(axes: str, left: Array, right: Array) -> Array:
 def _mix_forward(
     queries: Array, memory: KeyValues, visible: ArrayLike | None
 ) -> tuple[Array, _Saved]:
-    scores = _einsum("bkgtd,bkds->bkgts", queries, memory.keys)
+    scores = wide_einsum("bkgtd,bkds->bkgts", queries, memory.keys)
     if visible is not None:
         scores = jnp.where(jnp.asarray(visible)[:, None, None], scores, MASKED_SCORE)
     weights = jnp.exp(scores - checkpoint_name(scores.max(-1, keepdims=True), ATTENTION_OUTPUT))
     total, weights = weights.sum(-1, keepdims=True), weights.astype(queries.dtype)
-    mixed = _einsum("bkgts,bkds->bkgtd", weights, memory.values) / total
+    mixed = wide_einsum("bkgts,bkds->bkgtd", weights, memory.values) / total
     total, mixed = checkpoint_name((total, mixed), ATTENTION_OUTPUT)
     return mixed.astype(queries.dtype), (queries, memory, weights, total, mixed)
 
@@ -91,9 +84,9 @@ def _mix_forward(
 def _mix_backward(saved: _Saved, d_mixed: Array) -> tuple[Array, KeyValues, None]:
     queries, memory, weights, total, mixed = saved
     dtype, scaled = queries.dtype, (d_mixed / total).astype(queries.dtype)
-    d_weights = _einsum("bkgtd,bkds->bkgts", scaled, memory.values)
+    d_weights = wide_einsum("bkgtd,bkds->bkgts", scaled, memory.values)
     d_scores = (weights * (d_weights - (scaled * mixed).sum(-1, keepdims=True))).astype(dtype)
-    d_queries = _einsum("bkgts,bkds->bkgtd", d_scores, memory.keys)
+    d_queries = wide_einsum("bkgts,bkds->bkgtd", d_scores, memory.keys)
 
     def over_queries(small: Array, large: Array) -> Array:
         small, large = jax.lax.collapse(small, 2, 4), jax.lax.collapse(large, 2, 4)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from vagen_jax.models.config import LoraConfig
 from vagen_jax.models.layers.lora import AdaptedLinear
+from vagen_jax.models.layers.products import dot_general
 
 
 def linear(
@@ -24,11 +25,21 @@ def linear(
     """Makes a linear layer, with an adapter if `lora` targets its `name`."""
     if lora is not None and name in lora.targets:
         return AdaptedLinear(inputs, outputs, lora, bias=bias, dtype=dtype, rngs=rngs)
-    return nnx.Linear(inputs, outputs, use_bias=bias, dtype=dtype, rngs=rngs)
+    return nnx.Linear(
+        inputs, outputs, use_bias=bias, dtype=dtype, dot_general=dot_general, rngs=rngs
+    )
+
+
+class _RMSNorm(nnx.RMSNorm):
+    """Flax's norm, over rows that are joined. With one row, XLA's CPU sums are 30 times slower."""
+
+    def __call__(self, x: Float[Array, "row ... width"], mask: Array | None = None) -> Array:
+        joined = jax.lax.collapse(x, 0, min(x.ndim - 1, 2))
+        return super().__call__(joined, mask).reshape(x.shape)
 
 
 def rms_norm(width: int, epsilon: float, *, dtype: str, rngs: nnx.Rngs) -> nnx.RMSNorm:
-    return nnx.RMSNorm(width, epsilon=epsilon, dtype=dtype, rngs=rngs)
+    return _RMSNorm(width, epsilon=epsilon, dtype=dtype, rngs=rngs)
 
 
 class OnePlusNorm(nnx.Module):

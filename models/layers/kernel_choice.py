@@ -13,7 +13,8 @@ from vagen_jax.errors import InputError, first_line
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoding import cudnn_cache
 from vagen_jax.models.layers.attention import KeyValues, attend
-from vagen_jax.models.layers.kernels import attend_causally
+from vagen_jax.models.layers.block_attention import sees
+from vagen_jax.models.layers.kernels import attend_packed
 
 _KERNEL_OF = {"gpu": "cudnn", "tpu": "splash"}
 # A kernel may round even float32 operands to bfloat16, so one bound serves both types.
@@ -72,11 +73,11 @@ def kernel_error(config: ModelConfig) -> float:
         return jnp.asarray(generator.standard_normal((2, *shape)), config.dtype)
 
     memory = KeyValues(*(draw(text.kv_heads, text.head_size, _PREFIX + _TIME) for _ in range(2)))
-    inputs = draw(_TIME, text.heads, text.head_size), memory
+    queries, cotangent = (draw(_PREFIX + _TIME, text.heads, text.head_size) for _ in range(2))
     config = replace(config, mesh=None)
-    results = [_kernel_and_reference(config, inputs, draw(_TIME, inputs[0][0, 0].size))]
+    results = [_kernel_and_reference(config, queries, memory, cotangent)]
     if cudnn_cache.is_used_by(config):
-        results.append(_decode_and_reference(config, inputs[0][:, :1], memory))
+        results.append(_decode_and_reference(config, queries[:, :1], memory))
     found, expected = map(jax.tree.leaves, zip(*jax.device_get(results), strict=True))
     pairs = zip(found, expected, strict=True)
     return float(np.max([abs(a.astype(np.float32) - b).max() / abs(b).max() for a, b in pairs]))
@@ -84,16 +85,32 @@ def kernel_error(config: ModelConfig) -> float:
 
 @partial(jax.jit, static_argnums=0)
 def _kernel_and_reference(
-    config: ModelConfig, inputs: tuple[Array, KeyValues], cotangent: Array
+    config: ModelConfig, queries: Array, memory: KeyValues, cotangent: Array
 ) -> tuple[object, object]:
-    """Returns the kernel's output and gradients, and XLA's in float32."""
-    visible = np.tri(_TIME, _PREFIX + _TIME, _PREFIX, bool)[None]
-    found, pull_back = jax.vjp(partial(attend_causally, config=config), *inputs)
+    """Returns the kernel's outputs and gradients, and XLA's in float32.
+
+    Each row has two conversations after its prefix. All its slots attend, and then every third.
+    """
+    slots, ends = jnp.arange(_PREFIX + _TIME), _PREFIX + jnp.array(_FILLED)[:, None]
+    until = jnp.where((slots >= _PREFIX) & (slots < ends), ends, len(slots))
+    every = jnp.tile(slots, (2, 1))
+
+    def by_kernel(queries: Array, memory: KeyValues) -> tuple[Array, Array]:
+        keys, values = (jnp.moveaxis(part, -1, 1) for part in memory)
+        some = attend_packed(queries[:, ::3], keys, values, every[:, ::3], until, config)
+        return attend_packed(queries, keys, values, None, until, config), some
+
+    def by_xla(queries: Array, memory: KeyValues) -> tuple[Array, Array]:
+        mixed = attend(queries, memory, sees(every, until))
+        return mixed, mixed[:, ::3]
+
+    cotangents = jax.lax.collapse(cotangent, 2), jax.lax.collapse(cotangent[:, ::3], 2)
+    found, pull_back = jax.vjp(by_kernel, queries, memory)
     with jax.default_matmul_precision("highest"):
-        wide, wide_cotangent = jax.tree.map(jnp.float32, (inputs, cotangent))
-        expected, expected_pull_back = jax.vjp(partial(attend, visible=visible), *wide)
-        reference = expected, expected_pull_back(wide_cotangent)
-    return (found, pull_back(cotangent)), reference
+        *wide, wide_cotangents = jax.tree.map(jnp.float32, (queries, memory, cotangents))
+        expected, expected_pull_back = jax.vjp(by_xla, *wide)
+        reference = expected, expected_pull_back(wide_cotangents)
+    return (found, pull_back(cotangents)), reference
 
 
 @partial(jax.jit, static_argnums=0)
@@ -110,8 +127,9 @@ def _decode_and_reference(
     keys, values = (jnp.moveaxis(part, -1, 1) for part in own)
     found = cache.write(keys, values, 0 * filled).attend_to_filled(queries, filled)
     visible = jnp.arange(_PREFIX + _TIME) < _PREFIX + filled[:, None, None]
+    whole = jax.tree.map(lambda part: part.at[1, ..., :_PREFIX].set(part[0, ..., :_PREFIX]), memory)
     with jax.default_matmul_precision("highest"):
-        wide_queries, wide_memory = jax.tree.map(jnp.float32, (queries, prefix.extend(own)))
+        wide_queries, wide_memory = jax.tree.map(jnp.float32, (queries, whole))
         return found, attend(wide_queries, wide_memory, visible)
 
 

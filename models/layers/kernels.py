@@ -1,77 +1,98 @@
-"""Causal flash attention over whole rows, with cuDNN on a GPU and Splash on a TPU."""
+"""Flash attention over packed rows: cuDNN on a GPU, Splash on a TPU, and XLA's loops elsewhere."""
 
 import math
+from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.experimental.pallas.ops.tpu import splash_attention as splash
 from jax.sharding import PartitionSpec
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.layers.attention import KeyValues
-from vagen_jax.models.parallel.axes import BATCH, batch_shards
+from vagen_jax.models.layers.block_attention import attend_in_blocks, sees
+from vagen_jax.models.parallel.axes import BATCH
 
 _TILE = 128
 _LARGEST_BLOCK = 512
 
-Heads = Float[Array, "batch _ head size"]
+Heads = Float[Array, "_ head size"]
+Wanted = Int[Array, " query"] | None
 
 
-def has_kernel(config: ModelConfig, batch: int) -> bool:
-    """Returns whether a flash kernel can take this batch.
+def attend_packed(
+    queries: Float[Array, "row query head size"],
+    keys: Float[Array, "row slot kv_head size"],
+    values: Float[Array, "row slot kv_head size"],
+    wanted: Int[Array, "row query"] | None,
+    until: Int[Array, "row slot"],
+    config: ModelConfig,
+) -> Float[Array, "row query head*size"]:
+    """Attends from the `wanted` slots, or from all. `Decoder.__call__` explains `until`."""
 
-    A shared system prompt is a single row, which no kernel can spread over a mesh.
-    """
-    shards = 1 if config.mesh is None else batch_shards(config.mesh)
-    return config.attention != "xla" and batch % shards == 0
+    def kernel(*rows: Any) -> Array:
+        # Each row skips blocks of its own, which one batched call could not.
+        each = (jax.tree.map(itemgetter(row), rows) for row in range(len(rows[0])))
+        return jnp.stack([_KERNELS[config.attention](*row) for row in each])
 
-
-def attend_causally(
-    queries: Float[Array, "batch time head size"], memory: KeyValues, config: ModelConfig
-) -> Float[Array, "batch time head*size"]:
-    """Computes causal attention for the queries of the last `time` slots of `memory`."""
-    keys, values = (jnp.moveaxis(part, -1, 1) for part in memory)
-    kernel = _KERNELS[config.attention]
+    attend = kernel
     if config.mesh is not None and config.mesh.size > 1:
         copies = math.lcm(config.mesh.shape["tp"], keys.shape[2]) // keys.shape[2]
         keys, values = (jnp.repeat(part, copies, axis=2) for part in (keys, values))
-        spec = PartitionSpec(BATCH, None, "tp")
-        kernel = jax.shard_map(
-            kernel, mesh=config.mesh, in_specs=spec, out_specs=spec, check_vma=False
+        heads, slots = PartitionSpec(BATCH, None, "tp"), PartitionSpec(BATCH)
+        specs = heads, heads, heads, slots, slots
+        attend = jax.shard_map(
+            kernel, mesh=config.mesh, in_specs=specs, out_specs=heads, check_vma=False
         )
-    return jax.lax.collapse(kernel(queries, keys, values), 2)
+    return jax.lax.collapse(attend(queries, keys, values, wanted, until), 2)
 
 
-def _front_padded(queries: Heads, keys: Heads, values: Heads, implementation: str) -> Heads:
-    """Attends with blank queries for the prefix, since cuDNN's mask starts at the first key."""
-    time, slots = queries.shape[1], keys.shape[1]
-    queries = jnp.pad(queries, ((0, 0), (slots - time, 0), (0, 0), (0, 0)))
+def _in_blocks(queries: Heads, keys: Heads, values: Heads, wanted: Wanted, until: Array) -> Heads:
+    slots = jnp.arange(len(until)) if wanted is None else wanted
+    return attend_in_blocks(queries, keys, values, slots, until)
+
+
+def _masked(
+    queries: Heads, keys: Heads, values: Heads, wanted: Wanted, until: Array, implementation: str
+) -> Heads:
+    """Attends under a mask. cuDNN's own packed layout has no way to share a prefix."""
     mixed = jax.nn.dot_product_attention(
-        *map(_in_whole_tiles, (queries, keys, values)),
-        is_causal=True,
+        *(_in_whole_tiles(part)[None] for part in (queries, keys, values)),
+        mask=_tiled_mask(wanted, until)[None, None],
+        is_causal=wanted is None,  # The mask implies it, but it lets cuDNN skip half the blocks.
         implementation=implementation,  # type: ignore[call-overload]
     )
-    return mixed[:, slots - time : slots]
+    return mixed[0, : len(queries)]
 
 
-def _splash(queries: Heads, keys: Heads, values: Heads, interpret: bool) -> Heads:
-    (_, time, heads, size), slots = queries.shape, keys.shape[1]
-    inputs = [_in_whole_tiles(part).swapaxes(1, 2) for part in (queries * size**-0.5, keys, values)]
-    rows, columns = lengths = inputs[0].shape[2], inputs[1].shape[2]
-    mask = splash.MultiHeadMask([splash.CausalMask(lengths, offset=slots - time)] * heads)
-    q, kv = _block(rows), _block(columns)
+def _splash(
+    queries: Heads, keys: Heads, values: Heads, wanted: Wanted, until: Array, interpret: bool
+) -> Heads:
+    count, _, size = queries.shape
+    inputs = [_in_whole_tiles(part).swapaxes(0, 1) for part in (queries * size**-0.5, keys, values)]
+    mask = _tiled_mask(wanted, until)
+    q, kv = map(_block, mask.shape)
     blocks = splash.BlockSizes(
         block_q=q, block_kv=kv, block_q_dkv=q, block_kv_dkv=kv, block_q_dq=q, block_kv_dq=kv
     )
-    kernel = splash.make_splash_mha_single_device(mask, block_sizes=blocks, interpret=interpret)
-    return jax.vmap(kernel)(*inputs).swapaxes(1, 2)[:, :time]
+    attend = splash.make_splash_mha_single_device(
+        mask[None], block_sizes=blocks, interpret=interpret
+    )
+    return attend(*inputs).swapaxes(0, 1)[:count]
 
 
-def _in_whole_tiles(part: Heads) -> Heads:
-    """Pads the time axis to whole tiles, at the end, where no real query sees it."""
-    return jnp.pad(part, ((0, 0), (0, -part.shape[1] % _TILE), (0, 0), (0, 0)))
+def _tiled_mask(wanted: Wanted, until: Int[Array, " slot"]) -> Bool[Array, "query slot"]:
+    """Returns the mask in whole tiles. Padding sees itself, since a query must see something."""
+    own = jnp.arange(len(until) + -len(until) % _TILE)
+    until = jnp.maximum(_in_whole_tiles(until), own + 1)
+    return sees(own if wanted is None else _in_whole_tiles(wanted), until)
+
+
+def _in_whole_tiles(part: Array) -> Array:
+    return jnp.pad(part, [(0, -len(part) % _TILE)] + [(0, 0)] * (part.ndim - 1))
 
 
 def _block(length: int) -> int:
@@ -79,9 +100,10 @@ def _block(length: int) -> int:
 
 
 # The last two let a CPU run the code round each kernel.
-_KERNELS = {
-    "cudnn": partial(_front_padded, implementation="cudnn"),
+_KERNELS: dict[str, Callable[..., Heads]] = {
+    "xla": _in_blocks,
+    "cudnn": partial(_masked, implementation="cudnn"),
     "splash": partial(_splash, interpret=False),
-    "cudnn, emulated": partial(_front_padded, implementation="xla"),
+    "cudnn, emulated": partial(_masked, implementation="xla"),
     "splash, emulated": partial(_splash, interpret=True),
 }

@@ -26,16 +26,41 @@ def rope_positions(
         image_grids: rows and columns of tokens of each image in a row, in order.
     """
     is_image = (ids == config.image_token_id) & any(config.decoder.rope_axes)
-    # Per image token: its three offsets, then how far it advances the count. Entry 0 is for text.
+    chosen = _image_steps(image_grids)[jnp.cumsum(is_image, axis=1) * is_image]
+    following = jnp.reshape(start, (-1, 1)) + jnp.cumsum(chosen[..., 3], axis=1)
+    return (following - chosen[..., 3])[..., None] + chosen[..., :3], following
+
+
+def packed_rope_positions(
+    config: ModelConfig,
+    image_token: Int[Array, "row slot"],
+    until: Int[Array, "row slot"],
+    frame_grids: Sequence[tuple[int, int]],
+) -> Int[Array, "row slot 3"]:
+    """Returns the positions in packed rows, where each token counts only those that it sees.
+
+    Args:
+        image_token: counts through frames that all have `frame_grids`, and is -1 for text.
+    """
+    table = _image_steps(frame_grids)
+    is_image = (image_token >= 0) & any(config.decoder.rope_axes)
+    chosen = table[(1 + image_token % max(len(table) - 1, 1)) * is_image]
+    steps = chosen[..., 3]
+    unseen = jax.vmap(lambda own, at: jnp.zeros_like(own).at[at].add(own, mode="drop"))(
+        steps, until
+    )
+    return (jnp.cumsum(steps - unseen, axis=1) - steps)[..., None] + chosen[..., :3]
+
+
+def _image_steps(image_grids: Sequence[tuple[int, int]]) -> Int[Array, "1+image_token 4"]:
+    """Gives each image token's three offsets, and how far it advances the count. Text is first."""
     table = [np.array([[0, 0, 0, 1]])]
     for rows, columns in image_grids:
         entries = np.zeros((rows * columns, 4), int)
         entries[:, 1], entries[:, 2] = np.divmod(np.arange(rows * columns), columns)
         entries[-1, 3] = max(rows, columns)
         table.append(entries)
-    chosen = jnp.asarray(np.concatenate(table))[jnp.cumsum(is_image, axis=1) * is_image]
-    following = jnp.reshape(start, (-1, 1)) + jnp.cumsum(chosen[..., 3], axis=1)
-    return (following - chosen[..., 3])[..., None] + chosen[..., :3], following
+    return jnp.asarray(np.concatenate(table))
 
 
 def rope_cos_sin(angles: Float[Array, "... half"]) -> Float[Array, "... size"]:

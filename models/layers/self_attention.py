@@ -12,18 +12,19 @@ from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoding.cache import KVCache
 from vagen_jax.models.layers.attention import KeyValues, attend
 from vagen_jax.models.layers.basic import OnePlusNorm, linear, rms_norm
-from vagen_jax.models.layers.kernels import attend_causally, has_kernel
+from vagen_jax.models.layers.kernels import attend_packed
 from vagen_jax.models.layers.positions import rotate
 
 
 class TokenLayout(NamedTuple):
-    """Where a forward pass's tokens stand. `Decoder.__call__` explains the last four fields."""
+    """Where a forward pass's tokens stand. `Decoder.__call__` explains the last five fields."""
 
     rope: Float[Array, "batch time rotary"]
     offset: Int[Array, " batch"] | None
     wanted: Int[Array, "batch output"] | None
     owners: Int[Array, "batch slot"] | None
     length: Int[Array, " batch"] | None
+    until: Int[Array, "batch time"] | None
 
     def select_wanted(
         self, array: Float[Array, "batch time channel"]
@@ -71,9 +72,9 @@ class SelfAttention(nnx.Module):
     def __call__(
         self,
         x: Float[Array, "batch time width"],
-        cache: KeyValues | KVCache | None,
+        cache: KVCache | None,
         layout: TokenLayout,
-    ) -> tuple[Float[Array, "batch output width"], KeyValues | KVCache]:
+    ) -> tuple[Float[Array, "batch output width"], KeyValues | KVCache | None]:
         config, neighbours = self.model.decoder, self.model.decoder.rope_pairs_neighbours
         if self.qkv_proj is None:
             keys, values = self.k_proj(x), self.v_proj(x)
@@ -87,17 +88,14 @@ class SelfAttention(nnx.Module):
         queries = rotate(self.q_norm(queries), layout.select_wanted(layout.rope), neighbours)
         keys = rotate(self.k_norm(keys), layout.rope, neighbours)
 
-        memory: KeyValues | KVCache
-        if isinstance(cache, KVCache):
+        memory: KeyValues | KVCache | None = None
+        if cache is not None:
             mixed, memory = _attend_with_kv_cache(queries, keys, values, cache, layout)
+        elif layout.until is not None:
+            mixed = attend_packed(queries, keys, values, layout.wanted, layout.until, self.model)
         else:
-            new = KeyValues.of(keys, values)
-            memory = new if cache is None else cache.extend(new)
-            if layout.wanted is None and has_kernel(self.model, len(x)):
-                mixed = attend_causally(queries, memory, self.model)
-            else:
-                first_slot = jnp.full((1, 1), memory.slots - new.slots)
-                mixed = attend(queries, memory, layout.visible(first_slot, memory.slots))
+            memory = KeyValues.of(keys, values)
+            mixed = attend(queries, memory, layout.visible(jnp.zeros((1, 1), int), memory.slots))
         if config.gated_attention:
             mixed *= jax.nn.sigmoid(gates).reshape(mixed.shape)
         return self.o_proj(mixed), memory

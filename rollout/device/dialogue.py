@@ -16,7 +16,7 @@ from vagen_jax.rollout.rules import action_grammar
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
 from vagen_jax.rollout.text import prompts
 from vagen_jax.rollout.text.full_prompt import Describe
-from vagen_jax.rollout.trajectory import Extent, Layout
+from vagen_jax.rollout.trajectory import Layout
 
 
 class DeviceDialogue(Dialogue):
@@ -59,8 +59,7 @@ class DeviceDialogue(Dialogue):
                 f"rollout.max_context_tokens={self.context_tokens} is too small for the "
                 f"{harness.name} harness, whose conversations can take {everything} tokens"
             )
-        extents = tuple(map(self._extent, range(1, config.max_turns + 1)))
-        self.layout = Layout(self.row_tokens, extents, tuple(self.frame_grids), blank_frames, env)
+        self.layout = Layout(self.row_tokens, tuple(self.frame_grids), blank_frames, env)
 
     def frame(self, state: State) -> UInt8[Array, "height width 3"]:
         """Draws a state as the policy is to see it."""
@@ -69,11 +68,6 @@ class DeviceDialogue(Dialogue):
 
     def _settings(self) -> Hashable:
         return super()._settings(), self.system_prompt
-
-    def _extent(self, turns: int) -> Extent:
-        contexts = self.contexts
-        slots = min(contexts.row_tokens(turns), self.row_tokens)
-        return Extent(contexts.rows(turns), slots, contexts.row_turns(turns), turns, turns + 1)
 
     def _check_a_turn_fits(self) -> None:
         config, first = self.config, self.observe.first_width

@@ -141,13 +141,15 @@ def play(
 
 def _record(dialogue: DeviceDialogue, levels: State, turns: _Turn, stop: Array) -> Trajectory:
     """Gathers the turns, whose arrays lead with [episode, turn], into a trajectory."""
-    (summary, exchange, parsed, result, images), whole = turns, dialogue.layout.extents[-1]
+    summary, exchange, parsed, result, images = turns
+    contexts, max_turns = dialogue.contexts, dialogue.config.max_turns
     exchanges = [exchange, summary] if summary else [exchange]
-    ids, turn = jax.vmap(partial(_lay_out, whole.rows * dialogue.row_tokens))(exchanges)
+    slots = contexts.rows(max_turns) * dialogue.row_tokens
+    ids, turn = jax.vmap(partial(_lay_out, slots))(exchanges)
     states = jax.tree.map(
         lambda first, rest: jnp.concatenate([first[:, None], rest], axis=1), levels, result.state
     )
-    first_shown = jnp.maximum(turn[:, :: dialogue.row_tokens] - dialogue.contexts.window, 0)
+    first_shown = jnp.maximum(turn[:, :: dialogue.row_tokens] - contexts.window, 0)
     unscored = jnp.zeros_like(result.reward)
     return Trajectory(
         layout=dialogue.layout,
@@ -155,8 +157,8 @@ def _record(dialogue: DeviceDialogue, levels: State, turns: _Turn, stop: Array) 
         ids=ids,
         turn=turn,
         frames=states if dialogue.frame_grids else None,
-        row_frames=first_shown[..., None] + jnp.arange(whole.frames_per_row),
-        frames_until=jnp.tile(1 + jnp.arange(whole.frames_with_next), (len(ids), 1)),
+        row_frames=first_shown[..., None] + jnp.arange(contexts.row_turns(max_turns)),
+        frames_until=jnp.tile(1 + jnp.arange(max_turns + 1), (len(ids), 1)),
         reply=exchange.reply,
         reply_start=exchange.start + exchange.prompt.length,
         cut_off=rules.is_cut_off(exchange.reply, dialogue.vocabulary.stop_id),

@@ -10,13 +10,22 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, UInt32
 
 from vagen_jax.envs_jax.game import State
+from vagen_jax.models.decoding.weights import for_decoding
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import batch_sharding
 from vagen_jax.rollout.device.dialogue import DeviceDialogue
 from vagen_jax.rollout.device.driver import Prompt, play
+from vagen_jax.rollout.record.batch import Slots
 from vagen_jax.rollout.sampling.chunks import chunk_size, in_chunks
-from vagen_jax.rollout.sampling.decoding import Context, Request, decode, prefill, prepare_weights
+from vagen_jax.rollout.sampling.decoding import (
+    Context,
+    Request,
+    copies_weights,
+    decode,
+    decoding_steps,
+    prefill,
+)
 from vagen_jax.rollout.trajectory import Reply, Trajectory
 
 
@@ -48,51 +57,51 @@ def rollout(
     if contexts.rows(config.max_turns) == 1 and not dialogue.summary_tokens:
         room = min(room, config.max_turns * dialogue.turn_tokens)
     empty = Context.after(policy, dialogue.prefix, batch, room, mesh, config.share_prefix)
-    for_prefill, for_decode = prepare_weights(policy, config, mesh)
+    prepared = for_decoding(policy, mesh) if copies_weights(policy.config, config, mesh) else policy
 
     def generate(
         state: _State, prompt: Prompt, is_summary: bool
     ) -> tuple[_State, Reply, Array | None]:
-        params = dialogue.sampling(top_p, is_summary)
-
-        def answer(state: _State, prompt: Prompt) -> tuple[_State, tuple[Reply, Array | None]]:
+        def read(state: _State, prompt: Prompt) -> tuple[_State, tuple[Array, Array | None]]:
             images = None if prompt.frames is None else policy.encode(prompt.frames)
             (context, window), shown = _before_prompt(dialogue, state, prompt, images)
             grids = [] if shown is None else dialogue.frame_grids * (contexts.window + 1)
-            context, hidden = prefill(for_prefill, context, prompt.ids, prompt.length, shown, grids)
-            max_tokens = params.max_tokens * (prompt.length > 0)
-            request = Request(max_tokens, prompt.keys, prompt.turn, jnp.asarray(greedy))
-            context, reply = decode(for_decode, params, context, hidden, request)
-            return _State(context, window), (reply, images if policy.config.frozen_tower else None)
+            context, hidden = prefill(prepared, context, prompt.ids, prompt.length, shown, grids)
+            return _State(context, window), (hidden, images if policy.config.frozen_tower else None)
 
-        asked, most = prompt.length > 0, config.episodes_at_once
-        state, said = in_chunks(answer, state, prompt, asked, batch_shards(mesh), most)
-        return state, *said
+        params, asked = dialogue.sampling(top_p, is_summary), prompt.length > 0
+        chunks = batch_shards(mesh), config.episodes_at_once
+        state, (hidden, images) = in_chunks(read, state, prompt, asked, *chunks)
+        request = Request(params.max_tokens * asked, prompt.keys, prompt.turn, jnp.asarray(greedy))
+        context, reply = decode(prepared, params, state.context, hidden, request, *chunks)
+        return state._replace(context=context), reply, images
 
     start = _State(empty, _empty_window(policy, dialogue, batch))
     trajectory = play(dialogue, generate, start, levels, seeds, dialogue.context_tokens)
     return jax.lax.with_sharding_constraint(trajectory, batch_sharding(mesh))
 
 
-def slots_computed(dialogue: DeviceDialogue, trajectory: Trajectory, shards: int) -> int:
-    """Counts the tokens that `rollout` computed, padding included and the system prompt aside.
-
-    A chunk reads its prompts at their full width, and decodes until its longest reply ends.
-    """
+def slots_computed(
+    dialogue: DeviceDialogue, trajectory: Trajectory, shards: int
+) -> dict[str, Slots]:
+    """Counts the tokens of `rollout`'s "prefill" and "decoding", the system prompt aside."""
     config, contexts = dialogue.config, dialogue.contexts
 
-    def count(prompt: int, reply: Reply | None) -> int:
+    def count(prompt: int, reply: Reply | None) -> np.ndarray:
         if reply is None:
-            return 0
+            return np.zeros(2, int)
         by_device = np.asarray(reply.length).T.reshape(config.max_turns, shards, -1)
         size = chunk_size(by_device.shape[-1], config.episodes_at_once)
-        in_order = np.take_along_axis(by_device, np.argsort(by_device == 0, kind="stable"), axis=-1)
-        longest = in_order.reshape(config.max_turns, shards, -1, size).max(axis=(1, 3))
-        is_run = (longest > 0) | (size == by_device.shape[-1])
-        return int(shards * size * (prompt + longest)[is_run].sum())
+        chunks = np.maximum(
+            -(-(by_device > 0).sum(-1).max(-1) // size), size == by_device.shape[-1]
+        )
+        steps = sum(decoding_steps(lengths, size) for lengths in by_device)
+        return shards * size * np.array([prompt * chunks.sum(), steps])
 
     replies = count(contexts.prompt_tokens, trajectory.reply)
-    return replies + count(contexts.request_tokens, trajectory.summary)
+    read, decoded = (replies + count(contexts.request_tokens, trajectory.summary)).tolist()
+    generated, tokens = int(trajectory.advantage_mask.sum()), int((trajectory.turn >= 0).sum())
+    return {"prefill": Slots(read, tokens - generated), "decoding": Slots(decoded, generated)}
 
 
 def _empty_window(policy: Policy, dialogue: DeviceDialogue, batch: int) -> Array | None:

@@ -1,6 +1,5 @@
 """Lays the host driver's episodes out as a `Batch`, in few enough sizes to compile."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +14,7 @@ from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.history import Exchange, HostHistory, digest
 from vagen_jax.rollout.host.scripted import as_reply
 from vagen_jax.rollout.record.batch import Batch, check_finite
-from vagen_jax.rollout.trajectory import Extent, Layout, Reply, Rewards, Trajectory, bucket
+from vagen_jax.rollout.trajectory import Layout, Reply, Rewards, Trajectory, bucket
 
 _LEAST_WIDTH = 64
 
@@ -61,20 +60,9 @@ def record(
                 starts[int(is_summary), index, number] = place * width + start
 
     frames, frames_until = _frames(dialogue, histories)
-    read = (frames_until[n, len(each.turns) - 1] for n, each in enumerate(histories) if each.turns)
-    frames_read, all_frames = bucket(int(max(read))), bucket(int(frames_until.max()))
-
-    def extent(turns: int) -> Extent:
-        def share(whole: int, turns: int = turns) -> int:
-            return min(math.ceil(whole * turns / max_turns), whole)
-
-        slots = width if count > 1 else share(width)
-        return Extent(share(count), slots, places, share(frames_read), share(all_frames, turns + 1))
-
-    extents = tuple(map(extent, range(1, max_turns + 1)))
     has_summaries = dialogue.summary_tokens > 0
     arrays: dict[str, Any] = {
-        "layout": Layout(width, extents, tuple(dialogue.frame_grids), dialogue.blank_frames),
+        "layout": Layout(width, tuple(dialogue.frame_grids), dialogue.blank_frames),
         "prefix": np.tile(np.array(prefix, np.int32), (len(histories), 1)),
         "ids": ids.reshape(len(histories), -1),
         "turn": turn.reshape(len(histories), -1),

@@ -16,6 +16,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8, UInt32
 
+from vagen_jax.models.decoding.weights import for_decoding
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import batch_sharding, shard_cache
@@ -26,9 +27,9 @@ from vagen_jax.rollout.sampling.decoding import (
     Context,
     Request,
     SamplingParams,
+    copies_weights,
     decode,
     prefill,
-    prepare_weights,
 )
 from vagen_jax.rollout.sampling.keys import episode_key
 from vagen_jax.rollout.trajectory import Reply, Stop, bucket
@@ -73,8 +74,8 @@ class Sampler:
         self._prefix = dialogue.contexts.shared_prefix(histories)
         self._width = _TEXT_IN_A_PIECE + dialogue.frame_tokens
         self._slots, self._room = np.zeros(len(seeds), np.int32), 0
-        self._for_prefill, for_decode = _weights(policy, dialogue, mesh)
-        self._for_decode = self._for_prefill if for_decode is None else for_decode
+        is_copied = copies_weights(policy.config, dialogue.config, mesh)
+        self._prepared = _for_decoding(policy, mesh) if is_copied else policy
         self._state: _State | None = None
 
     def __call__(
@@ -95,7 +96,7 @@ class Sampler:
 
         for column in zip_longest(*pieces.values(), fillvalue=([], None)):
             piece = self._stacked(dict(zip(pieces, column, strict=True)), resets)
-            weights, prefix = (self._policy, self._for_prefill), len(self._prefix)
+            weights, prefix = (self._policy, self._prepared), len(self._prefix)
             state = _prefill(*weights, state, piece, prefix, dialogue, self._mesh)
             resets = np.zeros_like(resets)
         max_tokens = np.zeros(len(resets), np.int32)
@@ -104,7 +105,7 @@ class Sampler:
             max_tokens[index] = min(own_limit or budget, budget)
         asked = hosts.put((max_tokens, self._seeds), batch_sharding(self._mesh))
         self._state, said = _decode(
-            self._for_decode, state, *asked, turn, self._greedy, params, dialogue, self._mesh
+            self._prepared, state, *asked, turn, self._greedy, params, dialogue, self._mesh
         )
         said = jax.device_get(said)
         self._slots += said.length
@@ -150,11 +151,7 @@ class Sampler:
         return hosts.put(_Piece(ids, lengths, frames, resets), batch_sharding(self._mesh))
 
 
-@partial(jax.jit, static_argnames=("dialogue", "mesh"))
-def _weights(policy: Policy, dialogue: HostDialogue, mesh: Mesh) -> tuple[Policy, Policy | None]:
-    """Prepares the weights. The second is None if it is the first, which would be copied."""
-    for_prefill, for_decode = prepare_weights(policy, dialogue.config, mesh)
-    return for_prefill, None if for_decode is for_prefill else for_decode
+_for_decoding = jax.jit(for_decoding, static_argnums=1)
 
 
 @partial(jax.jit, static_argnames=("dialogue", "mesh", "batch", "room"))
@@ -180,7 +177,7 @@ def _grow_cache(state: _State, mesh: Mesh, room: int) -> _State:
 @partial(jax.jit, static_argnames=("dialogue", "mesh"), donate_argnames="state")
 def _prefill(
     policy: Policy,
-    for_prefill: Policy,
+    prepared: Policy,
     state: _State,
     piece: _Piece,
     prefix: Int[ArrayLike, ""],
@@ -190,9 +187,7 @@ def _prefill(
     def work(state: _State, piece: _Piece) -> tuple[_State, None]:
         images = None if piece.frame is None else policy.encode(piece.frame)
         grids = [] if images is None else dialogue.frame_grids
-        context, hidden = prefill(
-            for_prefill, state.context, piece.ids, piece.length, images, grids
-        )
+        context, hidden = prefill(prepared, state.context, piece.ids, piece.length, images, grids)
         hidden = jnp.where(piece.length[:, None] > 0, hidden, state.hidden)
         return _State(context, hidden.astype(state.hidden.dtype)), None
 
@@ -204,7 +199,7 @@ def _prefill(
 
 @partial(jax.jit, static_argnames=("params", "dialogue", "mesh"), donate_argnames="state")
 def _decode(
-    for_decode: Policy,
+    prepared: Policy,
     state: _State,
     max_tokens: Int[Array, " episode"],
     seeds: UInt32[Array, "episode 2"],
@@ -214,14 +209,10 @@ def _decode(
     dialogue: HostDialogue,
     mesh: Mesh,
 ) -> tuple[_State, Reply]:
-    def work(state: _State, request: Request) -> tuple[_State, Reply]:
-        context, reply = decode(for_decode, params, *state, request)
-        return state._replace(context=context), reply
-
     request = Request(max_tokens, jax.vmap(episode_key)(seeds), turn, greedy)
-    most = dialogue.config.episodes_at_once
-    state, reply = in_chunks(work, state, request, max_tokens > 0, batch_shards(mesh), most)
-    return _sharded(state, mesh), reply
+    chunks = batch_shards(mesh), dialogue.config.episodes_at_once
+    context, reply = decode(prepared, params, *state, request, *chunks)
+    return _sharded(state._replace(context=context), mesh), reply
 
 
 def _sharded(state: _State, mesh: Mesh) -> _State:

@@ -1,6 +1,6 @@
 """The one record of a batch, which each stage of a step takes and returns with more filled in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, overload
 
@@ -30,6 +30,21 @@ class Verdicts(NamedTuple):
     def asked(self) -> Bool[np.ndarray, "episode turn description"]:
         """Marks the descriptions that were put to the judge."""
         return self.missing | ~np.isnan(self.scores)
+
+
+class Slots(NamedTuple):
+    """How many tokens some work computed, and how many of those were not padding."""
+
+    computed: int
+    filled: int
+
+    @classmethod
+    def total(cls, parts: Iterable["Slots"]) -> "Slots":
+        return cls(*map(sum, zip(cls(0, 0), *parts, strict=True)))
+
+    @property
+    def empty_share(self) -> float:
+        return 1 - self.filled / self.computed if self.computed else 0.0
 
 
 class Baselines(NamedTuple):
@@ -82,7 +97,7 @@ class Batch(Sequence[Episode]):
     histories: Sequence[History]
     step: int = 0
     seconds: Mapping[str, float] = field(default_factory=dict)  # Spent on it so far, by phase.
-    rollout_slots: int | None = None  # Tokens computed, with padding, if the driver counts them.
+    slots: Mapping[str, Slots] = field(default_factory=dict)  # By phase, where they are counted.
     is_selection: bool = False  # It came from `select`, so its groups may be broken up.
     # `Trainer.score` fills in these,
     verdicts: Verdicts | None = None

@@ -2,26 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Cache, DecodingCache
-from vagen_jax.models.decoding.few_rows import transpose_for_cpu, transposed_copy_size
-from vagen_jax.models.decoding.weights import for_decoding
 from vagen_jax.models.layers.positions import rope_positions
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import empty_cache
+from vagen_jax.rollout.sampling.chunks import chunk_size, in_rotation, next_rows
 from vagen_jax.rollout.sampling.distribution import Distribution, keep_nucleus, pick_token
 from vagen_jax.rollout.sampling.keys import Stream, stream_key
 from vagen_jax.rollout.settings import RolloutConfig
 from vagen_jax.rollout.trajectory import Reply
 
 DECODING_SCOPE = "decode"  # Names the loop in profiles and in compiled programs.
+_TOKENS_AT_A_TIME = 32  # After so many, other episodes get the slots, and their caches are moved.
 
 
 class Context(NamedTuple):
@@ -75,18 +77,14 @@ class _Decoder(NamedTuple):
     running: Bool[Array, " episode"]
     grammar_state: Int[Array, " episode"]
     reply: Reply
-    step: Int[Array, ""]
+    max_tokens: Int[Array, " episode"]
+    draws: Float[Array, "episode token"]
 
 
-def prepare_weights(policy: Policy, config: RolloutConfig, mesh: Mesh) -> tuple[Policy, Policy]:
-    """Lays the weights out once for a rollout: as `prefill` wants them, and as `decode` does."""
-    if not config.gather_weights:
-        return policy, policy
-    platform = mesh.devices.flat[0].platform
-    prepared = for_decoding(policy, mesh)
-    for_prefill = prepared if reads_from_copy(policy.config, platform, mesh) else policy
-    is_turned = transposed_copy_size(policy.config, platform)
-    return for_prefill, transpose_for_cpu(prepared) if is_turned else for_prefill
+def copies_weights(model: ModelConfig, config: RolloutConfig, mesh: Mesh) -> bool:
+    """Tells whether a rollout decodes from a copy of the weights. A CPU seldom gains from one."""
+    is_ready = model.dtype == "float32" and model.lora is None and mesh.shape["fsdp"] == 1
+    return config.gather_weights and not (is_ready and mesh.devices.flat[0].platform == "cpu")
 
 
 def read_prefix(policy: Policy, ids: Int[ArrayLike, " prefix"], rows: int = 1) -> Cache:
@@ -94,11 +92,6 @@ def read_prefix(policy: Policy, ids: Int[ArrayLike, " prefix"], rows: int = 1) -
     tiled = jnp.tile(ids, (rows, 1))
     positions, _ = rope_positions(policy.config, tiled, [], 0)
     return policy.decoder(policy.embed(tiled), positions)[1]
-
-
-def reads_from_copy(config: ModelConfig, platform: str, mesh: Mesh) -> bool:
-    """Tells whether prefill uses the prepared weights. A CPU seldom gains from them."""
-    return platform != "cpu" or config.dtype != "float32" or mesh.shape["fsdp"] > 1
 
 
 def prefill(
@@ -131,8 +124,14 @@ def decode(
     context: Context,
     hidden: Float[Array, "episode width"],
     request: Request,
+    shards: int = 1,
+    most: int | None = None,
 ) -> tuple[Context, Reply]:
-    """Samples a reply for each episode that is asked. `hidden` is the state after its prompt."""
+    """Samples a reply for each episode that is asked. `hidden` is the state after its prompt.
+
+    Each of `shards` devices decodes at `most` so many episodes at a time. They take turns, so
+    that a reply which has ended gives its slot to another.
+    """
     distribution, budget, top_p = params.distribution, params.max_tokens, params.top_p
     places = params.first_draw + jnp.arange(budget)
 
@@ -145,10 +144,13 @@ def decode(
         allowed = distribution.allowed(at.grammar_state, budget - at.reply.length)
         log_probs = distribution.log_probs(policy.logits(at.hidden), allowed)
         offered = keep_nucleus(log_probs, top_p) if top_p < 1 else log_probs
-        token = pick_token(offered, draws[:, at.step], request.greedy, policy.config.mesh)
+        is_next = jnp.arange(budget) == at.reply.length[:, None]
+        token = pick_token(
+            offered, at.draws.sum(1, where=is_next), request.greedy, policy.config.mesh
+        )
 
         def note(history: Array, value: Array) -> Array:
-            return history.at[:, at.step].set(jnp.where(at.running, value, jnp.zeros_like(value)))
+            return jnp.where(is_next & at.running[:, None], value[:, None], history)
 
         reply = Reply(
             ids=note(at.reply.ids, token),
@@ -161,15 +163,38 @@ def decode(
             grammar_state=note(at.reply.grammar_state, at.grammar_state),
         )
         context, hidden = prefill(policy, at.context, token[:, None], at.running.astype(int))
-        goes_on = (token != params.stop_id) & (reply.length < request.max_tokens)
+        goes_on = (token != params.stop_id) & (reply.length < at.max_tokens)
         running = at.running & goes_on
         grammar_state = jnp.where(running, distribution.advance(at.grammar_state, token), 0)
-        return _Decoder(context, hidden, running, grammar_state, reply, at.step + 1)
+        return _Decoder(context, hidden, running, grammar_state, reply, at.max_tokens, at.draws)
+
+    def run(start: _Decoder, tokens: int) -> _Decoder:
+        def goes_on(carry: tuple[_Decoder, Any]) -> Array:
+            return carry[0].running.any() & (carry[1] < tokens)
+
+        with jax.named_scope(DECODING_SCOPE):
+            return jax.lax.while_loop(goes_on, lambda c: (next_token(c[0]), c[1] + 1), (start, 0))[
+                0
+            ]
 
     zeros = jnp.zeros_like(request.max_tokens, jnp.int32)
     empty = Reply.from_ids(jnp.zeros((len(zeros), budget), jnp.int32), zeros)
     grammar_state = zeros + distribution.first_state(params.is_summary)
-    start = _Decoder(context, hidden, request.max_tokens > 0, grammar_state, empty, jnp.int32(0))
-    with jax.named_scope(DECODING_SCOPE):
-        end = jax.lax.while_loop(lambda at: at.running.any(), next_token, start)
+    limit = request.max_tokens
+    start = _Decoder(context, hidden, limit > 0, grammar_state, empty, limit, draws)
+    if (size := chunk_size(len(zeros) // shards, most)) * shards == len(zeros):
+        end = run(start, budget)
+    else:
+        work = partial(run, tokens=_TOKENS_AT_A_TIME)
+        end = in_rotation(work, start, lambda at: (at.reply.length, at.running), shards, size)
     return end.context, end.reply
+
+
+def decoding_steps(lengths: Int[np.ndarray, "shard episode"], size: int) -> int:
+    """Counts the steps in which `decode` wrote replies of these lengths, `size` at a time."""
+    done, steps = np.zeros_like(lengths), 0
+    while (running := done < lengths).any():
+        rows = np.arange(len(lengths))[:, None], next_rows(done, running, size)
+        written = np.minimum(lengths[rows] - done[rows], _TOKENS_AT_A_TIME)
+        done[rows], steps = done[rows] + written, steps + int(written.max())
+    return steps

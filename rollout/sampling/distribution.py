@@ -70,7 +70,13 @@ class Distribution:
         self, logits: Float[Array, "... vocab"], allowed: Bool[Array, "... vocab"]
     ) -> Float[Array, "... vocab"]:
         """Returns the log-probs of the next token, among those that are allowed."""
-        return jax.nn.log_softmax(jnp.where(allowed, logits / self.temperature, _EXCLUDED))
+        return jax.nn.log_softmax(self.scaled(logits, allowed))
+
+    def scaled(
+        self, logits: Float[Array, "... vocab"], allowed: Bool[Array, "... vocab"]
+    ) -> Float[Array, "... vocab"]:
+        """Returns the logits whose softmax is the distribution of the next token."""
+        return jnp.where(allowed, logits / self.temperature, _EXCLUDED)
 
     def advance(
         self, grammar_state: Int[Array, "..."], token: Int[Array, "..."]

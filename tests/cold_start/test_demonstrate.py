@@ -2,7 +2,6 @@
 
 import json
 import re
-from functools import partial
 
 import jax
 import numpy as np
@@ -121,11 +120,8 @@ def test_a_cold_start_from_chats_has_pytorchs_gradient(tmp_path, monkeypatch, ha
     (expected := torch.cat(surprises).mean()).backward()
 
     def keep_gradients(state, gradients, *_):
-        return state.split()[0]._replace(weights=gradients), 0.0
+        return state.replace(weights=gradients), 0.0
 
-    # A program of its own, since an equal learner would share one that applies the gradients.
-    program = jax.jit(partial(update.update_program.__wrapped__), static_argnums=0)
-    monkeypatch.setattr(update, "update_program", program)
     monkeypatch.setattr(update, "apply_gradients", keep_gradients)
     state = new_train_state(policy, "adamw", collector.model.mesh)
     _, state, loss = next(ColdStart(config, collector).updates(state, 1))

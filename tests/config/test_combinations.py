@@ -7,7 +7,7 @@ from functools import cache
 import huggingface_hub
 import pytest
 
-from tests import pretrained, real_qwen, tiny
+from tests import pretrained, real_qwen
 from vagen_jax.collectors.opening import open_collector
 from vagen_jax.config.methods import WITH_CRITIC, WITH_GROUPS
 from vagen_jax.config.resolve import resolve, shipped
@@ -64,7 +64,6 @@ def start_up(config):
         open_run_judge(config.judge, collector.dialogue.env, collector.model)
         if config.cold_start.steps:
             collector.check_demonstrations()
-        return tiny.learner(collector).microbatch_shape(config.train.largest_minibatch)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ import torch
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.layers import kernels
-from vagen_jax.models.layers.attention import KeyValues
 from vagen_jax.models.layers.kernel_choice import Choice, checked, choose_kernel
 from vagen_jax.models.loading.dimensions import shipped_spec
 from vagen_jax.models.parallel.mesh import make_mesh
@@ -20,43 +19,53 @@ H100, V100 = (SimpleNamespace(platform="gpu", compute_capability=c) for c in ("9
 TPU = SimpleNamespace(platform="tpu")
 
 
-@pytest.mark.parametrize("kernel", ["splash, emulated", "cudnn, emulated"])
-@pytest.mark.parametrize(("prefix", "time", "mesh"), [(100, 60, (1, 1, 1)), (0, 129, (1, 2, 4))])
-def test_outputs_and_gradients_match_pytorchs(kernel, prefix, time, mesh):
-    generator = np.random.default_rng(0)
-    queries, keys, values, cotangent = (
-        generator.standard_normal((2, *shape, 64), np.float32)
-        for shape in [(time, 4), *[(prefix + time, 2)] * 2, (time, 4)]
+# A prefix of 100 tokens, a branch that forks after 20, another that does not, and padding.
+PATHS = [[*range(140)], [*range(120), *range(140, 270)], [*range(100), *range(270, 290)], [290]]
+UNTIL = np.repeat([290, 270, 140, 270, 290, 291], [100, 20, 20, 130, 20, 1])
+
+
+@pytest.mark.parametrize("kernel", ["xla", "splash, emulated", "cudnn, emulated"])
+@pytest.mark.parametrize(
+    ("wanted", "mesh"), [(None, (1, 2, 4)), ([*range(110, 291, 2), 119, 5], (1, 1, 1))]
+)
+def test_outputs_and_gradients_match_pytorchs_on_each_conversation_alone(kernel, wanted, mesh):
+    generator, size = np.random.default_rng(0), 16 if kernel == "xla" else 64
+    chosen = np.arange(len(UNTIL)) if wanted is None else np.array(wanted)
+    queries, keys, values = (
+        generator.standard_normal((2, len(UNTIL), heads, size), np.float32) for heads in (4, 2, 2)
     )
+    cotangent = generator.standard_normal((2, len(chosen), 4, size), np.float32)
     config = replace(QWEN, attention=kernel, mesh=make_mesh(*mesh).abstract_mesh)
 
     def attend(queries, keys, values):
-        return kernels.attend_causally(queries, KeyValues.of(keys, values), config)
+        slots, until = wanted and np.tile(chosen, (2, 1)), np.tile(UNTIL, (2, 1))
+        return kernels.attend_packed(queries[:, chosen], keys, values, slots, until, config)
 
     def with_gradients(*inputs):
         mixed, pull_back = jax.vjp(attend, *inputs)
-        return mixed.reshape(queries.shape), *pull_back(cotangent.reshape(mixed.shape))
+        return mixed.reshape(cotangent.shape), *pull_back(cotangent.reshape(mixed.shape))
 
     everywhere = jax.NamedSharding(make_mesh(*mesh), jax.P())
     ours = jax.jit(with_gradients)(*jax.device_put((queries, keys, values), everywhere))
     inputs = [torch.tensor(part, requires_grad=True) for part in (queries, keys, values)]
-    expected = torch.nn.functional.scaled_dot_product_attention(
-        *(part.transpose(1, 2) for part in inputs),
-        attn_mask=torch.ones(time, prefix + time, dtype=bool).tril(prefix),
-        enable_gqa=True,
-    ).transpose(1, 2)
-    expected.backward(torch.tensor(cotangent))
-    for found, wanted in zip(ours, [expected.detach(), *(x.grad for x in inputs)], strict=True):
-        np.testing.assert_allclose(found, wanted, atol=2e-5)
+    expected = torch.zeros(queries.shape)
+    for path in PATHS:
+        expected[:, path] = torch.nn.functional.scaled_dot_product_attention(
+            *(part[:, path].transpose(1, 2) for part in inputs), is_causal=True, enable_gqa=True
+        ).transpose(1, 2)
+    expected[:, chosen].backward(torch.tensor(cotangent))
+    theirs = [expected[:, chosen].detach(), *(x.grad for x in inputs)]
+    for found, right in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(found, right, atol=2e-5)
 
 
 def test_kv_heads_are_repeated_for_a_tp_that_is_no_multiple_of_them():
     generator, mesh = np.random.default_rng(0), make_mesh(tp=3)
-    queries, keys, values = (generator.standard_normal((1, 5, n, 8), np.float32) for n in (6, 2, 2))
+    parts = [generator.standard_normal((1, 5, n, 8), np.float32) for n in (6, 2, 2)]
     config = replace(QWEN, attention="cudnn, emulated", mesh=mesh.abstract_mesh)
-    inputs = jax.device_put((queries, KeyValues.of(keys, values)), jax.NamedSharding(mesh, jax.P()))
-    found = jax.jit(kernels.attend_causally, static_argnums=2)(*inputs, config)
-    expected = jax.nn.dot_product_attention(queries, keys, values, is_causal=True)
+    inputs = jax.device_put([*parts, None, np.full((1, 5), 5)], jax.NamedSharding(mesh, jax.P()))
+    found = jax.jit(kernels.attend_packed, static_argnums=5)(*inputs, config)
+    expected = jax.nn.dot_product_attention(*parts, is_causal=True)
     np.testing.assert_allclose(found, expected.reshape(1, 5, -1), atol=1e-5)
 
 
@@ -85,9 +94,9 @@ def test_the_start_up_check_passes_a_sound_kernel_and_drops_one_that_cannot_run(
 
 
 def test_the_start_up_check_finds_a_wrong_gradient_behind_a_right_output(monkeypatch):
-    def flawed(queries, keys, values):
+    def flawed(queries, keys, *others):
         keys = 0.8 * keys + jax.lax.stop_gradient(0.2 * keys)
-        return kernels._KERNELS["cudnn, emulated"](queries, keys, values)
+        return kernels._KERNELS["cudnn, emulated"](queries, keys, *others)
 
     monkeypatch.setitem(kernels._KERNELS, "flawed", flawed)
     choice = checked(Choice("flawed", ""), "auto", QWEN)

@@ -10,7 +10,7 @@ import pytest
 from tests import tiny
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.errors import TrainingError
-from vagen_jax.models.parameters import map_named
+from vagen_jax.models.parameters import map_named, named_leaves
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import batch_sharding, replicated
 from vagen_jax.rollout.device import sampler
@@ -19,7 +19,9 @@ from vagen_jax.rollout.sampling import decoding
 from vagen_jax.rollout.sampling.distribution import keep_nucleus, pick_token
 from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.training.learner import scoring
-from vagen_jax.training.learner.losses import LossWeights, policy_gradients
+from vagen_jax.training.learner.data import TrainingData
+from vagen_jax.training.learner.losses import LossWeights, loss_of
+from vagen_jax.training.learner.passes import backward_pass
 
 
 def gap(collector, policy, trajectory):
@@ -182,9 +184,10 @@ def test_no_pass_holds_logits_for_a_whole_batch(monkeypatch):
     targets = Targets.supervised(trajectory.loss_mask, trajectory.reply.values)
     targets = targets._replace(policy_weights=targets.sft_weights)
     learner = tiny.learner(collector)
-    batches = tiny.microbatches(learner, trajectory, targets)
-    arguments = learner, abstract_policy(collector.model.config), batches, LossWeights(*[1.0] * 5)
-    compiled = jax.jit(policy_gradients, static_argnums=0).lower(*arguments).compile()
+    [batch] = learner.microbatches(TrainingData.of_episodes(trajectory, targets))
+    weights = named_leaves(abstract_policy(collector.model.config))
+    loss = loss_of([batch], LossWeights(*[1.0] * 5))
+    compiled = backward_pass.lower(learner, weights, weights, {}, batch, loss).compile()
     all_logits = 4 * trajectory.reply.ids.size * 2**16
     assert compiled.memory_analysis().temp_size_in_bytes < all_logits
 

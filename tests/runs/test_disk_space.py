@@ -48,7 +48,7 @@ def test_the_reference_is_left_out_only_if_it_is_the_base_model(keys, is_the_bas
         else nudged(collector.model.initial_policy(collector.config.seed), 0)
     )
     state = tiny.first_state(collector, start)
-    state = state._replace(actor=state.actor.replace(policy=nudged(start, 1)))
+    state = state._replace(actor=state.actor.with_policy(nudged(start, 1)))
     ownership.start(folder, collector.config, collector.model.spec, "")
     parts = checkpoint_parts(collector.config, collector.model, state)
     with CheckpointStore(folder.checkpoints, keep=1) as store:

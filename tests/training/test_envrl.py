@@ -3,7 +3,6 @@
 from contextlib import closing
 from dataclasses import replace
 
-import jax
 import numpy as np
 import pytest
 
@@ -12,9 +11,8 @@ from tests.references import contexts
 from vagen_jax.collectors.host import HostCollector
 from vagen_jax.config.schema import Config
 from vagen_jax.rollout.device.record import record
-from vagen_jax.rollout.trajectory import Extent
+from vagen_jax.training.learner.data import TrainingData
 from vagen_jax.training.learner.envrl import Transitions
-from vagen_jax.training.learner.packing import pack_episodes
 
 pytestmark = pytest.mark.slow
 
@@ -28,20 +26,22 @@ def at_random(collector, count=4):
 
 
 def packed(collector, batch):
-    return Transitions.of(collector.config, collector.dialogue).pack(batch)
+    episodes = TrainingData.of_episodes(batch.trajectory).select([])
+    return Transitions.of(collector.config, collector.dialogue).added_to(episodes, batch)
 
 
 def examples(collector, batch):
     """For each played turn and task: the question's ids, its frames, and the answer's ids."""
-    tasks, dialogue, found = packed(collector, batch), collector.dialogue, []
-    for episode, turn in np.argwhere(batch.trajectory.played):
-        for task in tasks:
-            own = jax.tree.map(lambda leaf, at=(episode, turn): leaf[at], task)
-            question = [*own.prefix, *own.ids[: own.slots[0, 0]]]
-            count = question.count(dialogue.image_token_id) // max(dialogue.frame_tokens, 1)
-            frames = [batch.histories[episode].frames[at] for at in own.row_frames[0, :count]]
-            found.append((question, frames, own.labels[own.mask].tolist()))
-    return found
+    found = [
+        (
+            each.ids[: each.scored[0]].tolist(),
+            [batch.histories[each.episode].frames[at] for at in each.frames],
+            each.ids[each.scored].tolist(),
+        )
+        for each in packed(collector, batch).conversations
+    ]
+    turns = batch.trajectory.played.sum()
+    return [each for pair in zip(found[:turns], found[turns:], strict=True) for each in pair]
 
 
 @pytest.mark.parametrize(
@@ -62,11 +62,10 @@ def test_a_games_examples_are_the_same_under_both_drivers(recipe, keys):
     np.testing.assert_equal(examples(host, on_host), examples(device, on_device))
 
     # Their shapes do not depend on the batch, so nothing is compiled again.
-    writer = Transitions.of(device.config, device.dialogue)
+    usual = Transitions.of(device.config, device.dialogue).usual_bounds()
     for collector, batch in ((device, on_device), (host, on_host)):
-        for index, task in enumerate(packed(collector, batch)):
-            widths = task.ids.shape[-1], task.labels.shape[-1], task.row_frames.shape[-1]
-            assert widths == writer.usual_widths(index)
+        own = TrainingData.of_episodes(batch.trajectory).bounds
+        assert packed(collector, batch).bounds == own.plus(usual)
 
 
 @pytest.mark.parametrize("mode", ["vision", "text"])
@@ -101,18 +100,3 @@ def test_one_tasks_goal_does_not_open_the_examples_of_another(other, has_one_goa
     ]
     config = Config.parse(collector.config.model_dump() | {"data": {"train": mix}})
     assert (Transitions.of(config, collector.dialogue).game is not None) == has_one_goal
-
-
-@pytest.mark.parametrize("with_next_frames", [False, True])
-def test_an_episodes_length_bucket_holds_every_frame_that_it_shows(with_next_frames):
-    """A separate critic reads the same buckets as the actor, but none of EnvRL's examples."""
-    won = tiny.play_replies(tiny.collector(), tiny.WIN_RIGHT, [tiny.wm("right")])
-    # As the host driver lays out an episode whose first observation has two pictures.
-    counts = zip(won.layout.extents, (1, 2, 2), (3, 4, 4), strict=True)
-    extents = tuple(Extent(*extent[:3], read, shown) for extent, read, shown in counts)
-    until = np.array([[2, 3, 3, 3]])
-    sequences = pack_episodes(
-        replace(won, layout=replace(won.layout, extents=extents), frames_until=until),
-        with_next_frames,
-    )
-    assert sequences.layout.extents[sequences.turns[0] - 1].frames >= 2 + with_next_frames

@@ -17,8 +17,8 @@ from vagen_jax.config.resolve import resolve
 from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.training.cold_start.demonstrations import demonstrations
-from vagen_jax.training.learner.packing import pack_episodes
-from vagen_jax.training.learner.passes import forward_pass
+from vagen_jax.training.learner.data import TrainingData
+from vagen_jax.training.learner.losses import LossWeights
 
 pytestmark = pytest.mark.slow
 
@@ -37,13 +37,10 @@ def two_turn_episode(collector):
 
 def likelihood_and_gradient(collector, policy, episode):
     learner = dataclasses.replace(tiny.learner(collector), length_buckets=1)
-    microbatch = jax.tree.map(lambda leaf: leaf[None], pack_episodes(episode))
-
-    def likelihood(policy):
-        return forward_pass(learner, "scores", policy, microbatch).logprobs.sum()
-
-    value, gradient = jax.jit(jax.value_and_grad(likelihood))(policy)
-    return float(value), jax.device_get(named_leaves(gradient))
+    # The mean surprise, times minus the number of tokens.
+    weights = LossWeights(sft=-float(episode.advantage_mask.sum()))
+    gradient, metrics = tiny.gradients(learner, policy, TrainingData.of_episodes(episode), weights)
+    return float(metrics["loss"]), jax.device_get(gradient)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from functools import partial
 
 import jax
 import numpy as np
@@ -15,7 +14,7 @@ from tests.saved_runs import nudged
 from vagen_jax.models.config import is_adapter_or_value_head
 from vagen_jax.rollout.device.record import record
 from vagen_jax.training.learner import scoring
-from vagen_jax.training.learner.losses import LossWeights, critic_gradients, policy_gradients
+from vagen_jax.training.learner.losses import LossWeights
 from vagen_jax.training.self_imitation import imitation_examples
 from vagen_jax.training.step import training_data
 
@@ -82,9 +81,7 @@ def varied_episodes(collector, sampler):
 def minibatch(collector, trajectory, targets):
     """All the episodes, with any supervised examples, as step 0 would pack them."""
     batch = record(collector.dialogue, trajectory)
-    data = training_data(collector.config, replace(batch, targets=targets))
-    count = len(data.sequences.ids)
-    return tiny.learner(collector).microbatches(data, np.arange(count), count)
+    return training_data(collector.config, replace(batch, targets=targets))
 
 
 def assert_gradients_match(collector, ours, model, expected_names):
@@ -107,6 +104,7 @@ def test_loss_and_every_gradient_match_pytorch(setup, monkeypatch):
     collector = tiny.collector(*ALGORITHM, *(SETUPS | SLOW_SETUPS)[setup])
     if "logit chunks" in setup:
         monkeypatch.setattr(scoring, "LOGITS_PER_CHUNK", 50_000)
+        monkeypatch.setitem(scoring._PATCHES_PER_CHUNK, "cpu", 300)
     sampler = (
         tiny.constrained_collector() if collector.config.harness.name == "concat" else collector
     )
@@ -114,10 +112,9 @@ def test_loss_and_every_gradient_match_pytorch(setup, monkeypatch):
     assert ("summaries" in setup) == bool(trajectory.summary and trajectory.summary.length.any())
     policy, anchor = nudged(old, 1), nudged(old, 2)
 
-    batches = minibatch(collector, trajectory, tiny.targets(collector, old, anchor, trajectory))
-    # A function of its own, so that no program from before the patch can stand in for it.
-    differentiate = jax.jit(partial(policy_gradients, tiny.learner(collector)))
-    gradients, metrics = differentiate(policy, batches, LossWeights.of(collector.config))
+    data = minibatch(collector, trajectory, tiny.targets(collector, old, anchor, trajectory))
+    weights = LossWeights.of(collector.config)
+    gradients, metrics = tiny.gradients(tiny.learner(collector), policy, data, weights)
 
     models = [reference.Model(collector, weights) for weights in (policy, old, anchor)]
     expected = reference.loss(collector, *models, trajectory)
@@ -144,13 +141,9 @@ def test_lora_with_kept_frame_encodings_and_a_separate_critic_matches_peft():
 
     weights = LossWeights.of(collector.config)
     targets = tiny.targets(collector, old, anchor, trajectory, old_critic)
-    batches = minibatch(collector, trajectory, targets)
-    gradients, metrics = jax.jit(policy_gradients, static_argnums=0)(
-        tiny.learner(collector), policy, batches, weights._replace(value=0.0)
-    )
-    critics, theirs = jax.jit(critic_gradients, static_argnums=0)(
-        tiny.learner(collector), critic, batches, weights
-    )
+    data, learner = minibatch(collector, trajectory, targets), tiny.learner(collector)
+    gradients, metrics = tiny.gradients(learner, policy, data, weights._replace(value=0.0))
+    critics, theirs = tiny.gradients(learner.of_values, critic, data.for_critic(), weights)
 
     model = reference.Model(collector, policy, critic)
     then, anchored = reference.Model(collector, old, old_critic), reference.Model(collector, anchor)

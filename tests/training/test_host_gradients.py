@@ -3,7 +3,6 @@
 from contextlib import closing
 from dataclasses import replace
 
-import jax
 import numpy as np
 import pytest
 import torch
@@ -15,7 +14,7 @@ from tests.training.test_gradients import assert_gradients_match
 from vagen_jax.collectors.host import HostCollector
 from vagen_jax.config.schema import Config
 from vagen_jax.rollout.record.batch import Targets
-from vagen_jax.training.learner.losses import LossWeights, policy_gradients
+from vagen_jax.training.learner.losses import LossWeights
 from vagen_jax.training.step import training_data
 
 pytestmark = pytest.mark.slow
@@ -81,12 +80,9 @@ def test_log_probs_and_every_gradient_match_pytorch(groups):
     targets = Targets.supervised(trajectory.loss_mask)
     targets = targets._replace(sampled_logprobs=trajectory.generated.logprobs)
     data = training_data(collector.config, replace(batch, targets=targets))
-    batches = tiny.learner(collector).microbatches(data, np.arange(EPISODES), EPISODES)
-    assert [bool(batches.sequences.turns[n].max() <= 2) for n in (0, 2)] == [False, True]
+    assert len(tiny.learner(collector).microbatches(data)) > 1
     weights = LossWeights(sft=1.0, transitions=shares)
-    gradients, metrics = jax.jit(policy_gradients, static_argnums=0)(
-        tiny.learner(collector), policy, batches, weights
-    )
+    gradients, metrics = tiny.gradients(tiny.learner(collector), policy, data, weights)
     assert metrics["logprob_gap"] < 1e-4
     assert float(metrics["loss"]) == pytest.approx(expected.item(), abs=2e-5)
     gradients = {name: each for name, each in gradients.items() if "value_head" not in name}

@@ -7,18 +7,16 @@ import numpy as np
 import pytest
 import torch
 
-from tests import pretrained
+from tests import pretrained, tiny
 from tests.commands import run
 from tests.references import folders
 from vagen_jax.envs_jax import make
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.judge.model.questions import Extraction
 from vagen_jax.judge.settings import JudgeConfig
-from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.rollout.sampling.distribution import Distribution
 from vagen_jax.training.judge_tuning import packed_rows
-from vagen_jax.training.learner.losses import LossWeights, policy_gradients
-from vagen_jax.training.learner.packing import TrainingData
+from vagen_jax.training.learner.losses import LossWeights
 from vagen_jax.training.learner.passes import Learner
 
 pytestmark = pytest.mark.slow
@@ -30,22 +28,19 @@ def test_the_loss_is_transformers_own_on_the_answers_alone():
     transcript, prefix = judge.transcript, np.array(judge.transcript.prefix)
     rows = next(packed_rows(transcript, 0, count=2))
 
-    ids = np.concatenate([np.tile(prefix, (2, 1)), rows.ids], axis=1)
+    ids = np.zeros((2, rows.bounds.longest), int)
     labels = np.full_like(ids, -100)
-    for row, slots in enumerate(rows.slots):
-        taught = len(prefix) + slots[rows.mask[row]]
-        labels[row, taught] = ids[row, taught]
+    for row, own in enumerate(rows.conversations):
+        ids[row, : len(own.ids)], labels[row, own.scored] = own.ids, own.ids[own.scored]
         # They are the assistant's turns, and nothing else.
         decode = pretrained.tokenizer("qwen2").decode
-        turns = decode(rows.ids[row]).split("<|im_start|>assistant\n")[1:]
+        turns = decode(own.ids[len(prefix) :]).split("<|im_start|>assistant\n")[1:]
         said = "".join(turn[: turn.index("<|im_end|>")] + "<|im_end|>" for turn in turns)
-        assert decode(ids[row, taught]) == said
+        assert decode(own.ids[own.scored]) == said
     expected = folders.load_model(folder)(torch.tensor(ids), labels=torch.tensor(labels)).loss
     nothing_banned = np.zeros(judge.model_config.decoder.vocab_size, bool)
-    learner = Learner(Distribution(nothing_banned), judge.mesh, microbatch_size=2)
-    data = TrainingData(rows, Targets.supervised(rows.mask))
-    inputs = judge.model, learner.microbatches(data, np.arange(2), 2), LossWeights(sft=1.0)
-    loss = jax.jit(lambda *inputs: policy_gradients(learner, *inputs)[1]["loss"])(*inputs)
+    learner = Learner(Distribution(nothing_banned), judge.model.config, judge.mesh, 2)
+    loss = tiny.gradients(learner, judge.model, rows, LossWeights(sft=1.0))[1]["loss"]
     assert float(loss) == pytest.approx(expected.item(), abs=1e-4)
 
 

@@ -24,7 +24,7 @@ from vagen_jax.models.parameters import named_leaves
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.training import step
-from vagen_jax.training.learner import update
+from vagen_jax.training.learner.passes import Learner
 
 pytestmark = pytest.mark.slow
 
@@ -351,16 +351,16 @@ def test_the_cold_start_teaches_the_format_the_moves_and_the_returns(tmp_path):
 
 
 def test_each_epoch_covers_each_episode_once_and_shuffled_rewards_reach_it(tmp_path, monkeypatch):
-    def watched(learner, own, rest, batches, weights, size):
-        chosen.extend(map(bytes, np.asarray(batches.targets.sampled_logprobs).reshape(4, -1)))
-        return original(learner, own, rest, batches, weights, size)
+    def watched(learner, data, size):
+        chosen.extend(each.episode for each in data.conversations)
+        return original(learner, data, size)
 
     def watched_targets(config, dialogue, trajectory, baselines, make_targets=step.make_targets):
         rewards.append(np.asarray(trajectory.rewards.total))
         return make_targets(config, dialogue, trajectory, baselines)
 
-    chosen, rewards, original = [], [], update.update_program
-    monkeypatch.setattr(update, "update_program", watched)
+    chosen, rewards, original = [], [], Learner.microbatches
+    monkeypatch.setattr(Learner, "microbatches", watched)
     monkeypatch.setattr(step, "make_targets", watched_targets)
     keys = "cold_start.steps=0", "train.steps=0", "train.epochs=3", "control.shuffle_rewards=true"
     assert run("train", "--run-dir", tmp_path, *RUN, *keys) == 0

@@ -1,19 +1,15 @@
 """What a whole step does beyond its parts."""
 
-from dataclasses import replace
-
 import jax
 import numpy as np
 import pytest
 
 from tests import tiny
 from vagen_jax.errors import InputError
-from vagen_jax.rollout.device.record import record
 from vagen_jax.rollout.device.sampler import slots_computed
 from vagen_jax.rollout.record.batch import Baselines
 from vagen_jax.training.advantages import make_targets
 from vagen_jax.training.learner.losses import LossWeights
-from vagen_jax.training.metrics import padding_share
 from vagen_jax.training.step import train_step
 
 
@@ -58,19 +54,15 @@ def test_grpo_refuses_broken_groups_and_a_critic(key):
         tiny.config("algorithm.estimator=grpo", key)
 
 
-@pytest.mark.parametrize(
-    ("keys", "turns_played", "turns_learnt"),
-    [((), 3, 3), (("train.length_buckets=3",), 3, 1), (("rollout.episodes_at_once=8",), 1, 3)],
-)
-def test_padding_counts_the_slots_that_hold_no_token(keys, turns_played, turns_learnt):
+@pytest.mark.parametrize(("keys", "turns_read"), [((), 3), (("rollout.episodes_at_once=8",), 1)])
+def test_a_rollouts_padding_counts_the_slots_that_hold_no_token(keys, turns_read):
     collector = tiny.collector(*keys)
     won = tiny.play_replies(tiny.collector(), tiny.WIN_RIGHT, [tiny.wm("right")])
     trajectory = jax.tree.map(lambda leaf: leaf.repeat(16, axis=0), won)
-    batch = replace(record(collector.dialogue, trajectory), minibatches=[np.arange(16)])
     widest_prompt = collector.dialogue.turn_tokens - collector.config.rollout.max_reply_tokens
-    computed = turns_played * widest_prompt + won.reply.length.sum()
-    computed += collector.dialogue.layout.extents[turns_learnt - 1].slots
-    real = len(tiny.row(collector, won, 0)) - len(collector.dialogue.prefix)
-    in_rollout = slots_computed(collector.dialogue, trajectory, shards=1)
-    share = padding_share(collector.config, tiny.learner(collector), batch, in_rollout)
-    assert share == pytest.approx(1 - 2 * real / computed)
+    said = won.reply.length.sum()
+    read = len(tiny.row(collector, won, 0)) - len(collector.dialogue.prefix) - said
+    assert slots_computed(collector.dialogue, trajectory, shards=1) == {
+        "prefill": (16 * turns_read * widest_prompt, 16 * read),
+        "decoding": (16 * said, 16 * said),
+    }

@@ -13,7 +13,8 @@ from vagen_jax.models.parameters import named_leaves
 from vagen_jax.rollout.device.record import record
 from vagen_jax.training.advantages import make_targets, measure_baselines
 from vagen_jax.training.learner import scoring
-from vagen_jax.training.learner.losses import LossWeights, policy_gradients
+from vagen_jax.training.learner.data import NO_TASK, TrainingData
+from vagen_jax.training.learner.losses import LossWeights
 from vagen_jax.training.learner.optimiser import (
     StepSize,
     apply_gradients,
@@ -21,7 +22,7 @@ from vagen_jax.training.learner.optimiser import (
     scheduled_rate,
 )
 from vagen_jax.training.learner.passes import Learner
-from vagen_jax.training.learner.update import update_program
+from vagen_jax.training.learner.update import update
 from vagen_jax.training.ppo_update import ppo_update
 from vagen_jax.training.selection import draw_minibatches
 from vagen_jax.training.step import training_data
@@ -29,13 +30,10 @@ from vagen_jax.training.step import training_data
 pytestmark = pytest.mark.slow
 
 WEIGHTS = LossWeights(clip=0.2, value_clip=0.5, value=1.0, entropy=0.01, kl=0.1)
-compiled_gradients = jax.jit(policy_gradients, static_argnums=0)
-compiled_update = jax.jit(apply_gradients, static_argnums=3)
 
 
 def compiled_apply(state, *arguments):
-    changes, norm = compiled_update(state, *arguments)
-    return state.merge(changes), norm
+    return apply_gradients(jax.tree.map(jax.numpy.copy, state), *arguments)
 
 
 @cache
@@ -49,8 +47,8 @@ def episodes():
 def gradients(trajectory, targets, collector=None, microbatch_size=16):
     collector = collector or tiny.constrained_collector()
     learner = dataclasses.replace(tiny.learner(collector), microbatch_size=microbatch_size)
-    batches = tiny.microbatches(learner, trajectory, targets)
-    return compiled_gradients(learner, tiny.policy(collector), batches, WEIGHTS)
+    data = TrainingData.of_episodes(trajectory, targets)
+    return tiny.gradients(learner, tiny.policy(collector), data, WEIGHTS)
 
 
 def packed(collector, step):
@@ -61,7 +59,7 @@ def packed(collector, step):
 
 def learn(collector, state, minibatches, step=1, lr_scale=1.0):
     learner, data = tiny.learner(collector), packed(collector, step)
-    return ppo_update(collector.config, learner, state, data, minibatches, step, lr_scale)
+    return ppo_update(collector.config, learner, state, data, minibatches, step, lr_scale)[:3]
 
 
 def assert_close(ours, expected):
@@ -140,7 +138,7 @@ def test_after_the_critics_warm_up_the_policy_takes_adams_first_step():
 def test_envrls_passes_stop_once_its_weights_are_zero():
     keys = "train.optimiser=adamw", "envrl.enabled=true", "envrl.decay_steps=3"
     collector = tiny.variant(tiny.constrained_collector("algorithm.kl_coef=0.1"), *keys)
-    assert packed(collector, step=2).transitions
+    assert (packed(collector, step=2).labels.task != NO_TASK).any()
     state, chosen = tiny.first_state(collector, tiny.policy(collector)), [np.arange(16)]
     _, losses, _ = learn(collector, state, chosen, step=3)
     assert "state_prediction_loss" not in losses
@@ -151,12 +149,12 @@ def test_the_compiled_step_gives_the_right_norm_and_the_same_bits_every_time():
     """A race between XLA's CPU threads can show in as few as one call in twelve."""
     collector, size = tiny.constrained_collector(), StepSize(1e-3, 1.0, 0.1, 1.0)
     state = new_train_state(tiny.policy(collector), "adamw", collector.model.mesh)
-    batches = tiny.microbatches(tiny.learner(collector), *episodes())
+    batches = tiny.learner(collector).microbatches(TrainingData.of_episodes(*episodes()))
 
     def step():
         played = tiny.sample(collector, state.policy)
-        own, rest = jax.tree.map(jax.numpy.copy, state).split()
-        return played, *update_program(tiny.learner(collector), own, rest, batches, WEIGHTS, size)
+        own = jax.tree.map(jax.numpy.copy, state)
+        return played, *update(tiny.learner(collector), own, batches, WEIGHTS, size)
 
     first = step()
     leaves = jax.tree.leaves(gradients(*episodes())[0])
@@ -215,23 +213,21 @@ def test_a_planted_position_error_raises_the_logged_gap(recompute, monkeypatch):
     dialogue, healthy, rope_positions = (
         collector.dialogue,
         tiny.learner(collector),
-        scoring.rope_positions,
+        scoring.packed_rope_positions,
     )
 
     def logged_gap(learner):
         baselines = measure_baselines(config, learner, policy, None, trajectory)
         targets = make_targets(config, dialogue, trajectory, baselines)
-        batches = tiny.microbatches(learner, trajectory, targets)
-        return compiled_gradients(learner, policy, batches, WEIGHTS)[1]["logprob_gap"]
+        data = TrainingData.of_episodes(trajectory, targets)
+        return tiny.gradients(learner, policy, data, WEIGHTS)[1]["logprob_gap"]
 
-    def second_turn_one_late(config, ids, *arguments):
-        positions, following = rope_positions(config, ids, *arguments)
-        # The first stop token ends the first observation, and the second its reply.
-        is_stop = ids == dialogue.vocabulary.stop_id
-        return positions + (is_stop.cumsum(axis=1) - is_stop >= 2)[..., None], following
+    def second_turn_one_late(*arguments):
+        positions = rope_positions(*arguments)
+        return positions + (positions[..., :1] > len(dialogue.prefix) + 50)
 
     assert logged_gap(healthy) < 1e-4
-    monkeypatch.setattr(scoring, "rope_positions", second_turn_one_late)
+    monkeypatch.setattr(scoring, "packed_rope_positions", second_turn_one_late)
     assert logged_gap(PatchedLearner(**vars(healthy))) > 1e-3
 
 

@@ -88,7 +88,7 @@ class DeviceCollector(Collector):
     def rollout(self, policy: Policy, levels: State, seeds: Seeds) -> Batch:
         trajectory = self.play(policy, levels, seeds)
         slots = sampler.slots_computed(self.dialogue, trajectory, batch_shards(self.model.mesh))
-        return replace(record(self.dialogue, trajectory), rollout_slots=slots)
+        return replace(record(self.dialogue, trajectory), slots=slots)
 
     def validation_player(self, policy: Policy) -> Player:
         val = self.config.val

@@ -7,15 +7,25 @@ import sys
 from importlib.util import find_spec
 
 _MAX_DEVICES = 4  # Beyond this a microbatch has too few rows to go round.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+_XLA_FLAGS = {
+    # XLA's usual order recomputes every layer at once, so that remat saves no memory.
+    "scheduler": "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "vector_width": "--xla_cpu_prefer_vector_width=512",
+}
 
 
 def tune_for_cpu() -> None:
     """Applies all the settings, unless JAX has been imported, after which it is too late."""
-    if "jax" not in sys.modules:
-        _one_device_per_core()
+    if "jax" in sys.modules:
+        return
+    _one_device_per_core()
+    # An accelerator's plugin reads the same flags, and would abort on one that it does not know.
+    if not any(map(find_spec, ("jax_plugins", "libtpu"))):
         _keep_freed_memory()
-        _schedule_for_memory()
+        given = os.environ.get("XLA_FLAGS", "")
+        ours = (flag for topic, flag in _XLA_FLAGS.items() if topic not in given)
+        os.environ["XLA_FLAGS"] = " ".join([given, *ours]).strip()
 
 
 def _one_device_per_core() -> None:
@@ -29,14 +39,6 @@ def _keep_freed_memory() -> None:
     """Stops glibc handing XLA's scratch buffers back, for every call to fault in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 2**25)
-        mallopt(_M_TRIM_THRESHOLD, 2**28)
-
-
-def _schedule_for_memory() -> None:
-    """Makes remat save memory. XLA's usual order on a CPU recomputes every layer at once."""
-    flags = os.environ.get("XLA_FLAGS", "")
-    # An accelerator's plugin reads the same flags, and would abort on one that it does not know.
-    if "scheduler" not in flags and not any(map(find_spec, ("jax_plugins", "libtpu"))):
-        ours = "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-        os.environ["XLA_FLAGS"] = f"{flags} {ours}".strip()
+        mallopt(_M_ARENA_MAX, 1)  # Any other arena maps each block of over 64 MiB anew.
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)

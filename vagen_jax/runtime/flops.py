@@ -1,7 +1,11 @@
 """Counts a step's useful FLOPs: without padding, and without layers that are run again."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
 
 from vagen_jax.config.schema import Config
 from vagen_jax.models.config import ModelConfig
@@ -17,6 +21,23 @@ class Work(NamedTuple):
     generated: float
     frames: float
     frame_tokens: int
+
+    @classmethod
+    def of(
+        cls,
+        prefix: int,
+        lengths: Int[np.ndarray, " row"],
+        generated: int,
+        frames: int,
+        frame_tokens: int,
+    ) -> "Work":
+        """Counts the work of conversations that have these lengths after a shared prefix."""
+        attended = prefix**2 / 2 + (lengths * (prefix + (lengths + 1) / 2)).sum()
+        return cls(float(prefix + lengths.sum()), float(attended), generated, frames, frame_tokens)
+
+    @classmethod
+    def total(cls, parts: Sequence["Work"]) -> "Work":
+        return cls(*map(sum, zip(*parts, strict=True)))._replace(frame_tokens=parts[0].frame_tokens)
 
 
 class Forward(NamedTuple):
@@ -51,15 +72,21 @@ def forward(model: ModelConfig, work: Work) -> Forward:
     )
 
 
-def step_flops(config: Config, model: ModelConfig, work: Work) -> dict[str, float]:
-    """Counts FLOPs by phase. A backward pass costs two forward ones, or one for frozen weights."""
+def update_flops(model: ModelConfig, work: Work, is_critic: bool = False) -> float:
+    """Counts one model's update. A backward pass costs two forward ones, or one if frozen."""
     decoder, head, tower = forward(model, work)
-    seen_again = tower * (not model.frozen_tower)
-    has_critic, backward = config.model.critic == "separate", 1 if model.lora else 2
+    passes = 2 if model.lora else 3
+    return passes * (decoder + head * (not is_critic)) + 3 * tower * (not model.frozen_tower)
+
+
+def step_flops(config: Config, model: ModelConfig, work: Work) -> dict[str, float]:
+    """Counts a step's FLOPs by phase."""
+    decoder, head, tower = forward(model, work)
+    seen_again, has_critic = tower * (not model.frozen_tower), config.model.critic == "separate"
     scorers = config.recomputes_logprobs + (config.algorithm.kl_coef > 0)
-    body = decoder * (1 + backward) + seen_again * 3
+    update = update_flops(model, work) + has_critic * update_flops(model, work, is_critic=True)
     return {
         "rollout": decoder + head + tower,
         "baselines": (scorers + has_critic) * (decoder + seen_again) + scorers * head,
-        "update": config.train.epochs * (body * (1 + has_critic) + head * (1 + backward)),
+        "update": config.train.epochs * update,
     }

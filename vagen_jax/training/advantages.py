@@ -19,7 +19,7 @@ from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.record.batch import Baselines, ByToken, Targets
 from vagen_jax.rollout.settings import SectionWeights
 from vagen_jax.rollout.trajectory import Trajectory, join_turns
-from vagen_jax.training.learner.packing import pack_episodes
+from vagen_jax.training.learner.data import TrainingData
 from vagen_jax.training.learner.passes import Learner
 from vagen_jax.training.selection import token_weights
 
@@ -60,15 +60,18 @@ def measure_baselines(
 ) -> Baselines:
     """Runs a step's forward passes. They read no reward, so they need not wait for the judge."""
     logprobs, values, by_slot = trajectory.generated.logprobs, trajectory.generated.values, None
-    sequences = pack_episodes(trajectory)
+    data, shape = TrainingData.of_episodes(trajectory), logprobs.shape
     if config.recomputes_logprobs:
-        logprobs, _, values = learner.forward(policy, sequences)
+        logprobs, _, values = (each.reshape(shape) for each in learner.forward(policy, data))
     if config.algorithm.estimator == "gae":
-        by_slot = learner.forward(policy if critic is None else critic, sequences, "slot_values")
+        valuer, every = policy if critic is None else critic, TrainingData.of_every_slot(trajectory)
+        by_slot = learner.of_values.forward(valuer, every).values.reshape(trajectory.ids.shape)
         values = _at_generated(by_slot, trajectory)
     elif critic is not None:
-        values = learner.forward(critic, sequences, "values")
-    anchor = logprobs if reference is None else learner.forward(reference, sequences).logprobs
+        values = learner.of_values.forward(critic, data).values.reshape(shape)
+    anchor = logprobs
+    if reference is not None:
+        anchor = learner.forward(reference, data).logprobs.reshape(shape)
     return Baselines(logprobs, values, anchor, by_slot)
 
 

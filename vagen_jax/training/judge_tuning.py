@@ -16,17 +16,11 @@ from vagen_jax.judge.model.tuning_data import tuning_samples
 from vagen_jax.models.loading.source import initial_policy
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import Policy
-from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.rollout.sampling.distribution import Distribution
+from vagen_jax.rollout.trajectory import Layout
+from vagen_jax.training.learner.data import Bounds, Example, TrainingData
 from vagen_jax.training.learner.losses import LossWeights
 from vagen_jax.training.learner.optimiser import StepSize, new_train_state
-from vagen_jax.training.learner.packing import (
-    Example,
-    Sequences,
-    TrainingData,
-    Widths,
-    pack_examples,
-)
 from vagen_jax.training.learner.passes import Learner
 from vagen_jax.training.learner.update import supervised_updates
 
@@ -54,25 +48,27 @@ def tune(
     config = replace(settings.configure(judge.spec), frozen_tower=True, frozen_projector=True)
     state = new_train_state(initial_policy(judge.spec, config, mesh, seed), "adamw", mesh)
     rows = math.ceil(tuning.rows / batch_shards(mesh)) * batch_shards(mesh)
-    learner = Learner(Distribution(banned=np.zeros(config.decoder.vocab_size, bool)), mesh, rows)
-    supply = packed_rows(judge.transcript, seed, rows)
-
-    def minibatch(_: int) -> TrainingData:
-        sequences = next(supply)
-        data = TrainingData(sequences, Targets.supervised(sequences.mask))
-        return learner.microbatches(data, np.arange(rows), rows)
-
+    distribution = Distribution(banned=np.zeros(config.decoder.vocab_size, bool))
+    learner = Learner(distribution, state.config, mesh, rows)
+    supply = map(learner.microbatches, packed_rows(judge.transcript, seed, rows))
     peak = StepSize(tuning.learning_rate, value_head_scale=0.0, weight_decay=0.0, max_grad_norm=1.0)
     steps = range(1, tuning.steps + 1)
     updates = supervised_updates(
-        learner, state, minibatch, LossWeights(sft=1.0), peak, steps, 1, "--learning-rate"
+        learner,
+        state,
+        lambda _: next(supply),
+        LossWeights(sft=1.0),
+        peak,
+        steps,
+        1,
+        "--learning-rate",
     )
     for step, state, loss in updates:  # noqa: B007
         report(step, loss)
     return state.policy
 
 
-def packed_rows(transcript: Transcript, seed: int, count: int) -> Iterator[Sequences]:
+def packed_rows(transcript: Transcript, seed: int, count: int) -> Iterator[TrainingData]:
     """Yields `count` rows at a time. Each follows the judge's prefix with several exchanges."""
     question, gap = transcript.question, transcript.before_next_request()
     exchanges = (
@@ -82,15 +78,15 @@ def packed_rows(transcript: Transcript, seed: int, count: int) -> Iterator[Seque
     waiting = [next(exchanges) for _ in range(_WAITING_EXCHANGES)]
     longest = max(max(len(a + b), _ANSWER_SHARE * len(b)) for a, b in waiting) + len(gap)
     slots = max(_SHORTEST_ROW, longest)
-    widths = Widths(slots, slots // _ANSWER_SHARE, frames=0)
     prefix, random = transcript.prefix, Random(seed)
+    bounds = Bounds(len(prefix), slots, len(prefix) + slots, 1 / _ANSWER_SHARE)
 
     def next_row() -> Example:
         random.shuffle(waiting)  # In their own order, each answer would give away the next.
         ids, taught, passed_over = list[int](), list[int](), []
         for request, answer in waiting:
             start = len(ids) + len(request)
-            if start + len(answer) <= slots and len(taught + answer) <= widths.taught:
+            if start + len(answer) <= slots and len(taught + answer) <= slots // _ANSWER_SHARE:
                 taught += range(len(prefix) + start, len(prefix) + start + len(answer))
                 ids += request + answer + gap
             elif ids:  # One that does not fit an empty row never will.
@@ -99,4 +95,4 @@ def packed_rows(transcript: Transcript, seed: int, count: int) -> Iterator[Seque
         return Example(prefix + ids[:slots], taught)
 
     while True:
-        yield pack_examples([next_row() for _ in range(count)], prefix, widths)
+        yield TrainingData.of_examples([next_row() for _ in range(count)], bounds, Layout(slots))

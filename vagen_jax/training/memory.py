@@ -14,7 +14,6 @@ from vagen_jax.config.yaml_files import flatten, format_value, nest
 from vagen_jax.errors import InputError
 from vagen_jax.judge.judges import Judge
 from vagen_jax.models.config import ModelConfig, is_adapter_or_value_head, is_matrix
-from vagen_jax.models.decoding.few_rows import transposed_copy_size
 from vagen_jax.models.decoding.weights import is_decoded_with
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.parameters import named_leaves
@@ -22,10 +21,13 @@ from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import decoding_spec, weight_shardings
 from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
 from vagen_jax.rollout.device.dialogue import DeviceDialogue
-from vagen_jax.rollout.sampling.decoding import reads_from_copy
+from vagen_jax.rollout.sampling.decoding import copies_weights
 from vagen_jax.runtime.accelerators import GIB
-from vagen_jax.training.learner.envrl import TASKS, Transitions
-from vagen_jax.training.learner.scoring import logits_per_chunk
+from vagen_jax.training.learner.data import Bounds
+from vagen_jax.training.learner.envrl import Transitions
+from vagen_jax.training.learner.passes import Learner
+from vagen_jax.training.learner.scoring import frames_per_chunk, tokens_per_chunk
+from vagen_jax.training.learner.shapes import Shape
 
 
 class Memory(NamedTuple):
@@ -47,17 +49,19 @@ def estimate_memory(collector: DeviceCollector, judge: Judge | None) -> Memory:
     trained = sum(_bytes(shard) for name, shard in weights.items() if model.trains(name))
     matrices = sum(shard.size for name, shard in weights.items() if is_matrix(name))
     stacked = matrices * itemsize * model.scan_layers
-    episodes, train = config.train.batch_size // batch_shards(mesh), config.train
-    rows = math.ceil(min(train.microbatch_size, config.update_size) / batch_shards(mesh))
-    scored = rows * config.rollout.max_turns * config.rollout.max_reply_tokens
-    logits = min(scored * model.decoder.vocab_size, logits_per_chunk(model) // mesh.size)
+    episodes = config.train.batch_size // batch_shards(mesh)
+    learner = Learner.of(config, dialogue.distribution, collector.model)
+    *_, row = learner.shapes(
+        episode_bounds(config, dialogue), dialogue.frame_tokens, config.update_size
+    )
+    logits = min(row.scored, tokens_per_chunk(model)) * model.decoder.vocab_size // mesh.shape["tp"]
     resident = {
         "weights": sum(map(_bytes, weights.values())),
         "optimiser": 2 * trained,
         "critic": 3 * trained * (config.model.critic == "separate"),
         "reference": trained * (config.algorithm.kl_coef > 0),
     }
-    decoding = _decoding_values(model, mesh) * config.rollout.gather_weights
+    decoding = _decoding_values(model, mesh) * copies_weights(model, config.rollout, mesh)
     phases = {
         "rollout": {
             "decoding weights": decoding * itemsize,
@@ -71,7 +75,7 @@ def estimate_memory(collector: DeviceCollector, judge: Judge | None) -> Memory:
             "gradients": 2 * trained,  # The running sum, and one microbatch's.
             "stacked weights": stacked * (1 if model.lora else 3),
             "output layer": _output_layer_bytes(model, mesh),
-            "activations": rows * _activations(config, model, dialogue) * itemsize,
+            "activations": _activations(model, dialogue, row, mesh) * itemsize,
             "logits": 16 * logits,
         },
     }
@@ -135,10 +139,15 @@ def recurrent_state_bytes(model: ModelConfig, mesh: Mesh, episodes: int) -> int:
     return 4 * episodes * model.decoder.state_values // mesh.shape["tp"]
 
 
-def envrl_tokens_per_turn(config: Config, dialogue: DeviceDialogue) -> int:
-    """Counts the tokens of both of EnvRL's examples, less their shared prefixes."""
-    transitions = Transitions.of(config, dialogue)
-    return sum(transitions.usual_widths(task).slots for task in range(len(TASKS)))
+def episode_bounds(config: Config, dialogue: DeviceDialogue) -> Bounds:
+    """Returns the bounds that the update's data will have."""
+    turns, contexts = config.rollout.max_turns, dialogue.contexts
+    bounds = Bounds.of_rows(len(dialogue.prefix), contexts.rows(turns), dialogue.row_tokens)
+    if config.envrl.enabled:
+        return bounds.plus(Transitions.of(config, dialogue).usual_bounds())
+    frames = contexts.rows(turns) * contexts.row_turns(turns)
+    scored = turns * config.rollout.max_reply_tokens
+    return bounds if dialogue.summary_tokens else bounds.with_shares(scored, frames)
 
 
 def _savings(config: Config) -> Iterator[tuple[str, Any]]:
@@ -175,13 +184,11 @@ def _decoding_values(model: ModelConfig, mesh: Mesh) -> int:
         is_rebuilt = name.startswith("decoder.layers.")  # Merged or fused, for the most part.
         return is_rebuilt or mesh.shape["fsdp"] > 1 or array.dtype != model.dtype
 
-    prepared = sum(
+    return sum(
         math.prod(NamedSharding(mesh, decoding_spec(name, model, mesh)).shard_shape(array.shape))
         for name, array in named_leaves(abstract_policy(model)).items()
         if is_decoded_with(name) and not is_adapter_or_value_head(name) and is_copied(name, array)
     )
-    platform = mesh.devices.flat[0].platform
-    return prepared * reads_from_copy(model, platform, mesh) + transposed_copy_size(model, platform)
 
 
 def _output_layer_bytes(model: ModelConfig, mesh: Mesh) -> int:
@@ -190,26 +197,22 @@ def _output_layer_bytes(model: ModelConfig, mesh: Mesh) -> int:
     return values * (mesh.shape["fsdp"] > 1) * (2 if model.lora else 8)
 
 
-def _activations(config: Config, model: ModelConfig, dialogue: DeviceDialogue) -> int:
-    """Counts the values that one episode's backward pass keeps."""
+def _activations(model: ModelConfig, dialogue: DeviceDialogue, row: Shape, mesh: Mesh) -> int:
+    """Counts the values that the backward pass of a row keeps."""
 
-    def stack(
-        tokens: int, layers: int, width: int, mlp_width: int, heads: int, recurrent: int = 0
-    ) -> int:
-        layer = tokens * (10 * width + 4 * mlp_width + max(heads * tokens, recurrent))
+    def stack(tokens: int, layers: int, width: int, mlp_width: int, mixing: int) -> int:
+        layer = tokens * (10 * width + 4 * mlp_width + mixing)
         if not model.remat and not model.light_remat:
             return layer * layers
         return 2 * layer + layers * tokens * (width if model.remat else 5 * width + 2 * mlp_width)
 
-    text, vision, turns = model.decoder, model.vision, config.rollout.max_turns
+    text, vision = model.decoder, model.vision
     # A DeltaNet layer keeps some six float32 arrays as wide as its convolution.
     recurrent = 12 * text.delta_net.channels if text.delta_net else 0
-    decoder = text.layers, text.width, text.mlp_width, text.heads, recurrent
-    total = dialogue.contexts.rows(turns) * stack(dialogue.context_tokens, *decoder)
-    if config.envrl.enabled:
-        total += turns * stack(envrl_tokens_per_turn(config, dialogue), *decoder)
-    if vision is not None and not model.frozen_tower:
+    total = stack(row.slots, text.layers, text.width, text.mlp_width, recurrent)
+    if vision is not None and dialogue.frame_tokens and not model.frozen_tower:
+        frames = frames_per_chunk(model, dialogue.frame_tokens, mesh.devices.flat[0].platform)
         patches = dialogue.frame_tokens * vision.merge**2
-        frame = stack(patches, vision.layers, vision.width, vision.mlp_width, vision.heads)
-        total += (turns + config.envrl.enabled) * frame
+        sizes = vision.layers, vision.width, vision.mlp_width, vision.heads * patches
+        total += (row.frames if row.at_once else min(frames, row.frames)) * stack(patches, *sizes)
     return total

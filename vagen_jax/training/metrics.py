@@ -4,13 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Int
 
 from vagen_jax.config.schema import Config
 from vagen_jax.evaluation.metrics import episode_metrics, users_metrics
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.rollout.record.batch import Batch
-from vagen_jax.rollout.trajectory import Layout, Trajectory
+from vagen_jax.rollout.record.batch import Batch, Slots
+from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.runtime.accelerators import GIB, accelerator_of, peak_host_memory
 from vagen_jax.runtime.flops import Work, step_flops
 from vagen_jax.training.learner.passes import Learner
@@ -60,30 +59,11 @@ def _speed_metrics(
     if accelerator := accelerator_of(learner.mesh.devices.flat[0]):
         figures["mfu"] = rate / (accelerator.flops * learner.mesh.size)
     figures |= {f"{phase}_seconds": spent for phase, spent in seconds.items()}
-    if batch.rollout_slots is not None:
-        figures["padding_share"] = padding_share(config, learner, batch, batch.rollout_slots)
+    figures["update_padding_share"] = batch.slots["update"].empty_share
+    if "decoding" in batch.slots:
+        figures["idle_decoding_share"] = batch.slots["decoding"].empty_share
+        figures["padding_share"] = Slots.total(batch.slots.values()).empty_share
     return {f"time/{name}": value for name, value in figures.items()}
-
-
-def padding_share(config: Config, learner: Learner, batch: Batch, rollout_slots: int) -> float:
-    """Returns the share of a step's computed tokens that belong to no episode.
-
-    It covers rollout, baselines and updates, less the system prompt and any supervised examples.
-    """
-    trajectory, models = batch.trajectory, 1 + (config.model.critic == "separate")
-    turns, tokens = np.asarray(trajectory.played).sum(axis=1), (trajectory.turn >= 0).sum(axis=1)
-    passes = [slice(None)] * config.baseline_passes + [*batch.minibatches] * models
-    computed = sum(_slots_in_pass(learner, trajectory.layout, turns[chosen]) for chosen in passes)
-    useful = tokens.sum() + sum(tokens[chosen].sum() for chosen in passes)
-    return float(1 - useful / (rollout_slots + computed))
-
-
-def _slots_in_pass(learner: Learner, layout: Layout, turns: Int[np.ndarray, " episode"]) -> int:
-    """Counts the tokens that a pass computes over episodes of so many turns."""
-    rows, buckets = learner.microbatch_shape(len(turns))[1], learner.buckets(len(layout.extents))
-    longest = np.sort(turns)[::-1][::rows]
-    extents = (layout.extents[buckets[at] - 1] for at in np.searchsorted(buckets, longest))
-    return rows * sum(extent.rows * extent.slots for extent in extents)
 
 
 def _episodes_kept(config: Config, batch: Batch) -> int:
@@ -94,13 +74,8 @@ def _useful_work(trajectory: Trajectory, frame_tokens: int) -> Work:
     rows = np.asarray(trajectory.turn).reshape(-1, trajectory.layout.row_width)
     prefix, lengths = trajectory.prefix.shape[1], (rows >= 0).sum(axis=1)
     frames = (trajectory.frames_until[:, :-1] * trajectory.played).max(axis=1).sum()
-    return Work(
-        tokens=float(prefix + lengths.sum()),
-        attended=float(prefix**2 / 2 + (lengths * (prefix + (lengths + 1) / 2)).sum()),
-        generated=float(trajectory.advantage_mask.sum()),
-        frames=float(frames) * (trajectory.frames is not None),
-        frame_tokens=frame_tokens,
-    )
+    generated, shown = int(trajectory.advantage_mask.sum()), trajectory.frames is not None
+    return Work.of(prefix, lengths, generated, int(frames) * shown, frame_tokens)
 
 
 def _peak_memory(mesh: Mesh) -> int:

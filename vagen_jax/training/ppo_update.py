@@ -9,9 +9,11 @@ from jaxtyping import Int
 from vagen_jax.config.groups import TrainConfig
 from vagen_jax.config.schema import Config
 from vagen_jax.models.config import ModelConfig
+from vagen_jax.rollout.record.batch import Slots
+from vagen_jax.training.learner.data import TrainingData
+from vagen_jax.training.learner.envrl import TASKS
 from vagen_jax.training.learner.losses import LossWeights
 from vagen_jax.training.learner.optimiser import StepSize, new_train_state
-from vagen_jax.training.learner.packing import TrainingData
 from vagen_jax.training.learner.passes import Learner
 from vagen_jax.training.learner.update import gap_is_too_large, update
 from vagen_jax.training.state import ActorCritic
@@ -25,7 +27,7 @@ def ppo_update(
     minibatches: Sequence[Int[np.ndarray, " chosen"]],
     step: int,
     lr_scale: float | None,
-) -> tuple[ActorCritic, dict[str, float], str | None]:
+) -> tuple[ActorCritic, dict[str, float], str | None, Slots]:
     """Learns from each minibatch in turn, and uses up `state`.
 
     Args:
@@ -33,7 +35,7 @@ def ppo_update(
             measured.
 
     Returns:
-        The new state, the losses, and any reason why nothing could be learnt.
+        The new state, the losses, any reason why nothing could be learnt, and the tokens computed.
     """
     train, weights, (actor, critic, reference) = config.train, LossWeights.of(config, step), state
     if critic is None and 0 < train.critic_warmup_steps == step - 1:
@@ -45,18 +47,21 @@ def ppo_update(
     copies = 1 + config.self_imitation.examples_per_episode
     padded_size = copies * max(train.largest_minibatch, *map(len, minibatches))
     # After the first update the weights have moved, and a gap is no longer a fault.
-    size = _with_gap_limit(actor_size, actor.policy.config, config.rollout.temperature)
-    history, fault = list[dict[str, Any]](), None
+    size = _with_gap_limit(actor_size, actor.config, config.rollout.temperature)
+    history, slots, fault = list[dict[str, Any]](), list[Slots](), None
     for chosen in minibatches:
         # Each episode brings its share of the examples that follow the episodes.
-        rows = np.arange(len(data.sequences.ids)).reshape(copies, -1)[:, chosen].ravel()
-        batches = learner.microbatches(data, rows, padded_size)
+        own = data.select(np.arange(data.episodes).reshape(copies, -1)[:, chosen].ravel())
+        batches = learner.microbatches(own, padded_size)
+        slots += [batch.slots for batch in batches]
         actor, metrics = update(learner, actor, batches, actor_weights, size)
         history.append(metrics)
         if gap_is_too_large(metrics, size):
             fault = _gap_warning(metrics)
             break
         if critic is not None:
+            batches = learner.microbatches(own.for_critic(), padded_size)
+            slots += [batch.slots for batch in batches]
             critic, theirs = update(learner, critic, batches, weights, critic_size)
             metrics["value_loss"] = theirs["value_loss"]
             metrics["loss"] = metrics["loss"] + weights.value * theirs["value_loss"]
@@ -67,7 +72,9 @@ def ppo_update(
     losses |= {name: float(history[0][name]) for name in ("logprob_gap", "logprob_gap_mean")}
     norms = (value for past in history for name, value in past.items() if "grad_norm" in name)
     losses["skipped_updates"] = sum(not np.isfinite(norm) for norm in norms)
-    return ActorCritic(actor, critic, reference), losses, fault
+    if not any(weights.transitions):
+        losses = {name: losses[name] for name in losses if not name.startswith(TASKS)}
+    return ActorCritic(actor, critic, reference), losses, fault, Slots.total(slots)
 
 
 def _step_sizes(

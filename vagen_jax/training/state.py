@@ -92,10 +92,10 @@ def saved_state(
             name: a for name, a in trained_weights(policy).items() if name not in parts["critic"]
         }
         weights = with_weights(policy, parts["critic"] | jax.tree.map(jnp.copy, unused))
-        critic = replace(critic, policy=weights, **parts["critic_optimiser"])
+        critic = replace(critic.with_policy(weights), **parts["critic_optimiser"])
     if reference is not None:
         reference = _restored_reference(model, policy, parts["reference"])
-    return ActorCritic(replace(actor, policy=policy, **parts["optimiser"]), critic, reference)
+    return ActorCritic(replace(actor.with_policy(policy), **parts["optimiser"]), critic, reference)
 
 
 def _is_in_base(config: Config, model: ShardedModel, name: str) -> bool:

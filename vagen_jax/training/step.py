@@ -21,9 +21,9 @@ from vagen_jax.rewards.rules import with_shuffled_rewards
 from vagen_jax.rollout.record.batch import Batch
 from vagen_jax.rollout.sampling.keys import Phase
 from vagen_jax.training.advantages import make_targets, measure_baselines
+from vagen_jax.training.learner.data import TrainingData
 from vagen_jax.training.learner.envrl import Transitions
 from vagen_jax.training.learner.optimiser import scheduled_rate
-from vagen_jax.training.learner.packing import TrainingData, pack_episodes
 from vagen_jax.training.learner.passes import Learner
 from vagen_jax.training.metrics import step_metrics
 from vagen_jax.training.ppo_update import ppo_update
@@ -85,11 +85,16 @@ def update(
     )
     with _timing(dict(batch.seconds), "step", "update") as seconds:
         data, scale = training_data(config, batch), lr_scale if learns else None
-        state, losses, gap = ppo_update(
+        state, losses, gap, slots = ppo_update(
             config, learner, state, data, minibatches, batch.step, scale
         )
     losses["learning_rate"] = lr_scale * train.learning_rate
-    return state, replace(batch, seconds=seconds), losses, gap or fault
+    return (
+        state,
+        replace(batch, seconds=seconds, slots={**batch.slots, "update": slots}),
+        losses,
+        gap or fault,
+    )
 
 
 def train_step(
@@ -100,7 +105,7 @@ def train_step(
     Without `judge`, the exact reader judges. A step that could learn nothing is not an error here.
     """
     config, model = collector.config, collector.model
-    learner = Learner.of(config, collector.dialogue.distribution, model.mesh)
+    learner = Learner.of(config, collector.dialogue.distribution, model)
     batch = rollout(config, collector, state.actor.policy, step)
     batch = advantages(config, score(config, judge, learner, state, batch))
     state, batch, losses, _ = update(config, learner, state, batch)
@@ -108,17 +113,16 @@ def train_step(
 
 
 def training_data(config: Config, batch: Batch) -> TrainingData:
-    """Packs a batch for the learner, with EnvRL's examples for as long as those have a weight.
+    """Returns a batch's conversations, with EnvRL's examples for as long as those have a weight.
 
     Any of self-imitation's examples follow the episodes, as further ones.
     """
-    has_envrl = any(config.envrl.coefs(batch.step))
-    transitions = Transitions.of(config, batch.dialogue).pack(batch) if has_envrl else ()
-    data = TrainingData(pack_episodes(batch.trajectory, has_envrl), batch.targets, transitions)
-    if not config.self_imitation.coef:
-        return data
-    examples, targets = imitation_examples(config, batch)
-    return data.joined(pack_episodes(examples, has_envrl), targets)
+    data = TrainingData.of_episodes(batch.trajectory, batch.targets)
+    if any(config.envrl.coefs(batch.step)):
+        data = Transitions.of(config, batch.dialogue).added_to(data, batch)
+    if config.self_imitation.coef:
+        data = data.joined(TrainingData.of_episodes(*imitation_examples(config, batch)))
+    return data
 
 
 def _judge_fault(config: Config, batch: Batch) -> str | None:

@@ -108,7 +108,7 @@ class Trainer:
         if config.hub.repo is not None and config.hub.adapter:
             adapter_settings(model.spec, model.config)
         self._judge = hosts.together(partial(open_run_judge, config.judge, dialogue.env, model))
-        self._learner = Learner.of(config, dialogue.distribution, model.mesh)
+        self._learner = Learner.of(config, dialogue.distribution, model)
         self._cold_start = ColdStart(config, collector)
         self._about: dict[str, Any] = {"system_prompt": dialogue.system_prompt}
         self._about["judge"] = about_judge(config.judge, self._judge)

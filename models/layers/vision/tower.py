@@ -13,6 +13,7 @@ from vagen_jax.models.config import ModelConfig, VisionConfig
 from vagen_jax.models.layers.attention import KeyValues, attend
 from vagen_jax.models.layers.basic import GatedMLP, GeluMLP, layer_norm, linear, rms_norm
 from vagen_jax.models.layers.positions import rope_cos_sin, rotate
+from vagen_jax.models.layers.products import product
 from vagen_jax.models.layers.vision.pixels import Coordinates, patch_coordinates, patches, resized
 
 Patches = Float[Array, "image patch width"]
@@ -53,7 +54,8 @@ class Tower(nnx.Module):
         kernel = self.patch_embed[...]
         if kernel.ndim == 5:  # A still image fills every frame of a temporal patch.
             kernel = kernel.astype(jnp.float32).sum(0)
-        x = patches(config, frames).astype(dtype) @ kernel.reshape(-1, config.width).astype(dtype)
+        kernel = kernel.reshape(-1, config.width).astype(dtype)
+        x = product(patches(config, frames).astype(dtype), kernel)
         levels = self.encode_patches(x, patch_coordinates(config, *frames.shape[1:3]))
         # A token's patches are consecutive, so a pixel shuffle is only this reshape.
         return jnp.concatenate([y.reshape(len(y), -1, config.merged_width) for y in levels], -1)

@@ -9,14 +9,17 @@ import jax
 from jax.stages import Traced
 
 from vagen_jax.config.schema import Config
+from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.parallel.axes import describe_mesh
 from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
 from vagen_jax.runtime.accelerators import GIB
+from vagen_jax.runtime.flops import update_flops
 from vagen_jax.runtime.planning import gpu_compiler
-from vagen_jax.runtime.planning.hlo import Traffic, kernels_per_token, traffic
+from vagen_jax.runtime.planning.hlo import Traffic, kernels_per_token, product_flops, traffic
 from vagen_jax.runtime.planning.programs import loop_trip_counts, programs
 from vagen_jax.runtime.planning.roofline import assumptions, estimated_kernels, project
 from vagen_jax.runtime.planning.topologies import Topology
+from vagen_jax.runtime.planning.typical import Typical, typical
 from vagen_jax.runtime.planning.without_weights import collector_without_weights
 from vagen_jax.runtime.progress import say
 from vagen_jax.training.learner.passes import Learner
@@ -44,9 +47,16 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
     say(f"tokens: {len(dialogue.prefix)} in the system prompt, {dialogue.row_tokens} after")
 
     judge = open_run_judge(collector.config.judge, dialogue.env, model)
-    learner = Learner.of(config, dialogue.distribution, model.mesh)
+    learner = Learner.of(config, dialogue.distribution, model)
     memory = estimate_memory(collector, judge)
     resident, needs = sum(memory.resident.values()), _say_estimate(memory)
+    minibatch = config.train.largest_minibatch
+    packed = {
+        "baselines": typical(config, dialogue, learner, config.train.batch_size),
+        "update": typical(config, dialogue, learner, minibatch, config.update_size - minibatch),
+    }
+    padding, passes = packed["update"].padding_share, packed["update"].passes_each
+    say(f"a typical minibatch takes {passes:.1f} microbatches, of which {padding:.1%} is padding")
     sent: dict[str, Traffic] = {}
     details: dict[str, dict[str, Any]] = {}
     kernels = estimated_kernels(model.config) * is_gpu
@@ -54,7 +64,9 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         needs[name], text = _compile(name, traced)
         if text is None:
             continue
-        sent[name] = traffic(text, loop_trip_counts(config, learner, name))
+        sent[name] = traffic(text, loop_trip_counts(config, model.mesh, name))
+        if name in ("update", "optimiser"):  # The sum of the gradients is an argument of both.
+            needs[name] += memory.phases["update"]["gradients"] / 2
         uses = {kernel: mark in text for kernel, mark in _ATTENTION_MARKS.items()}
         details[name] = uses | sent[name]._asdict()
         attention = "".join(f" with {kernel} attention" for kernel in uses if uses[kernel])
@@ -64,12 +76,17 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         )
         if is_gpu and name == "rollout":
             kernels = kernels_per_token(text)
+        if is_gpu and name == "update":
+            share = details[name]["useful_flops_share"] = _useful_share(
+                model.config, packed[name], text
+            )
+            say(f"    {share:.0%} of the FLOPs in its products are useful")
     if is_gpu:
         basis = "compiled" if "rollout" in details else "estimated"
         say(f"decoding launches {kernels:,} kernels a token ({basis})")
 
     peak = resident + max(needs.values())
-    estimated = [name for name in needs if name not in compiled]
+    estimated = [name for name in needs if name not in compiled and name != "optimiser"]
     basis = f"estimated: {', '.join(estimated)}" if estimated else "all compiled"
     if peak <= room:
         say(f"it fits: {peak / GIB:.1f} of {room / GIB:.1f} GiB a chip ({basis})")
@@ -80,7 +97,7 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         say(f"it does not fit: {amount} {room / GIB:.1f} GiB a chip ({basis})")
         say(remedy(collector, memory.peak, min(target, room)))
 
-    seconds = project(collector, mesh_model(judge), accelerator, sent, kernels)
+    seconds = project(collector, mesh_model(judge), accelerator, sent, kernels, packed)
     step = sum(seconds.values())
     hours = step * config.train.steps * topology.devices / 3600
     phases = ", ".join(f"{phase} {time:.2f}" for phase, time in seconds.items())
@@ -97,6 +114,7 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         "program_bytes": {name: n if n < math.inf else None for name, n in needs.items()},
         "compiled": details,
         "kernels_per_token": kernels or None,
+        "padding_share": padding,
         "prompt_tokens": len(dialogue.prefix),
         "projected_seconds": seconds,
     }
@@ -115,6 +133,14 @@ def _compile(name: str, traced: Traced) -> tuple[float, str | None]:
     use = program.memory_analysis()
     made = use.output_size_in_bytes - use.alias_size_in_bytes
     return use.temp_size_in_bytes + made + use.generated_code_size_in_bytes, program.as_text()
+
+
+def _useful_share(model: ModelConfig, packed: Typical, text: str) -> float:
+    """Divides the FLOPs that typical minibatches need by those that the compiled update spends."""
+    assert model.mesh is not None
+    count = product_flops(text)
+    computed = model.mesh.size * sum(count(each.shape, each.chunks) for each in packed.passes)
+    return update_flops(model, packed.useful) / computed
 
 
 def _say_estimate(memory: Memory) -> dict[str, float]:

@@ -1,8 +1,9 @@
-"""Reads a compiled program's text: what it sends between devices, and the kernels it launches."""
+"""Reads a compiled program's text: what it sends, the kernels it launches, and its FLOPs."""
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from vagen_jax.rollout.sampling.decoding import DECODING_SCOPE
@@ -80,6 +81,50 @@ def kernels_per_token(hlo: str) -> int:
     lines = (line for body in bodies.values() for line in body)
     loops = (line for line in lines if " while(" in line and f'/{DECODING_SCOPE}/while"' in line)
     return max(count for line in loops for count in called(line, "body"))
+
+
+def product_flops(hlo: str) -> Callable[[int, Mapping[str, int]], float]:
+    """Returns a function that counts a device's FLOPs in a GPU program's products and attention.
+
+    It takes the branch of any conditional, and the trips of loops by a scope that they are in.
+    """
+    bodies = _computations(hlo)
+
+    @cache
+    def within(name: str, branch: int, trips: tuple[tuple[str, int], ...]) -> float:
+        total, definitions = 0.0, _definitions(bodies[name])
+        for line in bodies[name]:
+            head = line.partition(", metadata=")[0]
+            if branches := re.search(r"branch_computations=\{(.*?)\}", head):
+                total += within(re.findall(r"[\w.-]+", branches[1])[branch], branch, trips)
+            elif called := _CALLED.findall(head):
+                times = _trips(line, bodies) or next((n for scope, n in trips if scope in line), 1)
+                total += times * sum(within(each, branch, trips) for each in called)
+            else:
+                total += _flops(line, definitions)
+        return total
+
+    return lambda branch, trips: within("ENTRY", branch, tuple(trips.items()))
+
+
+def _flops(line: str, definitions: dict[str, str]) -> float:
+    """Counts the FLOPs of one line, if it is a product or a call of cuDNN's attention."""
+
+    def shape(definition: str) -> list[int]:
+        return [int(side) for side in _ARRAY.findall(definition)[0][1].split(",") if side]
+
+    if 'custom_call_target="__cudnn$fmha' in line:
+        queries, keys = map(shape, _operands(line, definitions)[:2])
+        products = 5 if "Backward" in line else 2
+        return products * math.prod(queries) * keys[1] * (1 if "CAUSAL" in line else 2)
+    if axes := re.search(r'lhs_contracting_dim(?:s=\{|ensions":\[)([^]}]*)', line):
+        left = shape(_operands(line, definitions)[0])
+        return (
+            2
+            * math.prod(shape(line))
+            * math.prod(left[int(n)] for n in re.findall(r"\d+", axes[1]))
+        )
+    return 0
 
 
 def _computations(hlo: str) -> dict[str, list[str]]:

@@ -16,24 +16,29 @@ from vagen_jax.config.schema import Config
 from vagen_jax.judge.model.decoding import REQUESTS_PER_ROW, Packed, choose_answers, read_prefix
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.models.parallel.axes import batch_shards
-from vagen_jax.models.policy import abstract_policy
+from vagen_jax.models.parameters import named_leaves
+from vagen_jax.models.policy import abstract_policy, split_weights
 from vagen_jax.models.sharding import batch_sharding, placed, replicated
 from vagen_jax.rollout.device.record import record
 from vagen_jax.rollout.device.sampler import rollout
 from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.rollout.sampling.chunks import chunk_size
 from vagen_jax.runtime.placement import ShardedModel
-from vagen_jax.training.learner.losses import LossWeights
-from vagen_jax.training.learner.optimiser import StepSize, new_train_state
-from vagen_jax.training.learner.passes import Learner, forward_pass
-from vagen_jax.training.learner.update import update_program
+from vagen_jax.training.learner.data import TrainingData
+from vagen_jax.training.learner.losses import LossWeights, loss_of
+from vagen_jax.training.learner.microbatch import Microbatch
+from vagen_jax.training.learner.optimiser import StepSize, new_train_state, optimiser_step
+from vagen_jax.training.learner.passes import Learner, backward_pass, forward_pass
 from vagen_jax.training.step import training_data
 
 
 def programs(
     collector: DeviceCollector, judge: MeshModel | None, names: Collection[str]
 ) -> Iterator[tuple[str, Traced]]:
-    """Yields those of "judge", "rollout", "baselines" and "update" that are named and called."""
+    """Yields those of "judge", "rollout", "baselines" and "update" that are named and called.
+
+    The update is a backward pass over one microbatch, and the "optimiser" follows it.
+    """
     config, dialogue = collector.config, collector.dialogue
     model, mesh = collector.model.config, collector.model.mesh
     wanted = calls_per_step(config, collector.model, judge).keys() & names
@@ -52,23 +57,27 @@ def programs(
     trajectory = jax.tree.map(lambda a: np.zeros((1, *a.shape[1:]), a.dtype), played.out_info)
     trajectory.reply.length[:] = 1
     batch = replace(record(dialogue, trajectory), targets=Targets.supervised(trajectory.loss_mask))
-    episode = jax.tree.map(lambda leaf: leaf[0], training_data(config, batch))
-    learner = Learner.of(config, dialogue.distribution, mesh)
+    learner = Learner.of(config, dialogue.distribution, collector.model)
+
+    def microbatch(data: TrainingData, size: int) -> Microbatch:
+        [empty] = learner.microbatches(data.select([]), size)
+        return replace(empty, rows=_stacked(empty.rows, (), batch_sharding(mesh)))
+
     if "baselines" in wanted:
-        shape = learner.microbatch_shape(train.batch_size)
-        episodes = _stacked(episode.sequences, shape, learner.sharding)
-        yield "baselines", forward_pass.trace(learner, "scores", policy, episodes)
+        episodes = microbatch(TrainingData.of_episodes(trajectory), train.batch_size)
+        yield "baselines", forward_pass.trace(learner, named_leaves(policy), episodes)
     if "update" in wanted:
+        weights, frozen = split_weights(policy)
+        episodes = microbatch(training_data(config, batch), config.update_size)
+        loss = loss_of([], LossWeights.of(config))
+        yield "update", backward_pass.trace(learner, weights, weights, frozen, episodes, loss)
         new = partial(new_train_state, optimiser=train.optimiser, mesh=mesh, beta2=train.adam_beta2)
-        state = placed(jax.eval_shape(new, policy), model, mesh)
-        shape = learner.microbatch_shape(config.update_size)
-        minibatch = _stacked(episode, shape, learner.sharding)
-        weights, size = LossWeights.of(config), StepSize.of(train, 1.0)
-        yield "update", update_program.trace(learner, *state.split(), minibatch, weights, size)
+        state = replace(placed(jax.eval_shape(new, policy), model, mesh), frozen={})
+        yield "optimiser", optimiser_step.trace(state, weights, StepSize.of(train, 1.0), mesh)
 
 
 def calls_per_step(config: Config, model: ShardedModel, judge: MeshModel | None) -> dict[str, int]:
-    """Counts a step's calls of each program that it uses.
+    """Counts a step's uses of each program. The learner's are called once for each microbatch.
 
     A separate critic's programs are the actor's less the logits, so those stand for them.
     """
@@ -96,13 +105,12 @@ def chunks_per_turn(config: Config, mesh: Mesh) -> int:
     return rows // chunk_size(rows, config.rollout.episodes_at_once)
 
 
-def loop_trip_counts(config: Config, learner: Learner, program: str) -> list[int]:
+def loop_trip_counts(config: Config, mesh: Mesh, program: str) -> list[int]:
     """Estimates the trip count of each data-dependent loop of a program, outermost first."""
-    chunks = chunks_per_turn(config, learner.mesh)
-    return {
-        "rollout": [chunks] * (chunks > 1) + [config.rollout.max_reply_tokens],
-        "update": [learner.microbatch_shape(config.update_size)[0]],
-    }.get(program, [])
+    chunks = chunks_per_turn(config, mesh)
+    return (
+        [chunks] * (chunks > 1) + [config.rollout.max_reply_tokens] if program == "rollout" else []
+    )
 
 
 def _judging(judge: MeshModel) -> Traced:

@@ -1,9 +1,10 @@
 """A projection of a step's time from published peaks. Nothing here is a measurement."""
 
-import math
 from collections.abc import Mapping
 
 import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
 
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.schema import Config
@@ -20,8 +21,8 @@ from vagen_jax.runtime.planning.programs import (
     chunks_per_turn,
     judge_requests_per_host,
 )
+from vagen_jax.runtime.planning.typical import Typical
 from vagen_jax.training import memory
-from vagen_jax.training.learner.passes import Learner
 
 # Pre-training reaches 40 to 46% of an H100's peak, which no RL trainer is known to beat.
 COMPUTE_SHARE, BANDWIDTH_SHARE = 0.4, 0.7
@@ -37,7 +38,8 @@ def assumptions(platform: str) -> str:
     return (
         f"{COMPUTE_SHARE:.0%} of peak FLOPs, {BANDWIDTH_SHARE:.0%} of memory and link bandwidth, "
         f"{SECONDS_PER_COLLECTIVE * 1e6:.0f} microseconds a collective, {launches}"
-        "nothing overlapped, every reply at its full budget, and no time on the host"
+        "nothing overlapped, every turn played, replies of a tenth of their budget to all of it, "
+        "and no time on the host"
     )
 
 
@@ -52,16 +54,17 @@ def project(
     accelerator: Accelerator,
     compiled: Mapping[str, Traffic],
     kernels_per_token: int,
+    packed: Mapping[str, Typical],
 ) -> dict[str, float]:
     """Returns the seconds of each phase of a step, and of the "collectives" in all of them.
 
     `compiled` has the traffic of one call of a program. For the others it comes from a formula.
+    `packed` has the learner's passes, for "baselines" and for "update".
     """
     config, dialogue, devices = collector.config, collector.dialogue, collector.model.devices
     model, mesh = collector.model.config, collector.model.mesh
-    learner = Learner.of(config, dialogue.distribution, mesh)
     rate = accelerator.flops * COMPUTE_SHARE
-    flops = _computed_flops(config, model, dialogue, learner)
+    flops = _computed_flops(config, model, dialogue, packed)
     seconds = {phase: amount / (rate * mesh.size) for phase, amount in flops.items()}
 
     # Each token of a rollout also waits for the weights, the caches and the kernels' launches.
@@ -81,53 +84,49 @@ def project(
 
     seconds["collectives"], nodes = 0.0, count_nodes(devices)
     for name, calls in calls_per_step(config, collector.model, None).items():
-        sent, operations = compiled.get(name) or _estimated_traffic(config, model, learner, name)
+        sent, operations = compiled.get(name) or _estimated_traffic(model, mesh, name)
         each = sent / (accelerator.links * BANDWIDTH_SHARE) + operations * SECONDS_PER_COLLECTIVE
         if name == "update" and nodes > 1:
             # Each device's shard of the gradient crosses the network, there and back.
             shard = matrix_values(model, "") * 4 * nodes / mesh.size
             each += 2 * shard / (accelerator.network * BANDWIDTH_SHARE)
-        seconds["collectives"] += calls * each
+        seconds["collectives"] += calls * each * (packed[name].passes_each if name in packed else 1)
     return seconds
 
 
 def _computed_flops(
-    config: Config, model: ModelConfig, dialogue: DeviceDialogue, learner: Learner
+    config: Config, model: ModelConfig, dialogue: DeviceDialogue, packed: Mapping[str, Typical]
 ) -> dict[str, float]:
-    """Counts the FLOPs of a step at full length, with padding, remat and supervised examples."""
-    batch, turns, row = config.train.batch_size, config.rollout.max_turns, dialogue.row_tokens
-    tokens = batch * dialogue.contexts.rows(turns) * row
-    work = Work(
-        tokens=tokens,
-        attended=tokens * (len(dialogue.prefix) + row / 2),
-        generated=batch * turns * config.rollout.max_reply_tokens,
-        frames=batch * turns * len(dialogue.frame_grids),
-        frame_tokens=dialogue.frame_tokens,
+    """Counts the FLOPs of a step, with padding, remat and supervised examples."""
+    batch, turns = config.train.batch_size, config.rollout.max_turns
+    # A rollout computes every episode for as long as its longest, which is nearly at full length.
+    lengths = np.full(batch * dialogue.contexts.rows(turns), dialogue.row_tokens)
+    most = (
+        batch * turns * config.rollout.max_reply_tokens,
+        batch * turns * len(dialogue.frame_grids),
     )
-    flops = step_flops(config, model, work)
-    if model.remat:
-        decoder, head, tower = forward(model, work)
-        models = 1 + (config.model.critic == "separate")
-        again = (decoder + tower * (not model.frozen_tower)) * models
-        flops["update"] += config.train.epochs * (again + head)
+    played = Work.of(len(dialogue.prefix), lengths, *most, dialogue.frame_tokens)
+    read, learnt = (
+        Work.total([p.computed for p in packed[n].passes]) for n in ("baselines", "update")
+    )
+    decoder, head, tower = forward(model, learnt)
+    # Chunks of logits and of frames are computed again, and so is each layer under remat.
+    again = decoder * model.remat + tower * (not model.frozen_tower) * 2 * model.remat
+    again = config.train.epochs * (again * (1 + (config.model.critic == "separate")) + head)
+    update = (step_flops(config, model, learnt)["update"] + again) * config.train.minibatches
     if config.envrl.enabled:
-        examples = batch * turns * memory.envrl_tokens_per_turn(config, dialogue)
-        flops["update"] *= 1 + examples / tokens
-    one_turn = learner.buckets(turns)[0] / turns
-    flops["update"] *= 1 + config.self_imitation.examples_per_episode * one_turn
-    rows = learner.microbatch_shape(config.update_size)
-    flops["update"] *= math.prod(rows) / config.update_size  # Some only fill the mesh.
-    return flops
+        update *= memory.episode_bounds(config, dialogue).slots * batch / lengths.sum()
+    return {
+        "rollout": step_flops(config, model, played)["rollout"],
+        "baselines": step_flops(config, model, read)["baselines"] / packed["baselines"].minibatches,
+        "update": update / packed["update"].minibatches,
+    }
 
 
-def _estimated_traffic(config: Config, model: ModelConfig, learner: Learner, name: str) -> Traffic:
-    """Estimates a program's traffic: FSDP moves the weights for each pass and for its prefix."""
-    train, mesh = config.train, learner.mesh
+def _estimated_traffic(model: ModelConfig, mesh: Mesh, name: str) -> Traffic:
+    """Estimates the traffic of one call of a program. FSDP moves the weights for each pass."""
     if mesh.size == 1:
         return Traffic(0, 0)
-    episodes = {"baselines": train.batch_size, "update": config.update_size}.get(name, 1)
-    microbatches = learner.microbatch_shape(episodes)[0]
-    passes = microbatches + (1 if config.rollout.share_prefix else microbatches)
-    passes *= 4 if name == "update" else 1
+    passes = {"rollout": 2, "baselines": 1, "update": 4}[name]
     size = matrix_values(model, "") * jnp.dtype(model.dtype).itemsize / mesh.shape["tp"]
     return Traffic(passes * size, passes * 7 * model.decoder.layers)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from array import array
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -13,13 +12,14 @@ from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.formats import format_named
-from vagen_jax.rollout.record.batch import Targets
 from vagen_jax.rollout.replies.reading import read_reply
 from vagen_jax.rollout.sampling.keys import Phase
+from vagen_jax.rollout.trajectory import Layout
 from vagen_jax.runtime.progress import say
 from vagen_jax.training.cold_start.chat_file import decode, read_chats
 from vagen_jax.training.cold_start.chat_records import MAX_CHAT_TOKENS, Chat
-from vagen_jax.training.learner.packing import Example, TrainingData, Widths, pack_examples
+from vagen_jax.training.learner.data import Bounds, Example, TrainingData
+from vagen_jax.training.learner.microbatch import Microbatch
 from vagen_jax.training.learner.passes import Learner
 
 
@@ -35,9 +35,10 @@ class ChatDataset:
         with path.open("rb") as stream:
             self.digest = hashlib.file_digest(stream, "sha256").hexdigest()
         heads = (list(example.ids[: len(dialogue.prefix)]) for example in self.examples)
-        self._prefix = os.path.commonprefix([dialogue.prefix.tolist(), *heads])
-        # Every batch is padded to the file's longest, so that one program is compiled.
-        self._widths = Widths.of(self.examples, len(self._prefix))
+        prefix = os.path.commonprefix([dialogue.prefix.tolist(), *heads])
+        # Those of the whole file, so that one program is compiled.
+        self._bounds = Bounds.of(self.examples, len(prefix))
+        self._most_frames = max(len(example.frames) for example in self.examples)
 
     def warning(self) -> str | None:
         """Warns if the file has longer replies than RL allows."""
@@ -48,19 +49,18 @@ class ChatDataset:
             f"replies off at rollout.max_reply_tokens={budget}"
         )
 
-    def minibatch(self, learner: Learner, step: int) -> TrainingData:
-        """Returns a step's examples, on the mesh."""
+    def minibatch(self, learner: Learner, step: int) -> list[Microbatch]:
+        """Returns a step's examples, packed."""
         dialogue, chosen = self._dialogue, [self.examples[index] for index in self.chosen(step)]
         numbered = [example._replace(frames=range(len(example.frames))) for example in chosen]
-        sequences = pack_examples(numbered, self._prefix, self._widths, dialogue.frame_grids)
-        if self._widths.frames and (shape := dialogue.frame_shape):
-            frames = np.zeros((len(chosen), self._widths.frames, *shape, 3), np.uint8)
+        layout, frames = Layout(self._bounds.slots, tuple(dialogue.frame_grids)), None
+        if self._most_frames and (shape := dialogue.frame_shape):
+            frames = np.zeros((len(chosen), self._most_frames, *shape, 3), np.uint8)
             for index, example in enumerate(() if dialogue.blank_frames else chosen):
                 for place, picture in enumerate(example.frames):
                     frames[index, place] = decode(picture, shape)
-            sequences = replace(sequences, frames=frames)
-        data = TrainingData(sequences, Targets.supervised(sequences.mask))
-        return learner.microbatches(data, np.arange(len(chosen)), len(chosen))
+        data = TrainingData.of_examples(numbered, self._bounds, layout, frames)
+        return learner.microbatches(data)
 
     def chosen(self, step: int) -> list[int]:
         """Returns the indices of a step's examples. Each epoch has an order of its own."""

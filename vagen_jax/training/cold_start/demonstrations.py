@@ -18,7 +18,8 @@ from vagen_jax.rollout.sampling.keys import Phase
 from vagen_jax.rollout.trajectory import Stop, Trajectory
 from vagen_jax.runtime.progress import say
 from vagen_jax.training.advantages import observed_returns
-from vagen_jax.training.learner.packing import TrainingData, pack_episodes
+from vagen_jax.training.learner.data import TrainingData
+from vagen_jax.training.learner.microbatch import Microbatch
 from vagen_jax.training.learner.passes import Learner
 
 _STEPS_PER_DRAW = 8  # Demonstrations are cheaper in bulk.
@@ -29,26 +30,27 @@ class Demonstrations:
 
     def __init__(self, config: Config, collector: Collector, learner: Learner) -> None:
         self._config, self._collector, self._learner = config, collector, learner
-        self._drawn: dict[int, tuple[Trajectory, Targets]] = {}
-        # With as much room as RL's minibatches, one compiled update can serve both.
-        size, in_rl = config.cold_start.batch_size, config.update_size
-        is_alike = learner.microbatch_shape(size)[1] == learner.microbatch_shape(in_rl)[1]
-        is_shared = is_alike and learner.distribution == collector.dialogue.distribution
-        self._room = max(size, in_rl) if is_shared else size
+        self._drawn: dict[tuple[int, bool], TrainingData] = {}
+        # With as much room as RL's minibatches, one compiled pass can serve both.
+        is_shared = learner.distribution == collector.dialogue.distribution
+        self._room = max(config.cold_start.batch_size, config.update_size * is_shared)
 
-    def __call__(self, step: int) -> TrainingData:
+    def __call__(self, step: int) -> list[Microbatch]:
         config, (draw, place) = self._config.cold_start, divmod(step - 1, _STEPS_PER_DRAW)
-        if draw not in self._drawn:
-            played = demonstrations(self._config, self._collector, draw)
-            returns = np.asarray(observed_returns(self._config, played))
-            self._drawn = {draw: (played, Targets.supervised(played.loss_mask, returns))}
-        trajectory, targets = self._drawn[draw]
-        if step <= config.first_turn_share * config.steps:
-            # Much the cheapest, and with no older frame to mistake for the current one.
-            trajectory = _only_turns(trajectory, np.arange(trajectory.played.shape[1]) == 0)
+        # First turns are much the cheapest, and have no older frame to mistake for the current one.
+        key = draw, step <= config.first_turn_share * config.steps
+        if key not in self._drawn:
+            self._drawn = {key: self._draw(*key)}
         episodes = place * config.batch_size + np.arange(config.batch_size)
-        data = TrainingData(pack_episodes(trajectory), targets)
-        return self._learner.microbatches(data, episodes, self._room)
+        return self._learner.microbatches(self._drawn[key].select(episodes), self._room)
+
+    def _draw(self, draw: int, only_first_turns: bool) -> TrainingData:
+        played = demonstrations(self._config, self._collector, draw)
+        returns = np.asarray(observed_returns(self._config, played))
+        targets = Targets.supervised(played.loss_mask, returns)
+        if only_first_turns:
+            played = _only_turns(played, np.arange(played.played.shape[1]) == 0)
+        return TrainingData.of_episodes(played, targets)
 
 
 def demonstrations(config: Config, collector: Collector, draw: int) -> Trajectory:

@@ -10,7 +10,6 @@ from typing import Any
 from vagen_jax.collectors.collector import Collector
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import EnvironmentsFailed, InputError, Stopped, TrainingError
-from vagen_jax.models.parameters import with_weights
 from vagen_jax.models.policy import Policy
 from vagen_jax.rollout.sampling.distribution import Distribution
 from vagen_jax.runs.checkpoints import CheckpointStore, is_checkpoint
@@ -94,7 +93,7 @@ class ColdStart:
         distribution = self._collector.dialogue.distribution
         if config.rollout.has_grammar or config.rollout.temperature != 1:
             distribution = Distribution(distribution.banned)
-        learner = Learner.of(config, distribution, self._model.mesh)
+        learner = Learner.of(config, distribution, self._model)
         chats = hosts.together(lambda: self._chats)
         data = (
             partial(chats.minibatch, learner)
@@ -174,8 +173,7 @@ def _resumed(state: TrainState, run: RunFolder | None) -> tuple[TrainState, int]
             return state, 0
         parts = store.restore(step, _parts(state))
     say(f"resuming the cold start after step {step}")
-    policy = with_weights(state.policy, parts["policy"])
-    return replace(state, policy=policy, **parts["optimiser"]), step
+    return replace(state, weights=parts["policy"], **parts["optimiser"]), step
 
 
 def _parts(state: TrainState) -> dict[str, object]:

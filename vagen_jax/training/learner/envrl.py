@@ -1,10 +1,9 @@
 """EnvRL's examples: each turn as two short conversations, on its effect and on its actions."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import jax
@@ -22,7 +21,7 @@ from vagen_jax.rollout.record.history import History, View, listed_actions
 from vagen_jax.rollout.replies.writing import longest_actions
 from vagen_jax.rollout.text import prompts
 from vagen_jax.rollout.trajectory import bucket
-from vagen_jax.training.learner.packing import Example, Sequences, Widths, pack_examples
+from vagen_jax.training.learner.data import Bounds, Example, TrainingData
 
 TASKS = ("state_prediction", "inverse_dynamics")
 _NO_EXAMPLE = Example((), ())
@@ -83,24 +82,31 @@ class Transitions:
         game = dialogue.env if len(rules) == 1 else None
         return cls(dialogue, min(config.envrl.history, config.rollout.max_turns - 1), game)
 
-    def pack(self, batch: Batch) -> tuple[Sequences, ...]:
-        """Returns the examples of each of `TASKS`, with leading axes [episode, turn]."""
-        episodes, shape = list(map(self._steps, batch.histories)), batch.trajectory.played.shape
-        packed = []
+    def added_to(self, data: TrainingData, batch: Batch) -> TrainingData:
+        """Returns a batch's data with each episode's examples of each of `TASKS`."""
+        episodes, turns = list(map(self._steps, batch.histories)), self.dialogue.config.max_turns
         for task in range(len(TASKS)):
-            examples = [self._example(task, own, n) for own in episodes for n in range(shape[1])]
-            prefix = self._prefix(task, examples)
+            examples = [[self._example(task, own, n) for n in range(turns)] for own in episodes]
+            prefix, slots = self._usual_sizes(task)
             # A game's bounds hold for nearly every batch, so that one program is compiled.
-            sizes = zip(Widths.of(examples, len(prefix)), self.usual_widths(task), strict=True)
-            widths = Widths(*(usual if size <= usual else bucket(size) for size, usual in sizes))
-            packed.append(pack_examples(examples, prefix, widths, self.dialogue.frame_grids))
-        return tuple(jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), packed))
+            longest = max(len(each.ids) for own in examples for each in own) - prefix
+            slots = slots if longest <= slots else bucket(longest)
+            data = data.with_task(task, examples, Bounds.of_rows(prefix, turns, slots))
+        return data
+
+    def usual_bounds(self) -> Bounds:
+        """Returns the bounds of a game's examples of both tasks, for one episode."""
+        sizes, turns = map(self._usual_sizes, range(len(TASKS))), self.dialogue.config.max_turns
+        return reduce(
+            Bounds.plus, (Bounds.of_rows(prefix, turns, slots) for prefix, slots in sizes)
+        )
 
     @lru_cache(maxsize=16)  # noqa: B019
-    def usual_widths(self, task: int) -> Widths:
-        """Measures an example in which a game's every text is at its longest."""
+    def _usual_sizes(self, task: int) -> tuple[int, int]:
+        """Counts an example's first tokens, and the rest with a game's longest texts."""
+        prefix = len(self.dialogue.encode(self._head(task)))
         if (game := self.game) is None:
-            return Widths(0, 0, 0)
+            return prefix, 0
 
         def longest(texts: Iterable[str]) -> str:
             return max(texts, key=lambda text: len(self.dialogue.vocabulary.encode(text)))
@@ -115,7 +121,7 @@ class Transitions:
         examples = [
             self._example(task, [step] * (self.history + 2), self.history) for step in steps
         ]
-        return Widths.of(examples, len(self._prefix(task, examples)))
+        return prefix, Bounds.of(examples, prefix).slots
 
     @property
     def _wording(self) -> _Wording:
@@ -124,11 +130,6 @@ class Transitions:
     def _head(self, task: int) -> list[Part]:
         system = _ROLE if self.game is None else prompts.game_rules(self.game)
         return [*self.dialogue.opening(system), self._wording.questions[task]]
-
-    def _prefix(self, task: int, examples: Sequence[Example]) -> list[int]:
-        """Returns the head's tokens, less any at its end that merge with what follows."""
-        head = self.dialogue.encode(self._head(task))
-        return list(os.path.commonprefix([head, *(list(e.ids) for e in examples if e.ids)]))
 
     def _steps(self, history: History) -> list[_Step]:
         """Returns an episode's states. What followed a failure of the environment is unknown."""

@@ -2,22 +2,25 @@
 
 Each mean is over a whole minibatch, so neither microbatches nor the mesh change the gradient. To
 add a loss, write its term for each token in `vagen_jax/algorithms/ppo.py`, give it a weight in
-`LossWeights`, and add its mean to `terms` and to `total` in `policy_gradients`.
+`LossWeights`, and add its mean to `terms` and to `total` in `_policy_loss`.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from vagen_jax.algorithms import ppo
 from vagen_jax.config.schema import Config
 from vagen_jax.models.parameters import Weights
-from vagen_jax.models.policy import Policy, trained_weights
 from vagen_jax.rollout.record.batch import Targets
+from vagen_jax.training.learner.data import Labels
 from vagen_jax.training.learner.envrl import TASKS
-from vagen_jax.training.learner.packing import TrainingData
+from vagen_jax.training.learner.microbatch import Microbatch
 from vagen_jax.training.learner.passes import Learner, Metrics
 from vagen_jax.training.learner.scoring import Scores
 
@@ -50,75 +53,84 @@ class LossWeights(NamedTuple):
         )
 
 
-def policy_gradients(
-    learner: Learner, policy: Policy, batches: TrainingData, weights: LossWeights
+class _Totals(NamedTuple):
+    """The weights of a whole minibatch's tokens, by which each term's sum is divided."""
+
+    policy: Any
+    value: Any
+    sft: Any
+    answers: Any  # For each of EnvRL's tasks.
+
+
+def loss_of(batches: Sequence[Microbatch], weights: LossWeights, is_critic: bool = False) -> Any:
+    """Returns a minibatch's loss. A separate critic's is the value term alone."""
+    sums = np.zeros(3 + len(TASKS))
+    for batch in batches:
+        labels, targets = batch.rows.labels, batch.rows.labels.targets
+        answers = (labels.task == task for task in range(len(TASKS)))
+        parts = targets.policy_weights, targets.value_weights, targets.sft_weights, *answers
+        sums += [part.sum() for part in parts]
+    policy, value, sft, *others = np.where(sums > 0, sums, 1).astype(np.float32)
+    totals = _Totals(policy, value, sft, tuple(others))
+    return jax.tree_util.Partial(_critic_loss if is_critic else _policy_loss, weights, totals)
+
+
+def loss_gradients(
+    learner: Learner,
+    trained: Weights,
+    frozen: Weights,
+    batches: Sequence[Microbatch],
+    weights: LossWeights,
 ) -> tuple[Weights, Metrics]:
-    """Returns a minibatch's gradients for the policy and its value head, and the loss's terms."""
-    whole = _targets(batches)
-    chosen_tokens, valued_tokens = _total(whole.policy_weights), _total(whole.value_weights)
-    taught_tokens = _total(whole.sft_weights)
-    answer_tokens = [_total(task.mask) for task in batches.transitions]
-
-    def loss(
-        new: Scores, of_transitions: list[Scores], batch: TrainingData
-    ) -> tuple[Array, Metrics]:
-        old = _targets(batch)
-
-        def mean(per_token: Array) -> Array:
-            """Returns this microbatch's share of the minibatch's mean."""
-            return _weighted_sum(per_token, old.policy_weights) / chosen_tokens
-
-        policy_loss, clipped = ppo.clipped_policy_loss(
-            new.logprobs, old.old_logprobs, old.advantages, weights.clip, weights.dual_clip
-        )
-        is_sampled = old.policy_weights.any(axis=(-1, -2), keepdims=True)  # Not a script's row.
-        gap = jnp.where(is_sampled, abs(new.logprobs - old.sampled_logprobs), 0.0)
-        terms = {
-            "policy_loss": mean(policy_loss),
-            "value_loss": _value_errors(new, old, weights) / valued_tokens,
-            "entropy": mean(new.entropy),
-            "kl": mean(ppo.kl_to_reference(new.logprobs, old.reference_logprobs)),
-            "sft_loss": _weighted_sum(-new.logprobs, old.sft_weights) / taught_tokens,
-            "clip_fraction": mean(clipped),
-            "logprob_gap_mean": mean(gap),
-            "logprob_gap": gap.max(),
-        }
-        total = (
-            terms["policy_loss"]
-            + weights.value * terms["value_loss"]
-            - weights.entropy * terms["entropy"]
-            + weights.kl * terms["kl"]
-            + weights.sft * terms["sft_loss"]
-        )
-        for task, scores in enumerate(of_transitions):
-            terms[f"{TASKS[task]}_loss"] = -scores.logprobs.sum() / answer_tokens[task]
-            total += weights.transitions[task] * terms[f"{TASKS[task]}_loss"]
-        return total, terms | {"loss": total}
-
-    gradients, parts = learner.gradients(policy, trained_weights(policy), batches, loss)
-    metrics = {name: part.sum() for name, part in parts.items()}
-    return gradients, metrics | {"logprob_gap": parts["logprob_gap"].max()}
+    """Returns a minibatch's gradients, and the loss's terms. A learner of values is a critic's."""
+    loss = loss_of(batches, weights, is_critic=learner.distribution is None)
+    gradients, parts = learner.gradients(trained, frozen, batches, loss)
+    combine = {"logprob_gap": np.max}
+    return gradients, {n: combine.get(n, np.sum)([part[n] for part in parts]) for n in parts[0]}
 
 
-def critic_gradients(
-    learner: Learner, critic: Policy, batches: TrainingData, weights: LossWeights
-) -> tuple[Weights, Metrics]:
-    """Returns a minibatch's gradients for a separate critic, which takes the value term alone."""
-    tokens = _total(_targets(batches).value_weights)
+def _policy_loss(
+    weights: LossWeights, totals: _Totals, new: Scores, labels: Labels
+) -> tuple[Array, Metrics]:
+    old = labels.targets
 
-    def loss(new: Scores, _: list[Scores], batch: TrainingData) -> tuple[Array, Metrics]:
-        share = _value_errors(new, _targets(batch), weights) / tokens
-        return weights.value * share, {"value_loss": share}
+    def mean(per_token: Array) -> Array:
+        """Returns this microbatch's share of the minibatch's mean."""
+        return _weighted_sum(per_token, old.policy_weights) / totals.policy
 
-    trained = trained_weights(critic, as_critic=True)
-    gradients, parts = learner.gradients(critic, trained, batches._replace(transitions=()), loss)
-    return gradients, {"value_loss": parts["value_loss"].sum()}
+    policy_loss, clipped = ppo.clipped_policy_loss(
+        new.logprobs, old.old_logprobs, old.advantages, weights.clip, weights.dual_clip
+    )
+    gap = jnp.where(labels.is_sampled, abs(new.logprobs - old.sampled_logprobs), 0.0)
+    terms = {
+        "policy_loss": mean(policy_loss),
+        "value_loss": _value_errors(new, old, weights) / totals.value,
+        "entropy": mean(new.entropy),
+        "kl": mean(ppo.kl_to_reference(new.logprobs, old.reference_logprobs)),
+        "sft_loss": _weighted_sum(-new.logprobs, old.sft_weights) / totals.sft,
+        "clip_fraction": mean(clipped),
+        "logprob_gap_mean": mean(gap),
+        "logprob_gap": gap.max(),
+    }
+    total = (
+        terms["policy_loss"]
+        + weights.value * terms["value_loss"]
+        - weights.entropy * terms["entropy"]
+        + weights.kl * terms["kl"]
+        + weights.sft * terms["sft_loss"]
+    )
+    for task, name in enumerate(TASKS):
+        errors = _weighted_sum(-new.logprobs, labels.task == task)
+        terms[f"{name}_loss"] = errors / totals.answers[task]
+        total += weights.transitions[task] * terms[f"{name}_loss"]
+    return total, terms | {"loss": total}
 
 
-def _targets(data: TrainingData) -> Targets:
-    """Zeroes the targets' padding. Masking only the loss would let a NaN into the gradient."""
-    assert data.targets is not None
-    return Targets(*(jnp.where(data.sequences.mask, target, 0.0) for target in data.targets))
+def _critic_loss(
+    weights: LossWeights, totals: _Totals, new: Scores, labels: Labels
+) -> tuple[Array, Metrics]:
+    share = _value_errors(new, labels.targets, weights) / totals.value
+    return weights.value * share, {"value_loss": share}
 
 
 def _value_errors(new: Scores, old: Targets, weights: LossWeights) -> Float[Array, ""]:
@@ -128,8 +140,3 @@ def _value_errors(new: Scores, old: Targets, weights: LossWeights) -> Float[Arra
 
 def _weighted_sum(terms: Array, weights: Array) -> Float[Array, ""]:
     return (weights * jnp.where(weights > 0, terms, 0.0)).sum()
-
-
-def _total(weights: Array) -> Float[Array, ""]:
-    """Sums weights into a number that is safe to divide by."""
-    return jnp.where(weights.any(), weights.sum(), 1)

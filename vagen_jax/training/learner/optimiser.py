@@ -7,7 +7,7 @@ state that stored checkpoints lack. The schedule runs on the host, so that it co
 import math
 import re
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -20,8 +20,8 @@ from jaxtyping import Array, Float, Int
 
 from vagen_jax.config.groups import TrainConfig
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.parameters import Weights, with_weights
-from vagen_jax.models.policy import Policy, trained_weights
+from vagen_jax.models.parameters import Weights
+from vagen_jax.models.policy import Policy, policy_of, split_weights
 from vagen_jax.models.sharding import weight_shardings
 
 _FINAL_RATE = 0.1
@@ -30,39 +30,28 @@ _PATCH_EMBED = "visual.patch_embed"
 _ADAM_STEP_RMS = 0.2  # Muon's steps are scaled to this, so that one learning rate suits both.
 
 
-class Trainable(NamedTuple):
-    """What an update replaces. A compiled program would copy any frozen weight that it returned."""
-
-    weights: Weights
-    moments: optax.OptState
-    skipped: Int[Array, ""]
-
-
 @struct.dataclass
 class TrainState:
-    """A model with its optimiser's state."""
+    """A model's arrays by name, with its optimiser's state."""
 
-    policy: Policy
+    weights: Weights  # Those that the optimiser trains.
+    frozen: Weights
     moments: optax.OptState
     skipped: Int[Array, ""]  # Updates skipped in a row.
+    config: ModelConfig = struct.field(pytree_node=False)
     optimiser: str = struct.field(pytree_node=False)
     beta2: float = struct.field(pytree_node=False)
     is_critic: bool = struct.field(pytree_node=False, default=False)
 
-    @property
-    def weights(self) -> Weights:
-        """The weights that the optimiser trains."""
-        return trained_weights(self.policy, self.is_critic)
+    @cached_property
+    def policy(self) -> Policy:
+        """The model. It is put together only when asked for, which takes milliseconds."""
+        return policy_of(self.config, self.weights | self.frozen)
 
-    def split(self) -> tuple[Trainable, "TrainState"]:
-        """Separates what an update replaces, whose buffers can be donated, from the rest."""
-        own = Trainable(self.weights, self.moments, self.skipped)
-        return own, self.merge(Trainable(dict.fromkeys(own.weights, 0), None, 0))  # type: ignore[arg-type]
-
-    def merge(self, update: Trainable) -> "TrainState":
-        """Returns the state with an update's weights and moments. It undoes `split`."""
-        policy = with_weights(self.policy, update.weights)
-        return replace(self, policy=policy, moments=update.moments, skipped=update.skipped)
+    def with_policy(self, policy: Policy) -> "TrainState":
+        """Returns the state with another model's arrays."""
+        weights, frozen = split_weights(policy, self.is_critic)
+        return replace(self, weights=weights, frozen=frozen)
 
 
 class StepSize(NamedTuple):
@@ -96,18 +85,28 @@ def new_train_state(
     policy: Policy, optimiser: str, mesh: Mesh, is_critic: bool = False, beta2: float = 0.99
 ) -> TrainState:
     """Gives a model a fresh optimiser, `adamw` or `muon`."""
-    weights = trained_weights(policy, is_critic)
+    weights, frozen = split_weights(policy, is_critic)
     moments, skipped = _init_optimiser(weights, optimiser, beta2, policy.config, mesh)
-    return TrainState(policy, moments, skipped, optimiser, beta2, is_critic)
+    return TrainState(weights, frozen, moments, skipped, policy.config, optimiser, beta2, is_critic)
 
 
 def apply_gradients(
     state: TrainState, gradients: Weights, size: StepSize, mesh: Mesh
-) -> tuple[Trainable, Float[Array, ""]]:
-    """Clips the gradient and takes a step. Also returns the gradient's norm before clipping."""
-    # Without the barrier, jaxlib 0.10.2 on several CPU threads now and then returns a norm that
-    # is a few per cent too large for the very same gradients.
-    gradients = jax.lax.optimization_barrier(gradients)
+) -> tuple[TrainState, Float[Array, ""]]:
+    """Clips the gradient and takes a step. Also returns the gradient's norm before clipping.
+
+    `state` is used up, since the new one takes over its memory.
+    """
+    # A compiled program would copy any frozen weight that it returned.
+    moved, norm = optimiser_step(replace(state, frozen={}), gradients, size, mesh)
+    return replace(moved, frozen=state.frozen), norm
+
+
+@partial(jax.jit, static_argnums=3, donate_argnums=0)
+def optimiser_step(
+    state: TrainState, gradients: Weights, size: StepSize, mesh: Mesh
+) -> tuple[TrainState, Float[Array, ""]]:
+    """Runs the compiled part of `apply_gradients`, on a state without its frozen weights."""
     moves = {n: jnp.where(size.only_value_head, _is_value_head(n), 1.0) for n in sorted(gradients)}
     norm = jnp.sqrt(sum(moves[n] * _squared_norm(gradients[n], mesh) for n in moves))
     shrink = size.max_grad_norm / jnp.maximum(norm, size.max_grad_norm)
@@ -122,11 +121,11 @@ def apply_gradients(
         decay = size.weight_decay * weight if weight.ndim > 1 else 0.0
         return weight - size.learning_rate * boost * (directions[name] + decay)
 
-    weights = state.weights
-    moved = Trainable({name: move(name, weights[name]) for name in weights}, moments, jnp.int32(0))
-    kept = Trainable(weights, state.moments, state.skipped + size.is_taken)
+    weights = {name: move(name, weight) for name, weight in state.weights.items()}
+    moved = replace(state, weights=weights, moments=moments, skipped=jnp.int32(0))
+    kept = replace(state, skipped=state.skipped + size.is_taken)
     update = optax.tree.where(jnp.isfinite(norm) & size.is_taken, moved, kept)
-    return _on_mesh(update, state.policy.config, mesh), norm
+    return _on_mesh(update, state.config, mesh), norm
 
 
 def _squared_norm(array: Array, mesh: Mesh) -> Float[Array, ""]:

@@ -1,153 +1,177 @@
-"""Packs episodes and supervised examples into the one form that the learner reads."""
+"""Packs conversations into full rows, in which the tokens that they begin with stand only once.
 
+A row is a prefix tree of conversations, written out depth first:
+
+    system prompt | frame A | reply 1 | reply 2 | frame B | reply 3
+
+Replies 1 and 2 follow the same frame, and all three the same prompt. A token is seen from its own
+slot until its branch ends, so one number for each slot gives the whole attention mask.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from flax import struct
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Int
 
-from vagen_jax.rollout.record.batch import Targets
-from vagen_jax.rollout.trajectory import Extent, Layout, Trajectory
+from vagen_jax.training.learner.data import NO_TASK, Conversation, TrainingData
+from vagen_jax.training.learner.microbatch import Microbatch, Rows
+from vagen_jax.training.learner.shapes import Shape
 
-
-@struct.dataclass
-class Sequences:
-    """Rows of tokens after a shared prefix, their pictures, and the tokens that are scored.
-
-    The first six fields mean what they do in a `Trajectory`.
-    """
-
-    layout: Layout = struct.field(pytree_node=False)
-    prefix: Int[Array, "episode prefix"]
-    ids: Int[Array, "episode slot"]
-    frames: Any
-    row_frames: Int[Array, "episode row place"]
-    images: Float[Array, "episode frame image_token feature"] | None
-    turns: Int[Array, " episode"]  # The first of the layout's extents that holds it; 0 if empty.
-    # The scored tokens.
-    slots: Int[Array, "episode turn token"]
-    labels: Int[Array, "episode turn token"]
-    mask: Bool[Array, "episode turn token"]
-    grammar_state: Int[Array, "episode turn token"]
+_MOST_COMPARED = 32  # So many lengths nearly always have a subset that fills a row.
 
 
-class TrainingData(NamedTuple):
-    """All that an update reads. Every array leads with the episodes, or with [microbatch, row]."""
+class _Read(NamedTuple):
+    """A conversation, and what the model reads of it."""
 
-    sequences: Sequences
-    targets: Targets | None = None
-    # EnvRL's two tasks, each with a further axis of turns. They show the frames of `sequences`.
-    transitions: tuple[Sequences, ...] = ()
+    conversation: Conversation
+    tokens: Int[np.ndarray, " slot"]  # The tokens of distinct frames count down from -1.
+    frames: set[int]
 
-    def joined(self, sequences: Sequences, targets: Targets) -> "TrainingData":
-        """Appends episodes of the same layout, which bring none of EnvRL's examples."""
 
-        def blank(leaf: Any) -> np.ndarray:
-            return np.zeros((len(sequences.ids), *leaf.shape[1:]), leaf.dtype)
+class Packer:
+    """Packs the conversations of some data into microbatches."""
 
-        # A microbatch reads its first row's prefix for all.
-        tasks = tuple(
-            replace(jax.tree.map(blank, task), prefix=blank(task.prefix) + task.prefix[0])
-            for task in self.transitions
+    def __init__(self, data: TrainingData, image_token_id: int, shares: bool) -> None:
+        """Without `shares`, every conversation has slots of its own for all its tokens."""
+        self._data, self._image_token_id = data, image_token_id
+        self._places: list[tuple[int, int]] = []  # An episode and a frame, for each distinct one.
+        self._numbers: dict[bytes, int] = {}
+        self._frame_leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(data.frames)]
+        # Sorted, each conversation shares most with its neighbours.
+        self._read = sorted(
+            map(self._as_read, data.conversations), key=lambda a: a.tokens.tobytes()
         )
-        # The new frames have not been encoded, so a frozen tower runs again on all.
-        own = self._replace(sequences=replace(self.sequences, images=None))
-        more = TrainingData(sequences, targets, tasks)
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves), own, more)
+        common = [_common_length(a.tokens, b.tokens) * shares for a, b in pairwise(self._read)]
+        self._with_last = np.array([0, *common], int)[: len(self._read)]
+        sizes = [(len(a.tokens), len(a.conversation.scored), len(a.frames)) for a in self._read]
+        self._sizes = np.array(sizes, int).reshape(-1, 3).T
+        self._showing: list[list[int]] = [[] for _ in self._places]
+        for index, each in enumerate(self._read):
+            for frame in each.frames:
+                self._showing[frame].append(index)
+
+    def microbatches(self, shapes: tuple[Shape, ...], rows: int) -> list[Microbatch]:
+        """Fills rows of the widest shape, until what is left fits a narrower one."""
+        waiting, batches = np.ones(len(self._read), bool), list[Microbatch]()
+        while waiting.any() or not batches:
+            at_least = (self._sizes[0] - self._with_last)[waiting].sum() / rows
+            for shape in [*(each for each in shapes[:-1] if each.slots >= at_least), shapes[-1]]:
+                left = waiting.copy()
+                members = [self._fill(left, shape) for _ in range(rows)]
+                if not left.any():
+                    break
+            if left.any() and not members[0]:
+                raise ValueError(f"a conversation exceeds its data's bounds, {self._data.bounds}")
+            batches.append(self._laid_out(members, shapes, shapes.index(shape)))
+            waiting = left
+        return batches
+
+    def _as_read(self, conversation: Conversation) -> _Read:
+        tokens, size = conversation.ids[:-1].astype(np.int32), self._data.layout.frame_tokens
+        if not self._frame_leaves:
+            return _Read(conversation, tokens, set())
+        is_image = tokens == self._image_token_id
+        shown = conversation.frames[: np.count_nonzero(is_image) // size].tolist()
+        frames = np.array([self._number(conversation.episode, frame) for frame in shown], int)
+        tokens[is_image] = -1 - (frames[:, None] * size + np.arange(size)).ravel()
+        return _Read(conversation, tokens, set(frames.tolist()))
+
+    def _number(self, episode: int, frame: int) -> int:
+        """Numbers a frame. Those that are equal to the last bit get the same number."""
+        content = b"".join([leaf[episode, frame].tobytes() for leaf in self._frame_leaves])
+        if content not in self._numbers:
+            self._numbers[content] = len(self._places)
+            self._places.append((episode, frame))
+        return self._numbers[content]
+
+    def _fill(self, waiting: Bool[np.ndarray, " conversation"], shape: Shape) -> list[int]:
+        """Takes one row's conversations: those that share most with it, or else that fill it."""
+        members, shown, room = list[int](), set[int](), np.array(shape[:3])[:, None]
+        needs, worth = self._sizes.copy(), np.array([1, 0, self._data.layout.frame_tokens])
+        while (fits := waiting & (needs <= room).all(axis=0)).any():
+            saved = worth @ (self._sizes - needs)
+            best = np.flatnonzero(fits & (saved == saved[fits].max()))
+            best = best[needs[0, best].argsort(kind="stable")]
+            is_free = members and len(best) == fits.sum()  # No choice saves more than another.
+            pick = int(best[_fills_best(needs[0, best], int(room[0, 0])) if is_free else -1])
+            members.append(pick)
+            waiting[pick], room = False, room - needs[:, pick, None]
+            needs[0] = np.minimum(needs[0], self._sizes[0] - self._shared_with(pick))
+            for frame in self._read[pick].frames - shown:
+                needs[2, self._showing[frame]] -= 1
+            shown |= self._read[pick].frames
+        return sorted(members)
+
+    def _shared_with(self, index: int) -> Int[np.ndarray, " conversation"]:
+        """Counts the first tokens that each other conversation has in common with this one."""
+        earlier = np.minimum.accumulate(self._with_last[index:0:-1])[::-1]
+        return np.concatenate([earlier, [0], np.minimum.accumulate(self._with_last[index + 1 :])])
+
+    def _laid_out(
+        self, members: Sequence[Sequence[int]], shapes: tuple[Shape, ...], shape: int
+    ) -> Microbatch:
+        data, widest, count = self._data, shapes[-1], len(members)
+        tokens, image_token = np.zeros((2, count, widest.slots), np.int32)
+        until = np.tile(np.arange(1, widest.slots + 1, dtype=np.int32), (count, 1))
+        before, chosen, entries = np.zeros((3, count, widest.scored), np.int32)
+        places, used = np.zeros((count, widest.frames, 2), int), np.zeros((count, 3), np.int32)
+        entries -= 1
+        for row, indices in enumerate(members):
+            path, end, scored = np.zeros(0, int), 0, 0
+            for last, index in pairwise([-1, *indices]):
+                own, read, _ = self._read[index]
+                shared = self._with_last[last + 1 : index + 1].min()
+                path = np.append(path[:shared], np.arange(end, end := end + len(read) - shared))
+                tokens[row, path], until[row, path] = read, end
+                at = row, slice(scored, scored := scored + len(own.scored))
+                before[at], chosen[at] = path[own.scored - 1], own.ids[own.scored]
+                entries[at] = own.entries
+            before[row, scored:] = max(end - 1, 0)  # So that attention reads no further blocks.
+            shown = self._number_images(tokens[row], image_token[row])
+            places[row, : len(shown)] = np.reshape([self._places[n] for n in shown], (-1, 2))
+            used[row] = end, scored, len(shown)
+
+        def pictures(leaf: Any) -> np.ndarray:
+            return np.asarray(leaf)[places[..., 0], places[..., 1]]
+
+        def labelled(leaf: Any) -> np.ndarray:
+            return np.where(entries >= 0, leaf[entries], leaf.dtype.type(0))
+
+        labels = jax.tree.map(labelled, data.labels)
+        labels.task[entries < 0] = NO_TASK
+        ids = np.where(tokens < 0, np.int32(self._image_token_id), tokens)
+        sources = (data.frames, None) if data.images is None else (None, data.images)
+        arrays: Any = (ids, until, image_token, *jax.tree.map(pictures, sources), before, chosen)
+        rows = Rows(*arrays, entries, labels)  # type: ignore[call-arg]
+        counts: Any = used.max(axis=0), np.int32(shape), np.int32(used[:, 0].sum())
+        return Microbatch(rows, *counts, shapes, replace(data.layout, row_width=0))  # type: ignore[call-arg]
+
+    def _number_images(self, tokens: np.ndarray, image_token: np.ndarray) -> list[int]:
+        """Fills in a row's `image_token`, and returns the numbers of its distinct frames."""
+        size = max(self._data.layout.frame_tokens, 1)
+        frame, within = np.divmod(-1 - tokens[tokens < 0], size)
+        shown, own = np.unique(frame, return_inverse=True)
+        image_token[:] = -1
+        image_token[tokens < 0] = own * size + within
+        return shown.tolist()
 
 
-class Example(NamedTuple):
-    """One supervised conversation."""
-
-    ids: Sequence[int]
-    taught: Sequence[int]  # The tokens that the loss covers, as indices into `ids`.
-    frames: Sequence[Any] = ()  # In the order in which it shows them.
-
-
-class Widths(NamedTuple):
-    """The sizes to which examples are padded."""
-
-    slots: int  # After the prefix.
-    taught: int
-    frames: int
-
-    @classmethod
-    def of(cls, examples: Sequence[Example], prefix: int) -> "Widths":
-        """Returns the smallest widths that hold these examples, after a prefix of that length."""
-        slots, taught, frames = (max(map(len, part)) for part in zip(*examples, strict=True))
-        return cls(max(slots - prefix, 1), max(taught, 1), frames)
+def _fills_best(lengths: Int[np.ndarray, " ascending"], room: int) -> int:
+    """Returns the index of the longest in a subset whose sum comes closest to `room`."""
+    indices = range(len(lengths) - 1, -1, -math.ceil(len(lengths) / _MOST_COMPARED))[::-1]
+    # Bit n is set if some of the lengths so far add up to n.
+    sums, fitting, best = 1, (2 << room) - 1, (0, indices[-1])
+    for index, length in zip(indices, lengths[indices].tolist(), strict=True):
+        with_it = (sums << length) & fitting
+        sums, best = sums | with_it, max(best, (with_it.bit_length(), index))
+    return best[1]
 
 
-def pack_episodes(trajectory: Trajectory, with_next_frames: bool = False) -> Sequences:
-    """Packs a trajectory in host memory, so that every generated token is scored.
-
-    With `with_next_frames`, a pass also covers the frames that follow each episode's last turn.
-    """
-    layout, played = _with_one_frame_count(trajectory.layout, with_next_frames), trajectory.played
-    turns = played.sum(axis=1)
-    last_slot = ((trajectory.reply_start + trajectory.reply.length) * played).max(axis=1)
-    frames = trajectory.frames_until[np.arange(len(turns)), turns - 1 + with_next_frames]
-    too_small = [
-        (turns > count)
-        | (last_slot > (extent.rows - 1) * layout.row_width + extent.slots)
-        | (frames > extent.frames)
-        for count, extent in enumerate(layout.extents[:-1], start=1)
-    ]
-    return Sequences(
-        layout=layout,
-        prefix=trajectory.prefix,
-        ids=trajectory.ids,
-        frames=jax.tree.map(lambda leaf: leaf[:, : layout.extents[-1].frames], trajectory.frames),
-        row_frames=trajectory.row_frames,
-        images=trajectory.images,
-        turns=((turns > 0) * (1 + sum(too_small))).astype(np.int32),
-        slots=trajectory.generated_slots,
-        labels=trajectory.generated.ids,
-        mask=trajectory.advantage_mask,
-        grammar_state=trajectory.generated.grammar_state,
-    )
-
-
-def pack_examples(
-    examples: Sequence[Example],
-    prefix: Sequence[int],
-    widths: Widths,
-    frame_grids: Sequence[tuple[int, int]] = (),
-) -> Sequences:
-    """Packs examples that begin with `prefix`, each into a row. Their frames are indices."""
-
-    def padded(rows: Sequence[Any], width: int) -> Any:
-        array = np.zeros((len(rows), width), np.int32)
-        for index, row in enumerate(rows):
-            array[index, : len(row)] = row
-        return array
-
-    ids = padded([example.ids[len(prefix) :] for example in examples], widths.slots)
-    taught = padded([example.taught for example in examples], widths.taught)
-    slots = np.maximum(taught - len(prefix), 0)
-    extent = Extent(1, widths.slots, widths.frames, widths.frames, widths.frames)
-    arrays: dict[str, Any] = {
-        "prefix": np.tile(np.array(prefix, np.int32), (len(examples), 1)),
-        "ids": ids,
-        "row_frames": padded([example.frames for example in examples], widths.frames)[:, None],
-        "turns": taught.any(axis=1).astype(np.int32),
-        "slots": slots[:, None],
-        "labels": np.take_along_axis(ids, slots, axis=1)[:, None],
-        "mask": taught[:, None] > 0,
-        "grammar_state": np.zeros_like(slots)[:, None],
-    }
-    layout = Layout(widths.slots, (extent,), tuple(frame_grids))
-    return Sequences(layout, frames=None, images=None, **arrays)
-
-
-def _with_one_frame_count(layout: Layout, with_next_frames: bool) -> Layout:
-    """Keeps only the count of frames that applies, so that the other can cause no compilation."""
-
-    def narrowed(extent: Extent) -> Extent:
-        frames = extent.frames_with_next if with_next_frames else extent.frames
-        return extent._replace(frames=frames, frames_with_next=frames)
-
-    return replace(layout, extents=tuple(map(narrowed, layout.extents)))
+def _common_length(first: np.ndarray, second: np.ndarray) -> int:
+    length = min(len(first), len(second))
+    return int(np.append(first[:length] != second[:length], True).argmax())

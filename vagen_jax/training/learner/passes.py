@@ -1,228 +1,182 @@
-"""Runs a model over packed sequences, in microbatches of like length so as to skip padding."""
+"""Runs a model over packed microbatches, forwards and backwards."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, Self, cast
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Int
+from jax.sharding import Mesh
+from jaxtyping import Array
 
 from vagen_jax.config.schema import Config
-from vagen_jax.models.decoder import Cache
-from vagen_jax.models.parallel.axes import BATCH, batch_shards
-from vagen_jax.models.parameters import Weights, with_weights
-from vagen_jax.models.policy import Policy
-from vagen_jax.models.sharding import weight_shardings
-from vagen_jax.rollout.sampling.decoding import read_prefix
+from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.parallel.axes import batch_shards
+from vagen_jax.models.parameters import Weights, named_leaves
+from vagen_jax.models.policy import Policy, policy_of
+from vagen_jax.models.sharding import batch_sharding, weight_shardings
 from vagen_jax.rollout.sampling.distribution import Distribution
 from vagen_jax.runtime import hosts
+from vagen_jax.runtime.placement import ShardedModel
 from vagen_jax.training.learner import scoring
-from vagen_jax.training.learner.packing import Sequences, TrainingData
-from vagen_jax.training.learner.scoring import Frames, Scores
+from vagen_jax.training.learner.data import Bounds, Labels, TrainingData
+from vagen_jax.training.learner.microbatch import Microbatch
+from vagen_jax.training.learner.packing import Packer
+from vagen_jax.training.learner.scoring import ImageTokens, Scores
+from vagen_jax.training.learner.shapes import Shape, row_shapes
 
-Metrics = dict[str, Array]
-Output = Literal["scores", "values", "slot_values"]
-Loss = Callable[[Scores, list[Scores], TrainingData], tuple[Array, Metrics]]
-"""Takes the scores of a microbatch's sequences and of its transitions, and that microbatch."""
-_Inputs = tuple[Weights, Cache | None]
+Metrics = dict[str, Any]
+Loss = Callable[[Scores, Labels], tuple[Array, Metrics]]
+"""Returns a microbatch's share of the loss. It must be a `jax.tree_util.Partial`."""
 
 
 @dataclass(frozen=True)
 class Learner:
-    """Runs a model over sequences, forwards and backwards. It holds no weights.
+    """Runs a model over conversations, forwards and backwards. It holds no weights.
 
     RL, the cold start, chat files, EnvRL and judge tuning all go through it. Equal learners share
     their compiled programs.
 
-        learner = Learner.of(config, dialogue.distribution, mesh)
-        logprobs, entropy, values = learner.forward(policy, pack_episodes(trajectory))
+        learner = Learner.of(config, dialogue.distribution, collector.model)
+        logprobs, entropy, values = learner.forward(policy, TrainingData.of_episodes(trajectory))
     """
 
-    distribution: Distribution
+    distribution: Distribution | None  # Without one it computes only values, as for a critic.
+    model: ModelConfig
     mesh: Mesh
     microbatch_size: int
     length_buckets: int = 1
     share_prefix: bool = True
 
     @classmethod
-    def of(cls, config: Config, distribution: Distribution, mesh: Mesh) -> Self:
+    def of(cls, config: Config, distribution: Distribution, model: ShardedModel) -> Self:
         """Returns the learner that a run's config asks for."""
-        train, is_shared = config.train, config.rollout.share_prefix
-        return cls(distribution, mesh, train.microbatch_size, train.length_buckets, is_shared)
+        sizes = config.train.microbatch_size, config.train.length_buckets
+        return cls(distribution, model.config, model.mesh, *sizes, config.rollout.share_prefix)
 
     @property
-    def sharding(self) -> NamedSharding:
-        """The sharding of arrays that lead with [microbatch, row]."""
-        return NamedSharding(self.mesh, PartitionSpec(None, BATCH))
+    def of_values(self) -> Self:
+        """The same learner without logits."""
+        return replace(self, distribution=None)
 
-    def buckets(self, max_turns: int) -> list[int]:
-        """Returns the numbers of turns that a pass is compiled for."""
-        count = self.length_buckets
-        return sorted({math.ceil(max_turns * place / count) for place in range(1, count + 1)})
+    def shapes(self, bounds: Bounds, frame_tokens: int, size: int) -> tuple[Shape, ...]:
+        """Returns the shapes of the rows for a minibatch of up to `size` episodes."""
+        at_once, in_all = (-(-n // batch_shards(self.mesh)) for n in (self.microbatch_size, size))
+        if not self._shares:  # Then each episode brings a prefix of its own.
+            bounds = bounds._replace(prefix=0, slots=bounds.prefix + bounds.slots)
+        return row_shapes(bounds, self.model, frame_tokens, at_once, in_all, self.length_buckets)
 
-    def microbatch_shape(self, size: int) -> tuple[int, int]:
-        """Returns how many microbatches hold so many episodes, and the rows of each."""
-        shards = batch_shards(self.mesh)
-        rows = math.ceil(min(self.microbatch_size, size) / shards) * shards
-        return math.ceil(size / rows), rows
+    def microbatches(self, data: TrainingData, size: int | None = None) -> list[Microbatch]:
+        """Packs data, in host memory. Any data of up to `size` episodes gets the same shapes."""
+        shapes = self.shapes(data.bounds, data.layout.frame_tokens, size or data.episodes)
+        data = data if self.model.frozen_tower else replace(data, images=None)
+        packer = Packer(data, self.model.image_token_id, self._shares)
+        return packer.microbatches(shapes, batch_shards(self.mesh))
 
-    def microbatches(
-        self, data: TrainingData, episodes: Int[np.ndarray, " chosen"], size: int
-    ) -> TrainingData:
-        """Moves some episodes to the mesh, longest first, with empty rows up to `size` episodes."""
-        count, rows = self.microbatch_shape(size)
-        order = _longest_first(data.sequences, episodes)
-        padded = np.pad(order, (0, count * rows - len(order)), mode="edge")
-        data = jax.tree.map(lambda leaf: np.asarray(leaf)[padded], data)
-        for own in (data.sequences, *data.transitions):
-            for leaf in (own.mask, own.turns):
-                cast(np.ndarray, leaf)[len(order) :] = 0
-        stacked = jax.tree.map(lambda leaf: leaf.reshape(count, rows, *leaf.shape[1:]), data)
-        return hosts.put(stacked, self.sharding)
-
-    def forward(self, policy: Policy, sequences: Sequences, output: Output = "scores") -> Any:
-        """Runs a forward pass over sequences in host memory, and returns its results there.
-
-        Args:
-            output: `scores` are `Scores`. `values` are only those, which need no logits, and
-                `slot_values` are the values before every token, observations included.
-        """
-        episodes = np.arange(len(sequences.ids))
-        batches = self.microbatches(TrainingData(sequences), episodes, len(episodes))
-        results = hosts.fetch(forward_pass(self, output, policy, batches.sequences), self.mesh)
-        places = np.argsort(_longest_first(sequences, episodes))
-        return jax.tree.map(lambda leaf: np.concatenate(leaf)[places], results)
+    def forward(self, policy: Policy, data: TrainingData) -> Scores:
+        """Returns the scores of the data's labels, in host memory. They are zero where unscored."""
+        weights, batches = named_leaves(policy), self.microbatches(data)
+        scores: Any = np.zeros((len(Scores._fields), len(data.labels.task)), np.float32)
+        for batch, placed in zip(batches, self._on_mesh(batches), strict=True):
+            found = hosts.fetch(forward_pass(self, weights, placed), self.mesh)
+            is_scored = batch.rows.entries >= 0
+            scores[:, batch.rows.entries[is_scored]] = np.stack(found)[:, is_scored]
+        return Scores(*scores)
 
     def gradients(
-        self, policy: Policy, weights: Weights, batches: TrainingData, loss: Loss
-    ) -> tuple[Weights, Metrics]:
+        self, weights: Weights, frozen: Weights, batches: Sequence[Microbatch], loss: Loss
+    ) -> tuple[Weights, list[Metrics]]:
         """Returns the gradient of `loss` summed over microbatches, and each one's metrics."""
-        shardings = weight_shardings(weights, policy.config, self.mesh)
+        total, metrics = no_gradients(self, weights), list[Metrics]()
+        for batch in self._on_mesh(batches):
+            jax.block_until_ready(metrics[-2:-1])  # So that inputs do not pile up on the devices.
+            total, own = backward_pass(self, total, weights, frozen, batch, loss)
+            metrics.append(own)
+        return total, hosts.fetch(metrics, self.mesh)
 
-        def read(weights: Weights) -> Cache | None:
-            return self._common_prefix(with_weights(policy, weights), batches.sequences)
+    @property
+    def _shares(self) -> bool:
+        """A recurrent state runs along a row, and cannot go back to where a branch began."""
+        return self.share_prefix and not self.model.decoder.recurrent_layers
 
-        as_read, pull_back = jax.vjp(jax.checkpoint(read) if policy.config.remat else read, weights)
-        # Widened, since the microbatches' gradients for it are added up.
-        prefix = optax.tree.cast(as_read, jnp.float32)
+    def _on_mesh(self, batches: Sequence[Microbatch]) -> Iterator[Microbatch]:
+        for batch in batches:
+            yield replace(batch, rows=hosts.put(batch.rows, batch_sharding(self.mesh)))
 
-        def differentiate(batch: TrainingData, turns: int) -> tuple[_Inputs, Metrics]:
-            def objective(inputs: _Inputs) -> tuple[Array, Metrics]:
-                model = with_weights(policy, inputs[0])
-                narrowed = optax.tree.cast_like(inputs[1], as_read)
-                return loss(*self._score(model, batch, turns, narrowed), batch)
-
-            return jax.grad(objective, has_aux=True)((weights, prefix))
-
-        def accumulate(total: _Inputs, batch: TrainingData) -> tuple[_Inputs, Metrics]:
-            gradients, metrics = self._in_bucket(batch.sequences, partial(differentiate, batch))
-            own, of_prefix = optax.tree.add(total, gradients)
-            return (jax.lax.with_sharding_constraint(own, shardings), of_prefix), metrics
-
-        nothing = optax.tree.zeros_like((weights, prefix))
-        (total, of_prefix), metrics = _scan_filled(accumulate, nothing, batches)
-        if prefix is not None:
-            total = optax.tree.add(total, pull_back(optax.tree.cast_like(of_prefix, as_read))[0])
-        return jax.lax.with_sharding_constraint(total, shardings), metrics
+    def _embed_frames(self, policy: Policy, batch: Microbatch, own: Weights) -> ImageTokens | None:
+        return scoring.embed_frames(policy, own, batch, self.mesh.devices.flat[0].platform)
 
     def _score(
-        self, policy: Policy, batch: TrainingData, turns: int, prefix: Cache | None
-    ) -> tuple[Scores, list[Scores]]:
-        """Scores a microbatch and any of EnvRL's examples, with each frame encoded once for all."""
-        sequences, frames = batch.sequences, _frames(policy, batch, turns)
-        inputs = self._inputs(policy, sequences, turns, prefix, frames)
-        scores = scoring.score_tokens(policy, self.distribution, sequences, turns, *inputs)
-        plain, of_transitions = Distribution(self.distribution.banned), []
-        for task in batch.transitions:
-            images = scoring.images_of_rows(frames, task.row_frames[:, :turns, 0])
-            rows = jax.tree.map(lambda leaf: jax.lax.collapse(leaf[:, :turns], 0, 2), task)
-            own_prefix = read_prefix(policy, rows.prefix[0])
-            of_transitions.append(scoring.score_tokens(policy, plain, rows, 1, own_prefix, images))
-        return scores, of_transitions
+        self, policy: Policy, weights: Weights, images: ImageTokens | None, batch: Microbatch
+    ) -> Scores:
+        """Scores a microbatch, and encodes its frames unless their `images` are given."""
+        images = self._embed_frames(policy, batch, weights) if images is None else images
+        return scoring.score_tokens(policy, weights, images, batch, self.distribution)
 
-    def _inputs(
-        self,
-        policy: Policy,
-        sequences: Sequences,
-        turns: int,
-        prefix: Cache | None,
-        frames: Frames | None,
-    ) -> tuple[Cache | None, Array | None]:
-        """Returns the prefix's cache, which is computed unless given, and each row's images."""
-        extent = sequences.layout.extents[turns - 1]
-        shown = sequences.row_frames[:, : extent.rows, : extent.frames_per_row]
-        images = scoring.images_of_rows(frames, shown)
-        if prefix is None and sequences.prefix.size:
-            rows = 1 if self.share_prefix else len(sequences.ids) * extent.rows
-            prefix = read_prefix(policy, sequences.prefix[0], rows)
-        return prefix, images
-
-    def _common_prefix(self, policy: Policy, microbatches: Sequences) -> Cache | None:
-        """Computes the prefix once, if several microbatches can share it."""
-        is_shared = self.share_prefix and len(microbatches.ids) > 1 and microbatches.prefix.size
-        return read_prefix(policy, microbatches.prefix[0, 0]) if is_shared else None
-
-    def _in_bucket(self, sequences: Sequences, run: Callable[[int], Any]) -> Any:
-        """Calls `run` with the fewest turns, among those compiled, that cover these episodes."""
-        buckets = self.buckets(len(sequences.layout.extents))
-        chosen = sum(sequences.turns.max() > turns for turns in buckets[:-1])
-        return jax.lax.switch(chosen, [partial(run, turns) for turns in buckets])
+    def _sharded(self, gradients: Weights) -> Weights:
+        shardings = weight_shardings(gradients, self.model, self.mesh)
+        return jax.lax.with_sharding_constraint(gradients, shardings)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def forward_pass(learner: Learner, output: Output, policy: Policy, microbatches: Sequences) -> Any:
-    """Runs the compiled part of `Learner.forward`, on microbatches that are on the mesh."""
-    prefix = learner._common_prefix(policy, microbatches)
+@partial(jax.jit, static_argnums=0)
+def forward_pass(learner: Learner, weights: Weights, batch: Microbatch) -> Scores:
+    """Scores a microbatch that is on the mesh."""
+    policy = policy_of(learner.model, weights)
+    images = None if batch.shapes[-1].at_once else learner._embed_frames(policy, batch, {})
 
-    def run(sequences: Sequences, turns: int) -> Any:
-        batch = TrainingData(sequences)
-        if output != "slot_values":
-            scores, _ = learner._score(policy, batch, turns, prefix)
-            return scores.values if output == "values" else scores
-        slots = jnp.broadcast_to(jnp.arange(sequences.ids.shape[1]), sequences.ids.shape)
-        inputs = learner._inputs(policy, sequences, turns, prefix, _frames(policy, batch, turns))
-        return policy.values(scoring.hidden_before(slots, policy, sequences, turns, *inputs))
+    def score(own: Microbatch) -> Scores:
+        scores = learner._score(policy, {}, images, own)
+        missing = batch.shapes[-1].scored - own.rows.before.shape[1]
+        return jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, 0), (0, missing))), scores)
 
-    return jax.lax.map(lambda batch: learner._in_bucket(batch, partial(run, batch)), microbatches)
+    return _in_its_shape(score, batch)
 
 
-def _frames(policy: Policy, batch: TrainingData, turns: int) -> Frames | None:
-    """Encodes a microbatch's frames, unless a frozen tower's output was kept from the rollout.
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def backward_pass(
+    learner: Learner,
+    total: Weights,
+    weights: Weights,
+    frozen: Weights,
+    batch: Microbatch,
+    loss: Loss,
+) -> tuple[Weights, Metrics]:
+    """Adds a microbatch's gradient to `total`, which is used up, and returns its metrics too."""
+    policy = policy_of(learner.model, weights | frozen)
+    tower = {name: weight for name, weight in weights.items() if name.startswith("visual.")}
 
-    What was kept lacks the frame after the last turn, which EnvRL shows.
-    """
-    sequences = batch.sequences
-    if policy.config.frozen_tower and sequences.images is not None and not batch.transitions:
-        return sequences.images
-    return scoring.encode_frames(policy, sequences, sequences.layout.extents[turns - 1].frames)
+    def differentiate(images: ImageTokens | None, own: Microbatch) -> tuple[Weights, Any, Metrics]:
+        def objective(weights: Weights, images: ImageTokens | None) -> tuple[Array, Metrics]:
+            scores = learner._score(policy, weights, images, own)
+            return loss(scores, own.rows.labels)
+
+        (gradients, d_images), metrics = jax.grad(objective, (0, 1), has_aux=True)(rest, images)
+        return learner._sharded(added(gradients)), d_images if tower else None, metrics
+
+    def added(gradients: Weights) -> Weights:
+        return {name: total[name] + gradient for name, gradient in gradients.items()}
+
+    if batch.shapes[-1].at_once:
+        tower, images = {}, None
+    else:  # Outside the choice of a shape, so that the tower is compiled once.
+        images, pull_back = jax.vjp(partial(learner._embed_frames, policy, batch), tower)
+    rest = {name: weight for name, weight in weights.items() if name not in tower}
+    summed, d_images, metrics = _in_its_shape(partial(differentiate, images), batch)
+    if tower:
+        summed |= added(pull_back(d_images)[0])
+    return learner._sharded(summed), metrics
 
 
-def _longest_first(sequences: Sequences, episodes: Int[np.ndarray, " chosen"]) -> np.ndarray:
-    return episodes[np.argsort(-np.asarray(sequences.turns)[episodes], kind="stable")]
+@partial(jax.jit, static_argnums=0)
+def no_gradients(learner: Learner, weights: Weights) -> Weights:
+    """Returns zeros that are shaped and sharded as the weights are."""
+    return learner._sharded(optax.tree.zeros_like(weights))
 
 
-def _scan_filled(
-    step: Callable[[Any, TrainingData], tuple[Any, Metrics]], start: Any, batches: TrainingData
-) -> tuple[Any, Metrics]:
-    """Scans up to the last microbatch that is not empty, and gives the rest metrics of zero."""
-    is_filled = batches.sequences.turns.any(axis=1)
-    if len(is_filled) == 1:
-        return jax.lax.scan(step, start, batches)
-    step = jax.jit(step)  # So that it is traced once for both uses.
-
-    def at(index: Array | int) -> TrainingData:
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], batches)
-
-    def advance(index: Array, so_far: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
-        carry, metrics = step(so_far[0], at(index))
-        return carry, {name: so_far[1][name].at[index].set(metrics[name]) for name in metrics}
-
-    blank = {name: jnp.zeros(len(is_filled)) for name in jax.eval_shape(step, start, at(0))[1]}
-    end = (is_filled * jnp.arange(1, len(is_filled) + 1)).max()
-    return jax.lax.fori_loop(0, end, advance, (start, blank))
+def _in_its_shape(run: Callable[[Microbatch], Any], batch: Microbatch) -> Any:
+    """Calls `run` on a microbatch that is cut down to its own shape. Every shape is compiled."""
+    branches = [lambda shape=shape: run(batch.narrowed(shape)) for shape in batch.shapes]
+    return jax.lax.switch(batch.shape, branches)

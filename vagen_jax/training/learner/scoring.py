@@ -1,140 +1,162 @@
-"""The learner's forward pass over one microbatch of packed sequences."""
+"""The learner's forward pass over one microbatch.
 
-import math
-from typing import NamedTuple
+Each function takes a `policy` that is held fixed, and the `weights` that stand in for some of its
+own and may be differentiated.
+"""
+
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.decoder import Cache
-from vagen_jax.models.layers.positions import rope_positions
+from vagen_jax.models.layers.positions import packed_rope_positions
 from vagen_jax.models.parallel.axes import by_batch
+from vagen_jax.models.parameters import Weights, with_weights
 from vagen_jax.models.policy import Policy
-from vagen_jax.rollout.sampling.distribution import LOGITS_PER_CHUNK, Distribution
-from vagen_jax.rollout.trajectory import join_turns
-from vagen_jax.training.learner.packing import Sequences
+from vagen_jax.rollout.sampling.distribution import Distribution
+from vagen_jax.training.learner.chunks import map_used
+from vagen_jax.training.learner.data import NO_TASK
+from vagen_jax.training.learner.microbatch import Microbatch
 
-Frames = Float[Array, "episode frame image_token feature"]
+LOGITS_PER_CHUNK = 2**26  # The most that one device holds at a time.
+_PATCHES_PER_CHUNK = {"cpu": 512, "accelerator": 2048}
+FRAMES_SCOPE, LOGITS_SCOPE = "embed_frames", "score_logits"  # In profiles and compiled programs.
+
+ImageTokens = Float[Array, "row frame image_token feature"]
 
 
 class Scores(NamedTuple):
-    """A model's outputs for each scored token. They are zero outside the mask."""
+    """A model's outputs for each scored token. They are zero on padding."""
 
-    logprobs: Float[Array, "episode turn token"]
-    entropy: Float[Array, "episode turn token"]
-    values: Float[Array, "episode turn token"]
-
-
-def logits_per_chunk(config: ModelConfig) -> int:
-    """Counts the logits that a mesh holds at once. FSDP moves the output layer for each chunk."""
-    if config.mesh is None:
-        return LOGITS_PER_CHUNK
-    return LOGITS_PER_CHUNK * config.mesh.size * (4 if config.mesh.shape["fsdp"] > 1 else 1)
+    logprobs: Float[Array, "... token"]
+    entropy: Float[Array, "... token"]
+    values: Float[Array, "... token"]
 
 
-def encode_frames(policy: Policy, sequences: Sequences, count: int) -> Frames | None:
-    """Runs the vision tower on each episode's first `count` frames, if there are any."""
-    if sequences.frames is None:
+def tokens_per_chunk(config: ModelConfig) -> int:
+    """Counts the tokens whose logits a row holds at once."""
+    mesh = {"tp": 1, "fsdp": 1} if config.mesh is None else config.mesh.shape
+    # FSDP moves the output layer for each chunk, so it takes larger ones.
+    logits = LOGITS_PER_CHUNK * mesh["tp"] * min(mesh["fsdp"], 2)
+    return max(logits // config.decoder.vocab_size, 1)
+
+
+def frames_per_chunk(config: ModelConfig, frame_tokens: int, platform: str) -> int:
+    """Counts the frames that a row encodes at once, where they are encoded in chunks."""
+    assert config.vision is not None
+    patches = _PATCHES_PER_CHUNK["cpu" if platform == "cpu" else "accelerator"]
+    return max(patches // (frame_tokens * config.vision.merge**2), 1)
+
+
+@jax.named_scope(FRAMES_SCOPE)
+def embed_frames(
+    policy: Policy, weights: Weights, batch: Microbatch, platform: str
+) -> ImageTokens | None:
+    """Turns each row's distinct frames into the decoder's embeddings, if there are any."""
+    config, layout, rows = policy.config, batch.layout, batch.rows
+    if rows.frames is None and rows.images is None:
         return None
-    layout = sequences.layout
-    pixels = jax.tree.map(lambda leaf: jax.lax.collapse(leaf[:, :count], 0, 2), sequences.frames)
-    if layout.game is not None:
-        pixels = jax.vmap(layout.game.draw)(pixels)
-    images = policy.encode(jnp.zeros_like(pixels) if layout.blank_frames else pixels)
-    return images.reshape(len(sequences.ids), -1, *images.shape[1:])
+    shape = batch.shapes[-1]
+    most = (
+        shape.frames if shape.at_once else frames_per_chunk(config, layout.frame_tokens, platform)
+    )
 
+    def encode(model: Policy, frames: Any) -> ImageTokens:
+        pixels = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), frames)
+        if layout.game is not None:
+            pixels = jax.vmap(layout.game.draw)(pixels)
+        images = model.encode(jnp.zeros_like(pixels) if layout.blank_frames else pixels)
+        return by_batch(images.reshape(len(rows.ids), -1, *images.shape[1:]), config.mesh)
 
-def images_of_rows(
-    frames: Frames | None, chosen: Int[Array, "episode row place"]
-) -> Float[Array, "episode*row image_token feature"] | None:
-    """Gathers each row's frames. Places after a row's last image are never read."""
-    if frames is None or not chosen.size:
-        return None
-    shown = jax.vmap(lambda own, at: own[at])(frames, jnp.minimum(chosen, frames.shape[1] - 1))
-    return shown.reshape(math.prod(chosen.shape[:2]), -1, frames.shape[-1])
+    def embed(weights: Weights, _: None, given: Any) -> ImageTokens:
+        model = with_weights(policy, weights)
+        return model.project(given if config.frozen_tower else encode(model, given))
+
+    given = rows.frames if rows.images is None else rows.images
+    if config.frozen_tower and rows.images is None:  # Apart, so that no backward pass repeats it.
+        given = map_used(lambda *a: encode(policy, a[2]), {}, None, given, batch.used[2], most)
+    if config.frozen_tower and config.frozen_projector:
+        return given
+    return map_used(embed, weights, None, given, batch.used[2], most)
 
 
 def score_tokens(
     policy: Policy,
-    distribution: Distribution,
-    sequences: Sequences,
-    turns: int,
-    prefix: Cache | None,
-    images: Float[Array, "episode*row image_token feature"] | None,
+    weights: Weights,
+    images: ImageTokens | None,
+    batch: Microbatch,
+    distribution: Distribution | None,
 ) -> Scores:
-    """Scores the labelled tokens of sequences that all fit the extent of `turns` turns."""
-    slots = sequences.slots[:, :turns]
-    hidden = hidden_before(join_turns(slots), policy, sequences, turns, prefix, images)
-    tokens_left = slots.shape[-1] - jnp.arange(slots.shape[-1])
-    logprobs, entropy = _score_in_chunks(
-        policy,
-        distribution,
-        hidden,
-        join_turns(sequences.labels[:, :turns]),
-        join_turns(sequences.grammar_state[:, :turns]),
-        jnp.tile(tokens_left, (len(slots), turns)),
-    )
-
-    def by_turn(scores: Array) -> Array:
-        unplayed = sequences.mask.shape[1] - turns
-        padded = jnp.pad(scores.reshape(slots.shape), ((0, 0), (0, unplayed), (0, 0)))
-        return jnp.where(sequences.mask, padded, 0.0)
-
-    return Scores(by_turn(logprobs), by_turn(entropy), by_turn(policy.values(hidden)))
-
-
-def hidden_before(
-    wanted: Int[Array, "episode output"],
-    policy: Policy,
-    sequences: Sequences,
-    turns: int,
-    prefix: Cache | None,
-    images: Float[Array, "episode*row image_token feature"] | None,
-) -> Float[Array, "episode output width"]:
-    """Returns the hidden state one slot before each wanted one, which scores that slot's token."""
-    batch, layout = len(wanted), sequences.layout
-    rows, slots, frames_per_row, *_ = layout.extents[turns - 1]
-    ids = jax.lax.collapse(
-        sequences.ids.reshape(batch, -1, layout.row_width)[:, :rows, :slots], 0, 2
-    )
+    """Scores a microbatch's tokens. Without a `distribution` it computes only their values."""
+    model, rows = with_weights(policy, weights), batch.rows
+    grids, tokens = batch.layout.frame_grids, None
+    if images is not None:
+        tokens = jax.lax.collapse(images, 1, 3)
     # From whole rows, and not the sampler's running count, so that a slip in either shows as a gap
     # between their log-probs.
-    grids = layout.frame_grids * frames_per_row
-    positions, _ = rope_positions(policy.config, ids, grids, sequences.prefix.shape[-1])
-    inputs = policy.embed(ids, images), positions, prefix
-    if rows == 1:
-        return policy.decoder(*inputs, wanted=jnp.clip(wanted - 1, 0, slots - 1))[0]
-    hidden = policy.decoder(*inputs)[0].reshape(batch, rows * slots, -1)
-    row, slot = jnp.divmod(jnp.maximum(wanted - 1, 0), layout.row_width)
-    return jnp.take_along_axis(hidden, (row * slots + slot)[..., None], axis=1, mode="clip")
+    positions = packed_rope_positions(policy.config, rows.image_token, rows.until, grids)
+    embedded = model.embed_projected(rows.ids, tokens, rows.image_token)
+    hidden = model.decoder(embedded, positions, wanted=rows.before, until=rows.until)[0]
+    logprobs = entropy = jnp.zeros(rows.before.shape)
+    if distribution is not None:
+        logprobs, entropy = _score_logits(policy, weights, distribution, hidden, batch)
+    scores = logprobs, entropy, model.values(hidden)
+    return Scores(*(jnp.where(rows.entries >= 0, each, 0.0) for each in scores))
 
 
-def _score_in_chunks(
+@jax.named_scope(LOGITS_SCOPE)
+def _score_logits(
     policy: Policy,
+    weights: Weights,
     distribution: Distribution,
-    hidden: Float[Array, "episode time width"],
-    ids: Int[Array, "episode time"],
-    grammar_state: Int[Array, "episode time"],
-    tokens_left: Int[Array, "episode time"],
-) -> tuple[Float[Array, "episode time"], Float[Array, "episode time"]]:
+    hidden: Float[Array, "row token width"],
+    batch: Microbatch,
+) -> tuple[Float[Array, "row token"], Float[Array, "row token"]]:
     """Returns log-probs and entropies, with only a chunk of logits in memory at a time."""
+    config, labels = policy.config, batch.rows.labels
 
-    def score(inputs: tuple[Array, Array, Array, Array]) -> tuple[Array, Array]:
-        hidden, ids, grammar_state, tokens_left = inputs
+    def score(head: Weights, hidden: Array, given: tuple[Int[Array, "row token"], ...]) -> Any:
+        ids, grammar_state, tokens_left, task = given
+        logits = with_weights(policy, head).logits(by_batch(hidden, config.mesh))
+        # EnvRL's answers are not sampled, so no temperature applies to them.
+        logits *= jnp.where(task == NO_TASK, 1.0, distribution.temperature)[..., None]
         allowed = distribution.allowed(grammar_state, tokens_left)
-        mesh = policy.config.mesh
-        log_probs = distribution.log_probs(
-            by_batch(policy.logits(by_batch(hidden, mesh)), mesh), allowed
-        )
-        chosen = jnp.where(ids[..., None] == jnp.arange(log_probs.shape[-1]), log_probs, 0.0)
-        return chosen.sum(-1), -(jnp.exp(log_probs) * log_probs).sum(-1)
+        scaled = jax.lax.collapse(distribution.scaled(by_batch(logits, config.mesh), allowed), 0, 2)
+        return tuple(each.reshape(ids.shape) for each in _logprob_and_entropy(scaled, ids.ravel()))
 
-    inputs = (hidden, ids, grammar_state, tokens_left)
-    chunk = max(logits_per_chunk(policy.config) // (len(ids) * len(distribution.banned)), 1)
-    if chunk >= ids.shape[1]:
-        return score(inputs)
-    time_first = jax.tree.map(lambda array: array.swapaxes(0, 1), inputs)
-    logprobs, entropy = jax.lax.map(jax.checkpoint(score), time_first, batch_size=chunk)
-    return logprobs.T, entropy.T
+    name = "decoder.embed_tokens.embedding" if config.decoder.tied_head else "lm_head.kernel"
+    head = {name: weights[name]} if name in weights else {}
+    given = batch.rows.chosen, labels.grammar_state, labels.tokens_left, labels.task
+    return map_used(score, head, hidden, given, batch.used[1], tokens_per_chunk(config))
+
+
+@jax.custom_vjp
+def _logprob_and_entropy(
+    logits: Float[Array, "token vocab"], ids: Int[Array, " token"]
+) -> tuple[Float[Array, " token"], Float[Array, " token"]]:
+    """Takes a softmax, with a gradient in closed form that reads the logits only once."""
+    return _softmax_forward(logits, ids)[0]
+
+
+def _softmax_forward(logits: Array, ids: Array) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
+    peak = logits.max(-1, keepdims=True)
+    weights = jnp.exp(logits - peak)
+    total = weights.sum(-1, keepdims=True)
+    entropy = jnp.log(total) - (weights * (logits - peak)).sum(-1, keepdims=True) / total
+    chosen = jnp.take_along_axis(logits, ids[..., None], -1) - peak - jnp.log(total)
+    return (chosen[..., 0], entropy[..., 0]), (logits, ids, peak, jnp.log(total), entropy)
+
+
+def _softmax_backward(saved: tuple[Array, ...], d: tuple[Array, Array]) -> tuple[Array, None]:
+    (logits, ids, peak, log_total, entropy), (d_chosen, d_entropy) = (
+        saved,
+        (a[..., None] for a in d),
+    )
+    log_probs, is_chosen = logits - peak - log_total, ids[..., None] == jnp.arange(logits.shape[-1])
+    spread = jnp.exp(log_probs) * (d_chosen + d_entropy * (log_probs + entropy))
+    return jnp.where(is_chosen, d_chosen, 0.0) - spread, None
+
+
+_logprob_and_entropy.defvjp(_softmax_forward, _softmax_backward)

@@ -1,37 +1,41 @@
 """One step of the optimiser, and the loop of them that all supervised training runs."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
-
-import jax
 
 from vagen_jax.errors import TrainingError
 from vagen_jax.runtime import hosts
-from vagen_jax.training.learner.losses import LossWeights, critic_gradients, policy_gradients
+from vagen_jax.training.learner.losses import LossWeights, loss_gradients
+from vagen_jax.training.learner.microbatch import Microbatch
 from vagen_jax.training.learner.optimiser import (
     StepSize,
-    Trainable,
     TrainState,
     apply_gradients,
     scheduled_rate,
 )
-from vagen_jax.training.learner.packing import TrainingData
-from vagen_jax.training.learner.passes import Learner, Metrics
+from vagen_jax.training.learner.passes import Learner
 
 
 def update(
-    learner: Learner, state: TrainState, batches: TrainingData, weights: LossWeights, size: StepSize
+    learner: Learner,
+    state: TrainState,
+    batches: Sequence[Microbatch],
+    weights: LossWeights,
+    size: StepSize,
 ) -> tuple[TrainState, dict[str, Any]]:
     """Learns from one minibatch. `state` is used up, since the new one takes over its memory."""
-    changed, metrics = update_program(learner, *state.split(), batches, weights, size)
-    return state.merge(changed), hosts.fetch(metrics, learner.mesh)
+    learner = learner.of_values if state.is_critic else learner
+    gradients, metrics = loss_gradients(learner, state.weights, state.frozen, batches, weights)
+    if not state.is_critic and gap_is_too_large(metrics, size):
+        size = size._replace(is_taken=False)
+    state, norm = apply_gradients(state, gradients, size, learner.mesh)
+    return state, metrics | {"grad_norm": hosts.fetch(norm, learner.mesh)}
 
 
 def supervised_updates(
     learner: Learner,
     state: TrainState,
-    minibatch_of: Callable[[int], TrainingData],
+    minibatch_of: Callable[[int], Sequence[Microbatch]],
     weights: LossWeights,
     peak: StepSize,
     steps: range,
@@ -65,22 +69,3 @@ def gap_is_too_large(metrics: Mapping[str, Any], size: StepSize) -> Any:
     """
     largest, mean = metrics["logprob_gap"], metrics["logprob_gap_mean"]
     return (largest > size.max_gap) | (mean > size.max_mean_gap)
-
-
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
-def update_program(
-    learner: Learner,
-    trainable: Trainable,
-    rest: TrainState,
-    batches: TrainingData,
-    weights: LossWeights,
-    size: StepSize,
-) -> tuple[Trainable, Metrics]:
-    """Runs the compiled part of `update`: the gradient, and then the optimiser's step."""
-    state = rest.merge(trainable)
-    differentiate = critic_gradients if state.is_critic else policy_gradients
-    gradients, metrics = differentiate(learner, state.policy, batches, weights)
-    if not state.is_critic:
-        size = size._replace(is_taken=size.is_taken & ~gap_is_too_large(metrics, size))
-    changed, norm = apply_gradients(state, gradients, size, learner.mesh)
-    return changed, metrics | {"grad_norm": norm}
