@@ -28,7 +28,7 @@ train:
   batch_size: 128
   minibatch_size: 32
   microbatch_size: 32
-  length_buckets: 1  # A microbatch is as long as its longest episode, and these are large.
+  length_buckets: 4
   learning_rate: 1e-6
   critic_learning_rate: 1e-5
   value_head_lr_scale: 1

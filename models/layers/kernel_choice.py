@@ -19,8 +19,8 @@ from vagen_jax.models.layers.kernels import attend_packed
 _KERNEL_OF = {"gpu": "cudnn", "tpu": "splash"}
 # A kernel may round even float32 operands to bfloat16, so one bound serves both types.
 TOLERANCE = 0.04
-_PREFIX, _TIME = 37, 150  # Neither fills a tile.
-_FILLED = 29, 141  # The slots that each of two rows has written, when it decodes a token.
+_PREFIX, _TIME = 37, 590  # Neither fills a tile, and a kernel can skip some blocks.
+_FILLED = 29, 441  # The slots that each of two rows has written, when it decodes a token.
 
 
 class Choice(NamedTuple):

@@ -81,6 +81,8 @@ def _splash(
     attend = splash.make_splash_mha_single_device(
         mask[None], block_sizes=blocks, interpret=interpret
     )
+    # JAX turns this flag into an array, which under `jit` it then cannot read.
+    attend.fwd_mask_info = attend.fwd_mask_info._replace(is_dynamic_mask=True)
     return attend(*inputs).swapaxes(0, 1)[:count]
 
 

@@ -150,7 +150,7 @@ def decode(
         )
 
         def note(history: Array, value: Array) -> Array:
-            return jnp.where(is_next & at.running[:, None], value[:, None], history)
+            return jnp.where(is_next & at.running[:, None], value[..., None], history)
 
         reply = Reply(
             ids=note(at.reply.ids, token),
@@ -172,10 +172,11 @@ def decode(
         def goes_on(carry: tuple[_Decoder, Any]) -> Array:
             return carry[0].running.any() & (carry[1] < tokens)
 
+        def step(carry: tuple[_Decoder, Any]) -> tuple[_Decoder, Any]:
+            return next_token(carry[0]), carry[1] + 1
+
         with jax.named_scope(DECODING_SCOPE):
-            return jax.lax.while_loop(goes_on, lambda c: (next_token(c[0]), c[1] + 1), (start, 0))[
-                0
-            ]
+            return jax.lax.while_loop(goes_on, step, (start, 0))[0]
 
     zeros = jnp.zeros_like(request.max_tokens, jnp.int32)
     empty = Reply.from_ids(jnp.zeros((len(zeros), budget), jnp.int32), zeros)

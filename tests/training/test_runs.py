@@ -24,6 +24,7 @@ from vagen_jax.models.parameters import named_leaves
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.training import step
+from vagen_jax.training.learner import update
 from vagen_jax.training.learner.passes import Learner
 
 pytestmark = pytest.mark.slow
