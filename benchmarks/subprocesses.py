@@ -14,7 +14,7 @@ from typing import Any
 
 from vagen_jax.benchmarks.timing import Timing
 from vagen_jax.errors import InputError, TrainingError
-from vagen_jax.runtime.cpu_tuning import tune_for_cpu
+from vagen_jax.runtime.cpu_tuning import keep_large_buffers, tune_for_cpu
 
 
 def measure(
@@ -47,7 +47,8 @@ def measure(
 
 
 def _run_side(side: str, arguments: str, file: str) -> None:
-    tune_for_cpu()  # The peers get the same allocator settings.
+    if tune_for_cpu():  # The peers get the same allocator settings.
+        keep_large_buffers()
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL otherwise reports each trainer that is made.
     try:
         result = pkgutil.resolve_name(f"{__package__}.{side}")(**json.loads(arguments))

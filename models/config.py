@@ -8,6 +8,7 @@ from jax.sharding import AbstractMesh
 
 from vagen_jax.errors import InputError
 
+PATCHES_PER_CHUNK = {"cpu": 512, "accelerator": 2048}
 NO_IMAGE_TOKEN = -1
 _PROJECTOR = re.compile(r"visual\.\w*merger")
 
@@ -134,6 +135,11 @@ class VisionConfig(ABC):
         """Returns the rows and columns of tokens for a frame of this size before resizing."""
         height, width = self.resizes(height, width)[-1]
         return height // self.token_pixels, width // self.token_pixels
+
+    def frames_per_chunk(self, frame_tokens: int, platform: str) -> int:
+        """Counts the frames that keep a device busy, where they are encoded a few at a time."""
+        patches = PATCHES_PER_CHUNK["cpu" if platform == "cpu" else "accelerator"]
+        return max(patches // (frame_tokens * self.merge**2), 1)
 
 
 @dataclass(frozen=True)

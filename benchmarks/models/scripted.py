@@ -92,7 +92,8 @@ def _config(work: Workload, estimator: str) -> Config:
             "batch_size": work.episodes,
             "minibatch_size": work.episodes,
             "microbatch_size": work.microbatch_size,
-            "length_buckets": 1,
+            # Only what a group shares makes a row shorter than the widest.
+            "length_buckets": 4 if estimator == "grpo" else 1,
             "learning_rate": LEARNING_RATE,
         },
     }

@@ -18,6 +18,7 @@ train:
   batch_size: 64
   minibatch_size: 32
   microbatch_size: 8
+  length_buckets: 2
   optimiser: muon
   learning_rate: 8e-4
   value_head_lr_scale: 1

@@ -26,6 +26,7 @@ from vagen_jax.rollout.sampling.decoding import (
     decoding_steps,
     prefill,
 )
+from vagen_jax.rollout.sampling.frames import encode_distinct
 from vagen_jax.rollout.trajectory import Reply, Trajectory
 
 
@@ -63,7 +64,9 @@ def rollout(
         state: _State, prompt: Prompt, is_summary: bool
     ) -> tuple[_State, Reply, Array | None]:
         def read(state: _State, prompt: Prompt) -> tuple[_State, tuple[Array, Array | None]]:
-            images = None if prompt.frames is None else policy.encode(prompt.frames)
+            images = None
+            if prompt.frames is not None:
+                images = encode_distinct(policy, prompt.frames, prompt.length > 0, mesh)
             (context, window), shown = _before_prompt(dialogue, state, prompt, images)
             grids = [] if shown is None else dialogue.frame_grids * (contexts.window + 1)
             context, hidden = prefill(prepared, context, prompt.ids, prompt.length, shown, grids)

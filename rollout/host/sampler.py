@@ -31,6 +31,7 @@ from vagen_jax.rollout.sampling.decoding import (
     decode,
     prefill,
 )
+from vagen_jax.rollout.sampling.frames import encode_distinct
 from vagen_jax.rollout.sampling.keys import episode_key
 from vagen_jax.rollout.trajectory import Reply, Stop, bucket
 from vagen_jax.runtime import hosts
@@ -185,7 +186,9 @@ def _prefill(
     mesh: Mesh,
 ) -> _State:
     def work(state: _State, piece: _Piece) -> tuple[_State, None]:
-        images = None if piece.frame is None else policy.encode(piece.frame)
+        images = None
+        if piece.frame is not None:
+            images = encode_distinct(policy, piece.frame, piece.length > 0, mesh)
         grids = [] if images is None else dialogue.frame_grids
         context, hidden = prefill(prepared, state.context, piece.ids, piece.length, images, grids)
         hidden = jnp.where(piece.length[:, None] > 0, hidden, state.hidden)

@@ -71,7 +71,7 @@ def test_environments_are_reported_beside_their_peers(tmp_path):
 def test_models_are_reported_beside_their_peers(what, peers, tmp_path):
     options = [f"--{key.replace('_', '-')}={value}" for key, value in SMALL_WORK.items()]
     rows = rows_of(tmp_path, what, "--model", pretrained.folder("idefics3"), *options)
-    assert len({row["peer_name"] for row in rows} - {None}) == peers
+    assert len({row["peer_name"] for row in rows} - {None}) >= peers  # llama.cpp may be there.
     assert rows[-1]["ours_detail"]["compile_seconds"] > 0
 
 

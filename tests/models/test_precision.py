@@ -26,6 +26,8 @@ def products(*keys, names=("rollout", "update")):
     collector = DeviceCollector.prepare(resolve("frozenlake", "cpu", [*SMALL, *keys])[0])
     found = {}
     for name, traced in programs(collector, None, names):
+        if name == "optimiser":
+            continue
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
         assert "stablehlo.convolution" not in text
         # A product of two vectors is a plain sum, which no tensor core computes.

@@ -11,7 +11,7 @@ from tests import tiny
 from tests.references import ppo as reference
 from tests.references import qwen
 from tests.saved_runs import nudged
-from vagen_jax.models.config import is_adapter_or_value_head
+from vagen_jax.models.config import PATCHES_PER_CHUNK, is_adapter_or_value_head
 from vagen_jax.rollout.device.record import record
 from vagen_jax.training.learner import scoring
 from vagen_jax.training.learner.losses import LossWeights
@@ -104,7 +104,7 @@ def test_loss_and_every_gradient_match_pytorch(setup, monkeypatch):
     collector = tiny.collector(*ALGORITHM, *(SETUPS | SLOW_SETUPS)[setup])
     if "logit chunks" in setup:
         monkeypatch.setattr(scoring, "LOGITS_PER_CHUNK", 50_000)
-        monkeypatch.setitem(scoring._PATCHES_PER_CHUNK, "cpu", 300)
+        monkeypatch.setitem(PATCHES_PER_CHUNK, "cpu", 300)
     sampler = (
         tiny.constrained_collector() if collector.config.harness.name == "concat" else collector
     )

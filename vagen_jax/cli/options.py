@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from vagen_jax.errors import InputError
 from vagen_jax.runtime import cluster
-from vagen_jax.runtime.cpu_tuning import tune_for_cpu
+from vagen_jax.runtime.cpu_tuning import keep_large_buffers, tune_for_cpu
 
 if TYPE_CHECKING:
     from vagen_jax.config.schema import Config
@@ -28,9 +28,28 @@ def parsed(settings: type[S], given: dict[str, Any]) -> S:
         raise InputError(str(error).replace("_", "-")) from None
 
 
-def start_jax() -> None:
-    tune_for_cpu()
+def start_jax() -> bool:
+    """Sets this process up. Returns whether JAX has yet to start, on one host's CPU."""
+    is_on_a_cpu = tune_for_cpu()
     cluster.join()
+    return is_on_a_cpu and not cluster.is_launched()
+
+
+def start_training(options: argparse.Namespace) -> "Config":
+    """Sets this process up for the model that it is to train, and returns the config."""
+    if not start_jax():
+        return read_config(options)
+    from vagen_jax.config.presets import Hardware
+    from vagen_jax.config.resolve import resolve
+    from vagen_jax.runtime.progress import say
+
+    # Asking JAX for the hardware would start its threads.
+    cpu = Hardware("cpu", "cpu", 1, 0)
+    config, about_preset = resolve(options.config, options.preset, options.overrides, cpu)
+    if config.model.is_pretrained:
+        keep_large_buffers()
+    say(about_preset)
+    return config
 
 
 def config_of(options: argparse.Namespace) -> "Config":

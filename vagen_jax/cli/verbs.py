@@ -5,13 +5,12 @@ import json
 import os
 
 from vagen_jax.cli.arguments import PROGRAMS
-from vagen_jax.cli.options import config_of, given_keys, naming, parsed, read_config, start_jax
+from vagen_jax.cli.options import config_of, given_keys, naming, parsed, start_jax, start_training
 from vagen_jax.errors import InputError, printable
 
 
 def train(options: argparse.Namespace) -> None:
-    start_jax()
-    config = read_config(options)
+    config = start_training(options)
     from vagen_jax.runs.identity import default_run_folder
     from vagen_jax.training.trainer import Trainer
 
@@ -163,10 +162,10 @@ def benchmark(options: argparse.Namespace) -> None:
     else:
         if given_keys(options, Workload) or options.only:
             raise InputError("with --config, the work is set by key=value and not by other options")
-        start_jax()
+        config = start_training(options)
         from vagen_jax.benchmarks.configured_step import measure_step
 
-        rows = measure_step(config_of(options))
+        rows = measure_step(config)
     report(rows, options.json)
 
 

@@ -105,7 +105,7 @@ class TrainConfig(Settings):
     minibatch_size: int = Field(default=32, ge=1)
     """The most episodes per update."""
     microbatch_size: int = Field(default=8, ge=1)
-    """Episodes per backward pass, rounded up to fill the mesh. It does not change the gradient."""
+    """A backward pass has room for up to so many full episodes. It does not change the gradient."""
     epochs: int = Field(default=1, ge=1)
     """Passes over each batch."""
     optimiser: Optimiser = "adamw"
@@ -135,7 +135,7 @@ class TrainConfig(Settings):
     max_skipped_updates: int = Field(default=5, ge=1)
     """Stop after this many updates in a row with a gradient that is not finite."""
     length_buckets: int = Field(default=3, ge=1, le=16)
-    """Episode lengths to compile for. More skip more padding, and take longer to compile."""
+    """Widths of a packed row to compile for. More leave less padding, and compile longer."""
     recompute_logprobs: bool | None = None
     """Take old log-probs and values from a learner pass, not from the sampler. Unset:
     in bfloat16."""

@@ -26,7 +26,7 @@ from vagen_jax.runtime.accelerators import GIB
 from vagen_jax.training.learner.data import Bounds
 from vagen_jax.training.learner.envrl import Transitions
 from vagen_jax.training.learner.passes import Learner
-from vagen_jax.training.learner.scoring import frames_per_chunk, tokens_per_chunk
+from vagen_jax.training.learner.scoring import tokens_per_chunk
 from vagen_jax.training.learner.shapes import Shape
 
 
@@ -200,19 +200,22 @@ def _output_layer_bytes(model: ModelConfig, mesh: Mesh) -> int:
 def _activations(model: ModelConfig, dialogue: DeviceDialogue, row: Shape, mesh: Mesh) -> int:
     """Counts the values that the backward pass of a row keeps."""
 
-    def stack(tokens: int, layers: int, width: int, mlp_width: int, mixing: int) -> int:
+    def stack(
+        tokens: int, layers: int, width: int, mlp_width: int, mixing: int, remat: bool
+    ) -> int:
         layer = tokens * (10 * width + 4 * mlp_width + mixing)
         if not model.remat and not model.light_remat:
             return layer * layers
-        return 2 * layer + layers * tokens * (width if model.remat else 5 * width + 2 * mlp_width)
+        return 2 * layer + layers * tokens * (width if remat else 5 * width + 2 * mlp_width)
 
     text, vision = model.decoder, model.vision
     # A DeltaNet layer keeps some six float32 arrays as wide as its convolution.
     recurrent = 12 * text.delta_net.channels if text.delta_net else 0
-    total = stack(row.slots, text.layers, text.width, text.mlp_width, recurrent)
+    total = stack(row.slots, text.layers, text.width, text.mlp_width, recurrent, model.remat)
     if vision is not None and dialogue.frame_tokens and not model.frozen_tower:
-        frames = frames_per_chunk(model, dialogue.frame_tokens, mesh.devices.flat[0].platform)
+        frames = vision.frames_per_chunk(dialogue.frame_tokens, mesh.devices.flat[0].platform)
         patches = dialogue.frame_tokens * vision.merge**2
         sizes = vision.layers, vision.width, vision.mlp_width, vision.heads * patches
-        total += (row.frames if row.at_once else min(frames, row.frames)) * stack(patches, *sizes)
+        frames = row.frames if row.at_once else min(frames, row.frames)
+        total += frames * stack(patches, *sizes, remat=False)
     return total

@@ -154,7 +154,8 @@ def _sent(found: re.Match[str], line: str, computation: str) -> float:
     if kind == "all-reduce":  # Scattered and then gathered, unless a TPU has fused it with a slice.
         return sum(sizes) * (1 if "all-reduce-scatter" in computation else 2)
     if kind == "reduce-scatter":
-        return sum(sizes) * _group_size(line)
+        group = _group_size(line)
+        return sum(sizes) * (group / (group + 1) if is_started else group)
     return max(sizes) if is_started else sum(sizes)  # A start also lists its input.
 
 

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from vagen_jax.config.schema import Config
+from vagen_jax.models.layers.padded_map import chunks_of
 from vagen_jax.rollout.device.dialogue import DeviceDialogue
 from vagen_jax.rollout.record.batch import Slots
 from vagen_jax.rollout.trajectory import Layout
 from vagen_jax.runtime.flops import Work
 from vagen_jax.training.learner import scoring
-from vagen_jax.training.learner.chunks import chunks_of
 from vagen_jax.training.learner.data import Example, TrainingData
 from vagen_jax.training.learner.microbatch import Microbatch
 from vagen_jax.training.learner.passes import Learner
@@ -90,8 +90,8 @@ def _pass(learner: Learner, batch: Microbatch) -> Pass:
     model, shape, rows = learner.model, batch.shapes[batch.shape], len(batch.rows.ids)
     frame_tokens, frames = batch.layout.frame_tokens, (1, shape.frames)
     scored = chunks_of(shape.scored, scoring.tokens_per_chunk(model), int(batch.used[1]))
-    if frame_tokens and not shape.at_once:
-        most = scoring.frames_per_chunk(model, frame_tokens, learner.mesh.devices.flat[0].platform)
+    if model.vision and frame_tokens and not shape.at_once:
+        most = model.vision.frames_per_chunk(frame_tokens, learner.mesh.devices.flat[0].platform)
         frames = chunks_of(batch.shapes[-1].frames, most, int(batch.used[2]))
     seen = float((batch.rows.until - np.arange(batch.rows.until.shape[1])).sum())
     if model.attention == "cudnn":  # It skips only what is not causal.

@@ -4,6 +4,7 @@ Each function takes a `policy` that is held fixed, and the `weights` that stand 
 own and may be differentiated.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,17 +12,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.layers.padded_map import map_used
 from vagen_jax.models.layers.positions import packed_rope_positions
 from vagen_jax.models.parallel.axes import by_batch
-from vagen_jax.models.parameters import Weights, with_weights
-from vagen_jax.models.policy import Policy
+from vagen_jax.models.parameters import Weights, named_leaves, with_weights
+from vagen_jax.models.policy import Policy, policy_of
 from vagen_jax.rollout.sampling.distribution import Distribution
-from vagen_jax.training.learner.chunks import map_used
 from vagen_jax.training.learner.data import NO_TASK
 from vagen_jax.training.learner.microbatch import Microbatch
 
 LOGITS_PER_CHUNK = 2**26  # The most that one device holds at a time.
-_PATCHES_PER_CHUNK = {"cpu": 512, "accelerator": 2048}
 FRAMES_SCOPE, LOGITS_SCOPE = "embed_frames", "score_logits"  # In profiles and compiled programs.
 
 ImageTokens = Float[Array, "row frame image_token feature"]
@@ -43,13 +43,6 @@ def tokens_per_chunk(config: ModelConfig) -> int:
     return max(logits // config.decoder.vocab_size, 1)
 
 
-def frames_per_chunk(config: ModelConfig, frame_tokens: int, platform: str) -> int:
-    """Counts the frames that a row encodes at once, where they are encoded in chunks."""
-    assert config.vision is not None
-    patches = _PATCHES_PER_CHUNK["cpu" if platform == "cpu" else "accelerator"]
-    return max(patches // (frame_tokens * config.vision.merge**2), 1)
-
-
 @jax.named_scope(FRAMES_SCOPE)
 def embed_frames(
     policy: Policy, weights: Weights, batch: Microbatch, platform: str
@@ -58,10 +51,12 @@ def embed_frames(
     config, layout, rows = policy.config, batch.layout, batch.rows
     if rows.frames is None and rows.images is None:
         return None
-    shape = batch.shapes[-1]
-    most = (
-        shape.frames if shape.at_once else frames_per_chunk(config, layout.frame_tokens, platform)
-    )
+    assert config.vision is not None
+    shape, most = batch.shapes[-1], config.vision.frames_per_chunk(layout.frame_tokens, platform)
+    most = shape.frames if shape.at_once else most
+    if config.remat and not config.frozen_tower:
+        # The chunks already bound the memory, and are already computed twice.
+        policy = policy_of(replace(config, remat=False, light_remat=True), named_leaves(policy))
 
     def encode(model: Policy, frames: Any) -> ImageTokens:
         pixels = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), frames)
