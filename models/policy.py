@@ -83,7 +83,8 @@ class Policy(nnx.Module):
         if tokens is None:
             return [words]
         is_image = (ids == self.config.image_token_id)[..., None]
-        seen = jnp.take_along_axis(tokens, jnp.maximum(nth, 0)[..., None], axis=1, mode="clip")
+        wide, at = tokens.astype(jnp.float32), jnp.maximum(nth, 0)[..., None]  # As for the words.
+        seen = jnp.take_along_axis(wide, at, axis=1, mode="clip").astype(tokens.dtype)
         first, *later = jnp.split(seen, seen.shape[-1] // words.shape[-1], axis=-1)
         return [jnp.where(is_image, first, words), *(jnp.where(is_image, x, 0) for x in later)]
 

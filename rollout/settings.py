@@ -38,7 +38,7 @@ class RolloutConfig(Settings):
     episodes_at_once: int | None = Field(default=None, ge=1)
     """Play each turn in chunks of at most so many episodes on each device."""
     share_prefix: bool = True
-    """Compute the system prompt once per pass or minibatch, not once per episode."""
+    """Compute the system prompt, and in training all that episodes begin with, only once."""
     gather_weights: bool = True
     """Decode from a copy of the weights that is laid out for decoding."""
 

@@ -21,7 +21,7 @@ presets:
     harness.name: no_concat
     rollout: {max_turns: 5, max_reply_tokens: 20}
     cold_start: {steps: 2500, first_turn_share: 0.9, solver_moves: 5}
-    train: {steps: 300, decay_steps: 300, length_buckets: 5}
+    train: {steps: 300, decay_steps: 300}
     model.words: [
       You are in a room., Get within, m of the target., A step is, "m, and a turn is a quarter circle.",
       "Place the target from you, as in", Task, Go to the, Find the, Walk up to the, You bumped into something.,

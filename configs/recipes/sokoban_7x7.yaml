@@ -29,7 +29,6 @@ presets:
       decay_steps: 150
       minibatch_size: 8
       learning_rate: 1.6e-3
-      length_buckets: 4  # So that an episode of one turn costs one turn.
   paper:
     judge.kind: mesh
     algorithm.gamma_turn: 0.95

@@ -22,7 +22,8 @@ def product(
     For the matrix's gradient, a CPU must transpose one operand. Left to itself, XLA takes the
     output's gradient however large it is, and computes that again within the slow transpose.
     """
-    return (x.reshape(-1, len(matrix)) @ matrix).reshape(*x.shape[:-1], -1)
+    with matmul_precision(x.dtype):  # Under a gradient this is traced outside the caller's context.
+        return (x.reshape(-1, len(matrix)) @ matrix).reshape(*x.shape[:-1], -1)
 
 
 def _backward(saved: tuple[Array, Array], d_output: Array) -> tuple[Array, Array]:

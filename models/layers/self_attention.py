@@ -32,7 +32,9 @@ class TokenLayout(NamedTuple):
         """Keeps only the tokens whose outputs are needed."""
         if self.wanted is None:
             return array
-        return jnp.take_along_axis(array, self.wanted[..., None], axis=1, mode="clip")
+        # In float32, since the gradients of a token that several conversations share are summed.
+        wide, at = array.astype(jnp.float32), self.wanted[..., None]
+        return jnp.take_along_axis(wide, at, axis=1, mode="clip").astype(array.dtype)
 
     def visible(
         self, first_slot: Int[Array, "#batch 1"], slots: int

@@ -9,15 +9,19 @@ import pytest
 import torch
 from flax import nnx
 
-from tests import tiny
+from tests import pretrained, tiny
+from tests.saved_runs import nudged
 from tests.tiny import random_policy
 from vagen_jax.models.config import LoraConfig
+from vagen_jax.models.decoding.weights import for_decoding
 from vagen_jax.models.layers.attention import KeyValues
 from vagen_jax.models.layers.lora import AdaptedLinear
 from vagen_jax.models.loading.dimensions import shipped_spec
+from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.parameters import with_weights
 from vagen_jax.models.sharding import check_mesh_divides, empty_cache
+from vagen_jax.rollout.sampling.decoding import Context, prefill
 
 QWEN = shipped_spec("Qwen/Qwen2.5-VL-3B-Instruct").config
 PREFIX, SLOTS = 11, 300
@@ -58,6 +62,27 @@ def test_a_token_attends_as_in_pytorch(kernel, mesh, prefixes):
 def test_blocks_that_no_row_has_reached_are_not_read():
     """A masked slot that was read would spread its NaN."""
     found, expected = one_token("xla", (1, 1, 1), 1, [5, 128, 40, 1], spoil_from=128)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", pretrained.CONFIGS)
+def test_decodings_copy_of_the_weights_gives_the_same_logits(family):
+    config, mesh = ModelSpec.load(pretrained.folder(family)).config, make_mesh()
+    generator, ids, grids = np.random.default_rng(0), [5, 6, 7], []
+    frames = generator.integers(256, size=(1, 64, 64, 3), dtype=np.uint8)
+    if config.vision is not None:
+        grids = [config.vision.token_grid(64, 64)]
+        ids[1:1] = [config.image_token_id] * int(np.prod(grids))
+
+    def logits(policy):
+        context = Context.after(policy, np.array([3, 4]), 1, len(ids) + 1, mesh)
+        images = policy.encode(frames) if grids else None
+        context, _ = prefill(policy, context, np.array([ids]), np.array([len(ids)]), images, grids)
+        return policy.logits(prefill(policy, context, np.array([[8]]), np.array([1]))[1])
+
+    rough = nudged(random_policy(config, mesh, 0), 0, 0.05)
+    found, expected = jax.jit(lambda own: (logits(for_decoding(own, mesh)), logits(own)))(rough)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 

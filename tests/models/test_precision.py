@@ -26,15 +26,13 @@ def products(*keys, names=("rollout", "update")):
     collector = DeviceCollector.prepare(resolve("frozenlake", "cpu", [*SMALL, *keys])[0])
     found = {}
     for name, traced in programs(collector, None, names):
-        if name == "optimiser":
-            continue
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
         assert "stablehlo.convolution" not in text
         # A product of two vectors is a plain sum, which no tensor core computes.
         dots = re.findall(r"stablehlo\.dot_general(.*) : \(tensor<(?:\d+x){2,}(\w+)>", text)
         found[name] = Counter((dtype, "HIGHEST" in options) for options, dtype in dots)
-    assert found.keys() == set(names)
-    return found
+    assert found.keys() - {"optimiser"} == set(names)
+    return {name: counts for name, counts in found.items() if counts}  # Adam has no products.
 
 
 def test_a_float32_model_asks_for_float32_products():
@@ -44,8 +42,9 @@ def test_a_float32_model_asks_for_float32_products():
 
 @pytest.mark.full
 def test_muon_keeps_the_fast_products():
-    counts = products("model.lora_rank=0", "train.optimiser=muon", names=["update"])["update"]
-    assert counts.keys() == {("f32", True), ("f32", False)}
+    counts = products("model.lora_rank=0", "train.optimiser=muon", names=["update"])
+    assert counts["update"].keys() == {("f32", True)}
+    assert counts["optimiser"].keys() == {("f32", False)}
 
 
 @pytest.mark.full

@@ -141,7 +141,8 @@ def test_an_episode_follows_its_seed_and_not_its_slot():
         pytest.param(
             ("rollout.episodes_at_once=4", "rollout.share_prefix=false"), marks=pytest.mark.full
         ),
-        pytest.param(("rollout.gather_weights=false",), marks=pytest.mark.full),
+        pytest.param(("mesh.fsdp=2",), marks=pytest.mark.full),
+        pytest.param(("mesh.fsdp=2", "rollout.gather_weights=false"), marks=pytest.mark.full),
     ],
 )
 def test_chunks_and_the_decoding_copy_change_no_episode(keys):

@@ -31,7 +31,8 @@ def logged(tmp_path_factory):
 
     def watched(config, batch, training_data=step.training_data):
         data = training_data(config, batch)
-        given[batch.step] = data.targets.advantages, batch.trajectory
+        advantages = data.labels.targets.advantages.reshape(batch.targets.advantages.shape)
+        given[batch.step] = advantages, batch.trajectory
         return data
 
     with pytest.MonkeyPatch.context() as patch:

@@ -221,7 +221,7 @@ def test_every_program_lowers_for_cuda():
         name: traced.lower(lowering_platforms=("cuda",)).as_text()
         for name, traced in programs(collector, judge, ["rollout", "baselines", "update", "judge"])
     }
-    assert len(lowered) == 4
+    assert len(lowered) == 5
     assert all("bf16" in text for text in lowered.values())
 
 
@@ -279,3 +279,21 @@ def test_the_3b_presets_compile_within_memory(topology, tmp_path):
     assert compiled["rollout"]["sent"] < 32 * 2**30, "weights are gathered for each token"
     assert compiled.keys() == {"rollout", "baselines", "update", "judge"}
     assert compiled["update"]["splash"]
+
+
+@pytest.mark.parametrize(
+    ("topology", "keys", "most"),
+    [
+        ("h100-1", (), 0.05),
+        ("h100-8", ("train.length_buckets=16",), 0.05),
+        (
+            "h100-1",
+            ("harness.name=compact", "harness.compact_budget=1200", "rollout.max_turns=8"),
+            0.1,
+        ),
+    ],
+)
+def test_little_of_a_typical_update_is_padding(topology, keys, most, tmp_path):
+    options = "--topology", topology, "--estimate", "--json", tmp_path / "plan.json"
+    assert run("plan", "--config", "sokoban", *options, *keys) == 0
+    assert 0 < json.loads((tmp_path / "plan.json").read_text())["padding_share"] < most

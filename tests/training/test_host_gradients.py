@@ -29,7 +29,7 @@ def collector_with(**groups):
         "host": {"isolation": "thread", "image_size": [32, 48]},
         "mesh": {"data": 1},
         "rollout": {"max_reply_tokens": 8},
-        "train": {"batch_size": EPISODES, "microbatch_size": 3, "length_buckets": 2},
+        "train": {"batch_size": EPISODES, "microbatch_size": 1, "length_buckets": 2},
     }
     return closing(HostCollector.prepare(Config.parse(keys | groups), tiny.model()))
 

@@ -61,8 +61,8 @@ def test_each_scored_token_follows_exactly_its_own_conversation(written, row_cou
         for row, place in np.argwhere(rows.entries >= 0):
             context = seen_from(rows, row, rows.before[row, place])
             found.append((rows.entries[row, place], (context, rows.chosen[row, place])))
-        assert (rows.entries[:, whole.used[1] :] < 0).all()
-        assert rows.image_token.max() < 2 * whole.used[2] or not whole.used[2]
+        assert (rows.entries[:, whole.most_scored :] < 0).all()
+        assert rows.image_token.max() < 2 * whole.most_frames or not whole.most_frames
     assert sorted(found, key=lambda each: each[0]) == list(enumerate(expected))
 
 
@@ -71,7 +71,7 @@ def test_what_a_group_shares_is_computed_once_and_an_equal_frame_is_encoded_once
     [batch] = Packer(data_of(written), IMAGE, shares=True).microbatches(SHAPES, 1)
     # The prefix; A; 1 1; 2; B; 2; 1 B. The stop tokens are only labels.
     assert batch.slots == (24, 2 + 2 + 2 + 1 + 2 + 1 + 3)
-    assert batch.used[2] == 2
+    assert batch.most_frames == 2
 
 
 def test_rows_are_filled_where_taking_the_longest_first_would_leave_gaps():

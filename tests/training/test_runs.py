@@ -352,8 +352,8 @@ def test_the_cold_start_teaches_the_format_the_moves_and_the_returns(tmp_path):
 
 
 def test_each_epoch_covers_each_episode_once_and_shuffled_rewards_reach_it(tmp_path, monkeypatch):
-    def watched(learner, data, size):
-        chosen.extend(each.episode for each in data.conversations)
+    def watched(learner, data, size=None):
+        chosen.extend(each.episode for each in data.conversations if size)  # Not the baselines'.
         return original(learner, data, size)
 
     def watched_targets(config, dialogue, trajectory, baselines, make_targets=step.make_targets):

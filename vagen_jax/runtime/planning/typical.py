@@ -73,7 +73,7 @@ def _conversation(
     dialogue: DeviceDialogue, turns: int, scored_turns: int, generator: np.random.Generator
 ) -> Example:
     budget, image = dialogue.config.max_reply_tokens, dialogue.model_config.image_token_id
-    ids, taught = [2**29] * len(dialogue.prefix), list[int]()
+    ids, replies = [2**29] * len(dialogue.prefix), list[range]()
     for turn in range(turns):
         seen = dialogue.observe.width if turn else dialogue.observe.first_width
         length = int(generator.integers(math.ceil(budget / 10), budget + 1))
@@ -81,18 +81,19 @@ def _conversation(
             break
         word = 2**30 + int(generator.integers(2**30))  # Its own, and no image token.
         ids += [word] * (seen - dialogue.frame_tokens) + [image] * dialogue.frame_tokens
-        taught += range(len(ids), len(ids) + length * (turn >= turns - scored_turns))
+        replies.append(range(len(ids), len(ids) + length))
         ids += [word] * length
+    taught = [place for reply in replies[-scored_turns:] for place in reply]
     return Example(ids, taught, range(ids.count(image) // max(dialogue.frame_tokens, 1)))
 
 
 def _pass(learner: Learner, batch: Microbatch) -> Pass:
     model, shape, rows = learner.model, batch.shapes[batch.shape], len(batch.rows.ids)
     frame_tokens, frames = batch.layout.frame_tokens, (1, shape.frames)
-    scored = chunks_of(shape.scored, scoring.tokens_per_chunk(model), int(batch.used[1]))
+    scored = chunks_of(shape.scored, scoring.tokens_per_chunk(model), int(batch.most_scored))
     if model.vision and frame_tokens and not shape.at_once:
         most = model.vision.frames_per_chunk(frame_tokens, learner.mesh.devices.flat[0].platform)
-        frames = chunks_of(batch.shapes[-1].frames, most, int(batch.used[2]))
+        frames = chunks_of(batch.shapes[-1].frames, most, int(batch.most_frames))
     seen = float((batch.rows.until - np.arange(batch.rows.until.shape[1])).sum())
     if model.attention == "cudnn":  # It skips only what is not causal.
         seen = rows * shape.slots**2 / 2

@@ -69,6 +69,12 @@ class Bounds(NamedTuple):
         shares = min(scored / self.slots, 1.0), frames / self.slots
         return self._replace(scored_per_slot=shares[0], frames_per_slot=shares[1])
 
+    def unshared(self) -> "Bounds":
+        """Returns the bounds if each episode brings a prefix of its own."""
+        slots, frames = self.prefix + self.slots, self.frames_per_slot
+        own = self.slots / slots
+        return Bounds(0, slots, self.longest, self.scored_per_slot * own, frames and frames * own)
+
     def plus(self, other: "Bounds") -> "Bounds":
         """Returns the bounds of an episode that has the conversations of both."""
         longest = max(self.longest, other.longest)

@@ -34,7 +34,8 @@ class Microbatch:
     """What one forward and backward pass reads."""
 
     rows: Rows
-    used: Int[np.ndarray, "3"]  # The most slots, scored tokens and frames in any row.
+    most_scored: Int[np.ndarray, ""]  # In any row.
+    most_frames: Int[np.ndarray, ""]
     shape: Int[np.ndarray, ""]  # Which of `shapes` holds the rows.
     filled: Int[np.ndarray, ""]  # The slots of all rows that are not padding.
     shapes: tuple[Shape, ...] = struct.field(pytree_node=False)

@@ -22,6 +22,7 @@ from vagen_jax.training.learner.data import NO_TASK, Conversation, TrainingData
 from vagen_jax.training.learner.microbatch import Microbatch, Rows
 from vagen_jax.training.learner.shapes import Shape
 
+_SLOTS, _SCORED, _FRAMES = range(3)  # The three things that a conversation needs room for.
 _MOST_COMPARED = 32  # So many lengths nearly always have a subset that fills a row.
 
 
@@ -59,7 +60,7 @@ class Packer:
         """Fills rows of the widest shape, until what is left fits a narrower one."""
         waiting, batches = np.ones(len(self._read), bool), list[Microbatch]()
         while waiting.any() or not batches:
-            at_least = (self._sizes[0] - self._with_last)[waiting].sum() / rows
+            at_least = (self._sizes[_SLOTS] - self._with_last)[waiting].sum() / rows
             for shape in [*(each for each in shapes[:-1] if each.slots >= at_least), shapes[-1]]:
                 left = waiting.copy()
                 members = [self._fill(left, shape) for _ in range(rows)]
@@ -91,19 +92,25 @@ class Packer:
 
     def _fill(self, waiting: Bool[np.ndarray, " conversation"], shape: Shape) -> list[int]:
         """Takes one row's conversations: those that share most with it, or else that fill it."""
-        members, shown, room = list[int](), set[int](), np.array(shape[:3])[:, None]
+        members, shown, room = (
+            list[int](),
+            set[int](),
+            np.array([[shape.slots], [shape.scored], [shape.frames]]),
+        )
         needs, worth = self._sizes.copy(), np.array([1, 0, self._data.layout.frame_tokens])
         while (fits := waiting & (needs <= room).all(axis=0)).any():
             saved = worth @ (self._sizes - needs)
             best = np.flatnonzero(fits & (saved == saved[fits].max()))
-            best = best[needs[0, best].argsort(kind="stable")]
+            best = best[needs[_SLOTS, best].argsort(kind="stable")]
             is_free = members and len(best) == fits.sum()  # No choice saves more than another.
-            pick = int(best[_fills_best(needs[0, best], int(room[0, 0])) if is_free else -1])
+            pick = int(
+                best[_fills_best(needs[_SLOTS, best], int(room[_SLOTS, 0])) if is_free else -1]
+            )
             members.append(pick)
             waiting[pick], room = False, room - needs[:, pick, None]
-            needs[0] = np.minimum(needs[0], self._sizes[0] - self._shared_with(pick))
+            needs[_SLOTS] = np.minimum(needs[_SLOTS], self._sizes[_SLOTS] - self._shared_with(pick))
             for frame in self._read[pick].frames - shown:
-                needs[2, self._showing[frame]] -= 1
+                needs[_FRAMES, self._showing[frame]] -= 1
             shown |= self._read[pick].frames
         return sorted(members)
 
@@ -115,50 +122,56 @@ class Packer:
     def _laid_out(
         self, members: Sequence[Sequence[int]], shapes: tuple[Shape, ...], shape: int
     ) -> Microbatch:
-        data, widest, count = self._data, shapes[-1], len(members)
-        tokens, image_token = np.zeros((2, count, widest.slots), np.int32)
-        until = np.tile(np.arange(1, widest.slots + 1, dtype=np.int32), (count, 1))
-        before, chosen, entries = np.zeros((3, count, widest.scored), np.int32)
-        places, used = np.zeros((count, widest.frames, 2), int), np.zeros((count, 3), np.int32)
-        entries -= 1
-        for row, indices in enumerate(members):
-            path, end, scored = np.zeros(0, int), 0, 0
-            for last, index in pairwise([-1, *indices]):
-                own, read, _ = self._read[index]
-                shared = self._with_last[last + 1 : index + 1].min()
-                path = np.append(path[:shared], np.arange(end, end := end + len(read) - shared))
-                tokens[row, path], until[row, path] = read, end
-                at = row, slice(scored, scored := scored + len(own.scored))
-                before[at], chosen[at] = path[own.scored - 1], own.ids[own.scored]
-                entries[at] = own.entries
-            before[row, scored:] = max(end - 1, 0)  # So that attention reads no further blocks.
-            shown = self._number_images(tokens[row], image_token[row])
-            places[row, : len(shown)] = np.reshape([self._places[n] for n in shown], (-1, 2))
-            used[row] = end, scored, len(shown)
+        each, filled, scored, shown = zip(
+            *(self._row(own, shapes[-1]) for own in members), strict=True
+        )
+        return Microbatch(
+            rows=jax.tree.map(lambda *leaves: np.stack(leaves), *each),
+            most_scored=np.array(max(scored), np.int32),
+            most_frames=np.array(max(shown), np.int32),
+            shape=np.array(shape, np.int32),
+            filled=np.array(sum(filled), np.int32),
+            shapes=shapes,
+            layout=replace(self._data.layout, row_width=0),
+        )
 
-        def pictures(leaf: Any) -> np.ndarray:
-            return np.asarray(leaf)[places[..., 0], places[..., 1]]
+    def _row(self, members: Sequence[int], shape: Shape) -> tuple[Rows, int, int, int]:
+        """Writes conversations into a row. Also counts its slots, scored tokens and frames."""
+        tokens, until = np.zeros(shape.slots, np.int32), np.arange(shape.slots, dtype=np.int32) + 1
+        before, chosen, entries = np.zeros((3, shape.scored), np.int32)
+        path, filled, scored = np.zeros(0, int), 0, 0
+        for last, index in pairwise([-1, *members]):
+            own, read, _ = self._read[index]
+            shared = int(self._with_last[last + 1 : index + 1].min())
+            path = np.append(path[:shared], filled + np.arange(len(read) - shared))
+            filled += len(read) - shared
+            tokens[path], until[path] = read, filled
+            at = slice(scored, scored + len(own.scored))
+            before[at], chosen[at] = path[own.scored - 1], own.ids[own.scored]
+            entries[at], scored = own.entries, at.stop
+        # Padding stands at the last token, so that attention reads no further blocks for it.
+        before[scored:], entries[scored:] = max(filled - 1, 0), -1
+        labels = jax.tree.map(lambda leaf: leaf[entries], self._data.labels)
+        for leaf in jax.tree.leaves(labels):
+            leaf[scored:] = 0
+        labels.task[scored:] = NO_TASK
 
-        def labelled(leaf: Any) -> np.ndarray:
-            return np.where(entries >= 0, leaf[entries], leaf.dtype.type(0))
+        image_token, pictures, shown = self._pictures(tokens, shape.frames)
+        tokens[tokens < 0] = self._image_token_id
+        arrays: Any = tokens, until, image_token, *pictures, before, chosen, entries, labels
+        return Rows(*arrays), filled, scored, shown
 
-        labels = jax.tree.map(labelled, data.labels)
-        labels.task[entries < 0] = NO_TASK
-        ids = np.where(tokens < 0, np.int32(self._image_token_id), tokens)
-        sources = (data.frames, None) if data.images is None else (None, data.images)
-        arrays: Any = (ids, until, image_token, *jax.tree.map(pictures, sources), before, chosen)
-        rows = Rows(*arrays, entries, labels)  # type: ignore[call-arg]
-        counts: Any = used.max(axis=0), np.int32(shape), np.int32(used[:, 0].sum())
-        return Microbatch(rows, *counts, shapes, replace(data.layout, row_width=0))  # type: ignore[call-arg]
-
-    def _number_images(self, tokens: np.ndarray, image_token: np.ndarray) -> list[int]:
-        """Fills in a row's `image_token`, and returns the numbers of its distinct frames."""
-        size = max(self._data.layout.frame_tokens, 1)
+    def _pictures(self, tokens: Int[np.ndarray, " slot"], room: int) -> tuple[np.ndarray, Any, int]:
+        """Returns a row's `image_token`, its `frames` and `images`, and how many it shows."""
+        data, size = self._data, max(self._data.layout.frame_tokens, 1)
         frame, within = np.divmod(-1 - tokens[tokens < 0], size)
         shown, own = np.unique(frame, return_inverse=True)
-        image_token[:] = -1
+        image_token, places = np.full_like(tokens, -1), np.zeros((room, 2), int)
         image_token[tokens < 0] = own * size + within
-        return shown.tolist()
+        places[: len(shown)] = np.reshape([self._places[number] for number in shown], (-1, 2))
+        sources = (data.frames, None) if data.images is None else (None, data.images)
+        pictures = jax.tree.map(lambda leaf: np.asarray(leaf)[*places.T], sources)
+        return image_token, pictures, len(shown)
 
 
 def _fills_best(lengths: Int[np.ndarray, " ascending"], room: int) -> int:

@@ -1,5 +1,6 @@
 """Runs a model over packed microbatches, forwards and backwards."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -64,10 +65,9 @@ class Learner:
 
     def shapes(self, bounds: Bounds, frame_tokens: int, size: int) -> tuple[Shape, ...]:
         """Returns the shapes of the rows for a minibatch of up to `size` episodes."""
-        at_once, in_all = (-(-n // batch_shards(self.mesh)) for n in (self.microbatch_size, size))
-        if not self._shares:  # Then each episode brings a prefix of its own.
-            bounds = bounds._replace(prefix=0, slots=bounds.prefix + bounds.slots)
-        return row_shapes(bounds, self.model, frame_tokens, at_once, in_all, self.length_buckets)
+        shards, bounds = batch_shards(self.mesh), bounds if self._shares else bounds.unshared()
+        together, in_all = math.ceil(self.microbatch_size / shards), math.ceil(size / shards)
+        return row_shapes(bounds, self.model, frame_tokens, together, in_all, self.length_buckets)
 
     def microbatches(self, data: TrainingData, size: int | None = None) -> list[Microbatch]:
         """Packs data, in host memory. Any data of up to `size` episodes gets the same shapes."""
@@ -146,25 +146,24 @@ def backward_pass(
 ) -> tuple[Weights, Metrics]:
     """Adds a microbatch's gradient to `total`, which is used up, and returns its metrics too."""
     policy = policy_of(learner.model, weights | frozen)
-    tower = {name: weight for name, weight in weights.items() if name.startswith("visual.")}
-
-    def differentiate(images: ImageTokens | None, own: Microbatch) -> tuple[Weights, Any, Metrics]:
-        def objective(weights: Weights, images: ImageTokens | None) -> tuple[Array, Metrics]:
-            scores = learner._score(policy, weights, images, own)
-            return loss(scores, own.rows.labels)
-
-        (gradients, d_images), metrics = jax.grad(objective, (0, 1), has_aux=True)(rest, images)
-        return learner._sharded(added(gradients)), d_images if tower else None, metrics
+    # A tower that takes chunks is run outside the choice of a shape, so that it is compiled once.
+    is_apart = not batch.shapes[-1].at_once
+    tower = {name: weights[name] for name in weights if is_apart and name.startswith("visual.")}
+    rest = {name: weights[name] for name in weights if name not in tower}
+    embed = partial(learner._embed_frames, policy, batch) if is_apart else lambda _: None
+    images, pull_back = jax.vjp(embed, tower)
 
     def added(gradients: Weights) -> Weights:
         return {name: total[name] + gradient for name, gradient in gradients.items()}
 
-    if batch.shapes[-1].at_once:
-        tower, images = {}, None
-    else:  # Outside the choice of a shape, so that the tower is compiled once.
-        images, pull_back = jax.vjp(partial(learner._embed_frames, policy, batch), tower)
-    rest = {name: weight for name, weight in weights.items() if name not in tower}
-    summed, d_images, metrics = _in_its_shape(partial(differentiate, images), batch)
+    def differentiate(own: Microbatch) -> tuple[Weights, ImageTokens | None, Metrics]:
+        def objective(rest: Weights, images: ImageTokens | None) -> tuple[Array, Metrics]:
+            return loss(learner._score(policy, rest, images, own), own.rows.labels)
+
+        (gradients, d_images), metrics = jax.grad(objective, (0, 1), has_aux=True)(rest, images)
+        return learner._sharded(added(gradients)), d_images if tower else None, metrics
+
+    summed, d_images, metrics = _in_its_shape(differentiate, batch)
     if tower:
         summed |= added(pull_back(d_images)[0])
     return learner._sharded(summed), metrics

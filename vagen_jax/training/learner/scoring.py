@@ -71,10 +71,10 @@ def embed_frames(
 
     given = rows.frames if rows.images is None else rows.images
     if config.frozen_tower and rows.images is None:  # Apart, so that no backward pass repeats it.
-        given = map_used(lambda *a: encode(policy, a[2]), {}, None, given, batch.used[2], most)
+        given = map_used(lambda *a: encode(policy, a[2]), {}, None, given, batch.most_frames, most)
     if config.frozen_tower and config.frozen_projector:
         return given
-    return map_used(embed, weights, None, given, batch.used[2], most)
+    return map_used(embed, weights, None, given, batch.most_frames, most)
 
 
 def score_tokens(
@@ -124,7 +124,7 @@ def _score_logits(
     name = "decoder.embed_tokens.embedding" if config.decoder.tied_head else "lm_head.kernel"
     head = {name: weights[name]} if name in weights else {}
     given = batch.rows.chosen, labels.grammar_state, labels.tokens_left, labels.task
-    return map_used(score, head, hidden, given, batch.used[1], tokens_per_chunk(config))
+    return map_used(score, head, hidden, given, batch.most_scored, tokens_per_chunk(config))
 
 
 @jax.custom_vjp
@@ -139,19 +139,18 @@ def _softmax_forward(logits: Array, ids: Array) -> tuple[tuple[Array, Array], tu
     peak = logits.max(-1, keepdims=True)
     weights = jnp.exp(logits - peak)
     total = weights.sum(-1, keepdims=True)
-    entropy = jnp.log(total) - (weights * (logits - peak)).sum(-1, keepdims=True) / total
-    chosen = jnp.take_along_axis(logits, ids[..., None], -1) - peak - jnp.log(total)
-    return (chosen[..., 0], entropy[..., 0]), (logits, ids, peak, jnp.log(total), entropy)
+    log_total = jnp.log(total)
+    entropy = log_total - (weights * (logits - peak)).sum(-1, keepdims=True) / total
+    chosen = jnp.take_along_axis(logits, ids[:, None], -1) - peak - log_total
+    return (chosen[:, 0], entropy[:, 0]), (logits, ids, peak, log_total, entropy)
 
 
 def _softmax_backward(saved: tuple[Array, ...], d: tuple[Array, Array]) -> tuple[Array, None]:
-    (logits, ids, peak, log_total, entropy), (d_chosen, d_entropy) = (
-        saved,
-        (a[..., None] for a in d),
-    )
-    log_probs, is_chosen = logits - peak - log_total, ids[..., None] == jnp.arange(logits.shape[-1])
+    logits, ids, peak, log_total, entropy = saved
+    d_chosen, d_entropy = d[0][:, None], d[1][:, None]
+    log_probs = logits - peak - log_total
     spread = jnp.exp(log_probs) * (d_chosen + d_entropy * (log_probs + entropy))
-    return jnp.where(is_chosen, d_chosen, 0.0) - spread, None
+    return jnp.where(ids[:, None] == jnp.arange(logits.shape[-1]), d_chosen, 0.0) - spread, None
 
 
 _logprob_and_entropy.defvjp(_softmax_forward, _softmax_backward)

@@ -38,7 +38,7 @@ def row_shapes(
         width = _VECTOR * math.ceil((prefix + (widest - prefix) * place / count) / _VECTOR)
         dense = min(_SLACK * width, in_all * slots)
         scored = min(math.ceil(scored_per_slot * dense), width)
-        frames = width // frame_tokens if frame_tokens else 0
+        frames = max(width // frame_tokens, 1) if frame_tokens else 0
         if frames_per_slot is None or not encodes_at_once(model):
             return Shape(width, scored, frames, at_once=False)
         return Shape(width, scored, min(frames, math.ceil(frames_per_slot * dense)), at_once=True)
