@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Int
+from jaxtyping import Array, ArrayLike, Int
 
 
 def chunks_of(items: int, most: int, used: Any) -> tuple[Any, int]:
@@ -23,7 +23,7 @@ def map_used(
     weights: Any,
     inputs: Any,
     fixed: Any,
-    used: Int[Array, ""],
+    used: Int[ArrayLike, ""],
     most: int,
 ) -> Any:
     """Returns `function(weights, inputs, fixed)`, whose arrays all lead with [row, item].

@@ -21,7 +21,8 @@ def encode_distinct(
     assert vision is not None
     rows, columns = vision.token_grid(*frames.shape[1:3])
     most = vision.frames_per_chunk(rows * columns, mesh.devices.flat[0].platform)
-    if len(frames) <= shards * most:
+    # A tower that is sharded would be gathered again for each chunk.
+    if len(frames) <= shards * most or mesh.shape["data"] < mesh.size:
         return policy.encode(frames)
 
     def distinct_first(own: Array, is_shown: Array) -> tuple[Array, Array, Array]:

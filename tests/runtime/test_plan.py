@@ -221,7 +221,8 @@ def test_every_program_lowers_for_cuda():
         name: traced.lower(lowering_platforms=("cuda",)).as_text()
         for name, traced in programs(collector, judge, ["rollout", "baselines", "update", "judge"])
     }
-    assert len(lowered) == 5
+    assert "bf16" not in lowered.pop("optimiser")
+    assert len(lowered) == 4
     assert all("bf16" in text for text in lowered.values())
 
 
@@ -229,7 +230,7 @@ def test_every_program_lowers_for_cuda():
 def test_the_update_lowers_for_a_tpu_with_splash_attention_under_other_methods():
     keys = *SMALL[2:], "harness.name=compact", "envrl.enabled=true", "algorithm.estimator=gigpo"
     collector = with_splash(keys)
-    [(_, update)] = programs(collector, None, ["update"])
+    update = dict(programs(collector, None, ["update"]))["update"]
     assert "tpu_custom_call" in update.lower(lowering_platforms=("tpu",)).as_text()
 
 
@@ -241,7 +242,7 @@ def test_qwen3_5_4b_lowers_for_a_tpu_with_splash_attention():
         name: traced.lower(lowering_platforms=("tpu",)).as_text()
         for name, traced in programs(collector, None, ["rollout", "baselines", "update"])
     }
-    assert len(lowered) == 3
+    assert len(lowered) == 4
     # A TPU's compiler refuses any other call out of the program, such as one to LAPACK.
     calls = {call for text in lowered.values() for call in re.findall(r"custom_call @(\w+)", text)}
     assert calls == {"tpu_custom_call"}
@@ -251,7 +252,7 @@ def test_qwen3_5_4b_lowers_for_a_tpu_with_splash_attention():
 @pytest.mark.full
 def test_qwen3_5_4b_compiles_within_memory(tmp_path):
     compiled = planned(tmp_path, "v5p-32", f"model.name={QWEN3_5}")["compiled"]
-    assert compiled.keys() == {"rollout", "baselines", "update", "judge"}
+    assert compiled.keys() == {"rollout", "baselines", "update", "optimiser", "judge"}
     assert compiled["update"]["splash"]
 
 
@@ -277,7 +278,7 @@ def test_the_compiler_refuses_a_batch_that_does_not_fit(tmp_path):
 def test_the_3b_presets_compile_within_memory(topology, tmp_path):
     compiled = planned(tmp_path, topology)["compiled"]
     assert compiled["rollout"]["sent"] < 32 * 2**30, "weights are gathered for each token"
-    assert compiled.keys() == {"rollout", "baselines", "update", "judge"}
+    assert compiled.keys() == {"rollout", "baselines", "update", "optimiser", "judge"}
     assert compiled["update"]["splash"]
 
 

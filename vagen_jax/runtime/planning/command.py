@@ -16,7 +16,7 @@ from vagen_jax.runtime.accelerators import GIB
 from vagen_jax.runtime.flops import update_flops
 from vagen_jax.runtime.planning import gpu_compiler
 from vagen_jax.runtime.planning.hlo import Traffic, kernels_per_token, product_flops, traffic
-from vagen_jax.runtime.planning.programs import loop_trip_counts, programs
+from vagen_jax.runtime.planning.programs import programs, rollout_trips
 from vagen_jax.runtime.planning.roofline import assumptions, estimated_kernels, project
 from vagen_jax.runtime.planning.topologies import Topology
 from vagen_jax.runtime.planning.typical import Typical, typical
@@ -64,7 +64,8 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         needs[name], text = _compile(name, traced)
         if text is None:
             continue
-        sent[name] = traffic(text, loop_trip_counts(config, model.mesh, name))
+        trips = [packed[name].chunks_each] if name in packed else rollout_trips(config, model.mesh)
+        sent[name] = traffic(text, trips if name != "judge" else ())
         if name in ("update", "optimiser"):  # The sum of the gradients is an argument of both.
             needs[name] += memory.phases["update"]["gradients"] / 2
         uses = {kernel: mark in text for kernel, mark in _ATTENTION_MARKS.items()}

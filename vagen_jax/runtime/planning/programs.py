@@ -105,12 +105,10 @@ def chunks_per_turn(config: Config, mesh: Mesh) -> int:
     return rows // chunk_size(rows, config.rollout.episodes_at_once)
 
 
-def loop_trip_counts(config: Config, mesh: Mesh, program: str) -> list[int]:
-    """Estimates the trip count of each data-dependent loop of a program, outermost first."""
+def rollout_trips(config: Config, mesh: Mesh) -> list[int]:
+    """Estimates the trip count of each data-dependent loop of a rollout, outermost first."""
     chunks = chunks_per_turn(config, mesh)
-    return (
-        [chunks] * (chunks > 1) + [config.rollout.max_reply_tokens] if program == "rollout" else []
-    )
+    return [chunks] * (chunks > 1) + [config.rollout.max_reply_tokens]
 
 
 def _judging(judge: MeshModel) -> Traced:

@@ -5,6 +5,7 @@ Episodes have nothing in common but the system prompt.
 """
 
 import math
+from statistics import median_high
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,11 @@ class Typical(NamedTuple):
     @property
     def passes_each(self) -> float:
         return len(self.passes) / self.minibatches
+
+    @property
+    def chunks_each(self) -> int:
+        """How often a pass usually goes round the longer of its loops over frames and logits."""
+        return median_high(max(each.chunks.values()) for each in self.passes)
 
     @property
     def padding_share(self) -> float:
