@@ -4,6 +4,8 @@ model:
   critic: value_head
   freeze_tower: true
   lora_rank: 64
+  remat: false  # A packed row is short enough to keep its products.
+  light_remat: true
 judge:
   batch_size: 64
 train:

@@ -23,6 +23,7 @@ from vagen_jax.runtime.planning.programs import (
 )
 from vagen_jax.runtime.planning.typical import Typical
 from vagen_jax.training import memory
+from vagen_jax.training.learner.shapes import encodes_at_once
 
 # Pre-training reaches 40 to 46% of an H100's peak, which no RL trainer is known to beat.
 COMPUTE_SHARE, BANDWIDTH_SHARE = 0.4, 0.7
@@ -111,7 +112,7 @@ def _computed_flops(
     )
     decoder, head, tower = forward(model, learnt)
     # Chunks of logits and of frames are computed again, and so is each layer under remat.
-    again = decoder * model.remat + tower * (not model.frozen_tower) * 2 * model.remat
+    again = decoder * model.remat + tower * (not model.frozen_tower and not encodes_at_once(model))
     again = config.train.epochs * (again * (1 + (config.model.critic == "separate")) + head)
     update = (step_flops(config, model, learnt)["update"] + again) * config.train.minibatches
     if config.envrl.enabled:

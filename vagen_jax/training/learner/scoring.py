@@ -39,7 +39,7 @@ def tokens_per_chunk(config: ModelConfig) -> int:
     """Counts the tokens whose logits a row holds at once."""
     mesh = {"tp": 1, "fsdp": 1} if config.mesh is None else config.mesh.shape
     # FSDP moves the output layer for each chunk, so it takes larger ones.
-    logits = LOGITS_PER_CHUNK * mesh["tp"] * min(mesh["fsdp"], 2)
+    logits = LOGITS_PER_CHUNK * mesh["tp"] * min(mesh["fsdp"], 6)
     return max(logits // config.decoder.vocab_size, 1)
 
 

@@ -49,6 +49,6 @@ def row_shapes(
 def encodes_at_once(model: ModelConfig) -> bool:
     """Tells whether a row's frames are better encoded together, padding and all, than in chunks.
 
-    Chunks skip the padding, but a backward pass computes them again, which only remat does anyway.
+    Chunks skip the padding, but a backward pass computes them again, as only remat would anyway.
     """
-    return not (model.frozen_tower or model.remat)
+    return not (model.frozen_tower or model.remat or model.light_remat)
