@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from vagen_jax.models.layers.precision import matmul_precision
 
 MASKED_SCORE = -1e30  # The score of a key that a query may not see.
-ATTENTION_OUTPUT = "mixed"  # Names the small results that a backward pass should keep.
+KEPT = "kept"  # Names the results that `light_remat` keeps, besides those of plain products.
 
 
 class KeyValues(NamedTuple):
@@ -74,10 +74,10 @@ def _mix_forward(
     scores = wide_einsum("bkgtd,bkds->bkgts", queries, memory.keys)
     if visible is not None:
         scores = jnp.where(jnp.asarray(visible)[:, None, None], scores, MASKED_SCORE)
-    weights = jnp.exp(scores - checkpoint_name(scores.max(-1, keepdims=True), ATTENTION_OUTPUT))
+    weights = jnp.exp(scores - checkpoint_name(scores.max(-1, keepdims=True), KEPT))
     total, weights = weights.sum(-1, keepdims=True), weights.astype(queries.dtype)
     mixed = wide_einsum("bkgts,bkds->bkgtd", weights, memory.values) / total
-    total, mixed = checkpoint_name((total, mixed), ATTENTION_OUTPUT)
+    total, mixed = checkpoint_name((total, mixed), KEPT)
     return mixed.astype(queries.dtype), (queries, memory, weights, total, mixed)
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int
 
-from vagen_jax.models.layers.attention import ATTENTION_OUTPUT, MASKED_SCORE, wide_einsum
+from vagen_jax.models.layers.attention import KEPT, MASKED_SCORE, wide_einsum
 
 _BLOCK_PER_CHANNEL = 4  # A block's side, in head sizes. Smaller ones skip more, but take longer.
 
@@ -100,7 +100,7 @@ def _mix_forward(queries: Queries, keys: Keys, values: Keys, mask: _Mask) -> tup
         return mixed / total, peak + jnp.log(total)
 
     results = jax.lax.map(mix, jnp.arange(len(queries)))
-    mixed, log_total = checkpoint_name(results, ATTENTION_OUTPUT)
+    mixed, log_total = checkpoint_name(results, KEPT)
     return mixed.astype(queries.dtype), (queries, keys, values, mask, mixed, log_total)
 
 

@@ -3,9 +3,11 @@
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float
 
 from vagen_jax.models.config import LoraConfig
+from vagen_jax.models.layers.attention import KEPT
 from vagen_jax.models.layers.precision import float32_product, matmul_precision
 
 # 2**32 over the plastic number and over its square. Their multiples spread evenly over a grid.
@@ -32,7 +34,8 @@ class AdaptedLinear(nnx.Linear):
             return super().__call__(x) + change
         # Added to an output that is already rounded, a small change would be rounded away.
         total = float32_product(x.astype(self.dtype), self.kernel[...].astype(self.dtype)) + change
-        return jnp.asarray(total if self.bias is None else total + self.bias[...], self.dtype)
+        total = total if self.bias is None else total + self.bias[...]
+        return checkpoint_name(total.astype(self.dtype), KEPT)
 
     def merged(self) -> Float[Array, "inputs outputs"]:
         """Returns the one matrix that does what this layer's three do."""

@@ -10,14 +10,14 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from vagen_jax.models.config import ModelConfig, is_matrix
-from vagen_jax.models.layers.attention import ATTENTION_OUTPUT
+from vagen_jax.models.layers.attention import KEPT
 from vagen_jax.models.parallel.axes import by_batch
 from vagen_jax.models.parameters import map_named
 
 Activations = Float[Array, "batch time width"]
 _SAVE_MATMULS = jax.checkpoint_policies.save_from_both_policies(
     jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
-    jax.checkpoint_policies.save_only_these_names(ATTENTION_OUTPUT),
+    jax.checkpoint_policies.save_only_these_names(KEPT),
 )
 
 
