@@ -114,7 +114,7 @@ def test_the_same_command_finds_its_run_and_goes_on_with_the_old_defaults(capsys
         assert kept in printed
     assert list(Path("runs").iterdir()) == [RUN]
     # Only a key that changes no result follows today's preset.
-    assert RunFolder(RUN).read_config().changed(train={"length_buckets": 1}) == config
+    assert RunFolder(RUN).read_config() == config.changed(train={"length_buckets": 2})
     assert metrics(RUN)[:3] == before[:3]
     assert metrics(RUN)[3]["train/kl"] > 0
     assert run(*COMMAND) == 0
