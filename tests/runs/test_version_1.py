@@ -113,8 +113,9 @@ def test_the_same_command_finds_its_run_and_goes_on_with_the_old_defaults(capsys
     for kept in ("rollout.prompt=short", "train.adam_beta2=0.99", "train.weight_decay=0.0"):
         assert kept in printed
     assert list(Path("runs").iterdir()) == [RUN]
-    # Only a key that changes no result follows today's preset.
-    assert RunFolder(RUN).read_config() == config.changed(train={"length_buckets": 2})
+    # Only keys that change no result follow today's preset.
+    faster = {"train": {"length_buckets": 4}, "model": {"remat": False, "light_remat": True}}
+    assert RunFolder(RUN).read_config() == config.changed(**faster)
     assert metrics(RUN)[:3] == before[:3]
     assert metrics(RUN)[3]["train/kl"] > 0
     assert run(*COMMAND) == 0
