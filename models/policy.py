@@ -115,17 +115,16 @@ class Policy(nnx.Module):
 
 def trained_weights(policy: Policy, as_critic: bool = False) -> Weights:
     """Returns the trainable parameters by name. A critic's leave out the language-model head."""
-    return {
-        name: array
-        for name, array in named_leaves(policy).items()
-        if policy.config.trains(name) and not (as_critic and name.startswith("lm_head."))
-    }
+    return split_weights(policy, as_critic)[0]
 
 
 def split_weights(policy: Policy, as_critic: bool = False) -> tuple[Weights, Weights]:
     """Returns the trainable parameters by name, and all the others."""
-    trained = trained_weights(policy, as_critic)
-    return trained, {name: a for name, a in named_leaves(policy).items() if name not in trained}
+    trained, frozen = Weights(), Weights()
+    for name, array in named_leaves(policy).items():
+        is_trained = policy.config.trains(name) and not (as_critic and name.startswith("lm_head."))
+        (trained if is_trained else frozen)[name] = array
+    return trained, frozen
 
 
 def policy_of(config: ModelConfig, weights: Weights) -> Policy:

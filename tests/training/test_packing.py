@@ -15,7 +15,7 @@ from vagen_jax.rollout.trajectory import Layout
 from vagen_jax.training.learner.data import Bounds, Example, TrainingData
 from vagen_jax.training.learner.losses import LossWeights
 from vagen_jax.training.learner.packing import Packer
-from vagen_jax.training.learner.shapes import Shape
+from vagen_jax.training.learner.shapes import Shape, row_shapes
 
 IMAGE, PREFIX = 9, [7, 8]
 SHAPES = Shape(12, 6, 2, False), Shape(24, 12, 6, False)
@@ -79,6 +79,13 @@ def test_rows_are_filled_where_taking_the_longest_first_would_leave_gaps():
     data = TrainingData.of_examples(examples, Bounds(0, 10, 10), Layout(10))
     [batch] = Packer(data, IMAGE, shares=True).microbatches((Shape(10, 9, 0, False),), 2)
     assert batch.slots == (20, 20)
+
+
+def test_a_row_that_is_narrower_than_a_frame_still_has_room_for_one():
+    model = replace(tiny.model().config, light_remat=True)
+    narrowest, *_ = shapes = row_shapes(Bounds(4, 300, 304), model, 256, 1, 1, count=4)
+    assert narrowest.slots < 256
+    assert min(shape.frames for shape in shapes) == 1
 
 
 @pytest.mark.slow

@@ -60,6 +60,8 @@ def measure_baselines(
 ) -> Baselines:
     """Runs a step's forward passes. They read no reward, so they need not wait for the judge."""
     logprobs, values, by_slot = trajectory.generated.logprobs, trajectory.generated.values, None
+    if not config.baseline_passes:
+        return Baselines(logprobs, values, logprobs)
     data, shape = TrainingData.of_episodes(trajectory), logprobs.shape
     if config.recomputes_logprobs:
         logprobs, _, values = (each.reshape(shape) for each in learner.forward(policy, data))
