@@ -63,6 +63,8 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	$(PIP) --editable '.[dev]'
 	@# The tests read Qwen's vocabulary from this package's files, and never import it.
 	$(PIP) --no-deps qwen-agent
+	@# They would replace gymnax and pygame-ce with other packages of the same import name.
+	$(PIP) --no-deps craftax popgym-arcade
 	@# The TPU compiler, kept apart so that nothing but its tests goes looking for a TPU.
 	$(PIP) --upgrade --no-deps --target $(VENV)/tpu libtpu || \
 		echo "warning: libtpu could not be installed, so the tests that compile for TPUs will be skipped"

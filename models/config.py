@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from typing import ClassVar, Self
 
 from jax.sharding import AbstractMesh
 
@@ -116,10 +117,15 @@ class VisionConfig(ABC):
     merge: int
     pixels: PixelConfig
     norm_epsilon: float = field(default=1e-6, kw_only=True)
+    takes_any_shape: ClassVar[bool] = False  # Its tower is an `AnyShapeTower`.
 
     @abstractmethod
     def resizes(self, height: int, width: int) -> list[tuple[int, int]]:
         """Returns each size that the processor scales a frame to. The tower sees the last."""
+
+    def within(self, max_pixels: int) -> Self:
+        """Returns the config with a bound on an image's area, if its size depends on the image."""
+        return self
 
     @property
     def token_pixels(self) -> int:

@@ -13,6 +13,7 @@ from vagen_jax.models.decoder import Decoder
 from vagen_jax.models.families import family_named
 from vagen_jax.models.layers.basic import linear
 from vagen_jax.models.layers.precision import float32_product, matmul_precision
+from vagen_jax.models.layers.vision.packs import PackedImages
 from vagen_jax.models.parallel.axes import shard_embeddings
 from vagen_jax.models.parameters import Weights, map_named, named_leaves
 
@@ -42,14 +43,17 @@ class Policy(nnx.Module):
         self.value_head = nnx.Linear(text.width, 1, rngs=rngs)
 
     def encode(
-        self, frames: UInt8[Array, "image height width 3"]
+        self, frames: UInt8[Array, "image height width 3"] | PackedImages
     ) -> Float[Array, "image token feature"]:
         """Returns the image features that `embed` takes.
 
         Under a frozen tower no trained weight goes into them, so they can be computed once.
         """
         with matmul_precision(self.config.dtype):
-            features = self.visual.encode(frames)
+            if isinstance(frames, PackedImages):
+                features = self.visual.encode_packed(frames)
+            else:
+                features = self.visual.encode(frames)
             return self.visual.project(features) if self.config.frozen_projector else features
 
     def embed(

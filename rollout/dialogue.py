@@ -13,6 +13,7 @@ from jaxtyping import Int
 
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import InputError
+from vagen_jax.models.layers.vision.packs import ImageProcessor, PackShape, Picture
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.rollout.formats import ActionGrammar, Content, format_named
 from vagen_jax.rollout.host.protocol import IMAGE
@@ -58,12 +59,14 @@ class Dialogue:
         frame_shape: tuple[int, int] | None,
         blank_frames: bool,
         env: Game | None,
+        max_pixels: int | None = None,
     ) -> None:
         """Cuts the chat template into its parts, and builds the grammar of replies.
 
         Args:
             actions: How a reply lists its actions. Without it, an answer is any text.
-            frame_shape: The size of every picture. Without it, there are none.
+            frame_shape: The size of a usual picture.
+            max_pixels: With it, other pictures keep their own shape, up to so many pixels.
             env: The game whose states a judge can check descriptions against.
         """
         self.config, self.harness, self.env = config, harness, env
@@ -74,6 +77,9 @@ class Dialogue:
         if blank_frames and not self.frame_grids:
             raise InputError("control.blank_frames hides nothing when env.render_mode is text")
         self.frame_tokens = sum(map(math.prod, self.frame_grids))
+        self.model, self.image_processor = model, None
+        if (vision := model.config.vision) and (frame_shape or max_pixels):
+            self.image_processor = ImageProcessor(vision, frame_shape, max_pixels, blank_frames)
 
         thinks = chat.thinks(model, config)
         self.markup = chat.split_chat_template(model, self.vocabulary, thinks)
@@ -86,10 +92,7 @@ class Dialogue:
             self.format = self.format.after_thought()
         if format_name is not None:
             check_format_is_writable(format_name, model.tokenizer, thinks)
-        counts = list(map(math.prod, self.frame_grids))
-        self.frame_parts = chat.expand_images(
-            model, self.vocabulary, self.markup.image * len(counts), counts
-        )
+        self.frame_parts = self.image_parts(self.frame_tokens) if self.frame_tokens else ()
         grammar = self._grammar()
         self.distribution = Distribution(
             self.vocabulary.banned,
@@ -131,17 +134,31 @@ class Dialogue:
             ids += itertools.chain(*own) if is_sampled else chat.encode(self.vocabulary, own)
         return ids
 
-    def with_images(self, text: str, max_tokens: int | None = None) -> list[Part]:
-        """Puts a frame's tokens in place of each `IMAGE`. Text past `max_tokens` is cut."""
-        parts = list[Part]()
-        for place, piece in enumerate(text.split(IMAGE)):
-            if max_tokens is not None:
-                ids = self.vocabulary.encode(piece)
-                if len(ids) > max_tokens:
-                    piece = self.vocabulary.text_of(ids[:max_tokens])
-                max_tokens = max(max_tokens - len(ids), 0)
-            parts += [*(self.frame_parts if place else ()), piece]
-        return parts
+    def image_parts(self, tokens: int) -> chat.PromptParts:
+        """Returns a picture of so many tokens in the template's markup."""
+        return chat.expand_images(self.model, self.vocabulary, self.markup.image, [tokens])
+
+    def pack_shape(self, pictures: Iterable[Picture]) -> PackShape | None:
+        """Returns the shape of a pack that holds any of these, or None if none can be shown."""
+        most = max((each.tokens for each in pictures), default=0)
+        return self.image_processor.pack_shape(most) if self.image_processor else None
+
+    def with_images(self, text: str, counts: Sequence[int] = ()) -> list[Part]:
+        """Puts so many image tokens, or a usual frame's, in place of each `IMAGE`."""
+        images = map(self.image_parts, counts) if counts else itertools.repeat(self.frame_parts)
+        first, *rest = text.split(IMAGE)
+        return [first, *(part for piece in rest for part in (*next(images), piece))]
+
+    def shortened(self, text: str, max_tokens: int | None) -> str:
+        """Cuts the text that is past `max_tokens`, and keeps every `IMAGE`."""
+        if max_tokens is None:
+            return text
+        pieces = []
+        for piece in text.split(IMAGE):
+            ids = self.vocabulary.encode(piece)
+            pieces.append(self.vocabulary.text_of(ids[:max_tokens]) if ids[max_tokens:] else piece)
+            max_tokens = max(max_tokens - len(ids), 0)
+        return IMAGE.join(pieces)
 
     def read(self, ids: Sequence[int]) -> ParsedReply | None:
         """Finds a reply's sections, or returns None if it does not follow the format."""

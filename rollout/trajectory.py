@@ -1,5 +1,6 @@
 """The arrays of a batch of episodes. Both drivers write them, and every later stage reads them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -8,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
 from vagen_jax.envs_jax.game import Game, State
+from vagen_jax.models.layers.vision.packs import PackShape, Picture
 from vagen_jax.rollout.text.token_template import Tokens
 
 
@@ -81,9 +83,12 @@ class Layout:
     frame_grids: tuple[tuple[int, int], ...] = ()  # A frame's tokens, in rows and columns.
     blank_frames: bool = False
     game: Game | None = None  # If set, frames are stored as its states, and drawn when needed.
+    pack: PackShape | None = None  # If set, frames are `Picture`s, none larger than this.
 
     @property
     def frame_tokens(self) -> int:
+        if self.pack is not None:
+            return self.pack.tokens
         return sum(rows * columns for rows, columns in self.frame_grids)
 
 
@@ -105,7 +110,7 @@ class Trajectory:
     # An episode's rows, each `layout.row_width` long and padded on the right, end to end.
     ids: Int[Array, "episode slot"]
     turn: Int[Array, "episode slot"]  # The turn that a token is read for, or -1 on padding.
-    frames: Any  # [episode, frame]: pixels, or states of `layout.game`. None without pictures.
+    frames: Any  # [episode, frame]: `Picture`s, or states of `layout.game`. None without any.
     row_frames: Int[Array, "episode row place"]  # The frames that each row shows, in order.
     frames_until: Int[Array, "episode turn+1"]  # How many frames the observations so far need.
 
@@ -226,6 +231,16 @@ class Trajectory:
 def join_turns(array: Array) -> Array:
     """Lays each episode's replies end to end: [episode, turn, token] becomes [episode, time]."""
     return jnp.reshape(array, (len(array), -1))
+
+
+def picture_array(
+    episodes: Sequence[Sequence[Picture]], room: int
+) -> Shaped[np.ndarray, "episode room"]:
+    """Returns each episode's pictures as a trajectory holds them, padded with None."""
+    pictures = np.full((len(episodes), room), None)
+    for index, own in enumerate(episodes):
+        pictures[index, : len(own)] = own
+    return pictures
 
 
 def bucket(size: int, least: int = 1) -> int:

@@ -1,4 +1,4 @@
-"""Our environment server on loopback, in this process, so that it shares what is compiled."""
+"""An environment server on loopback, in this process, so that it shares what is compiled."""
 
 import socket
 import threading
@@ -10,9 +10,12 @@ from vagen_jax.envs_host.remote.server import make_app
 from vagen_jax.envs_host.remote.sessions import Limits, Sessions
 
 
-@contextmanager
 def serving(name, defaults=(), key=None, **limits):
-    app = make_app(Sessions(name, dict(defaults), Limits(**limits)), key)
+    return running(make_app(Sessions(name, dict(defaults), Limits(**limits)), key))
+
+
+@contextmanager
+def running(app):
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))

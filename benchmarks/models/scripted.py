@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, UInt32
 
 from vagen_jax.benchmarks.models.workload import GROUP_SIZE, LEARNING_RATE, Workload
+from vagen_jax.collectors.collector import Places
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax.frozenlake.env import FrozenLake
@@ -23,7 +24,9 @@ _SIDE, _FRAME_PIXELS = 8, 256
 class ScriptedCollector(DeviceCollector):
     """Plays FrozenLake, where the player walks along a top row that has no holes."""
 
-    def training_levels(self, seeds: UInt32[np.ndarray, "episode 2"]) -> State:
+    def training_levels(
+        self, seeds: UInt32[np.ndarray, "episode 2"], places: Places | None = None
+    ) -> State:
         def lake(seed: np.ndarray) -> State:
             cells = np.random.default_rng(seed).choice(list("FH"), (_SIDE, _SIDE))
             cells[0], cells[0, 0], cells[-1, -1] = "F", "S", "G"

@@ -15,15 +15,14 @@ from vagen_jax.models.families.qwen_images import QwenVision, processor_for, sha
 from vagen_jax.models.family import Family, Json
 from vagen_jax.models.layers.basic import GatedMLP, layer_norm, linear, rms_norm
 from vagen_jax.models.layers.stacks import run_blocks
-from vagen_jax.models.layers.vision.pixels import Coordinates
 from vagen_jax.models.layers.vision.position_tables import (
     cubic_between_edges,
-    interpolate_positions,
 )
 from vagen_jax.models.layers.vision.tower import (
+    AnyShapeTower,
     Patches,
+    PatchPlaces,
     RotaryBlock,
-    Tower,
     patch_kernel,
     patch_rope,
 )
@@ -128,7 +127,7 @@ class Merger(nnx.Module):
         return self.mlp(jax.nn.gelu(self.post_projection_norm(x), approximate=False))
 
 
-class VisionTower(Tower):
+class VisionTower(AnyShapeTower):
     """A vision transformer with both learned and rotary positions."""
 
     def __init__(self, config: GlmVision, model: ModelConfig, rngs: nnx.Rngs) -> None:
@@ -145,13 +144,12 @@ class VisionTower(Tower):
         self.post_layernorm = norm()
         self.merger = Merger(config, model, rngs)
 
-    def encode_patches(self, x: Patches, coordinates: Coordinates) -> list[Patches]:
+    def encode_at(self, x: Patches, places: PatchPlaces) -> list[Patches]:
         x = self.post_conv_layernorm(x + self.patch_bias[...])
-        x += interpolate_positions(
-            self.position_table[...], coordinates, cubic_between_edges
-        ).astype(x.dtype)
-        rope = patch_rope(self.config, coordinates, self.config.rope_base)
-        return [self.post_layernorm(run_blocks(list(self.blocks), x, self.model, rope))]
+        x += places.positions(self.position_table[...], cubic_between_edges).astype(x.dtype)
+        rope = patch_rope(self.config, places.coordinates, self.config.rope_base)
+        x = run_blocks(list(self.blocks), x, self.model, rope, places.same_picture)
+        return [self.post_layernorm(x)]
 
 
 FAMILY = Family(

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Int
+from jaxtyping import Array, Float, Int
 from PIL.Image import Resampling
 
 from vagen_jax.errors import InputError
@@ -15,6 +15,7 @@ from vagen_jax.models.decoder_config import read_decoder, require
 from vagen_jax.models.family import Family, Json
 from vagen_jax.models.layers.basic import GeluMLP, layer_norm, linear
 from vagen_jax.models.layers.stacks import run_blocks
+from vagen_jax.models.layers.vision.packs import PackedImages
 from vagen_jax.models.layers.vision.pixels import Coordinates, read_pixel_config, require_processor
 from vagen_jax.models.layers.vision.tower import PatchAttention, Patches, Tower, patch_kernel
 
@@ -129,6 +130,10 @@ class VisionTower(Tower):
         self.blocks = nnx.List(VisionBlock(config, dtype, rngs) for _ in range(config.layers))
         self.post_layernorm = layer_norm(width, config.norm_epsilon, dtype=dtype, rngs=rngs)
         self.merger = linear(merged, model.decoder.width, bias=False, dtype=dtype, rngs=rngs)
+
+    def encode_packed(self, images: PackedImages) -> Float[Array, "pack token feature"]:
+        """Skips the resizing, which would scale even a whole tile up and down again."""
+        return self.encode_resized(images.pixels)
 
     def encode_patches(self, x: Patches, coordinates: Coordinates) -> list[Patches]:
         row, column = self._table_lines(int(coordinates.max()) + 1)[coordinates.T]

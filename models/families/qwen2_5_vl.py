@@ -13,11 +13,11 @@ from vagen_jax.models.families.qwen_images import QwenVision, processor_for, sha
 from vagen_jax.models.family import Family, Json
 from vagen_jax.models.layers.basic import linear, rms_norm
 from vagen_jax.models.layers.stacks import run_layers
-from vagen_jax.models.layers.vision.pixels import Coordinates
 from vagen_jax.models.layers.vision.tower import (
+    AnyShapeTower,
     Patches,
+    PatchPlaces,
     RotaryBlock,
-    Tower,
     patch_kernel,
     patch_rope,
 )
@@ -81,7 +81,7 @@ class Merger(nnx.Module):
         return self.project(jax.nn.gelu(self.expand(normed), approximate=False))
 
 
-class VisionTower(Tower):
+class VisionTower(AnyShapeTower):
     """A vision transformer in which most blocks attend only within windows."""
 
     def __init__(self, config: WindowedVision, model: ModelConfig, rngs: nnx.Rngs) -> None:
@@ -93,15 +93,17 @@ class VisionTower(Tower):
         )
         self.merger = Merger(config, model.decoder.width, model.dtype, rngs)
 
-    def encode_patches(self, x: Patches, coordinates: Coordinates) -> list[Patches]:
-        config = self.config
+    def encode_at(self, x: Patches, places: PatchPlaces) -> list[Patches]:
+        config, (coordinates, _, same_picture) = self.config, places
         rope = patch_rope(config, coordinates, config.rope_base)
         window = coordinates // (config.window_pixels // config.token_pixels * config.merge)
-        same_window = (window[:, None] == window).all(-1)[None]
+        same_window = (window[..., None, :] == window[..., None, :, :]).all(-1)
         is_full = [index in config.full_attention_layers for index in range(config.layers)]
 
         def call(block: RotaryBlock, x: Patches, full: Bool[Array, ""]) -> tuple[Patches, None]:
-            return block(x, rope, full | same_window if window.any() else None), None
+            if same_picture is not None:
+                return block(x, rope, same_picture & (full | same_window)), None
+            return block(x, rope, full | same_window[None] if window.any() else None), None
 
         x, _ = run_layers(call, list(self.blocks), x, is_full, self.model)
         return [x]

@@ -16,15 +16,14 @@ from vagen_jax.models.families.qwen_images import QwenVision, processor_for, sha
 from vagen_jax.models.family import Family, Json
 from vagen_jax.models.layers.basic import GeluMLP, layer_norm
 from vagen_jax.models.layers.stacks import run_blocks
-from vagen_jax.models.layers.vision.pixels import Coordinates
 from vagen_jax.models.layers.vision.position_tables import (
-    interpolate_positions,
     linear_between_corners,
 )
 from vagen_jax.models.layers.vision.tower import (
+    AnyShapeTower,
     Patches,
+    PatchPlaces,
     RotaryBlock,
-    Tower,
     patch_kernel,
     patch_rope,
 )
@@ -74,7 +73,7 @@ class Merger(nnx.Module):
         return self.mlp(normed.reshape(x.shape))
 
 
-class VisionTower(Tower):
+class VisionTower(AnyShapeTower):
     """A vision transformer with learned and rotary positions, and a projector for each level."""
 
     def __init__(self, config: DeepStackVision, model: ModelConfig, rngs: nnx.Rngs) -> None:
@@ -91,16 +90,14 @@ class VisionTower(Tower):
             Merger(config, config.merged_width, model, rngs) for _ in config.deepstack
         )
 
-    def encode_patches(self, x: Patches, coordinates: Coordinates) -> list[Patches]:
+    def encode_at(self, x: Patches, places: PatchPlaces) -> list[Patches]:
         config, blocks = self.config, list(self.blocks)
-        rope = patch_rope(config, coordinates, config.rope_base)
-        positions = interpolate_positions(
-            self.position_table[...], coordinates, linear_between_corners
-        )
+        rope = patch_rope(config, places.coordinates, config.rope_base)
+        positions = places.positions(self.position_table[...], linear_between_corners)
         x += (self.patch_bias[...] + positions).astype(x.dtype)
         inner = []
         for start, end in pairwise(sorted({0, *(n + 1 for n in config.deepstack), len(blocks)})):
-            x = run_blocks(blocks[start:end], x, self.model, rope)
+            x = run_blocks(blocks[start:end], x, self.model, rope, places.same_picture)
             if end - 1 in config.deepstack:
                 inner.append(x)
         return [x, *inner]

@@ -1,8 +1,8 @@
 """Qwen's rule for resizing an image, and its processor's settings. GLM builds on both."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import VisionConfig
@@ -25,6 +25,11 @@ class QwenVision(VisionConfig):
     temporal_patch: int
     rope_base: float
     area_range: tuple[int, int]
+    takes_any_shape: ClassVar[bool] = True
+
+    def within(self, max_pixels: int) -> Self:
+        least, most = (min(area, max_pixels) for area in self.area_range)
+        return replace(self, area_range=(least, most))
 
     def resizes(self, height: int, width: int) -> list[tuple[int, int]]:
         """Returns the `smart_resize` size: whole tokens, a similar shape, an area in range."""

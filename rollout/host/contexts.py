@@ -1,14 +1,21 @@
 """Assembles each harness's prompts on the host, as messages and as tokens."""
 
+import json
 import os
+import re
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
+from vagen_jax.errors import InputError
 from vagen_jax.rollout.dialogue import Dialogue, Part
 from vagen_jax.rollout.harness import earlier_turns_shown, needs_summary
 from vagen_jax.rollout.host.history import Exchange, HostHistory, Message, Prompt
+from vagen_jax.rollout.host.protocol import IMAGE
 from vagen_jax.rollout.record.history import View
 from vagen_jax.rollout.settings import HarnessConfig
 from vagen_jax.rollout.text import chat, prompts
+from vagen_jax.rollout.text.tool_markup import ToolMarkup, tool_markup, tools_in_words
 
 _PREFIX_STEP = 16  # Each length of prefix is compiled, so chance likenesses should not count.
 
@@ -23,7 +30,10 @@ class Contexts:
 
     def head(self, history: HostHistory) -> list[int]:
         """Returns the system prompt's tokens, up to where the first user message begins."""
-        system = self._dialogue.with_images(history.system.text)
+        if _is_rendered_whole(history):
+            parts = self._rendered(history, [("user", "")], ())
+            return self._dialogue.encode(chat.split_trailing_spaces(parts)[0])
+        system = self._dialogue.with_images(history.system.text, history.system.image_tokens)
         return self._dialogue.encode([*self._markup.before_system, *system, *self._to_user])
 
     def shared_prefix(self, histories: Sequence[HostHistory]) -> list[int]:
@@ -74,13 +84,11 @@ class Contexts:
 
     def _opening(self, history: HostHistory, messages: Sequence[Message]) -> Prompt:
         """Returns a prompt that begins a conversation. Its messages alternate, the user's first."""
-        markup, dialogue = self._markup, self._dialogue
-        parts = dialogue.opening(*dialogue.with_images(history.system.text))
-        for place, message in enumerate(messages):
-            closing = markup.assistant_to_user if place % 2 else markup.user_to_assistant
-            parts += [*self._parts(history, message), *closing]
+        parts, closing = self._first_message(history, messages[0]), self._markup.user_to_assistant
+        for reply, message in zip(messages[1::2], messages[2::2], strict=True):
+            parts += [*closing, *self._parts(history, reply), *self._after_reply(history, message)]
         frames = _frames([history.system], *messages)
-        return Prompt(messages, dialogue.encode(parts), frames, opens_row=True)
+        return Prompt(messages, self._dialogue.encode([*parts, *closing]), frames, opens_row=True)
 
     def _following(
         self, history: HostHistory, turn: int, message: Message, direct: bool = False
@@ -88,22 +96,100 @@ class Contexts:
         """Returns a prompt that goes on after the turn before. A `direct` reply has no thought."""
         markup, previous = self._markup, history.turns[turn - 1]
         # After a reply that was cut off, the template supplies the stop token.
-        lead = markup.assistant_to_user[not previous.cut_off :]
+        parts = self._after_reply(history, message)[not previous.cut_off :]
         closing = markup.user_to_direct_reply if direct else markup.user_to_assistant
-        ids = self._dialogue.encode([*lead, *self._parts(history, message), *closing])
         messages = [*previous.exchange.prompt.messages, [previous.exchange], message]
+        ids = self._dialogue.encode([*parts, *closing])
         return Prompt(messages, ids, _frames(message), opens_row=False)
 
+    def _first_message(self, history: HostHistory, message: Message) -> list[Part]:
+        """Returns a conversation up to the end of the user's first message."""
+        dialogue, system, view = self._dialogue, history.system, message[0]
+        if not _is_rendered_whole(history):
+            head = dialogue.opening(*dialogue.with_images(system.text, system.image_tokens))
+        elif isinstance(view, View) and not view.is_from_tools:
+            limit, own = history.max_observation_tokens, view.messages or [("user", view.text)]
+            shortened = [(role, dialogue.shortened(text, limit)) for role, text in own]
+            return list(self._rendered(history, shortened, view.image_tokens))
+        else:
+            head = list(self._rendered(history, [("user", "")], ()))
+        return [*head, *self._parts(history, message)]
+
+    def _after_reply(self, history: HostHistory, message: Message) -> list[Part]:
+        """Returns a message, from the stop token of the reply before it."""
+        view, dialogue = message[0], self._dialogue
+        if not (isinstance(view, View) and view.is_from_tools and view.messages):
+            return [*self._markup.assistant_to_user, *self._parts(history, message)]
+        parts, counts = list[Part](), list(view.image_tokens)
+        for _, text in view.messages:
+            own, counts = counts[: text.count(IMAGE)], counts[text.count(IMAGE) :]
+            parts += self._tools.between if parts else self._tools.before
+            parts += self._result(dialogue.shortened(text, history.max_observation_tokens), own)
+        return [*parts, *self._tools.after]
+
+    def _result(self, text: str, counts: Sequence[int]) -> list[Part]:
+        """Returns a tool's result, in which nothing can pass for the template's own tags."""
+        parts = list[Part]()
+        for part in self._dialogue.with_images(text, counts):
+            first, *rest = (
+                self._dialogue.vocabulary.spelt_out(part) if isinstance(part, str) else [part]
+            )
+            parts.append(first)
+            for piece in rest:
+                parts += [[], piece]  # Texts on either side of ids are tokenised apart.
+        return parts
+
     def _parts(self, history: HostHistory, message: Message) -> list[Part]:
-        parts, stop_id = list[Part](), self._dialogue.vocabulary.stop_id
+        parts, dialogue = list[Part](), self._dialogue
         for item in message:
             if isinstance(item, View):
-                parts += self._dialogue.with_images(item.text, history.max_observation_tokens)
+                text = dialogue.shortened(item.text, history.max_observation_tokens)
+                show = self._result if item.is_from_tools else dialogue.with_images
+                parts += show(text, item.image_tokens)
             elif isinstance(item, Exchange):
-                parts.append([id_ for id_ in item.said if id_ != stop_id])
+                parts.append([id_ for id_ in item.said if id_ != dialogue.vocabulary.stop_id])
             else:
                 parts.append(item)
         return parts
+
+    def _rendered(
+        self, history: HostHistory, messages: Sequence[tuple[str, str]], counts: Sequence[int]
+    ) -> chat.PromptParts:
+        """Applies the chat template to an episode's system prompt and tools, and these messages."""
+        dialogue, system, schemas = self._dialogue, history.system.text, history.task.tool_schemas
+        options: dict[str, Any] = {"enable_thinking": dialogue.channel is not None}
+        if schemas and not self._tools.lists_tools:
+            system = system_text(history)
+        elif schemas:
+            if found := re.search(dialogue.vocabulary.control_pattern, schemas):
+                raise InputError(f"a tool's description holds {found[0]}, which is a control token")
+            options["tools"] = json.loads(schemas)
+        texts = [*[("system", system)] * bool(system), *messages]
+        whole = [{"role": role, "content": _content(text)} for role, text in texts]
+        parts = chat.render_opening(dialogue.model, dialogue.vocabulary, whole, **options)
+        counts = [*history.system.image_tokens, *counts]
+        return chat.expand_images(dialogue.model, dialogue.vocabulary, parts, counts)
+
+    @cached_property
+    def _tools(self) -> ToolMarkup:
+        return tool_markup(self._dialogue.model, self._dialogue.vocabulary, self._markup)
+
+
+def system_text(history: HostHistory) -> str:
+    """Returns an episode's system prompt, with any tools offered in words."""
+    schemas = history.task.tool_schemas
+    return "\n\n".join(filter(None, [history.system.text, schemas and tools_in_words(schemas)]))
+
+
+def _is_rendered_whole(history: HostHistory) -> bool:
+    """Tells whether a conversation opens in a way that the usual markup cannot put together."""
+    return bool(history.task.tools) or history.system.messages is not None
+
+
+def _content(text: str) -> list[dict[str, str]]:
+    """Returns a text as a message's parts. Some templates look at whether a picture comes first."""
+    pieces = filter(None, re.split(f"({IMAGE})", text))
+    return [{"type": "image"} if p == IMAGE else {"type": "text", "text": p} for p in pieces]
 
 
 def tokens_in_row(history: HostHistory) -> int:

@@ -12,6 +12,7 @@ from vagen_jax.rollout.formats import ActionGrammar
 from vagen_jax.rollout.harness import plan_summaries, tokens_needed
 from vagen_jax.rollout.host.contexts import Contexts
 from vagen_jax.rollout.host.history import HostHistory
+from vagen_jax.rollout.host.protocol import Opening, Task
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
 
 DEFAULT_CONTEXT_TOKENS = 2**15
@@ -25,17 +26,19 @@ class HostDialogue(Dialogue):
         model: ModelSpec,
         config: RolloutConfig,
         harness: HarnessConfig,
-        samples: Sequence[HostHistory],
+        openings: Sequence[tuple[Task, Opening]],
         format_name: str | None,
         actions: ActionGrammar | None,
         frame_shape: tuple[int, int] | None,
         blank_frames: bool,
         env: Game | None,
+        max_pixels: int | None,
     ) -> None:
-        """`samples` are episodes that have just begun, one in each environment."""
+        """`openings` are how an episode began in each environment."""
         super().__init__(
-            model, config, harness, format_name, actions, frame_shape, blank_frames, env
+            model, config, harness, format_name, actions, frame_shape, blank_frames, env, max_pixels
         )
+        samples = [HostHistory(*each, config.max_turns, self.image_processor) for each in openings]
         self.contexts = Contexts(self, harness)
         self.system_prompt = samples[0].system.text
         self.prefix = np.array(self.contexts.shared_prefix(samples[:1]))

@@ -27,7 +27,7 @@ def play(
         openings = environments.reset(tasks)
         waited = time.perf_counter() - began
         histories = [
-            HostHistory(task, opening, max_turns, dialogue.frame_shape)
+            HostHistory(task, opening, max_turns, dialogue.image_processor)
             for task, opening in zip(tasks, openings, strict=True)
         ]
         if _running(histories):
@@ -106,7 +106,7 @@ def _advance(
 ) -> None:
     """Adds a turn and its outcome to an episode."""
     is_last_turn = len(history.turns) + 1 >= history.max_turns
-    if isinstance(outcome, Outcome) and outcome.observation.images and not dialogue.frame_shape:
+    if isinstance(outcome, Outcome) and outcome.observation.images and not dialogue.image_processor:
         # The limit is ours, and no reply follows the last observation.
         unshown = Observation(outcome.observation.text.replace(IMAGE, ""))
         is_over = stop_after(outcome, is_last_turn) is not Stop.RUNNING

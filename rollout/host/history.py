@@ -5,10 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-from jaxtyping import UInt8
-from PIL import Image, ImageOps
-
+from vagen_jax.models.layers.vision.packs import ImageProcessor, Picture, pixel_digest
 from vagen_jax.rollout.host.protocol import Failure, Observation, Opening, Task
 from vagen_jax.rollout.record.history import Frame, History, Tally, View, listed_actions
 from vagen_jax.rollout.replies.reading import ParsedReply
@@ -18,7 +15,9 @@ Message = Sequence["str | View | Exchange"]
 """A user's message, or a reply: our own words, observations, and what the policy wrote."""
 
 UNEXPECTED_IMAGE = Failure(
-    "it showed an image, and its first observation had none; set host.image_size", is_outage=True
+    "it showed an image, and its first observation had none; that needs a model that reads images, "
+    "and host.max_pixels or host.image_size",
+    is_outage=True,
 )
 
 
@@ -75,18 +74,19 @@ class HostHistory(History):
         task: Task,
         opening: Opening | Failure,
         max_turns: int,
-        frame_shape: tuple[int, int] | None,
+        processor: ImageProcessor | None,
     ) -> None:
-        """Starts from what the environment's reset gave. Images are brought to `frame_shape`."""
+        """Starts from what the environment's reset gave. Images need a `processor`."""
         self.task, self.source, self.stop = task, task.source, Stop.RUNNING
         self.max_turns = min(task.max_turns or max_turns, max_turns)
         self.max_observation_tokens = task.max_observation_tokens
         self.system, self.views, self.frames = View("", (), {}), [], []
         self.turns, self.usage = list[HostTurn](), list[Usage]()
-        self._frame_shape, self._places = frame_shape, dict[bytes, int]()
+        self.pictures = list[Picture]()  # Each frame as the tower sees it.
+        self._processor, self._places = processor, dict[bytes, int]()
         if isinstance(opening, Failure):
             self.leave_out(opening)
-        elif frame_shape is None and (opening.system.images or opening.observation.images):
+        elif processor is None and (opening.system.images or opening.observation.images):
             self.leave_out(UNEXPECTED_IMAGE)
         else:
             self.system = self.view_of(opening.system, {})
@@ -137,17 +137,21 @@ class HostHistory(History):
         """Keeps an observation's images, and returns a view that refers to them."""
         places = []
         for image in observation.images:
-            assert self._frame_shape is not None
-            frame = _letterbox(image, self._frame_shape)
-            places.append(self._places.setdefault(digest(frame.tobytes()), len(self.frames)))
+            assert self._processor is not None
+            frame, picture = self._processor(image)
+            content = pixel_digest(frame) + picture.digest
+            places.append(self._places.setdefault(content, len(self.frames)))
             if places[-1] == len(self.frames):
                 self.frames.append(frame)
-        return View(observation.text, tuple(places), info)
+                self.pictures.append(picture)
+        counts = tuple(self.pictures[place].tokens for place in places)
+        return View(observation.text, tuple(places), info, counts, observation.messages)
 
     def leave_out(self, failure: Failure) -> None:
         """Ends an episode whose failure the policy cannot have caused. It counts for nothing."""
         self.stop, self.failure = Stop.ENVIRONMENT_ERROR, failure.cause
-        self.views, self.frames, self.turns, self.traceback = [], [], [], failure.traceback
+        self.views, self.frames, self.pictures, self.turns = [], [], [], []
+        self.system, self.traceback = self.system._replace(frames=()), failure.traceback
 
     def broke_on(self, turn: int) -> bool:
         """Tells whether the environment failed on this turn's reply."""
@@ -163,13 +167,3 @@ class HostHistory(History):
 def digest(*parts: bytes) -> bytes:
     """Returns a 16-byte hash that is the same in every process."""
     return hashlib.blake2b(b"".join(parts), digest_size=16).digest()
-
-
-def _letterbox(image: UInt8[np.ndarray, "_ _ 3"], shape: tuple[int, int]) -> Frame:
-    """Scales an image, and centres it on black, so that its proportions stay."""
-    if image.shape[:2] == shape:
-        return image
-    scale = min(np.divide(shape, image.shape[:2]))
-    height, width = (max(round(side * scale), 1) for side in image.shape[:2])
-    scaled = Image.fromarray(image).resize((width, height), Image.Resampling.BICUBIC)
-    return np.asarray(ImageOps.pad(scaled, shape[::-1]))

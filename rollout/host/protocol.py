@@ -22,6 +22,8 @@ class Task(NamedTuple):
     max_reply_tokens: int | None = None
     max_observation_tokens: int | None = None
     split: str = "train"
+    tools: tuple[str, ...] = ()  # Import paths,
+    tool_schemas: str = ""  # and the JSON that describes them to a model.
 
 
 class Observation(NamedTuple):
@@ -29,6 +31,8 @@ class Observation(NamedTuple):
 
     text: str  # With one `IMAGE` for each image.
     images: "tuple[UInt8[np.ndarray, '_ _ 3'], ...]" = ()
+    # The same text as a chat's roles and messages: a data set's own, or the results of tools.
+    messages: tuple[tuple[str, str], ...] | None = None
 
 
 class Opening(NamedTuple):

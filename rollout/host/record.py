@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float, Int, Shaped
 
 from vagen_jax.errors import TrainingError
 from vagen_jax.rollout.formats import DESCRIPTIONS
@@ -14,7 +14,15 @@ from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.history import Exchange, HostHistory, digest
 from vagen_jax.rollout.host.scripted import as_reply
 from vagen_jax.rollout.record.batch import Batch, check_finite
-from vagen_jax.rollout.trajectory import Layout, Reply, Rewards, Trajectory, bucket
+from vagen_jax.rollout.trajectory import (
+    Layout,
+    Reply,
+    Rewards,
+    Stop,
+    Trajectory,
+    bucket,
+    picture_array,
+)
 
 _LEAST_WIDTH = 64
 
@@ -60,9 +68,10 @@ def record(
                 starts[int(is_summary), index, number] = place * width + start
 
     frames, frames_until = _frames(dialogue, histories)
+    pack = dialogue.pack_shape(each for history in histories for each in history.pictures)
     has_summaries = dialogue.summary_tokens > 0
     arrays: dict[str, Any] = {
-        "layout": Layout(width, tuple(dialogue.frame_grids), dialogue.blank_frames),
+        "layout": Layout(width, pack=pack if frames is not None else None),
         "prefix": np.tile(np.array(prefix, np.int32), (len(histories), 1)),
         "ids": ids.reshape(len(histories), -1),
         "turn": turn.reshape(len(histories), -1),
@@ -116,20 +125,16 @@ def _replies(dialogue: HostDialogue, histories: Sequence[HostHistory], is_summar
 
 def _frames(
     dialogue: HostDialogue, histories: Sequence[HostHistory]
-) -> tuple[UInt8[np.ndarray, "episode frame h w 3"] | None, Int[np.ndarray, "episode turn+1"]]:
-    """Stacks the frames, and counts those up to each view. An episode numbers them as they come."""
+) -> tuple[Shaped[np.ndarray, "episode frame"] | None, Int[np.ndarray, "episode turn+1"]]:
+    """Lists each episode's pictures in the order that they came, and counts those to each view."""
     until = np.zeros((len(histories), dialogue.config.max_turns + 1), np.int32)
     for index, history in enumerate(histories):
         for number, view in enumerate(history.views):
             until[index, number] = 1 + max(view.frames + history.system.frames, default=-1)
     until = np.maximum.accumulate(until, axis=1)
-    if dialogue.frame_shape is None or not until.any():
+    if not until.any():
         return None, until
-    frames = np.zeros((len(until), bucket(int(until.max())), *dialogue.frame_shape, 3), np.uint8)
-    for index, history in enumerate(histories):
-        for place, frame in enumerate(history.frames):
-            frames[index, place] = frame
-    return frames, until
+    return picture_array([each.pictures for each in histories], bucket(int(until.max()))), until
 
 
 def _outcomes(
@@ -185,16 +190,18 @@ def _lost_turn_penalties(
     paid: Float[np.ndarray, "episode turn"],
     trial_rewards: Mapping[str, float],
 ) -> Float[np.ndarray, "episode turn"]:
-    """Charges each turn that was skipped, or lost by breaking the environment.
+    """Charges each turn that was skipped, lost to a broken environment, or spent on tools in vain.
 
-    Where turns cost, neither must be a way to save. So each such turn is charged the lowest reward
-    that has been seen: in this batch, or in a trial step at start-up.
+    Where turns cost, none of those must be a way to save. So each such turn is charged the lowest
+    reward that has been seen: in this batch, or in a trial step at start-up.
     """
     sources, lost = np.array([each.task.source for each in histories]), np.zeros_like(paid)
     for index, history in enumerate(histories):
+        ran_out = history.stop in (Stop.TURN_LIMIT, Stop.CONTEXT_LIMIT)
         for number, view in enumerate(history.views[1:]):
             left = history.max_turns - number
-            lost[index, number] = left if history.broke_on(number) else view.amount("turn_skipped")
+            is_skipped = view.amount("turn_skipped") or (view.is_from_tools and ran_out)
+            lost[index, number] = left if history.broke_on(number) else is_skipped
     known = {source: min(trial_rewards.get(source, 0), 0) for source in sources}
     lowest = {source: paid[sources == source].min(initial=known[source]) for source in known}
     return lost * np.array([lowest[source] for source in sources])[:, None]

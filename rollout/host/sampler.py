@@ -1,12 +1,12 @@
 """Samples the policy's replies under the host driver. The KV cache outlives the turn.
 
-Prompts are read in pieces of one width, so that any length and number of images takes the same
-programs. Only the room in the cache grows, by doubling.
+Prompts are read in pieces, so that any length and number of images takes the same programs. Only
+the room for a picture and the room in the cache vary, each in powers of two.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -14,9 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from vagen_jax.models.decoding.weights import for_decoding
+from vagen_jax.models.layers.vision.packs import PackedImages, PackShape, Picture
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import batch_sharding, shard_cache
@@ -39,6 +40,8 @@ from vagen_jax.runtime import hosts
 _TEXT_IN_A_PIECE = 64
 _LEAST_ROOM = 256
 
+_Part = tuple[list[int], Picture | None]
+
 
 class _State(NamedTuple):
     """What the policy keeps from each piece of a prompt, and each turn, to the next."""
@@ -52,7 +55,7 @@ class _Piece(NamedTuple):
 
     ids: Int[Any, "episode time"]
     length: Int[Any, " episode"]
-    frame: UInt8[Any, "episode height width 3"] | None
+    image: PackedImages | None
     resets: Bool[Any, " episode"]  # Forget all but the prefix before this is read.
 
 
@@ -73,7 +76,6 @@ class Sampler:
         self._histories = histories
         self._seeds, self._greedy, self._top_p = seeds, greedy, top_p
         self._prefix = dialogue.contexts.shared_prefix(histories)
-        self._width = _TEXT_IN_A_PIECE + dialogue.frame_tokens
         self._slots, self._room = np.zeros(len(seeds), np.int32), 0
         is_copied = copies_weights(policy.config, dialogue.config, mesh)
         self._prepared = _for_decoding(policy, mesh) if is_copied else policy
@@ -86,17 +88,21 @@ class Sampler:
         for index, history in enumerate(self._histories):
             opens_row = index in prompts and prompts[index].opens_row
             resets[index] = opens_row or history.stop is not Stop.RUNNING
-        pieces = {index: list(self._pieces(prompt)) for index, prompt in prompts.items()}
+        shown = {i: [self._histories[i].pictures[at] for at in prompts[i].frames] for i in prompts}
+        pack = dialogue.pack_shape(chain(*shown.values()))
+        has_room = pack and (dialogue.frame_tokens or any(shown.values()))
+        width = _TEXT_IN_A_PIECE + (pack.tokens if pack and has_room else 0)
+        pieces = {i: list(self._pieces(prompt, shown[i], width)) for i, prompt in prompts.items()}
         self._slots[resets] = 0
         for index, own in pieces.items():
             self._slots[index] += sum(len(ids) for ids, _ in own)
         params = dialogue.sampling(self._top_p, is_summary)
         budget = params.max_tokens
         # Padding is written too, and a write past the end would land on earlier tokens.
-        state = self._state_with_room(int(self._slots.max()) + max(self._width, budget + 1))
+        state = self._state_with_room(int(self._slots.max()) + max(width, budget + 1))
 
         for column in zip_longest(*pieces.values(), fillvalue=([], None)):
-            piece = self._stacked(dict(zip(pieces, column, strict=True)), resets)
+            piece = self._stacked(dict(zip(pieces, column, strict=True)), resets, width, pack)
             weights, prefix = (self._policy, self._prepared), len(self._prefix)
             state = _prefill(*weights, state, piece, prefix, dialogue, self._mesh)
             resets = np.zeros_like(resets)
@@ -108,7 +114,7 @@ class Sampler:
         self._state, said = _decode(
             self._prepared, state, *asked, turn, self._greedy, params, dialogue, self._mesh
         )
-        said = jax.device_get(said)
+        said = hosts.fetch(said, self._mesh)
         self._slots += said.length
         return {index: jax.tree.map(itemgetter(index), said) for index in prompts}
 
@@ -123,33 +129,34 @@ class Sampler:
             return self._state
         return _grow_cache(self._state, self._mesh, room)
 
-    def _pieces(self, prompt: Prompt) -> Iterator[tuple[list[int], int | None]]:
-        """Cuts a prompt into pieces of at most one whole image, each with that frame's index."""
-        dialogue, frames = self._dialogue, iter(prompt.frames)
+    def _pieces(self, prompt: Prompt, pictures: Sequence[Picture], width: int) -> Iterator[_Part]:
+        """Cuts a prompt into pieces of at most one whole image, each with that picture."""
         ids = prompt.ids[len(self._prefix) :] if prompt.opens_row else prompt.ids
-        images = np.flatnonzero(np.equal(ids, dialogue.image_token_id))
-        starts, at = images[:: max(dialogue.frame_tokens, 1)].tolist(), 0
+        images = np.flatnonzero(np.equal(ids, self._dialogue.image_token_id))
+        firsts = np.cumsum([0, *(each.tokens for each in pictures)])[:-1]
+        starts, left, at = images[firsts].tolist(), list(pictures), 0
         while at < len(ids):
-            end = at + self._width
-            has_image = bool(starts) and starts[0] + dialogue.frame_tokens <= end
-            if has_image:
-                starts.pop(0)
+            end, picture = at + width, None
+            if left and starts[0] + left[0].tokens <= end:
+                _, picture = starts.pop(0), left.pop(0)
             end = min([end, *starts[:1]])
-            yield ids[at:end], next(frames) if has_image else None
+            yield ids[at:end], picture
             at = end
 
     def _stacked(
-        self, parts: Mapping[int, tuple[list[int], int | None]], resets: Bool[np.ndarray, " row"]
+        self,
+        parts: Mapping[int, _Part],
+        resets: Bool[np.ndarray, " row"],
+        width: int,
+        pack: PackShape | None,
     ) -> _Piece:
-        rows, dialogue = len(resets), self._dialogue
-        ids, lengths = np.zeros((rows, self._width), np.int32), np.zeros(rows, np.int32)
-        has_frame = any(place is not None for _, place in parts.values())
-        frames = np.zeros((rows, *(dialogue.frame_shape or ()), 3), np.uint8) if has_frame else None
-        for index, (own, place) in parts.items():
+        ids, lengths = np.zeros((len(resets), width), np.int32), np.zeros(len(resets), np.int32)
+        packs: list[list[Picture]] = [[] for _ in resets]
+        for index, (own, picture) in parts.items():
             ids[index, : len(own)], lengths[index] = own, len(own)
-            if frames is not None and place is not None and not dialogue.blank_frames:
-                frames[index] = self._histories[index].frames[place]
-        return hosts.put(_Piece(ids, lengths, frames, resets), batch_sharding(self._mesh))
+            packs[index] += [picture] if picture else []
+        images = PackedImages.of(packs, pack) if pack and any(packs) else None
+        return hosts.put(_Piece(ids, lengths, images, resets), batch_sharding(self._mesh))
 
 
 _for_decoding = jax.jit(for_decoding, static_argnums=1)
@@ -187,9 +194,9 @@ def _prefill(
 ) -> _State:
     def work(state: _State, piece: _Piece) -> tuple[_State, None]:
         images = None
-        if piece.frame is not None:
-            images = encode_distinct(policy, piece.frame, piece.length > 0, mesh)
-        grids = [] if images is None else dialogue.frame_grids
+        if piece.image is not None:
+            images = encode_distinct(policy, piece.image, piece.length > 0, mesh)
+        grids = [] if piece.image is None else piece.image.places
         context, hidden = prefill(prepared, state.context, piece.ids, piece.length, images, grids)
         hidden = jnp.where(piece.length[:, None] > 0, hidden, state.hidden)
         return _State(context, hidden.astype(state.hidden.dtype)), None

@@ -25,6 +25,12 @@ class View(NamedTuple):
     text: str  # With one `IMAGE` for each frame.
     frames: tuple[int, ...]  # Indices into the episode's frames.
     info: dict[str, Any]
+    image_tokens: tuple[int, ...] = ()  # Of each frame, unless all have the usual size.
+    messages: tuple[tuple[str, str], ...] | None = None  # As in an `Observation`.
+
+    @property
+    def is_from_tools(self) -> bool:
+        return bool(self.messages and self.messages[0][0] == "tool")
 
     def words(self, key: str) -> str | None:
         """Returns the text that `info` has under `key`, if it has any."""

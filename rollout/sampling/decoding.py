@@ -1,6 +1,5 @@
 """The policy's part of a turn, under either driver: prefill what is new, then decode."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Cache, DecodingCache
-from vagen_jax.models.layers.positions import rope_positions
+from vagen_jax.models.layers.positions import Images, rope_positions
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import empty_cache
 from vagen_jax.rollout.sampling.chunks import chunk_size, in_rotation, next_rows
@@ -100,7 +99,7 @@ def prefill(
     ids: Int[Array, "episode time"],
     length: Int[Array, " episode"],
     images: Float[Array, "episode image_token feature"] | None = None,
-    grids: Sequence[tuple[int, int]] = (),
+    grids: Images = (),
 ) -> tuple[Context, Float[Array, "episode width"]]:
     """Appends each row's first `length` tokens, and returns the hidden state after the last.
 

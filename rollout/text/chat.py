@@ -90,6 +90,17 @@ def render(
     return tuple(reveal(item) if isinstance(item, str) else item for item in passage)
 
 
+def render_opening(
+    model: ModelSpec, vocabulary: Vocabulary, messages: Sequence[Mapping[str, Any]], **options: Any
+) -> PromptParts:
+    """Renders messages as training shows them, up to the end of the last one's content."""
+    *earlier, last = messages
+    marked = {**last, "content": [*parts_of(last), {"type": "text", "text": _STAND_IN}]}
+    parts = render(model, vocabulary, [*earlier, marked], **_TRAINING_OPTIONS, **options)
+    end = max(n for n, part in enumerate(parts) if isinstance(part, str) and _STAND_IN in part)
+    return (*parts[:end], str(parts[end]).rpartition(_STAND_IN)[0])
+
+
 def parts_of(message: Mapping[str, Any]) -> Sequence[Mapping[str, Any]]:
     """Returns a message's content as a list of parts, even if it is a plain string."""
     content = message["content"]

@@ -43,6 +43,8 @@ class Vocabulary:
         }
         longest_first = sorted(self.control_ids, key=len, reverse=True)
         self.control_pattern = "|".join(map(re.escape, longest_first)) or "(?!)"
+        tags = (token.content for token in added.values() if re.fullmatch("<.+>", token.content))
+        self._inside_tags = "|".join(f"(?<=<)(?={re.escape(tag[1:])})" for tag in tags) or "(?!)"
         self.stop_id = self._reply_end()
 
         byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
@@ -66,6 +68,10 @@ class Vocabulary:
 
     def _encode(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+
+    def spelt_out(self, text: str) -> list[str]:
+        """Cuts a text within each tag that has a token of its own, such as `</tool_response>`."""
+        return re.split(self._inside_tags, text)
 
     def bytes_of(self, ids: Iterable[int]) -> bytes:
         """Returns the bytes of these tokens, to which control tokens add nothing."""

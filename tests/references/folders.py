@@ -34,7 +34,7 @@ def chat_inputs(folder, messages, template=(), **processing):
     tokenizer, images = transformers.AutoTokenizer.from_pretrained(folder), images_in(messages)
     if images and "Idefics3" in type(image_processor(folder)).__name__:
         processor = transformers.Idefics3Processor.from_pretrained(folder)
-        text = processor.apply_chat_template(messages)
+        text = processor.apply_chat_template(messages, **dict(template))
         return dict(processor(text=text, images=images, return_tensors="pt", **processing))
     text = tokenizer.apply_chat_template(messages, tokenize=False, **dict(template))
     if not images:

@@ -14,7 +14,7 @@ from tests.commands import SMALL_RUN, finish, metrics, run, saved, script, untim
 
 RUN = [
     *SMALL_RUN,
-    *("env.prompt_format=wm", "rollout.max_reply_tokens=20", "env.p=0.6", "judge.log=true"),
+    *("env.prompt_format=wm", "rollout.max_reply_tokens=20", "env.p=0.4", "judge.log=true"),
     *(
         "mesh.data=2",
         "mesh.fsdp=2",

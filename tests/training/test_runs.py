@@ -96,6 +96,7 @@ def test_rl_alone_teaches_random_weights_to_cross_a_bridge(tmp_path, capsys):
 
 KILLED_IN_MID_SAVE = """
 import os, signal, sys
+import jax  # So that the command leaves XLA's flags as this process has them.
 from vagen_jax.cli import main
 
 def die_before_the_rename(event, arguments):

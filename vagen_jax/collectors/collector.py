@@ -30,6 +30,13 @@ Player = Callable[[Levels, Seeds], Batch]
 _SPARE_LEVELS = 32  # If so many more fail too, the environments are down.
 
 
+class Places(NamedTuple):
+    """How many levels a phase has drawn before each of some. A data set's epochs go by that."""
+
+    phase: Phase
+    numbers: Int[np.ndarray, " episode"]
+
+
 class ValidationLevels(NamedTuple):
     """The levels that a run is validated on."""
 
@@ -65,20 +72,24 @@ class Collector(ABC):
         If they cannot be played, others take their place. Resuming would otherwise meet them again.
         """
 
-        def play(seeds: Seeds) -> Batch:
-            return player(self.training_levels(seeds[::group].repeat(group, axis=0)), seeds)
+        def play(seeds: Seeds, places: Places | None = None) -> Batch:
+            return player(self.training_levels(seeds[::group].repeat(group, axis=0), places), seeds)
 
+        # Step 0 of RL only measures, so it uses up no level.
+        drawn = max(step - (phase is Phase.TRAINING), 0) * (count // group)
+        places: Places | None = Places(phase, drawn + np.arange(count) // group)
         tries = 1 + math.ceil(_SPARE_LEVELS * group / count)
         *first, last = np.split(episode_seeds(self.config.seed, phase, step, tries * count), tries)
         for seeds in first:
             try:
-                return play(seeds)
+                return play(seeds, places)
             except TooFewEpisodes as error:
                 say(f"warning: {error}; other levels take their place")
+                places = None
         return play(last)
 
     @abstractmethod
-    def training_levels(self, seeds: Seeds) -> Levels:
+    def training_levels(self, seeds: Seeds, places: Places | None = None) -> Levels:
         """Returns a training level for each seed. Equal seeds give equal levels."""
 
     @abstractmethod

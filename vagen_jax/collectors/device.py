@@ -11,6 +11,7 @@ from jaxtyping import Array, Int
 
 from vagen_jax.collectors.collector import (
     Collector,
+    Places,
     Player,
     Seeds,
     ValidationLevels,
@@ -65,7 +66,7 @@ class DeviceCollector(Collector):
         dialogue = DeviceDialogue(env, spec, config.rollout, config.harness, is_blank, describe)
         return cls(config, ShardedModel.place(config, spec, devices or jax.devices()), dialogue)
 
-    def training_levels(self, seeds: Seeds) -> State:
+    def training_levels(self, seeds: Seeds, places: Places | None = None) -> State:
         return hosts.share_out(partial(generate_levels, self.dialogue.env, "train"), seeds)
 
     def validation_levels(self) -> ValidationLevels:

@@ -12,6 +12,7 @@ import numpy as np
 from vagen_jax.collectors import probing
 from vagen_jax.collectors.collector import (
     Collector,
+    Places,
     Player,
     Seeds,
     ValidationLevels,
@@ -19,7 +20,9 @@ from vagen_jax.collectors.collector import (
 )
 from vagen_jax.collectors.resolution import with_default_resolution
 from vagen_jax.collectors.tasks import TaskSampler, with_game_options
+from vagen_jax.config.groups import MAX_EPISODES
 from vagen_jax.config.schema import Config
+from vagen_jax.envs_host.workers.hosts import SharedPool
 from vagen_jax.envs_host.workers.pool import Pool
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.settings import GameConfig
@@ -39,6 +42,7 @@ from vagen_jax.rollout.record.history import failure_warning
 from vagen_jax.rollout.replies.writing import encode_reply
 from vagen_jax.rollout.sampling.keys import as_seed
 from vagen_jax.rollout.trajectory import Stop
+from vagen_jax.runtime import hosts
 from vagen_jax.runtime.placement import ShardedModel
 from vagen_jax.runtime.progress import say
 
@@ -53,34 +57,45 @@ class HostCollector(Collector):
     tasks: TaskSampler
     pool: Pool
     trial_rewards: Mapping[str, float]  # What one step paid at start-up, by source.
+    max_open: int  # On all hosts together.
 
     @classmethod
-    def prepare(cls, config: Config, spec: ModelSpec | None = None) -> Self:
-        """Starts each environment once, to see what it shows. `spec` is an existing run's."""
-        if jax.process_count() > 1:
-            raise InputError("the host driver runs on one host; its environments may be remote")
-        tasks, pool = TaskSampler(config), Pool(config.host)
+    def prepare(
+        cls,
+        config: Config,
+        spec: ModelSpec | None = None,
+        devices: Sequence[jax.Device] | None = None,
+    ) -> Self:
+        """Starts each environment once, to see what it shows.
+
+        `spec` is an existing run's, and `devices` are a plan's.
+        """
+        tasks = hosts.together(partial(TaskSampler, config))
+        pool = (Pool if jax.process_count() == 1 else SharedPool)(config.host)
         try:
             openings = probing.probe(pool, [*tasks.train, *tasks.val])
             notes = (each.info.get("about") for _, each in openings)
             for about in dict.fromkeys(note for note in notes if isinstance(note, str)):
                 say(f"note: {about[:_LONGEST_NOTE]}")
+            tasks.train[0] = probing.with_size_of(tasks.train[0], openings[0][1])
             tasks.val = [probing.with_split_size(pool, tasks, each) for each in tasks.val]
+            rewards = probing.trial_rewards(pool, openings)
+            max_open = hosts.on_leader(partial(probing.max_open, config, openings))
             frame_shape = probing.frame_shape_for(config, openings)
             spec = spec or with_default_resolution(open_model(config.model), config, frame_shape)
             dialogue = probing.dialogue_for(config, spec, openings)
-            model = ShardedModel.place(config, spec, jax.devices())
-            return cls(config, model, dialogue, tasks, pool, probing.trial_rewards(pool, openings))
+            model = ShardedModel.place(config, spec, devices or jax.devices())
+            return cls(config, model, dialogue, tasks, pool, rewards, max_open)
         except BaseException:
             pool.close()
             raise
 
-    def training_levels(self, seeds: Seeds) -> list[Task]:
-        return self.tasks.training_tasks(seeds)
+    def training_levels(self, seeds: Seeds, places: Places | None = None) -> list[Task]:
+        return self.tasks.training_tasks(seeds, places)
 
     def validation_levels(self) -> ValidationLevels:
         tasks = self.tasks.validation_tasks()
-        if len(tasks) < (asked := self.config.val.episodes):
+        if len(tasks) < (asked := self.config.val.episodes) < MAX_EPISODES:
             say(f"note: validation has {len(tasks)} different tasks, and not val.episodes={asked}")
         return ValidationLevels(tasks, len(tasks), None, self.tasks.shares_tasks())
 
@@ -126,7 +141,7 @@ class HostCollector(Collector):
     @property
     def _wave(self) -> int:
         """How many episodes are open at once."""
-        return min(self.config.train.batch_size, self.config.host.max_open)
+        return min(self.config.train.batch_size, self.max_open)
 
     def _at_random(self, tasks: Sequence[Task], seeds: Seeds) -> Batch:
         """Plays at random. Our games draw their own moves, as they do on the device."""

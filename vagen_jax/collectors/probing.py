@@ -4,9 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import jax
+
 from vagen_jax.collectors.tasks import Source, TaskSampler
 from vagen_jax.config.data import MAX_ROWS, EnvConfig
 from vagen_jax.config.schema import Config
+from vagen_jax.envs_host.adapters import for_openenv
 from vagen_jax.envs_host.workers.pool import Pool
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.settings import GameConfig
@@ -14,10 +17,10 @@ from vagen_jax.errors import InputError
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.rollout.formats import ActionGrammar
 from vagen_jax.rollout.host.dialogue import HostDialogue
-from vagen_jax.rollout.host.history import HostHistory
 from vagen_jax.rollout.host.protocol import Failure, Opening, Outcome, Task
 from vagen_jax.rollout.rules import action_grammar
 from vagen_jax.rollout.text import chat
+from vagen_jax.runtime.progress import say
 
 _TRIES = 3  # One bad seed should not keep a run from starting.
 
@@ -38,8 +41,26 @@ def with_split_size(pool: Pool, tasks: TaskSampler, source: Source) -> Source:
     if isinstance(source.env, GameConfig):
         return source
     _, opening = _first_opening(pool, source.task, tasks.validation_seeds(source, _TRIES))
+    return with_size_of(source, opening)
+
+
+def with_size_of(source: Source, opening: Opening) -> Source:
     size = int(opening.info.get("split_size", 0))
     return source._replace(size=size if size > 0 else None)
+
+
+def max_open(config: Config, openings: Sequence[tuple[Task, Opening]]) -> int:
+    """Counts the episodes that may be open at once, on all hosts. OpenEnv servers have a limit."""
+    most = config.host.max_open * jax.process_count()
+    wanted = min(most, config.train.batch_size)
+    for task in {str(task.config): task for task, _ in openings if task.name == "openenv"}.values():
+        if (room := for_openenv.capacity(task.config, wanted)) < wanted:
+            most = wanted = room
+            say(
+                f"warning: the OpenEnv servers play a batch's episodes {room} at a time, which is "
+                "slow; start them with a higher max_concurrent_envs"
+            )
+    return most
 
 
 def trial_rewards(pool: Pool, openings: Sequence[tuple[Task, Opening]]) -> dict[str, float]:
@@ -57,7 +78,7 @@ def trial_rewards(pool: Pool, openings: Sequence[tuple[Task, Opening]]) -> dict[
 def frame_shape_for(
     config: Config, openings: Sequence[tuple[Task, Opening]]
 ) -> tuple[int, int] | None:
-    """Returns the size to which every image of a run is brought, or None if none is shown."""
+    """Returns the size of a usual image of the run, or None if none is shown."""
     shown = (each.system.images + each.observation.images for _, each in openings)
     shapes = [(image.shape[0], image.shape[1]) for images in shown for image in images]
     return config.host.image_size or max(shapes, key=math.prod, default=None)
@@ -96,17 +117,17 @@ def dialogue_for(
             "prompt_format, or set rollout.thinking=false"
         )
     games = [build(env) for env in config.envs if isinstance(env, GameConfig)]
-    samples = [HostHistory(*each, config.rollout.max_turns, frame_shape) for each in openings]
     return HostDialogue(
         model,
         config.rollout,
         config.harness,
-        samples,
+        openings,
         format_name,
         actions,
         frame_shape,
         config.control.blank_frames,
         env=games[0] if games and format_name else None,
+        max_pixels=None if config.host.image_size else config.host.max_pixels,
     )
 
 

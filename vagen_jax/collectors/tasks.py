@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import UInt32
 
+from vagen_jax.collectors.collector import Places
+from vagen_jax.collectors.epochs import row_at
 from vagen_jax.config.data import LARGEST_DRAWN_SEED, MAX_ROWS, EnvConfig, EnvEntry
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.registry import BENCHMARK_TASKS, short_name
 from vagen_jax.envs_host.remote.settings import for_server
+from vagen_jax.envs_host.tools.schemas import schemas_of
 from vagen_jax.envs_jax import ENVIRONMENTS, build
 from vagen_jax.envs_jax.levels.batches import check_levels_exist, distinct_seeds
 from vagen_jax.envs_jax.settings import GameConfig
@@ -36,15 +39,20 @@ class TaskSampler:
         self.val = self._sources(data.val or data.train, "val", salt="val")
         self._ends = np.cumsum([len(source.seeds or ()) for source in self.train])
 
-    def training_tasks(self, seeds: UInt32[np.ndarray, "episode 2"]) -> list[Task]:
+    def training_tasks(
+        self, seeds: UInt32[np.ndarray, "episode 2"], places: Places | None = None
+    ) -> list[Task]:
         """Returns a task for each seed. A batch repeats no row of a file while it has others."""
-        env, task, listed, _ = self.train[0]
+        env, task, listed, size = self.train[0]
+        if listed is None and env.name == "dataset" and size and places:
+            key = self._config.seed, int(places.phase)
+            return [task._replace(seed=row_at(n, size, *key)) for n in places.numbers.tolist()]
         if listed is None:
             return [task._replace(seed=_training_seed(env, pair)) for pair in seeds]
-        distinct, places = np.unique(seeds, axis=0, return_inverse=True)
+        distinct, inverse = np.unique(seeds, axis=0, return_inverse=True)
         rows, generator = self._ends[-1], np.random.default_rng(distinct[0])
         chosen = generator.choice(rows, min(rows, len(distinct)), replace=False)
-        return [_row(self.train, row) for row in chosen[places.ravel() % len(chosen)]]
+        return [_row(self.train, row) for row in chosen[inverse.ravel() % len(chosen)]]
 
     def validation_tasks(self) -> list[Task]:
         """Returns the validation tasks, which are the same for every run and seed, none twice."""
@@ -53,11 +61,11 @@ class TaskSampler:
             rows = sum(len(source.seeds or ()) for source in sources)
             spread = np.arange(min(count, rows)) * rows // min(count, rows)
             return [_row(sources, row) for row in spread.tolist()]
-        shares = np.array_split(np.arange(count), len(sources))
+        shares = [len(range(number, count, len(sources))) for number in range(len(sources))]
         return [
             source.task._replace(seed=seed)
             for source, share in zip(sources, shares, strict=True)
-            for seed in self.validation_seeds(source, min(len(share), source.size or count))
+            for seed in self.validation_seeds(source, min(share, source.size or count))
         ]
 
     def shares_tasks(self) -> bool:
@@ -66,7 +74,7 @@ class TaskSampler:
             val.env.name in BENCHMARK_TASKS
             or (self._config.data.val and set(val.seeds or ()).intersection(train.seeds or ()))
             for val, train in itertools.product(self.val, self.train)
-            if _is_same_world(val.task, train.task)
+            if _is_same_world(val.task, train.task) and val.env.name != "dataset"
         )
 
     def validation_seeds(self, source: Source, count: int) -> Sequence[int]:
@@ -76,6 +84,8 @@ class TaskSampler:
         if isinstance(env := source.env, GameConfig):
             check_levels_exist(build(env), "val")
             return list(map(as_seed, distinct_seeds(build(env), "val", count))) if count else []
+        if env.name == "dataset":  # Spread out, since a file may be sorted.
+            return [n * (source.size or count) // count for n in range(count)]
         others = () if env.name in BENCHMARK_TASKS else self.train
         seen = {seed for other in others for seed in other.seeds or ()}
         unseen, by_task = (seed for seed in itertools.count() if seed not in seen), dict[int, int]()
@@ -113,14 +123,17 @@ class TaskSampler:
                 config["prompt"] = self._config.rollout.prompt
         elif env.name in BENCHMARK_TASKS:
             asked = {} if env.prompt_format is None else {"prompt_format": env.prompt_format}
-            config = {"split": split} | asked | env.config
+            config = {"split": split} | asked | env.own_config
         else:
-            config = dict(env.config)
+            config = env.own_config
+        task = Task(env.name, config, 0, label, split=split)
+        if not isinstance(env, GameConfig) and env.tools:
+            task = task._replace(tools=env.tools, tool_schemas=schemas_of(env.tools))
         if host.url is None or env.name == "remote":
-            return Task(env.name, config, 0, label, split=split)
+            return task
         client = {"base_urls": host.url, "timeout": max(host.reset_timeout, host.step_timeout)}
         served = {"served_name": env.name, "served_config": config}
-        return Task("remote", client | served, 0, label, split=split)
+        return task._replace(name="remote", config=client | served)
 
 
 def with_game_options(task: Task, **own: int | str) -> Task:

@@ -7,6 +7,7 @@ keys are replaced. A key that the user set always stays, and is refused if it ca
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from vagen_jax.config.groups import MAX_EPISODES
 from vagen_jax.config.methods import WITH_GROUPS
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.registry import plain_name
@@ -109,6 +110,9 @@ def adapted_to_model(
         if changed:
             values = " ".join(f"{key}={tuned[key]:g}" for key in changed)
             notes.append(f"note: to suit {rates.kind}, {values}")
+
+    if config.env.name == "dataset" and "val.episodes" not in user_keys and not config.data.val:
+        adapted["val.episodes"] = MAX_EPISODES  # Every held-out row.
 
     if config.envrl.enabled and config.model.name == NANO:
         adapted = ENVRL_FOR_NANO | adapted

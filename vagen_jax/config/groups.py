@@ -12,7 +12,7 @@ from vagen_jax.model_servers.access import ExtraBody
 from vagen_jax.model_servers.openai_chat import MaxTokensField
 from vagen_jax.models.loading.hub import HUB_NAME
 
-_MAX_EPISODES = 2**20
+MAX_EPISODES = 2**20
 
 Optimiser = Literal["adamw", "muon"]
 
@@ -22,7 +22,7 @@ class ColdStartConfig(Settings):
 
     steps: int = Field(default=0, ge=0)
     """Supervised updates before RL."""
-    batch_size: int = Field(default=16, ge=1, le=_MAX_EPISODES)
+    batch_size: int = Field(default=16, ge=1, le=MAX_EPISODES)
     """Episodes per update."""
     optimiser: Optimiser = "adamw"
     """The optimiser of the cold start; see `train.optimiser`."""
@@ -100,7 +100,7 @@ class TrainConfig(Settings):
 
     steps: int = Field(default=300, ge=0)
     """Batches of episodes to learn from."""
-    batch_size: int = Field(default=128, ge=1, le=_MAX_EPISODES)
+    batch_size: int = Field(default=128, ge=1, le=MAX_EPISODES)
     """Episodes per step; a multiple of `mesh.data` × `mesh.fsdp`."""
     minibatch_size: int = Field(default=32, ge=1)
     """The most episodes per update."""
@@ -164,11 +164,11 @@ class TrainConfig(Settings):
 class ValConfig(Settings):
     """Validation on unseen levels."""
 
-    episodes: int = Field(default=256, ge=1, le=_MAX_EPISODES)
+    episodes: int = Field(default=256, ge=1, le=MAX_EPISODES)
     """How many distinct unseen levels each validation plays."""
     every: int = Field(default=20, ge=1)
     """Steps between validations. There is also one at step 0 and one at the end."""
-    detailed_episodes: int = Field(default=16, ge=0, le=_MAX_EPISODES)
+    detailed_episodes: int = Field(default=16, ge=0, le=MAX_EPISODES)
     """How many episodes of each validation, and of its step's training batch, are logged with
     frames, verdicts and advantages."""
     greedy: bool = True

@@ -150,7 +150,12 @@ class Config(Settings):
             for key in TRUSTED_KEYS.get(env.name, ())
             if isinstance(env, HostEnvConfig) and env.config.get(key)
         ]
-        return list(dict.fromkeys(filter(None, [*names, self.host.url])))
+        return list(dict.fromkeys(filter(None, [*names, *self.tools, self.host.url])))
+
+    @property
+    def tools(self) -> list[str]:
+        """The import paths of the tools that any of its environments offers."""
+        return [path for env in self.envs if isinstance(env, HostEnvConfig) for path in env.tools]
 
     @property
     def needs_host_driver(self) -> bool:
@@ -266,6 +271,11 @@ class Config(Settings):
             raise InputError(
                 "gae runs over the observations of one conversation, and the "
                 f"{self.harness.name} harness has several; use masked_gae, or harness.name=concat"
+            )
+        if self.tools and self.rollout.has_grammar:
+            raise InputError(
+                "a grammar would forbid every tool call; set rollout.constrained=false, and no "
+                "rollout.thinking_token_budget"
             )
         if self.self_imitation.coef and self.needs_host_driver:
             raise InputError(

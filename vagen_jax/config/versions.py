@@ -13,6 +13,7 @@ ADDED_KEYS: Mapping[str, Any] = {
     "train.adam_beta2": 0.99,
     "train.patch_embed_lr_scale": 1.0,
     "judge.extra_body": {},
+    "host.max_pixels": None,
     "self_imitation.coef": 0.0,
     "self_imitation.examples": 2,
 }

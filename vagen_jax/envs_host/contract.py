@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from vagen_jax.envs_host.base import make_obs
 from vagen_jax.inputs.pictures import MAX_PIXELS, as_shown, check_size
 from vagen_jax.rollout.host.protocol import IMAGE, Observation, Opening, Outcome
 
@@ -38,6 +39,9 @@ def read_outcome(step: Any) -> Outcome:
 
 def read_observation(obs: Any) -> Observation:
     """Returns an observation's text and its images as RGB arrays, or raises `ContractError`."""
+    if isinstance(obs, Observation):
+        messages = tuple((role, valid_utf8(text)) for role, text in obs.messages or ())
+        return read_observation(make_obs(obs.text, obs.images))._replace(messages=messages)
     # VAGEN's first generation gives a bare system prompt, and calls the images multi_modal_data.
     obs = {"obs_str": obs} if isinstance(obs, str) else obs
     if not isinstance(obs, Mapping) or not isinstance(text := obs.get("obs_str"), str):

@@ -19,6 +19,8 @@ BUILT_IN = _GAMES | {
     "remote": "vagen_jax.envs_host.remote.client:RemoteEnv",
     "gymnasium": "vagen_jax.envs_host.adapters.for_gymnasium:GymnasiumEnv",
     "gymnax": "vagen_jax.envs_host.adapters.for_gymnax:GymnaxEnv",
+    "openenv": "vagen_jax.envs_host.adapters.for_openenv:OpenEnv",
+    "dataset": "vagen_jax.envs_host.dataset.env:DatasetEnv",
     "webshop": "vagen_jax.envs_host.tasks.webshop.env:WebShop",
     "scienceworld": "vagen_jax.envs_host.tasks.scienceworld:ScienceWorld",
     "alfworld": "vagen_jax.envs_host.tasks.alfworld.env:ALFWorld",
@@ -27,14 +29,16 @@ BUILT_IN = _GAMES | {
 # These take the run's split and reply format.
 BENCHMARK_TASKS = ("webshop", "scienceworld", "alfworld", "svg")
 # These are told the split by a key of their config.
-WITH_SPLIT_KEY = (*_GAMES, *BENCHMARK_TASKS)
+WITH_SPLIT_KEY = (*_GAMES, *BENCHMARK_TASKS, "dataset")
 # In a process each, these would all load JAX and compile, or index the shop, again.
-_IN_THREADS = (*_GAMES, "remote", "gymnax", "webshop", "svg")
+_IN_THREADS = (*_GAMES, "remote", "openenv", "gymnax", "dataset", "webshop", "svg")
 # These keys name code to run or files to read, so a server's clients may not set them.
 TRUSTED_KEYS = {
     "sokoban": ("levels",),
     "gymnasium": ("id", "kwargs"),
     "gymnax": ("id", "kwargs"),
+    "openenv": ("base_urls", "api_key"),
+    "dataset": ("path", "val_path", "subset", "reward", "prompt_key", "image_key"),
     "webshop": ("data",),
     "svg": ("folder", "dataset", "dino_model", "dreamsim_weight"),
 }

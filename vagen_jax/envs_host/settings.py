@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, field_serializer, field_validator, model_validator
 from pydantic.functional_validators import AfterValidator
 
-from vagen_jax.envs_host.registry import plain_name
-from vagen_jax.envs_host.remote.settings import ClientConfig, check_server_url
+from vagen_jax.envs_host.registry import BUILT_IN, plain_name
+from vagen_jax.envs_host.remote.settings import ClientConfig, OpenEnvConfig, check_server_url
+from vagen_jax.errors import InputError
+from vagen_jax.inputs import plugins
 from vagen_jax.inputs.settings import Settings
 
 _LONGEST_WAIT = 7 * 86_400.0
@@ -21,16 +23,21 @@ class HostConfig(Settings):
     """The URL of a `serve-env` server on which to play the environments."""
     isolation: Literal["auto", "process", "thread"] = "auto"
     """Whether each episode runs in a process or a thread. `auto` gives threads to the built-in
-    games, gymnax, WebShop, SVG and the remote client, and processes to the rest."""
+    games, gymnax, data sets, WebShop, SVG and the clients of servers, and processes to the rest."""
     max_open: int = Field(default=128, ge=1, le=4096)
     """The most episodes that are open at a time."""
     reset_timeout: float = Field(default=600.0, gt=0, le=_LONGEST_WAIT)
     """The seconds that an environment may take to start, after which its episode has failed."""
     step_timeout: float = Field(default=120.0, gt=0, le=_LONGEST_WAIT)
     """The seconds that an environment may take for a turn, after which its episode has failed."""
+    tool_timeout: float = Field(default=30.0, gt=0, le=_LONGEST_WAIT)
+    """The seconds that a reply's tool calls may take, up to half of a turn's. The model is told of
+    a call that takes longer."""
+    max_pixels: int | None = Field(default=2**20, ge=32**2, le=2**24)
+    """Each image has the size that the model's processor gives it, but no more pixels than this.
+    With null, all are fitted into the size of the largest at start-up."""
     image_size: tuple[int, int] | None = None
-    """The `[height, width]` to which images are scaled. Unset: that of the largest image at
-    start-up."""
+    """A `[height, width]` into which every image is fitted, in place of its own size."""
     max_failure_rate: float = Field(default=0.5, ge=0, le=1)
     """Training stops if a larger share of a batch's environments fail."""
 
@@ -46,8 +53,8 @@ class NamedEnv(Settings):
     """An environment's name, and the config for its constructor."""
 
     name: Annotated[str, Field(min_length=1), AfterValidator(plain_name)]
-    """The environment: `module:Class`, an entry point's name, `gymnax`, `gymnasium`, `remote`, or
-    a benchmark task."""
+    """The environment: `module:Class`, an entry point's name, `gymnax`, `gymnasium`, `dataset`,
+    `openenv`, `remote`, or a benchmark task."""
     config: dict[str, JsonValue] = Field(default={}, repr=False)  # It may hold a token.
     """The keys that the environment's constructor is given. They are text, and a dot in one makes a
     group."""
@@ -57,10 +64,30 @@ class NamedEnv(Settings):
     def _accept_empty_heading(cls, config: Any) -> Any:
         return {} if config is None else config
 
+    @property
+    def tools(self) -> tuple[str, ...]:
+        """The import paths under `config.tools`. Anything else there is the environment's own."""
+        listed = self.config.get("tools")
+        paths = [listed] if isinstance(listed, str) else listed if isinstance(listed, list) else []
+        are_paths = all(isinstance(each, str) and plugins.is_import_path(each) for each in paths)
+        return tuple(map(str, paths)) if are_paths else ()
+
+    @property
+    def own_config(self) -> dict[str, JsonValue]:
+        """The keys for the environment's constructor."""
+        is_ours = self.tools or (self.name in BUILT_IN and not self.config.get("tools"))
+        return {key: value for key, value in self.config.items() if key != "tools" or not is_ours}
+
     @model_validator(mode="after")
-    def _check_client(self) -> Self:
+    def _check_config(self) -> Self:
+        if self.name in BUILT_IN and self.name != "remote" and "tools" in self.own_config:
+            raise InputError(
+                "env.config.tools should list import paths, as in [vagen_jax.tools:calculator]"
+            )
         if self.name == "remote":
             ClientConfig.from_env_config(self.config)
+        if self.name == "openenv":
+            OpenEnvConfig.parse(self.own_config, prefix="env.config.")
         return self
 
     @field_serializer("config")

@@ -25,7 +25,7 @@ _FREE_ON_RESUME = (
     *(f"judge.{key}" for key in ("concurrency", "max_answer_tokens", "max_failure_rate")),
     *("judge.audit_samples", "judge.revision", "judge.max_tokens_field"),
     *(f"host.{key}" for key in ("url", "isolation", "max_open", "max_failure_rate")),
-    *("host.reset_timeout", "host.step_timeout"),
+    *("host.reset_timeout", "host.step_timeout", "host.tool_timeout"),
     *("preset", "mesh.", "runtime.", "wandb.", "hub.", "teacher.", "metrics"),
 )
 
@@ -71,5 +71,7 @@ def _deciding_keys(config: Config, edit: Callable[[Any], Any] = dict) -> dict[st
     for env in (values["env"], *values["data"]["train"], *values["data"]["val"]):
         if env["name"] == "remote":  # A server may move.
             env["config"] = for_server(env["config"])
+        if env["name"] == "openenv":
+            env["config"].pop("base_urls", None)
     keys = flatten(values)
     return {key: value for key, value in keys if not key.startswith(_FREE_ON_RESUME)}

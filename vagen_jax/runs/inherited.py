@@ -26,7 +26,9 @@ def with_inherited_defaults(config: Config, run: RunFolder | None) -> Config:
     is_of_version_1, known = hosts.on_leader(partial(_inheritance, config, run))
     inherited = config.with_defaults_of_version_1() if is_of_version_1 else config
     inherited = inherited.changed(**known)
-    if kept := [f"{key}={format_value(value)}" for key, _, value in changes(config, inherited)]:
+    is_idle = ("host.",) * (not inherited.needs_host_driver)
+    changed = (each for each in changes(config, inherited) if not each[0].startswith(is_idle))
+    if kept := [f"{key}={format_value(value)}" for key, _, value in changed]:
         say(f"note: this run goes on as its weights were trained, with {' '.join(kept)}")
     return inherited
 

@@ -5,8 +5,9 @@ makes the same compiled calls. Each function here that talks to the others must 
 hosts, in the same order, from the main thread.
 """
 
+import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,12 +16,14 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
-from vagen_jax.errors import InputError, TrainingError
+from vagen_jax.errors import EnvironmentsFailed, InputError, TrainingError
 
 T = TypeVar("T")
 
-_SHORTEST_MESSAGE = 256
-_FAILURES = {kind.__name__: kind for kind in (InputError, TrainingError, OSError)}
+_BLOCK = 256
+_FAILURES = {
+    kind.__name__: kind for kind in (InputError, EnvironmentsFailed, TrainingError, OSError)
+}
 
 
 def is_leader() -> bool:
@@ -51,11 +54,13 @@ def gather(value: Any) -> list[Any]:
     """Returns the value of each host, in their order. Values travel as JSON."""
     if jax.process_count() == 1:
         return [value]
-    message = json.dumps(value).encode()
-    longest = int(multihost_utils.process_allgather(np.int32(len(message))).max())
-    size = max(_SHORTEST_MESSAGE, 1 << longest.bit_length())  # Few sizes, few compilations.
-    messages = multihost_utils.process_allgather(np.frombuffer(message.ljust(size), np.uint8))
-    return [json.loads(each.tobytes()) for each in messages]
+    return list(map(json.loads, _gather_bytes(json.dumps(value).encode())))
+
+
+def gather_parts(parts: Sequence[bytes]) -> list[list[bytes]]:
+    """Returns the byte strings of each host, in their order."""
+    sizes, messages = gather(list(map(len, parts))), _gather_bytes(b"".join(parts))
+    return [list(map(io.BytesIO(own).read, n)) for own, n in zip(messages, sizes, strict=True)]
 
 
 def share_out(make: Callable[[np.ndarray], Any], rows: np.ndarray) -> Any:
@@ -88,6 +93,14 @@ def together(work: Callable[[], T]) -> T:
 def on_leader(work: Callable[[], Any]) -> Any:
     """Calls `work` on the first host only. All wait for its result, which travels as JSON."""
     return gather(together(work if is_leader() else lambda: None))[0]
+
+
+def _gather_bytes(message: bytes) -> list[bytes]:
+    """Returns each host's message, padded with spaces."""
+    blocks = int(multihost_utils.process_allgather(np.int32(len(message) // _BLOCK)).max())
+    size = _BLOCK << blocks.bit_length()  # Few sizes, few compilations.
+    messages = multihost_utils.process_allgather(np.frombuffer(message.ljust(size), np.uint8))
+    return [each.tobytes() for each in messages]
 
 
 @cache

@@ -1,5 +1,6 @@
 """Turns a batch's rewards and values into advantages, by the estimator that the config names."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -82,6 +83,7 @@ def make_targets(
 ) -> Targets:
     """Estimates advantages and returns, and weighs each token. The result is in host memory."""
     algorithm, ones = config.algorithm, np.ones(baselines.values.shape, np.float32)
+    trajectory = _only_arrays(trajectory)
     weights: Any = ones
     if algorithm.section_weights != SectionWeights():
         weights = token_weights(algorithm.section_weights, dialogue, trajectory)
@@ -103,8 +105,17 @@ def observed_returns(config: Config, trajectory: Trajectory) -> ByToken:
         return nothing
     name = _FOR_OBSERVED_RETURNS.get(algorithm.estimator, "masked_gae")
     monte_carlo = algorithm.model_copy(update={"estimator": name, "lam": 1.0, "lam_turn": 1.0})
-    returns: ByToken = _estimate(monte_carlo, 1, trajectory, Baselines(*[nothing] * 3), True)[1]
+    returns: ByToken = _estimate(
+        monte_carlo, 1, _only_arrays(trajectory), Baselines(*[nothing] * 3), True
+    )[1]
     return returns
+
+
+def _only_arrays(trajectory: Trajectory) -> Trajectory:
+    """Leaves out the host driver's pictures, which no compiled program can be given."""
+    if trajectory.layout.pack is None:
+        return trajectory
+    return replace(trajectory, frames=None, layout=replace(trajectory.layout, pack=None))
 
 
 @partial(jax.jit, static_argnums=(0, 1))

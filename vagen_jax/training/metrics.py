@@ -75,6 +75,8 @@ def _useful_work(trajectory: Trajectory, frame_tokens: int) -> Work:
     prefix, lengths = trajectory.prefix.shape[1], (rows >= 0).sum(axis=1)
     frames = (trajectory.frames_until[:, :-1] * trajectory.played).max(axis=1).sum()
     generated, shown = int(trajectory.advantage_mask.sum()), trajectory.frames is not None
+    if trajectory.layout.pack is not None:
+        frame_tokens = round(np.mean([each.tokens for each in trajectory.frames.flat if each]))
     return Work.of(prefix, lengths, generated, int(frames) * shown, frame_tokens)
 
 

@@ -2,23 +2,29 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Bool, Float, UInt8
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8
 
 from vagen_jax.models.config import ModelConfig, VisionConfig
 from vagen_jax.models.layers.attention import KeyValues, attend
 from vagen_jax.models.layers.basic import GatedMLP, GeluMLP, layer_norm, linear, rms_norm
 from vagen_jax.models.layers.positions import rope_cos_sin, rotate
 from vagen_jax.models.layers.products import product
+from vagen_jax.models.layers.vision.packs import PackedImages
 from vagen_jax.models.layers.vision.pixels import Coordinates, patch_coordinates, patches, resized
+from vagen_jax.models.layers.vision.position_tables import (
+    Blend,
+    interpolate_by_patch,
+    interpolate_positions,
+)
 
 Patches = Float[Array, "image patch width"]
-PatchRope = Float[Array, "patch size"]
-PatchMask = Bool[ArrayLike, "1 patch patch"]
+PatchRope = Float[Array, "*pack patch size"]
+PatchMask = Bool[ArrayLike, "#pack patch patch"]
 
 _QK_NORM_EPSILON = 1e-6
 
@@ -50,15 +56,17 @@ class Tower(nnx.Module):
         self, frames: UInt8[Array, "image height width 3"]
     ) -> Float[Array, "image token feature"]:
         """Returns the features of frames of any size, grouped by image token in reading order."""
-        config, dtype, frames = self.config, self.model.dtype, resized(self.config, frames)
-        kernel = self.patch_embed[...]
-        if kernel.ndim == 5:  # A still image fills every frame of a temporal patch.
-            kernel = kernel.astype(jnp.float32).sum(0)
-        kernel = kernel.reshape(-1, config.width).astype(dtype)
-        x = product(patches(config, frames).astype(dtype), kernel)
-        levels = self.encode_patches(x, patch_coordinates(config, *frames.shape[1:3]))
-        # A token's patches are consecutive, so a pixel shuffle is only this reshape.
-        return jnp.concatenate([y.reshape(len(y), -1, config.merged_width) for y in levels], -1)
+        return self.encode_resized(resized(self.config, frames))
+
+    def encode_packed(self, images: PackedImages) -> Float[Array, "pack token feature"]:
+        """Does the same for pictures that the host has resized. Here each fills a pack."""
+        return self.encode(images.pixels)
+
+    def encode_resized(
+        self, frames: UInt8[Array, "image height width 3"]
+    ) -> Float[Array, "image token feature"]:
+        coordinates = patch_coordinates(self.config, *frames.shape[1:3])
+        return self._by_token(self.encode_patches(self._embedded(frames), coordinates))
 
     def encode_patches(self, x: Patches, coordinates: Coordinates) -> list[Patches]:
         """Runs the blocks on embedded patches, and returns their output and any DeepStack ones."""
@@ -68,6 +76,55 @@ class Tower(nnx.Module):
         """Returns each token's embedding, then anything to add to it after the first layers."""
         return self.merger(features)
 
+    def _embedded(self, frames: UInt8[Array, "image height width 3"]) -> Patches:
+        config, dtype, kernel = self.config, self.model.dtype, self.patch_embed[...]
+        if kernel.ndim == 5:  # A still image fills every frame of a temporal patch.
+            kernel = kernel.astype(jnp.float32).sum(0)
+        kernel = kernel.reshape(-1, config.width).astype(dtype)
+        return product(patches(config, frames).astype(dtype), kernel)
+
+    def _by_token(self, levels: list[Patches]) -> Float[Array, "image token feature"]:
+        """Groups patches. A token's are consecutive, so a pixel shuffle is only a reshape."""
+        width = self.config.merged_width
+        return jnp.concatenate([level.reshape(len(level), -1, width) for level in levels], -1)
+
+
+class PatchPlaces(NamedTuple):
+    """Where each patch lies. For frames of one size, that is known when the program is compiled."""
+
+    coordinates: Int[Any, "*pack patch 2"]
+    sizes: Int[Array, "pack patch 2"] | None = None  # The rows and columns of its picture.
+    same_picture: Bool[Array, "pack patch patch"] | None = None
+
+    @classmethod
+    def in_packs(cls, places: Int[Array, "pack token 4"], merge: int) -> "PatchPlaces":
+        of_token = places.repeat(merge**2, axis=1) * merge
+        within = np.tile(np.indices((merge, merge)).reshape(2, -1).T, (places.shape[1], 1))
+        picture = jnp.cumsum((places[..., :2] == 0).all(-1), axis=1).repeat(merge**2, axis=1)
+        same = picture[..., None] == picture[:, None]
+        return cls(of_token[..., :2] + within, of_token[..., 2:], same)
+
+    def positions(self, table: Array, blend: Blend) -> Float[Array, "*pack patch width"]:
+        """Returns each patch's embedding from a table of learned positions."""
+        if self.sizes is None:
+            return interpolate_positions(table, self.coordinates, blend)
+        return interpolate_by_patch(table, self.coordinates, self.sizes, blend)
+
+
+class AnyShapeTower(Tower):
+    """A vision transformer for pictures of any shape, which implements `encode_at`."""
+
+    def encode_at(self, x: Patches, places: PatchPlaces) -> list[Patches]:
+        """Does what `encode_patches` does. No patch may attend beyond `places.same_picture`."""
+        raise NotImplementedError
+
+    def encode_patches(self, x: Patches, coordinates: Coordinates) -> list[Patches]:
+        return self.encode_at(x, PatchPlaces(coordinates))
+
+    def encode_packed(self, images: PackedImages) -> Float[Array, "pack token feature"]:
+        places = PatchPlaces.in_packs(images.places, self.config.merge)
+        return self._by_token(self.encode_at(self._embedded(images.pixels), places))
+
 
 def patch_kernel(config: VisionConfig, frames: int | None = None) -> nnx.Param:
     """Makes the patch embedding's convolution kernel, with a time axis if `frames` is given."""
@@ -75,11 +132,13 @@ def patch_kernel(config: VisionConfig, frames: int | None = None) -> nnx.Param:
     return nnx.Param(jnp.zeros(shape if frames is None else (frames, *shape)))
 
 
-def patch_rope(config: VisionConfig, coordinates: Coordinates, base: float) -> PatchRope:
+def patch_rope(
+    config: VisionConfig, coordinates: Int[Any, "*pack patch 2"], base: float
+) -> PatchRope:
     """Returns the cosines and sines of 2-D RoPE: half of each head follows rows, half columns."""
     quarter = config.width // config.heads // 4
     angles = coordinates[..., None] * base ** -(np.arange(quarter) / quarter)
-    return rope_cos_sin(jnp.asarray(angles).reshape(len(coordinates), -1))
+    return rope_cos_sin(jnp.asarray(angles).reshape(*coordinates.shape[:-1], -1))
 
 
 class PatchAttention(nnx.Module):

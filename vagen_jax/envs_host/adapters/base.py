@@ -75,8 +75,7 @@ class Adapter(GymImageEnv):
         is_over = terminated or truncated
         self._obs = _to_obs(observation, self.settings.decimals)
         if (enough := self.settings.success_return) is not None:
-            # An episode begins above a threshold that is not positive.
-            won = self._return >= enough and (enough > 0 or is_over)
+            won = is_won(self._return, enough, is_over)
             info = info | {"success": won, "is_success": won}
         ours = {"format_correct": True, "actions": [answer], "truncated": not terminated}
         return self._obs, float(reward), is_over, info | ours | {"turn_skipped": False}
@@ -113,6 +112,11 @@ class Adapter(GymImageEnv):
         if not (abs(numbers) <= most).all():
             return None
         return np.clip(numbers, *self._bounds).astype(self._space.dtype)
+
+
+def is_won(total: Any, enough: float, is_over: Any) -> Any:
+    """Tells whether rewards add up to a win. An episode begins above a sum that is not positive."""
+    return (total >= enough) & (is_over | (enough > 0))
 
 
 def load_class(id_: str) -> Callable[..., Any] | None:

@@ -60,6 +60,17 @@ class ClientConfig(Settings):
         return urls
 
 
+class OpenEnvConfig(Settings):
+    """The keys of `env.config` for `env.name=openenv`."""
+
+    base_urls: Annotated[str | tuple[str, ...], AfterValidator(_parse_urls), Field(min_length=1)]
+    api_key: str | None = Field(default=None, repr=False)
+    goal: str | None = None
+    show: tuple[str, ...] = ()
+    reset: dict[str, JsonValue] = {}
+    success_return: float | None = None
+
+
 def for_server(config: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the keys that are sent to the server, which decide the episodes on any server."""
     others = {key: value for key, value in config.items() if key not in ClientConfig.model_fields}

@@ -36,7 +36,8 @@ class Pool:
         except OSError as error:
             cause = f"no more processes can start ({error.strerror}); lower host.max_open"
             raise EnvironmentsFailed(cause) from None
-        arguments = {i: (t.name, t.config, t.seed, t.split) for i, t in enumerate(tasks)}
+        seconds = min(self._config.tool_timeout, self._config.step_timeout / 2)
+        arguments = {i: (*t[:3], t.split, t.tools, seconds) for i, t in enumerate(tasks)}
         return list(self._call_all("reset", arguments, self._config.reset_timeout).values())
 
     def step(

@@ -16,12 +16,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-import numpy as np
-
+from vagen_jax.envs_host.workers import messages
 from vagen_jax.envs_host.workers.runner import EnvRunner, Method, Result
-from vagen_jax.rollout.host.protocol import Failure, Observation, Opening, Outcome
-
-_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (Opening, Outcome, Failure)}
+from vagen_jax.rollout.host.protocol import Failure
 
 
 class SubprocessRunner:
@@ -51,7 +48,7 @@ class SubprocessRunner:
         """Makes the call in the subprocess, and returns a `Failure` if that dies."""
         try:
             self._connection.send_bytes(json.dumps([method, *arguments]).encode())
-            return _receive(self._connection)
+            return messages.decoded(self._connection.recv_bytes)
         except (EOFError, OSError):
             self.kill()
             return Failure(f"its process died in {method}, with status {self._process.returncode}")
@@ -68,28 +65,6 @@ class SubprocessRunner:
                     os.killpg(self._process.pid, signal.SIGKILL)
                 self._process.wait()
                 os.close(self._lifeline)
-
-
-def _send(connection: Connection, result: Result) -> None:
-    """Sends a result as one JSON message, and then a message of pixels for each image."""
-    fields = result if isinstance(result, tuple) else (result,)
-    observations = [field for field in fields if isinstance(field, Observation)]
-    described = [(each.text, [image.shape for image in each.images]) for each in observations]
-    message = type(result).__name__, described, fields[len(observations) :]
-    connection.send_bytes(json.dumps(message).encode())
-    for image in (image for each in observations for image in each.images):
-        connection.send_bytes(image.tobytes())
-
-
-def _receive(connection: Connection) -> Result:
-    """Returns the result that `_send` sent."""
-
-    def pixels(shape: list[int]) -> np.ndarray:
-        return np.frombuffer(connection.recv_bytes(), np.uint8).reshape(shape)
-
-    kind, described, rest = json.loads(connection.recv_bytes())
-    observations = [Observation(text, tuple(map(pixels, shapes))) for text, shapes in described]
-    return _RECORDS[kind](*observations, *rest) if kind in _RECORDS else rest[0]
 
 
 def _end_with_parent(lifeline: int) -> None:
@@ -112,7 +87,8 @@ def _serve(channel: int, lifeline: int) -> None:
     connection, runner = Connection(channel), EnvRunner()
     with suppress(EOFError, OSError):
         while True:
-            _send(connection, runner.call(*json.loads(connection.recv_bytes())))
+            for part in messages.encoded(runner.call(*json.loads(connection.recv_bytes()))):
+                connection.send_bytes(part)
     os.killpg(0, signal.SIGKILL)
 
 

@@ -5,7 +5,7 @@ import copy
 import inspect
 import socket
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -28,6 +28,7 @@ class EnvRunner:
     def __init__(self) -> None:
         self._loop = asyncio.Runner()
         self._env: Any = None
+        self._tools: Any = None
 
     def call(self, method: Method, *arguments: Any) -> Result:
         """Runs `_reset`, `_step`, `_expert_reply` or `_close`. An error becomes a `Failure`."""
@@ -49,18 +50,36 @@ class EnvRunner:
             return Failure(cause.removesuffix(": "), _is_lost_connection(error), trace)
 
     async def _reset(
-        self, name: str, config: Mapping[str, Any], seed: int, split: str = "train"
+        self,
+        name: str,
+        config: Mapping[str, Any],
+        seed: int,
+        split: str = "train",
+        tools: Sequence[str] = (),
+        tool_timeout: float = 0.0,
     ) -> Opening:
         with suppress(Exception):
             await self._close()
         defaults = {"split": split} if plain_name(name) in WITH_SPLIT_KEY else {}
         self._env = env = environment_class(name)(defaults | copy.deepcopy(dict(config)))
         first = await _maybe_await(env.reset(seed, **_accepted(env.reset, split=split)))
-        return read_opening(first, await _maybe_await(env.system_prompt()))
+        opening, self._tools = read_opening(first, await _maybe_await(env.system_prompt())), None
+        if tools:
+            from vagen_jax.envs_host.tools.running import Tools  # It loads pydantic.
+
+            self._tools = Tools(tools, tool_timeout)
+            self._tools.note(opening.system)
+            self._tools.note(opening.observation)
+        return opening
 
     async def _step(self, reply: str, cut_off: bool = False) -> Outcome:
+        if self._tools and (results := self._tools.answer(reply)):
+            return results
         step = self._env.step
-        return read_outcome(await _maybe_await(step(reply, **_accepted(step, cut_off=cut_off))))
+        outcome = read_outcome(await _maybe_await(step(reply, **_accepted(step, cut_off=cut_off))))
+        if self._tools:
+            self._tools.note(outcome.observation)
+        return outcome
 
     async def _expert_reply(self) -> str | Failure:
         with suppress(NotImplementedError):

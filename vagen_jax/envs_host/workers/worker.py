@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
@@ -73,7 +74,9 @@ class IdleWorkers:
         """Returns an idle or new worker of the kind that this environment needs."""
         use_subprocess = needs_subprocess(env_name, isolation)
         idle = self._idle[use_subprocess]
-        return idle.pop() if idle else Worker(use_subprocess)
+        with suppress(IndexError):  # Not tested first, since threads may share this.
+            return idle.pop()
+        return Worker(use_subprocess)
 
     def release(self, worker: Worker) -> None:
         """Keeps a worker for another episode, unless it has hung or died."""

@@ -16,7 +16,7 @@ from vagen_jax.model_servers.client import Client
 from vagen_jax.model_servers.completions import Completion
 from vagen_jax.model_servers.failures import Cause, RequestFailed
 from vagen_jax.rollout.formats import THINK_OPEN
-from vagen_jax.rollout.host.contexts import Contexts
+from vagen_jax.rollout.host.contexts import Contexts, system_text
 from vagen_jax.rollout.host.dialogue import HostDialogue
 from vagen_jax.rollout.host.driver import Generate
 from vagen_jax.rollout.host.history import Exchange, HostHistory, Prompt, Usage
@@ -87,7 +87,7 @@ class ApiPlayer:
         limit = history.task.max_reply_tokens
         limit = self._harness.compact_summary_budget if is_summary else limit
         most = self._config.max_reply_tokens
-        system = history.system.text.replace(IMAGE, "")
+        system = system_text(history).replace(IMAGE, "")
         return Chat(system, list(map(_merge_texts, turns))), min(limit or most, most)
 
 

@@ -45,10 +45,10 @@ def read_chats(path: Path) -> Iterator[Chat]:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def decode(picture: Picture, shape: tuple[int, int]) -> UInt8[np.ndarray, "height width 3"]:
-    """Returns a picture as an RGB frame, resized to `shape`, which is its height and width."""
+def decode(picture: Picture, shape: tuple[int, int] | None) -> UInt8[np.ndarray, "height width 3"]:
+    """Returns a picture as an RGB frame, resized to any `shape` of height and width."""
     image = read_picture(picture, _IMAGE_FORMATS)
-    return np.asarray(image.resize(shape[::-1], Image.Resampling.BICUBIC))
+    return np.asarray(image.resize(shape[::-1], Image.Resampling.BICUBIC) if shape else image)
 
 
 def image_part(frame: UInt8[np.ndarray, "height width 3"]) -> dict[str, Any]:

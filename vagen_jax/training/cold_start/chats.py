@@ -3,18 +3,20 @@
 import hashlib
 import os
 from array import array
-from itertools import islice
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError
+from vagen_jax.models.layers.vision.packs import Picture
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.formats import format_named
 from vagen_jax.rollout.replies.reading import read_reply
 from vagen_jax.rollout.sampling.keys import Phase
-from vagen_jax.rollout.trajectory import Layout
+from vagen_jax.rollout.trajectory import Layout, picture_array
 from vagen_jax.runtime.progress import say
 from vagen_jax.training.cold_start.chat_file import decode, read_chats
 from vagen_jax.training.cold_start.chat_records import MAX_CHAT_TOKENS, Chat
@@ -37,8 +39,8 @@ class ChatDataset:
         heads = (list(example.ids[: len(dialogue.prefix)]) for example in self.examples)
         prefix = os.path.commonprefix([dialogue.prefix.tolist(), *heads])
         # Those of the whole file, so that one program is compiled.
-        self._bounds = Bounds.of(self.examples, len(prefix))
-        self._most_frames = max(len(example.frames) for example in self.examples)
+        most = max(len(example.frames) for example in self.examples) or None
+        self._bounds = Bounds.of(self.examples, len(prefix))._replace(pictures=most)
 
     def warning(self) -> str | None:
         """Warns if the file has longer replies than RL allows."""
@@ -53,12 +55,11 @@ class ChatDataset:
         """Returns a step's examples, packed."""
         dialogue, chosen = self._dialogue, [self.examples[index] for index in self.chosen(step)]
         numbered = [example._replace(frames=range(len(example.frames))) for example in chosen]
-        layout, frames = Layout(self._bounds.slots, tuple(dialogue.frame_grids)), None
-        if self._most_frames and (shape := dialogue.frame_shape):
-            frames = np.zeros((len(chosen), self._most_frames, *shape, 3), np.uint8)
-            for index, example in enumerate(() if dialogue.blank_frames else chosen):
-                for place, picture in enumerate(example.frames):
-                    frames[index, place] = decode(picture, shape)
+        layout, frames = Layout(self._bounds.slots), None
+        if room := self._bounds.pictures:
+            pictures = [[_picture(dialogue, each) for each in own.frames] for own in chosen]
+            layout = replace(layout, pack=dialogue.pack_shape(chain(*pictures)))
+            frames = picture_array(pictures, room)
         data = TrainingData.of_examples(numbered, self._bounds, layout, frames)
         return learner.microbatches(data)
 
@@ -97,15 +98,23 @@ def with_format_of_chats(config: Config) -> Config:
     return config
 
 
+def _picture(dialogue: Dialogue, source: bytes | Path) -> Picture:
+    """Reads a picture at the size that a rollout would show it."""
+    assert dialogue.image_processor is not None
+    shape = None if dialogue.image_processor.keeps_shapes else dialogue.frame_shape
+    return dialogue.image_processor(decode(source, shape))[1]
+
+
 def _encode(dialogue: Dialogue, chat: Chat) -> tuple[Example, int]:
     """Returns a chat's example, and the length of the longest reply that it teaches."""
     markup, vocabulary = dialogue.markup, dialogue.vocabulary
     limit = min(dialogue.config.max_context_tokens or MAX_CHAT_TOKENS, MAX_CHAT_TOKENS)
     pictures = [part for each in chat.messages for part in each.parts if not isinstance(part, str)]
-    if pictures and not dialogue.frame_grids:
+    if pictures and dialogue.image_processor is None:
         raise InputError("the conversation has an image, and the environment shows only text")
     # A short line can mark more images than there is memory for their tokens.
-    if (tokens := len(pictures) * dialogue.frame_tokens) > limit:
+    counts = {each: _picture(dialogue, each).tokens for each in set(pictures)}
+    if (tokens := sum(counts[each] for each in pictures)) > limit:
         raise InputError(
             f"its {len(pictures)} images take {tokens} tokens, and the limit is {limit}"
         )
@@ -114,7 +123,7 @@ def _encode(dialogue: Dialogue, chat: Chat) -> tuple[Example, int]:
     ids, taught, longest = list[int](), list[int](), 0
     for user, reply in zip(chat.messages[::2], chat.messages[1::2], strict=True):
         for part in user.parts:
-            parts += [part] if isinstance(part, str) else dialogue.frame_parts
+            parts += [part] if isinstance(part, str) else dialogue.image_parts(counts[part])
         ids += dialogue.encode([*parts, *markup.user_to_assistant])
         text, indent, thought = "".join(map(str, reply.parts)), dialogue.reply_indent, list[int]()
         if (channel := dialogue.channel) is not None:
@@ -132,7 +141,5 @@ def _encode(dialogue: Dialogue, chat: Chat) -> tuple[Example, int]:
     dialogue.model_config.decoder.check_length(len(ids))
     if vocabulary.banned[[ids[index] for index in taught]].any():
         raise InputError("a reply holds a token that the policy may never write")
-    for picture in pictures:
-        decode(picture, dialogue.frame_shape or (0, 0))
     # Lists of ints would take far more memory.
     return Example(array("i", ids), array("i", taught), pictures), longest

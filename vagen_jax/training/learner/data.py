@@ -52,6 +52,7 @@ class Bounds(NamedTuple):
     # The shares of an episode at full length, where every episode is close to them.
     scored_per_slot: float = 1.0
     frames_per_slot: float | None = None
+    pictures: int | None = None  # Its distinct frames, if those are of any size.
 
     @classmethod
     def of(cls, examples: Sequence[Example], prefix: int) -> Self:
@@ -73,12 +74,13 @@ class Bounds(NamedTuple):
         """Returns the bounds if each episode brings a prefix of its own."""
         slots, frames = self.prefix + self.slots, self.frames_per_slot
         own = self.slots / slots
-        return Bounds(0, slots, self.longest, self.scored_per_slot * own, frames and frames * own)
+        shares = self.scored_per_slot * own, frames and frames * own
+        return Bounds(0, slots, self.longest, *shares, self.pictures)
 
     def plus(self, other: "Bounds") -> "Bounds":
         """Returns the bounds of an episode that has the conversations of both."""
-        longest = max(self.longest, other.longest)
-        return Bounds(self.prefix + other.prefix, self.slots + other.slots, longest)
+        sums = self.prefix + other.prefix, self.slots + other.slots
+        return Bounds(*sums, max(self.longest, other.longest), pictures=self.pictures)
 
 
 @dataclass(frozen=True)
@@ -177,6 +179,8 @@ class TrainingData:
 def _bounds_of(trajectory: Trajectory) -> Bounds:
     prefix, layout = trajectory.prefix.shape[1], trajectory.layout
     bounds = Bounds.of_rows(prefix, trajectory.row_frames.shape[1], layout.row_width)
+    if layout.pack is not None:
+        return bounds._replace(pictures=trajectory.frames.shape[1])
     # The host driver rounds its widths up, and summaries leave rows empty.
     if layout.game is None or trajectory.summary is not None:
         return bounds

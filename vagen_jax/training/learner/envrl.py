@@ -144,8 +144,12 @@ class Transitions:
             text = "\n".join(filter(None, [view.words("caption"), IMAGE * len(view.frames)]))
             done = listed_actions([_spelled(self.game, each) for each in actions])
         statement = (view.words("state_text") or view.text).replace(IMAGE, "")
-        shown = [self._wording.heading, *self.dialogue.with_images(text, limit), "\n"]
-        return _Step(shown, view.frames, str(self.dialogue.with_images(statement, limit)[0]), done)
+        shown = [
+            self._wording.heading,
+            *self.dialogue.with_images(self.dialogue.shortened(text, limit), view.image_tokens),
+            "\n",
+        ]
+        return _Step(shown, view.frames, self.dialogue.shortened(statement, limit), done)
 
     def _example(self, task: int, steps: Sequence[_Step], turn: int) -> Example:
         """Writes a turn's example, with as much history as the context holds, if any fits."""

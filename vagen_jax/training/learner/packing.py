@@ -19,6 +19,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from vagen_jax.training.learner.data import NO_TASK, Conversation, TrainingData
+from vagen_jax.training.learner.frames import Frames, Pictures
 from vagen_jax.training.learner.microbatch import Microbatch, Rows
 from vagen_jax.training.learner.shapes import Shape
 
@@ -40,18 +41,20 @@ class Packer:
     def __init__(self, data: TrainingData, image_token_id: int, shares: bool) -> None:
         """Without `shares`, every conversation has slots of its own for all its tokens."""
         self._data, self._image_token_id = data, image_token_id
-        self._places: list[tuple[int, int]] = []  # An episode and a frame, for each distinct one.
-        self._numbers: dict[bytes, int] = {}
-        self._frame_leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(data.frames)]
+        self._frames = (Pictures if data.layout.pack else Frames)(data)
         # Sorted, each conversation shares most with its neighbours.
         self._read = sorted(
             map(self._as_read, data.conversations), key=lambda a: a.tokens.tobytes()
         )
         common = [_common_length(a.tokens, b.tokens) * shares for a, b in pairwise(self._read)]
         self._with_last = np.array([0, *common], int)[: len(self._read)]
-        sizes = [(len(a.tokens), len(a.conversation.scored), len(a.frames)) for a in self._read]
+        costs = self._frames.costs
+        sizes = [
+            (len(each.tokens), len(each.conversation.scored), sum(costs[n] for n in each.frames))
+            for each in self._read
+        ]
         self._sizes = np.array(sizes, int).reshape(-1, 3).T
-        self._showing: list[list[int]] = [[] for _ in self._places]
+        self._showing: list[list[int]] = [[] for _ in costs]
         for index, each in enumerate(self._read):
             for frame in each.frames:
                 self._showing[frame].append(index)
@@ -73,33 +76,20 @@ class Packer:
         return batches
 
     def _as_read(self, conversation: Conversation) -> _Read:
-        tokens, size = conversation.ids[:-1].astype(np.int32), self._data.layout.frame_tokens
-        if not self._frame_leaves:
+        tokens = conversation.ids[:-1].astype(np.int32)
+        if self._data.frames is None:
             return _Read(conversation, tokens, set())
         is_image = tokens == self._image_token_id
-        shown = conversation.frames[: np.count_nonzero(is_image) // size].tolist()
-        frames = np.array([self._number(conversation.episode, frame) for frame in shown], int)
-        tokens[is_image] = -1 - (frames[:, None] * size + np.arange(size)).ravel()
-        return _Read(conversation, tokens, set(frames.tolist()))
-
-    def _number(self, episode: int, frame: int) -> int:
-        """Numbers a frame. Those that are equal to the last bit get the same number."""
-        content = b"".join([leaf[episode, frame].tobytes() for leaf in self._frame_leaves])
-        if content not in self._numbers:
-            self._numbers[content] = len(self._places)
-            self._places.append((episode, frame))
-        return self._numbers[content]
+        numbers = self._frames.tokens_of(conversation, int(is_image.sum()))
+        tokens[is_image] = -1 - numbers
+        return _Read(conversation, tokens, set((numbers // self._frames.size).tolist()))
 
     def _fill(self, waiting: Bool[np.ndarray, " conversation"], shape: Shape) -> list[int]:
         """Takes one row's conversations: those that share most with it, or else that fill it."""
-        members, shown, room = (
-            list[int](),
-            set[int](),
-            np.array([[shape.slots], [shape.scored], [shape.frames]]),
-        )
-        needs, worth = self._sizes.copy(), np.array([1, 0, self._data.layout.frame_tokens])
+        members, shown, needs = list[int](), set[int](), self._sizes.copy()
+        room = np.array([[shape.slots], [shape.scored], [shape.frames * self._frames.size]])
         while (fits := waiting & (needs <= room).all(axis=0)).any():
-            saved = worth @ (self._sizes - needs)
+            saved = (self._sizes - needs)[[_SLOTS, _FRAMES]].sum(axis=0)
             best = np.flatnonzero(fits & (saved == saved[fits].max()))
             best = best[needs[_SLOTS, best].argsort(kind="stable")]
             is_free = members and len(best) == fits.sum()  # No choice saves more than another.
@@ -110,7 +100,7 @@ class Packer:
             waiting[pick], room = False, room - needs[:, pick, None]
             needs[_SLOTS] = np.minimum(needs[_SLOTS], self._sizes[_SLOTS] - self._shared_with(pick))
             for frame in self._read[pick].frames - shown:
-                needs[_FRAMES, self._showing[frame]] -= 1
+                needs[_FRAMES, self._showing[frame]] -= self._frames.costs[frame]
             shown |= self._read[pick].frames
         return sorted(members)
 
@@ -163,15 +153,12 @@ class Packer:
 
     def _pictures(self, tokens: Int[np.ndarray, " slot"], room: int) -> tuple[np.ndarray, Any, int]:
         """Returns a row's `image_token`, its `frames` and `images`, and how many it shows."""
-        data, size = self._data, max(self._data.layout.frame_tokens, 1)
-        frame, within = np.divmod(-1 - tokens[tokens < 0], size)
-        shown, own = np.unique(frame, return_inverse=True)
-        image_token, places = np.full_like(tokens, -1), np.zeros((room, 2), int)
-        image_token[tokens < 0] = own * size + within
-        places[: len(shown)] = np.reshape([self._places[number] for number in shown], (-1, 2))
-        sources = (data.frames, None) if data.images is None else (None, data.images)
-        pictures = jax.tree.map(lambda leaf: np.asarray(leaf)[*places.T], sources)
-        return image_token, pictures, len(shown)
+        frame, within = np.divmod(-1 - tokens[tokens < 0], max(self._frames.size, 1))
+        numbers, own = np.unique(frame, return_inverse=True)
+        arrays, first_tokens, used = self._frames.shown(numbers.tolist(), room)
+        image_token = np.full_like(tokens, -1)
+        image_token[tokens < 0] = first_tokens[own] + within
+        return image_token, arrays, used
 
 
 def _fills_best(lengths: Int[np.ndarray, " ascending"], room: int) -> int:

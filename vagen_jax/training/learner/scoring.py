@@ -86,7 +86,12 @@ def score_tokens(
 ) -> Scores:
     """Scores a microbatch's tokens. Without a `distribution` it computes only their values."""
     model, rows = with_weights(policy, weights), batch.rows
-    grids, tokens = batch.layout.frame_grids, None
+    grids = (
+        jax.lax.collapse(rows.frames.places, 1, 3)
+        if batch.layout.pack
+        else batch.layout.frame_grids
+    )
+    tokens = None
     if images is not None:
         tokens = jax.lax.collapse(images, 1, 3)
     # From whole rows, and not the sampler's running count, so that a slip in either shows as a gap

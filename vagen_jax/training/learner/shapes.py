@@ -30,7 +30,7 @@ def row_shapes(
         together: The episodes that a device has memory for, each with a whole system prompt.
         in_all: The episodes that a device takes of the whole minibatch.
     """
-    prefix, slots, longest, scored_per_slot, frames_per_slot = bounds
+    prefix, slots, longest, scored_per_slot, frames_per_slot, pictures = bounds
     enough = max(_ENOUGH_SLOTS, 2 * longest)
     widest = min(together * (prefix + slots), prefix + in_all * slots, enough)
 
@@ -39,6 +39,8 @@ def row_shapes(
         dense = min(_SLACK * width, in_all * slots)
         scored = min(math.ceil(scored_per_slot * dense), width)
         frames = max(width // frame_tokens, 1) if frame_tokens else 0
+        if pictures is not None:  # Their packs may be only half full.
+            frames = min(math.ceil(2 * width / frame_tokens), in_all * pictures)
         if frames_per_slot is None or not encodes_at_once(model):
             return Shape(width, scored, frames, at_once=False)
         return Shape(width, scored, min(frames, math.ceil(frames_per_slot * dense)), at_once=True)

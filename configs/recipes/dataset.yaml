@@ -1,0 +1,12 @@
+# GRPO on a file of questions, with no cold start. Name the file with env.config.path.
+env:
+  name: dataset
+rollout:
+  max_turns: 1  # Each reply that calls tools takes one more.
+  constrained: false
+judge:
+  kind: none
+algorithm:
+  estimator: grpo
+cold_start:
+  steps: 0
