@@ -7,12 +7,16 @@ from vagen_jax.envs_jax.frozenlake.env import FrozenLake
 from vagen_jax.envs_jax.game import Game, GameParams
 from vagen_jax.envs_jax.levels.batches import SPLITS, check_levels_exist
 from vagen_jax.envs_jax.navigation.env import Navigation
+from vagen_jax.envs_jax.outside.game import GymnaxGame
+from vagen_jax.envs_jax.outside.settings import GymnaxConfig
 from vagen_jax.envs_jax.primitive_skill.env import PrimitiveSkill
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.envs_jax.sokoban.env import Sokoban
+from vagen_jax.envs_jax.template import Choice, Filled, Grid, Integer
 from vagen_jax.errors import unknown_name
+from vagen_jax.inputs import plugins
 
-__all__ = ["make"]
+__all__ = ["Choice", "Filled", "Grid", "Integer", "make"]
 
 ENVIRONMENTS: dict[str, type[Game]] = {
     "sokoban": Sokoban,
@@ -42,10 +46,17 @@ def make(name: str, split: str = "train", **config: Any) -> tuple[Game, GamePara
     return env, env.default_params
 
 
-@cache
 def build(config: GameConfig) -> Game:
     """Returns the game that a run plays. It is kept, since JAX compiles again for a new one."""
-    return ENVIRONMENTS[config.name](config, "train")
+    if not isinstance(config, GymnaxConfig):
+        return _built(ENVIRONMENTS[config.name], config)
+    # A notebook may have defined the class anew.
+    return _built(GymnaxGame, config, plugins.is_import_path(config.id) and plugins.load(config.id))
+
+
+@cache
+def _built(game: type[Game], config: GameConfig, _source: object = None) -> Game:
+    return game(config, "train")
 
 
 @lru_cache(maxsize=64)

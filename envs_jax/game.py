@@ -56,6 +56,7 @@ class ShortPromptText(NamedTuple):
     moves: tuple[str, ...]
     describe_in_words: str
     describe_as_record: str
+    move_limit: str | None = None  # In place of the usual sentence.
 
 
 class FullPromptText(NamedTuple):
@@ -71,7 +72,7 @@ class FullPromptText(NamedTuple):
 class ExampleTurn(NamedTuple):
     """One well-played turn, from which the full system prompt writes its worked example."""
 
-    situation: str  # Stands in for the frame, which a system prompt cannot hold.
+    situation: str | None  # Stands in for the frame, which a system prompt cannot hold.
     thought: str
     before: State
     actions: Int[np.ndarray, "action *word"]
@@ -81,21 +82,13 @@ class ExampleTurn(NamedTuple):
 class Game(ABC):
     """An environment with gymnax's API, which a model can play inside one compiled program.
 
-    To add a game, subclass `GridGame` for tiles seen from above, or `SceneGame` for a 3D scene.
-    They draw the frames, and each lists what is left to write. A direct subclass has:
-
-    - a state: a subclass of `GameState`, whose fields are arrays of fixed shapes;
-    - `config_type` and `action_names`;
-    - rules: `try_level`, `move`, `is_won` and `solve`, and `is_terminated` if it can be lost;
-    - observations: `draw`, `frame_shape`, `statement` and `objects`;
-    - prompts: `wording`, `guide` and `example_turn`;
-    - states as text: `from_text` and `to_text`.
+    A game needs a state, `action_names`, the three abstract methods, and `draw` or `statement` to
+    show itself by. Each further method is optional, and says what it unlocks. `GridGame` and
+    `SceneGame` write many of them for our own games, and `GymnaxGame` takes them from an outside
+    environment, which is the easy way to add one.
 
     Methods that take a state must work under `jit` and `vmap`, unless they say that they run on
     the host. `reset`, `step`, the success reward, the step limit and the spaces are provided.
-
-    Register the class in `ENVIRONMENTS`, in `envs_jax/__init__.py`. "Adding a game" in
-    `docs/environments.md` lists the other places, and `frozenlake/env.py` is the one to copy.
 
     Example:
         env, params = make("frozenlake")
@@ -105,7 +98,15 @@ class Game(ABC):
     """
 
     config_type: ClassVar[type[GameConfig]]
-    action_names: ClassVar[tuple[str, ...]]
+    action_names: tuple[str, ...]
+    goal = "Win the game."
+    """The first line of the system prompt, unless `wording` and `guide` are the game's own."""
+    is_built_in = True
+    """Otherwise its starts may repeat, and its turns may cost more than we can know."""
+    can_solve = True
+    """Whether it has `solve`."""
+    can_describe = True
+    """Whether it has `describe`, or `objects` that the judge knows."""
     argument_counts: ClassVar[tuple[int, ...]] = ()
     """How many arguments each action takes, if any action takes some."""
     legend: ClassVar[Mapping[str, str]] = {}
@@ -145,50 +146,76 @@ class Game(ABC):
     def is_won(self, state: State) -> Bool[Array, ""]:
         """Returns whether the goal is reached."""
 
-    @abstractmethod
-    def solve(self, state: State, max_moves: int) -> Solution:
-        """Returns a solution of at most `max_moves` moves, for demonstrations and baselines."""
+    # What a game may have.
 
-    @abstractmethod
     def draw(self, state: State) -> UInt8[Array, "height width 3"]:
-        """Renders a state as an RGB frame."""
+        """Renders a state as an RGB frame, for vision mode."""
+        raise InputError(f"{self.name} draws no frames; set env.render_mode=text")
+
+    def statement(self, state: State) -> Filled:
+        """Returns all that matters of a state, as a template to fill in, for text mode."""
+        return Filled((), [])
+
+    def solve(self, state: State, max_moves: int) -> Solution:
+        """Returns a solution of at most `max_moves` moves, for the cold start and baselines."""
+        raise InputError(
+            f"{self.name} has no solver; give it a method solve, or set cold_start.steps=0, or "
+            "cold_start.solver_moves=0 to teach the format with random moves"
+        )
+
+    def describe(self, state: State) -> str | None:
+        """Returns true facts, split by commas, for the world-model rewards. Runs on the host."""
+        return None
+
+    def objects(self, state: State) -> Any:
+        """Returns what a description is checked against, such as positions. Runs on the host."""
+        text = self.describe(state)
+        return None if text is None else {"description": text}
 
     @property
-    @abstractmethod
     def frame_shape(self) -> tuple[int, int]:
         """The height and width of a frame, in pixels."""
-
-    @abstractmethod
-    def statement(self, state: State) -> Filled:
-        """Returns all that matters of a state, as a text template that a device can fill in."""
-
-    @abstractmethod
-    def objects(self, state: State) -> dict[str, list[tuple[int, ...]]]:
-        """Returns, by kind, the positions that a description should give. Runs on the host."""
+        height, width, _ = jax.eval_shape(self.draw, self.blank_state).shape
+        return height, width
 
     @property
-    @abstractmethod
     def wording(self) -> ShortPromptText:
         """The game's sentences in the short system prompt."""
+        advice = self._how_to_describe
+        limit = "Give one." if self.config.max_actions_per_step == 1 else None
+        return ShortPromptText(self.goal, self.action_names, advice, advice, limit)
 
     @property
-    @abstractmethod
     def guide(self) -> FullPromptText:
         """The game's sentences in the full system prompt."""
+        shown = "a picture" if self.config.render_mode == "vision" else "a text"
+        moves, advice = f"The moves are: {', '.join(self.action_names)}.", self._how_to_describe
+        return FullPromptText(
+            self.goal, f"Each turn you get {shown} of the game.", moves, advice, advice
+        )
 
-    @abstractmethod
     def example_turn(self, max_moves: int) -> ExampleTurn:
-        """Plays up to `max_moves` moves from a fixed position, which is in neither split."""
+        """Plays up to `max_moves` moves for the full prompt. By default it only shows the form."""
+        first = np.zeros(1, np.int32)
+        after = (
+            self.state_after(self._first_level, first) if self.can_describe else self._first_level
+        )
+        return ExampleTurn(None, "This move may help.", self._first_level, first, after)
 
-    @abstractmethod
     def from_text(self, board: str | Sequence[str]) -> State:
         """Parses what `to_text` writes, or raises `InputError`. Runs on the host."""
+        raise InputError(f"{self.name} cannot read a state from text")
 
-    @abstractmethod
     def to_text(self, state: State) -> str:
         """Writes a state as text, for logs and for people. Runs on the host."""
+        return self.describe(state) or self.render_text(state)
 
-    # What a game may override.
+    def to_draw(self, states: State) -> State:
+        """Returns states without what `draw` does not read, for the learner."""
+        return states
+
+    def check_states(self, states: State) -> None:  # noqa: B027
+        """Raises if states in host memory are unsound, since compiled code cannot."""
 
     def is_terminated(self, state: State, params: GameParams | None = None) -> Bool[Array, ""]:
         """Returns whether the episode is won or lost. By default it cannot be lost."""
@@ -337,6 +364,17 @@ class Game(ABC):
         """A state of zeros, in the shapes and dtypes of a level."""
         level = jax.eval_shape(self.generate, jax.random.key(0), self.default_params)[0]
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), level)
+
+    @cached_property
+    def _first_level(self) -> State:
+        return jax.device_get(
+            jax.jit(self.generate)(jax.random.key(0), self.params_for("train"))[0]
+        )
+
+    @property
+    def _how_to_describe(self) -> str:
+        example = self.describe(self._first_level) if self.can_describe else None
+        return f'List the facts, as in "{example}".' if example else "Say what you see."
 
     def action_space(self, params: GameParams | None = None) -> Any:
         return gymnax_spaces().Discrete(self.num_actions)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from vagen_jax.inputs.settings import Settings
+from vagen_jax.inputs.settings import Settings, sections_as_text
 
 MAX_SIDE = 32
 MAX_RESOLUTION = 512
@@ -27,7 +27,7 @@ class GameConfig(Settings):
 
     # How a language model talks to the game. Read by the rollout, not by the rules.
     prompt_format: str = "wm"
-    """The reply format."""
+    """The reply format: a name, or a list of sections."""
     strict_format: bool = False
     """A malformed reply runs none of its actions."""
     format_reward: float = Field(default=0.1, ge=0)
@@ -36,6 +36,8 @@ class GameConfig(Settings):
     """Moves per turn."""
     action_sep: str = ","
     """The punctuation between moves."""
+
+    _accept_sections = field_validator("prompt_format", mode="before")(sections_as_text)
 
     @field_validator("action_sep")
     @classmethod

@@ -19,12 +19,11 @@ def draw_questions(folder: Path, split: str, count: int, seed: int) -> None:
     with (folder / f"{split}.jsonl").open("w") as file:
         for number in range(count):
             chance = random.Random(f"{split} {number} {seed}")
-            picture, discs = Image.new("RGB", (128, 128), "white"), chance.randint(1, 5)
+            picture, discs = Image.new("RGB", (256, 256), "white"), chance.randint(1, 5)
             for cell in chance.sample(range(9), discs):
-                centre = [22 + 42 * place + chance.randint(-5, 5) for place in divmod(cell, 3)]
-                ImageDraw.Draw(picture).circle(
-                    centre, chance.randint(9, 15), chance.choice(COLOURS)
-                )
+                centre = [44 + 84 * place + chance.randint(-9, 9) for place in divmod(cell, 3)]
+                radius = chance.randint(18, 30)
+                ImageDraw.Draw(picture).circle(centre, radius, chance.choice(COLOURS))
             picture.save(folder / (name := f"{split}_{number}.png"))
             row = {"image": name, "question": "How many circles are there?", "answer": discs}
             print(json.dumps(row), file=file)

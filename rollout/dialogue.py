@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -32,6 +32,16 @@ Part = str | int | list[int]
 """A piece of a message: text, a control token, or sampled ids, which are never encoded again."""
 
 
+class EpisodeSizes(NamedTuple):
+    """The size of an episode that plays every turn, for estimates of memory and time."""
+
+    rows: int
+    row_turns: int  # Those that one row shows.
+    row_tokens: int  # After the prefix.
+    first_observation: int  # In tokens, with its markup,
+    observation: int  # as is any later one.
+
+
 class Dialogue:
     """A run's tokenizer, chat template and reply format.
 
@@ -47,6 +57,7 @@ class Dialogue:
     system_prompt: str
     prefix: Int[np.ndarray, " prefix"]  # The tokens of that, or the first of them.
     context_tokens: int
+    sizes: EpisodeSizes
     summary_tokens: int = 0
 
     def __init__(

@@ -1,7 +1,7 @@
 """Declares the reply formats: the tagged sections that a policy's reply must have.
 
 A format is data. The parsers, the grammar of constrained decoding and the prompts are all derived
-from it, so a new one starts as an entry in `FORMATS`.
+from it, so a new one is an entry in `FORMATS`, or a list of sections in a config.
 """
 
 import re
@@ -50,6 +50,11 @@ class Section:
     body: Content | tuple["Section", ...] = Content.TEXT
     optional_opening: bool = False  # Some chat templates write the opening tag themselves.
     choices: tuple[str, ...] = ()  # A reply picks one of these tags, and `tag` only names them.
+    role: str | None = None  # The usual section that it stands for, if its tag is another.
+
+    @property
+    def name(self) -> str:
+        return self.role or self.tag
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,10 @@ class ReplyFormat:
         """Returns whether a reply has text in a section of this name."""
         return any(segment.section == section for segment in self.segments())
 
+    def closing_tag(self, section: str) -> str:
+        """Returns the tag that ends a section, or nothing if the format lacks it."""
+        return next((each.tags[0] for each in self.segments() if each.section == section), "")
+
     @property
     def opens_with_thought(self) -> bool:
         """Whether a plain `<think>` comes first, for which a thinking channel can stand."""
@@ -142,7 +151,7 @@ def _flatten(parts: Sequence[Section | Content], end: tuple[str, ...]) -> Iterat
         if not part.optional_opening:
             yield Segment(gap, opening)
         if isinstance(part.body, Content):
-            yield Segment(part.body, closing, part.tag, opening[0] * part.optional_opening)
+            yield Segment(part.body, closing, part.name, opening[0] * part.optional_opening)
         else:
             yield from _flatten(part.body, closing)
         gap = Content.BLANK
@@ -152,7 +161,12 @@ def _flatten(parts: Sequence[Section | Content], end: tuple[str, ...]) -> Iterat
 _ANSWER, _ACTION = Section("answer", Content.ACTIONS), Section("action", Content.ACTIONS)
 META = Section("meta_reasoning", choices=META_TAGS)
 _OBSERVATION, _PREDICTION = map(Section, DESCRIPTIONS)
-_REASONING = Section("reasoning")
+_REASONING, _PERCEPTION = Section("reasoning"), Section("perception", role="observation")
+_USUAL = {
+    each.tag: each
+    for each in (_ANSWER, _ACTION, _OBSERVATION, _PERCEPTION, _PREDICTION, Section("think"))
+}
+_MAX_SECTIONS = 12
 
 FORMATS = {
     "wm": ReplyFormat((_OBSERVATION, Section("think"), _ANSWER, _PREDICTION)),
@@ -166,6 +180,7 @@ FORMATS = {
     "grounding_worldmodeling": ReplyFormat(
         (Section("think", (_OBSERVATION, _REASONING, _PREDICTION)), _ANSWER)
     ),
+    "perception_wm": ReplyFormat((_PERCEPTION, _REASONING, _PREDICTION, _ANSWER)),
     "think_action": ReplyFormat((Section("think"), _ACTION)),
     "rlvmr": ReplyFormat((META, _ACTION)),
     "rlvmr_wm": ReplyFormat((_OBSERVATION, META, _ACTION, _PREDICTION)),
@@ -179,11 +194,31 @@ def format_named(name: str | None) -> ReplyFormat:
         return ReplyFormat((Content.ANY,))
     notation = next(each for each in reversed(Notation) if name.endswith(each.value))
     plain = name.removesuffix(notation.value)
-    if plain not in FORMATS:
+    if plain not in FORMATS and not plain.startswith(("<", "...")):
         raise unknown_name("prompt_format", name, (known + notation.value for known in FORMATS))
-    if notation.value and not any(map(FORMATS[plain].has, DESCRIPTIONS)):
+    found = FORMATS.get(plain) or _format_of_sections(plain)
+    if notation.value and not any(map(found.has, DESCRIPTIONS)):
         raise InputError(f"prompt_format '{plain}' has no description to be {notation.value[1:]}")
-    return replace(FORMATS[plain], notation=notation)
+    return replace(found, notation=notation)
+
+
+def _format_of_sections(listed: str) -> ReplyFormat:
+    """Reads a format such as `<plan>...<answer>`. A tag that we do not know holds a thought."""
+    items = re.findall(r"<[a-z][a-z0-9_]{0,31}>|\.\.\.", listed)
+    tags = [item[1:-1] for item in items if item != "..."]
+    if "".join(items) != listed or "image" in tags or len(tags) > _MAX_SECTIONS:
+        raise InputError(
+            f"prompt_format may list up to {_MAX_SECTIONS} sections, each a word in lower case "
+            "other than image, and ... for free text"
+        )
+    sections = {tag: _USUAL.get(tag, Section(tag, role="reasoning")) for tag in tags}
+    answers = sum(each.body is Content.ACTIONS for each in sections.values())
+    if answers != 1 or len(sections) < len(tags) or {"observation", "perception"} <= {*tags}:
+        raise InputError(
+            "prompt_format needs one answer or action section, at most one observation or "
+            "perception, and no section twice"
+        )
+    return ReplyFormat(tuple(sections.get(item[1:-1], Content.ANY) for item in items))
 
 
 @dataclass(frozen=True)

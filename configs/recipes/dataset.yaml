@@ -8,5 +8,6 @@ judge:
   kind: none
 algorithm:
   estimator: grpo
+  entropy_coef: 0  # While no answer is right, Adam would follow this alone, and ruin the model.
 cold_start:
   steps: 0

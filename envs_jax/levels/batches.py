@@ -20,9 +20,11 @@ _PROBE_SUCCESSES = 8  # A rate at which MAX_TRIES attempts all fail about once i
 
 def generate_levels(env: Game, split: str, seeds: Int[np.ndarray, "level 2"]) -> State:
     """Generates one level for each pair of seed numbers, stacked in host memory."""
-    padded = np.resize(seeds, (-(-len(seeds) // _CHUNK) * _CHUNK, 2))
+    # An outside world may be slow to make, and the host driver asks for one at a time.
+    size = 1 if len(seeds) == 1 and not env.is_built_in else _CHUNK
+    padded = np.resize(seeds, (-(-len(seeds) // size) * size, 2))
     draw = partial(_draw_chunk, env, split, max_tries=MAX_TRIES)
-    first, *others = padded.reshape(-1, _CHUNK, 2)
+    first, *others = padded.reshape(-1, size, 2)
     # A chunk's operations are too small for XLA to share among cores. The first one compiles.
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         chunks = [draw(first), *pool.map(draw, others)]
@@ -41,10 +43,12 @@ def distinct_seeds(env: Game, split: str, count: int) -> Int[np.ndarray, "level 
     """Returns the seeds of the split's first `count` different levels."""
     if env.fixed_level is not None:
         return np.zeros((count, 2), int)
+    if not env.is_built_in:  # It may have few starts, and leave the rest to chance.
+        return np.concatenate([numbered_seeds(first) for first in range(0, count, _CHUNK)])[:count]
     boards: dict[bytes, np.ndarray] = {}
     drawn = fruitless = 0
     while len(boards) < count:
-        seeds = _numbered(drawn)
+        seeds = numbered_seeds(drawn)
         leaves = jax.tree.leaves(generate_levels(env, split, seeds))
         drawn, known = drawn + _CHUNK, len(boards)
         for index, pair in enumerate(seeds):
@@ -63,13 +67,13 @@ def check_levels_exist(env: Game, split: str) -> None:
     """Raises if hardly any level meets the config's filter, since compiled code cannot raise."""
     if env.fixed_level is not None:
         return
-    _, found = _draw_chunk(env, split, _numbered(0), _PROBE_TRIES)
+    _, found = _draw_chunk(env, split, numbered_seeds(0), _PROBE_TRIES)
     if found.sum() < _PROBE_SUCCESSES:
         evidence = f"{found.sum()} found in about {_CHUNK * _PROBE_TRIES} attempts"
         raise InputError(env.too_few_levels(split, evidence))
 
 
-def _numbered(first: int) -> Int[np.ndarray, "level 2"]:
+def numbered_seeds(first: int) -> Int[np.ndarray, "level 2"]:
     """Returns a chunk of consecutive seeds, from (0, `first`) on."""
     return np.stack([np.zeros(_CHUNK, int), first + np.arange(_CHUNK)], axis=1)
 

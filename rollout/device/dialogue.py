@@ -10,7 +10,7 @@ from vagen_jax.errors import InputError
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.rollout.device.contexts import CONTEXTS
 from vagen_jax.rollout.device.observations import Observations
-from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.dialogue import Dialogue, EpisodeSizes
 from vagen_jax.rollout.replies.automaton import ReplyAutomaton
 from vagen_jax.rollout.rules import action_grammar
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
@@ -59,6 +59,10 @@ class DeviceDialogue(Dialogue):
                 f"rollout.max_context_tokens={self.context_tokens} is too small for the "
                 f"{harness.name} harness, whose conversations can take {everything} tokens"
             )
+        rows = self.contexts.rows(config.max_turns), self.contexts.row_turns(config.max_turns)
+        self.sizes = EpisodeSizes(
+            *rows, self.row_tokens, self.observe.first_width, self.observe.width
+        )
         self.layout = Layout(self.row_tokens, tuple(self.frame_grids), blank_frames, env)
 
     def frame(self, state: State) -> UInt8[Array, "height width 3"]:

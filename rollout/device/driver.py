@@ -156,7 +156,7 @@ def _record(dialogue: DeviceDialogue, levels: State, turns: _Turn, stop: Array) 
         prefix=jnp.tile(dialogue.prefix, (len(ids), 1)),
         ids=ids,
         turn=turn,
-        frames=states if dialogue.frame_grids else None,
+        frames=dialogue.env.to_draw(states) if dialogue.frame_grids else None,
         row_frames=first_shown[..., None] + jnp.arange(contexts.row_turns(max_turns)),
         frames_until=jnp.tile(1 + jnp.arange(max_turns + 1), (len(ids), 1)),
         reply=exchange.reply,

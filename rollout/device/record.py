@@ -1,6 +1,7 @@
 """Makes a `Batch` of the device driver's trajectory. Texts and frames come from its states."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,14 @@ from vagen_jax.rollout.trajectory import Trajectory
 
 def record(dialogue: DeviceDialogue, trajectory: Trajectory) -> Batch:
     """Returns the batch of a trajectory that is in host memory."""
+    if not dialogue.env.is_built_in:  # As under the host driver, skipping must save nothing.
+        paid, is_skipped = (
+            trajectory.rewards.task,
+            trajectory.played & (trajectory.actions[..., 0] < 0),
+        )
+        rewards = trajectory.rewards._replace(task=paid + is_skipped * paid.min(initial=0))
+        trajectory = replace(trajectory, rewards=rewards)
+    dialogue.env.check_states(trajectory.states)
     histories = [GameHistory(dialogue, trajectory, index) for index in range(len(trajectory.ids))]
     return Batch(dialogue, trajectory, histories)
 

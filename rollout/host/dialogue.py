@@ -7,9 +7,9 @@ import numpy as np
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.errors import InputError
 from vagen_jax.models.loading.spec import ModelSpec
-from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.dialogue import Dialogue, EpisodeSizes
 from vagen_jax.rollout.formats import ActionGrammar
-from vagen_jax.rollout.harness import plan_summaries, tokens_needed
+from vagen_jax.rollout.harness import earlier_turns_shown, plan_summaries, tokens_needed
 from vagen_jax.rollout.host.contexts import Contexts
 from vagen_jax.rollout.host.history import HostHistory
 from vagen_jax.rollout.host.protocol import Opening, Task
@@ -54,3 +54,20 @@ class HostDialogue(Dialogue):
             turn = max(map(self.contexts.first_turn, samples)) + config.max_reply_tokens
             heading = len(self.contexts.heading)
             self.summary_tokens, _ = plan_summaries(harness, config, system, heading, turn)
+        self.sizes = self._sizes_like(samples)
+
+    def _sizes_like(self, samples: Sequence[HostHistory]) -> EpisodeSizes:
+        """Takes every observation to be as long as the longest first one."""
+        harness, turns, reply = self.harness, self.config.max_turns, self.config.max_reply_tokens
+        first = max(len(self.contexts.prompt(each, None).ids) for each in samples) - len(
+            self.prefix
+        )
+        later = max(map(self.contexts.first_turn, samples)) + len(self.markup.assistant_to_user)
+        room = self.context_tokens
+        if harness.name == "compact":
+            room = min(room, harness.compact_budget + later + reply)
+        fitting = 1 + max(room - len(self.prefix) - first - reply, 0) // (later + reply)
+        shown = min(1 + earlier_turns_shown(harness, turns - 1), fitting)
+        rows = {"concat": 1, "no_concat": turns, "compact": -(-turns // shown)}[harness.name]
+        tokens = first + reply + (shown - 1) * (later + reply)
+        return EpisodeSizes(rows, shown, tokens, first, later)

@@ -53,7 +53,7 @@ def record(
     laid = [_rows(history, prefix) for history in histories]
     every = [row for rows in laid for row in rows]
     count = min(bucket(max(map(len, laid))), max_turns)
-    width = bucket(max(len(row.ids) for row in every), _LEAST_WIDTH)
+    width = row_width(max(len(row.ids) for row in every))
     places = bucket(max(len(row.frames) for row in every))
 
     ids = np.zeros((len(histories), count, width), np.int32)
@@ -88,6 +88,11 @@ def record(
     trajectory = Trajectory(states=None, **arrays)
     check_finite(trajectory)
     return Batch(dialogue, trajectory, histories)
+
+
+def row_width(longest: int) -> int:
+    """Returns the width to which a batch's rows are padded."""
+    return bucket(longest, _LEAST_WIDTH)
 
 
 def _rows(history: HostHistory, prefix: list[int]) -> list[_Row]:

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
+from jax.stages import Traced
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from vagen_jax.models.decoding.weights import for_decoding
@@ -157,6 +158,36 @@ class Sampler:
             packs[index] += [picture] if picture else []
         images = PackedImages.of(packs, pack) if pack and any(packs) else None
         return hosts.put(_Piece(ids, lengths, images, resets), batch_sharding(self._mesh))
+
+
+def traced_programs(
+    policy: Policy, dialogue: HostDialogue, mesh: Mesh, batch: int
+) -> tuple[Traced, Traced]:
+    """Traces prefill and decoding from shapes alone, with a cache for the dialogue's `sizes`."""
+    pack, params = dialogue.pack_shape([]), dialogue.sampling(1.0, is_summary=False)
+    width = _TEXT_IN_A_PIECE + dialogue.frame_tokens
+    room = bucket(dialogue.sizes.row_tokens + width, _LEAST_ROOM)
+    empty = _empty.trace(policy, dialogue.prefix.astype(np.int32), dialogue, mesh, batch, room)
+    state, prepared = _outputs_of(empty), policy
+    if copies_weights(policy.config, dialogue.config, mesh):
+        prepared = _outputs_of(_for_decoding.trace(policy, mesh))
+    counts, images = np.zeros(batch, np.int32), None
+    if pack is not None and dialogue.frame_tokens:
+        images = PackedImages.of([[]] * batch, pack)
+    piece = _Piece(np.zeros((batch, width), np.int32), counts, images, counts > 0)
+    piece, *asked = jax.tree.map(
+        lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=batch_sharding(mesh)),
+        (piece, counts, np.zeros((batch, 2), np.uint32)),
+    )
+    return (
+        _prefill.trace(policy, prepared, state, piece, len(dialogue.prefix), dialogue, mesh),
+        _decode.trace(prepared, state, *asked, 0, False, params, dialogue, mesh),
+    )
+
+
+def _outputs_of(program: Traced) -> Any:
+    """Returns the shapes of a program's outputs, with the shardings that the compiler chose."""
+    return program.lower().compile().out_info
 
 
 _for_decoding = jax.jit(for_decoding, static_argnums=1)

@@ -116,7 +116,8 @@ def game_view(
     frames = (turn,) if env.config.render_mode == "vision" else ()
     text = prompts.observation(caption, turn + 1, turn, idled).text()
     text += IMAGE * len(frames) + prompts.after_observation(env, prompt)
-    return View(text, frames, {"caption": caption.text(), "state_text": statement.text()})
+    state_text = env.describe(state) or statement.text()
+    return View(text, frames, {"caption": caption.text(), "state_text": state_text})
 
 
 @partial(jax.jit, static_argnums=0)

@@ -42,12 +42,13 @@ def full_prompt(env: Game, describe: Describe) -> str:
     config, guide = env.config, env.guide
     reply_format = format_named(config.prompt_format)
     turn = env.example_turn(min(config.max_actions_per_step, config.max_steps))
+    lead = f"Here is an example from another game. {turn.situation}\nA good reply would be:\n"
     paragraphs = [
         guide.rules,
         _what_is_shown(env, reply_format),
         f"{guide.moves}\n{_move_limit(env)}",
         "\n".join(_instructions(env, reply_format)),
-        f"Here is an example from another game. {turn.situation}\nA good reply would be:\n"
+        (lead if turn.situation else "Here is an example of a reply's form:\n")
         + _example_reply(env, reply_format, turn, describe),
     ]
     return "\n\n".join(paragraphs)
@@ -83,7 +84,7 @@ def _listed(items: Sequence[str], conjunction: str) -> str:
 
 def _what_is_shown(env: Game, reply_format: ReplyFormat) -> str:
     legend = "\n".join(f"{symbol} {meaning}" for symbol, meaning in env.legend.items())
-    if env.config.render_mode == "text":
+    if env.config.render_mode == "text" and legend:
         return f"Each turn you get the board as text, with one symbol for each cell:\n{legend}"
     if reply_format.notation is Notation.SYMBOLIC:
         return f"{env.guide.picture} To write a board down, use these symbols:\n{legend}"
@@ -119,7 +120,7 @@ def _instructions(env: Game, reply_format: ReplyFormat) -> Iterator[str]:
 
 
 def _purpose(section: Section) -> str:
-    return _META_PURPOSE if section is META else f"In <{section.tag}>, {_PURPOSES[section.tag]}"
+    return _META_PURPOSE if section is META else f"In <{section.tag}>, {_PURPOSES[section.name]}"
 
 
 def _example_reply(

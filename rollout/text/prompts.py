@@ -66,12 +66,10 @@ def _short_prompt(env: Game) -> str:
     """Writes the short system prompt. Nano's tokenizer is trained on these very words."""
     config, reply_format = env.config, format_named(env.config.prompt_format)
     lines = [env.wording.goal]
-    if config.render_mode == "text" or reply_format.notation is Notation.SYMBOLIC:
+    if env.legend and (config.render_mode == "text" or reply_format.notation is Notation.SYMBOLIC):
         lines.append(_symbols(env))
-    lines.append(
-        f"Moves: {', '.join(env.wording.moves)}. "
-        f'Give 1 to {config.max_actions_per_step}, split by "{config.action_sep}".'
-    )
+    limit = f'Give 1 to {config.max_actions_per_step}, split by "{config.action_sep}".'
+    lines.append(f"Moves: {', '.join(env.wording.moves)}. {env.wording.move_limit or limit}")
     if any(map(reply_format.has, DESCRIPTIONS)):
         lines.append(_how_to_describe(env, reply_format.notation))
     if reply_format.has(META.tag):

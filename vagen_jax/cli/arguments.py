@@ -89,6 +89,10 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     play.add_argument("--frames", type=Path, help="also save each frame in this folder")
     _add_preset_and_overrides(play, preset="cpu")
 
+    check = verbs.add_parser("check-env", help="check a JAX environment against the contract")
+    check.add_argument("config", metavar="ENV", help="module:Class, an id, a recipe or a file")
+    _add_preset_and_overrides(check, preset="cpu")
+
     _add_serve_env(verbs)
     _add_benchmarks(verbs)
     _add_pod_verbs(verbs)
@@ -145,6 +149,8 @@ def _add_benchmarks(verbs: "argparse._SubParsersAction[_Parser]") -> None:
     envs.add_argument("--seconds", type=float, default=1.0, help="for each measurement")
     host = kinds.add_parser("host", help="a turn's wait for slow Python environments")
     host.add_argument("--episodes", type=_count, default=64)
+    drivers = kinds.add_parser("drivers", help="a JAX environment, compiled and through the host")
+    _add_config_arguments(drivers, required=True)
     judge = kinds.add_parser("judge", help="the mesh judge")
     judge.add_argument("--batch-sizes", type=int, nargs="+", default=[32])
     judge.add_argument("--model", default=_SMALL_JUDGE, help="a Hub name or a folder")
@@ -161,7 +167,7 @@ def _add_benchmarks(verbs: "argparse._SubParsersAction[_Parser]") -> None:
             parser.add_argument(f"--{name}", type=int)
         parser.add_argument("--rounds", type=int, help="timings of each side (default: 3)")
         parser.add_argument("--no-peers", action="store_true", help="time only our side")
-    for parser in (envs, host, judge, delta, rollout, step):
+    for parser in (envs, host, drivers, judge, delta, rollout, step):
         parser.add_argument("--json", type=Path, help="also write the rows to this file")
 
 

@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
+from vagen_jax.collectors.opening import with_what_compiles
 from vagen_jax.collectors.tasks import TaskSampler
 from vagen_jax.config.presets import shipped
 from vagen_jax.config.resolve import resolve
@@ -26,16 +27,22 @@ from vagen_jax.rollout.formats import format_named
 from vagen_jax.rollout.host.driver import stop_after
 from vagen_jax.rollout.host.protocol import IMAGE, Failure, Observation, Task
 from vagen_jax.rollout.replies.writing import bare_reply
+from vagen_jax.rollout.text.tool_markup import tools_in_words
 from vagen_jax.rollout.trajectory import Stop
 
 _MAX_LEVELS = 4096
 _HELP = "Type a whole reply, or only your moves. ? lets the solver or expert reply; Ctrl-D quits."
 
 
+def is_config(name: str) -> bool:
+    """Tells whether a name is that of a config file or a recipe."""
+    is_file = os.path.isfile(name) or name.endswith((".yaml", ".yml"))
+    return is_file or name.lower() in shipped("recipes")
+
+
 def config_to_play(name: str, preset: str, overrides: Sequence[str]) -> Config:
     """Returns the config of the file or recipe of that name, or else an environment's defaults."""
-    is_file = os.path.isfile(name) or name.endswith((".yaml", ".yml"))
-    if is_file or name.lower() in shipped("recipes"):
+    if is_config(name):
         return resolve(name, preset, overrides)[0]
     defaults = [f"env.name={json.dumps(name)}", "rollout.max_turns=50"]
     return resolve(None, preset, [*defaults, *overrides])[0]
@@ -43,6 +50,7 @@ def config_to_play(name: str, preset: str, overrides: Sequence[str]) -> Config:
 
 def play(config: Config, level: int, frames: Path | None) -> None:
     """Plays one validation level in the terminal, and saves its frames in `frames` if given."""
+    config = with_what_compiles(config)
     task, screen = _task(config, level), _Screen(frames, config.control.blank_frames)
     turns, total = min(task.max_turns or config.rollout.max_turns, config.rollout.max_turns), 0.0
     with closing(Pool(config.host)) as pool:
@@ -50,6 +58,8 @@ def play(config: Config, level: int, frames: Path | None) -> None:
         if isinstance(opening, Failure):
             raise InputError(f"the environment {task.source} cannot start: {opening.in_full}")
         screen.show("system", opening.system)
+        if task.tools:
+            screen.note(tools_in_words(task.tool_schemas))
         screen.note(_HELP)
         screen.show("user", opening.observation)
         for turn in range(turns):

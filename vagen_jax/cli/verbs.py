@@ -140,6 +140,11 @@ def benchmark(options: argparse.Namespace) -> None:
         from vagen_jax.benchmarks.envs.host import measure_waits
 
         rows = measure_waits(options.episodes)
+    elif options.what == "drivers":
+        config = start_training(options)
+        from vagen_jax.benchmarks.drivers import measure_drivers
+
+        rows = measure_drivers(config)
     elif options.what == "judge":
         start_jax()
         from vagen_jax.benchmarks.judge import measure_judge
@@ -207,13 +212,30 @@ def plan(options: argparse.Namespace) -> int:
 
 def verify(options: argparse.Namespace) -> None:
     start_jax()
+    from vagen_jax.config.resolve import resolve
+    from vagen_jax.envs_jax import ENVIRONMENTS
     from vagen_jax.models.loading.settings import ModelSettings
     from vagen_jax.models.loading.source import reads_images
-    from vagen_jax.runtime.verification.command import verify
+    from vagen_jax.runtime.verification.command import checks_of, report
 
-    text_only = ["env.render_mode=text"] * (not reads_images(ModelSettings(name=options.model)))
+    is_blind = not reads_images(ModelSettings(name=options.model))
+    is_game = resolve(options.config, options.preset, options.overrides)[0].env.name in ENVIRONMENTS
+    text_only = ["env.render_mode=text"] * (is_blind and is_game)
     options.overrides = [naming(options.model), *text_only, *options.overrides]
-    verify(config_of(options))
+    report(checks_of(config_of(options)))
+
+
+def check_env(options: argparse.Namespace) -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    from vagen_jax.cli.play import is_config
+    from vagen_jax.config.resolve import resolve
+    from vagen_jax.runtime.verification.command import report
+    from vagen_jax.runtime.verification.environment import environment_checks
+
+    source, keys = options.config, options.overrides
+    if not is_config(source):
+        source, keys = None, ["env.name=gymnax", f"env.config.id={json.dumps(source)}", *keys]
+    report(environment_checks(resolve(source, options.preset, keys)[0]))
 
 
 def paper(options: argparse.Namespace) -> None:

@@ -73,7 +73,8 @@ class DeviceCollector(Collector):
         env, count = self.dialogue.env, self.config.val.episodes
         check_levels_exist(env, "val")
         levels = distinct_levels(env, "val", count)
-        return ValidationLevels(levels, count, np.asarray(_solution_lengths(env, levels)))
+        lengths = np.asarray(_solution_lengths(env, levels)) if env.is_built_in else None
+        return ValidationLevels(levels, count, lengths)
 
     def play(
         self, policy: Policy, levels: State, seeds: Seeds, greedy: bool = False, top_p: float = 1.0
@@ -105,7 +106,10 @@ class DeviceCollector(Collector):
         return record(self.dialogue, self._play_expert(moves, levels, seeds))
 
     def check_demonstrations(self) -> None:
-        for reply in longest_demonstrations(self.config, self.dialogue.env):
+        env = self.dialogue.env
+        if self.config.cold_start.solver_moves and not env.can_solve:
+            env.solve(env.blank_state, 1)  # It raises, and says what to do.
+        for reply in longest_demonstrations(self.config, env):
             encode_reply(self.dialogue, reply)
 
     def check_training_levels(self) -> None:

@@ -11,11 +11,12 @@ from vagen_jax.collectors.collector import Places
 from vagen_jax.collectors.epochs import row_at
 from vagen_jax.config.data import LARGEST_DRAWN_SEED, MAX_ROWS, EnvConfig, EnvEntry
 from vagen_jax.config.schema import Config
-from vagen_jax.envs_host.registry import BENCHMARK_TASKS, short_name
+from vagen_jax.envs_host.registry import BENCHMARK_TASKS, GYMNAX_AS_GAME, short_name
 from vagen_jax.envs_host.remote.settings import for_server
 from vagen_jax.envs_host.tools.schemas import schemas_of
 from vagen_jax.envs_jax import ENVIRONMENTS, build
 from vagen_jax.envs_jax.levels.batches import check_levels_exist, distinct_seeds
+from vagen_jax.envs_jax.outside.settings import GymnaxConfig
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.rollout.host.protocol import Task
 from vagen_jax.rollout.sampling.keys import as_seed
@@ -97,10 +98,12 @@ class TaskSampler:
     def _sources(self, entries: Sequence[EnvEntry], split: str, salt: str) -> list[Source]:
         usual = self._config.env
         if not entries:
-            return [Source(usual, self._task(usual, split, short_name(usual.name)), None)]
+            env = self._config.as_played(usual)
+            return [Source(env, self._task(env, split, short_name(env.name)), None)]
         sources = []
         for number, entry in enumerate(entries):
-            env, label = entry.env_config(usual), entry.data_source or short_name(entry.name)
+            env = self._config.as_played(entry.env_config(usual))
+            label = entry.data_source or short_name(entry.name)
             task = self._task(env, split, label)._replace(
                 max_turns=entry.max_turns,
                 max_reply_tokens=entry.response_length_per_turn,
@@ -126,7 +129,8 @@ class TaskSampler:
             config = {"split": split} | asked | env.own_config
         else:
             config = env.own_config
-        task = Task(env.name, config, 0, label, split=split)
+        name = GYMNAX_AS_GAME if isinstance(env, GymnaxConfig) else env.name
+        task = Task(name, config, 0, label, split=split)
         if not isinstance(env, GameConfig) and env.tools:
             task = task._replace(tools=env.tools, tool_schemas=schemas_of(env.tools))
         if host.url is None or env.name == "remote":
@@ -139,7 +143,7 @@ class TaskSampler:
 def with_game_options(task: Task, **own: int | str) -> Task:
     """Sets options of a built-in game's task. Any other environment's stays as it is."""
     name = task.config.get("served_name") if task.name == "remote" else task.name
-    if name not in ENVIRONMENTS:
+    if name not in (*ENVIRONMENTS, GYMNAX_AS_GAME):
         return task
     if task.name == "remote":
         return task._replace(config={**task.config, "served_config": for_server(task.config) | own})

@@ -1,12 +1,15 @@
 """VAGEN's `envs:` lists: which environments a run plays, and on which seeds."""
 
+import json
 import random
 from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from vagen_jax.envs_host.adapters.base import GymnaxKeys
 from vagen_jax.envs_host.settings import HostEnvConfig, NamedEnv
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
+from vagen_jax.envs_jax.outside.settings import GymnaxConfig
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import InputError
 from vagen_jax.inputs.settings import Settings
@@ -15,6 +18,17 @@ MAX_ROWS = 2**20
 LARGEST_DRAWN_SEED = 2**31 - 1
 
 EnvConfig = GameConfig | HostEnvConfig
+
+
+def as_game(env: EnvConfig) -> EnvConfig:
+    """Returns a gymnax environment's config as a game's. Any other stays as it is."""
+    if isinstance(env, GameConfig) or env.name != "gymnax" or env.tools:
+        return env
+    keys = GymnaxKeys.parse(env.own_config, prefix="env.config.")
+    values = keys.model_dump(exclude_unset=True, exclude={"render", "decimals"})
+    values |= {"kwargs": json.dumps(keys.kwargs), "params": json.dumps(keys.params)}
+    values |= {"answers": env.answers, "prompt_format": env.prompt_format or "no_think"}
+    return GymnaxConfig.parse(values, prefix="env.config.")
 
 
 class EnvEntry(NamedEnv):

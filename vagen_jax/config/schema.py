@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, SerializeAsAny, field_validator, model_validator
 
-from vagen_jax.config.data import DataConfig, EnvConfig
+from vagen_jax.config.data import DataConfig, EnvConfig, as_game
 from vagen_jax.config.groups import (
     ApiConfig,
     ColdStartConfig,
@@ -34,12 +34,13 @@ from vagen_jax.config.yaml_files import flatten, nest
 from vagen_jax.envs_host.registry import BENCHMARK_TASKS, TRUSTED_KEYS, plain_name, short_name
 from vagen_jax.envs_host.settings import HostConfig, HostEnvConfig
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
+from vagen_jax.envs_jax.outside.settings import GymnaxConfig
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import InputError
 from vagen_jax.inputs.settings import Settings
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.models.loading.settings import NANO, RANDOM, ModelSettings
-from vagen_jax.rollout.formats import META, format_named
+from vagen_jax.rollout.formats import META, Notation, format_named
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
 
 
@@ -117,7 +118,11 @@ class Config(Settings):
         train, val = (
             [e.env_config(self.env) for e in own] for own in (self.data.train, self.data.val)
         )
-        return (train or [self.env]) + val
+        return list(map(self.as_played, (train or [self.env]) + val))
+
+    def as_played(self, env: EnvConfig) -> EnvConfig:
+        """Returns an environment's config, as a game's if it is a gymnax one that may be that."""
+        return as_game(env) if self.host.compile_gymnax and not self.host.url else env
 
     @property
     def title(self) -> str:
@@ -126,13 +131,13 @@ class Config(Settings):
 
     @property
     def game(self) -> GameConfig:
-        """The config of the run's built-in game. Raises InputError for any other environment."""
-        if not isinstance(self.env, GameConfig):
+        """The config of the run's JAX game. Raises InputError for any other environment."""
+        if not isinstance(game := self.as_played(self.env), GameConfig):
             raise InputError(
-                f"this needs a built-in game ({', '.join(ENVIRONMENTS)}), and env.name is "
-                f"{self.title}"
+                f"this needs a built-in game ({', '.join(ENVIRONMENTS)}) or a compiled gymnax one, "
+                f"and env.name is {self.title}"
             )
-        return self.env
+        return game
 
     @property
     def prompt_format(self) -> str | None:
@@ -161,7 +166,7 @@ class Config(Settings):
     def needs_host_driver(self) -> bool:
         """Whether the environments must be stepped from Python, outside the compiled program."""
         is_asked = self.host.enabled or self.host.url or self.data != DataConfig()
-        return bool(is_asked) or not isinstance(self.env, GameConfig)
+        return bool(is_asked) or not isinstance(self.as_played(self.env), GameConfig)
 
     @property
     def recomputes_logprobs(self) -> bool:
@@ -288,6 +293,9 @@ class Config(Settings):
                 "hides; set self_imitation.coef=0"
             )
         reply_format = format_named(name)
+        is_outside = any(isinstance(env, GymnaxConfig) for env in self.envs)
+        if is_outside and reply_format.notation is not Notation.NATURAL:
+            raise InputError(f"a gymnax environment describes itself in words, unlike '{name}'")
         if not reply_format.has(META.tag) and (
             estimator == "grpo_mr" or any(self.rewards.meta_reasoning_rewards(estimator))
         ):

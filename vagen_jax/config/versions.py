@@ -14,6 +14,7 @@ ADDED_KEYS: Mapping[str, Any] = {
     "train.patch_embed_lr_scale": 1.0,
     "judge.extra_body": {},
     "host.max_pixels": None,
+    "host.compile_gymnax": False,
     "self_imitation.coef": 0.0,
     "self_imitation.examples": 2,
 }

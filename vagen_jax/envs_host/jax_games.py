@@ -13,6 +13,7 @@ from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.envs_jax import build, config_class
 from vagen_jax.envs_jax.game import Game, State
 from vagen_jax.envs_jax.levels.batches import check_levels_exist, generate_levels
+from vagen_jax.envs_jax.outside.settings import GymnaxConfig
 from vagen_jax.inputs.settings import Settings
 from vagen_jax.judge.games import facts_of
 from vagen_jax.rollout.expert import Expert
@@ -50,7 +51,8 @@ class _JaxGame(GymImageEnv):
         its = {key: value for key, value in env_config.items() if key not in ours}
         self._options = GameOptions.parse(ours)
         with _JAX_LOCK:
-            self._env = build(config_class(self.game).parse(its | {"name": self.game}))
+            kind = GymnaxConfig if self.game == "gymnax" else config_class(self.game)
+            self._env = build(kind.parse(its | {"name": self.game}))
             check_levels_exist(self._env, self._options.split)
 
     async def reset(self, seed: int) -> tuple[Obs, Info]:
@@ -87,6 +89,7 @@ class _JaxGame(GymImageEnv):
             "success": won,
             "truncated": bool(result.stop == Stop.STEP_LIMIT),
             "actions": ran,
+            "turn_skipped": not (ran or env.is_built_in),
             "effective_action_count": int(result.effective),
             "format_correct": valid,
             "format_reward": for_format,
@@ -107,6 +110,7 @@ class _JaxGame(GymImageEnv):
 
     def _observed(self, idled: bool) -> tuple[Obs, Info]:
         env, state, turn = self._env, self._state, len(self._fingerprints)
+        env.check_states(state)
         with _JAX_LOCK:
             view = game_view(env, state, turn, idled, self._options.prompt)
             frames = [np.asarray(draw(env, state)) for _ in view.frames]
@@ -139,6 +143,12 @@ class PrimitiveSkillGame(_JaxGame):
     """PrimitiveSkill as a host environment."""
 
     game = "primitive_skill"
+
+
+class GymnaxAsGame(_JaxGame):
+    """An outside JAX environment that could be compiled, with the same episodes as if it were."""
+
+    game = "gymnax"
 
 
 @cache

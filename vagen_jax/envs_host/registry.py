@@ -15,6 +15,7 @@ _GAMES = {
     "navigation": "vagen_jax.envs_host.jax_games:NavigationGame",
     "primitive_skill": "vagen_jax.envs_host.jax_games:PrimitiveSkillGame",
 }
+GYMNAX_AS_GAME = "vagen_jax.envs_host.jax_games:GymnaxAsGame"
 BUILT_IN = _GAMES | {
     "remote": "vagen_jax.envs_host.remote.client:RemoteEnv",
     "gymnasium": "vagen_jax.envs_host.adapters.for_gymnasium:GymnasiumEnv",
@@ -31,7 +32,7 @@ BENCHMARK_TASKS = ("webshop", "scienceworld", "alfworld", "svg")
 # These are told the split by a key of their config.
 WITH_SPLIT_KEY = (*_GAMES, *BENCHMARK_TASKS, "dataset")
 # In a process each, these would all load JAX and compile, or index the shop, again.
-_IN_THREADS = (*_GAMES, "remote", "openenv", "gymnax", "dataset", "webshop", "svg")
+_IN_THREADS = (*_GAMES, GYMNAX_AS_GAME, "remote", "openenv", "gymnax", "dataset", "webshop", "svg")
 # These keys name code to run or files to read, so a server's clients may not set them.
 TRUSTED_KEYS = {
     "sokoban": ("levels",),

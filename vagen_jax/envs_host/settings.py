@@ -9,7 +9,7 @@ from vagen_jax.envs_host.registry import BUILT_IN, plain_name
 from vagen_jax.envs_host.remote.settings import ClientConfig, OpenEnvConfig, check_server_url
 from vagen_jax.errors import InputError
 from vagen_jax.inputs import plugins
-from vagen_jax.inputs.settings import Settings
+from vagen_jax.inputs.settings import Settings, sections_as_text
 
 _LONGEST_WAIT = 7 * 86_400.0
 
@@ -18,7 +18,10 @@ class HostConfig(Settings):
     """The `host` keys, which say how Python and remote environments are run."""
 
     enabled: bool = False
-    """Whether a built-in game also plays under the host driver."""
+    """Whether a built-in game, or a gymnax one, plays under the host driver all the same."""
+    compile_gymnax: bool = True
+    """Whether a gymnax environment is played as a game if it can be. Otherwise the host driver puts
+    it into words, as it does a Gymnasium one."""
     url: Annotated[str | None, AfterValidator(check_server_url)] = None
     """The URL of a `serve-env` server on which to play the environments."""
     isolation: Literal["auto", "process", "thread"] = "auto"
@@ -100,9 +103,11 @@ class HostEnvConfig(NamedEnv):
     """The `env` keys of an environment that is not a built-in game."""
 
     prompt_format: str | None = None
-    """The reply format that the environment asks for, if it is a built-in one."""
+    """The reply format that the environment asks for: a name, or a list of sections."""
     answers: tuple[str, ...] = ()
     """The only answers that `rollout.constrained` allows, and those of a random player."""
+
+    _accept_sections = field_validator("prompt_format", mode="before")(sections_as_text)
 
     @field_validator("answers")
     @classmethod

@@ -10,7 +10,7 @@ import numpy as np
 
 from vagen_jax.collectors.collector import Collector, Player, longest_demonstrations
 from vagen_jax.collectors.host import HostCollector
-from vagen_jax.collectors.opening import open_collector
+from vagen_jax.collectors.opening import open_collector, with_what_compiles
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import flatten
 from vagen_jax.envs_jax import build
@@ -64,6 +64,7 @@ class EvalPlayer(NamedTuple):
 @contextmanager
 def open_player(config: Config, run: RunFolder | None, backend: str | None) -> Iterator[EvalPlayer]:
     """Yields the `backend`, or the latest checkpoint in `run`, or else the config's model."""
+    config = with_what_compiles(config)
     if backend is None:
         config = config.changed(**keys_known_to_weights(config, run))
     elif backend in VENDORS and config.is_left_to_default("rollout.prompt"):

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
+from vagen_jax.envs_jax.outside.settings import GymnaxConfig
 from vagen_jax.envs_jax.settings import GameConfig, SceneConfig
 from vagen_jax.evaluation.intervals import wilson_interval
 from vagen_jax.models.loading.spec import ModelSpec
@@ -84,9 +85,18 @@ def _about_thinking(config: Config, model: ModelSpec) -> str:
 
 def _user_messages(config: Config) -> str:
     if not isinstance(game := config.envs[0], GameConfig):
-        return "Each user message is the environment's observation, as it stands."
+        text, most = (
+            "Each user message is the environment's observation, as it stands.",
+            config.host.max_pixels,
+        )
+        text += f" No picture had more than about {most:,} pixels." if most else ""
+        return text + f" It was offered these tools: {', '.join(config.tools)}." * bool(
+            config.tools
+        )
+    game = build(game).config
     shown = "the frame" if game.render_mode == "vision" else "the board"
     shown = "the game's caption, then the frame" if isinstance(game, SceneConfig) else shown
+    shown = "any caption, then any frame" if isinstance(game, GymnaxConfig) else shown
     reminder = after_observation(build(game), config.rollout.prompt).strip()
     return (
         f"Each user message is `Turn N:`, a line end, and {shown}; after a reply that ran no move "

@@ -93,6 +93,15 @@ class Settings(BaseModel):
                 yield prefix + name
 
 
+def sections_as_text(sections: Any) -> Any:
+    """Writes a reply format that is a list of sections as its name, such as `<think><answer>`."""
+    if not isinstance(sections, list | tuple):
+        return sections
+    if not sections or not all(isinstance(each, str) for each in sections):
+        raise ValueError("should be a format's name, or a list of sections such as [think, answer]")
+    return "".join(each if each == "..." else f"<{each.strip('<>')}>" for each in sections)
+
+
 def is_too_large(key: str, value: Any) -> bool:
     """Returns whether a reward, weight or rate is so large that sums of it could overflow."""
     return isinstance(value, float) and abs(value) > MAX_MAGNITUDE and not key.endswith(_THRESHOLDS)

@@ -6,7 +6,7 @@ from vagen_jax.envs_jax.game import Game, State
 from vagen_jax.envs_jax.grid import GridGame
 from vagen_jax.envs_jax.navigation.env import Navigation
 from vagen_jax.envs_jax.primitive_skill.env import PrimitiveSkill
-from vagen_jax.errors import InputError
+from vagen_jax.judge.exact.clauses import ClauseFacts
 from vagen_jax.judge.exact.grid import GridFacts
 from vagen_jax.judge.exact.navigation import NavigationFacts
 from vagen_jax.judge.exact.primitive_skill import PrimitiveSkillFacts
@@ -22,7 +22,7 @@ def facts_of(env: Game) -> Facts:
         return NavigationFacts(env)
     if isinstance(env, PrimitiveSkill):
         return PrimitiveSkillFacts(env)
-    raise InputError(f"{env.name} is not a grid, so it needs a `Facts` of its own in {__name__}")
+    return ClauseFacts(env)
 
 
 def exact_score(text: str, env: Game, state: State) -> float:

@@ -14,6 +14,7 @@ import jax
 from cachetools import LRUCache
 
 from vagen_jax.envs_jax.game import Game
+from vagen_jax.errors import InputError
 from vagen_jax.judge.model.api import ChatServer
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.judge.model.questions import QUESTIONS, Answer, Case, Question
@@ -133,6 +134,12 @@ def open_judge(
     With `judge.kind=none` it is the exact judge, whose scores are then logged and not paid.
     """
     question = QUESTIONS[config.method](env)
+    if config.uses_model and not env.can_describe:
+        raise InputError(f"a judge needs the truth, so {env.name} needs a method describe")
+    if config.uses_model and config.method == "extract" and not question.prompt.line_parts:
+        raise InputError(
+            f"{env.name}'s facts cannot be listed for a model; set judge.method=verdict"
+        )
     if config.kind == "api":
         server = ChatServer(config, "judge", "judge.kind=api")
 

@@ -173,6 +173,6 @@ def _section_ends(
     """Finds the token that completes each closing tag, or else the turn's last."""
     written = np.cumsum(dialogue.vocabulary.token_sizes[trajectory.reply.ids], axis=-1)
     start, end = trajectory.spans[..., 0], trajectory.spans[..., 1]
-    closed = end + np.array([len(f"</{section}>") for section in DESCRIPTIONS])
+    closed = end + np.array([len(dialogue.format.closing_tag(section)) for section in DESCRIPTIONS])
     token = (written[:, :, None] < closed[..., None]).sum(-1)
     return np.where(end > start, token, trajectory.reply.length[..., None] - 1).astype(np.int32)

@@ -12,7 +12,7 @@ from vagen_jax.runtime.placement import ShardedModel
 
 def open_run_judge(config: JudgeConfig, env: Game | None, policy: ShardedModel) -> Judge | None:
     """Returns the config's judge, or None if there is no game with a truth to judge by."""
-    if env is None:
+    if env is None or not env.can_describe:
         return None
     devices = devices_for_judge(config, policy.devices, policy.mesh)
     return open_judge(config, env, devices, devices[0] in policy.mesh.devices.flat)

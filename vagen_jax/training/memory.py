@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 
-from vagen_jax.collectors.device import DeviceCollector
+from vagen_jax.collectors.collector import Collector
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import flatten, format_value, nest
 from vagen_jax.errors import InputError
@@ -20,9 +21,13 @@ from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
 from vagen_jax.models.sharding import decoding_spec, weight_shardings
 from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
-from vagen_jax.rollout.device.dialogue import DeviceDialogue
+from vagen_jax.rollout.dialogue import Dialogue
+from vagen_jax.rollout.host.dialogue import HostDialogue
+from vagen_jax.rollout.host.record import row_width
 from vagen_jax.rollout.sampling.decoding import copies_weights
+from vagen_jax.rollout.trajectory import bucket
 from vagen_jax.runtime.accelerators import GIB
+from vagen_jax.runtime.placement import ShardedModel
 from vagen_jax.training.learner.data import Bounds
 from vagen_jax.training.learner.envrl import Transitions
 from vagen_jax.training.learner.passes import Learner
@@ -41,7 +46,7 @@ class Memory(NamedTuple):
         return sum(self.resident.values()) + max(sum(p.values()) for p in self.phases.values())
 
 
-def estimate_memory(collector: DeviceCollector, judge: Judge | None) -> Memory:
+def estimate_memory(collector: Collector, judge: Judge | None) -> Memory:
     """Estimates a run's memory from its shapes, without compiling anything."""
     config, dialogue = collector.config, collector.dialogue
     model, mesh = collector.model.config, collector.model.mesh
@@ -87,7 +92,7 @@ def estimate_memory(collector: DeviceCollector, judge: Judge | None) -> Memory:
     return Memory(resident, phases)
 
 
-def memory_lines(collector: DeviceCollector, judge: Judge | None, room: float | None) -> list[str]:
+def memory_lines(collector: Collector, judge: Judge | None, room: float | None) -> list[str]:
     """Describes the estimate, with a warning if it exceeds `room`, the bytes of a device."""
     memory = estimate_memory(collector, judge)
     largest = max(memory.phases.values(), key=lambda phase: sum(phase.values()))
@@ -101,14 +106,17 @@ def memory_lines(collector: DeviceCollector, judge: Judge | None, room: float | 
     return lines
 
 
-def remedy(collector: DeviceCollector, peak: float, room: float) -> str:
+def remedy(collector: Collector, peak: float, room: float) -> str:
     """Names the first changes of keys that bring the estimate from `peak` down to `room`."""
     keys = dict(flatten(collector.config.model_dump(mode="json")))
     changes: dict[str, Any] = {}
     for key, value in _savings(collector.config):
         try:
             config = Config.parse(nest(keys | changes | {key: value}))
-            other = DeviceCollector.prepare(config, collector.model.spec, collector.model.devices)
+            spec, devices = collector.model.spec, collector.model.devices
+            other = replace(
+                collector, config=config, model=ShardedModel.place(config, spec, devices)
+            )
             judge = open_run_judge(config.judge, other.dialogue.env, other.model)
             smaller = estimate_memory(other, judge).peak
         except InputError:
@@ -121,10 +129,10 @@ def remedy(collector: DeviceCollector, peak: float, room: float) -> str:
     return "no usual setting makes it fit, so take more devices, or a smaller model or batch"
 
 
-def cached_tokens(dialogue: DeviceDialogue, episodes: int) -> int:
+def cached_tokens(dialogue: Dialogue, episodes: int) -> int:
     """Counts the tokens in the KV cache of a rollout of so many episodes."""
     prefixes = 1 if dialogue.config.share_prefix else episodes
-    return episodes * dialogue.row_tokens + prefixes * len(dialogue.prefix)
+    return episodes * dialogue.sizes.row_tokens + prefixes * len(dialogue.prefix)
 
 
 def kv_cache_bytes(model: ModelConfig, mesh: Mesh, tokens: int) -> int:
@@ -139,15 +147,17 @@ def recurrent_state_bytes(model: ModelConfig, mesh: Mesh, episodes: int) -> int:
     return 4 * episodes * model.decoder.state_values // mesh.shape["tp"]
 
 
-def episode_bounds(config: Config, dialogue: DeviceDialogue) -> Bounds:
+def episode_bounds(config: Config, dialogue: Dialogue) -> Bounds:
     """Returns the bounds that the update's data will have."""
-    turns, contexts = config.rollout.max_turns, dialogue.contexts
-    bounds = Bounds.of_rows(len(dialogue.prefix), contexts.rows(turns), dialogue.row_tokens)
+    turns, (rows, row_turns, width, *_) = config.rollout.max_turns, dialogue.sizes
+    is_hosted, frames = isinstance(dialogue, HostDialogue), rows * row_turns
+    bounds = Bounds.of_rows(len(dialogue.prefix), rows, row_width(width) if is_hosted else width)
+    if is_hosted and dialogue.frame_tokens:
+        bounds = bounds._replace(pictures=bucket(turns + 1))
     if config.envrl.enabled:
         return bounds.plus(Transitions.of(config, dialogue).usual_bounds())
-    frames = contexts.rows(turns) * contexts.row_turns(turns)
     scored = turns * config.rollout.max_reply_tokens
-    return bounds if dialogue.summary_tokens else bounds.with_shares(scored, frames)
+    return bounds if dialogue.summary_tokens or is_hosted else bounds.with_shares(scored, frames)
 
 
 def _savings(config: Config) -> Iterator[tuple[str, Any]]:
@@ -197,7 +207,7 @@ def _output_layer_bytes(model: ModelConfig, mesh: Mesh) -> int:
     return values * (mesh.shape["fsdp"] > 1) * (2 if model.lora else 8)
 
 
-def _activations(model: ModelConfig, dialogue: DeviceDialogue, row: Shape, mesh: Mesh) -> int:
+def _activations(model: ModelConfig, dialogue: Dialogue, row: Shape, mesh: Mesh) -> int:
     """Counts the values that the backward pass of a row keeps."""
 
     def stack(

@@ -4,7 +4,6 @@ import jax
 import numpy as np
 
 from vagen_jax.collectors.collector import Collector
-from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_host.registry import short_name
 from vagen_jax.envs_jax.game import Game
@@ -18,6 +17,7 @@ from vagen_jax.models.policy import abstract_policy
 from vagen_jax.rewards.judging import judge_warning
 from vagen_jax.rewards.run_judge import mesh_model
 from vagen_jax.rewards.shaping import description_rewards, shaping_warning
+from vagen_jax.rollout.device.dialogue import DeviceDialogue
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
 from vagen_jax.rollout.record.batch import Batch
@@ -43,7 +43,7 @@ def announce(
         say(f"note: {env.note}")
     if env is not None and env.fixed_level is not None:
         say("note: the map is fixed, so validation plays the very board that training does")
-    elif not validation.is_unseen(env):
+    elif not validation.is_unseen(env) and (env is None or env.is_built_in):
         say("warning: training and validation share seeds or a split, so some tasks are seen")
     is_one_game = env is not None and all(each == config.env for each in config.envs)
     for warning in (
@@ -67,16 +67,15 @@ def _announce_computation(config: Config, collector: Collector, judge: Judge | N
     frames = f"; {frame_tokens} tokens a frame" * bool(frame_tokens)
     say(f"training {trained:,} of {sum(sizes.values()):,} parameters{frames}")
     say(f"attention: {model.attention.name} ({model.attention.reason})")
-    if not isinstance(collector, DeviceCollector):
-        say(
-            "the host driver plays; its memory grows with the longest episode, and is not estimated"
-        )
-        return
-    device = jax.local_devices()[0]
+    dialogue, device = collector.dialogue, jax.local_devices()[0]
+    if not isinstance(dialogue, DeviceDialogue):
+        say("the host driver plays; its memory is estimated from the first observations")
+    elif not dialogue.env.is_built_in:
+        say("the device driver plays: the environment is compiled into the rollout")
     sharers = len(model.mesh.local_devices) if device.platform == "cpu" else 1
     for line in memory_lines(collector, judge, (memory_of(device) or 0) / sharers):
         say(line)
-    if warning := collector.dialogue.contexts.warning():
+    if isinstance(dialogue, DeviceDialogue) and (warning := dialogue.contexts.warning()):
         say(f"warning: {warning}")
 
 
@@ -144,7 +143,7 @@ def format_warning(dialogue: Dialogue, trajectory: Trajectory) -> str | None:
 
 
 def _unjudged_warning(config: Config, game: Game | None) -> str | None:
-    judged = game and game.name
+    judged = game and game.can_describe and game.name
     names = {
         short_name(env.name)
         for env in config.envs
@@ -154,7 +153,8 @@ def _unjudged_warning(config: Config, game: Game | None) -> str | None:
         return None
     return (
         f"no description is judged in {', '.join(sorted(names)) or config.title}: a judge knows "
-        "the truth of one built-in game, and needs one reply format for the whole run"
+        "the truth of one built-in game, or JAX environment with a method describe, and needs one "
+        "reply format for the whole run"
     )
 
 

@@ -37,6 +37,8 @@ def check_self_imitation(config: Config, collector: Collector) -> None:
     """Raises at start-up if the examples could not be written."""
     if not config.self_imitation.examples_per_episode:
         return
+    if collector.dialogue.env is None or not collector.dialogue.env.is_built_in:
+        raise InputError("self-imitation needs a built-in game; set self_imitation.coef=0")
     if collector.dialogue.channel is not None:
         raise InputError(
             "self-imitation writes replies with no thought, and this model replies through a "

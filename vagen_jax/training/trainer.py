@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from vagen_jax.collectors.collector import Collector
-from vagen_jax.collectors.opening import open_collector
+from vagen_jax.collectors.opening import open_collector, with_what_compiles
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import EnvironmentsFailed, InputError, StepFailed, Stopped, TrainingError
 from vagen_jax.evaluation.intervals import success_figures
@@ -91,7 +91,9 @@ class Trainer:
             if run_dir is not None:
                 run = hosts.together(partial(RunFolder.at, os.fspath(run_dir)))
                 stack.callback(run.close)
-            config = with_inherited_defaults(config, run)
+            config = hosts.together(
+                partial(with_what_compiles, with_inherited_defaults(config, run))
+            )
             if run is None or not hosts.on_leader(run.config_file.exists):
                 config = hosts.together(partial(with_format_of_chats, config))
             if run is not None:

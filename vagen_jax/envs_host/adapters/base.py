@@ -13,6 +13,7 @@ from pydantic import Field, JsonValue
 from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.errors import InputError
 from vagen_jax.inputs import plugins
+from vagen_jax.inputs.returns import is_won
 from vagen_jax.inputs.settings import Settings
 from vagen_jax.rollout.host.protocol import IMAGE
 
@@ -21,7 +22,7 @@ _MAX_ACTIONS = 1000
 
 
 class AdapterConfig(Settings):
-    """The keys of `env.config` for `env.name=gymnasium` and `env.name=gymnax`."""
+    """The keys of `env.config` for `env.name=gymnasium`."""
 
     id: str
     kwargs: dict[str, JsonValue] = {}
@@ -32,12 +33,25 @@ class AdapterConfig(Settings):
     decimals: int = Field(default=2, ge=0, le=17)
 
 
+class GymnaxKeys(AdapterConfig):
+    """The keys of `env.config` for `env.name=gymnax`. The last four need it to be compiled."""
+
+    params: dict[str, JsonValue] = {}
+    max_actions_per_step: int = 1
+    action_sep: str = ","
+    format_reward: float = 0.0
+    strict_format: bool = False
+
+
 class Adapter(GymImageEnv):
     """A classic RL environment, played in text. A subclass implements `start` and `act`."""
 
+    settings: Any
+    config_type = AdapterConfig
+
     def __init__(self, env_config: dict[str, Any]) -> None:
         super().__init__(env_config)
-        self.settings = AdapterConfig.parse(env_config, prefix="env.config.")
+        self.settings = self.config_type.parse(env_config, prefix="env.config.")
 
     @abstractmethod
     def start(self, seed: int) -> tuple[Any, Any]:
@@ -112,11 +126,6 @@ class Adapter(GymImageEnv):
         if not (abs(numbers) <= most).all():
             return None
         return np.clip(numbers, *self._bounds).astype(self._space.dtype)
-
-
-def is_won(total: Any, enough: float, is_over: Any) -> Any:
-    """Tells whether rewards add up to a win. An episode begins above a sum that is not positive."""
-    return (total >= enough) & (is_over | (enough > 0))
 
 
 def load_class(id_: str) -> Callable[..., Any] | None:

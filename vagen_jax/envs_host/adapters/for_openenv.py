@@ -12,12 +12,12 @@ from typing import Any
 import httpx
 import numpy as np
 
-from vagen_jax.envs_host.adapters.base import is_won
 from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.envs_host.remote.settings import OpenEnvConfig, checked_key
 from vagen_jax.envs_host.tasks.loading import import_extra
 from vagen_jax.errors import InputError, first_line
 from vagen_jax.inputs.pictures import read_picture
+from vagen_jax.inputs.returns import is_won
 from vagen_jax.rollout.formats import THINK_CLOSE
 from vagen_jax.rollout.host.protocol import IMAGE
 

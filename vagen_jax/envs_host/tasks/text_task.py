@@ -16,7 +16,7 @@ from vagen_jax.rollout.replies.reading import read_reply
 MAX_COMMAND_CHARACTERS = 500
 _MAX_PLAN = 120  # Characters, so that a long task does not overrun a reply budget.
 _COMMAND = re.compile(rf"<(action|answer)>(.{{0,{MAX_COMMAND_CHARACTERS}}}?)</\1>", re.DOTALL)
-_THOUGHTS, _COMMANDS = ("think", META.tag), ("answer", "action")
+_THOUGHTS, _COMMANDS = ("think", "reasoning", META.tag), ("answer", "action")
 
 
 class TextConfig(Settings):

@@ -6,7 +6,7 @@ from vagen_jax.rollout.formats import THINK_CLOSE, THINK_OPEN, ReplyFormat
 
 _ANY_TAG = re.compile(r"<(?=/?\w+>)")
 _ACTION_TAG = re.compile(r"<(?=/?(answer|action)>)")
-_LEADING_OBSERVATION = re.compile(r"\s*<observation>.*?</observation>", re.DOTALL)
+_LEADING_OBSERVATION = re.compile(r"\s*<(observation|perception)>.*?</\1>", re.DOTALL)
 
 
 def asks_for_thought(reply_format: ReplyFormat) -> bool:

@@ -95,8 +95,8 @@ def _walk(env: Game, levels: State, seeds: UInt32[Array, "level 2"]) -> State:
 
     def walk(level: State, seed: Array) -> State:
         key = jax.random.fold_in(jax.random.key(seed[0]), seed[1])
-        solution = env.solve(level, _MOVES).moves
         aimless = env.random_actions(key, _MOVES)
+        solution = env.solve(level, _MOVES).moves if env.can_solve else aimless
         is_solving = (env.choices(solution) >= 0) & (seed[1] // 2 % 3 == 0)
         moves = jax.vmap(jnp.where)(is_solving, solution, aimless)
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection
+from contextlib import closing
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from vagen_jax.config.schema import Config
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.parallel.axes import describe_mesh
 from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
+from vagen_jax.rollout.device.dialogue import DeviceDialogue
 from vagen_jax.runtime.accelerators import GIB
 from vagen_jax.runtime.flops import update_flops
 from vagen_jax.runtime.planning import gpu_compiler
@@ -40,11 +42,13 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         say(gpu_compiler.HOW_TO_GET_IT)
         compiled = ()
     devices = topology.compiling_devices() if compiled else topology.stand_ins()
-    collector = collector_without_weights(config, devices)
-    model, dialogue = collector.model, collector.dialogue
+    with closing(collector_without_weights(config, devices)) as collector:
+        model, dialogue = collector.model, collector.dialogue
     axes = describe_mesh(model.mesh)
     say(f"{config.model.name} on {topology.name}; mesh: {axes}; attention: {model.attention.name}")
-    say(f"tokens: {len(dialogue.prefix)} in the system prompt, {dialogue.row_tokens} after")
+    say(f"tokens: {len(dialogue.prefix)} in the system prompt, {dialogue.sizes.row_tokens} after")
+    if not isinstance(dialogue, DeviceDialogue):
+        say("the host driver plays; every observation is taken to be as long as the first")
 
     judge = open_run_judge(collector.config.judge, dialogue.env, model)
     learner = Learner.of(config, dialogue.distribution, model)
@@ -65,6 +69,10 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         if text is None:
             continue
         trips = [packed[name].chunks_each] if name in packed else rollout_trips(config, model.mesh)
+        if name in ("prefill", "rollout") and "prefill" in needs:  # These are given their cache.
+            needs[name] += (
+                sum(memory.phases["rollout"].values()) - memory.phases["rollout"]["cache"] / 2
+            )
         sent[name] = traffic(text, trips if name != "judge" else ())
         if name in ("update", "optimiser"):  # The sum of the gradients is an argument of both.
             needs[name] += memory.phases["update"]["gradients"] / 2
@@ -87,7 +95,7 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         say(f"decoding launches {kernels:,} kernels a token ({basis})")
 
     peak = resident + max(needs.values())
-    estimated = [name for name in needs if name not in compiled and name != "optimiser"]
+    estimated = [name for name in needs if name not in (*compiled, "prefill", "optimiser")]
     basis = f"estimated: {', '.join(estimated)}" if estimated else "all compiled"
     if peak <= room:
         say(f"it fits: {peak / GIB:.1f} of {room / GIB:.1f} GiB a chip ({basis})")

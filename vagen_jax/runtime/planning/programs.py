@@ -11,29 +11,34 @@ import numpy as np
 from jax.sharding import Mesh, Sharding
 from jax.stages import Traced
 
-from vagen_jax.collectors.device import DeviceCollector
+from vagen_jax.collectors.collector import Collector
 from vagen_jax.config.schema import Config
 from vagen_jax.judge.model.decoding import REQUESTS_PER_ROW, Packed, choose_answers, read_prefix
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.parameters import named_leaves
-from vagen_jax.models.policy import abstract_policy, split_weights
+from vagen_jax.models.policy import Policy, abstract_policy, split_weights
 from vagen_jax.models.sharding import batch_sharding, placed, replicated
-from vagen_jax.rollout.device.record import record
+from vagen_jax.rollout.device.dialogue import DeviceDialogue
+from vagen_jax.rollout.device.record import GameHistory
 from vagen_jax.rollout.device.sampler import rollout
-from vagen_jax.rollout.record.batch import Targets
+from vagen_jax.rollout.host.dialogue import HostDialogue
+from vagen_jax.rollout.host.sampler import traced_programs
+from vagen_jax.rollout.record.batch import Batch, Targets
 from vagen_jax.rollout.sampling.chunks import chunk_size
+from vagen_jax.rollout.trajectory import Layout, picture_array
 from vagen_jax.runtime.placement import ShardedModel
 from vagen_jax.training.learner.data import TrainingData
 from vagen_jax.training.learner.losses import LossWeights, loss_of
 from vagen_jax.training.learner.microbatch import Microbatch
 from vagen_jax.training.learner.optimiser import StepSize, new_train_state, optimiser_step
 from vagen_jax.training.learner.passes import Learner, backward_pass, forward_pass
+from vagen_jax.training.memory import episode_bounds
 from vagen_jax.training.step import training_data
 
 
 def programs(
-    collector: DeviceCollector, judge: MeshModel | None, names: Collection[str]
+    collector: Collector, judge: MeshModel | None, names: Collection[str]
 ) -> Iterator[tuple[str, Traced]]:
     """Yields those of "judge", "rollout", "baselines" and "update" that are named and called.
 
@@ -46,17 +51,14 @@ def programs(
         yield "judge", _judging(judge)
     if not wanted - {"judge"}:
         return
-    policy, env, train = placed(abstract_policy(model), model, mesh), dialogue.env, config.train
-    level = jax.eval_shape(env.generate, jax.random.key(0), env.params_for("train"))[0]
-    inputs = _stacked((level, np.zeros(2, np.uint32)), (train.batch_size,), batch_sharding(mesh))
-    played = rollout.trace(policy, *inputs, False, dialogue=dialogue, mesh=mesh)
+    policy, train = placed(abstract_policy(model), model, mesh), config.train
+    if isinstance(dialogue, DeviceDialogue):
+        played, baselines, update = _compiled_rollout(config, dialogue, policy, mesh)
+    else:
+        assert isinstance(dialogue, HostDialogue)
+        played, baselines, update = _hosted_rollout(config, dialogue, policy, mesh)
     if "rollout" in wanted:
-        yield "rollout", played
-
-    # One episode in which every turn was played stands for them all.
-    trajectory = jax.tree.map(lambda a: np.zeros((1, *a.shape[1:]), a.dtype), played.out_info)
-    trajectory.reply.length[:] = 1
-    batch = replace(record(dialogue, trajectory), targets=Targets.supervised(trajectory.loss_mask))
+        yield from played.items()
     learner = Learner.of(config, dialogue.distribution, collector.model)
 
     def microbatch(data: TrainingData, size: int) -> Microbatch:
@@ -64,16 +66,43 @@ def programs(
         return replace(empty, rows=_stacked(empty.rows, (), batch_sharding(mesh)))
 
     if "baselines" in wanted:
-        episodes = microbatch(TrainingData.of_episodes(trajectory), train.batch_size)
+        episodes = microbatch(baselines, train.batch_size)
         yield "baselines", forward_pass.trace(learner, named_leaves(policy), episodes)
     if "update" in wanted:
         weights, frozen = split_weights(policy)
-        episodes = microbatch(training_data(config, batch), config.update_size)
+        episodes = microbatch(update, config.update_size)
         loss = loss_of([], LossWeights.of(config))
         yield "update", backward_pass.trace(learner, weights, weights, frozen, episodes, loss)
         new = partial(new_train_state, optimiser=train.optimiser, mesh=mesh, beta2=train.adam_beta2)
         state = replace(placed(jax.eval_shape(new, policy), model, mesh), frozen={})
         yield "optimiser", optimiser_step.trace(state, weights, StepSize.of(train, 1.0), mesh)
+
+
+_Rollout = tuple[dict[str, Traced], TrainingData, TrainingData]
+"""A rollout's programs, and data of the shapes that the baselines and the update then have."""
+
+
+def _compiled_rollout(
+    config: Config, dialogue: DeviceDialogue, policy: Policy, mesh: Mesh
+) -> _Rollout:
+    level = dialogue.env.blank_state, np.zeros(2, np.uint32)
+    inputs = _stacked(level, (config.train.batch_size,), batch_sharding(mesh))
+    played = rollout.trace(policy, *inputs, False, dialogue=dialogue, mesh=mesh)
+    # One episode in which every turn was played stands for them all.
+    trajectory = jax.tree.map(lambda a: np.zeros((1, *a.shape[1:]), a.dtype), played.out_info)
+    trajectory.reply.length[:] = 1
+    histories = [GameHistory(dialogue, trajectory, 0)]
+    batch = Batch(dialogue, trajectory, histories, targets=Targets.supervised(trajectory.loss_mask))
+    return {"rollout": played}, TrainingData.of_episodes(trajectory), training_data(config, batch)
+
+
+def _hosted_rollout(config: Config, dialogue: HostDialogue, policy: Policy, mesh: Mesh) -> _Rollout:
+    """The "rollout" is then one turn's decoding, and its "prefill" is a program of its own."""
+    prefill, decode = traced_programs(policy, dialogue, mesh, config.train.batch_size)
+    bounds = episode_bounds(config, dialogue)
+    layout = Layout(bounds.slots, pack=dialogue.pack_shape([]) if bounds.pictures else None)
+    data = TrainingData.of_examples([], bounds, layout, layout.pack and picture_array([], 1))
+    return {"prefill": prefill, "rollout": decode}, data, data
 
 
 def calls_per_step(config: Config, model: ShardedModel, judge: MeshModel | None) -> dict[str, int]:

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from vagen_jax.collectors.device import DeviceCollector
+from vagen_jax.collectors.collector import Collector
 from vagen_jax.config.schema import Config
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.parallel.mesh import count_nodes
-from vagen_jax.rollout.device.dialogue import DeviceDialogue
+from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.runtime.accelerators import Accelerator
 from vagen_jax.runtime.flops import Work, forward, matrix_values, step_flops
 from vagen_jax.runtime.planning.hlo import Traffic
@@ -50,7 +50,7 @@ def estimated_kernels(model: ModelConfig) -> int:
 
 
 def project(
-    collector: DeviceCollector,
+    collector: Collector,
     judge: MeshModel | None,
     accelerator: Accelerator,
     compiled: Mapping[str, Traffic],
@@ -86,6 +86,10 @@ def project(
     seconds["collectives"], nodes = 0.0, count_nodes(devices)
     for name, calls in calls_per_step(config, collector.model, None).items():
         sent, operations = compiled.get(name) or _estimated_traffic(model, mesh, name)
+        if name == "rollout" and "prefill" in compiled:  # The host driver calls both in each turn.
+            sent, operations = config.rollout.max_turns * np.add(
+                compiled[name], compiled["prefill"]
+            )
         each = sent / (accelerator.links * BANDWIDTH_SHARE) + operations * SECONDS_PER_COLLECTIVE
         if name == "update" and nodes > 1:
             # Each device's shard of the gradient crosses the network, there and back.
@@ -96,12 +100,12 @@ def project(
 
 
 def _computed_flops(
-    config: Config, model: ModelConfig, dialogue: DeviceDialogue, packed: Mapping[str, Typical]
+    config: Config, model: ModelConfig, dialogue: Dialogue, packed: Mapping[str, Typical]
 ) -> dict[str, float]:
     """Counts the FLOPs of a step, with padding, remat and supervised examples."""
     batch, turns = config.train.batch_size, config.rollout.max_turns
     # A rollout computes every episode for as long as its longest, which is nearly at full length.
-    lengths = np.full(batch * dialogue.contexts.rows(turns), dialogue.row_tokens)
+    lengths = np.full(batch * dialogue.sizes.rows, dialogue.sizes.row_tokens)
     most = (
         batch * turns * config.rollout.max_reply_tokens,
         batch * turns * len(dialogue.frame_grids),

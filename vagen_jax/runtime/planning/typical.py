@@ -12,7 +12,7 @@ import numpy as np
 
 from vagen_jax.config.schema import Config
 from vagen_jax.models.layers.padded_map import chunks_of
-from vagen_jax.rollout.device.dialogue import DeviceDialogue
+from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.record.batch import Slots
 from vagen_jax.rollout.trajectory import Layout
 from vagen_jax.runtime.flops import Work
@@ -56,11 +56,11 @@ class Typical(NamedTuple):
 
 
 def typical(
-    config: Config, dialogue: DeviceDialogue, learner: Learner, episodes: int, examples: int = 0
+    config: Config, dialogue: Dialogue, learner: Learner, episodes: int, examples: int = 0
 ) -> Typical:
     """Packs minibatches of so many episodes, and of so many further examples of one turn."""
     generator, turns = np.random.default_rng(0), config.rollout.max_turns
-    rows, row_turns = dialogue.contexts.rows(turns), dialogue.contexts.row_turns(turns)
+    rows, row_turns = dialogue.sizes.rows, dialogue.sizes.row_turns
     sizes = [(row_turns, math.ceil(turns / rows))] * (episodes * rows) + [(1, 1)] * examples
     frames = np.arange(len(sizes) * row_turns).reshape(-1, row_turns)
     given = Layout(0, tuple(dialogue.frame_grids)), frames if dialogue.frame_grids else None
@@ -76,12 +76,12 @@ def typical(
 
 
 def _conversation(
-    dialogue: DeviceDialogue, turns: int, scored_turns: int, generator: np.random.Generator
+    dialogue: Dialogue, turns: int, scored_turns: int, generator: np.random.Generator
 ) -> Example:
     budget, image = dialogue.config.max_reply_tokens, dialogue.model_config.image_token_id
     ids, replies = [2**29] * len(dialogue.prefix), list[range]()
     for turn in range(turns):
-        seen = dialogue.observe.width if turn else dialogue.observe.first_width
+        seen = dialogue.sizes.observation if turn else dialogue.sizes.first_observation
         length = int(generator.integers(math.ceil(budget / 10), budget + 1))
         if turn and len(ids) + seen + length > dialogue.context_tokens:
             break

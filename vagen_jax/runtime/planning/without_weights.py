@@ -7,7 +7,8 @@ from typing import Any
 
 import jax
 
-from vagen_jax.collectors.device import DeviceCollector
+from vagen_jax.collectors.collector import Collector
+from vagen_jax.collectors.opening import prepare_collector, with_what_compiles
 from vagen_jax.collectors.resolution import with_default_resolution
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
@@ -23,13 +24,15 @@ from vagen_jax.rollout.text.prompts import after_observation, system_prompt
 from vagen_jax.runtime.progress import say
 
 
-def collector_without_weights(config: Config, devices: Sequence[jax.Device]) -> DeviceCollector:
+def collector_without_weights(config: Config, devices: Sequence[jax.Device]) -> Collector:
     """Prepares the run's collector, with random weights for the policy and the judge."""
-    config = _without_weights(config)
-    shipped = shipped_spec(config.model.name.removeprefix(RANDOM))
-    if shipped is None or config.needs_host_driver:
-        return DeviceCollector.prepare(config, devices=devices)
-    return DeviceCollector.prepare(config, fitted(shipped, config), devices)
+    config = _without_weights(with_what_compiles(config))
+    spec = shipped_spec(config.model.name.removeprefix(RANDOM))
+    if spec is not None and config.needs_host_driver:
+        spec = spec.at_resolution(config.model.image_pixels)
+    elif spec is not None:
+        spec = fitted(spec, config)
+    return prepare_collector(config, spec, devices)
 
 
 def fitted(stand_in: ModelSpec, config: Config) -> ModelSpec:
@@ -40,7 +43,8 @@ def fitted(stand_in: ModelSpec, config: Config) -> ModelSpec:
     if config.rollout.asks_for_thought and model.config.family.startswith("qwen3"):
         model.tokenizer.add_tokens([THINK_OPEN, THINK_CLOSE])
     model = model.at_resolution(config.model.image_pixels)
-    return with_default_resolution(model, config, env.frame_shape)
+    shape = env.frame_shape if env.config.render_mode == "vision" else None
+    return with_default_resolution(model, config, shape)
 
 
 def knowing(stand_in: ModelSpec, texts: Iterable[str]) -> ModelSpec:

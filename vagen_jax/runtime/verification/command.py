@@ -1,6 +1,7 @@
 """`vagen-jax verify`: a model's parity, the attention kernel, the bfloat16 gap and one update."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -10,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from vagen_jax.collectors.device import DeviceCollector
+from vagen_jax.collectors.collector import Collector
+from vagen_jax.collectors.opening import prepare_collector
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import TrainingError
 from vagen_jax.inference import ChatPolicy
@@ -19,6 +21,7 @@ from vagen_jax.models.loading.settings import ModelSettings
 from vagen_jax.models.loading.source import initial_policy, open_model
 from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.parameters import Weights
+from vagen_jax.runtime import hosts
 from vagen_jax.runtime.progress import say
 from vagen_jax.runtime.verification.check import Check
 from vagen_jax.runtime.verification.reference import reference_logprobs
@@ -29,10 +32,10 @@ _PARITY = 5e-3
 _MEAN_GAP = 0.05  # Ratios are then well inside PPO's clip.
 
 
-def verify(config: Config) -> None:
+def report(checks: Iterable[Check]) -> None:
     """Prints each check as it is made. Raises TrainingError if any failed."""
     failed = []
-    for check in checks_of(config):
+    for check in checks:
         say(str(check))
         failed += [check.name] * (check.passed is False)
     if failed:
@@ -42,16 +45,17 @@ def verify(config: Config) -> None:
 def checks_of(config: Config) -> Iterator[Check]:
     """Yields the checks. The step is the config's, but in bfloat16, small and judged by rule."""
     size = max(config.train.minibatch_size, jax.device_count())
+    size += -size % config.group_size
     rate = max(config.train.learning_rate, 1e-6)
     small = {"batch_size": size, "minibatch_size": size, "learning_rate": rate, "warmup_steps": 0}
     config = config.changed(model={"dtype": "bfloat16"}, judge={"kind": "exact"}, train=small)
-    collector = DeviceCollector.prepare(config)
-    say(f"{config.model.name} on {jax.device_count()} x {jax.devices()[0].device_kind}")
-    yield _parity(collector.config.model)
-    kernel = _kernel(collector)
-    yield kernel
-    if kernel.passed is not False:
-        yield from _one_step(collector)
+    with closing(hosts.together(partial(prepare_collector, config, None))) as collector:
+        say(f"{config.model.name} on {jax.device_count()} x {jax.devices()[0].device_kind}")
+        yield _parity(collector.config.model)
+        kernel = _kernel(collector)
+        yield kernel
+        if kernel.passed is not False:
+            yield from _one_step(collector)
 
 
 def _parity(settings: ModelSettings) -> Check:
@@ -79,7 +83,7 @@ def _parity(settings: ModelSettings) -> Check:
     return Check(name, gap < _PARITY, f"log-probs differ by up to {gap:.1e} over {len(ids)} tokens")
 
 
-def _kernel(collector: DeviceCollector) -> Check:
+def _kernel(collector: Collector) -> Check:
     name, (kernel, reason) = "attention kernel", collector.model.attention
     if kernel == "xla":
         return Check(name, None, f"XLA's own is in use, {reason}")
@@ -90,7 +94,7 @@ def _kernel(collector: DeviceCollector) -> Check:
     return Check(name, error < TOLERANCE, f"{kernel} is within {error:.1e} of XLA, gradients too")
 
 
-def _one_step(collector: DeviceCollector) -> Iterator[Check]:
+def _one_step(collector: Collector) -> Iterator[Check]:
     config, model = collector.config, collector.model
     state = first_state(config, model.mesh, model.initial_policy(config.seed))
     before = jax.device_get(_sums(state.actor.weights))

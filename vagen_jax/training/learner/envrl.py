@@ -143,7 +143,7 @@ class Transitions:
         if self.game is not None:
             text = "\n".join(filter(None, [view.words("caption"), IMAGE * len(view.frames)]))
             done = listed_actions([_spelled(self.game, each) for each in actions])
-        statement = (view.words("state_text") or view.text).replace(IMAGE, "")
+        statement = (view.words("state_text") or view.text * (not self.game)).replace(IMAGE, "")
         shown = [
             self._wording.heading,
             *self.dialogue.with_images(self.dialogue.shortened(text, limit), view.image_tokens),

@@ -1,0 +1,23 @@
+# POPGym Arcade's Navigator from pixels, for 100 turns. It needs the extra `popgym`.
+env:
+  name: gymnax
+  config:
+    id: NavigatorMedium
+    goal: Move to the treasure and hit it. Keep off the barriers.
+    actions: [up, down, left, right, hit]
+    success_return: 0.01
+rollout:
+  max_turns: 100
+harness:
+  name: no_concat
+judge:
+  kind: none
+algorithm:
+  estimator: bi_level_gae
+cold_start:
+  steps: 0
+presets:
+  cpu:
+    rollout: {constrained: true, max_reply_tokens: 6}
+    train: {steps: 100, decay_steps: 100, batch_size: 16, minibatch_size: 8, microbatch_size: 2}
+    val.episodes: 32

@@ -1,0 +1,1 @@
+"""Other people's JAX environments, played as games of ours."""
