@@ -34,6 +34,6 @@ path = f"env.config.path={json.dumps(str(folder))}"
 config = load_config(Path(__file__).with_suffix(".yaml"), path, *overrides)
 folder.mkdir()
 draw_questions(folder, "train", 400, config.seed)
-draw_questions(folder, "test", 300, config.seed)
+draw_questions(folder, "test", 200, config.seed)
 with Trainer(config, folder / "run") as trainer:
     trainer.fit()

@@ -62,7 +62,3 @@ def untyped(first):
 
 def length_reward(reply, row):
     return len(reply) * row["weight"]
-
-
-def parity_reward(reply, row):
-    return len(reply.encode()) % 2

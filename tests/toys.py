@@ -63,6 +63,9 @@ class Faulty(Gallery):
         if folder := self.config.get("pids"):
             child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
             (Path(folder) / f"{os.getpid()} {child.pid}").touch()
+        if folder := self.config.get("parents"):
+            with (Path(folder) / str(os.getppid())).open("a") as file:
+                print(seed, file=file)
         if self.fault == "at reset":
             raise OSError("no licence")
         return await super().reset(seed)

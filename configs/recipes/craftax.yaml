@@ -21,6 +21,11 @@ cold_start:
   steps: 0
 presets:
   cpu:
-    rollout: {constrained: true, max_reply_tokens: 10}
+    model.words: [
+      "Survive, gather, and make as many different things as you can.", Give one., noop, do, sleep,
+      place_stone, place_table, place_furnace, place_plant, make_wood_pickaxe, make_stone_pickaxe,
+      make_iron_pickaxe, make_wood_sword, make_stone_sword, make_iron_sword,
+    ]
+    rollout: {constrained: true, max_reply_tokens: 6}
     train: {steps: 100, decay_steps: 100, batch_size: 16, minibatch_size: 8, microbatch_size: 2}
     val.episodes: 32

@@ -18,6 +18,7 @@ cold_start:
   steps: 0
 presets:
   cpu:
+    model.words: [Move to the treasure and hit it., Keep off the barriers., Give one., hit]
     rollout: {constrained: true, max_reply_tokens: 6}
     train: {steps: 100, decay_steps: 100, batch_size: 16, minibatch_size: 8, microbatch_size: 2}
     val.episodes: 32

@@ -7,6 +7,7 @@ import time
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from tests import tiny
 from vagen_jax.errors import InputError
@@ -237,6 +238,7 @@ def test_the_limit_on_values_is_exact_and_is_for_each_record(tmp_path_factory, o
 
 def test_pictures_are_counted_before_their_tokens_are_laid_out(tmp_path):
     record = {"messages": [user("<image>" * 2000), TURNS[1]], "images": ["a.png"] * 2000}
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
     (file := tmp_path / "chats.jsonl").write_text(json.dumps(record))
     with pytest.raises(InputError, match=r"jsonl:1: .*2000 images.*the limit is 32768"):
         ChatDataset(tiny.collector().config, tiny.collector().dialogue, file)

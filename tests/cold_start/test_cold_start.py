@@ -39,7 +39,8 @@ def test_every_format_can_be_demonstrated_within_the_presets_budget(format_name)
     if "rlvmr" in format_name:  # Its recipe gives the model words of its own.
         collector = DeviceCollector.prepare(tiny.config(key, recipe="sokoban_rlvmr"))
     else:
-        collector = DeviceCollector.prepare(tiny.config(key), tiny.model())
+        model = None if "perception" in format_name else tiny.model()  # Nano gets its tags.
+        collector = DeviceCollector.prepare(tiny.config(key), model)
     collector.check_demonstrations()
     assert collector.dialogue.format.write(SECTION_HINTS) in collector.dialogue.system_prompt
 

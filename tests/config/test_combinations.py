@@ -3,6 +3,7 @@
 import itertools
 from contextlib import closing
 from functools import cache
+from pathlib import Path
 
 import huggingface_hub
 import pytest
@@ -22,16 +23,20 @@ RECIPES, PRESETS = sorted(shipped("recipes")), sorted(shipped("presets"))
 ESTIMATORS = WITH_CRITIC + WITH_GROUPS
 QUICK = {("sokoban_rlvmr", "gpu"), ("frozenlake", "cpu")}
 STARTED = set()
-NO_DOWNLOADS = {"svg": ["env.config.dino_weight=0"]}
+OUTSIDE = "craftax", "popgym", "xminigrid"
+NO_DOWNLOADS = {
+    "svg": ["env.config.dino_weight=0"],
+    "dataset": [f"env.config.path={Path(__file__).parent / 'questions.jsonl'}"],
+}
 
 
 def real_reason(recipe, preset, estimator):
     """Two estimators read something that not every recipe has."""
     if estimator == "grpo_mr" and "rlvmr" not in recipe:
         return "need RLVMR's tags"
-    is_text_task = recipe.startswith(("alfworld", "scienceworld", "webshop"))
-    is_nano_in_3d = preset == "cpu" and recipe in ("navigation", "primitive_skill")
-    if estimator == "gae" and (is_text_task or is_nano_in_3d):
+    is_long = recipe.startswith(("alfworld", "scienceworld", "webshop", *OUTSIDE))
+    is_long_for_nano = recipe in ("navigation", "primitive_skill", "sokoban_two_boxes")
+    if estimator == "gae" and (is_long or (is_long_for_nano and preset == "cpu")):
         return "observations of one conversation"
     return None
 

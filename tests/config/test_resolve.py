@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 
@@ -8,6 +9,7 @@ from vagen_jax.config.resolve import resolve, shipped
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import read_keys, read_override, write_yaml
 from vagen_jax.errors import InputError
+from vagen_jax.rollout.formats import format_named
 
 TEXT = "seed: 3\ntrain:\n  learning_rate: 1e-6  # slow\n  steps: 1e3\nenv:\n  name: Sokoban\n"
 
@@ -179,3 +181,22 @@ def test_the_manual_lists_every_recipe():
         r"^\| `(\w+)` \|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE
     )
     assert sorted(listed) == sorted(shipped("recipes"))
+
+
+def test_a_reply_format_is_a_list_of_sections_that_survives_storing(tmp_path):
+    listed = "env.prompt_format=[perception, plan, ..., answer]"
+    config = resolve("sokoban", "cpu", [listed])[0]
+    bodies = {"observation": "box", "reasoning": "go", "answer": "up"}
+    written = "<perception>box</perception><plan>go</plan><answer>up</answer>"
+    assert format_named(config.prompt_format).write(bodies) == written
+    (file := tmp_path / "config.yaml").write_text(json.dumps(config.model_dump(mode="json")))
+    assert resolve(str(file))[0].model_dump() == config.model_dump()
+
+
+@pytest.mark.parametrize(
+    "sections",
+    ["[]", "[think]", "[answer, action]", "[a, a, answer]", "[A b, answer]", "[3, answer]"],
+)
+def test_a_bad_list_of_sections_is_refused(sections):
+    with pytest.raises(InputError, match="prompt_format"):
+        resolve("sokoban", "cpu", [f"env.prompt_format={sections}"])

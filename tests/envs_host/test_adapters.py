@@ -71,7 +71,7 @@ def test_a_reply_that_names_no_action_takes_none(adapter, pool):
 def test_minigrid_shows_a_legible_board_and_its_mission(config, side, pool):
     name = "minigrid:MiniGrid-Fetch-5x5-N2-v0"
     [opening] = pool.reset([Task("gymnasium", {"id": name, **config}, 0)])
-    for text, [picture] in (opening.observation, answer(pool, "0").observation):
+    for text, [picture], *_ in (opening.observation, answer(pool, "0").observation):
         assert gymnasium.make(name).reset(seed=0)[0]["mission"] in text
         assert (picture.shape, picture.max()) == ((side, side, 3), 255)
 

@@ -16,6 +16,7 @@ from vagen_jax.envs_jax import build, make
 from vagen_jax.envs_jax.levels.batches import distinct_levels, generate_levels
 from vagen_jax.envs_jax.sokoban.board import write_board
 from vagen_jax.envs_jax.sokoban.collection import digest_of, read_collection
+from vagen_jax.envs_jax.sokoban.env import Sokoban
 from vagen_jax.errors import InputError
 
 SMALL = ["#####", "#@$.#", "#####"]
@@ -228,7 +229,7 @@ def test_a_config_notices_other_levels_but_not_another_way_of_saving_them(tmp_pa
     )
     file.write_text(FILE.replace("#+ $ #", "#+$  #"))
     with pytest.raises(ValueError, match="no longer holds the levels"):
-        build.__wrapped__(config.env)
+        Sokoban(config.env, "train")
 
 
 def test_so_does_an_entry_of_an_envs_file(tmp_path):
@@ -239,4 +240,4 @@ def test_so_does_an_entry_of_an_envs_file(tmp_path):
     assert "gives 2 levels" in build(config.envs[-1]).note
     file.write_text(FILE.replace("#+ $ #", "#+$  #"))
     with pytest.raises(ValueError, match="no longer holds the levels"):
-        build.__wrapped__(config.envs[-1])
+        Sokoban(config.envs[-1], "train")

@@ -5,6 +5,7 @@ from decimal import ROUND_HALF_UP, Decimal
 
 _TEXT, _ANY = r"(\s*(?!TAG)\S(?:(?!TAG).)*)", r"(?:(?!TAG).)*"
 _OBSERVATION = rf"<observation>(?P<observation>{_TEXT})</observation>"
+_PERCEPTION = rf"<perception>(?P<observation>{_TEXT})</perception>"
 _PREDICTION = rf"<prediction>(?P<prediction>{_TEXT})</prediction>"
 _REASONING, _ANSWER = rf"<reasoning>{_TEXT}</reasoning>", rf"<answer>{_ANY}</answer>"
 _ACTION = rf"<action>{_ANY}</action>"
@@ -28,6 +29,11 @@ PATTERNS = {
         _PREDICTION,
         "</think>",
         _ANSWER,
+    ],
+    "perception_wm": [_PERCEPTION, _REASONING, _PREDICTION, _ANSWER],
+    "<plan>...<check><action><prediction>": [
+        *(rf"<plan>{_TEXT}</plan>", _ANY, rf"<check>{_TEXT}</check>"),
+        *(_ACTION, _PREDICTION),
     ],
     "think_action": [rf"<think>{_TEXT}</think>", _ACTION],
     "rlvmr": [_META, _ACTION],

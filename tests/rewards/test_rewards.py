@@ -162,8 +162,11 @@ def test_only_descriptions_that_are_both_common_and_wrong_are_penalised():
 
 
 # The benchmark tasks pay by rules of their own.
+OTHERS_REWARDS = *BENCHMARK_TASKS, "dataset", "craftax", "popgym", "xminigrid"
+
+
 @pytest.mark.parametrize(
-    "recipe", [name for name in shipped("recipes") if not name.startswith(BENCHMARK_TASKS)]
+    "recipe", [name for name in shipped("recipes") if not name.startswith(OTHERS_REWARDS)]
 )
 def test_in_shipped_recipes_any_win_beats_any_loss_and_any_slower_win(recipe):
     config = tiny.config(recipe=recipe)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.references import replies
-from vagen_jax.rollout.formats import FORMATS, META_TAGS, ActionGrammar
+from vagen_jax.rollout.formats import FORMATS, META_TAGS, ActionGrammar, format_named
 from vagen_jax.rollout.replies.automaton import ReplyAutomaton
 from vagen_jax.rollout.replies.reading import read_reply
 from vagen_jax.rollout.replies.reply_machine import ReplyMachine
@@ -81,7 +81,7 @@ def cut_up(chance, reply):
 def parse_on_device(format_name, separator, tokenised):
     vocabulary = {piece: id_ for id_, piece in enumerate(sorted({p for t in tokenised for p in t}))}
     automaton = ReplyAutomaton(
-        FORMATS[format_name], ActionGrammar(NAMES, separator, 3), list(vocabulary)
+        format_named(format_name), ActionGrammar(NAMES, separator, 3), list(vocabulary)
     )
     lengths = np.array([len(pieces) for pieces in tokenised])
     ids = np.full((len(tokenised), lengths.max()), len(vocabulary) - 1)
@@ -91,20 +91,21 @@ def parse_on_device(format_name, separator, tokenised):
 
 
 @pytest.mark.parametrize(
-    ("format_name", "separator"), [*((name, ",") for name in FORMATS), ("answer", "~~")]
+    ("format_name", "separator"),
+    [*((name, ",") for name in FORMATS | replies.PATTERNS), ("answer", "~~")],
 )
 def test_generated_replies(format_name, separator):
     chance = random.Random(format_name)
-    texts = [generate(chance, FORMATS[format_name], separator) for _ in range(3000)]
+    texts = [generate(chance, format_named(format_name), separator) for _ in range(3000)]
     parsed = parse_on_device(format_name, separator, [cut_up(chance, text) for text in texts])
-    machine = ReplyMachine(FORMATS[format_name], ActionGrammar(NAMES, separator, 3))
+    machine = ReplyMachine(format_named(format_name), ActionGrammar(NAMES, separator, 3))
     for text, valid, actions, spans, choice, ends in zip(texts, *parsed, strict=True):
         ours = valid, actions[actions >= 0].tolist(), [text[start:end] for start, end in spans]
         assert ours == replies.parse(text, format_name, NAMES, separator, 3), text
         # The host's two readers. The second takes any text for an action.
         is_valid, listed = machine.read(text)
         assert (is_valid, listed[:3]) == ours[:2], text
-        if reading := read_reply(FORMATS[format_name], text):
+        if reading := read_reply(format_named(format_name), text):
             assert (
                 valid == replies.parse(answer(reading.action), "no_think", NAMES, separator, 3)[0]
             )

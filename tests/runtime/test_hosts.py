@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests import pretrained
+from tests import pretrained, toys
 from tests.commands import SMALL_RUN, finish, metrics, run, saved, script, untimed, wait_until
 
 RUN = [
@@ -27,9 +27,9 @@ RUN = [
 ]
 
 
-def launch(folder, *overrides, devices=2):
+def launch(folder, *overrides, devices=2, base=RUN):
     options = "--local", 2, "--devices", devices, "--patience", 20
-    command = script("launch", *options, "--", "train", "--run-dir", folder, *RUN, *overrides)
+    command = script("launch", *options, "--", "train", "--run-dir", folder, *base, *overrides)
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
@@ -39,7 +39,7 @@ def hosts_of(launcher):
 
 
 def judgements(folder):
-    files = sorted((folder / "judgements").iterdir())
+    files = sorted(folder.glob("judgements/*"))
     return [[json.loads(line) | {"logprob": None} for line in file.open()] for file in files]
 
 
@@ -123,3 +123,31 @@ def test_each_host_has_a_judge_and_every_model_is_sharded_across_hosts(hub, tmp_
 @pytest.mark.full
 def test_a_refusal_on_the_leading_host_stops_them_all(alone):
     assert finish(launch(alone, "seed=1"), 2).count("holds another config") == 2
+
+
+def assert_two_hosts_equal_one(folder, base):
+    keys = "train.steps=3", "val.detailed_episodes=6"
+    assert run("train", "--run-dir", folder / "one", *base, *keys) == 0
+    finish(launch(folder / "two", *keys, base=base))
+    assert_alike(folder / "two", folder / "one")
+    assert min(line["train/grad_norm"] for line in metrics(folder / "two")) > 0
+    for file in (folder / "one/episodes").iterdir():
+        assert (folder / "two/episodes" / file.name).read_text() == file.read_text()
+
+
+@pytest.mark.full
+def test_two_hosts_equal_one_under_the_host_driver(tmp_path):
+    assert_two_hosts_equal_one(tmp_path, [*RUN, "host.enabled=true"])
+
+
+@pytest.mark.full
+def test_each_host_steps_its_share_of_environments_with_pictures_and_failures(tmp_path):
+    (pids := tmp_path / "pids").mkdir()
+    env = {"images": 2, "faults": {"1": "at reset"}, "parents": str(pids)}
+    config = {"env": {"name": toys.FAULTY, "config": env}, "algorithm": {"estimator": "masked_gae"}}
+    (file := tmp_path / "gallery.yaml").write_text(json.dumps(config))
+    keys = [key for key in RUN[2:] if not key.startswith(("env.", "judge.", "rollout.constr"))]
+    assert_two_hosts_equal_one(tmp_path, ["--config", file, *keys])
+    # Every host plays seed 0 at start-up.
+    seeds = [set(each.read_text().split()) & set("12345") for each in pids.iterdir()]
+    assert sorted("".join(sorted(each)) for each in seeds) == ["12345", "135", "24"]

@@ -4,6 +4,7 @@ A preset or a built-in recipe is written for one model and one estimator. With a
 keys are replaced. A key that the user set always stays, and is refused if it cannot work.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from vagen_jax.models.loading.dimensions import shipped_dimensions
 from vagen_jax.models.loading.settings import NANO, RANDOM, ModelSettings
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.rollout.formats import DESCRIPTIONS, format_named
+from vagen_jax.rollout.text.prompts import SECTION_HINTS
 from vagen_jax.rollout.text.reserved import THINK_TAGS, reserved_tags, tags_to_write
 
 Keys = Mapping[str, Any]
@@ -117,6 +119,9 @@ def adapted_to_model(
     if config.envrl.enabled and config.model.name == NANO:
         adapted = ENVRL_FOR_NANO | adapted
 
+    if config.model.name == NANO and "model.words" not in user_keys:
+        adapted["model.words"] = [*config.model.words, *_new_tags(config.prompt_format)]
+
     # The presets' models can write the recipes' formats, so their files need not be fetched here.
     if "model.name" in user_keys and "env.prompt_format" not in user_keys:
         name = config.env.prompt_format
@@ -144,6 +149,13 @@ def pinned_keys(env_name: str, env_keys: Keys, has_games: bool) -> dict[str, Any
     if plain_name(env_name) == "sokoban" and isinstance(levels := env_keys.get("levels"), str):
         return {"levels_digest": env_keys.get("levels_digest") or digest_of(levels)}
     return {}
+
+
+def _new_tags(name: str | None) -> list[str]:
+    """Returns a format's runs of tags if nano's tokenizer lacks them, to be one token each."""
+    if name is None or not name.startswith(("<", "...", "perception")):
+        return []
+    return re.findall(r"(?:<[^>]+>)+", format_named(name).write(dict.fromkeys(SECTION_HINTS, " ")))
 
 
 def _rates_for(keys: Keys) -> _LearningRates:
