@@ -1,6 +1,6 @@
 env: {name: gymnax, config: {id: "catch:Catch"}}
 rollout: {max_turns: 3, constrained: true}
 harness: {name: no_concat}
-algorithm: {estimator: grpo}
+algorithm: {entropy_coef: 0.1}  # With less, nano settles on one move before it can see.
 cold_start: {steps: 0}
-train: {steps: 100, decay_steps: 100}
+train: {steps: 200, decay_steps: 200}

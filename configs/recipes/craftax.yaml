@@ -19,6 +19,8 @@ algorithm:
   estimator: bi_level_gae
 cold_start:
   steps: 0
+val:
+  greedy: false  # A policy with no memory could repeat one move for ever.
 presets:
   cpu:
     model.words: [
@@ -27,5 +29,6 @@ presets:
       make_iron_pickaxe, make_wood_sword, make_stone_sword, make_iron_sword,
     ]
     rollout: {constrained: true, max_reply_tokens: 6}
-    train: {steps: 100, decay_steps: 100, batch_size: 16, minibatch_size: 8, microbatch_size: 2}
-    val.episodes: 32
+    train: {steps: 40, decay_steps: 40, batch_size: 16, minibatch_size: 8, microbatch_size: 2}
+    algorithm.entropy_coef: 0.05
+    val: {episodes: 128, every: 40}

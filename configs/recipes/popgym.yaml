@@ -16,9 +16,12 @@ algorithm:
   estimator: bi_level_gae
 cold_start:
   steps: 0
+val:
+  greedy: false  # A policy with no memory could repeat one move for ever.
 presets:
   cpu:
     model.words: [Move to the treasure and hit it., Keep off the barriers., Give one., hit]
     rollout: {constrained: true, max_reply_tokens: 6}
-    train: {steps: 100, decay_steps: 100, batch_size: 16, minibatch_size: 8, microbatch_size: 2}
-    val.episodes: 32
+    train: {steps: 40, decay_steps: 40, batch_size: 16, minibatch_size: 8, microbatch_size: 2}
+    algorithm.entropy_coef: 0.05
+    val: {episodes: 128, every: 40}
