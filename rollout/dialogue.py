@@ -85,7 +85,11 @@ class Dialogue:
         self.vocabulary = Vocabulary(model.tokenizer, model.config.decoder.vocab_size)
         self.model_config, self.image_token_id = model.config, model.config.image_token_id
         self.frame_grids = _frame_grids(model, frame_shape)
-        if blank_frames and not self.frame_grids:
+        if (
+            blank_frames
+            and not self.frame_grids
+            and (env or not (max_pixels and model.config.vision))
+        ):
             raise InputError("control.blank_frames hides nothing when env.render_mode is text")
         self.frame_tokens = sum(map(math.prod, self.frame_grids))
         self.model, self.image_processor = model, None

@@ -25,6 +25,11 @@ META_TAG_USES = (
 )
 
 
+def text_after_thought(reply: str) -> str:
+    """Returns what a reply says after any thought, which is nothing if that never ends."""
+    return reply.rpartition(THINK_CLOSE)[2].partition(THINK_OPEN)[0]
+
+
 class Notation(Enum):
     """The notation in which the prompt asks for descriptions. Its value ends a format's name."""
 

@@ -51,17 +51,13 @@ class Corridor(environment.Environment):
 
 
 class OldCorridor:
-    """Of the API before 1.0: one `done`, a reset within `step`, and a limit that it never reads."""
+    """Of the API before 1.0: one `done`, and a limit that it never reads."""
 
     action_names, default_params = Corridor.action_names, Rules(max_steps_in_episode=1)
-    reset = reset_env = Corridor.reset_env
-    get_obs = Corridor.get_obs
+    reset_env, get_obs = Corridor.reset_env, Corridor.get_obs
 
-    def step(self, key, state, action, params):
-        key, other = jax.random.split(key)
-        seen, state, reward, done, info = self.step_env(key, state, action, params)
-        pairs = self.reset(other, params), (seen, state)
-        return *jax.tree.map(lambda a, b: jnp.where(done, a, b), *pairs), reward, done, info
+    def is_terminal(self, state, params):
+        return state.at == state.home
 
     def step_env(self, key, state, action, params):
         seen, state, reward, won, info = Corridor.step_env(self, key, state, action, params)
@@ -84,6 +80,27 @@ class Known(Corridor):
 
     def fingerprint(self, state):
         return state.at, state.home
+
+
+class Scaled(Known):
+    """Has work of its own in `step`, which resets, and returns one `done`."""
+
+    def step_env(self, key, state, action, params):
+        return super().step_env(key, state, action, params)
+
+    def step(self, key, state, action, params):
+        seen, state, reward, won, is_late, info = super().step(key, state, action, params)
+        return seen, state, 100 * reward, won | is_late, info
+
+
+class Glares(Corridor):
+    def get_obs(self, state, params=None, key=None):
+        return 255 * super().get_obs(state)
+
+
+class DrawsInNumpy(Corridor):
+    def draw(self, state):
+        return np.full((32, 32, 3), int(state.at), np.uint8)
 
 
 class Written(Known):

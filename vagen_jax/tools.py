@@ -34,7 +34,7 @@ def calculator(expression: str) -> str:
     if len(expression) > _MAX_CHARACTERS:
         raise ValueError(f"an expression may have {_MAX_CHARACTERS} characters")
     value = _value(ast.parse(expression.strip().replace("^", "**"), mode="eval").body)
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
 def crop_and_zoom(

@@ -11,3 +11,6 @@ algorithm:
   entropy_coef: 0  # While no answer is right, Adam would follow this alone, and ruin the model.
 cold_start:
   steps: 0
+presets:
+  paper:
+    rollout.max_reply_tokens: 1024  # Room to work an answer out.

@@ -49,9 +49,10 @@ class GymnaxApi:
         is_pair = isinstance(made, tuple)
         self.env, usual = made if is_pair else (made, getattr(made, "default_params", None))
         for name in ("reset", "step"):
-            if not (hasattr(self.env, name) or hasattr(self.env, f"{name}_env")):
+            if not (self.defines(name) or self.defines(f"{name}_env")):
                 raise InputError(f"{id_} is no gymnax environment: it has no method {name}")
-        if self.defines("is_terminal") and not self.defines("is_terminated"):
+        has_stub = hasattr(self.env, "is_terminated") and not self.defines("is_terminated")
+        if has_stub and self.defines("is_terminal"):
             # The first generation's name. Gymnax's own `discount` now calls the other.
             vars(self.env)["is_terminated"] = self.env.is_terminal
         self.params, self._is_limit_set = _replaced(usual, params), _LIMIT in params
@@ -60,6 +61,11 @@ class GymnaxApi:
     def action_space(self) -> Any:
         """The space of actions, or None if the environment only names them."""
         return self.env.action_space(self.params) if self.defines("action_space") else None
+
+    @property
+    def may_reset_itself(self) -> bool:
+        """Whether a last step may give the next episode's state, as gymnax's wrappers do."""
+        return self.defines("step") and self.defines("step_env")
 
     def defines(self, name: str) -> bool:
         """Tells whether the environment has this of its own, and not gymnax's stub or default."""
@@ -73,9 +79,8 @@ class GymnaxApi:
         return observation, state
 
     def step(self, key: PRNGKeyArray, state: Any, action: Any) -> Transition:
-        inner, outer = self._owner("step_env"), self._owner("step")
-        # A wrapper's work is in `step`. Otherwise that only adds a reset, which is costly.
-        if inner and self.defines("step_env") and (outer is None or issubclass(inner, outer)):
+        # Gymnax's own `step` only adds a reset, which is costly and loses the last state.
+        if not self.defines("step"):
             result = self.env.step_env(jax.random.split(key)[0], state, action, self.params)
             has_limit = len(result) == 5 and self._has_limit_to_apply(result[1])
         else:
@@ -151,9 +156,10 @@ def _replaced(params: Any, changes: Mapping[str, Any]) -> Any:
     """Returns params with some fields set, each of the kind that it had."""
     if not changes:
         return params
-    if not dataclasses.is_dataclass(params) or not dataclasses.fields(params):
+    fields = dataclasses.fields(params) if dataclasses.is_dataclass(params) else ()
+    names, values = [each.name for each in fields] or list(getattr(params, "_fields", ())), {}
+    if not names:
         raise InputError("this environment has no params; env.config.kwargs go to its constructor")
-    names, values = [each.name for each in dataclasses.fields(params)], {}
     for name, value in changes.items():
         if name not in names:
             raise unknown_name("key of env.config.params", name, names)
@@ -162,4 +168,4 @@ def _replaced(params: Any, changes: Mapping[str, Any]) -> Any:
             raise InputError(f"env.config.params.{name} should be a number or a list, not text")
         value = tuple(value) if isinstance(old, tuple) and isinstance(value, list) else value
         values[name] = jnp.asarray(value) if isinstance(old, jax.Array) else value
-    return dataclasses.replace(params, **values)  # type: ignore[type-var]
+    return dataclasses.replace(params, **values) if fields else params._replace(**values)

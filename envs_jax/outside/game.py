@@ -43,6 +43,7 @@ class GymnaxState(GameState):
     won: Bool[Array, ""]
     terminated: Bool[Array, ""]
     truncated: Bool[Array, ""]
+    frame_fits: Bool[Array, ""]
     caption_fits: Bool[Array, ""]
 
 
@@ -58,10 +59,13 @@ class GymnaxGame(Game):
         self.api = api = GymnaxApi(config.id, json.loads(config.kwargs), json.loads(config.params))
         self.action_names = _action_names(api, config)
         self.goal = config.goal or getattr(api.env, "goal_text", DEFAULT_GOAL)
-        self.can_solve, self.can_describe = api.defines("solve"), api.defines("describe")
+        self.can_solve = api.defines("solve")
+        self.can_describe = api.defines("describe") and not api.may_reset_itself
         self.shares_levels = not api.defines("fingerprint")
         if self.shares_levels:
             self.note = "with no method fingerprint, validation may start where training does"
+        if api.defines("describe") and not self.can_describe:
+            self.note = "describe is not used, since a step of its own may lose the last state"
 
         observation = self._trace_states()
         self._white = None if api.defines("draw") else _white_of(observation, api)
@@ -132,10 +136,16 @@ class GymnaxGame(Game):
 
     def solve(self, state: GymnaxState, max_moves: int) -> Solution:
         if not self.can_solve:
-            return super().solve(state, max_moves)
+            raise InputError(
+                f"{self.config.id} has no method solve. To train it, set cold_start.steps=0, or "
+                "cold_start.solver_moves=0 to teach the format with random moves"
+            )
         solve, most = self.api.env.solve, min(max_moves, _LONGEST_SOLUTION)
-        limit = [most] * (len(inspect.signature(solve).parameters) > 1)
-        found = solve(self.own_state(state), *limit)
+        offered = {"max_moves": most, "params": self.api.params}
+        asked = {
+            name: offered[name] for name in offered.keys() & inspect.signature(solve).parameters
+        }
+        found = solve(self.own_state(state), **asked)
         moves = jnp.ravel(jnp.asarray(getattr(found, "moves", found), jnp.int32))
         length = (moves >= 0).sum()
         padded = jnp.pad(moves, (0, max(most - len(moves), 0)), constant_values=-1)[:most]
@@ -155,6 +165,10 @@ class GymnaxGame(Game):
     def check_states(self, states: GymnaxState) -> None:
         if not np.isfinite(states.total).all():
             raise TrainingError(f"{self.config.id} paid a reward that is not finite")
+        if not np.all(states.frame_fits):
+            raise TrainingError(
+                f"{self.config.id} shows pixels far outside 0 to {self._white:g}; make them uint8"
+            )
         if not np.all(states.caption_fits):
             raise TrainingError(f"{self.config.id} has a caption with a value outside its slot")
 
@@ -174,13 +188,16 @@ class GymnaxGame(Game):
 
     def _state(self, observation: Any, own: Any) -> GymnaxState:
         leaves = zip(map(_without_keys, jax.tree.leaves(own)), self._dtypes, strict=True)
-        frame, no = None, jnp.asarray(False)
+        frame, no, fits = None, jnp.asarray(False), jnp.asarray(True)
         if self._white is not None:
             [frame] = jax.tree.leaves(observation)
             if frame.dtype != jnp.uint8:
+                fits = (
+                    abs(frame / self._white - 0.5) < 1
+                ).all()  # Lighting may overshoot a little.
                 frame = jnp.round(frame * (255 / self._white)).clip(0, 255).astype(jnp.uint8)
         arrays = tuple(leaf.astype(dtype) for leaf, dtype in leaves)
-        state = GymnaxState(jnp.int32(0), arrays, frame, jnp.float32(0), no, no, no, ~no)
+        state = GymnaxState(jnp.int32(0), arrays, frame, jnp.float32(0), no, no, no, fits, ~no)
         if not isinstance(caption := self.caption(state), Filled):
             raise CannotCompile("its caption should return a Filled template")
         picks = jnp.concatenate([jnp.zeros(0, int), *map(jnp.ravel, caption.picks())])
@@ -209,8 +226,8 @@ class GymnaxGame(Game):
 
     def _trace_methods(self) -> None:
         key = jax.random.key(0)
-        with _tracing("caption or fingerprint"):
-            state = jax.eval_shape(self.try_level, key, False)[0]
+        with _tracing("caption"):
+            state = jax.eval_shape(lambda key: self._state(*self.api.reset(key)), key)
         with _tracing("step"):
             jax.eval_shape(self.move, key, state, np.int32(0))
         if self.api.defines("draw"):
@@ -218,6 +235,8 @@ class GymnaxGame(Game):
                 frame = jax.eval_shape(self.draw, state)
             if getattr(frame, "dtype", None) != jnp.uint8 or frame.shape[2:] != (3,):
                 raise CannotCompile("its draw should return uint8 of [height, width, 3]")
+        with _tracing("fingerprint"):
+            jax.eval_shape(self.visible, state)
         if self.can_solve:
             with _tracing("solve"):
                 jax.eval_shape(lambda own: self.solve(own, 1), state)

@@ -93,7 +93,9 @@ def _prompt(
         history.stop = Stop.CONTEXT_LIMIT
     else:  # The policy had no say, so this is no loss.
         allowed = f"rollout.max_context_tokens allows {dialogue.context_tokens}"
-        history.leave_out(Failure(f"its first turn needs {needed} tokens, and {allowed}"))
+        name = history.views[0].words("task_name")
+        turn = f"the first turn of {name}" if name else "its first turn"
+        history.leave_out(Failure(f"{turn} needs {needed} tokens, and {allowed}"))
     return None
 
 

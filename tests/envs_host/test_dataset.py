@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import closing
+from pathlib import Path
 
 import datasets
 import numpy as np
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests import tiny
+from tests.commands import run
 from vagen_jax import load_config
 from vagen_jax.collectors.epochs import row_at
 from vagen_jax.collectors.host import HostCollector
@@ -79,6 +81,11 @@ LAYOUTS = {
     "EasyR1": {"problem": ASKED, "images": [RED], "answer": "red"},
     "TRL": {"prompt": user("Which colour?"), "image": RED, "solution": "<answer> red </answer>"},
     "TRL, in parts": {"prompt": user([{"type": "image"}, TEXT]), "images": [RED], "answer": "red"},
+    "JSON in text": {
+        "prompt": json.dumps(user(ASKED)),
+        "images": [RED],
+        "reward_model": json.dumps({"style": "rule", "ground_truth": "red"}),
+    },
     "bytes": {"question": "Which colour?", "image": PNG, "answers": ["crimson", "red"]},
     "a path": {"problem": ASKED, "images": ["red.png"], "answer": "red"},
     "a data URL": {
@@ -146,6 +153,9 @@ def test_values_stay_as_they_were_written(encoding, end, folder):
         ({"question": "<image>", "answer": 1}, "1 <image> markers and 0"),
         ({"question": "a", "image": "blue.png", "answer": 1}, "there is no picture"),
         ({"question": "a", "image": "http://localhost/a.png", "answer": 1}, "none is fetched"),
+        ({"question": "a", "img": "red.png", "answer": 1}, "column img seems to hold a picture"),
+        ({"question": "<video>", "videos": ["a.mp4"], "answer": 1}, "it has a video"),
+        ({"question": "a", "answer": float("nan")}, "no answer"),
         ({"prompt": user("a") * 2, "answer": 1}, "should take turns"),
     ],
 )
@@ -189,6 +199,62 @@ def test_a_folder_has_its_splits_in_its_file_names(folder):
     assert len(asked(f"{folder}@test", "train", val_path=f"{folder}@train")) == 2
 
 
+@pytest.mark.parametrize(
+    ("train", "val"),
+    [
+        ("train", "train_val"),
+        ("a_train_b_train", "a_train_b_test"),
+        ("data", "test"),
+        ("training", "eval"),
+    ],
+)
+def test_a_file_belongs_to_one_split(train, val, folder):
+    jsonl(folder / f"{train}.jsonl", sums(3))
+    jsonl(folder / f"{val}.jsonl", sums(5)[3:])
+    (folder / "train_example.json").write_text("{}")
+    assert (len(asked(folder, "train")), asked(folder, "val")) == (3, ["3 + 1", "4 + 1"])
+
+
+def test_held_out_rows_are_never_trained_on_in_silence(folder):
+    test = jsonl(folder / "test.jsonl", sums(5))
+    with pytest.raises(InputError, match="no split train"):
+        opened(folder)
+    train, other = jsonl(folder / "a.jsonl", sums(2)), jsonl(folder / "b.jsonl", sums(9)[5:])
+    assert len(asked(folder, "train", val_path=other)) == 2
+    assert "2 of the held-out questions" in opened(train, val_path=test)[2]["about"]
+    with pytest.raises(InputError, match="PATH@SPLIT"):
+        load_config("dataset", f"env.config.path={train}", "env.config.split=train")
+
+
+@pytest.mark.slow
+def test_a_run_does_not_resume_on_a_file_that_has_changed(folder, capsys):
+    keys = "mesh.data=1", "train.batch_size=8", "train.steps=0", "rollout.max_reply_tokens=2"
+    command = "train", "--config", "dataset", "--run-dir", "run", "env.config.path=a.jsonl", *keys
+    jsonl(file := Path("a.jsonl"), sums(20))
+    assert run(*command) == run(*command) == 0
+    jsonl(file, sums(21))
+    assert run(*command) == run("train", "--config", "run/config.yaml", "--run-dir", "run") == 2
+    assert "env.config.digest" in capsys.readouterr().err
+
+
+def test_a_list_of_numbers_is_one_answer(folder):
+    path = jsonl(folder / "rows.jsonl", [{"question": "Where?", "answer": [10, 20]}])
+    env, *_ = opened(path, val_path=path)
+    assert [reward(env, reply) for reply in ("[10,20]", "20")] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "is_right"),
+    [
+        ("\\boxed{10^{-5}}", 1e-5, True),
+        ("on", "no", False),
+        ("<answer>It is just 5</answer>", 5, True),
+    ],
+)
+def test_math_reads_small_numbers_words_and_sentences(reply, answer, is_right):
+    assert scoring.matches_in_value(reply, [answer]) == is_right
+
+
 @given(st.integers(1, 300), st.integers(0, 9))
 def test_an_epoch_has_every_row_once(size, epoch):
     assert sorted(row_at(epoch * size + n, size, 5) for n in range(size)) == list(range(size))
@@ -226,6 +292,14 @@ def test_training_goes_through_epochs_from_any_step_and_validation_through_every
         ("3.0", 3, True),
         ("7", "007", False),
         ("nan", 3, False),
+        ("1000", "So.\n#### 1,000", True),
+        ("5.0", "5", True),
+        ("50", "5.0", False),
+        ("0.00001", 1e-5, True),
+        ("\\boxed{\\text{B}}", "B", True),
+        ("[1,2]", "[1, 2]", True),
+        ("12", "1, 2", False),
+        ("<think>maybe \\boxed{3}, or", "3", False),
     ],
 )
 def test_exact_matches(reply, answer, is_right):
@@ -235,6 +309,7 @@ def test_exact_matches(reply, answer, is_right):
 def test_a_reply_that_was_cut_off_needs_a_marked_answer(folder):
     env, *_ = opened(path := jsonl(folder / "rows.jsonl", sums(1)), val_path=path)
     assert [reward(env, reply, cut_off=True) for reply in ("1", "\\boxed{1} since")] == [0, 1]
+    assert reward(env, "#### 1", cut_off=True) == 0
 
 
 def test_math_verify_compares_values_and_survives_an_answer_that_hangs_it(folder, monkeypatch):

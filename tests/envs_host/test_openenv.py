@@ -5,7 +5,10 @@ import json
 from contextlib import closing
 
 import pytest
+from fastmcp import FastMCP
 from openenv.core.env_server import Action, Environment, Observation, State, create_fastapi_app
+from openenv.core.env_server.mcp_environment import MCPEnvironment
+from openenv.core.env_server.mcp_types import CallToolAction, CallToolObservation
 
 from tests import servers, toys
 from tests.commands import metrics, run
@@ -22,7 +25,7 @@ class Guess(Action):
 
 
 class Say(Action):
-    message: str
+    message: str | None
 
 
 class Move(Action):
@@ -97,6 +100,26 @@ def test_an_action_is_text_or_json_as_the_schema_has_it(action, text, shown, poo
     with serving(action) as url:
         pool.reset([Task("openenv", {"base_urls": url, "show": ["hint"]}, 0)])
         assert answer(pool, text).observation.text == shown
+        pool.finish()
+
+
+class Doubling(MCPEnvironment):
+    state, _step_impl = Guessing.state, Guessing.step
+
+    def __init__(self):
+        (server := FastMCP("doubling")).tool(lambda text: text * 2, name="double")
+        super().__init__(server)
+
+    def reset(self, seed=None, episode_id=None):
+        return Observation()
+
+
+def test_the_tools_of_an_mcp_environment_are_listed_and_can_be_called(pool):
+    with servers.running(create_fastapi_app(Doubling, CallToolAction, CallToolObservation)) as url:
+        [opening] = pool.reset([Task("openenv", {"base_urls": url}, 0)])
+        assert all(f'"{word}"' in opening.system.text for word in ("arguments", "double", "text"))
+        called = json.dumps({"tool_name": "double", "arguments": {"text": "ab"}})
+        assert "abab" in answer(pool, called).observation.text
         pool.finish()
 
 

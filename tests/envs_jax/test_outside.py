@@ -23,6 +23,8 @@ from vagen_jax.errors import InputError
 from vagen_jax.rollout.rules import game_stop_reason
 from vagen_jax.rollout.sampling.keys import Phase
 from vagen_jax.rollout.trajectory import Stop
+from vagen_jax.runs.folder import RunFolder
+from vagen_jax.runs.inherited import keys_known_to_weights
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SMALL = "mesh.data=1", "train.batch_size=8", "train.minibatch_size=8", "train.length_buckets=1"
@@ -60,6 +62,12 @@ def test_an_episode_is_that_of_gymnaxs_own_step_to_its_last_picture(name):
             assert (reward, game_stop_reason(game, ours)) == (paid, stop)
         endings.add(stop)
     assert endings == {Stop.SUCCESS, Stop.STEP_LIMIT}
+
+
+def test_an_environments_own_step_is_used_and_no_description_of_a_reset_state():
+    game = build(config("Scaled", "env.config.params.slip=1").game)
+    assert [reward for *_, reward in stepped(game, [0] * 9)] == [-25] * 5
+    assert not game.can_describe
 
 
 def test_keys_set_the_params():
@@ -103,6 +111,8 @@ def test_a_config_of_version_1_keeps_its_adapter(tmp_path):
     assert not config("Corridor").needs_host_driver
     (file := tmp_path / "config.yaml").write_text(json.dumps(stored))
     assert load_config(file).needs_host_driver
+    known = keys_known_to_weights(config("Corridor"), RunFolder(tmp_path))
+    assert config("Corridor").changed(**known).needs_host_driver
 
 
 @pytest.mark.slow
@@ -115,6 +125,8 @@ def test_a_config_of_version_1_keeps_its_adapter(tmp_path):
         ("Miscounts", "a value outside its slot"),
         ("Misleads", "solver: it wins 0%"),
         ("OneStart", "take away its method fingerprint"),
+        ("Glares", "pixels far outside 0 to 1"),
+        ("DrawsInNumpy", "compiling: its draw fails"),
         ("Branches", "compiling: its step fails"),
     ],
 )
@@ -125,6 +137,20 @@ def test_check_env_names_what_is_wrong(name, failed, capsys):
         assert any(line.startswith("FAILED") and failed in line for line in lines)
     else:
         assert [line.partition(":")[0] for line in lines] == ["ok"] * 6
+
+
+@pytest.mark.slow
+def test_our_own_games_keep_the_contract():
+    assert run("check-env", "frozenlake") == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Known", "Numbers"])
+def test_plan_covers_either_driver(name, tmp_path, capsys):
+    (file := tmp_path / "own.yaml").write_text("envrl: {enabled: true}")
+    options = "--config", file, "--preset", "cpu", "--estimate", "--topology", "v5e-8"
+    assert run("plan", *options, *keys(name)) == 0
+    assert ("the host driver plays" in capsys.readouterr().out) == (name == "Numbers")
 
 
 def test_a_fingerprint_keeps_the_splits_apart():
@@ -153,7 +179,7 @@ def under_both_drivers(config):
     ("name", "more"),
     [
         ("Known", ["rollout.constrained=true", "env.config.max_actions_per_step=2"]),
-        pytest.param("Written", ["rollout.constrained=true"], marks=pytest.mark.full),
+        ("Written", ["rollout.constrained=true"]),
         pytest.param("OldCorridor", ["harness.name=no_concat"], marks=pytest.mark.full),
     ],
 )

@@ -8,18 +8,27 @@ from tests.commands import ROOT, metrics, run_plainly, script
 
 pytestmark = pytest.mark.full
 
-PAGE = (ROOT / "docs" / "custom-environments.md").read_text()
-CODE, CONFIGS = (
-    re.findall(rf"```{kind}\n(.*?)```", PAGE, re.DOTALL) for kind in ("python", "yaml")
+
+def first_block(kind, page):
+    return re.search(rf"```{kind}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+
+
+@pytest.mark.parametrize(
+    ("page", "module"), [("custom-environments.md", "my_envs"), ("jax-environments.md", "catch")]
 )
-
-
-@pytest.mark.parametrize("example", range(2), ids=["host", "JAX"])
-def test_it_learns(example, tmp_path):
-    definitions = re.split(r"\n\n\n(?:async def play|env, key)", CODE[example])[0]
-    (tmp_path / "my_envs.py").write_text(definitions)
-    (tmp_path / "own.yaml").write_text(CONFIGS[example])
+def test_it_learns(page, module, tmp_path):
+    definitions = re.split(r"\n\n\n(?:async def play|assert)", first_block("python", page))[0]
+    (tmp_path / f"{module}.py").write_text(definitions)
+    (tmp_path / "own.yaml").write_text(first_block("yaml", page))
     run_plainly(script("train", "--config", "own.yaml", "--run-dir", "run"), cwd=tmp_path)
     first, *_, last = lines = metrics(tmp_path / "run")
     assert max(line["train/logprob_gap"] for line in lines) < 1e-4
     assert last["val/gain_low"] > 0, (first["val/success"], last["val/success"])
+
+
+def test_nano_learns_an_outside_environment_from_pixels(tmp_path):
+    def returns(name, *keys):
+        run_plainly(script("train", "--config", "xminigrid", "--run-dir", tmp_path / name, *keys))
+        return metrics(tmp_path / name)[-1]["val/reward"]
+
+    assert returns("real") > returns("blank", "control.blank_frames=true") + 0.1

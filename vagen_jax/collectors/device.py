@@ -61,7 +61,8 @@ class DeviceCollector(Collector):
                 "driver; name a built-in game, with no data or host keys"
             )
         env, is_blank = build(config.game), config.control.blank_frames
-        spec = spec or with_default_resolution(open_model(config.model), config, env.frame_shape)
+        shape = env.frame_shape if env.is_built_in or env.config.render_mode == "vision" else None
+        spec = spec or with_default_resolution(open_model(config.model), config, shape)
         describe = facts_of(env).describe
         dialogue = DeviceDialogue(env, spec, config.rollout, config.harness, is_blank, describe)
         return cls(config, ShardedModel.place(config, spec, devices or jax.devices()), dialogue)

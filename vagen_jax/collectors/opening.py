@@ -27,6 +27,7 @@ def with_what_compiles(config: Config) -> Config:
                 build(env)
         except CannotCompile as error:
             say(f"note: the host driver's adapter plays the gymnax environment, since {error}")
+            say("note: it shows only the observation, and calls none of the optional methods")
             return config.changed(host={"compile_gymnax": False})
     return config
 

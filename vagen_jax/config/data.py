@@ -25,6 +25,8 @@ def as_game(env: EnvConfig) -> EnvConfig:
     if isinstance(env, GameConfig) or env.name != "gymnax" or env.tools:
         return env
     keys = GymnaxKeys.parse(env.own_config, prefix="env.config.")
+    if keys.render:
+        raise InputError("env.config.render is for Gymnasium; give the environment a method draw")
     values = keys.model_dump(exclude_unset=True, exclude={"render", "decimals"})
     values |= {"kwargs": json.dumps(keys.kwargs), "params": json.dumps(keys.params)}
     values |= {"answers": env.answers, "prompt_format": env.prompt_format or "no_think"}

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from vagen_jax.config.groups import MAX_EPISODES
 from vagen_jax.config.methods import WITH_GROUPS
 from vagen_jax.config.schema import Config
+from vagen_jax.envs_host.dataset.files import digest_of_rows
 from vagen_jax.envs_host.registry import plain_name
 from vagen_jax.envs_host.tasks.alfworld.official import games_at_hand
 from vagen_jax.envs_jax.sokoban.collection import digest_of
@@ -148,6 +149,8 @@ def pinned_keys(env_name: str, env_keys: Keys, has_games: bool) -> dict[str, Any
         return {"games": env_keys.get("games") or games_at_hand()}
     if plain_name(env_name) == "sokoban" and isinstance(levels := env_keys.get("levels"), str):
         return {"levels_digest": env_keys.get("levels_digest") or digest_of(levels)}
+    if plain_name(env_name) == "dataset" and isinstance(path := env_keys.get("path"), str):
+        return {"digest": digest} if (digest := digest_of_rows(path)) else {}
     return {}
 
 

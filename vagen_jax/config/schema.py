@@ -282,6 +282,13 @@ class Config(Settings):
                 "a grammar would forbid every tool call; set rollout.constrained=false, and no "
                 "rollout.thinking_token_budget"
             )
+        if self.tools and self.rollout.max_turns == 1:
+            raise InputError("a reply that calls tools takes a turn; raise rollout.max_turns")
+        if self.env.name == "dataset" and "split" in getattr(self.env, "config", ()):
+            raise InputError(
+                "env.config.split would give validation the same rows as training; write "
+                "env.config.path=PATH@SPLIT"
+            )
         if self.self_imitation.coef and self.needs_host_driver:
             raise InputError(
                 "self-imitation plays a built-in game's true states again, and the host driver "

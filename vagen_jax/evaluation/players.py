@@ -64,11 +64,11 @@ class EvalPlayer(NamedTuple):
 @contextmanager
 def open_player(config: Config, run: RunFolder | None, backend: str | None) -> Iterator[EvalPlayer]:
     """Yields the `backend`, or the latest checkpoint in `run`, or else the config's model."""
-    config = with_what_compiles(config)
     if backend is None:
         config = config.changed(**keys_known_to_weights(config, run))
     elif backend in VENDORS and config.is_left_to_default("rollout.prompt"):
         config = config.changed(rollout={"prompt": "full"})
+    config = with_what_compiles(config)
     # A wave's failures are weighed with those of the whole evaluation.
     lenient = config.changed(host={"max_failure_rate": 1.0})
     if backend in VENDORS:

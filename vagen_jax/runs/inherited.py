@@ -18,6 +18,7 @@ from vagen_jax.runtime import hosts
 from vagen_jax.runtime.progress import say
 
 _KNOWN_TO_WEIGHTS = ("prompt", "merged_tags")  # Keys of `rollout`.
+_SHOWN_BY_HOST = ("compile_gymnax", "max_pixels")  # Keys of `host`.
 _KeysByGroup = dict[str, dict[str, Any]]
 
 
@@ -53,18 +54,25 @@ def keys_known_to_weights(config: Config, run: RunFolder | None) -> _KeysByGroup
     unset = {key for key in _KNOWN_TO_WEIGHTS if config.is_left_to_default(f"rollout.{key}")}
     earlier = config.with_defaults_of_version_1().env.prompt_format
     has_moved = earlier != config.env.prompt_format
-    if not (unset or has_moved):
+    is_outside = config.needs_host_driver or config.env.name == "gymnax"
+    shown = {
+        key for key in _SHOWN_BY_HOST if is_outside and config.is_left_to_default(f"host.{key}")
+    }
+    if not (unset or has_moved or shown):
         return {}
+    host = {}
     if run is not None:
         stored = run.read_config()
         rollout = stored.rollout.model_dump(include=unset)
+        host = stored.host.model_dump(include=shown) if stored.env.name == config.env.name else {}
         has_earlier = stored.prompt_format == earlier
     elif (exported := trained_prompt(config.model)) is not None:
         rollout = {"prompt": length_of(exported)} if "prompt" in unset else {}
         has_earlier = has_moved and asks_for(format_named(earlier), exported)
     else:
         return {}
-    return {"rollout": rollout, "env": {"prompt_format": earlier} if has_earlier else {}}
+    env = {"prompt_format": earlier} if has_earlier else {}
+    return {"rollout": rollout, "host": host, "env": env}
 
 
 def _inheritance(config: Config, run: RunFolder | None) -> tuple[bool, _KeysByGroup]:

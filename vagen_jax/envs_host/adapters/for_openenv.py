@@ -18,7 +18,7 @@ from vagen_jax.envs_host.tasks.loading import import_extra
 from vagen_jax.errors import InputError, first_line
 from vagen_jax.inputs.pictures import read_picture
 from vagen_jax.inputs.returns import is_won
-from vagen_jax.rollout.formats import THINK_CLOSE
+from vagen_jax.rollout.formats import text_after_thought
 from vagen_jax.rollout.host.protocol import IMAGE
 
 _MAX_MESSAGE_BYTES = 2**26
@@ -110,18 +110,24 @@ class OpenEnv(GymImageEnv):
 
     async def system_prompt(self) -> Obs:
         goal = self._settings.goal or self._get("metadata").get("description", "")
-        if (only := self._only_field) is None:
+        if len(self._fields) == 1:
+            schema = _compact({"$defs": self._schema.get("$defs")})
+            kind = "An action is a value with this schema: "
+            kind += json.dumps(self._fields[self._only_field] | schema)
+        else:
             schema = {key: self._schema.get(key) for key in ("properties", "required", "$defs")}
             kind = f"An action is a JSON object with this schema: {json.dumps(_compact(schema))}"
-        else:
-            kind = f"An action is a value with this schema: {json.dumps(self._fields[only])}"
+        if "tool_name" in self._fields:  # An MCP environment, whose schema names none of its tools.
+            assert self._session is not None
+            listed = self._session.ask("mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
+            kind += f"\nTools: {json.dumps(listed['result'])}" if listed.get("result") else ""
         text = f"{goal}\n{kind}\nReply as:\n<answer>action</answer>"
         return make_obs(text.replace(IMAGE, "[image]").strip())
 
     async def step(self, action_str: str) -> tuple[Obs, float, bool, Info]:
         """Sends the reply's action. If the server's schema refuses it, the turn is skipped."""
         assert self._session is not None
-        answers = re.findall(r"<answer>(.*?)</answer>", action_str.rpartition(THINK_CLOSE)[2], re.S)
+        answers = re.findall(r"<answer>(.*?)</answer>", text_after_thought(action_str), re.S)
         if not answers or (action := self._action(answers[-1].strip())) is None:
             return _skipped("the reply has no <answer> that holds an action")
         try:
@@ -159,7 +165,8 @@ class OpenEnv(GymImageEnv):
             value = json.loads(answer)
         if (only := self._only_field) is None or (isinstance(value, dict) and only in value):
             return value if isinstance(value, dict) else None
-        is_text = self._fields[only].get("type") == "string" and not isinstance(value, str)
+        kinds = {each.get("type") for each in self._fields[only].get("anyOf", [self._fields[only]])}
+        is_text = kinds - {"null"} == {"string"} and not isinstance(value, str)
         return {only: answer if is_text else value}
 
     def _start(self, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class DatasetEnv(GymImageEnv):
 
     async def reset(self, seed: int) -> tuple[Any, Info]:
         splits = open_dataset(self._settings)
-        split = splits[self._settings.split]
+        split = splits.val if self._settings.split == "val" else splits.train
         self._where, self._row = split.row(seed % split.size)
         messages, sources, self._answers = named_question(
             self._where, self._row, self._settings, split.table
@@ -44,8 +44,10 @@ class DatasetEnv(GymImageEnv):
         system = messages[: messages[0][0] == "system"]
         count = sum(text.count(IMAGE) for _, text in system)
         self._system = _observation(system, images[:count])
-        about = f"{splits['train'].size:,} rows to train on, and {splits['val'].size:,} held out"
-        info = {"split_size": split.size, "about": about}
+        about = f"{splits.train.size:,} rows to train on, and {splits.val.size:,} held out"
+        if splits.shared:
+            about += f"; but {splits.shared:,} of the held-out questions are among the others too"
+        info = {"split_size": split.size, "about": about, "task_name": self._where}
         return _observation(messages[len(system) :], images[count:]), info
 
     async def system_prompt(self) -> Any:
@@ -54,7 +56,7 @@ class DatasetEnv(GymImageEnv):
     async def step(self, action_str: str, cut_off: bool = False) -> tuple[Obs, float, bool, Info]:
         if self._reward is not None:
             reward = self._users_reward(action_str)
-        elif cut_off and scoring.marked_answer(action_str) is None:
+        elif cut_off and scoring.marked_answer(action_str, is_whole=False) is None:
             reward = 0.0  # The first digit of a longer number is no answer.
         else:
             reward = float(_BUILT_IN[self._settings.reward](action_str, self._answers))

@@ -1,9 +1,11 @@
 """Opens files, folders and Hub data sets with `datasets`, which keeps their rows on disk."""
 
+import glob
+import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +16,8 @@ from vagen_jax.inputs.files import local_path, open_text
 Record = dict[str, Any]
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet")
-_HELD_OUT = ("validation", "val", "valid", "dev", "test")
+_HELD_OUT = ("validation", "val", "valid", "dev", "eval", "test", "testing")
+_NOT_ROWS = ("config", "dataset_infos", "metadata")
 _HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
 _MAX_JSON_BYTES = 2**30
 _ROWS_AT_ONCE = 256
@@ -67,34 +70,41 @@ class Table(NamedTuple):
         return values["where"], record
 
 
-def open_splits(source: str, subset: str | None) -> tuple[Table, Table | None]:
+def open_splits(
+    source: str, subset: str | None, without: str | None = None, is_held_out: bool = False
+) -> tuple[Table, Table | None]:
     """Returns a source's training rows, and its held-out ones if it has a split for those.
 
-    A source is a file, a folder or a name on the Hub. The last two may end in `@split`.
+    A source is a file, a folder or a name on the Hub. The last two may end in `@split`. A
+    folder's file `without` is left out. A lone test split is taken only if it `is_held_out`.
     """
     path, split = local_path(source), ""
     if not path.exists() and "@" in source:
         source, _, split = source.rpartition("@")
         path = local_path(source)
     with _loading(source) as datasets:
-        splits = _splits(datasets, source, path, subset)
+        splits = _splits(datasets, source, path, subset, local_path(without) if without else None)
     if split and split not in splits:
         raise InputError(f"{source} has no split {split}, only {', '.join(splits)}")
-    if split or len(splits) == 1:
-        return splits[split or next(iter(splits))], None
+    first = next(iter(splits))
+    if split or (len(splits) == 1 and (is_held_out or first not in _HELD_OUT)):
+        return splits[split or first], None
+    held_out = next((splits[name] for name in _HELD_OUT if name in splits), None)
     if "train" not in splits:
-        raise InputError(f"{source} has the splits {', '.join(splits)}; name one, as in PATH@SPLIT")
-    return splits["train"], next((splits[name] for name in _HELD_OUT if name in splits), None)
+        raise InputError(f"{source} has no split train, only {', '.join(splits)}; write PATH@SPLIT")
+    return splits["train"], held_out
 
 
-def _splits(datasets: Any, source: str, path: Path, subset: str | None) -> dict[str, Table]:
+def _splits(
+    datasets: Any, source: str, path: Path, subset: str | None, without: Path | None
+) -> dict[str, Table]:
     if path.is_file():
         return {"train": _of_files(datasets, [path])}
     if not path.is_dir() and (path.suffix in _SUFFIXES or not _HUB_NAME.fullmatch(source)):
         raise InputError(f"there is no file or folder {source}")
     if any((path / name).is_file() for name in ("state.json", "dataset_dict.json")):
         loaded = datasets.load_from_disk(str(path), keep_in_memory=False)
-    elif files := _files_by_split(path):
+    elif files := _files_by_split(path, without):
         return {name: _of_files(datasets, own) for name, own in files.items()}
     else:
         loaded = datasets.load_dataset(str(path), subset, keep_in_memory=False)
@@ -103,17 +113,36 @@ def _splits(datasets: Any, source: str, path: Path, subset: str | None) -> dict[
     return {n: Table(f"{source}@{n}", _undecoded(rows), folder) for n, rows in named.items()}
 
 
-def _files_by_split(folder: Path) -> dict[str, list[Path]]:
-    """Groups a folder's own data files by the split in their names, or else as one split."""
+def digest_of_rows(source: str) -> str | None:
+    """Returns a hash of a local source's own data files, or None if it has none."""
+    path = local_path(source)
+    path = path if path.exists() or "@" not in source else local_path(source.rpartition("@")[0])
+    digest, files = hashlib.sha256(), [path] if path.is_file() else _data_files(path)
+    for file in files:
+        # A file that cannot be read is reported when the rows are opened.
+        with suppress(OSError), file.open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()[:16] if files else None
+
+
+def _data_files(folder: Path) -> list[Path]:
     files = [f for f in sorted(folder.glob("[!.]*")) if f.suffix.lower() in _SUFFIXES]
-    files = [file for file in files if file.stem not in ("metadata", "dataset_infos")]
-    named = {
-        split: [file for file in files if split in re.split(r"[^a-z]+", file.stem.lower())]
-        for split in ("train", *_HELD_OUT)
-    }
-    return {split: own for split, own in named.items() if own} or (
-        {"train": files} if files else {}
-    )
+    files = [file for file in files if file.stem not in _NOT_ROWS and file.is_file()]
+    # Beside other formats, a `.json` file is a sample or a note.
+    return [file for file in files if file.suffix.lower() != ".json"] or files
+
+
+def _files_by_split(folder: Path, without: Path | None) -> dict[str, list[Path]]:
+    """Groups a folder's data files by the last split in their names. Others are to train on."""
+    splits: dict[str, list[Path]] = {}
+    for file in _data_files(folder):
+        words = re.split(r"[^a-z]+", file.stem.lower())
+        named = [word for word in words if word in ("train", *_HELD_OUT)]
+        if not (without and without.is_file() and file.samefile(without)):
+            splits.setdefault(named[-1] if named else "", []).append(file)
+    if "train" in splits and "" in splits:
+        raise InputError(f"{splits[''][0]} names no split, beside files that do; name one file")
+    return {name or "train": files for name, files in splits.items()}
 
 
 def _of_files(datasets: Any, files: Sequence[Path]) -> Table:
@@ -121,8 +150,12 @@ def _of_files(datasets: Any, files: Sequence[Path]) -> Table:
     if any(file.suffix.lower() not in _SUFFIXES for file in files):
         raise InputError(f"{name}: a data file's name should end in one of {', '.join(_SUFFIXES)}")
     if all(file.suffix.lower() == ".parquet" for file in files):
-        rows = datasets.Dataset.from_parquet(list(map(str, files)), keep_in_memory=False)
+        rows = datasets.Dataset.from_parquet(
+            [glob.escape(str(file)) for file in files], keep_in_memory=False
+        )
         return Table(name, _undecoded(rows), folder)
+    if any(file.suffix.lower() == ".parquet" for file in files):
+        raise InputError(f"{name}: one split cannot mix Parquet and JSON; name one file")
     # Its own reader would turn "2024-01-01" into a date and 1 into 1.0, and cannot name a line.
     versions = tuple(
         (str(f), str(f.absolute()), f.stat().st_size, f.stat().st_mtime_ns) for f in files

@@ -3,8 +3,11 @@
 import base64
 import hashlib
 import json
+import math
 import os
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +19,7 @@ from vagen_jax.rollout.host.protocol import IMAGE
 
 _PROMPTS = ("prompt", "problem", "question", "query", "messages", "input")
 _ANSWERS = ("reward_model", "answer", "ground_truth", "solution", "answers", "label", "target")
+_PICTURE_NAME = re.compile(r"\S+\.(png|jpe?g|webp)", re.IGNORECASE)
 _IMAGES = ("images", "image")
 
 Source = bytes | Path
@@ -43,11 +47,20 @@ def read_question(record: Record, config: DatasetConfig, folder: Path | None) ->
     if not prompt:
         raise InputError(_missing("question", record, "prompt_key"))
     listed = _column(record, config.image_key, _IMAGES)
-    if config.image_key is not None and config.image_key not in record:
-        raise InputError(_missing("pictures", record, "image_key"))
+    if record.get("videos") or record.get("video"):
+        raise InputError("it has a video, and only pictures can be shown")
     listed = [each for each in (listed if isinstance(listed, list) else [listed]) if each]
-    messages, inline = _messages(prompt)
-    answer = _column(record, config.answer_key, _ANSWERS)
+    messages, inline = _messages(_parsed(prompt, ('[{"role"', '[{"content"')))
+    if not (listed or inline or config.image_key == ""):
+        for name in (name for name, value in record.items() if _holds_picture(value)):
+            raise InputError(
+                f"its column {name} seems to hold a picture; set env.config.image_key to that "
+                'name, or to "" to show none'
+            )
+    answer = _parsed(
+        _column(record, config.answer_key, (*_ANSWERS, "completion")),
+        ('{"style"', '{"ground_truth"'),
+    )
     if messages[-1][0] == "assistant":  # A finished chat, whose last message is the answer.
         said = messages.pop()[1]
         answer = said if answer is None else answer
@@ -70,7 +83,10 @@ def read_question(record: Record, config: DatasetConfig, folder: Path | None) ->
         messages.insert(0, ("system", config.system_prompt))
     if config.instruction is not None:
         messages[-1] = "user", f"{messages[-1][1]}\n{config.instruction}"
-    if not (answers := list(_answers(answer))) and ":" not in config.reward:
+    if (
+        not (answers := list(_answers(answer, is_choice=answer is record.get("answers"))))
+        and ":" not in config.reward
+    ):
         raise InputError(_missing("answer", record, "answer_key"))
     return Question(messages, pictures, answers)
 
@@ -83,6 +99,22 @@ def _column(record: Record, key: str | None, usual: Sequence[str]) -> Any:
     for name in [key] if key in record else key.split("."):
         value = value.get(name) if isinstance(value, dict) else None
     return value
+
+
+def _parsed(value: Any, starts: tuple[str, ...]) -> Any:
+    """Reads a value that was stored as JSON text, as tables often hold nested ones."""
+    if isinstance(value, str) and value.startswith(starts):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def _holds_picture(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_holds_picture, value))
+    if isinstance(value, dict):
+        return value.keys() == {"bytes", "path"}
+    return isinstance(value, str) and len(value) < 4096 and bool(_PICTURE_NAME.fullmatch(value))
 
 
 def _missing(what: str, record: Record, key: str) -> str:
@@ -138,12 +170,16 @@ def _source(picture: Any, folder: Path | None) -> Source:
     return path
 
 
-def _answers(answer: Any) -> Iterator[str | int | float]:
-    if isinstance(answer, dict):  # verl's, or SQuAD's.
-        yield from _answers(answer.get("ground_truth", answer.get("target", answer.get("text"))))
+def _answers(answer: Any, is_choice: bool = False) -> Iterator[str | int | float]:
+    if isinstance(answer, dict):  # verl's, SQuAD's, or a message.
+        keys = "ground_truth", "target", "text", "content"
+        yield from _answers(next((answer[key] for key in keys if key in answer), None))
     elif isinstance(answer, list):
-        yield from (each for item in answer for each in _answers(item))
+        if not is_choice and len(answer) > 1 and all(type(each) in (int, float) for each in answer):
+            yield json.dumps(answer)  # Such as a box, or an order.
+        else:
+            yield from (each for item in answer for each in _answers(item))
     elif isinstance(answer, int | float) and not isinstance(answer, bool):
-        yield answer
+        yield from [answer] * (isinstance(answer, int) or math.isfinite(answer))
     elif answer is not None and str(answer).strip():
         yield str(answer)

@@ -5,26 +5,27 @@ import re
 import threading
 from collections.abc import Sequence
 from concurrent.futures import wait
-from contextlib import suppress
+from decimal import Decimal
 from importlib.util import find_spec
 from typing import Any
 
 from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 from vagen_jax.envs_host.workers.worker import IdleWorkers
 from vagen_jax.errors import missing_extra
-from vagen_jax.rollout.formats import THINK_CLOSE
+from vagen_jax.rollout.formats import text_after_thought
 from vagen_jax.rollout.host.protocol import Failure
 
 Answers = Sequence[str | int | float]
 
+_NUMBER = re.compile(r"-?(0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?")  # "007" is a code.
 _MATH_SECONDS = 10.0
 _START_SECONDS = 300.0
 _checkers, _free_cores = IdleWorkers(), threading.Semaphore(min(os.cpu_count() or 1, 16))
 
 
-def marked_answer(text: str) -> str | None:
+def marked_answer(text: str, is_whole: bool = True) -> str | None:
     """Returns what the last `<answer>` holds, or the last `\\boxed{}`, or what follows `####`."""
-    text = text.rpartition(THINK_CLOSE)[2]
+    text = text_after_thought(text)
     _, opening, rest = text.rpartition("</answer>")[0].rpartition("<answer>")
     text = rest if opening else text
     _, box, rest = text.rpartition("\\boxed{")
@@ -33,7 +34,7 @@ def marked_answer(text: str) -> str | None:
         if not (depth := depth + (1 if brace[0] == "{" else -1)):
             return rest[: brace.start()]
     _, hashes, rest = text.rpartition("####")
-    if hashes and "\n" not in rest.strip():  # Otherwise it is a heading.
+    if hashes and is_whole and "\n" not in rest.strip():  # Otherwise it may be a heading.
         return rest
     return text if opening else None
 
@@ -41,16 +42,12 @@ def marked_answer(text: str) -> str | None:
 def final_answer(text: str) -> str:
     """Returns a text's marked answer, or else all that follows any thought."""
     marked = marked_answer(text)
-    return (text.rpartition(THINK_CLOSE)[2] if marked is None else marked).strip()
+    return (text_after_thought(text) if marked is None else marked).strip()
 
 
 def matches_exactly(reply: str, answers: Answers) -> bool:
     """Compares final answers, but for case, spacing and a full stop. A number has its value."""
-    given = _plain(final_answer(reply))
-    with suppress(ValueError):
-        if (float(given) if "." in given else int(given)) in answers:
-            return True
-    return any(given == _plain(final_answer(str(each))) for each in answers)
+    return _plain(final_answer(reply)) in (_plain(_as_text(each)) for each in answers)
 
 
 def check_math_verify() -> None:
@@ -60,9 +57,13 @@ def check_math_verify() -> None:
 
 def matches_in_value(reply: str, answers: Answers) -> bool:
     """Asks `math-verify`, in a process that can be killed. An answer that hangs it is wrong."""
-    marked, name = marked_answer(reply), f"{__name__}:{MathChecker.__name__}"
-    given = final_answer(reply) if marked is None else _boxed(marked)
-    config = {"answers": [_boxed(final_answer(str(each))) for each in answers]}
+    truths, name = list(map(_as_text, answers)), f"{__name__}:{MathChecker.__name__}"
+    # To it a word is a product of letters, so that "on" equals "no".
+    if all(re.fullmatch(r"[a-z][a-z ]+", _plain(each)) for each in truths):
+        return matches_exactly(reply, answers)
+    given = final_answer(reply)
+    is_prose = marked_answer(reply) is None or re.match(r"[A-Za-z]{2,} [A-Za-z]{2,} ", given)
+    given, config = given if is_prose else _boxed(given), {"answers": list(map(_boxed, truths))}
     with _free_cores:
         worker = _checkers.acquire(name, "process")
         try:
@@ -96,8 +97,17 @@ class MathChecker(GymImageEnv):
         return make_obs(""), float(is_right), True, {}
 
 
+def _as_text(answer: str | int | float) -> str:
+    return final_answer(answer) if isinstance(answer, str) else f"{Decimal(str(answer)):f}"
+
+
 def _plain(text: str) -> str:
-    return " ".join(text.casefold().split()).removesuffix(".")
+    text = " ".join(text.casefold().replace(",", ", ").split()).replace(", ", ",").removesuffix(".")
+    text = re.sub(r"\A\\text\{([^{}]*)\}\Z", r"\1", text)
+    if _NUMBER.fullmatch(text):
+        text = text.replace(",", "")
+        return text.rstrip("0").removesuffix(".") if "." in text else text
+    return text
 
 
 def _boxed(answer: str) -> str:

@@ -26,4 +26,5 @@ class DatasetConfig(Settings):
     instruction: str | None = None
     reward: Annotated[str, AfterValidator(_check_reward)] = "exact"
     success_return: float = 1.0
+    digest: str | None = None  # Of the files, so that a run cannot resume on other rows.
     split: Literal["train", "val"] = "train"

@@ -44,20 +44,31 @@ def _version(config: DatasetConfig) -> tuple[Any, ...]:
     return config.model_copy(update={"split": "train"}), stamps
 
 
+class Splits(NamedTuple):
+    """A data set's rows for training and for validation."""
+
+    train: Split
+    val: Split
+    shared: int = 0  # How many different questions are in both.
+
+
 @cached(LRUCache(16), key=_version, condition=threading.Condition())
-def open_dataset(config: DatasetConfig) -> dict[str, Split]:
-    """Returns the "train" and "val" splits, or raises an error that names the first bad row."""
-    train, held_out = open_splits(config.path, config.subset)
+def open_dataset(config: DatasetConfig) -> Splits:
+    """Returns the two splits, or raises an error that names the first bad row."""
+    train, held_out = open_splits(config.path, config.subset, without=config.val_path)
     if config.val_path is not None:
-        first, own = open_splits(config.val_path, config.subset)
+        first, own = open_splits(config.val_path, config.subset, is_held_out=True)
         held_out = own or first
     if held_out is None:
         listed = _rows_to_hold_out(train, config)
-        return {"train": Split(train, listed), "val": Split(train, listed, takes_listed=True)}
+        return Splits(Split(train, listed), Split(train, listed, takes_listed=True))
     for table in (train, held_out):
-        if not sum(1 for _ in _questions(table, config)):
+        if not table.size:
             raise InputError(f"{table.name} has no rows")
-    return {"train": Split(train), "val": Split(held_out)}
+    unseen = {question.digest(held_out.folder) for question in _questions(held_out, config)}
+    count = len(unseen)
+    unseen.difference_update(each.digest(train.folder) for each in _questions(train, config))
+    return Splits(Split(train), Split(held_out), shared=count - len(unseen))
 
 
 def named_question(where: str, record: Record, config: DatasetConfig, table: Table) -> Question:

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from vagen_jax.rollout.formats import THINK_CLOSE
+from vagen_jax.rollout.formats import text_after_thought
 
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 _FUNCTION = re.compile(r"<function=([^<>\n]*)>")  # Qwen3.5.
@@ -26,7 +26,7 @@ class Call(NamedTuple):
 
 def find_calls(reply: str) -> list[Call]:
     """Returns a reply's calls, in order. One that is only tried out in a thought does not count."""
-    reply = reply.rpartition(THINK_CLOSE)[2].strip()
+    reply = text_after_thought(reply).strip()
     if _OPEN in reply:
         blocks = (block.partition(_CLOSE) for block in reply.split(_OPEN)[1:])
         return [

@@ -77,7 +77,10 @@ class Tools:
             raise _BadCall(call.fault)
         if (function := self._functions.get(call.name)) is None:
             raise _BadCall(f"there is no tool {call.name!r}, only {', '.join(self._functions)}")
-        signature, hints = inspect.signature(function), get_type_hints(function)
+        signature, hints = (
+            inspect.signature(function),
+            get_type_hints(function, include_extras=True),
+        )
         arguments: dict[str, Any] = {}
         for name, value in call.arguments.items():
             if name == IMAGES or name not in signature.parameters:
@@ -94,6 +97,9 @@ class Tools:
 
 def _converted(name: str, value: Any, hint: Any, is_untyped: bool) -> Any:
     adapter = TypeAdapter(hint)
+    if is_untyped and value in ("null", "None"):
+        with suppress(ValidationError):
+            return adapter.validate_python(None)
     try:
         return adapter.validate_python(value)
     except ValidationError as error:
@@ -126,6 +132,8 @@ def _within(work: Callable[[], Any], seconds: float) -> Any:
 
 def _shown(result: Any) -> Observation:
     """Turns text, a picture, a list of both, or any other value into an observation."""
+    if isinstance(result, dict) and any(map(_is_picture, result.values())):
+        result = [each for key, value in result.items() for each in (f"{key}:", value)]
     has_pictures = isinstance(result, list | tuple) and any(map(_is_picture, result))
     text, images = "", list[Any]()
     for item in result if has_pictures else [result]:
@@ -133,11 +141,12 @@ def _shown(result: Any) -> Observation:
             text, images = text + IMAGE, [*images, item]
             continue
         words = item if isinstance(item, str) else json.dumps(item, ensure_ascii=False, default=str)
+        text += "\n" * (bool(text) and not text.endswith(IMAGE))
         ending = " [cut short]" * (len(words) > MAX_CHARACTERS)
         text += words[:MAX_CHARACTERS].replace(IMAGE, "[image]") + ending
     return read_observation(make_obs(text, images))
 
 
 def _is_picture(item: Any) -> bool:
-    is_array = isinstance(item, np.ndarray) and item.dtype == np.uint8 and item.ndim == 3
+    is_array = isinstance(item, np.ndarray) and item.dtype == np.uint8 and item.ndim in (2, 3)
     return is_array or isinstance(item, Image.Image)

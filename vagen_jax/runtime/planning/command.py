@@ -9,6 +9,7 @@ from typing import Any
 import jax
 from jax.stages import Traced
 
+from vagen_jax.collectors.opening import with_what_compiles
 from vagen_jax.config.schema import Config
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.parallel.axes import describe_mesh
@@ -42,6 +43,7 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         say(gpu_compiler.HOW_TO_GET_IT)
         compiled = ()
     devices = topology.compiling_devices() if compiled else topology.stand_ins()
+    config = with_what_compiles(config)
     with closing(collector_without_weights(config, devices)) as collector:
         model, dialogue = collector.model, collector.dialogue
     axes = describe_mesh(model.mesh)

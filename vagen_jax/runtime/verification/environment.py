@@ -15,6 +15,7 @@ from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.game import Game, State
 from vagen_jax.envs_jax.levels.batches import check_levels_exist, generate_levels, numbered_seeds
 from vagen_jax.errors import InputError, TrainingError, first_line
+from vagen_jax.judge.games import facts_of
 from vagen_jax.rollout.rules import game_stop_reason
 from vagen_jax.rollout.trajectory import Stop
 from vagen_jax.runtime.verification.check import Check
@@ -57,7 +58,9 @@ def _episodes(env: Game) -> _Result:
     env.check_states(states)
     lengths = ran.sum(axis=1)
     lasts = f"{lengths.min()} to {lengths.max()} steps of up to {_STEPS}"
-    return True, f"random play lasts {lasts}, and wins {_share_won(env, states):.0%}"
+    won = _share_won(env, states)
+    hint = "" if won else '; a win needs info["success"], or env.config.success_return'
+    return True, f"random play lasts {lasts}, and wins {won:.0%}{hint}"
 
 
 def _observations(env: Game) -> _Result:
@@ -75,10 +78,10 @@ def _observations(env: Game) -> _Result:
 
 def _descriptions(env: Game) -> _Result:
     if not env.can_describe:
-        return None, "a method describe would unlock the world-model rewards"
+        return None, "a method describe, and no step that resets, unlock the world-model rewards"
     states = _played(env, solves=False).states
     places = np.ndindex(_EPISODES, _STEPS)
-    texts = [str(env.describe(jax.tree.map(itemgetter(at), states))) for at in places]
+    texts = [facts_of(env).describe(jax.tree.map(itemgetter(at), states)) for at in places]
     if len(set(texts)) == 1:
         return False, "every state has the same description"
     longest = max(texts, key=len)
