@@ -98,6 +98,7 @@ class Batch(Sequence[Episode]):
     step: int = 0
     seconds: Mapping[str, float] = field(default_factory=dict)  # Spent on it so far, by phase.
     slots: Mapping[str, Slots] = field(default_factory=dict)  # By phase, where they are counted.
+    sampling: Mapping[str, float] = field(default_factory=dict)  # Dynamic sampling's metrics.
     is_selection: bool = False  # It came from `select`, so its groups may be broken up.
     # `Trainer.score` fills in these,
     verdicts: Verdicts | None = None

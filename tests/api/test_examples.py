@@ -45,6 +45,7 @@ def test_a_pages_first_example_trains_and_exports(page, monkeypatch):
         ("train_and_export", SMALL, "the export says: '"),
         ("custom_reward", SMALL, r"step 2: brevity pays -0\.0[12]"),
         ("custom_estimator", SMALL, r"success: 0\."),
+        pytest.param("custom_loss", SMALL, r"step 2: validation", marks=pytest.mark.full),
         pytest.param("custom_environment", [], r"success: 1\.0", marks=pytest.mark.full),
     ],
 )

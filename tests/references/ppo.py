@@ -148,19 +148,33 @@ def loss(collector, model, old_model, reference_model, trajectory):
     advantages = (advantages - sample.mean()) / (sample.var() + 1e-8).sqrt()
 
     ratio = (logprobs - old_logprobs).exp()
-    clipped_ratio = ratio.clamp(1 - algorithm.clip, 1 + algorithm.clip)
+    replies = [turn[3] for episode in new for turn in episode]  # Their tokens' weights.
+    sizes, upper = list(map(len, replies)), 1 + (algorithm.clip_high or algorithm.clip)
+    if algorithm.loss == "gspo":
+        pairs = zip((logprobs - old_logprobs).detach().split(sizes), replies, strict=True)
+        shared = torch.cat([own[counts > 0].mean().exp().expand(len(own)) for own, counts in pairs])
+        ratio = shared * (logprobs - logprobs.detach()).exp()
+    clipped_ratio = ratio.clamp(1 - algorithm.clip, upper)
     gains = torch.minimum(ratio * advantages, clipped_ratio * advantages)
     if algorithm.dual_clip:
         is_bounded = (advantages < 0) & (ratio > algorithm.dual_clip)
         assert is_bounded.any(), "the dual clip must be exercised"
         gains = torch.where(is_bounded, algorithm.dual_clip * advantages, gains)
+    if collector.config.recomputes_logprobs:
+        sampled = torch.tensor(trajectory.generated.logprobs[trajectory.advantage_mask])
+        gains = gains * (old_logprobs - sampled).exp().clamp(max=algorithm.importance_cap)
     moved = (values - old_values).clamp(-algorithm.value_clip, algorithm.value_clip)
     errors = torch.maximum((values - returns) ** 2, (old_values + moved - returns) ** 2)
     log_ratio = joined(reference)[0] - logprobs
     kl = (log_ratio.exp() - 1 - log_ratio) * (algorithm.kl_in == "loss")
-    by_token = algorithm.kl_coef * kl - gains - algorithm.entropy_coef * entropy
+    by_token = algorithm.kl_coef * kl - gains
+    if algorithm.loss_mean == "sequence":
+        shares = torch.cat([own / own.sum() for own in replies]) / len(replies)
+    else:
+        shares = weights / weights.sum()
+    bonus = algorithm.entropy_coef * (weights * entropy).sum() / weights.sum()
     value_loss = 0.5 * (errors[is_last] if by_turn else errors).mean()
-    total = (weights * by_token).sum() / weights.sum() + algorithm.value_coef * value_loss
+    total = (shares * by_token).sum() - bonus + algorithm.value_coef * value_loss
     return (
         total + envrl_loss(collector, model, trajectory)
         if collector.config.envrl.enabled

@@ -60,6 +60,9 @@ def test_a_stored_config_keeps_every_value_and_the_old_meaning_of_new_keys(folde
     added |= {f"{group}.max_tokens_field": None for group in ("api", "judge", "teacher")}
     added |= {"judge.extra_body": {}, "teacher.extra_body": {}}
     added |= {"self_imitation.coef": 0, "self_imitation.examples": 2}
+    added |= {"algorithm.loss": "ppo", "algorithm.loss_mean": "token", "algorithm.clip_high": None}
+    added["algorithm.importance_cap"] = None
+    added |= {"filter.dynamic_sampling": False, "filter.max_tries": 4}
     added["train.patch_embed_lr_scale"] = 1
     added |= {"host.compile_gymnax": False, "host.max_pixels": None, "host.tool_timeout": 30}
     assert dict(flatten(config.model_dump(mode="json"))) == stored | added
@@ -195,7 +198,7 @@ def test_an_interrupted_evaluation_goes_on_with_the_old_defaults(api, monkeypatc
     command += "--out", "out", "api.model=m", f"api.base_url={api.url}", "judge.kind=none"
     command += "val.episodes=2", "rollout.max_turns=1"
     old = "rollout.prompt=short", "rollout.merged_tags=false", "train.adam_beta2=0.99"
-    old += "host.max_pixels=null", "host.compile_gymnax=false"
+    old += "host.max_pixels=null", "host.compile_gymnax=false", "algorithm.importance_cap=null"
     with monkeypatch.context() as patch:
         patch.setattr(evaluate, "_write", interrupt)
         assert run(*command, *old, "train.weight_decay=0", "cold_start.learning_rate=2e-3") == 130

@@ -54,6 +54,11 @@ SLOW_SETUPS = {
         *("envrl.enabled=true", "envrl.history=1", "envrl.inverse_dynamics_coef=0.3"),
         *("envrl.state_prediction_coef=0.2", "self_imitation.coef=0.3"),
     ),
+    "GSPO, a mean over replies, section weights, a higher clip, self-imitation": (
+        *("rollout.constrained=true", "train.microbatch_size=3", "self_imitation.coef=0.3"),
+        *("algorithm.loss=gspo", "algorithm.clip=0.02", "algorithm.clip_high=0.04"),
+        "algorithm.section_weights={answer: 2, rest: 0.5}",
+    ),
     "summaries, mixed GAE, section weights, self-imitation": (
         *("rollout.constrained=true", *tiny.COMPACT, "train.microbatch_size=4"),
         *("algorithm.estimator=mixed_gae", "algorithm.gamma=1"),

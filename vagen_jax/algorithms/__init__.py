@@ -9,11 +9,17 @@ from vagen_jax.algorithms.gae_estimators import (
     turn_gae,
     whiten,
 )
-from vagen_jax.algorithms.groups import gigpo, grpo, grpo_mr
+from vagen_jax.algorithms.groups import gigpo, grpo, grpo_mr, rloo
+from vagen_jax.algorithms.losses import Tokens, cispo_loss, gspo_loss, ppo_loss
 from vagen_jax.algorithms.meta_reasoning import meta_rewards
 
 __all__ = [
+    "Tokens",
     "bi_level_gae",
+    "cispo_loss",
+    "gspo_loss",
+    "ppo_loss",
+    "rloo",
     "gae",
     "gigpo",
     "grpo",

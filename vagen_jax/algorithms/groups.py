@@ -37,6 +37,16 @@ def grpo(
     return jnp.where(mask, scores[:, None], 0)
 
 
+@partial(jax.jit, static_argnames="group_size")
+def rloo(
+    rewards: Float[Array, "batch time"], mask: Bool[Array, "batch time"], group_size: int
+) -> Float[Array, "batch time"]:
+    """Returns each episode's total reward, less the mean of the others in its group."""
+    centred = grpo(rewards, mask, group_size, divide_by_std=False)
+    size = mask.any(axis=1).reshape(-1, group_size).sum(axis=1).repeat(group_size)[:, None]
+    return centred * size / jnp.maximum(size - 1, 1)
+
+
 @partial(jax.jit, static_argnames=("group_size", "divide_by_std", "as_released"))
 def gigpo(
     rewards: Float[Array, "batch turn"],

@@ -6,21 +6,25 @@ from jaxtyping import Array, Bool, Float
 _MAX_LOG_RATIO = 20.0  # Bounded before exp, so that one wild token cannot overflow the update.
 
 
+def bounded_ratio(log_ratio: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return jnp.exp(jnp.clip(log_ratio, -_MAX_LOG_RATIO, _MAX_LOG_RATIO))
+
+
 def clipped_policy_loss(
-    logprobs: Float[Array, "*shape"],
-    old_logprobs: Float[Array, "*shape"],
+    log_ratio: Float[Array, "*shape"],
     advantages: Float[Array, "*shape"],
     clip: float,
-    dual_clip: float = jnp.inf,
+    clip_high: float,
+    dual_clip: float,
 ) -> tuple[Float[Array, "*shape"], Bool[Array, "*shape"]]:
     """Returns PPO's clipped surrogate loss, and where clipping removed its gradient.
 
-    `dual_clip` bounds the ratio where the advantage is negative, which `clip` leaves open.
+    `dual_clip` bounds the ratio where the advantage is negative, which the others leave open.
     """
-    ratio = jnp.exp(jnp.clip(logprobs - old_logprobs, -_MAX_LOG_RATIO, _MAX_LOG_RATIO))
+    ratio = bounded_ratio(log_ratio)
     is_wild = (advantages < 0) & (ratio > dual_clip)
     ratio = jnp.where(is_wild, dual_clip, ratio)
-    plain, bounded = -advantages * ratio, -advantages * jnp.clip(ratio, 1 - clip, 1 + clip)
+    plain, bounded = -advantages * ratio, -advantages * jnp.clip(ratio, 1 - clip, 1 + clip_high)
     return jnp.where(bounded > plain, bounded, plain), (bounded > plain) | is_wild
 
 

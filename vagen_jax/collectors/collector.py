@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -66,10 +66,13 @@ class Collector(ABC):
         longest = self.dialogue.context_tokens
         self.model.config.decoder.check_length(longest, "lower rollout.max_context_tokens")
 
-    def collect(self, player: Player, phase: Phase, step: int, count: int, group: int = 1) -> Batch:
+    def collect(
+        self, player: Player, phase: Phase, step: int, count: int, group: int = 1, attempt: int = 0
+    ) -> Batch:
         """Plays a step's training levels, each `group` times with seeds of its own.
 
         If they cannot be played, others take their place. Resuming would otherwise meet them again.
+        Each further `attempt` has other levels too, and leaves a data set's epochs as they are.
         """
 
         def play(seeds: Seeds, places: Places | None = None) -> Batch:
@@ -77,9 +80,10 @@ class Collector(ABC):
 
         # Step 0 of RL only measures, so it uses up no level.
         drawn = max(step - (phase is Phase.TRAINING), 0) * (count // group)
-        places: Places | None = Places(phase, drawn + np.arange(count) // group)
+        places = None if attempt else Places(phase, drawn + np.arange(count) // group)
         tries = 1 + math.ceil(_SPARE_LEVELS * group / count)
-        *first, last = np.split(episode_seeds(self.config.seed, phase, step, tries * count), tries)
+        every = episode_seeds(self.config.seed, phase, step, (attempt + 1) * tries * count)
+        *first, last = np.split(every[-tries * count :], tries)
         for seeds in first:
             try:
                 return play(seeds, places)
@@ -99,6 +103,10 @@ class Collector(ABC):
     @abstractmethod
     def rollout(self, policy: Policy, levels: Levels, seeds: Seeds) -> Batch:
         """Samples a training batch."""
+
+    @abstractmethod
+    def gathered(self, batches: Sequence[Batch], chosen: Int[np.ndarray, " episode"]) -> Batch:
+        """Returns a batch of some episodes, which are numbered through several unscored batches."""
 
     @abstractmethod
     def validation_player(self, policy: Policy) -> Player:

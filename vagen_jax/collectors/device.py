@@ -93,6 +93,12 @@ class DeviceCollector(Collector):
         slots = sampler.slots_computed(self.dialogue, trajectory, batch_shards(self.model.mesh))
         return replace(record(self.dialogue, trajectory), slots=slots)
 
+    def gathered(self, batches: Sequence[Batch], chosen: Int[np.ndarray, " episode"]) -> Batch:
+        parts = (batch.trajectory for batch in batches)
+        trajectory = jax.tree.map(lambda *leaves: np.concatenate(leaves)[chosen], *parts)
+        histories = [each for batch in batches for each in batch.histories]
+        return Batch(self.dialogue, trajectory, [histories[index] for index in chosen])
+
     def validation_player(self, policy: Policy) -> Player:
         val = self.config.val
         play = partial(self.play, policy, greedy=val.greedy, top_p=val.top_p)

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from vagen_jax.collectors import probing
 from vagen_jax.collectors.collector import (
@@ -102,6 +103,10 @@ class HostCollector(Collector):
     def rollout(self, policy: Policy, levels: Sequence[Task], seeds: Seeds) -> Batch:
         return self._play(partial(self._sampler, policy, False, 1.0), levels, seeds)
 
+    def gathered(self, batches: Sequence[Batch], chosen: Int[np.ndarray, " episode"]) -> Batch:
+        histories: list[Any] = [each for batch in batches for each in batch.histories]
+        return self._recorded([histories[index] for index in chosen])
+
     def validation_player(self, policy: Policy) -> Player:
         val = self.config.val
         return partial(self._play, partial(self._sampler, policy, val.greedy, val.top_p))
@@ -168,10 +173,12 @@ class HostCollector(Collector):
             own, waited = driver.play(self.dialogue, self.pool, agent_for(seeds[wave]), tasks[wave])
             histories, seconds = histories + own, seconds + waited
         _check_failures(histories, self.config.host.max_failure_rate)
+        return replace(self._recorded(histories), seconds={"environments": seconds})
+
+    def _recorded(self, histories: Sequence[HostHistory]) -> Batch:
         games = (env for env in self.config.envs if isinstance(env, GameConfig))
         max_actions = max((game.max_actions_per_step for game in games), default=1)
-        batch = record(self.dialogue, histories, max_actions, self.trial_rewards)
-        return replace(batch, seconds={"environments": seconds})
+        return record(self.dialogue, histories, max_actions, self.trial_rewards)
 
 
 def _check_failures(histories: Sequence[HostHistory], max_rate: float) -> None:

@@ -33,11 +33,21 @@ ENVRL_FOR_NANO = {
     "envrl.inverse_dynamics_coef": 0.01,
     "envrl.history": 0,
 }
+# GSPO's are its paper's. CISPO's ratio is capped at 5, as TRL advises.
+_KEYS_OF_LOSSES: dict[str, Keys] = {
+    "gspo": {
+        "algorithm.clip": 3e-4,
+        "algorithm.clip_high": 4e-4,
+        "algorithm.loss_mean": "sequence",
+    },
+    "cispo": {"algorithm.clip_high": 4.0},
+}
 _IMITATION = "self_imitation.coef"
 # Self-imitation ignores rewards and advantages, so it would hide a change of method. The other keys
 # ask for a model, a driver or a style of reply with which it may not work.
 _WITHOUT_IMITATION = (
-    *("algorithm.estimator", "algorithm.section_weights", "rewards.", "filter.", "envrl."),
+    *("algorithm.estimator", "algorithm.loss", "algorithm.clip_high"),
+    *("algorithm.section_weights", "rewards.", "filter.", "envrl."),
     *("judge.kind", "judge.state_estimation_reward", "judge.transition_modeling_reward"),
     *("control.shuffle_rewards", "model.name", "env.name", "host.", "data.", "cold_start.data"),
 )
@@ -116,6 +126,11 @@ def adapted_to_model(
 
     if config.env.name == "dataset" and "val.episodes" not in user_keys and not config.data.val:
         adapted["val.episodes"] = MAX_EPISODES  # Every held-out row.
+
+    usual = dict(_KEYS_OF_LOSSES.get(config.algorithm.loss, {}))
+    if config.algorithm.loss == "gspo" and "algorithm.clip" in user_keys:
+        del usual["algorithm.clip_high"]  # It then follows the user's.
+    adapted |= {key: value for key, value in usual.items() if key not in user_keys}
 
     if config.envrl.enabled and config.model.name == NANO:
         adapted = ENVRL_FOR_NANO | adapted

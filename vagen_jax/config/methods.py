@@ -11,7 +11,8 @@ from vagen_jax.inputs.settings import Settings
 from vagen_jax.rollout.settings import SectionWeights
 
 WITH_CRITIC = ("gae", "masked_gae", "bi_level_gae", "turn_gae", "mixed_gae")
-WITH_GROUPS = ("grpo", "gigpo", "grpo_mr")
+WITH_GROUPS = ("grpo", "rloo", "gigpo", "grpo_mr")
+LOSSES = ("ppo", "gspo", "cispo")
 FILTERS = ("reward_variance", "reward_variance_top_p")
 
 
@@ -20,7 +21,7 @@ class AlgorithmConfig(Settings):
 
     estimator: str = "bi_level_gae"
     """The advantage estimator: `bi_level_gae`, `gae`, `masked_gae`, `turn_gae`, `mixed_gae`,
-    `grpo`, `gigpo`, `grpo_mr`, or an import path."""
+    `grpo`, `rloo`, `gigpo`, `grpo_mr`, or an import path."""
     gamma: float = Field(default=1.0, ge=0, le=1)
     """The discount from token to token."""
     lam: float = Field(default=1.0, ge=0, le=1)
@@ -36,13 +37,24 @@ class AlgorithmConfig(Settings):
     else 1."""
     divide_by_std: bool = True
     """Divide a group's advantages by its standard deviation. Otherwise only the mean is
-    subtracted."""
+    subtracted, as it always is by `rloo`."""
     step_weight: float = Field(default=1.0, ge=0)
     """`gigpo`, `grpo_mr`: the weight of a turn's own advantage."""
     as_released: bool = False
     """`gigpo`, `grpo_mr`: follow the authors' code where it departs from the paper."""
+    loss: str = "ppo"
+    """The policy's loss: `ppo`, `gspo`, `cispo`, or an import path."""
+    loss_mean: Literal["token", "sequence", "constant"] = "token"
+    """Average that loss and the KL over tokens; over each reply and then over replies; or over the
+    tokens that the episodes could have had. `gspo` makes the default `sequence`."""
     clip: float = Field(default=0.2, gt=0)
-    """PPO's bound on the probability ratio."""
+    """How far the probability ratio may move from 1. `gspo` makes the default 0.0003."""
+    clip_high: float | None = Field(default=None, gt=0)
+    """How far it may rise, such as DAPO's 0.28. Unset: `algorithm.clip`. `gspo` makes the default
+    0.0004, and `cispo` 4."""
+    importance_cap: float | None = Field(default=2.0, ge=1)
+    """The most that a token is weighed up for a gap between sampler and learner. With null, no gap
+    is corrected."""
     dual_clip: float | None = Field(default=None, gt=1)
     """A bound on the ratio where the advantage is negative, such as 3."""
     value_clip: float = Field(default=0.5, gt=0)
@@ -77,12 +89,22 @@ class AlgorithmConfig(Settings):
     def _check_estimator(cls, name: str) -> str:
         return plugins.check_name("algorithm.estimator", name, WITH_CRITIC + WITH_GROUPS)
 
+    @field_validator("loss")
+    @classmethod
+    def _check_loss(cls, name: str) -> str:
+        return plugins.check_name("algorithm.loss", name, LOSSES)
+
     @model_validator(mode="after")
     def _check_pairings(self) -> Self:
         if self.estimator == "mixed_gae" and self.gamma != 1:
             raise InputError("mixed_gae discounts only between turns, so algorithm.gamma must be 1")
-        if self.dual_clip is not None and self.dual_clip <= 1 + self.clip:
-            raise InputError("algorithm.dual_clip must be above 1 + algorithm.clip")
+        if self.dual_clip is not None and self.loss == "cispo":
+            raise InputError(
+                "cispo caps every ratio by algorithm.clip_high, so it has no dual_clip"
+            )
+        if self.dual_clip is not None and self.dual_clip <= 1 + (self.clip_high or self.clip):
+            key = "clip_high" if self.clip_high else "clip"
+            raise InputError(f"algorithm.dual_clip must be above 1 + algorithm.{key}")
         return self
 
 
@@ -125,6 +147,10 @@ class FilterConfig(Settings):
     """`reward_variance`: the share of groups to keep."""
     top_p: float = Field(default=0.9, gt=0, le=1)
     """`reward_variance_top_p`: the share of the variance to keep."""
+    dynamic_sampling: bool = False
+    """Replace the groups whose rewards are all equal, by playing further batches."""
+    max_tries: int = Field(default=4, ge=1, le=256)
+    """The most batches that dynamic sampling plays in a step."""
 
     @field_validator("name")
     @classmethod

@@ -187,6 +187,7 @@ class Config(Settings):
     def group_size(self) -> int:
         """The number of episodes in a batch that share a level."""
         needs_groups = self.algorithm.uses_groups or self.filter.name is not None
+        needs_groups |= self.filter.dynamic_sampling
         return self.algorithm.group_size or (8 if needs_groups else 1)
 
     @property
@@ -196,8 +197,13 @@ class Config(Settings):
 
     @property
     def import_paths(self) -> list[str]:
-        """The `module:function` paths of the user's own estimator, filter, rewards and metrics."""
-        names = self.algorithm.estimator, self.filter.name or "", *self.rewards.rules, *self.metrics
+        """The `module:function` paths of all the user's own functions."""
+        names: tuple[str, ...] = (
+            self.algorithm.estimator,
+            self.algorithm.loss,
+            self.filter.name or "",
+        )
+        names += *self.rewards.rules, *self.metrics
         return [name for name in names if ":" in name]
 
     def changed(self, **groups: Mapping[str, Any]) -> Self:
@@ -250,11 +256,15 @@ class Config(Settings):
     @model_validator(mode="after")
     def _check_groups(self) -> Self:
         algorithm, size = self.algorithm, self.group_size
-        if size == 1 and (algorithm.uses_groups or self.filter.name in FILTERS):
+        compares = {
+            algorithm.estimator: algorithm.uses_groups,
+            self.filter.name: self.filter.name in FILTERS,
+            "dynamic sampling": self.filter.dynamic_sampling,
+        }
+        for name in (name for name, is_on in compares.items() if is_on and size == 1):
             raise InputError(
-                f"{algorithm.estimator if algorithm.uses_groups else self.filter.name} compares "
-                "the episodes of a group, and in a group of one there is nothing to compare; set "
-                "algorithm.group_size to 2 or more"
+                f"{name} compares the episodes of a group, and in a group of one there is nothing "
+                "to compare; set algorithm.group_size to 2 or more"
             )
         if self.train.batch_size % size:
             raise InputError(

@@ -191,6 +191,8 @@ def _within_groups(experience: Experience) -> Float[Array, "episode turn"]:
     advantages: Array
     if config.estimator == "grpo":
         advantages = algorithms.grpo(rewards.total, played, size, config.divide_by_std)
+    elif config.estimator == "rloo":
+        advantages = algorithms.rloo(rewards.total, played, size)
     elif config.estimator == "gigpo":
         turns = rewards.total_without(FORMAT_PENALTY), penalties, played
         anchors = trajectory.fingerprints[:, :-1]

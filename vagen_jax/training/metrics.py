@@ -27,7 +27,7 @@ def _learning_metrics(
     config: Config, batch: Batch, losses: Mapping[str, float]
 ) -> dict[str, float]:
     assert batch.targets is not None
-    figures = episode_metrics(batch) | dict(losses)
+    figures = episode_metrics(batch) | dict(batch.sampling) | dict(losses)
     if not config.algorithm.kl_coef:
         del figures["kl"]
     if not config.self_imitation.coef:

@@ -54,7 +54,9 @@ def ppo_update(
         own = data.select(np.arange(data.episodes).reshape(copies, -1)[:, chosen].ravel())
         batches = learner.microbatches(own, padded_size)
         slots += [batch.slots for batch in batches]
-        actor, metrics = update(learner, actor, batches, actor_weights, size)
+        actor, metrics = update(
+            learner, actor, batches, actor_weights.for_episodes(len(chosen)), size
+        )
         history.append(metrics)
         if gap_is_too_large(metrics, size):
             fault = _gap_warning(metrics)

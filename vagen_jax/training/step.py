@@ -21,6 +21,7 @@ from vagen_jax.rewards.rules import with_shuffled_rewards
 from vagen_jax.rollout.record.batch import Batch
 from vagen_jax.rollout.sampling.keys import Phase
 from vagen_jax.training.advantages import make_targets, measure_baselines
+from vagen_jax.training.dynamic_sampling import with_varied_groups
 from vagen_jax.training.learner.data import TrainingData
 from vagen_jax.training.learner.envrl import Transitions
 from vagen_jax.training.learner.optimiser import scheduled_rate
@@ -36,7 +37,9 @@ def rollout(config: Config, collector: Collector, policy: Policy, step: int) -> 
     """Plays a step's levels with the policy."""
     with _timing({}, "step", "rollout") as seconds:
         player, size = partial(collector.rollout, policy), config.train.batch_size
-        batch = collector.collect(player, Phase.TRAINING, step, size, config.group_size)
+        play = partial(collector.collect, player, Phase.TRAINING, step, size, config.group_size)
+        resamples = config.filter.dynamic_sampling and step > 0
+        batch = with_varied_groups(config, collector, play) if resamples else play()
     return replace(batch, step=step, seconds={**batch.seconds, **seconds})
 
 

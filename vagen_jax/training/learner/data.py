@@ -39,6 +39,7 @@ class Labels(NamedTuple):
     grammar_state: Int[Any, "... token"]
     tokens_left: Int[Any, "... token"]  # In the reply's budget.
     task: Int[Any, "... token"]  # Which of EnvRL's tasks it answers, or `NO_TASK`.
+    sequence: Int[Any, "... token"]  # Numbers the replies, and any summaries.
     is_sampled: Bool[Any, "... token"]  # No script wrote it, so it has a sampler's log-prob.
     targets: Targets
 
@@ -100,10 +101,13 @@ class TrainingData:
         """Scores every generated token. The labels are those of [episode, turn, token], flat."""
         mask = trajectory.advantage_mask
         targets = Targets.supervised(mask) if targets is None else targets
+        is_reply = np.arange(mask.shape[-1]) >= mask.shape[-1] - trajectory.reply.ids.shape[-1]
+        turns = np.arange(mask[..., 0].size, dtype=np.int32).reshape(*mask.shape[:2], 1)
         labels = Labels(
             grammar_state=trajectory.generated.grammar_state,
             tokens_left=np.arange(mask.shape[-1], 0, -1, dtype=np.int32),
             task=np.int32(NO_TASK),
+            sequence=2 * turns + is_reply,
             is_sampled=np.any(targets.policy_weights, axis=(1, 2), keepdims=True),
             targets=targets,
         )
@@ -204,4 +208,4 @@ def _plain_labels(count: int, task: int) -> Labels:
     """Labels tokens that follow no grammar. EnvRL's have a term of their own in the loss."""
     zeros = np.zeros(count, np.int32)
     targets = Targets.supervised(np.full(count, task == NO_TASK))
-    return Labels(zeros + FREE_TEXT, zeros, zeros + task, zeros.astype(bool), targets)
+    return Labels(zeros + FREE_TEXT, zeros, zeros + task, zeros, zeros.astype(bool), targets)
