@@ -16,7 +16,8 @@ def serving(name, defaults=(), key=None, **limits):
 
 @contextmanager
 def running(app):
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
+    # Configuring logging would close absl's handler, and with it pytest's captured stream.
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

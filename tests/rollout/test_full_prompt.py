@@ -119,8 +119,12 @@ def digest(texts):
     return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]
 
 
+def in_the_first_formats():
+    return [env for keys in GAMES for name, env in variants(keys) if name != "perception_wm"]
+
+
 def test_the_short_prompt_is_the_one_that_stored_runs_learnt():
-    texts = [system_prompt(env, "short") for keys in GAMES for _, env in variants(keys)]
+    texts = [system_prompt(env, "short") for env in in_the_first_formats()]
     assert digest(texts) == "4f9d1be15dfa8092"
     assert set(map(length_of, texts)) == {"short"}
 
@@ -128,8 +132,7 @@ def test_the_short_prompt_is_the_one_that_stored_runs_learnt():
 @pytest.mark.full
 def test_the_full_prompt_is_the_one_that_stored_runs_learnt():
     """Other words need another value of `rollout.prompt`, or those runs would change."""
-    envs = [env for keys in GAMES for _, env in variants(keys)]
-    texts = [full(env) + after_observation(env, "full") for env in envs]
+    texts = [full(env) + after_observation(env, "full") for env in in_the_first_formats()]
     assert digest(texts) == "66ee54b00269a076"
 
 
