@@ -10,6 +10,7 @@ from vagen_jax.config.presets import shipped
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax.game import Game
+from vagen_jax.evaluation.comparison.sweep import choices
 from vagen_jax.models.families import FAMILIES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,7 +39,10 @@ def test_the_commands_parse_and_their_configs_resolve(page, tmp_path, monkeypatc
         options = parse(shlex.split(line, comments=True))
         is_own_file = re.search(r"\.yaml|my_", line)
         if getattr(options, "config", None) in shipped("recipes") and not is_own_file:
-            assert resolve(options.config, options.preset, options.overrides)[0].version
+            keys = options.overrides
+            if options.verb == "compare":
+                keys = [choices(each)[-1] for each in keys if "=" in each]
+            assert resolve(options.config, options.preset, keys)[0].version
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

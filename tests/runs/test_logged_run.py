@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.commands import SMALL_RUN, metrics, run
+from tests.evaluation.test_own_runs import four_runs
 from vagen_jax.runs.logs import trackers
 from vagen_jax.training import step
 
@@ -85,6 +86,13 @@ def test_curves_of_two_runs_share_a_chart(logged, view, tmp_path):
     losses = [line["train/loss"] for line in metrics(logged[0])]
     assert first == second
     assert np.corrcoef(heights, losses)[0, 1] == pytest.approx(-1)
+
+
+def test_seeds_are_drawn_as_their_mean_above_a_table(view, tmp_path):
+    page = view(*four_runs(tmp_path))
+    assert "algorithm.clip=0.3 (mean of 2)" in page.inner_text("#legend")
+    assert page.inner_text("figcaption output").split() == ["0.3", "0.8"]
+    assert "+0.50" in page.inner_text("#comparison")
 
 
 def test_tokens_are_coloured_by_the_advantages_of_the_update(logged, view):

@@ -70,12 +70,20 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     demonstrate.add_argument("--out", type=_output, required=True, help="a new file")
     demonstrate.add_argument("--episodes", type=int, default=200, help="to try (default: 200)")
 
-    compare = verbs.add_parser("compare", help="train several methods on one task, and rank them")
-    compare.add_argument("--out", type=_output, required=True, help="the same folder again resumes")
+    compare = verbs.add_parser("compare", help="compare runs, or train a sweep or several methods")
+    compare.add_argument(
+        "--out", type=_output, help="the same folder again resumes (for runs: comparison)"
+    )
     compare.add_argument("--config", default="sokoban", help="a recipe (default: sokoban)")
-    compare.add_argument("--seeds", type=_count, default=3, help="how many (default: 3)")
+    compare.add_argument("--seeds", type=_count, help="of each method (default: 3)")
     compare.add_argument("--only", action="append", default=[], help="a method, such as grpo")
-    _add_preset_and_overrides(compare, preset="cpu")
+    compare.add_argument("--preset", default="cpu", help="the hardware preset (default: cpu)")
+    compare.add_argument(
+        "overrides",
+        nargs="*",
+        metavar="RUN|key=value",
+        help="a list such as seed=0,1,2 makes a sweep",
+    )
 
     view = verbs.add_parser("view", help="write one HTML page of curves and episodes")
     view.add_argument("runs", nargs="+", metavar="RUN", help="a run's or an evaluation's folder")

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+from pathlib import Path
 
 from vagen_jax.cli.arguments import PROGRAMS
 from vagen_jax.cli.options import config_of, given_keys, naming, parsed, start_jax, start_training
@@ -40,9 +41,10 @@ def evaluate(options: argparse.Namespace) -> None:
 
 def view(options: argparse.Namespace) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
+    from vagen_jax.evaluation.comparison.groups import for_page
     from vagen_jax.runs.viewing.page import write_page
 
-    write_page(options.runs, options.out, options.steps, options.episodes)
+    write_page(options.runs, options.out, options.steps, options.episodes, for_page)
     print(f"wrote {options.out}")
 
 
@@ -108,11 +110,27 @@ def demonstrate(options: argparse.Namespace) -> None:
 
 
 def compare(options: argparse.Namespace) -> None:
+    given = options.overrides
+    runs = [each for each in given if "=" not in each or os.path.isdir(each)]
+    if runs:
+        os.environ["JAX_PLATFORMS"] = "cpu"  # The runs may still be using the accelerators.
     start_jax()
-    from vagen_jax.evaluation.comparison.command import Comparison, compare
+    from vagen_jax.evaluation.comparison import command
+    from vagen_jax.evaluation.comparison.sweep import choices
 
-    terms = options.out, options.seeds, options.config, options.preset, options.overrides
-    compare(Comparison(*terms), options.only)
+    is_sweep = any(choices(each) != [each] for each in given)
+    if runs and runs != given:
+        raise InputError(f"compare takes either runs or keys, and {runs[0]} is no key=value")
+    if (runs or is_sweep) and (options.only or options.seeds):
+        raise InputError("--only and --seeds are for the published methods; a sweep lists seed=0,1")
+    if runs:
+        return command.compare_runs(runs, options.out or Path("comparison"))
+    if options.out is None:
+        raise InputError("name some runs to compare, or a folder to train in with --out")
+    terms = command.Comparison(
+        options.out, options.seeds or 3, options.config, options.preset, given
+    )
+    return command.compare_sweep(terms) if is_sweep else command.compare(terms, options.only)
 
 
 def serve_env(options: argparse.Namespace) -> None:

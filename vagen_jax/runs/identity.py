@@ -51,7 +51,7 @@ def _folder_for(config: Config) -> Path:
 
 def changes(old: Config, new: Config) -> list[tuple[str, Any, Any]]:
     """Lists the keys that differ and decide what a run learns, with their old and new values."""
-    before, after = (_deciding_keys(each, without_credentials) for each in (old, new))
+    before, after = (deciding_keys(each, without_credentials) for each in (old, new))
     both = ((key, before.get(key), after.get(key)) for key in after | before)
     return [(key, was, now) for key, was, now in both if was != now]
 
@@ -62,11 +62,12 @@ def identity(config: Config) -> dict[str, Any]:
     A later key appears only where it departs from what version 1 did. So a new release neither
     renames a run's folder nor disowns an interrupted evaluation.
     """
-    keys = _deciding_keys(config) | {"version": 1}
+    keys = deciding_keys(config) | {"version": 1}
     return {key: value for key, value in keys.items() if (key, value) not in ADDED_KEYS.items()}
 
 
-def _deciding_keys(config: Config, edit: Callable[[Any], Any] = dict) -> dict[str, Any]:
+def deciding_keys(config: Config, edit: Callable[[Any], Any] = dict) -> dict[str, Any]:
+    """Returns the dotted keys that decide what a run learns."""
     values = edit(config.model_dump(mode="json"))
     for env in (values["env"], *values["data"]["train"], *values["data"]["val"]):
         if env["name"] == "remote":  # A server may move.

@@ -1,10 +1,11 @@
-"""Which runs the comparison makes, and in what order."""
+"""`vagen-jax compare`: the published methods, a sweep, or runs that exist."""
 
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
@@ -12,6 +13,7 @@ from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import read_override
 from vagen_jax.errors import InputError, unknown_name
+from vagen_jax.evaluation.comparison.groups import grouped, results_of
 from vagen_jax.evaluation.comparison.methods import (
     METHODS,
     PUBLISHED,
@@ -21,6 +23,7 @@ from vagen_jax.evaluation.comparison.methods import (
 )
 from vagen_jax.evaluation.comparison.plot import draw
 from vagen_jax.evaluation.comparison.results import COMPARISON_VERSION, summarise, table
+from vagen_jax.evaluation.comparison.sweep import sweep
 from vagen_jax.runs.files import check_replaceable, write_atomically
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.identity import began_in_version_1
@@ -83,25 +86,57 @@ def compare(comparison: Comparison, only: Sequence[str] = ()) -> None:
         raise unknown_name("method", name, METHODS)
     out, names = comparison.out, [name for name in METHODS if name in (only or PUBLISHED)]
     runs, seeds = comparison.runs(names), comparison.seed_range()
-    if (out / "comparison.json").exists():
-        check_replaceable("--out", out / "comparison.json", ("seeds", "methods"))
-    elif (out / "comparison.png").exists():
-        raise InputError(f"{out} holds a comparison.png that is not ours; use another --out")
-    for number, (folder, config) in enumerate(runs.items(), 1):
-        say(f"run {number} of {len(runs)}: {folder.name}")
-        with Trainer(config, folder) as trainer:
-            trainer.fit()
-        jax.clear_caches()  # A process can map only so many compiled kernels.
-
+    _train(out, runs)
     folders = {name: [comparison.folder(name, seed) for seed in seeds] for name in names}
     last_step = runs[folders[names[0]][0].path].train.steps
     results = {
         METHODS[name].title: summarise(folders[name], last_step, folders.get("full"))
         for name in names
     }
-    record = {"version": COMPARISON_VERSION, "seeds": len(seeds), "methods": results}
+    _report(out, results, "VAGEN-Full")
+
+
+def compare_sweep(comparison: Comparison) -> None:
+    """Trains a run for each combination of the listed values, and compares them."""
+    out = comparison.out
+    starts, runs = sweep(out, comparison.recipe, comparison.preset, comparison.overrides)
+    _train(out, starts | runs)
+    compare_runs(list(map(str, runs)), out)
+
+
+def compare_runs(locations: Sequence[str], out: Path) -> None:
+    """Compares runs as they stand, and changes none of them."""
+    _check_is_ours(out)
+    with ExitStack() as stack:
+        runs = [stack.enter_context(closing(RunFolder.at(each))) for each in locations]
+        results = results_of(grouped(runs))
+    first = next(iter(results))
+    say(f"at step {results[first]['steps'][-1]}; the first group is {first}")
+    _report(out, results, "the first")
+
+
+def _check_is_ours(out: Path) -> None:
+    if (out / "comparison.json").exists():
+        check_replaceable("--out", out / "comparison.json", ("seeds", "methods"))
+    elif (out / "comparison.png").exists():
+        raise InputError(f"{out} holds a comparison.png that is not ours; use another --out")
+
+
+def _train(out: Path, runs: Mapping[Path, Config]) -> None:
+    _check_is_ours(out)
+    for number, (folder, config) in enumerate(runs.items(), 1):
+        say(f"run {number} of {len(runs)}: {folder.name}")
+        with Trainer(config, folder) as trainer:
+            trainer.fit()
+        jax.clear_caches()  # A process can map only so many compiled kernels.
+
+
+def _report(out: Path, results: Mapping[str, Any], baseline: str) -> None:
+    seeds = min(len(each["curves"]["success"]) for each in results.values())
+    record = {"version": COMPARISON_VERSION, "seeds": seeds, "methods": results}
+    out.mkdir(parents=True, exist_ok=True)
     write_atomically(out / "comparison.json", json.dumps(record, indent=2) + "\n")
     draw(results, out / "comparison.png")
-    say(table(results))
-    if len(seeds) == 1:
+    say(table(results, baseline))
+    if seeds == 1:
         say("note: with one seed, the intervals cover only the choice of levels")

@@ -30,5 +30,7 @@ def draw(results: Mapping[str, Any], file: Path) -> None:
             )
         axes.set(title=title, xlabel="RL step")
         axes.grid(alpha=0.3)
-    figure.legend(loc="outside lower center", ncols=min(len(results), 5), frameon=False)
+    columns = min(len(results), 5, max(120 // max(map(len, results)), 1))
+    for text in figure.legend(loc="outside lower center", ncols=columns, frameon=False).texts:
+        text.set_parse_math(False)  # A name holds the values of keys.
     figure.savefig(file, dpi=100)

@@ -1,6 +1,6 @@
 """One method's runs, as figures with intervals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import stats
 from vagen_jax.errors import InputError
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.logs.episodes import read_successes
-from vagen_jax.runs.logs.metrics import read_steps
+from vagen_jax.runs.viewing.reading import records
 
 COMPARISON_VERSION = 1
 _BESIDE_SUCCESS = {
@@ -26,7 +26,7 @@ def summarise(
 ) -> dict[str, Any]:
     """Sums up runs that differ only in their seed, and were validated on the same levels.
 
-    `full` are VAGEN-Full's runs of the same seeds, which these are paired with.
+    `full` are runs of the same seeds, such as VAGEN-Full's, which these are paired with.
     """
     logs = [_validations(run) for run in runs]
     steps = sorted(step for step in set.intersection(*map(set, logs)) if step <= last_step)
@@ -61,6 +61,7 @@ def mean_and_interval(
 
     Noise that is particular to one seed on one level is counted twice, so it errs on the wide side.
     """
+    scores = scores[:, ~np.isnan(scores).any(axis=0)]  # Where an environment failed.
     means = [each for each in (scores.mean(axis=1), scores.mean(axis=0)) if len(each) > 1]
     parts = np.array([each.var(ddof=1) / len(each) for each in means])
     mean, spread = float(scores.mean()), 0.0
@@ -70,11 +71,16 @@ def mean_and_interval(
     return mean, max(mean - spread, least), min(mean + spread, most)
 
 
-def table(results: Mapping[str, Any]) -> str:
-    """Writes the results as a Markdown table, best first."""
-    rows = [["Method", "Cold start", "Success", "Gain", "Over VAGEN-Full"]]
+def table(results: Mapping[str, Any], baseline: str) -> str:
+    """Writes the results as a Markdown table."""
+    heading, *others = table_rows(results, baseline)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *others))
+
+
+def table_rows(results: Mapping[str, Any], baseline: str) -> list[list[str]]:
+    """Returns the headings, and then the results, best first."""
+    rows = [["Method", "Cold start", "Success", "Gain", f"Over {baseline}"]]
     rows[0] += [*_BESIDE_SUCCESS.values(), "Minutes of RL"]
-    rows.append(["---"] * len(rows[0]))
     for title, result in sorted(results.items(), key=lambda item: -item[1]["success"][0]):
         last = ([seed[-1] for seed in result["curves"][name]] for name in _BESIDE_SUCCESS)
         rows.append(
@@ -90,16 +96,27 @@ def table(results: Mapping[str, Any]) -> str:
                 f"{result['minutes']:.1f}",
             ]
         )
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return rows
+
+
+def last_validated_step(runs: Sequence[RunFolder]) -> int:
+    """Returns the last step at which all the runs have a validation."""
+    if not (steps := set.intersection(*(set(_validations(run)) for run in runs))):
+        raise InputError("these runs have no validated step in common")
+    return max(steps)
 
 
 def _validations(run: RunFolder) -> dict[int, dict[str, float]]:
-    return {line["step"]: line for line in read_steps(run.metrics_file) if "val/success" in line}
+    return {line["step"]: line for line in _steps(run) if "val/success" in line}
+
+
+def _steps(run: RunFolder) -> Iterator[dict[str, Any]]:
+    return records(run.metrics_file, "step", int)
 
 
 def _minutes(run: RunFolder, last_step: int) -> float:
     """Sums the steps' own time. Step 0, which compiles, and validation are left out."""
-    lines = (line for line in read_steps(run.metrics_file) if 0 < line["step"] <= last_step)
+    lines = (line for line in _steps(run) if 0 < line["step"] <= last_step)
     return sum(line.get("time/step_seconds", 0) for line in lines) / 60
 
 

@@ -1,4 +1,4 @@
-// One chart for each figure, with a line for each run.
+// One chart for each figure, with a line for each run, or for the mean of a group of seeds.
 
 const COLOURS = ["#2f7ed8", "#e8771a", "#1f9e6e", "#c4459a", "#8a63d2", "#a88a00", "#0fa3b1", "#7d8590"];
 const HEADLINE = [
@@ -7,10 +7,22 @@ const HEADLINE = [
 ];
 const BOX = { width: 300, height: 150, left: 46, right: 294, top: 8, bottom: 132 };
 const DENSE = 40; // With fewer points, each is drawn and nothing is smoothed.
-const LINES = RUNS.filter((run) => Object.keys(run.curves).length).map((run, place) => ({
-  ...run,
+const TRAINED = RUNS.filter((run) => Object.keys(run.curves).length);
+const LINES = [...Map.groupBy(TRAINED, (run) => run.group ?? run.name)].map(([group, runs], place) => ({
+  name: runs.length > 1 ? `${group} (mean of ${runs.length})` : runs[0].name,
+  curves: meanCurves(runs),
   colour: COLOURS[place % COLOURS.length],
 }));
+
+// A step counts only if every run has it, or the mean would jump where one run ends.
+function meanCurves(runs) {
+  const curves = Object.keys(runs[0].curves).map((name) => {
+    const byStep = Map.groupBy(runs.flatMap((run) => run.curves[name] ?? []), ([step]) => step);
+    const whole = [...byStep].filter(([, points]) => points.length >= runs.length);
+    return [name, whole.map(([step, points]) => [step, points.reduce((sum, [, value]) => sum + value, 0) / points.length])];
+  });
+  return Object.fromEntries(curves.filter(([, points]) => points.length));
+}
 
 function smoothed(points, keep) {
   let total = 0;
@@ -85,6 +97,9 @@ function showCharts() {
 }
 
 byId("curves").hidden = !LINES.length;
+byId("comparison").append(
+  ...(RUNS[0].table ?? []).map((row, place) => html("tr", {}, row.map((cell) => html(place ? "td" : "th", {}, cell)))),
+);
 byId("legend").append(
   ...LINES.map(({ name, colour }) => html("span", {}, painted(html("i", { class: "swatch" }), "background", colour), name)),
 );

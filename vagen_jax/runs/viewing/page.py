@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -13,12 +13,17 @@ from vagen_jax.errors import InputError
 from vagen_jax.runs.bucket import PREFIX, Bucket
 from vagen_jax.runs.files import check_writable, write_atomically
 from vagen_jax.runs.viewing.reading import read_folder
+from vagen_jax.runtime.progress import say
 
 _SIGNATURE = '<meta name="generator" content="vagen-jax">'
 _SCRIPTS = ("elements.js", "curves.js", "episodes.js")
 
 
-def write_page(runs: Sequence[str], out: Path, steps: int, episodes: int) -> None:
+Compare = Callable[[Sequence[Path]], tuple[list[str], list[list[str]]]]
+"""Names each run's group and gives a table, or raises `InputError` if they cannot be compared."""
+
+
+def write_page(runs: Sequence[str], out: Path, steps: int, episodes: int, compare: Compare) -> None:
     """Writes the page for these runs or evaluations. It replaces only a page that it wrote."""
     check_writable("--out", out)
     if out.exists():
@@ -26,7 +31,18 @@ def write_page(runs: Sequence[str], out: Path, steps: int, episodes: int) -> Non
             if _SIGNATURE.encode() not in stream.read(1024):
                 raise InputError(f"{out} is not a page that `view` wrote; use another --out")
     names = _short_names(runs)
-    data = [read_folder(_local(run), names[run], steps, episodes) for run in dict.fromkeys(runs)]
+    folders = {run: _local(run) for run in dict.fromkeys(runs)}
+    data = [read_folder(folder, names[run], steps, episodes) for run, folder in folders.items()]
+    trained = {
+        folder: own for folder, own in zip(folders.values(), data, strict=True) if own["curves"]
+    }
+    if len(trained) > 1:
+        try:
+            groups, data[0]["table"] = compare(list(trained))
+            for own, group in zip(trained.values(), groups, strict=True):
+                own["group"] = group
+        except InputError as error:
+            say(f"note: the page has no means and no table, since {error}")
     try:
         write_atomically(out, _page(data))
     except OSError as error:

@@ -46,7 +46,7 @@ def read_folder(folder: Path, name: str, steps: int, episodes: int) -> dict[str,
 
 def _curves(file: Path) -> dict[str, list[tuple[float, float]]]:
     curves: dict[str, list[tuple[float, float]]] = {}
-    for line in _records(file, "step", int):
+    for line in records(file, "step", int):
         for name, value in line.items():
             if name not in ("step", "version") and isinstance(value, int | float):
                 curves.setdefault(name, []).append((line["step"], float(f"{value:.5g}")))
@@ -54,12 +54,12 @@ def _curves(file: Path) -> dict[str, list[tuple[float, float]]]:
 
 
 def _log(file: Path, label: str, most: int) -> dict[str, Any]:
-    records = _records(file, "turns", list)
-    shown = list(islice(records, most))
-    return {"label": label, "episodes": shown, "total": len(shown) + sum(1 for _ in records)}
+    episodes = records(file, "turns", list)
+    shown = list(islice(episodes, most))
+    return {"label": label, "episodes": shown, "total": len(shown) + sum(1 for _ in episodes)}
 
 
-def _records(file: Path, key: str, kind: type) -> Iterator[dict[str, Any]]:
+def records(file: Path, key: str, kind: type) -> Iterator[dict[str, Any]]:
     """Yields the objects of a JSON Lines file, each of which must have a `key` of that `kind`.
 
     A last line that is not yet whole is left out.

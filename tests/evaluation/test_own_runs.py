@@ -1,0 +1,77 @@
+"""Comparing runs of one's own, and sweeps."""
+
+import json
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+
+from tests import tiny
+from tests.commands import SMALL_RUN, contents, metrics, run
+from vagen_jax.evaluation.comparison.sweep import choices
+
+
+def written(folder, wins, *keys):
+    """A run that validates on ten levels, wins none at step 0, and `wins` at step 5."""
+    (folder / "episodes").mkdir(parents=True)
+    (folder / "config.yaml").write_text(yaml.dump(tiny.config(*keys).model_dump(mode="json")))
+    with (folder / "metrics.jsonl").open("w") as log:
+        for step, won in (0, 0), (5, wins):
+            print(json.dumps({"version": 1, "step": step, "val/success": won / 10}), file=log)
+            lines = (json.dumps({"version": 1, "success": n < won, "turns": []}) for n in range(10))
+            (folder / f"episodes/val_{step:06d}.jsonl").write_text("\n".join(lines) + "\n")
+    return folder
+
+
+def four_runs(folder):
+    return [
+        written(folder / f"{clip}-{seed}", wins, f"seed={seed}", f"algorithm.clip={clip}")
+        for clip, seed, wins in [(0.2, 0, 2), (0.3, 1, 9), (0.2, 1, 4), (0.3, 0, 7)]
+    ]
+
+
+def test_runs_are_grouped_named_and_paired_by_seed(tmp_path, capsys):
+    other = written(tmp_path / "other", 1, "val.episodes=10", "seed=5")
+    assert run("compare", *four_runs(tmp_path), other, "--out", tmp_path / "out") == 0
+    results = json.loads((tmp_path / "out/comparison.json").read_text())["methods"]
+    named = [f"algorithm.clip={c} val.episodes={n}" for c, n in [(0.2, 256), (0.3, 256), (0.2, 10)]]
+    assert list(results) == named
+    np.testing.assert_allclose([each["success"][0] for each in results.values()], [0.3, 0.8, 0.1])
+    first, paired, unpaired = (each["over_full"] for each in results.values())
+    assert (first, paired[0], unpaired) == (None, 0.5, None)
+    assert f"| {named[1]} | 0.00 | 0.80 (" in capsys.readouterr().out
+    assert Image.open(tmp_path / "out/comparison.png").format == "PNG"
+
+
+def test_bad_folders_are_refused(tmp_path, capsys):
+    twins = written(tmp_path / "a", 1), written(tmp_path / "b", 2)
+    for given, cause in [
+        (twins, "the same seed"),
+        ([tmp_path / "absent"], "no run's folder"),
+        ([twins[0], "seed=1"], "either runs or keys"),
+    ]:
+        assert run("compare", *given, "--out", tmp_path / "out") == 2
+        assert cause in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "whole", ["a=[1,2]", "a={b: 1, c: 2}", "a=,", "a='x,y'", "a=Go, now", "a=1"]
+)
+def test_only_a_bare_list_is_swept(whole):
+    assert (choices(whole), choices("a=1,2e-3,1")) == ([whole], ["a=1", "a=2e-3"])
+
+
+@pytest.mark.full
+def test_a_sweep_shares_its_cold_starts_and_resumes(tmp_path, capsys):
+    keys = *SMALL_RUN, "train.steps=1", "cold_start.steps=2", "cold_start.optimiser=adamw"
+    command = "compare", "--out", tmp_path, *keys, "seed=0,1", "algorithm.loss=ppo,cispo"
+    assert run(*command) == 0
+    assert "| algorithm.loss=cispo algorithm.clip_high=4.0 |" in capsys.readouterr().out
+    assert len(list(tmp_path.glob("cold-start-*"))) == 2
+    entropies = [metrics(each)[0]["train/entropy"] for each in sorted(tmp_path.glob("seed-*"))]
+    assert entropies[0] == entropies[1] != entropies[2] == entropies[3]
+    before = contents(tmp_path)
+    assert run(*command) == 0
+    assert contents(tmp_path) == before
