@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.experimental.pallas.ops.tpu import splash_attention as splash
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, Bool, Float, Int
 
@@ -75,6 +74,9 @@ def _splash(
     inputs = [_in_whole_tiles(part).swapaxes(0, 1) for part in (queries * size**-0.5, keys, values)]
     mask = _tiled_mask(wanted, until)
     q, kv = map(_block, mask.shape)
+    # Importing Pallas changes the environment, so only those who need it do.
+    from jax.experimental.pallas.ops.tpu import splash_attention as splash
+
     blocks = splash.BlockSizes(
         block_q=q, block_kv=kv, block_q_dkv=q, block_kv_dkv=kv, block_q_dq=q, block_kv_dq=kv
     )
