@@ -15,10 +15,13 @@ assert "jax" not in sys.modules
 
 import jax, scipy.optimize, transformers  # These add filters for warnings of their own.
 
+options = list(jax.config.values)  # Parts of JAX declare further ones as they load.
+
 def state():
     loggers = logging.getLogger(), logging.getLogger("absl"), logging.getLogger("asyncio")
     return (
-        dict(os.environ), dict(jax.config.values), list(sys.path), list(warnings.filters),
+        dict(os.environ), list(sys.path), list(warnings.filters),
+        {name: jax.config.values[name] for name in options},
         [(each.level, list(each.handlers), list(each.filters)) for each in loggers],
         [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)],
     )
