@@ -17,6 +17,7 @@ from vagen_jax.models.layers.vision.packs import ImageProcessor, PackShape, Pict
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.rollout.formats import ActionGrammar, Content, format_named
 from vagen_jax.rollout.host.protocol import IMAGE
+from vagen_jax.rollout.record.history import View
 from vagen_jax.rollout.replies.grammar import TokenGrammar
 from vagen_jax.rollout.replies.reading import ParsedReply, read_reply
 from vagen_jax.rollout.sampling.decoding import SamplingParams
@@ -128,6 +129,10 @@ class Dialogue:
         """The name of each part of a reply, or None between sections. A thought counts as one."""
         own = [segment.section for segment in self.format.segments()]
         return ["think", *own] if self.channel else own
+
+    def first_views(self) -> Sequence[View]:
+        """Returns what each environment shows as an episode begins."""
+        raise NotImplementedError
 
     def sampling(self, top_p: float, is_summary: bool) -> SamplingParams:
         """Returns how a reply, or a summary, is sampled."""

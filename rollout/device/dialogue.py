@@ -1,6 +1,6 @@
 """The device driver's dialogue: a game's prompts and its reply parser, as tables for the device."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import jax.numpy as jnp
 from jaxtyping import Array, UInt8
@@ -11,6 +11,7 @@ from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.rollout.device.contexts import CONTEXTS
 from vagen_jax.rollout.device.observations import Observations
 from vagen_jax.rollout.dialogue import Dialogue, EpisodeSizes
+from vagen_jax.rollout.record.history import View, game_view
 from vagen_jax.rollout.replies.automaton import ReplyAutomaton
 from vagen_jax.rollout.rules import action_grammar
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
@@ -69,6 +70,9 @@ class DeviceDialogue(Dialogue):
         """Draws a state as the policy is to see it."""
         frame = self.env.draw(state)
         return jnp.zeros_like(frame) if self.blank_frames else frame
+
+    def first_views(self) -> Sequence[View]:
+        return [game_view(self.env, self.env.blank_state, 0, False, self.config.prompt)]
 
     def _settings(self) -> Hashable:
         return super()._settings(), self.system_prompt

@@ -13,6 +13,7 @@ from vagen_jax.rollout.harness import earlier_turns_shown, plan_summaries, token
 from vagen_jax.rollout.host.contexts import Contexts
 from vagen_jax.rollout.host.history import HostHistory
 from vagen_jax.rollout.host.protocol import Opening, Task
+from vagen_jax.rollout.record.history import View
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
 
 DEFAULT_CONTEXT_TOKENS = 2**15
@@ -54,7 +55,10 @@ class HostDialogue(Dialogue):
             turn = max(map(self.contexts.first_turn, samples)) + config.max_reply_tokens
             heading = len(self.contexts.heading)
             self.summary_tokens, _ = plan_summaries(harness, config, system, heading, turn)
-        self.sizes = self._sizes_like(samples)
+        self.sizes, self._samples = self._sizes_like(samples), samples
+
+    def first_views(self) -> Sequence[View]:
+        return [view for each in self._samples for view in (each.system, *each.views)]
 
     def _sizes_like(self, samples: Sequence[HostHistory]) -> EpisodeSizes:
         """Takes every observation to be as long as the longest first one."""

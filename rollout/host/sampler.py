@@ -36,7 +36,7 @@ from vagen_jax.rollout.sampling.decoding import (
 from vagen_jax.rollout.sampling.frames import encode_distinct
 from vagen_jax.rollout.sampling.keys import episode_key
 from vagen_jax.rollout.trajectory import Reply, Stop, bucket
-from vagen_jax.runtime import hosts
+from vagen_jax.runtime import hosts, overlap
 
 _TEXT_IN_A_PIECE = 64
 _LEAST_ROOM = 256
@@ -115,7 +115,7 @@ class Sampler:
         self._state, said = _decode(
             self._prepared, state, *asked, turn, self._greedy, params, dialogue, self._mesh
         )
-        said = hosts.fetch(said, self._mesh)
+        said = hosts.fetch(overlap.computed(said), self._mesh)
         self._slots += said.length
         return {index: jax.tree.map(itemgetter(index), said) for index in prompts}
 

@@ -47,6 +47,13 @@ class Slots(NamedTuple):
         return 1 - self.filled / self.computed if self.computed else 0.0
 
 
+class TopTokens(NamedTuple):
+    """At each place, a teacher's likeliest tokens, with a model's log-probs of them."""
+
+    ids: Int[Any, "... rank"]
+    logprobs: Float[Any, "... rank"]
+
+
 class Baselines(NamedTuple):
     """The log-probs and values that the models give a batch before any update."""
 
@@ -54,6 +61,10 @@ class Baselines(NamedTuple):
     values: ByToken
     reference_logprobs: ByToken
     slot_values: Float[Array, "episode slot"] | None = None  # Only `gae` reads observations.
+    teacher_logprobs: ByToken | None = None
+    teacher_top: TopTokens | None = None  # For [episode, turn, token], flat.
+    # With `train.staleness`: the learner's log-probs less the sampler's, under the same weights.
+    sampler_gaps: Float[np.ndarray, " token"] | None = None
 
 
 class Targets(NamedTuple):

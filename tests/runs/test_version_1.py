@@ -63,6 +63,9 @@ def test_a_stored_config_keeps_every_value_and_the_old_meaning_of_new_keys(folde
     added |= {"algorithm.loss": "ppo", "algorithm.loss_mean": "token", "algorithm.clip_high": None}
     added["algorithm.importance_cap"] = None
     added |= {"filter.dynamic_sampling": False, "filter.max_tries": 4}
+    added |= {"train.staleness": 0, "mesh.rollout_devices": 0, "distill.teacher": None}
+    added |= {"distill.coef": 1, "distill.top_k": 16}
+    added |= {"distill.with_reward": False, "distill.state_as_text": False}
     added["train.patch_embed_lr_scale"] = 1
     added |= {"host.compile_gymnax": False, "host.max_pixels": None, "host.tool_timeout": 30}
     assert dict(flatten(config.model_dump(mode="json"))) == stored | added

@@ -141,6 +141,12 @@ def test_two_hosts_equal_one_under_the_host_driver(tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("driver", [[], ["host.enabled=true"]])
+def test_two_hosts_equal_one_when_they_play_a_step_ahead(driver, tmp_path):
+    assert_two_hosts_equal_one(tmp_path, [*RUN, "train.staleness=1", *driver])
+
+
+@pytest.mark.full
 def test_each_host_steps_its_share_of_environments_with_pictures_and_failures(tmp_path):
     (pids := tmp_path / "pids").mkdir()
     env = {"images": 2, "faults": {"1": "at reset"}, "parents": str(pids)}

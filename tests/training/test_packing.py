@@ -107,9 +107,9 @@ def test_packed_episodes_cannot_see_each_other(family):
     data = TrainingData.of_examples(examples, Bounds.of(examples, 70), layout, frames)
     assert len(learner.microbatches(data)) == 1
 
-    together, alone = np.stack(learner.forward(policy, data)), 0
+    together, alone = np.stack(learner.forward(policy, data)[:3]), 0
     for episode in range(5):
-        alone += np.stack(learner.forward(policy, data.select([episode])))
+        alone += np.stack(learner.forward(policy, data.select([episode]))[:3])
     np.testing.assert_allclose(together, alone, atol=2e-5)
 
     # Nor does the gradient of one episode's loss depend on its neighbours.

@@ -9,6 +9,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from vagen_jax.algorithms.ppo import bounded_ratio, clipped_policy_loss
 
+_LEAST_REST = 1e-6  # One less a sum of probabilities is rounding below this.
+
 PerToken = Float[Array, "row token"]
 WithClipping = tuple[PerToken, Bool[Array, "row token"]]
 """Each token's loss, and whether its ratio was clipped."""
@@ -81,6 +83,22 @@ def cispo_loss(tokens: Tokens) -> WithClipping:
 def importance_weights(old_logprobs: PerToken, sampled_logprobs: PerToken, cap: float) -> PerToken:
     """Returns truncated importance weights, for tokens that another distribution has sampled."""
     return jnp.minimum(bounded_ratio(old_logprobs - sampled_logprobs), cap)
+
+
+def forward_kl(
+    teacher: Float[Array, "... rank"], student: Float[Array, "... rank"]
+) -> Float[Array, "..."]:
+    """Returns KL(teacher, student), given their log-probs of the teacher's likeliest tokens.
+
+    All other tokens count as one, so it is 0 for equal models, and otherwise a lower bound.
+    """
+
+    def with_rest(logprobs: Array) -> Array:
+        rest = 1 - jnp.exp(logprobs).sum(-1, keepdims=True)
+        return jnp.concatenate([logprobs, jnp.log(jnp.maximum(rest, _LEAST_REST))], axis=-1)
+
+    teacher, student = with_rest(teacher), with_rest(student)
+    return (jnp.exp(teacher) * (teacher - student)).sum(-1)
 
 
 def _clipped(tokens: Tokens, log_ratio: PerToken) -> WithClipping:

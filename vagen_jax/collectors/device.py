@@ -37,7 +37,7 @@ from vagen_jax.rollout.expert import Expert
 from vagen_jax.rollout.record.batch import Batch
 from vagen_jax.rollout.replies.writing import encode_reply
 from vagen_jax.rollout.trajectory import Trajectory
-from vagen_jax.runtime import hosts
+from vagen_jax.runtime import hosts, overlap
 from vagen_jax.runtime.placement import ShardedModel
 
 
@@ -84,7 +84,7 @@ class DeviceCollector(Collector):
         dialogue, mesh = self.dialogue, self.model.mesh
         inputs = hosts.put((levels, seeds), batch_sharding(mesh))
         played = sampler.rollout(policy, *inputs, greedy, dialogue=dialogue, mesh=mesh, top_p=top_p)
-        trajectory = hosts.fetch(played, mesh)
+        trajectory = hosts.fetch(overlap.computed(played), mesh)
         check_trajectory(dialogue, trajectory)
         return trajectory
 

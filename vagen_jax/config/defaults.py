@@ -47,7 +47,7 @@ _IMITATION = "self_imitation.coef"
 # ask for a model, a driver or a style of reply with which it may not work.
 _WITHOUT_IMITATION = (
     *("algorithm.estimator", "algorithm.loss", "algorithm.clip_high"),
-    *("algorithm.section_weights", "rewards.", "filter.", "envrl."),
+    *("algorithm.section_weights", "rewards.", "filter.", "envrl.", "distill."),
     *("judge.kind", "judge.state_estimation_reward", "judge.transition_modeling_reward"),
     *("control.shuffle_rewards", "model.name", "env.name", "host.", "data.", "cold_start.data"),
 )
@@ -85,8 +85,10 @@ class RecipeSection(NamedTuple):
 def without_unused(keys: Keys, user_keys: Keys) -> tuple[dict[str, Any], list[str]]:
     """Returns the keys without the defaults that this model or method has no use for, and notes."""
     rival = keys.get(_IMITATION) and _rival_of_self_imitation(user_keys)
+    only_distils = keys.get("distill.teacher") and not keys.get("distill.with_reward")
     is_unused = {
-        "model.critic": str(keys.get("algorithm.estimator")).lower() in WITH_GROUPS,
+        "model.critic": only_distils or str(keys.get("algorithm.estimator")).lower() in WITH_GROUPS,
+        "train.critic_warmup_steps": only_distils,
         "model.words": keys.get("model.name", NANO) != NANO,
         _IMITATION: bool(rival),
     }

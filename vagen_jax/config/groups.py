@@ -108,6 +108,9 @@ class TrainConfig(Settings):
     """A backward pass has room for up to so many full episodes. It does not change the gradient."""
     epochs: int = Field(default=1, ge=1)
     """Passes over each batch."""
+    staleness: int = Field(default=0, ge=0, le=1)
+    """With 1, the next batch is played while this one is judged and learnt from, and so by weights
+    that are a step old."""
     optimiser: Optimiser = "adamw"
     """`muon` uses Muon for the layers' matrices, scaled to Adam's step size, and Adam
     for the rest."""
@@ -138,7 +141,7 @@ class TrainConfig(Settings):
     """Widths of a packed row to compile for. More leave less padding, and compile longer."""
     recompute_logprobs: bool | None = None
     """Take old log-probs and values from a learner pass, not from the sampler. Unset:
-    in bfloat16."""
+    in bfloat16, and with `train.staleness`."""
     save_every: int = Field(default=20, ge=1)
     """Steps between checkpoints."""
     keep_checkpoints: int = Field(default=3, ge=1)
@@ -187,6 +190,9 @@ class MeshConfig(Settings):
     slice allows."""
     tp: int = Field(default=1, ge=1)
     """Tensor-parallel shards. KV heads are replicated if there are fewer of them."""
+    rollout_devices: int = Field(default=0, ge=0)
+    """With `train.staleness`, so many further devices only play, and the three axes are the
+    learner's. With 0, both share the same."""
 
 
 class RuntimeConfig(Settings):

@@ -196,6 +196,33 @@ class SelfImitationConfig(Settings):
         return self.examples if self.coef else 0
 
 
+class DistillConfig(Settings):
+    """On-policy distillation: a frozen teacher scores the tokens that the policy has sampled."""
+
+    teacher: str | None = Field(default=None, min_length=1)
+    """A run folder, a model's folder or a Hub name. It needs the policy's vocabulary."""
+    coef: float = Field(default=1.0, gt=0)
+    """The weight of the KL between teacher and policy."""
+    top_k: int = Field(default=16, ge=0, le=256)
+    """The loss is the forward KL over so many of the teacher's likeliest tokens. With 0, the
+    teacher scores only the token that was sampled, and the reverse KL becomes its advantage."""
+    with_reward: bool = False
+    """Add the estimator's advantage. Otherwise rewards are only logged, and no critic learns."""
+    state_as_text: bool = False
+    """Show the teacher each state as text, where the policy sees its frame."""
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the policy learns from the teacher, and not from rewards."""
+        return self.teacher is not None and not self.with_reward
+
+    @model_validator(mode="after")
+    def _check_has_teacher(self) -> Self:
+        for key in self.model_dump(exclude_defaults=True) if self.teacher is None else ():
+            raise InputError(f"distill.{key} has no use without distill.teacher")
+        return self
+
+
 def check_import_paths(key: str, paths: tuple[str, ...]) -> tuple[str, ...]:
     """Returns `paths`. Raises InputError if one is no import path, or if two share a name."""
     names = [plugins.short_name(plugins.check_name(key, path)) for path in paths]

@@ -23,6 +23,7 @@ from vagen_jax.config.groups import (
 from vagen_jax.config.methods import (
     FILTERS,
     AlgorithmConfig,
+    DistillConfig,
     EnvRLConfig,
     FilterConfig,
     RewardsConfig,
@@ -96,6 +97,7 @@ class Config(Settings):
     filter: FilterConfig = FilterConfig()
     envrl: EnvRLConfig = EnvRLConfig()
     self_imitation: SelfImitationConfig = SelfImitationConfig()
+    distill: DistillConfig = DistillConfig()
     cold_start: ColdStartConfig = ColdStartConfig()
     teacher: TeacherConfig = TeacherConfig()
     api: ApiConfig = ApiConfig()
@@ -171,8 +173,13 @@ class Config(Settings):
     @property
     def recomputes_logprobs(self) -> bool:
         """Whether old log-probs come from a forward pass of the learner, not from the sampler."""
-        asked = self.train.recompute_logprobs
-        return self.model.dtype != "float32" if asked is None else asked
+        asked, is_stale = self.train.recompute_logprobs, self.train.staleness > 0
+        return (self.model.dtype != "float32" or is_stale) if asked is None else asked
+
+    @property
+    def kl_is_in_loss(self) -> bool:
+        """Whether the KL is a term of the loss. It must be where no reward is learnt from."""
+        return self.algorithm.kl_is_in_loss or self.distill.is_alone
 
     @property
     def baseline_passes(self) -> int:
@@ -271,11 +278,20 @@ class Config(Settings):
                 f"train.batch_size={self.train.batch_size} must be a multiple of "
                 f"algorithm.group_size={size}"
             )
-        if algorithm.uses_groups and self.model.critic == "separate":
-            raise InputError(f"{algorithm.estimator} needs no critic; set model.critic=value_head")
-        if algorithm.uses_groups and self.train.critic_warmup_steps:
+        return self
+
+    @model_validator(mode="after")
+    def _check_has_use(self) -> Self:
+        method = "distillation without distill.with_reward" * self.distill.is_alone
+        method = method or self.algorithm.estimator * self.algorithm.uses_groups
+        if method and self.model.critic == "separate":
+            raise InputError(f"{method} needs no critic; set model.critic=value_head")
+        if method and self.train.critic_warmup_steps:
+            raise InputError(f"{method} has no critic to warm up; set train.critic_warmup_steps=0")
+        if self.mesh.rollout_devices and not self.train.staleness:
             raise InputError(
-                f"{algorithm.estimator} has no critic to warm up; set train.critic_warmup_steps=0"
+                "with mesh.rollout_devices, the sampler and the learner would wait for each other; "
+                "set train.staleness=1"
             )
         return self
 

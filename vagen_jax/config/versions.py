@@ -23,6 +23,13 @@ ADDED_KEYS: Mapping[str, Any] = {
     "host.compile_gymnax": False,
     "self_imitation.coef": 0.0,
     "self_imitation.examples": 2,
+    "train.staleness": 0,
+    "mesh.rollout_devices": 0,
+    "distill.teacher": None,
+    "distill.coef": 1.0,
+    "distill.top_k": 16,
+    "distill.with_reward": False,
+    "distill.state_as_text": False,
 }
 """The keys that version 1 lacked, each with the value that does what version 1 did."""
 

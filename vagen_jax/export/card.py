@@ -7,6 +7,7 @@ import numpy as np
 import yaml
 from jaxtyping import Float
 
+from vagen_jax.config.methods import LOSSES
 from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
 from vagen_jax.envs_jax.outside.settings import GymnaxConfig
@@ -48,7 +49,7 @@ def model_card(trained: Trained, adapter: bool) -> str:
         f"---\n{yaml.safe_dump(header)}---",
         f"# A policy for {config.title}",
         f"Trained with vagen-jax from {base}, {method}: {config.cold_start.steps} supervised "
-        f"steps, then {step} of PPO with `{config.algorithm.estimator}`. The critic is left out.",
+        f"steps, then {step} of {_method(config)}. The critic is left out.",
         _result(config, won),
         _about_sampling(config, adapter),
         "## Prompt",
@@ -56,6 +57,13 @@ def model_card(trained: Trained, adapter: bool) -> str:
         f"{fence}text\n{prompt}\n{fence}",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _method(config: Config) -> str:
+    loss, distill = config.algorithm.loss, config.distill
+    name = loss.upper() if loss in LOSSES else f"the loss `{loss}`"
+    with_reward = [f"{name} with `{config.algorithm.estimator}`"] * (not distill.is_alone)
+    return " and ".join(with_reward + ["on-policy distillation"] * (distill.teacher is not None))
 
 
 def _about_sampling(config: Config, adapter: bool) -> str:

@@ -19,7 +19,7 @@ from vagen_jax.judge.model.api import ChatServer
 from vagen_jax.judge.model.mesh import MeshModel
 from vagen_jax.judge.model.questions import QUESTIONS, Answer, Case, Question
 from vagen_jax.judge.settings import JudgeConfig
-from vagen_jax.runtime import hosts
+from vagen_jax.runtime import hosts, overlap
 
 _UNREADABLE = "an answer not of the form asked for"
 
@@ -103,9 +103,13 @@ class Judge:
             except Exception as error:
                 outcome.set_exception(error)
 
+        def wait() -> JudgeResults:
+            overlap.until(outcome.done)
+            return outcome.result()
+
         # Not an executor, whose thread would hold up Ctrl-C until the judge's deadline.
         Thread(target=work, name="judge", daemon=True).start()
-        return outcome.result
+        return wait
 
     def _judge_here(self, cases: Sequence[Case]) -> JudgeResults:
         began = time.perf_counter()

@@ -61,6 +61,7 @@ def start(
     system_prompt: str,
     judge: dict[str, Any] | None = None,
     cold_start: dict[str, Any] | None = None,
+    teacher: dict[str, Any] | None = None,
 ) -> None:
     """Saves what it takes to rerun this run, and to open its checkpoints in later releases."""
     if not run.config_file.exists():
@@ -69,7 +70,8 @@ def start(
     if run.bucket is not None:
         write_atomically(run.path / _WRITER, uuid.uuid4().hex)
     if not run.model.exists():
-        _describe(run, config, model, system_prompt, {"judge": judge, "cold_start": cold_start})
+        sources = {"judge": judge, "cold_start": cold_start, "teacher": teacher}
+        _describe(run, config, model, system_prompt, sources)
         _keep_base(run, model)
     run.publish()
 

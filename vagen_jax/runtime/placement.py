@@ -30,13 +30,32 @@ class ShardedModel:
     config: ModelConfig
     mesh: Mesh
     attention: Choice
-    devices: Sequence[jax.Device]  # All of the run's, those of a mesh judge included.
+    devices: Sequence[jax.Device]  # All of the run's but the sampler's own, so a mesh judge's too.
+    sampler: "ShardedModel | None" = None  # The same model, on `mesh.rollout_devices`.
 
     @classmethod
     def place(cls, config: Config, spec: ModelSpec, devices: Sequence[jax.Device]) -> Self:
-        model = config.model.configure(spec)
-        mesh = _mesh_for(config, model, devices)
-        kernel = choose_kernel(config.model.attention, model, devices[0])
+        """Lays a run's policy out over the devices, as its config says."""
+        model, asked = config.model.configure(spec), config.model.attention
+        devices, samplers = _without_samplers(config, devices)
+        placed = cls.on(_mesh_for(config, model, devices), spec, model, asked, devices)
+        if not samplers:
+            return placed
+        mesh = _samplers_mesh(config, placed.mesh, samplers)
+        return replace(placed, sampler=cls.on(mesh, spec, model, asked, samplers))
+
+    @classmethod
+    def on(
+        cls,
+        mesh: Mesh,
+        spec: ModelSpec,
+        model: ModelConfig,
+        attention: str,
+        devices: Sequence[jax.Device],
+    ) -> Self:
+        """Puts a model on a mesh that exists. `attention` is the kernel that is asked for."""
+        check_mesh_divides(model, mesh.shape["fsdp"], mesh.shape["tp"])
+        kernel = choose_kernel(attention, model, devices[0])
         model = replace(model, attention=kernel.name, mesh=mesh.abstract_mesh)
         return cls(spec, model, mesh, kernel, devices)
 
@@ -44,8 +63,12 @@ class ShardedModel:
         """Tests the attention kernel against XLA's. If it is wrong on any host, all fall back."""
         verdict = hosts.together(partial(checked, self.attention, asked, self.config))
         verdicts = [Choice(*each) for each in hosts.gather(verdict)]
-        kernel = max(verdicts, key=lambda choice: choice.name == "xla")
-        return replace(self, config=replace(self.config, attention=kernel.name), attention=kernel)
+        return self._with_kernel(max(verdicts, key=lambda choice: choice.name == "xla"))
+
+    def _with_kernel(self, kernel: Choice) -> Self:
+        config, sampler = replace(self.config, attention=kernel.name), self.sampler
+        sampler = sampler and sampler._with_kernel(kernel)
+        return replace(self, config=config, attention=kernel, sampler=sampler)
 
     def initial_policy(self, seed: int) -> Policy:
         """Loads the pretrained weights, or draws random ones."""
@@ -68,3 +91,34 @@ def _mesh_for(config: Config, model: ModelConfig, devices: Sequence[jax.Device])
             f"train.batch_size={batch} must be a multiple of mesh.data x mesh.fsdp = {data * fsdp}"
         )
     return make_mesh(data, fsdp, tp, devices)
+
+
+def _without_samplers(
+    config: Config, devices: Sequence[jax.Device]
+) -> tuple[Sequence[jax.Device], Sequence[jax.Device]]:
+    """Returns the devices that `mesh.rollout_devices` leaves, and those that it takes: the last."""
+    if not (count := config.mesh.rollout_devices):
+        return devices, []
+    if len({device.process_index for device in devices}) > 1:
+        raise InputError(
+            "mesh.rollout_devices needs one host, since hosts talk through all their devices, and "
+            "would wait for the sampler's; with 0, slow environments and judges still overlap"
+        )
+    if count >= len(devices):
+        raise InputError(
+            f"mesh.rollout_devices={count} leaves the learner none of the {len(devices)} devices "
+            "that JAX sees (on a CPU, JAX_NUM_CPU_DEVICES=8 simulates eight)"
+        )
+    return devices[:-count], devices[-count:]
+
+
+def _samplers_mesh(config: Config, learners: Mesh, devices: Sequence[jax.Device]) -> Mesh:
+    """Shards the weights as the learner does, as far as the devices allow."""
+    tp, batch = learners.shape["tp"], config.train.batch_size
+    if len(devices) % tp or batch % (shards := len(devices) // tp):
+        raise InputError(
+            f"mesh.rollout_devices={len(devices)} must be mesh.tp={tp} times a divisor of "
+            f"train.batch_size={batch}"
+        )
+    fsdp = math.gcd(learners.shape["fsdp"], shards)
+    return make_mesh(shards // fsdp, fsdp, tp, devices)

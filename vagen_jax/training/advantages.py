@@ -65,7 +65,8 @@ def measure_baselines(
         return Baselines(logprobs, values, logprobs)
     data, shape = TrainingData.of_episodes(trajectory), logprobs.shape
     if config.recomputes_logprobs:
-        logprobs, _, values = (each.reshape(shape) for each in learner.forward(policy, data))
+        scores = learner.forward(policy, data)
+        logprobs, values = scores.logprobs.reshape(shape), scores.values.reshape(shape)
     if config.algorithm.estimator == "gae":
         valuer, every = policy if critic is None else critic, TrainingData.of_every_slot(trajectory)
         by_slot = learner.of_values.forward(valuer, every).values.reshape(trajectory.ids.shape)
@@ -78,12 +79,21 @@ def measure_baselines(
     return Baselines(logprobs, values, anchor, by_slot)
 
 
+def sampler_gaps(learner: Learner, sampler: Policy, trajectory: Trajectory) -> np.ndarray:
+    """Scores a microbatch of episodes with the weights that sampled them, and returns each gap."""
+    chosen = np.flatnonzero(trajectory.counted)[: learner.microbatch_size]
+    found = learner.forward(sampler, TrainingData.of_episodes(trajectory).select(chosen)).logprobs
+    sampled, mask = trajectory.generated.logprobs, trajectory.advantage_mask
+    return np.asarray(found.reshape(mask.shape) - sampled)[chosen][mask[chosen]]
+
+
 def make_targets(
     config: Config, dialogue: Dialogue, trajectory: Trajectory, baselines: Baselines
 ) -> Targets:
     """Estimates advantages and returns, and weighs each token. The result is in host memory."""
     algorithm, ones = config.algorithm, np.ones(baselines.values.shape, np.float32)
     trajectory = _only_arrays(trajectory)
+    baselines = baselines._replace(teacher_top=None, sampler_gaps=None)  # No estimator reads them.
     weights: Any = ones
     if algorithm.section_weights != SectionWeights():
         weights = token_weights(algorithm.section_weights, dialogue, trajectory)
@@ -93,6 +103,12 @@ def make_targets(
     else:
         estimate = _users_estimate(_experience(algorithm, config.group_size, trajectory, baselines))
     advantages, returns, has_return = estimate
+    if (distill := config.distill).teacher is not None:
+        advantages, has_return = advantages * distill.with_reward, has_return & distill.with_reward
+        assert baselines.teacher_logprobs is not None
+        if not distill.top_k:  # Its mean over the policy's samples is minus the reverse KL.
+            taught = baselines.teacher_logprobs - baselines.logprobs
+            advantages += distill.coef * taught * trajectory.loss_mask
     weighed: tuple[Any, Any, Any] = weights * trajectory.loss_mask, ones * has_return, 0 * ones
     sampled = trajectory.generated.logprobs
     return jax.device_get(Targets(*baselines[:3], advantages, returns, *weighed, sampled))
@@ -106,7 +122,7 @@ def observed_returns(config: Config, trajectory: Trajectory) -> ByToken:
     name = _FOR_OBSERVED_RETURNS.get(algorithm.estimator, "masked_gae")
     monte_carlo = algorithm.model_copy(update={"estimator": name, "lam": 1.0, "lam_turn": 1.0})
     returns: ByToken = _estimate(
-        monte_carlo, 1, _only_arrays(trajectory), Baselines(*[nothing] * 3), True
+        monte_carlo, 1, _only_arrays(trajectory), Baselines(nothing, nothing, nothing), True
     )[1]
     return returns
 

@@ -46,7 +46,9 @@ class Memory(NamedTuple):
         return sum(self.resident.values()) + max(sum(p.values()) for p in self.phases.values())
 
 
-def estimate_memory(collector: Collector, judge: Judge | None) -> Memory:
+def estimate_memory(
+    collector: Collector, judge: Judge | None, teacher: ModelConfig | None = None
+) -> Memory:
     """Estimates a run's memory from its shapes, without compiling anything."""
     config, dialogue = collector.config, collector.dialogue
     model, mesh = collector.model.config, collector.model.mesh
@@ -66,6 +68,10 @@ def estimate_memory(collector: Collector, judge: Judge | None) -> Memory:
         "critic": 3 * trained * (config.model.critic == "separate"),
         "reference": trained * (config.algorithm.kl_coef > 0),
     }
+    if config.train.staleness:
+        resident["sampler's weights"] = 2 * trained
+    if teacher is not None:
+        resident["teacher"] = sum(map(_bytes, _weight_shards(teacher, mesh).values()))
     decoding = _decoding_values(model, mesh) * copies_weights(model, config.rollout, mesh)
     phases = {
         "rollout": {
@@ -84,6 +90,10 @@ def estimate_memory(collector: Collector, judge: Judge | None) -> Memory:
             "logits": 16 * logits,
         },
     }
+    if config.mesh.rollout_devices:
+        del phases["rollout"]
+    elif config.train.staleness:  # What a rollout holds stays in memory during the update.
+        phases["update"]["rollout"] = sum(phases["rollout"].values())
     if judge and not judge.in_background and (backend := mesh_model(judge)):
         model, mesh, (rows, bucket) = backend.model_config, backend.mesh, backend.usual_shape
         tokens = len(backend.transcript.prefix) + rows // batch_shards(mesh) * 2 * bucket
@@ -92,33 +102,41 @@ def estimate_memory(collector: Collector, judge: Judge | None) -> Memory:
     return Memory(resident, phases)
 
 
-def memory_lines(collector: Collector, judge: Judge | None, room: float | None) -> list[str]:
+def memory_lines(
+    collector: Collector,
+    judge: Judge | None,
+    room: float | None,
+    teacher: ModelConfig | None = None,
+) -> list[str]:
     """Describes the estimate, with a warning if it exceeds `room`, the bytes of a device."""
-    memory = estimate_memory(collector, judge)
+    memory = estimate_memory(collector, judge, teacher)
     largest = max(memory.phases.values(), key=lambda phase: sum(phase.values()))
     parts = (memory.resident | largest).items()
     large = [f"{name} {size / GIB:.1f}" for name, size in parts if size >= GIB / 20]
     detail = f" ({', '.join(large)})" if large else ""
     lines = [f"arrays per device, roughly: {memory.peak / GIB:.1f} GiB{detail}"]
     if room and memory.peak > room:
-        advice = remedy(collector, memory.peak, room)
+        advice = remedy(collector, memory.peak, room, teacher)
         lines.append(f"warning: a device has {room / GIB:.1f} GiB; {advice}")
     return lines
 
 
-def remedy(collector: Collector, peak: float, room: float) -> str:
+def remedy(
+    collector: Collector, peak: float, room: float, teacher: ModelConfig | None = None
+) -> str:
     """Names the first changes of keys that bring the estimate from `peak` down to `room`."""
     keys = dict(flatten(collector.config.model_dump(mode="json")))
     changes: dict[str, Any] = {}
     for key, value in _savings(collector.config):
         try:
             config = Config.parse(nest(keys | changes | {key: value}))
-            spec, devices = collector.model.spec, collector.model.devices
+            spec, sampler = collector.model.spec, collector.model.sampler
+            devices = [*collector.model.devices, *(sampler.devices if sampler else ())]
             other = replace(
                 collector, config=config, model=ShardedModel.place(config, spec, devices)
             )
             judge = open_run_judge(config.judge, other.dialogue.env, other.model)
-            smaller = estimate_memory(other, judge).peak
+            smaller = estimate_memory(other, judge, teacher).peak
         except InputError:
             continue
         if smaller < peak * 0.98:

@@ -26,6 +26,7 @@ from vagen_jax.rollout.trajectory import Trajectory
 from vagen_jax.runtime.accelerators import memory_of
 from vagen_jax.runtime.placement import ShardedModel
 from vagen_jax.runtime.progress import say
+from vagen_jax.training.distillation.teacher import Teacher
 from vagen_jax.training.memory import memory_lines
 
 _LOW_FORMAT_RATE = 0.05
@@ -34,11 +35,15 @@ _HIGHEST_SAFE_RATE = 2e-4  # For training a pretrained decoder in full.
 
 
 def announce(
-    config: Config, collector: Collector, judge: Judge | None, validation: Validation
+    config: Config,
+    collector: Collector,
+    judge: Judge | None,
+    teacher: Teacher | None,
+    validation: Validation,
 ) -> None:
     """Says what is trained and where, warns of unwise settings, and audits a judge's model."""
     env = collector.dialogue.env
-    _announce_computation(config, collector, judge)
+    _announce_computation(config, collector, judge, teacher)
     if env is not None and env.note:
         say(f"note: {env.note}")
     if env is not None and env.fixed_level is not None:
@@ -58,10 +63,17 @@ def announce(
         _announce_judge(config, judge)
 
 
-def _announce_computation(config: Config, collector: Collector, judge: Judge | None) -> None:
+def _announce_computation(
+    config: Config, collector: Collector, judge: Judge | None, teacher: Teacher | None
+) -> None:
     model, frame_tokens = collector.model, collector.dialogue.frame_tokens
     hosts = f" on {jax.process_count()} hosts" * (jax.process_count() > 1)
     say(f"{config.model.name} on {config.title}; mesh: {describe_mesh(model.mesh)}{hosts}")
+    if model.sampler is not None:
+        say(f"the sampler has devices of its own; mesh: {describe_mesh(model.sampler.mesh)}")
+    if teacher is not None:
+        step = f", step {teacher.about['step']}" if "step" in teacher.about else ""
+        say(f"teacher: {config.distill.teacher}{step}")
     sizes = {name: a.size for name, a in named_leaves(abstract_policy(model.config)).items()}
     trained = sum(size for name, size in sizes.items() if model.config.trains(name))
     frames = f"; {frame_tokens} tokens a frame" * bool(frame_tokens)
@@ -73,7 +85,8 @@ def _announce_computation(config: Config, collector: Collector, judge: Judge | N
     elif not dialogue.env.is_built_in:
         say("the device driver plays: the environment is compiled into the rollout")
     sharers = len(model.mesh.local_devices) if device.platform == "cpu" else 1
-    for line in memory_lines(collector, judge, (memory_of(device) or 0) / sharers):
+    room = (memory_of(device) or 0) / sharers
+    for line in memory_lines(collector, judge, room, teacher.model.config if teacher else None):
         say(line)
     if isinstance(dialogue, DeviceDialogue) and (warning := dialogue.contexts.warning()):
         say(f"warning: {warning}")

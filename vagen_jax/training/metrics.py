@@ -37,6 +37,9 @@ def _learning_metrics(
     figures |= users_metrics(config, batch)
     if config.filter.name is not None:
         figures["kept_share"] = _episodes_kept(config, batch) / int(batch.trajectory.counted.sum())
+    if batch.baselines is not None and (taught := batch.baselines.teacher_logprobs) is not None:
+        gaps = (batch.baselines.logprobs - taught)[batch.trajectory.loss_mask]
+        figures["teacher_kl"] = float(gaps.sum() / max(len(gaps), 1))
     if config.judge.uses_model:
         figures["judge_requests"] = batch.judge_requests
     return {f"train/{name}": value for name, value in figures.items()}
@@ -57,7 +60,9 @@ def _speed_metrics(
         "peak_memory_gib": _peak_memory(learner.mesh) / GIB,
     }
     if accelerator := accelerator_of(learner.mesh.devices.flat[0]):
-        figures["mfu"] = rate / (accelerator.flops * learner.mesh.size)
+        figures["mfu"] = rate / (
+            accelerator.flops * (learner.mesh.size + config.mesh.rollout_devices)
+        )
     figures |= {f"{phase}_seconds": spent for phase, spent in seconds.items()}
     figures["update_padding_share"] = batch.slots["update"].empty_share
     if "decoding" in batch.slots:

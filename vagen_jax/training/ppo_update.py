@@ -1,10 +1,11 @@
 """A step's updates of the policy and of any critic, one for each minibatch."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from vagen_jax.config.groups import TrainConfig
 from vagen_jax.config.schema import Config
@@ -27,17 +28,27 @@ def ppo_update(
     minibatches: Sequence[Int[np.ndarray, " chosen"]],
     step: int,
     lr_scale: float | None,
+    sampler_gaps: Float[np.ndarray, " token"] | None = None,
 ) -> tuple[ActorCritic, dict[str, float], str | None, Slots]:
     """Learns from each minibatch in turn, and uses up `state`.
 
     Args:
         lr_scale: The schedule's share of the peak learning rates. With None, the losses are only
             measured.
+        sampler_gaps: If older weights played the batch, the gaps under those. The gaps that an
+            update finds are then no fault.
 
     Returns:
         The new state, the losses, any reason why nothing could be learnt, and the tokens computed.
     """
-    train, weights, (actor, critic, reference) = config.train, LossWeights.of(config, step), state
+    train, weights, (actor, critic, *_) = config.train, LossWeights.of(config, step), state
+    limited = partial(_with_gap_limit, model=actor.config, temperature=config.rollout.temperature)
+    measured, fault = dict[str, float](), None
+    if sampler_gaps is not None:
+        measured["logprob_gap"] = float(abs(sampler_gaps).max())
+        measured["logprob_gap_mean"] = float(abs(sampler_gaps).mean())
+        if gap_is_too_large(measured, limited(StepSize.of(train, 0.0))):
+            fault, lr_scale = _gap_warning(measured), None
     if critic is None and 0 < train.critic_warmup_steps == step - 1:
         # Adam has counted the steps for which the policy was held, and would misjudge its moments.
         actor = new_train_state(actor.policy, actor.optimiser, learner.mesh, beta2=actor.beta2)
@@ -47,8 +58,8 @@ def ppo_update(
     copies = 1 + config.self_imitation.examples_per_episode
     padded_size = copies * max(train.largest_minibatch, *map(len, minibatches))
     # After the first update the weights have moved, and a gap is no longer a fault.
-    size = _with_gap_limit(actor_size, actor.config, config.rollout.temperature)
-    history, slots, fault = list[dict[str, Any]](), list[Slots](), None
+    size = actor_size if measured else limited(actor_size)
+    history, slots = list[dict[str, Any]](), list[Slots]()
     for chosen in minibatches:
         # Each episode brings its share of the examples that follow the episodes.
         own = data.select(np.arange(data.episodes).reshape(copies, -1)[:, chosen].ravel())
@@ -72,11 +83,13 @@ def ppo_update(
 
     losses = {name: float(np.mean([past[name] for past in history])) for name in history[0]}
     losses |= {name: float(history[0][name]) for name in ("logprob_gap", "logprob_gap_mean")}
+    if measured:
+        losses |= {"staleness_gap": losses["logprob_gap_mean"]} | measured
     norms = (value for past in history for name, value in past.items() if "grad_norm" in name)
     losses["skipped_updates"] = sum(not np.isfinite(norm) for norm in norms)
     if not any(weights.transitions):
         losses = {name: losses[name] for name in losses if not name.startswith(TASKS)}
-    return ActorCritic(actor, critic, reference), losses, fault, Slots.total(slots)
+    return state._replace(actor=actor, critic=critic), losses, fault, Slots.total(slots)
 
 
 def _step_sizes(

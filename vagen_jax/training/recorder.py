@@ -122,7 +122,8 @@ def open_recorder(
     """Takes the run folder, if there is one, and turns signals into requests to stop.
 
     Args:
-        about: What a new folder's `run.json` says of its `system_prompt`, `judge` and `cold_start`.
+        about: What a new folder's `run.json` says of its `system_prompt`, `judge`, `cold_start`
+            and `teacher`.
     """
     with ExitStack() as stack:
         if run is None:

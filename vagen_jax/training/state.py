@@ -26,6 +26,19 @@ class ActorCritic(NamedTuple):
     actor: TrainState
     critic: TrainState | None  # Without one, the actor's value head serves.
     reference: Policy | None
+    # With `train.staleness`, copies of the actor: a step ago, and now. Each plays a step in turn.
+    lagging: tuple[Policy, ...] = ()
+
+    @property
+    def sampler(self) -> Policy:
+        """The weights that play the next step."""
+        return self.lagging[0] if self.lagging else self.actor.policy
+
+    def a_step_on(self) -> "ActorCritic":
+        """Moves any copies along, after the actor has taken a step."""
+        if not self.lagging:
+            return self
+        return self._replace(lagging=(self.lagging[1], _copy(self.actor.policy)))
 
     @property
     def skipped(self) -> int:
@@ -46,12 +59,13 @@ def first_state(config: Config, mesh: Mesh, policy: Policy) -> ActorCritic:
     actor, critic = with_optimiser(policy), None
     if config.model.critic == "separate":
         critic = with_optimiser(_copy(policy), is_critic=True)
-    return ActorCritic(actor, critic, _copy(policy) if config.algorithm.kl_coef else None)
+    reference = _copy(policy) if config.algorithm.kl_coef else None
+    return ActorCritic(actor, critic, reference, (_copy(policy),) * 2 if train.staleness else ())
 
 
 def checkpoint_parts(config: Config, model: ShardedModel, state: ActorCritic) -> dict[str, Any]:
     """Returns the arrays that a checkpoint holds, by part."""
-    actor, critic, reference = state
+    actor, critic, reference, lagging = state
     arrays = named_leaves(actor.policy)
     parts: dict[str, Any] = {
         "policy": {n: a for n, a in arrays.items() if is_saved(n, model.spec, model.config)},
@@ -59,6 +73,8 @@ def checkpoint_parts(config: Config, model: ShardedModel, state: ActorCritic) ->
     }
     if critic is not None:
         parts |= {"critic": critic.weights, "critic_optimiser": optimiser_part(critic)}
+    if lagging:
+        parts["sampler"] = trained_weights(state.sampler)
     if reference is None:
         return parts
     own = {n: a for n, a in trained_weights(reference).items() if not _is_in_base(config, model, n)}
@@ -77,7 +93,7 @@ def saved_state(
 ) -> ActorCritic:
     """Restores the checkpoint of a step onto the model's mesh."""
     policy, _ = run.read_policy(model.spec, model.config, model.mesh, step)
-    actor, critic, reference = shapes = jax.eval_shape(
+    actor, critic, reference, lagging = shapes = jax.eval_shape(
         partial(first_state, config, model.mesh), policy
     )
     like = checkpoint_parts(config, model, shapes)
@@ -95,7 +111,10 @@ def saved_state(
         critic = replace(critic.with_policy(weights), **parts["critic_optimiser"])
     if reference is not None:
         reference = _restored_reference(model, policy, parts["reference"])
-    return ActorCritic(replace(actor.with_policy(policy), **parts["optimiser"]), critic, reference)
+    if lagging:
+        lagging = with_weights(policy, parts["sampler"]), _copy(policy)
+    actor = replace(actor.with_policy(policy), **parts["optimiser"])
+    return ActorCritic(actor, critic, reference, lagging)
 
 
 def _is_in_base(config: Config, model: ShardedModel, name: str) -> bool:

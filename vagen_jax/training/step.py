@@ -20,7 +20,8 @@ from vagen_jax.rewards.judging import judge_warning, start_judging
 from vagen_jax.rewards.rules import with_shuffled_rewards
 from vagen_jax.rollout.record.batch import Batch
 from vagen_jax.rollout.sampling.keys import Phase
-from vagen_jax.training.advantages import make_targets, measure_baselines
+from vagen_jax.training.advantages import make_targets, measure_baselines, sampler_gaps
+from vagen_jax.training.distillation.teacher import Teacher
 from vagen_jax.training.dynamic_sampling import with_varied_groups
 from vagen_jax.training.learner.data import TrainingData
 from vagen_jax.training.learner.envrl import Transitions
@@ -44,7 +45,12 @@ def rollout(config: Config, collector: Collector, policy: Policy, step: int) -> 
 
 
 def score(
-    config: Config, judge: Judge | None, learner: Learner, state: ActorCritic, batch: Batch
+    config: Config,
+    judge: Judge | None,
+    teacher: Teacher | None,
+    learner: Learner,
+    state: ActorCritic,
+    batch: Batch,
 ) -> Batch:
     """Adds the rewards. While the judge works, the models compute their log-probs and values."""
     policy, critic = state.actor.policy, state.critic.policy if state.critic else None
@@ -52,6 +58,13 @@ def score(
         wait_for_judge = start_judging(config, batch, judge, config.group_size)
         trajectory = batch.trajectory
         baselines = measure_baselines(config, learner, policy, state.reference, trajectory, critic)
+        if state.lagging:
+            gaps = sampler_gaps(learner, state.sampler, trajectory)
+            baselines = baselines._replace(sampler_gaps=gaps)
+        if teacher is not None:
+            with _timing(seconds, "teacher"):
+                logprobs, top = teacher.score(batch)
+            baselines = baselines._replace(teacher_logprobs=logprobs, teacher_top=top)
         with _timing(seconds, "judge_wait"):
             batch = wait_for_judge()
     return replace(batch, baselines=baselines, targets=None, seconds={**batch.seconds, **seconds})
@@ -79,6 +92,7 @@ def update(
     Returns:
         The new state, the batch with its timings, the losses, and any reason why it learnt nothing.
     """
+    assert batch.baselines is not None
     train, fault = config.train, _judge_fault(config, batch)
     lr_scale = scheduled_rate(1.0, batch.step, train.warmup_steps, train.decay_steps)
     learns = batch.step > 0 and fault is None and len(batch.minibatches) > 0
@@ -89,8 +103,17 @@ def update(
     with _timing(dict(batch.seconds), "step", "update") as seconds:
         data, scale = training_data(config, batch), lr_scale if learns else None
         state, losses, gap, slots = ppo_update(
-            config, learner, state, data, minibatches, batch.step, scale
+            config,
+            learner,
+            state,
+            data,
+            minibatches,
+            batch.step,
+            scale,
+            batch.baselines.sampler_gaps,
         )
+        if batch.step > 0 and not (gap or fault):
+            state = state.a_step_on()
     losses["learning_rate"] = lr_scale * train.learning_rate
     return (
         state,
@@ -105,12 +128,13 @@ def train_step(
 ) -> tuple[ActorCritic, dict[str, float], Batch]:
     """Takes a whole step without a `Trainer`, for checks that bring their own weights.
 
-    Without `judge`, the exact reader judges. A step that could learn nothing is not an error here.
+    Without `judge`, the exact reader judges. A step that could learn nothing is not an error here,
+    and nothing overlaps.
     """
     config, model = collector.config, collector.model
     learner = Learner.of(config, collector.dialogue.distribution, model)
-    batch = rollout(config, collector, state.actor.policy, step)
-    batch = advantages(config, score(config, judge, learner, state, batch))
+    batch = rollout(config, collector, state.sampler, step)
+    batch = advantages(config, score(config, judge, Teacher.open(collector), learner, state, batch))
     state, batch, losses, _ = update(config, learner, state, batch)
     return state, step_metrics(config, learner, model.config, batch, losses), batch
 
@@ -125,7 +149,8 @@ def training_data(config: Config, batch: Batch) -> TrainingData:
         data = Transitions.of(config, batch.dialogue).added_to(data, batch)
     if config.self_imitation.coef:
         data = data.joined(TrainingData.of_episodes(*imitation_examples(config, batch)))
-    return data
+    top = batch.baselines and batch.baselines.teacher_top
+    return data.with_teacher(top) if top else data
 
 
 def _judge_fault(config: Config, batch: Batch) -> str | None:

@@ -15,7 +15,7 @@ from vagen_jax.collectors.opening import open_collector, with_what_compiles
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import EnvironmentsFailed, InputError, StepFailed, Stopped, TrainingError
 from vagen_jax.evaluation.intervals import success_figures
-from vagen_jax.evaluation.validation import Validation, gain_metrics, successes
+from vagen_jax.evaluation.validation import Validation
 from vagen_jax.export.adapter import adapter_settings
 from vagen_jax.export.card import Trained
 from vagen_jax.export.folder import export_policy
@@ -29,7 +29,6 @@ from vagen_jax.runs import ownership
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.inherited import inherited_model, with_inherited_defaults
-from vagen_jax.runs.logs.episodes import read_successes
 from vagen_jax.runs.logs.trackers import check_trackers
 from vagen_jax.runtime import hosts
 from vagen_jax.runtime.compilation import keep_compiled_programs
@@ -39,9 +38,12 @@ from vagen_jax.training import messages
 from vagen_jax.training import step as stages
 from vagen_jax.training.cold_start.chats import with_format_of_chats
 from vagen_jax.training.cold_start.start import ColdStart
+from vagen_jax.training.distillation.teacher import Teacher
 from vagen_jax.training.learner.passes import Learner
 from vagen_jax.training.metrics import step_metrics
 from vagen_jax.training.recorder import Recorder, check_needs_no_folder, open_recorder
+from vagen_jax.training.reporting import Reporter
+from vagen_jax.training.rollouts import Rollouts
 from vagen_jax.training.self_imitation import check_self_imitation
 from vagen_jax.training.state import ActorCritic, first_state, saved_state
 
@@ -100,6 +102,7 @@ class Trainer:
                 hosts.on_leader(partial(ownership.check_can_claim, run, config))
             spec = hosts.together(partial(inherited_model, config, run))
             collector = stack.enter_context(closing(open_collector(config, spec)))
+            self._rollouts = stack.enter_context(closing(Rollouts(collector)))
             self._set_up(config, run, collector)
             self._close = weakref.finalize(self, stack.pop_all().close)
 
@@ -115,22 +118,25 @@ class Trainer:
         self._about: dict[str, Any] = {"system_prompt": dialogue.system_prompt}
         self._about["judge"] = about_judge(config.judge, self._judge)
         # A run under way may have lost its source since.
-        if run is None or not hosts.on_leader(run.model.exists):
+        begun = run and hosts.on_leader(lambda: run.model.exists() and run.read_about())
+        if not begun:
             hosts.together(self._cold_start.check)
             self._about["cold_start"] = self._cold_start.source
+        self._teacher = Teacher.open(collector, begun.get("teacher") if begun else None)
+        self._about["teacher"] = self._teacher and self._teacher.about
         check_self_imitation(config, collector)
         collector.check_training_levels()
         self._validation = Validation(config, collector.validation_levels(), self._judge)
         if run is not None:
             hosts.together(partial(ownership.check_judge, run, self._about["judge"]))
             say(f"run folder: {run}")
-        messages.announce(config, collector, self._judge, self._validation)
+        messages.announce(config, collector, self._judge, self._teacher, self._validation)
 
         self._state: ActorCritic | None = None
         self._saved_step = self._latest_checkpoint()
         self._next_step = (self._saved_step or 0) + 1
         self._unlogged: list[dict[str, float]] = []  # Of steps that the run folder lacks.
-        self._first_successes: np.ndarray | None = None  # In step 0's validation.
+        self._reporter = Reporter(self._validation)
         self._is_fitting = False
 
     @property
@@ -174,13 +180,14 @@ class Trainer:
         """Plays the next step's levels with the policy. Until an update, it plays the same ones."""
         self._check_is_open()
         self._check_gradients_were_finite()
-        policy = self.state.actor.policy
-        return stages.rollout(self.config, self._collector, policy, self._next_step)
+        return self._rollouts.batch(self.state, self._next_step)
 
     def score(self, batch: Batch) -> Batch:
         """Returns the batch with all its rewards, and with the values and log-probs of before."""
         self._check_is_current(batch)
-        return stages.score(self.config, self._judge, self._learner, self.state, batch)
+        scorers = self._judge, self._teacher, self._learner
+        with self._rollouts.playing_ahead(self.state, batch.step):
+            return stages.score(self.config, *scorers, self.state, batch)
 
     def advantages(self, batch: Batch) -> Batch:
         """Returns a scored batch with each token's advantage, in `batch.targets.advantages`."""
@@ -203,9 +210,10 @@ class Trainer:
             )
         # An update gives the old weights' memory to the new, so Ctrl-C must wait for its end.
         with nullcontext() if self._is_fitting else signals_deferred():
-            self._state, batch, losses, fault = stages.update(
-                self.config, self._learner, self.state, batch
-            )
+            with self._rollouts.playing_ahead(self.state, batch.step):
+                self._state, batch, losses, fault = stages.update(
+                    self.config, self._learner, self.state, batch
+                )
             self._next_step += fault is None
             metrics: dict[str, float] = {"step": batch.step}
             if fault is None and batch.step and self._run is not None:
@@ -310,7 +318,7 @@ class Trainer:
         if self._state is None:
             self._next_step = (saved or 0) + 1
         # Step 0 learns nothing, so if it was saved without its measurements it is played again.
-        is_measured = self._first_successes is not None
+        is_measured = self._reporter.first_successes is not None
         if run is not None:
             is_measured = saved is not None and hosts.on_leader(run.has_metrics)
         needs_step_0 = self.step == 0 and not is_measured
@@ -325,9 +333,7 @@ class Trainer:
         if self._state is None:
             self._load_state(recorder)
         if run is not None and first_step:
-            self._first_successes = read_successes(file := run.validation_file(0))
-            if not len(self._first_successes):
-                say(f"note: {file.name} is missing or damaged, so no gain is logged")
+            self._reporter.recall(run)
         if self._unlogged or is_done:
             for metrics in self._unlogged:
                 recorder.log(metrics, {})
@@ -372,26 +378,11 @@ class Trainer:
     def _report(
         self, recorder: Recorder, batch: Batch, metrics: dict[str, float], validates: bool
     ) -> None:
-        """Warns of what went wrong in a step, adds any validation to its metrics, and logs it."""
-        step, batches = batch.step, {"train": batch}
-        messages.say_trained(batch, in_full=validates or step == recorder.first_step)
-        try:
-            batches |= {"val": self._validate()} if validates else {}
-        except EnvironmentsFailed as error:  # If they are down, the next step finds that out too.
-            say(f"warning: step {step} has no validation, since {recorder.explain(error)}")
-        if "val" in batches:
-            figures, won = self._validation.metrics(batches["val"]), successes(batches["val"])
-            messages.say_validated(step, figures, batches["val"])
-            if step == 0:
-                self._first_successes = won
-            elif self._first_successes is not None:
-                figures |= gain_metrics(self._first_successes, won)
-            metrics |= {f"val/{name}": value for name, value in figures.items()}
-        recorder.log(metrics, batches)
+        self._reporter.report(recorder, batch, metrics, self._validate if validates else None)
         self._unlogged = []
 
     def _validate(self) -> Batch:
-        return self._validation.play(self._collector.validation_player(self.state.actor.policy))
+        return self._validation.play(self._rollouts.validation_player(self.state.actor.policy))
 
     def _check_is_open(self) -> None:
         if not self._close.alive:

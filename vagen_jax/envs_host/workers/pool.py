@@ -1,5 +1,6 @@
 """Steps a batch of environments concurrently, each within a time limit."""
 
+import time
 from collections.abc import Collection, Mapping, Sequence
 from concurrent import futures
 from typing import Any
@@ -9,6 +10,7 @@ from vagen_jax.envs_host.workers.runner import Method
 from vagen_jax.envs_host.workers.worker import CLOSE_SECONDS, IdleWorkers, Worker
 from vagen_jax.errors import EnvironmentsFailed
 from vagen_jax.rollout.host.protocol import Failure, Opening, Outcome, Task
+from vagen_jax.runtime import overlap
 
 
 class Pool:
@@ -68,7 +70,9 @@ class Pool:
         self, method: Method, arguments: Mapping[int, tuple[Any, ...]], seconds: float
     ) -> dict[int, Any]:
         calls = {i: self._workers[i].submit(method, *own) for i, own in arguments.items()}
-        done, _ = futures.wait(calls.values(), seconds)
+        end = time.monotonic() + seconds
+        overlap.until(lambda: all(each.done() for each in calls.values()) or time.monotonic() > end)
+        done, _ = futures.wait(calls.values(), end - time.monotonic())
         return {
             index: call.result() if call in done else self._workers[index].time_out(method, seconds)
             for index, call in calls.items()

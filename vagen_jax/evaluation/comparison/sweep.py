@@ -19,6 +19,7 @@ MAX_RUNS = 1024
 _ONLY_IN_RL = (
     *("algorithm.loss", "algorithm.clip", "algorithm.dual_clip", "algorithm.importance_cap"),
     *("algorithm.entropy_coef", "filter.", "train.learning_rate", "train.epochs"),
+    *("train.staleness", "train.recompute_logprobs", "distill."),
 )
 
 

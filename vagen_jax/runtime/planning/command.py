@@ -11,6 +11,7 @@ from jax.stages import Traced
 
 from vagen_jax.collectors.opening import with_what_compiles
 from vagen_jax.config.schema import Config
+from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.parallel.axes import describe_mesh
 from vagen_jax.rewards.run_judge import mesh_model, open_run_judge
@@ -37,6 +38,15 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
 
     `compiled` names the programs to compile. The rest are estimated.
     """
+    if config.mesh.rollout_devices:
+        raise InputError(
+            "a plan covers one mesh; leave mesh.rollout_devices out, and plan the learner's "
+            "devices and the sampler's apart, with --only"
+        )
+    if config.distill.teacher is not None:
+        say("note: this plan leaves out the teacher's weights, and its forward pass")
+    if config.train.staleness:
+        say("note: the projected time leaves out any overlap")
     accelerator = topology.accelerator
     is_gpu, room = accelerator.platform == "gpu", accelerator.memory
     if compiled and is_gpu and not gpu_compiler.is_importable():

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from vagen_jax.rollout.record.batch import Targets
+from vagen_jax.rollout.record.batch import Targets, TopTokens
 from vagen_jax.rollout.sampling.distribution import FREE_TEXT
 from vagen_jax.rollout.trajectory import Layout, Trajectory
 
@@ -42,6 +42,7 @@ class Labels(NamedTuple):
     sequence: Int[Any, "... token"]  # Numbers the replies, and any summaries.
     is_sampled: Bool[Any, "... token"]  # No script wrote it, so it has a sampler's log-prob.
     targets: Targets
+    teacher: TopTokens | None = None
 
 
 class Bounds(NamedTuple):
@@ -140,6 +141,12 @@ class TrainingData:
         frames = jax.tree.map(lambda *leaves: np.concatenate(leaves), self.frames, other.frames)
         episodes = self.episodes + other.episodes
         return replace(self._extended(later, other.labels), episodes=episodes, frames=frames)
+
+    def with_teacher(self, top: TopTokens) -> Self:
+        """Adds a teacher's likeliest tokens to the first labels, which are the episodes' own."""
+        others = len(self.labels.task) - len(top.ids)
+        top = jax.tree.map(lambda leaf: np.pad(leaf, ((0, others), (0, 0))), top)
+        return replace(self, labels=self.labels._replace(teacher=top))
 
     def select(self, episodes: Int[Any, " chosen"]) -> Self:
         """Keeps the conversations of some episodes."""

@@ -20,6 +20,7 @@ from vagen_jax.algorithms.losses import (
     Surrogate,
     Tokens,
     WithClipping,
+    forward_kl,
     importance_weights,
 )
 from vagen_jax.config.schema import Config
@@ -58,6 +59,7 @@ class LossWeights(NamedTuple):
     clip_high: float | None = None
     importance_cap: float = math.inf
     token_budget: float = 1.0  # What a constant mean divides by.
+    distill: float = 0.0
     form: LossForm = LossForm()
 
     @classmethod
@@ -72,13 +74,14 @@ class LossWeights(NamedTuple):
             algorithm.value_clip,
             value=0.0 if algorithm.uses_groups else algorithm.value_coef,
             entropy=algorithm.entropy_coef,
-            kl=algorithm.kl_coef if algorithm.kl_is_in_loss else 0.0,
+            kl=algorithm.kl_coef if config.kl_is_in_loss else 0.0,
             sft=config.self_imitation.coef,
             dual_clip=algorithm.dual_clip or math.inf,
             transitions=config.envrl.coefs(step),
             clip_high=algorithm.clip_high,
             importance_cap=algorithm.importance_cap or math.inf,
             token_budget=float(config.rollout.max_turns * config.rollout.max_reply_tokens),
+            distill=config.distill.coef,
             form=LossForm(surrogate, algorithm.loss_mean, corrects_sampler),
         )
 
@@ -167,6 +170,9 @@ def _policy_loss(
         + weights.kl * aggregated(kl)
         + weights.sft * terms["sft_loss"]
     )
+    if labels.teacher is not None and new.top is not None:
+        terms["distill_loss"] = aggregated(forward_kl(labels.teacher.logprobs, new.top.logprobs))
+        total += weights.distill * terms["distill_loss"]
     for task, name in enumerate(TASKS):
         errors = _weighted_sum(-new.logprobs, labels.task == task)
         terms[f"{name}_loss"] = errors / totals.answers[task]

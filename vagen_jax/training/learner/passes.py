@@ -20,7 +20,7 @@ from vagen_jax.models.parameters import Weights, named_leaves
 from vagen_jax.models.policy import Policy, policy_of
 from vagen_jax.models.sharding import batch_sharding, weight_shardings
 from vagen_jax.rollout.sampling.distribution import Distribution
-from vagen_jax.runtime import hosts
+from vagen_jax.runtime import hosts, overlap
 from vagen_jax.runtime.placement import ShardedModel
 from vagen_jax.training.learner import scoring
 from vagen_jax.training.learner.data import Bounds, Labels, TrainingData
@@ -42,7 +42,7 @@ class Learner:
     their compiled programs.
 
         learner = Learner.of(config, dialogue.distribution, collector.model)
-        logprobs, entropy, values = learner.forward(policy, TrainingData.of_episodes(trajectory))
+        logprobs = learner.forward(policy, TrainingData.of_episodes(trajectory)).logprobs
     """
 
     distribution: Distribution | None  # Without one it computes only values, as for a critic.
@@ -51,6 +51,7 @@ class Learner:
     microbatch_size: int
     length_buckets: int = 1
     share_prefix: bool = True
+    top_k: int = 0  # Its scores then list so many likeliest tokens, as a teacher's do.
 
     @classmethod
     def of(cls, config: Config, distribution: Distribution, model: ShardedModel) -> Self:
@@ -79,11 +80,13 @@ class Learner:
     def forward(self, policy: Policy, data: TrainingData) -> Scores:
         """Returns the scores of the data's labels, in host memory. They are zero where unscored."""
         weights, batches = named_leaves(policy), self.microbatches(data)
-        scores: Any = np.zeros((len(Scores._fields), len(data.labels.task)), np.float32)
+        scores: Any = None
         for batch, placed in zip(batches, self._on_mesh(batches), strict=True):
-            found = hosts.fetch(forward_pass(self, weights, placed), self.mesh)
+            found = hosts.fetch(overlap.computed(forward_pass(self, weights, placed)), self.mesh)
             is_scored = batch.rows.entries >= 0
-            scores[:, batch.rows.entries[is_scored]] = np.stack(found)[:, is_scored]
+            scores = scores or jax.tree.map(partial(_zeros_for, len(data.labels.task)), found)
+            for whole, part in zip(*map(jax.tree.leaves, (scores, found)), strict=True):
+                whole[batch.rows.entries[is_scored]] = part[is_scored]
         return Scores(*scores)
 
     def gradients(
@@ -92,10 +95,11 @@ class Learner:
         """Returns the gradient of `loss` summed over microbatches, and each one's metrics."""
         total, metrics = no_gradients(self, weights), list[Metrics]()
         for batch in self._on_mesh(batches):
-            jax.block_until_ready(metrics[-2:-1])  # So that inputs do not pile up on the devices.
+            # So that inputs do not pile up on the devices.
+            jax.block_until_ready(overlap.computed(metrics[-2:-1]))
             total, own = backward_pass(self, total, weights, frozen, batch, loss)
             metrics.append(own)
-        return total, hosts.fetch(metrics, self.mesh)
+        return total, hosts.fetch(overlap.computed(metrics), self.mesh)
 
     @property
     def _shares(self) -> bool:
@@ -114,7 +118,7 @@ class Learner:
     ) -> Scores:
         """Scores a microbatch, and encodes its frames unless their `images` are given."""
         images = self._embed_frames(policy, batch, weights) if images is None else images
-        return scoring.score_tokens(policy, weights, images, batch, self.distribution)
+        return scoring.score_tokens(policy, weights, images, batch, self.distribution, self.top_k)
 
     def _sharded(self, gradients: Weights) -> Weights:
         shardings = weight_shardings(gradients, self.model, self.mesh)
@@ -130,7 +134,9 @@ def forward_pass(learner: Learner, weights: Weights, batch: Microbatch) -> Score
     def score(own: Microbatch) -> Scores:
         scores = learner._score(policy, {}, images, own)
         missing = batch.shapes[-1].scored - own.rows.before.shape[1]
-        return jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, 0), (0, missing))), scores)
+        return jax.tree.map(
+            lambda leaf: jnp.pad(leaf, ((0, 0), (0, missing), (0, 0))[: leaf.ndim]), scores
+        )
 
     return _in_its_shape(score, batch)
 
@@ -173,6 +179,10 @@ def backward_pass(
 def no_gradients(learner: Learner, weights: Weights) -> Weights:
     """Returns zeros that are shaped and sharded as the weights are."""
     return learner._sharded(optax.tree.zeros_like(weights))
+
+
+def _zeros_for(tokens: int, by_row: np.ndarray) -> np.ndarray:
+    return np.zeros((tokens, *by_row.shape[2:]), by_row.dtype)
 
 
 def _in_its_shape(run: Callable[[Microbatch], Any], batch: Microbatch) -> Any:

@@ -17,6 +17,7 @@ from vagen_jax.models.layers.positions import packed_rope_positions
 from vagen_jax.models.parallel.axes import by_batch
 from vagen_jax.models.parameters import Weights, named_leaves, with_weights
 from vagen_jax.models.policy import Policy, policy_of
+from vagen_jax.rollout.record.batch import TopTokens
 from vagen_jax.rollout.sampling.distribution import Distribution
 from vagen_jax.training.learner.data import NO_TASK
 from vagen_jax.training.learner.microbatch import Microbatch
@@ -33,6 +34,7 @@ class Scores(NamedTuple):
     logprobs: Float[Array, "... token"]
     entropy: Float[Array, "... token"]
     values: Float[Array, "... token"]
+    top: TopTokens | None = None  # A teacher's own, or those that the labels have of a teacher.
 
 
 def tokens_per_chunk(config: ModelConfig) -> int:
@@ -83,6 +85,7 @@ def score_tokens(
     images: ImageTokens | None,
     batch: Microbatch,
     distribution: Distribution | None,
+    top_k: int,
 ) -> Scores:
     """Scores a microbatch's tokens. Without a `distribution` it computes only their values."""
     model, rows = with_weights(policy, weights), batch.rows
@@ -100,10 +103,12 @@ def score_tokens(
     embedded = model.embed_projected(rows.ids, tokens, rows.image_token)
     hidden = model.decoder(embedded, positions, wanted=rows.before, until=rows.until)[0]
     logprobs = entropy = jnp.zeros(rows.before.shape)
+    top = None
     if distribution is not None:
-        logprobs, entropy = _score_logits(policy, weights, distribution, hidden, batch)
+        logprobs, entropy, top = _score_logits(policy, weights, distribution, hidden, batch, top_k)
     scores = logprobs, entropy, model.values(hidden)
-    return Scores(*(jnp.where(rows.entries >= 0, each, 0.0) for each in scores))
+    logprobs, entropy, values = (jnp.where(rows.entries >= 0, each, 0.0) for each in scores)
+    return Scores(logprobs, entropy, values, top)
 
 
 @jax.named_scope(LOGITS_SCOPE)
@@ -113,22 +118,37 @@ def _score_logits(
     distribution: Distribution,
     hidden: Float[Array, "row token width"],
     batch: Microbatch,
-) -> tuple[Float[Array, "row token"], Float[Array, "row token"]]:
+    top_k: int,
+) -> tuple[Float[Array, "row token"], Float[Array, "row token"], TopTokens | None]:
     """Returns log-probs and entropies, with only a chunk of logits in memory at a time."""
     config, labels = policy.config, batch.rows.labels
 
-    def score(head: Weights, hidden: Array, given: tuple[Int[Array, "row token"], ...]) -> Any:
-        ids, grammar_state, tokens_left, task = given
+    def score(head: Weights, hidden: Array, given: tuple[Any, ...]) -> Any:
+        ids, grammar_state, tokens_left, task, others = given
         logits = with_weights(policy, head).logits(by_batch(hidden, config.mesh))
+        if spare := len(distribution.banned) - logits.shape[-1]:  # A teacher's, which are banned.
+            logits = jax.lax.pad(logits, 0.0, [(0, 0, 0), (0, 0, 0), (0, spare, 0)])
         # EnvRL's answers are not sampled, so no temperature applies to them.
         logits *= jnp.where(task == NO_TASK, 1.0, distribution.temperature)[..., None]
         allowed = distribution.allowed(grammar_state, tokens_left)
-        scaled = jax.lax.collapse(distribution.scaled(by_batch(logits, config.mesh), allowed), 0, 2)
-        return tuple(each.reshape(ids.shape) for each in _logprob_and_entropy(scaled, ids.ravel()))
+        scaled = distribution.scaled(by_batch(logits, config.mesh), allowed)
+        flat = _logprob_and_entropy(jax.lax.collapse(scaled, 0, 2), ids.ravel())
+        logprobs, entropy = (each.reshape(ids.shape) for each in flat)
+        others = jax.lax.top_k(scaled, top_k)[1] if top_k else others
+        if others is None:
+            return logprobs, entropy, None
+        # Log-probs differ as their logits do, so no second softmax is needed.
+        picked = jnp.take_along_axis(scaled, jnp.dstack([ids, others]), axis=-1)
+        return (
+            logprobs,
+            entropy,
+            TopTokens(others, picked[..., 1:] - picked[..., :1] + logprobs[..., None]),
+        )
 
     name = "decoder.embed_tokens.embedding" if config.decoder.tied_head else "lm_head.kernel"
     head = {name: weights[name]} if name in weights else {}
-    given = batch.rows.chosen, labels.grammar_state, labels.tokens_left, labels.task
+    taught = None if labels.teacher is None else labels.teacher.ids
+    given = batch.rows.chosen, labels.grammar_state, labels.tokens_left, labels.task, taught
     return map_used(score, head, hidden, given, batch.most_scored, tokens_per_chunk(config))
 
 

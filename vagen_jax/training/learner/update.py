@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from vagen_jax.errors import TrainingError
-from vagen_jax.runtime import hosts
+from vagen_jax.runtime import hosts, overlap
 from vagen_jax.training.learner.losses import LossWeights, loss_gradients
 from vagen_jax.training.learner.microbatch import Microbatch
 from vagen_jax.training.learner.optimiser import (
@@ -29,7 +29,7 @@ def update(
     if not state.is_critic and gap_is_too_large(metrics, size):
         size = size._replace(is_taken=False)
     state, norm = apply_gradients(state, gradients, size, learner.mesh)
-    return state, metrics | {"grad_norm": hosts.fetch(norm, learner.mesh)}
+    return state, metrics | {"grad_norm": hosts.fetch(overlap.computed(norm), learner.mesh)}
 
 
 def supervised_updates(

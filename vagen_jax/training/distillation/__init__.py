@@ -1,0 +1,1 @@
+"""On-policy distillation: a frozen teacher scores the tokens that the policy has sampled."""
