@@ -12,7 +12,7 @@ from vagen_jax.envs_host.workers.pool import Pool
 from vagen_jax.errors import TrainingError
 from vagen_jax.rollout.host.protocol import Failure, Task
 
-_TURNS = 20
+_TURNS, _STEP_SECONDS = 20, 0.1
 
 
 def measure_waits(episodes: int) -> Iterator[Row]:
@@ -21,7 +21,8 @@ def measure_waits(episodes: int) -> Iterator[Row]:
     for isolation in ("process", "thread"):
         with closing(Pool(HostConfig.parse({"isolation": isolation}))) as pool:
             for blocks in (False, True):
-                pool.reset([Task(name, {"blocks": blocks}, seed) for seed in range(episodes)])
+                config = {"blocks": blocks, "seconds": _STEP_SECONDS}
+                pool.reset([Task(name, config, seed) for seed in range(episodes)])
                 waits = [_milliseconds_of_a_turn(pool, episodes) for _ in range(_TURNS)]
                 work = f"A turn of {episodes} {'blocking' if blocks else 'awaiting'} environments"
                 yield Row(f"{work}, a {isolation} each", Timing.of(waits), "ms")

@@ -7,21 +7,25 @@ import numpy as np
 
 from vagen_jax.envs_host.base import GymImageEnv, Info, Obs, make_obs
 
-STEP_SECONDS = 0.1
-
 
 class SlowEnv(GymImageEnv):
-    """An environment whose steps only sleep: blocking if its config says `blocks`."""
+    """An environment of noise, whose steps sleep for `seconds`: blocking if it `blocks`."""
 
     async def reset(self, seed: int) -> tuple[Obs, Info]:
-        return make_obs("ready"), {}
+        self._generator = np.random.default_rng(seed)
+        return self._noise(), {}
 
     async def system_prompt(self) -> Obs:
         return make_obs("Wait.")
 
     async def step(self, action_str: str) -> tuple[Obs, float, bool, Info]:
-        if self.config["blocks"]:
-            time.sleep(STEP_SECONDS)
+        if self.config.get("blocks"):
+            time.sleep(self.config["seconds"])
         else:
-            await asyncio.sleep(STEP_SECONDS)
-        return make_obs("<image>", [np.zeros((96, 96, 3), np.uint8)]), 0.0, False, {}
+            await asyncio.sleep(self.config["seconds"])
+        return self._noise(), self._generator.random(), False, {}
+
+    def _noise(self) -> Obs:
+        return make_obs(
+            "<image>", [self._generator.integers(256, size=(96, 96, 3), dtype=np.uint8)]
+        )

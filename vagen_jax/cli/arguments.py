@@ -159,6 +159,8 @@ def _add_benchmarks(verbs: "argparse._SubParsersAction[_Parser]") -> None:
     host.add_argument("--episodes", type=_count, default=64)
     drivers = kinds.add_parser("drivers", help="a JAX environment, compiled and through the host")
     _add_config_arguments(drivers, required=True)
+    stale = kinds.add_parser("staleness", help="asynchronous steps, with slow environments")
+    _add_preset_and_overrides(stale)
     judge = kinds.add_parser("judge", help="the mesh judge")
     judge.add_argument("--batch-sizes", type=int, nargs="+", default=[32])
     judge.add_argument("--model", default=_SMALL_JUDGE, help="a Hub name or a folder")
@@ -175,7 +177,7 @@ def _add_benchmarks(verbs: "argparse._SubParsersAction[_Parser]") -> None:
             parser.add_argument(f"--{name}", type=int)
         parser.add_argument("--rounds", type=int, help="timings of each side (default: 3)")
         parser.add_argument("--no-peers", action="store_true", help="time only our side")
-    for parser in (envs, host, drivers, judge, delta, rollout, step):
+    for parser in (envs, host, drivers, stale, judge, delta, rollout, step):
         parser.add_argument("--json", type=Path, help="also write the rows to this file")
 
 

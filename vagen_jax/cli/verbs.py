@@ -163,6 +163,11 @@ def benchmark(options: argparse.Namespace) -> None:
         from vagen_jax.benchmarks.drivers import measure_drivers
 
         rows = measure_drivers(config)
+    elif options.what == "staleness":
+        start_jax()
+        from vagen_jax.benchmarks.staleness import measure_staleness
+
+        rows = measure_staleness(options.preset, options.overrides)
     elif options.what == "judge":
         start_jax()
         from vagen_jax.benchmarks.judge import measure_judge
