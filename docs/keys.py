@@ -40,6 +40,7 @@ _EXPLAINED_IN = {
         "teacher",
     ),
     "training.md": ("cold_start", "train"),
+    "distillation.md": ("distill",),
     "evaluation.md": ("api",),
     "runs.md": ("val",),
     "pods.md": ("mesh",),
