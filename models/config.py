@@ -32,6 +32,36 @@ class DeltaNetConfig:
 
 
 @dataclass(frozen=True)
+class WindowConfig:
+    """The layers of a decoder in which a token sees only the latest `size`, itself included."""
+
+    layers: tuple[int, ...]
+    size: int
+    rope_frequencies: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class ExpertsConfig:
+    """The sizes of a decoder's mixtures of experts."""
+
+    layers: tuple[int, ...]  # Those that have one in the place of an MLP.
+    count: int
+    active: int  # For each token.
+    width: int  # The inner one of an expert.
+    renormalises: bool  # The chosen experts' shares are scaled to add up to one.
+
+    @property
+    def index_dtype(self) -> str:
+        """The smallest signed type that can name an expert."""
+        return "int8" if self.count <= 128 else "int16"
+
+    @property
+    def per_token(self) -> tuple[int, int]:
+        """The shape of all the experts that a token takes."""
+        return len(self.layers), self.active
+
+
+@dataclass(frozen=True)
 class DecoderConfig:
     """The sizes and architecture switches of the language model."""
 
@@ -56,6 +86,12 @@ class DecoderConfig:
     norms_add_one: bool = False  # Norms scale by one plus their weight.
     normed_outputs: bool = False  # Attention's and the MLP's, before they are added.
     fused_mlp: bool = False  # One matrix for gate and up.
+    gelu: bool = False  # The MLP's gate, in the place of SiLU.
+    embedding_scale: float = 1.0
+    query_scale: float = 1.0  # Beside the usual division by the root of the head's size.
+    sees_whole_pictures: bool = False  # An image token also sees the later ones of its picture.
+    window: WindowConfig | None = None
+    experts: ExpertsConfig | None = None
     delta_net: DeltaNetConfig | None = None
     max_positions: int | None = None  # Beyond these, dynamic RoPE would change its frequencies.
 
@@ -72,6 +108,14 @@ class DecoderConfig:
         return () if self.delta_net is None else self.delta_net.layers
 
     @property
+    def sliding_layers(self) -> tuple[int, ...]:
+        return () if self.window is None else self.window.layers
+
+    @property
+    def expert_layers(self) -> tuple[int, ...]:
+        return () if self.experts is None else self.experts.layers
+
+    @property
     def attention_layers(self) -> int:
         return self.layers - len(self.recurrent_layers)
 
@@ -85,12 +129,15 @@ class DecoderConfig:
     @property
     def period(self) -> int:
         """The number of layers after which the pattern of layer types repeats."""
-        kinds = [index in self.recurrent_layers for index in range(self.layers)]
+        special = self.recurrent_layers, self.sliding_layers, self.expert_layers
+        kinds = [[index in each for each in special] for index in range(self.layers)]
         return next(n for n in range(1, self.layers + 1) if kinds[n:] == kinds[: len(kinds) - n])
 
     @property
     def adaptable(self) -> tuple[str, ...]:
         """The layers that can take a LoRA adapter, by transformers' names."""
+        if self.experts is not None:
+            return "q_proj", "k_proj", "v_proj", "o_proj"
         mlp = ("gate_up_proj",) if self.fused_mlp else ("gate_proj", "up_proj")
         recurrent = ("in_proj_qkv", "in_proj_z", "out_proj") if self.recurrent_layers else ()
         return "q_proj", "k_proj", "v_proj", "o_proj", *mlp, "down_proj", *recurrent
@@ -175,6 +222,7 @@ class ModelConfig:
     mesh: AbstractMesh | None = None
     gathered: bool = False  # This is decoding's copy, which FSDP does not divide.
     lora: LoraConfig | None = None
+    int8: bool = False  # The matrices of the decoder's layers.
     frozen_tower: bool = False
     frozen_projector: bool = False
     frozen: bool = False  # All of it, as for a judge.
@@ -194,6 +242,11 @@ def is_matrix(name: str) -> bool:
     """Returns whether a parameter is only ever used in the compute dtype."""
     matrices = ".kernel", ".embedding", ".lora_a", ".lora_b"
     return name.endswith(matrices) and not name.startswith("value_head.")
+
+
+def is_of_experts(name: str) -> bool:
+    """Returns whether a parameter is a stack of experts' matrices."""
+    return name.endswith((".experts.gate_up_proj", ".experts.down_proj"))
 
 
 def is_adapter_or_value_head(name: str) -> bool:

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoding.cache import KVCache
 from vagen_jax.models.delta_net import GatedDeltaNet, RecurrentCache, RecurrentState
 from vagen_jax.models.layers.attention import KeyValues
 from vagen_jax.models.layers.basic import GatedMLP
+from vagen_jax.models.layers.experts import UNKNOWN, MixtureOfExperts
 from vagen_jax.models.layers.positions import rope_cos_sin
 from vagen_jax.models.layers.precision import matmul_precision
 from vagen_jax.models.layers.self_attention import SelfAttention, TokenLayout, decoder_norm
@@ -26,41 +29,63 @@ DecodingCache = tuple[KVCache | RecurrentCache, ...]
 """Each layer's preallocated cache for decoding, which begins with a prefix."""
 
 
-class DecoderLayer(nnx.Module):
-    """A pre-norm block of attention or Gated DeltaNet, followed by a gated MLP."""
+class Embedded(NamedTuple):
+    """What the decoder reads."""
 
-    def __init__(self, model: ModelConfig, is_recurrent: bool, rngs: nnx.Rngs) -> None:
-        config, self.mesh, self.is_recurrent = model.decoder, model.mesh, is_recurrent
+    levels: Sequence[Float[Array, "batch time width"]]  # Any but the first follow the first layers.
+    is_image: Bool[Array, "batch time"] | None = None
+
+
+class Decoded(NamedTuple):
+    """What the decoder returns."""
+
+    hidden: Float[Array, "batch output width"]
+    cache: tuple[Any, ...]
+    # `UNKNOWN` where the last layer has skipped a token. A dense model has none.
+    experts: Int[Array, "batch time expert_layer active"] | None
+
+
+class DecoderLayer(nnx.Module):
+    """A pre-norm block of attention or Gated DeltaNet, followed by a gated MLP or experts."""
+
+    def __init__(self, model: ModelConfig, index: int, rngs: nnx.Rngs) -> None:
+        config, self.mesh = model.decoder, model.mesh
+        self.is_recurrent = index in config.recurrent_layers
+        self.slides = index in config.sliding_layers
         norm = partial(decoder_norm, config.width, model, rngs)
         self.input_layernorm = norm()
-        if is_recurrent:
+        if self.is_recurrent:
             assert config.delta_net is not None
             self.linear_attn = GatedDeltaNet(config.delta_net, model, rngs)
         else:
-            self.self_attn = SelfAttention(model, rngs)
+            window = config.window.size if config.window and self.slides else None
+            self.self_attn = SelfAttention(model, window, rngs)
         self.post_attention_layernorm = norm()
-        self.mlp = GatedMLP(
-            config.width,
-            config.mlp_width,
-            bias=config.mlp_bias,
-            dtype=model.dtype,
-            rngs=rngs,
-            lora=model.lora,
-            fused=config.fused_mlp,
-        )
+        self.mlp = MixtureOfExperts(model) if index in config.expert_layers else _mlp(model, rngs)
         self.post_self_attn_layernorm = norm() if config.normed_outputs else nnx.identity
         self.post_mlp_layernorm = norm() if config.normed_outputs else nnx.identity
 
     def __call__(
-        self, x: Float[Array, "batch time width"], cache: Any, layout: TokenLayout
-    ) -> tuple[Float[Array, "batch output width"], Any]:
+        self,
+        x: Float[Array, "batch time width"],
+        cache: Any,
+        experts: Int[Array, "batch time active"] | None,
+        layout: TokenLayout,
+    ) -> tuple[Float[Array, "batch output width"], tuple[Any, Array | None]]:
+        """Returns the next `x`, with the layer's cache and any experts that it took."""
         mix = self._linear_attention if self.is_recurrent else self.self_attn
         mixed, cache = mix(self.input_layernorm(x), cache, layout)
         x = layout.select_wanted(x) + self.post_self_attn_layernorm(mixed)
         if layout.wanted is not None:  # After that gather, XLA would spread rows by their width.
             x = by_batch(x, self.mesh)
-        expanded = self.mlp(self.post_attention_layernorm(x))
-        return x + self.post_mlp_layernorm(expanded), cache
+        normed = self.post_attention_layernorm(x)
+        if isinstance(self.mlp, MixtureOfExperts):
+            expanded, experts = self.mlp(
+                normed, None if experts is None else layout.of_queries(experts)
+            )
+        else:
+            expanded = self.mlp(normed)
+        return x + self.post_mlp_layernorm(expanded), (cache, experts)
 
     def _linear_attention(
         self,
@@ -84,14 +109,12 @@ class Decoder(nnx.Module):
         config, dtype = model.decoder, model.dtype
         self.config, self.model = config, model
         self.embed_tokens = nnx.Embed(config.vocab_size, config.width, dtype=dtype, rngs=rngs)
-        self.layers = nnx.List(
-            [DecoderLayer(model, n in config.recurrent_layers, rngs) for n in range(config.layers)]
-        )
+        self.layers = nnx.List([DecoderLayer(model, n, rngs) for n in range(config.layers)])
         self.norm = decoder_norm(config.width, model, rngs)
 
     def __call__(
         self,
-        levels: Sequence[Float[Array, "batch time width"]],
+        embedded: Embedded,
         positions: Int[Array, "batch time 3"],
         cache: DecodingCache | None = None,
         offset: Int[Array, " batch"] | None = None,
@@ -99,13 +122,14 @@ class Decoder(nnx.Module):
         owners: Int[Array, "batch slot"] | None = None,
         length: Int[Array, " batch"] | None = None,
         until: Int[Array, "batch time"] | None = None,
-    ) -> tuple[Float[Array, "batch output width"], tuple[Any, ...]]:
+        experts: Int[Array, "batch time expert_layer active"] | None = None,
+    ) -> Decoded:
         """Returns the hidden states of new tokens, and the cache with those tokens in it.
 
         Padding belongs on the right, where causality hides it and later tokens overwrite it.
 
         Args:
-            levels: the embeddings, then anything to add after each of the first layers.
+            embedded: the tokens. A picture must be whole within one pass.
             cache: what came before, if anything. It is written in place.
             offset: where each row writes into a decoding cache.
             wanted: the tokens whose outputs are needed. The last layer skips the others.
@@ -113,28 +137,79 @@ class Decoder(nnx.Module):
             length: the tokens before each row's padding. Only they advance a recurrent state.
             until: for packed rows, which keep no cache. A token is seen from its own slot up to
                 this one. Under recurrent layers, conversations must not share tokens.
+            experts: those that each token is to take. Where they are `UNKNOWN`, a router chooses.
         """
-        frequencies = np.array(self.config.rope_frequencies, np.float32)
-        angles = positions[..., np.array(self.config.rope_axes)] * frequencies
-        every = TokenLayout(rope_cos_sin(angles), offset, None, owners, length, until)
-        x, *additions = levels
-        layers, written = list(self.layers), []
-        count, before = len(layers), cache or [None] * len(layers)
-        period = self.config.period
+        config, (x, *additions) = self.config, embedded.levels
+
+        def rope(frequencies: Sequence[float]) -> Array:
+            along = positions[..., np.array(config.rope_axes)]
+            return rope_cos_sin(along * np.array(frequencies, np.float32))
+
+        reach = _ends_of_pictures(embedded.is_image) if config.sees_whole_pictures else None
+        every = TokenLayout(
+            rope(config.rope_frequencies), offset, None, owners, length, until, reach
+        )
+        in_window = rope(config.window.rope_frequencies) if config.window else every.rope
+        layers, count, outputs = list(self.layers), config.layers, []
+        given = (
+            {}
+            if experts is None
+            else dict(zip(config.expert_layers, jnp.unstack(experts, axis=2), strict=True))
+        )
+        inputs = [(old, given.get(n)) for n, old in enumerate(cache or [None] * count)]
         # Layers run together up to wherever something is added, and the last runs alone.
         bounds = {*range(min(len(additions) + 1, count)), count - 1, count}
         for start, end in pairwise(sorted(bounds)):
             layout = every._replace(wanted=wanted) if end == count else every
 
-            def call(layer: DecoderLayer, x: Array, old: Any, at: TokenLayout = layout) -> Any:
+            def call(layer: DecoderLayer, x: Array, own: Any, at: TokenLayout = layout) -> Any:
                 with matmul_precision(self.model.dtype):
-                    return layer(x, old, at)
+                    return layer(
+                        x, own[0], own[1], at._replace(rope=in_window) if layer.slides else at
+                    )
 
             may_scan = offset is None  # A loop would copy a cache that is written in place.
-            x, memories = run_layers(
-                call, layers[start:end], x, before[start:end], self.model, may_scan, period
+            x, own = run_layers(
+                call, layers[start:end], x, inputs[start:end], self.model, may_scan, config.period
             )
-            written += memories
+            outputs += own
             if start < len(additions):
                 x += layout.select_wanted(additions[start])
-        return by_batch(self.norm(x), self.model.mesh), tuple(written)
+        written, taken = map(list, zip(*outputs, strict=True))
+        if wanted is not None and taken[-1] is not None:
+            unknown = jnp.full(
+                (*positions.shape[:2], taken[-1].shape[-1]), UNKNOWN, taken[-1].dtype
+            )
+            taken[-1] = jax.vmap(lambda whole, at, own: whole.at[at].set(own))(
+                unknown, wanted, taken[-1]
+            )
+        experts = jnp.stack([taken[n] for n in config.expert_layers], 2) if config.experts else None
+        return Decoded(by_batch(self.norm(x), self.model.mesh), tuple(written), experts)
+
+
+def _mlp(model: ModelConfig, rngs: nnx.Rngs) -> GatedMLP:
+    config = model.decoder
+    return GatedMLP(
+        config.width,
+        config.mlp_width,
+        bias=config.mlp_bias,
+        dtype=model.dtype,
+        rngs=rngs,
+        lora=model.lora,
+        int8=model.int8,
+        fused=config.fused_mlp,
+        gelu=config.gelu,
+    )
+
+
+def _ends_of_pictures(
+    is_image: Bool[Array, "batch time"] | None,
+) -> Int[Array, "batch time"] | None:
+    """Gives each image token the index of its picture's last token, and any other its own."""
+    if is_image is None:
+        return None
+    index, goes_on = (
+        jnp.arange(is_image.shape[1]),
+        is_image & jnp.pad(is_image[:, 1:], ((0, 0), (0, 1))),
+    )
+    return jax.lax.cummin(jnp.where(goes_on, len(index), index), axis=1, reverse=True)

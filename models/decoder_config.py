@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from vagen_jax.errors import InputError
-from vagen_jax.models.config import DecoderConfig
+from vagen_jax.models.config import DecoderConfig, WindowConfig
 
 # transformers' defaults, which published files rely on.
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -28,8 +28,10 @@ _SHARED_DEFAULTS: dict[str, Any] = {
     "rope_theta": 10_000.0,
     "hidden_act": "silu",
     "max_position_embeddings": 32_768,
+    "sliding_window": 4096,
+    "max_window_layers": 28,
 }
-FULL_ATTENTION = "full_attention"
+FULL_ATTENTION, SLIDING_ATTENTION = MAY_SLIDE = "full_attention", "sliding_attention"
 
 
 def read_decoder(
@@ -46,9 +48,10 @@ def read_decoder(
     """
     if kind not in _DEFAULTS:
         raise unsupported("its text model", kind, _DEFAULTS)
+    has_window = text.get("use_sliding_window") and text.get("sliding_window", True) is not None
     text = _SHARED_DEFAULTS | _DEFAULTS[kind] | {k: v for k, v in text.items() if v is not None}
     require(text, "hidden_act", "silu")
-    _check_attention(text, layer_types)
+    sliding = _sliding_layers(text, bool(has_window), layer_types[: 1 if kind == "llama" else None])
     heads, attention_bias = text["num_attention_heads"], text.get("attention_bias", False)
     head_size = text.get("head_dim", text["hidden_size"] // heads)
     rope, length = rope_parameters(text), text["max_position_embeddings"]
@@ -60,6 +63,7 @@ def read_decoder(
     pairs = int(head_size * rope.get("partial_rotary_factor", 1.0)) // 2
     if not 0 < 2 * pairs <= head_size:
         raise InputError(f"RoPE would turn {2 * pairs} of a head's {head_size} channels")
+    frequencies = tuple(_frequencies(rope, pairs).tolist())
     return DecoderConfig(
         vocab_size=text["vocab_size"],
         width=text["hidden_size"],
@@ -69,13 +73,14 @@ def read_decoder(
         kv_heads=text.get("num_key_value_heads", heads),
         head_size=head_size,
         norm_epsilon=text["rms_norm_eps"],
-        rope_frequencies=tuple(_frequencies(rope, pairs).tolist()),
+        rope_frequencies=frequencies,
         rope_axes=(0,) * pairs,
         tied_head=tied_head,
         qkv_bias=kind == "qwen2" or attention_bias,
         output_bias=kind != "qwen2" and attention_bias,
         mlp_bias=kind == "llama" and text.get("mlp_bias", False),
         qk_norm=kind == "qwen3",
+        window=WindowConfig(sliding, text["sliding_window"], frequencies) if sliding else None,
         max_positions=int(length) if rope_type(rope) == "dynamic" else None,
     )
 
@@ -99,7 +104,7 @@ def with_axes_in_turn(decoder: DecoderConfig, shares: Sequence[int]) -> DecoderC
 def unsupported(what: str, kind: object, supported: Iterable[str]) -> InputError:
     """Returns the error for an unsupported `kind` of something, listing the supported ones."""
     has_experts = "moe" in str(kind) or kind in ("gpt_oss", "mixtral")
-    cause = "a mixture of experts, which is " * has_experts
+    cause = "a kind of mixture of experts that is " * has_experts
     return InputError(f"{what} {kind!r} is {cause}not supported; these are: {', '.join(supported)}")
 
 
@@ -138,19 +143,22 @@ def require(section: Mapping[str, Any], key: str, supported: object) -> None:
         raise InputError(f"{key}={section[key]!r} is not supported, only {supported!r}")
 
 
-def _check_attention(text: Mapping[str, Any], layer_types: Sequence[str]) -> None:
+def _sliding_layers(
+    text: Mapping[str, Any], has_window: bool, layer_types: Sequence[str]
+) -> tuple[int, ...]:
+    """Returns the layers that have a sliding window, and refuses any other kind of attention."""
     require(text, "is_causal", True)
     require(text, "per_layer_config", {})
-    stated = text.get("layer_types", ())
-    has_window_layers = text.get("max_window_layers", 0) < text["num_hidden_layers"]
-    if "sliding_attention" in stated or (text.get("use_sliding_window") and has_window_layers):
-        raise InputError(
-            "sliding-window attention in the decoder (use_sliding_window, or sliding_attention in "
-            "layer_types) is not supported"
-        )
-    for kind in stated:
-        if kind not in layer_types:
+    count = text["num_hidden_layers"]
+    usual = [MAY_SLIDE[has_window and n >= text["max_window_layers"]] for n in range(count)]
+    kinds = text.get("layer_types") or usual
+    for kind in kinds:
+        if kind not in (FULL_ATTENTION, *layer_types):
             raise unsupported("in layer_types,", kind, layer_types)
+    sliding = tuple(n for n, kind in enumerate(kinds[:count]) if kind == SLIDING_ATTENTION)
+    if sliding and not (has_window and text["sliding_window"] > 0):
+        raise InputError("sliding_attention needs use_sliding_window, and a sliding_window above 0")
+    return sliding
 
 
 def _frequencies(rope: Mapping[str, Any], count: int) -> Float[np.ndarray, " half"]:

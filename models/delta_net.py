@@ -52,12 +52,14 @@ class GatedDeltaNet(nnx.Module):
     def __init__(self, config: DeltaNetConfig, model: ModelConfig, rngs: nnx.Rngs) -> None:
         self.config, self.model = config, model
         width, dtype, heads = model.decoder.width, model.dtype, config.value_heads
-        layer = partial(linear, lora=model.lora, bias=False, dtype=dtype, rngs=rngs)
+        layer = partial(
+            linear, lora=model.lora, int8=model.int8, bias=False, dtype=dtype, rngs=rngs
+        )
         self.in_proj_qkv = layer(width, config.channels, "in_proj_qkv")
         self.in_proj_z = layer(width, heads * config.value_size, "in_proj_z")
         self.out_proj = layer(heads * config.value_size, width, "out_proj")
-        self.in_proj_a = layer(width, heads)
-        self.in_proj_b = layer(width, heads)
+        self.in_proj_a = layer(width, heads, int8=False)
+        self.in_proj_b = layer(width, heads, int8=False)
         self.taps = nnx.Param(jnp.zeros((config.channels, 1, config.conv_size)))
         self.log_rate = nnx.Param(jnp.zeros(heads))
         self.dt_bias = nnx.Param(jnp.zeros(heads))

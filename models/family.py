@@ -31,8 +31,14 @@ class Family:
     """Renames our parameters to the names of transformers' modules."""
     to_published: Renames = ()
     """Renames those modules to the names in the publisher's files, where the two differ."""
+    to_resaved: Renames = ()
+    """Renames the publisher's names to any that transformers saves them under again."""
     unused_tensors: tuple[str, ...] = ()
     """Patterns for tensors in the publisher's files that transformers leaves out too."""
+    unused_tokens: tuple[str, ...] = ()
+    """Control tokens that the tokenizer has, and the embedding may not."""
+    stacks_experts: bool = False
+    """Whether the publisher's files hold a layer's experts in two tensors, and not one by one."""
 
     tower: Callable[[Any, ModelConfig, nnx.Rngs], Tower] | None = None
     """Makes the vision tower from the family's `VisionConfig`."""
@@ -41,4 +47,6 @@ class Family:
     processor_settings: Callable[[Any], dict[str, Any]] = lambda vision: {}
     """Returns what `processor_config.json` must say to agree with the `VisionConfig`."""
     around_image: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
-    """Control tokens that the processor, and not the chat template, puts around an image."""
+    """What the processor, and not the chat template, puts around an image."""
+    image_in_template: str | None = None
+    """What the chat template writes for an image, if that is not the image token."""

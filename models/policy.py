@@ -9,9 +9,10 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, UInt8
 
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.decoder import Decoder
+from vagen_jax.models.decoder import Decoder, Embedded
 from vagen_jax.models.families import family_named
 from vagen_jax.models.layers.basic import linear
+from vagen_jax.models.layers.int8 import SCALE
 from vagen_jax.models.layers.precision import float32_product, matmul_precision
 from vagen_jax.models.layers.vision.packs import PackedImages
 from vagen_jax.models.parallel.axes import shard_embeddings
@@ -26,7 +27,7 @@ class Policy(nnx.Module):
 
     Example:
         positions, _ = rope_positions(policy.config, ids, image_grids=[], start=0)
-        hidden, cache = policy.decoder(policy.embed(ids), positions)
+        hidden = policy.decoder(policy.embed(ids), positions).hidden
         logits, values = policy.logits(hidden), policy.values(hidden)
     """
 
@@ -60,7 +61,7 @@ class Policy(nnx.Module):
         self,
         ids: Int[Array, "batch time"],
         images: Float[Array, "batch image_token feature"] | None = None,
-    ) -> list[Float[Array, "batch time width"]]:
+    ) -> Embedded:
         """Returns the input embeddings, then any DeepStack features for the first layers.
 
         A row's n-th image placeholder takes its n-th image token.
@@ -78,19 +79,21 @@ class Policy(nnx.Module):
         ids: Int[Array, "batch time"],
         tokens: Float[Array, "batch image_token level*width"] | None,
         nth: Int[Array, "batch time"],
-    ) -> list[Float[Array, "batch time width"]]:
+    ) -> Embedded:
         """Does what `embed` does, where each image placeholder takes the `nth` of `tokens`."""
         # Cast after the lookup, or the gradients of a repeated id would add up in bfloat16.
         words = jnp.take(self.decoder.embed_tokens.embedding[...], ids, 0).astype(self.config.dtype)
+        words *= self.config.decoder.embedding_scale
         if not self.config.gathered:
             words = shard_embeddings(words, self.config.mesh)
         if tokens is None:
-            return [words]
+            return Embedded([words])
         is_image = (ids == self.config.image_token_id)[..., None]
         wide, at = tokens.astype(jnp.float32), jnp.maximum(nth, 0)[..., None]  # As for the words.
         seen = jnp.take_along_axis(wide, at, axis=1, mode="clip").astype(tokens.dtype)
         first, *later = jnp.split(seen, seen.shape[-1] // words.shape[-1], axis=-1)
-        return [jnp.where(is_image, first, words), *(jnp.where(is_image, x, 0) for x in later)]
+        levels = [jnp.where(is_image, first, words), *(jnp.where(is_image, x, 0) for x in later)]
+        return Embedded(levels, is_image[..., 0])
 
     def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocab"]:
         """Returns float32 logits. In bfloat16, a logit near 20 would be off by up to 0.06."""
@@ -152,11 +155,12 @@ class _ConstantRngs:
 @lru_cache(maxsize=8)
 def abstract_policy(config: ModelConfig) -> Policy:
     """Returns a policy whose arrays are only shapes and dtypes, with no memory behind them."""
+    shapes = jax.eval_shape(lambda: Policy(config, cast(nnx.Rngs, _ConstantRngs())))
+    names = named_leaves(shapes).keys()
 
     def retype(name: str, array: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
-        dtype = "float32" if config.trains(name) or array.ndim == 1 else config.frozen_dtype
+        is_wide = config.trains(name) or array.ndim == 1 or name.endswith(SCALE)
+        dtype = "int8" if name + SCALE in names else "float32" if is_wide else config.frozen_dtype
         return jax.ShapeDtypeStruct(array.shape, jnp.dtype(dtype))
 
-    return map_named(
-        retype, jax.eval_shape(lambda: Policy(config, cast(nnx.Rngs, _ConstantRngs())))
-    )
+    return map_named(retype, shapes)

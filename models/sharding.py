@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import starmap
 from typing import Any
 
 import jax
@@ -12,16 +13,19 @@ from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Cache, DecodingCache
 from vagen_jax.models.decoding import cudnn_cache
 from vagen_jax.models.decoding.cache import KVCache
+from vagen_jax.models.decoding.window_cache import WindowCache
 from vagen_jax.models.delta_net import RecurrentCache, RecurrentState
 from vagen_jax.models.layers.attention import KeyValues
-from vagen_jax.models.parallel.axes import BATCH
+from vagen_jax.models.parallel.axes import BATCH, EXPERT_CHANNELS
 from vagen_jax.models.parameters import map_named, named_leaves
 from vagen_jax.models.policy import abstract_policy
 
 # The first match wins, and what matches nothing is replicated. "kv" stands for `tp` unless there
 # are too few KV heads to go round, and "tower" unless it does not divide the tower's MLP, as 8 does
 # not divide Qwen2.5-VL's 3,420. Optimiser moments carry their parameter's name, so they follow.
-_PARTITION_RULES: tuple[tuple[str, tuple[str | None, ...]], ...] = (
+_PARTITION_RULES: tuple[tuple[str, tuple[Any, ...]], ...] = (
+    (r"experts\.gate_up_proj", (None, None, None, EXPERT_CHANNELS)),
+    (r"experts\.down_proj", (None, EXPERT_CHANNELS, None)),
     (r"embed_tokens\.embedding", ("tp", "fsdp")),
     (r"visual\..*mlp\.(gate_proj|up_proj|fc1)\.kernel", ("fsdp", "tower")),
     (r"visual\..*mlp\.(gate_proj|up_proj|fc1)\.bias", ("tower",)),
@@ -48,20 +52,27 @@ def replicated(mesh: Mesh) -> NamedSharding:
 
 
 def empty_cache(
-    prefix: Cache, batch: int, slots: int, config: ModelConfig, mesh: Mesh
+    prefix: Cache, batch: int, slots: int, config: ModelConfig, mesh: Mesh, has_owners: bool = False
 ) -> DecodingCache:
-    """Makes a cache in which each row can add `slots` tokens to the prefix."""
+    """Makes a cache in which each row can add `slots` tokens to the prefix.
+
+    If a row `has_owners`, and so several conversations, even a sliding layer keeps all its tokens.
+    """
     copies = cached_heads(config, mesh) // config.decoder.kv_heads
 
-    def with_room(layer: KeyValues | RecurrentState) -> KVCache | RecurrentCache:
+    window = None if has_owners else config.decoder.window
+
+    def with_room(index: int, layer: KeyValues | RecurrentState) -> KVCache | RecurrentCache:
         if isinstance(layer, RecurrentState):
             return RecurrentCache(layer, layer.for_rows(batch))
         repeated = jax.tree.map(lambda part: part.repeat(copies, axis=1), layer)
+        if window is not None and index in window.layers:
+            return WindowCache.of_window(repeated, batch, slots, window.size)
         if cudnn_cache.is_used_by(config):
             return cudnn_cache.CudnnKVCache.after(repeated, batch, slots, config=config)
         return KVCache.after(repeated, batch, slots)
 
-    return shard_cache(tuple(map(with_room, prefix)), mesh)
+    return shard_cache(tuple(starmap(with_room, enumerate(prefix))), mesh)
 
 
 def cached_heads(config: ModelConfig, mesh: Mesh) -> int:
@@ -132,10 +143,10 @@ def check_mesh_divides(config: ModelConfig, fsdp: int, tp: int, keys: str = "mes
         )
     for name, array in named_leaves(abstract_policy(config)).items():
         for size, axis in zip(array.shape, _spec(name, config, tp), strict=False):
-            if axis is not None and size % sizes[axis]:
+            if size % math.prod(sizes[each] for each in _names(axis)):
+                asked = " x ".join(f"{keys}.{each}={sizes[each]}" for each in _names(axis))
                 raise InputError(
-                    f"{keys}.{axis}={sizes[axis]} does not divide the model: {name} has shape "
-                    f"{array.shape}"
+                    f"{asked} does not divide the model: {name} has shape {array.shape}"
                 )
 
 
@@ -145,9 +156,13 @@ def max_fsdp_shards(config: ModelConfig, devices: int) -> int:
         size
         for name, array in named_leaves(abstract_policy(config)).items()
         for size, axis in zip(array.shape, _spec(name, config, 1), strict=False)
-        if axis == "fsdp"
+        if "fsdp" in _names(axis)
     )
     return math.gcd(devices, *sizes)
+
+
+def _names(axis: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return (axis,) if isinstance(axis, str) else axis or ()
 
 
 def _spec(name: str, config: ModelConfig, tp: int) -> PartitionSpec:

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import math
+import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -166,7 +167,8 @@ class Dialogue:
     def with_images(self, text: str, counts: Sequence[int] = ()) -> list[Part]:
         """Puts so many image tokens, or a usual frame's, in place of each `IMAGE`."""
         images = map(self.image_parts, counts) if counts else itertools.repeat(self.frame_parts)
-        first, *rest = text.split(IMAGE)
+        space = r"\s*" * self.markup.trims_beside_images
+        first, *rest = re.split(f"{space}{IMAGE}{space}", text)
         return [first, *(part for piece in rest for part in (*next(images), piece))]
 
     def shortened(self, text: str, max_tokens: int | None) -> str:

@@ -50,6 +50,13 @@ class Reply(NamedTuple):
         return Tokens(self.ids, self.length)
 
 
+class Routes(NamedTuple):
+    """The experts that the sampler took for each token, which the learner then takes too."""
+
+    prefix: Int[Array, "episode prefix expert_layer active"]
+    slots: Int[Array, "episode slot expert_layer active"]
+
+
 class Rewards(NamedTuple):
     """Each turn's reward by component. The rollout fills in the first two."""
 
@@ -139,6 +146,7 @@ class Trajectory:
     # The token on which each description's reward lands. Otherwise it is the turn's last.
     description_paid_at: Int[Array, "episode turn description"] | None = None
     arguments: Int[Array, "episode turn action argument"] | None = None  # In a game that has them.
+    routes: Routes | None = None  # If a mixture of experts has played.
 
     @property
     def whole_actions(self) -> Int[Array, "episode turn action *word"]:

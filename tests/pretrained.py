@@ -14,8 +14,8 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_token
 from tests import tiny
 
 THINKING = ("qwen3_5", "internvl", "glm4v")
-VISION = ("qwen2_5_vl", "qwen3_vl", "idefics3", *THINKING)
-TEXT = ("qwen2", "qwen3", "llama")
+VISION = ("qwen2_5_vl", "qwen3_vl", "idefics3", *THINKING, "qwen3_vl_moe", "gemma3")
+TEXT = ("qwen2", "qwen3", "llama", "qwen3_moe", "gemma3_text")
 
 CONTROLS = [
     *("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>"),
@@ -28,6 +28,10 @@ RENAMED = {
     "glm4v": {1: "<|assistant|>", 2: "<|user|>", 5: "<|image|>", 7: "<|system|>", 8: "[gMASK]"},
 }
 RENAMED["glm46v"] = RENAMED["glm4v"]
+GEMMA_CONTROLS = [
+    *("<pad>", "<eos>", "<end_of_turn>", "<start_of_image>", "<end_of_image>"),
+    *("<image_soft_token>", "<bos>", "<unk>", "<mask>", "<start_of_turn>"),
+]
 QWEN_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -71,6 +75,17 @@ ROLES_TEMPLATE = (
     "{{ '/nothink' if m.role == 'user' and enable_thinking is false }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|assistant|>\n' }}"
     "{{ '<think></think>\n' if enable_thinking is false }}{% endif %}"
+)
+# Has no system turn, trims each part, and leaves the image token to the processor.
+FOLDING_TEMPLATE = (
+    "{% macro parts(m) %}{% if m.content is string %}{{ m.content | trim }}{% else %}"
+    "{% for p in m.content %}{{ p.text | trim if p.type == 'text' else '<start_of_image>' }}"
+    "{% endfor %}{% endif %}{% endmacro %}{{ bos_token }}"
+    "{% for m in messages if m.role != 'system' %}"
+    "{{ '<start_of_turn>' + ('model' if m.role == 'assistant' else 'user') + '\n' }}"
+    "{{ parts(messages[0]) + '\n\n' if loop.first and messages[0].role == 'system' }}"
+    "{{ parts(m) + '<end_of_turn>\n' }}{% endfor %}"
+    "{{ '<start_of_turn>model\n' if add_generation_prompt }}"
 )
 TEMPLATES = {
     "qwen3_5": OPENING_TEMPLATE,
@@ -193,6 +208,33 @@ CONFIGS = {
         },
     },
 }
+EXPERTS = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 24}
+GEMMA = DECODER | {
+    "num_hidden_layers": 3,
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+    "sliding_window": 11,
+    "head_dim": 8,
+    "query_pre_attn_scalar": 13,
+    "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e3},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 20.0},
+    },
+}
+CONFIGS |= {
+    "qwen3_moe": DECODER | EXPERTS | {"num_hidden_layers": 3, "mlp_only_layers": [1]},
+    "qwen3_vl_moe": CONFIGS["qwen3_vl"]
+    | {"text_config": CONFIGS["qwen3_vl"]["text_config"] | EXPERTS},
+    "gemma3_text": GEMMA,
+    "gemma3": {
+        "text_config": GEMMA,
+        "vision_config": TILES["vision_config"] | {"image_size": 64, "vision_use_head": False},
+        "mm_tokens_per_image": 16,  # More than the window.
+        "boi_token_index": 3,
+        "eoi_token_index": 4,
+        "image_token_index": 5,
+    },
+}
+TEMPLATES["qwen3_moe"] = TEMPLATES["qwen3"]
 QWEN_PROCESSOR = {"image_processor_type": "Qwen2VLImageProcessor", "min_pixels": 3136}
 TILE_PROCESSOR = {
     "image_processor_type": "Idefics3ImageProcessor",
@@ -217,7 +259,40 @@ PROCESSORS = {
 }
 
 
+PROCESSORS["qwen3_vl_moe"] = PROCESSORS["qwen3_vl"]
+PROCESSORS["gemma3"] = {
+    "image_processor_type": "Gemma3ImageProcessor",
+    "size": {"height": 64, "width": 64},
+}
+
+
+def sentencepiece():
+    """Like Gemma's: spaces are underscores, and what no piece covers is spelt in bytes."""
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.Split(Regex("▁?[a-zA-Z]+|[^a-zA-Z]"), "isolated")
+    spelt = [f"<0x{byte:02X}>" for byte in range(256)]
+    trainer = trainers.BpeTrainer(
+        vocab_size=440, special_tokens=GEMMA_CONTROLS + spelt, show_progress=False
+    )
+    backend.train_from_iterator([text.replace(" ", "▁") for text in CORPUS], trainer)
+    model = json.loads(backend.to_str())["model"]
+    images = dict(zip(("boi_token", "eoi_token", "image_token"), GEMMA_CONTROLS[3:6], strict=True))
+    made = transformers.GemmaTokenizer(
+        model["vocab"],
+        list(map(tuple, model["merges"])),
+        extra_special_tokens=images,
+        chat_template=FOLDING_TEMPLATE,
+    )
+    made.add_tokens(
+        [AddedToken(each, special=True) for each in ("<start_of_turn>", "<end_of_turn>")], True
+    )
+    made.add_tokens([AddedToken(each, normalized=False) for each in ("\n", "\n\n", "\n\n\n")])
+    return made
+
+
 def tokenizer(family):
+    if family.startswith("gemma3"):
+        return sentencepiece()
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     if family.startswith(("qwen", "internvl", "glm")):
@@ -251,6 +326,8 @@ def save_description(family, folder):
         (folder / "preprocessor_config.json").write_text(json.dumps(PROCESSORS[family]))
     if PROCESSORS.get(family) is TILE_PROCESSOR:
         (folder / "processor_config.json").write_text('{"image_seq_len": 9}')
+    if family == "gemma3":
+        (folder / "processor_config.json").write_text('{"image_seq_length": 16}')
 
 
 def scratch_folder(name):
@@ -274,6 +351,7 @@ def made(family, config, dtype="float32", **saving):
         for name, weight in model.named_parameters():
             is_scale = ("norm" in name or "ln_q" in name) and name.endswith("weight")
             is_scale &= family != "qwen3_5" or "visual" in name or "linear_attn" in name
+            is_scale &= not family.startswith("gemma3") or "vision_tower" in name
             weight.normal_(is_scale, 0.02 if "patch_embed" in name else 0.15)
             # Memories of two tokens to hundreds. A head that forgets at once now and then reads
             # next to nothing, and its norm magnifies rounding, in transformers too, to 1e-4.

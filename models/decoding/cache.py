@@ -58,6 +58,10 @@ class KVCache:
         return self.keys.shape[self.KEY_SLOT_AXIS]
 
     @property
+    def prefix_slots(self) -> int:
+        return self.prefix_keys.shape[self.KEY_SLOT_AXIS]
+
+    @property
     def heads(self) -> int:
         return self.keys.shape[self.HEAD_AXIS]
 
@@ -89,12 +93,18 @@ class KVCache:
         self,
         queries: Float[Array, "batch time head size"],
         visible: Bool[Array, "batch time slot"],
+        in_prefix: Bool[Array, "batch time prefix"] | None = None,
     ) -> Float[Array, "batch time head*size"]:
-        """Attends to the whole prefix and to the `visible` slots."""
-        grouped = self._grouped(queries)
-        visible = jnp.tile(visible, (1, queries.shape[2] // self.heads, 1))[:, None]
-        early = _matmul(grouped, self.prefix_keys)
-        late = jnp.where(visible, _matmul(grouped, self.keys), MASKED_SCORE)
+        """Attends to the `visible` slots, and to the whole prefix or to what `in_prefix` marks."""
+        grouped, group = self._grouped(queries), queries.shape[2] // self.heads
+
+        def scores(keys: Array, mask: Array | None) -> Array:
+            if mask is None:
+                return _matmul(grouped, keys)
+            mask = jnp.tile(mask, (1, group, 1))[:, None]
+            return jnp.where(mask, _matmul(grouped, keys), MASKED_SCORE)
+
+        early, late = scores(self.prefix_keys, in_prefix), scores(self.keys, visible)
         peak = jnp.maximum(early.max(-1, keepdims=True), late.max(-1, keepdims=True))
         early, late = jnp.exp(early - peak), jnp.exp(late - peak)
         mixed = _matmul(early, self.prefix_values) + _matmul(late, self.values)

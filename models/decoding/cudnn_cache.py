@@ -31,11 +31,12 @@ class CudnnKVCache(KVCache):
         self,
         queries: Float[Array, "batch time head size"],
         visible: Bool[Array, "batch time slot"],
+        in_prefix: Bool[Array, "batch time prefix"] | None = None,
     ) -> Float[Array, "batch time head*size"]:
         """Reads a prompt with XLA, since cuDNN's causal mask cannot start at each row's offset."""
         prefix_keys, keys = (jnp.moveaxis(a, 1, -1) for a in (self.prefix_keys, self.keys))
         prefix_values, values = (a.swapaxes(1, 2) for a in (self.prefix_values, self.values))
-        return KVCache(prefix_keys, prefix_values, keys, values).attend(queries, visible)
+        return KVCache(prefix_keys, prefix_values, keys, values).attend(queries, visible, in_prefix)
 
     def attend_to_filled(
         self, queries: Float[Array, "batch 1 head size"], filled: Int[Array, " batch"]

@@ -2,9 +2,10 @@
 
 Adapters are merged, matrices are narrowed and gathered, and those that read the same input are
 joined, so that one product gives queries, keys and values, and another gives gate and up.
+Matrices in int8 are only gathered.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -15,8 +16,10 @@ from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
-from vagen_jax.models.config import is_matrix
+from vagen_jax.models.config import is_matrix, is_of_experts
 from vagen_jax.models.decoder import DecoderLayer
+from vagen_jax.models.layers.basic import GatedMLP
+from vagen_jax.models.layers.int8 import Int8Linear
 from vagen_jax.models.layers.lora import AdaptedLinear
 from vagen_jax.models.parameters import map_named
 from vagen_jax.models.policy import Policy
@@ -62,12 +65,14 @@ class FusedLinear(nnx.Module):
 class _FusedMLP(nnx.Module):
     """A gated MLP whose gate and up projections are one `FusedLinear`."""
 
-    def __init__(self, gate_up_proj: FusedLinear, down_proj: Dense) -> None:
-        self.gate_up_proj, self.down_proj = gate_up_proj, down_proj
+    def __init__(
+        self, gate_up_proj: FusedLinear, down_proj: Dense, activation: Callable[[Array], Array]
+    ) -> None:
+        self.gate_up_proj, self.down_proj, self.activation = gate_up_proj, down_proj, activation
 
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
         gate, up = self.gate_up_proj(x)
-        return self.down_proj(jax.nn.silu(gate) * up)
+        return self.down_proj(self.activation(gate) * up)
 
 
 def for_decoding(policy: Policy, mesh: Mesh) -> Policy:
@@ -75,9 +80,14 @@ def for_decoding(policy: Policy, mesh: Mesh) -> Policy:
     config = policy.config
 
     def prepared(name: str, node: Any) -> Any:
+        if isinstance(node, Int8Linear):
+            return map_named(lambda own, leaf: prepared(f"{name}.{own}", leaf), node)
         if not isinstance(node, nnx.Linear):
-            is_table = is_decoded_with(name)
-            return gathered(name, node.astype(config.dtype), config, mesh) if is_table else node
+            if not is_decoded_with(name):
+                return node
+            return gathered(
+                name, node if node.itemsize == 1 else node.astype(config.dtype), config, mesh
+            )
         kernel = node.merged() if isinstance(node, AdaptedLinear) else node.kernel[...]
         bias = None if node.bias is None else node.bias[...].astype(config.dtype)
         return Dense(gathered(f"{name}.kernel", kernel.astype(config.dtype), config, mesh), bias)
@@ -86,7 +96,7 @@ def for_decoding(policy: Policy, mesh: Mesh) -> Policy:
     copy.decoder = map_named(prepared, policy.decoder, lambda node: isinstance(node, nnx.Linear))
     if not config.decoder.tied_head:
         copy.lm_head = map_named(lambda name, leaf: prepared(f"lm_head.{name}", leaf), copy.lm_head)
-    for layer in copy.decoder.layers:
+    for layer in () if config.int8 else copy.decoder.layers:
         _fuse(layer, mesh)
     copy.config = replace(config, gathered=True)
     return copy
@@ -94,18 +104,13 @@ def for_decoding(policy: Policy, mesh: Mesh) -> Policy:
 
 def is_decoded_with(name: str) -> bool:
     """Returns whether decoding's copy holds this parameter in a form of its own."""
-    return is_matrix(name) and not name.startswith("visual.")
+    return (is_matrix(name) or is_of_experts(name)) and not name.startswith("visual.")
 
 
 def _fuse(layer: DecoderLayer, mesh: Mesh) -> None:
     """Joins a layer's gate and up projections, and its query, key and value ones, in place."""
-    mlp: Any = layer.mlp
-    if mlp.fused:
-        gate = jax.tree.map(lambda array: jnp.split(array, 2, -1)[0], mlp.gate_up_proj)
-        up = jax.tree.map(lambda array: jnp.split(array, 2, -1)[1], mlp.gate_up_proj)
-    else:
-        gate, up = mlp.gate_proj, mlp.up_proj
-    layer.mlp = _FusedMLP(FusedLinear([gate, up], mesh), mlp.down_proj)  # type: ignore[assignment]
+    if isinstance(layer.mlp, GatedMLP):
+        layer.mlp = _fused_mlp(layer.mlp, mesh)  # type: ignore[assignment]
     if layer.is_recurrent:
         return
     attention: Any = layer.self_attn
@@ -119,3 +124,12 @@ def _fuse(layer: DecoderLayer, mesh: Mesh) -> None:
     keys, values = jax.tree.map(for_every_shard, (attention.k_proj, attention.v_proj))
     attention.qkv_proj = nnx.data(FusedLinear([attention.q_proj, keys, values], mesh))
     del attention.q_proj, attention.k_proj, attention.v_proj
+
+
+def _fused_mlp(mlp: Any, mesh: Mesh) -> _FusedMLP:
+    if mlp.fused:
+        gate = jax.tree.map(lambda array: jnp.split(array, 2, -1)[0], mlp.gate_up_proj)
+        up = jax.tree.map(lambda array: jnp.split(array, 2, -1)[1], mlp.gate_up_proj)
+    else:
+        gate, up = mlp.gate_proj, mlp.up_proj
+    return _FusedMLP(FusedLinear([gate, up], mesh), mlp.down_proj, mlp.activation)

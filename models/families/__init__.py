@@ -3,11 +3,13 @@
 from vagen_jax.errors import InputError
 from vagen_jax.models.decoder_config import unsupported
 from vagen_jax.models.families import (
+    gemma3,
     glm4v,
     idefics3,
     internvl,
     qwen2_5_vl,
     qwen3_5,
+    qwen3_moe,
     qwen3_vl,
     text_only,
 )
@@ -16,14 +18,18 @@ from vagen_jax.models.family import Family
 FAMILIES = {
     "qwen2_5_vl": qwen2_5_vl.FAMILY,
     "qwen3_vl": qwen3_vl.FAMILY,
+    "qwen3_vl_moe": qwen3_moe.FAMILY,
     "qwen3_5": qwen3_5.FAMILY,
     "internvl": internvl.FAMILY,
     "glm4v": glm4v.FAMILY,
     "glm46v": glm4v.FAMILY,
+    "gemma3": gemma3.FAMILY,
     "idefics3": idefics3.FAMILY,
     "smolvlm": idefics3.FAMILY,
     "qwen2": text_only.FAMILY,
     "qwen3": text_only.FAMILY,
+    "qwen3_moe": qwen3_moe.TEXT_FAMILY,
+    "gemma3_text": gemma3.TEXT_FAMILY,
     "llama": text_only.FAMILY,
 }
 

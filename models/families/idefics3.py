@@ -3,21 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 from PIL.Image import Resampling
 
 from vagen_jax.errors import InputError
-from vagen_jax.models.config import ModelConfig, VisionConfig
-from vagen_jax.models.decoder_config import read_decoder, require
+from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.decoder_config import MAY_SLIDE, read_decoder
 from vagen_jax.models.family import Family, Json
-from vagen_jax.models.layers.basic import GeluMLP, layer_norm, linear
-from vagen_jax.models.layers.stacks import run_blocks
+from vagen_jax.models.layers.basic import linear
+from vagen_jax.models.layers.vision import siglip
 from vagen_jax.models.layers.vision.packs import PackedImages
-from vagen_jax.models.layers.vision.pixels import Coordinates, read_pixel_config, require_processor
-from vagen_jax.models.layers.vision.tower import PatchAttention, Patches, Tower, patch_kernel
+from vagen_jax.models.layers.vision.pixels import require_processor
 
 # transformers' defaults, which published files rely on.
 _VISION_DEFAULTS = {
@@ -41,10 +39,9 @@ _LONGEST_EDGE = 4096
 
 
 @dataclass(frozen=True)
-class TileVision(VisionConfig):
+class TileVision(siglip.SiglipVision):
     """The sizes of the SigLIP tower and of its one tile."""
 
-    table_side: int  # Of the learned position table.
     first_edge: int | None  # The processor scales the longer side to this before all else.
     tile_pixels: int
 
@@ -60,22 +57,13 @@ class TileVision(VisionConfig):
 
 def read_config(config: Json, image: Json) -> ModelConfig:
     text, vision = config["text_config"], _VISION_DEFAULTS | config["vision_config"]
-    require(vision, "hidden_act", "gelu_pytorch_tanh")
-    require(vision, "num_channels", 3)
     tied = config.get("tie_word_embeddings", False)
     return ModelConfig(
         family=config["model_type"],
-        decoder=read_decoder(text.get("model_type", "llama"), text, tied),
+        decoder=read_decoder(text.get("model_type", "llama"), text, tied, layer_types=MAY_SLIDE),
         vision=TileVision(
-            width=vision["hidden_size"],
-            mlp_width=vision["intermediate_size"],
-            layers=vision["num_hidden_layers"],
-            heads=vision["num_attention_heads"],
-            patch_pixels=vision["patch_size"],
+            **siglip.read_fields(vision, image),
             merge=config.get("scale_factor", 2),
-            pixels=read_pixel_config(image),
-            table_side=vision["image_size"] // vision["patch_size"],
-            norm_epsilon=vision["layer_norm_eps"],
             first_edge=int(image["size"]["longest_edge"]) if image.get("do_resize", True) else None,
             tile_pixels=int(image["max_image_size"]["longest_edge"]),
         ),
@@ -103,45 +91,19 @@ def processor_settings(vision: TileVision) -> dict[str, Any]:
     return {"image_seq_len": (vision.tile_pixels // vision.token_pixels) ** 2}
 
 
-class VisionBlock(nnx.Module):
-    """A pre-norm transformer block of SigLIP."""
-
-    def __init__(self, config: TileVision, dtype: str, rngs: nnx.Rngs) -> None:
-        width, epsilon = config.width, config.norm_epsilon
-        self.layer_norm1 = layer_norm(width, epsilon, dtype=dtype, rngs=rngs)
-        self.self_attn = PatchAttention(config, bias=True, qk_norm=False, dtype=dtype, rngs=rngs)
-        self.layer_norm2 = layer_norm(width, epsilon, dtype=dtype, rngs=rngs)
-        self.mlp = GeluMLP(width, config.mlp_width, width, tanh=True, dtype=dtype, rngs=rngs)
-
-    def __call__(self, x: Patches) -> Patches:
-        x += self.self_attn(self.layer_norm1(x))
-        return x + self.mlp(self.layer_norm2(x))
-
-
-class VisionTower(Tower):
+class VisionTower(siglip.SiglipTower):
     """SigLIP, with one linear layer as its projector."""
 
     def __init__(self, config: TileVision, model: ModelConfig, rngs: nnx.Rngs) -> None:
-        self.config, self.model = config, model
-        width, merged, dtype = config.width, config.merged_width, model.dtype
-        self.patch_embed = patch_kernel(config)
-        self.patch_bias = nnx.Param(jnp.zeros(width))
-        self.position_table = nnx.Param(jnp.zeros((config.table_side**2, width)))
-        self.blocks = nnx.List(VisionBlock(config, dtype, rngs) for _ in range(config.layers))
-        self.post_layernorm = layer_norm(width, config.norm_epsilon, dtype=dtype, rngs=rngs)
-        self.merger = linear(merged, model.decoder.width, bias=False, dtype=dtype, rngs=rngs)
+        super().__init__(config, model, rngs)
+        merged, width = config.merged_width, model.decoder.width
+        self.merger = linear(merged, width, bias=False, dtype=model.dtype, rngs=rngs)
 
     def encode_packed(self, images: PackedImages) -> Float[Array, "pack token feature"]:
         """Skips the resizing, which would scale even a whole tile up and down again."""
         return self.encode_resized(images.pixels)
 
-    def encode_patches(self, x: Patches, coordinates: Coordinates) -> list[Patches]:
-        row, column = self._table_lines(int(coordinates.max()) + 1)[coordinates.T]
-        positions = self.position_table[...][row * self.config.table_side + column]
-        x += (self.patch_bias[...] + positions).astype(x.dtype)
-        return [self.post_layernorm(run_blocks(list(self.blocks), x, self.model))]
-
-    def _table_lines(self, count: int) -> Int[np.ndarray, " count"]:
+    def table_lines(self, count: int) -> Int[np.ndarray, " count"]:
         """Returns the table's line for each of `count` rows, in float32 as in transformers."""
         step = 1 / self.config.table_side
         edges = (step + step * np.arange(self.config.table_side - 1)).astype(np.float32)
@@ -154,10 +116,7 @@ FAMILY = Family(
     to_modules=(
         (r"^decoder\.", "model.text_model."),
         (r"^visual\.merger", "model.connector.modality_projection.proj"),
-        (r"^visual\.blocks", "visual.encoder.layers"),
-        (r"patch_embed$", "embeddings.patch_embedding.weight"),
-        (r"patch_bias$", "embeddings.patch_embedding.bias"),
-        (r"position_table$", "embeddings.position_embedding.weight"),
+        *siglip.TO_MODULES,
         (r"^visual\.", "model.vision_model."),
     ),
     tower=VisionTower,

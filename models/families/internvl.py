@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig, VisionConfig
-from vagen_jax.models.decoder_config import read_decoder, require
+from vagen_jax.models.decoder_config import MAY_SLIDE, read_decoder, require
 from vagen_jax.models.family import Family, Json
 from vagen_jax.models.layers.basic import GeluMLP, layer_norm, rms_norm
 from vagen_jax.models.layers.stacks import run_blocks
@@ -77,7 +77,7 @@ def read_config(config: Json, image: Json) -> ModelConfig:
     tied = config.get("tie_word_embeddings", text.get("tie_word_embeddings", False))
     return ModelConfig(
         family=config["model_type"],
-        decoder=read_decoder(text.get("model_type", "qwen2"), text, tied),
+        decoder=read_decoder(text.get("model_type", "qwen2"), text, tied, layer_types=MAY_SLIDE),
         vision=InternVision(
             width=vision["hidden_size"],
             mlp_width=vision["intermediate_size"],

@@ -8,7 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.decoder_config import read_decoder, require, with_mrope
+from vagen_jax.models.decoder_config import MAY_SLIDE, read_decoder, require, with_mrope
 from vagen_jax.models.families.qwen_images import QwenVision, processor_for, shared_fields
 from vagen_jax.models.family import Family, Json
 from vagen_jax.models.layers.basic import linear, rms_norm
@@ -50,7 +50,7 @@ def read_config(config: Json, image: Json) -> ModelConfig:
     vision = _VISION_DEFAULTS | config["vision_config"]
     require(vision, "hidden_act", "silu")
     tied = any(section.get("tie_word_embeddings") for section in (config, text))
-    decoder = read_decoder("qwen2", text, tied)
+    decoder = read_decoder("qwen2", {"max_window_layers": 80, **text}, tied, layer_types=MAY_SLIDE)
     return ModelConfig(
         family=config["model_type"],
         decoder=with_mrope(decoder, text, (16, 24, 24), interleaved=False),

@@ -8,6 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from vagen_jax.models.config import LoraConfig
+from vagen_jax.models.layers.int8 import Int8Linear
 from vagen_jax.models.layers.lora import AdaptedLinear
 from vagen_jax.models.layers.products import dot_general
 
@@ -21,9 +22,13 @@ def linear(
     dtype: str,
     rngs: nnx.Rngs,
     lora: LoraConfig | None = None,
+    int8: bool = False,
 ) -> nnx.Linear:
     """Makes a linear layer, with an adapter if `lora` targets its `name`."""
-    if lora is not None and name in lora.targets:
+    lora = lora if lora is not None and name in lora.targets else None
+    if int8:
+        return Int8Linear(inputs, outputs, lora, bias=bias, dtype=dtype, rngs=rngs)
+    if lora is not None:
         return AdaptedLinear(inputs, outputs, lora, bias=bias, dtype=dtype, rngs=rngs)
     return nnx.Linear(
         inputs, outputs, use_bias=bias, dtype=dtype, dot_general=dot_general, rngs=rngs
@@ -74,7 +79,7 @@ class GeluMLP(nnx.Module):
 
 
 class GatedMLP(nnx.Module):
-    """A SwiGLU MLP. With `fused`, gate and up are one matrix.
+    """A SwiGLU MLP, or with `gelu` a GeGLU one. With `fused`, gate and up are one matrix.
 
     That is kept as it is published, since an adapter on the one matrix is not two adapters.
     """
@@ -88,10 +93,12 @@ class GatedMLP(nnx.Module):
         dtype: str,
         rngs: nnx.Rngs,
         lora: LoraConfig | None = None,
+        int8: bool = False,
         fused: bool = False,
+        gelu: bool = False,
     ) -> None:
-        layer = partial(linear, lora=lora, bias=bias, dtype=dtype, rngs=rngs)
-        self.fused = fused
+        layer = partial(linear, lora=lora, int8=int8, bias=bias, dtype=dtype, rngs=rngs)
+        self.fused, self.activation = fused, jax.nn.gelu if gelu else jax.nn.silu
         if fused:
             self.gate_up_proj = layer(width, 2 * inner, "gate_up_proj")
         else:
@@ -102,5 +109,5 @@ class GatedMLP(nnx.Module):
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
         if self.fused:
             gate, up = jnp.split(self.gate_up_proj(x), 2, axis=-1)
-            return self.down_proj(jax.nn.silu(gate) * up)
-        return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))
+            return self.down_proj(self.activation(gate) * up)
+        return self.down_proj(self.activation(self.gate_proj(x)) * self.up_proj(x))

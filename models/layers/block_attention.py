@@ -19,15 +19,28 @@ Queries = Float[Array, "block kv_head group*query size"]
 Keys = Float[Array, "block kv_head size key"]
 
 
+class Window(NamedTuple):
+    """A sliding window in a packed row. A token's depth is its index in its own conversation."""
+
+    oldest: Int[Array, "*row query"]  # The least depth that each query sees.
+    depths: Int[Array, "*row key"]
+
+
 def sees(
-    slots: Int[Array, "*row query"], until: Int[Array, "*row key"], first: Array | int = 0
+    slots: Int[Array, "*row query"],
+    until: Int[Array, "*row key"],
+    first: Array | int = 0,
+    window: Window | None = None,
 ) -> Bool[Array, "*row query key"]:
     """Returns the mask of a packed row's queries, for the keys from slot `first` on.
 
     A key is seen from its own slot up to, and without, the slot that `until` gives for it.
     """
     own = first + jnp.arange(until.shape[-1])
-    return (own <= slots[..., None]) & (slots[..., None] < until[..., None, :])
+    visible = (own <= slots[..., None]) & (slots[..., None] < until[..., None, :])
+    if window is None:
+        return visible
+    return visible & (window.oldest[..., None] <= window.depths[..., None, :])
 
 
 class _Mask(NamedTuple):
@@ -37,6 +50,7 @@ class _Mask(NamedTuple):
     until: Int[Array, "key_block key"]
     needed: Int[Array, "block key_block"]  # Only the first `length` of each.
     length: Int[Array, " block"]
+    window: Window | None
 
 
 @jax.jit  # So that it is traced once for all layers.
@@ -46,6 +60,7 @@ def attend_in_blocks(
     values: Float[Array, "slot kv_head size"],
     slots: Int[Array, " query"],
     until: Int[Array, " slot"],
+    window: Window | None = None,
 ) -> Float[Array, "query head size"]:
     """Attends from the tokens at `slots` to those that they see."""
     (count, heads, size), kv_heads = queries.shape, keys.shape[1]
@@ -59,7 +74,10 @@ def attend_in_blocks(
     slots, until = blocks(slots, "edge"), blocks(until)
     first, last = slots.min(1)[:, None, None], slots.max(1)[:, None, None]
     is_needed = ((jnp.arange(until.size).reshape(until.shape) <= last) & (first < until)).any(-1)
-    mask = _Mask(slots, until, jnp.argsort(~is_needed, stable=True), is_needed.sum(-1))
+    if window is not None:
+        window = Window(blocks(window.oldest, "edge"), blocks(window.depths))
+        is_needed &= window.oldest.min(1)[:, None] <= window.depths.max(1)
+    mask = _Mask(slots, until, jnp.argsort(~is_needed, stable=True), is_needed.sum(-1), window)
 
     grouped = blocks(queries * size**-0.5).swapaxes(1, 2).reshape(len(slots), kv_heads, -1, size)
     mixed = _mix(grouped, *(jnp.moveaxis(blocks(part), 1, -1) for part in (keys, values)), mask)
@@ -73,7 +91,8 @@ def _mix(queries: Queries, keys: Keys, values: Keys, mask: _Mask) -> Queries:
 
 def _scores(queries: Array, keys: Keys, mask: _Mask, block: Array, key_block: Array) -> Array:
     scores = wide_einsum("kqd,kds->kqs", queries, keys[key_block])
-    visible = sees(mask.slots[block], mask.until[key_block], key_block * keys.shape[-1])
+    window = mask.window and Window(mask.window.oldest[block], mask.window.depths[key_block])
+    visible = sees(mask.slots[block], mask.until[key_block], key_block * keys.shape[-1], window)
     by_head = scores.reshape(-1, *visible.shape)
     return jnp.where(visible, by_head, MASKED_SCORE).reshape(scores.shape)
 

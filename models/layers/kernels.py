@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array, Bool, Float, Int
 
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.layers.block_attention import attend_in_blocks, sees
+from vagen_jax.models.layers.block_attention import Window, attend_in_blocks, sees
 from vagen_jax.models.parallel.axes import BATCH
 
 _TILE = 128
@@ -29,6 +29,7 @@ def attend_packed(
     wanted: Int[Array, "row query"] | None,
     until: Int[Array, "row slot"],
     config: ModelConfig,
+    window: Window | None = None,
 ) -> Float[Array, "row query head*size"]:
     """Attends from the `wanted` slots, or from all. `Decoder.__call__` explains `until`."""
 
@@ -42,25 +43,33 @@ def attend_packed(
         copies = math.lcm(config.mesh.shape["tp"], keys.shape[2]) // keys.shape[2]
         keys, values = (jnp.repeat(part, copies, axis=2) for part in (keys, values))
         heads, slots = PartitionSpec(BATCH, None, "tp"), PartitionSpec(BATCH)
-        specs = heads, heads, heads, slots, slots
+        specs = heads, heads, heads, slots, slots, slots
         attend = jax.shard_map(
             kernel, mesh=config.mesh, in_specs=specs, out_specs=heads, check_vma=False
         )
-    return jax.lax.collapse(attend(queries, keys, values, wanted, until), 2)
+    return jax.lax.collapse(attend(queries, keys, values, wanted, until, window), 2)
 
 
-def _in_blocks(queries: Heads, keys: Heads, values: Heads, wanted: Wanted, until: Array) -> Heads:
+def _in_blocks(
+    queries: Heads, keys: Heads, values: Heads, wanted: Wanted, until: Array, window: Window | None
+) -> Heads:
     slots = jnp.arange(len(until)) if wanted is None else wanted
-    return attend_in_blocks(queries, keys, values, slots, until)
+    return attend_in_blocks(queries, keys, values, slots, until, window)
 
 
 def _masked(
-    queries: Heads, keys: Heads, values: Heads, wanted: Wanted, until: Array, implementation: str
+    queries: Heads,
+    keys: Heads,
+    values: Heads,
+    wanted: Wanted,
+    until: Array,
+    window: Window | None,
+    implementation: str,
 ) -> Heads:
     """Attends under a mask. cuDNN's own packed layout has no way to share a prefix."""
     mixed = jax.nn.dot_product_attention(
         *(_in_whole_tiles(part)[None] for part in (queries, keys, values)),
-        mask=_tiled_mask(wanted, until)[None, None],
+        mask=_tiled_mask(wanted, until, window)[None, None],
         is_causal=wanted is None,  # The mask implies it, but it lets cuDNN skip half the blocks.
         implementation=implementation,  # type: ignore[call-overload]
     )
@@ -68,11 +77,17 @@ def _masked(
 
 
 def _splash(
-    queries: Heads, keys: Heads, values: Heads, wanted: Wanted, until: Array, interpret: bool
+    queries: Heads,
+    keys: Heads,
+    values: Heads,
+    wanted: Wanted,
+    until: Array,
+    window: Window | None,
+    interpret: bool,
 ) -> Heads:
     count, _, size = queries.shape
     inputs = [_in_whole_tiles(part).swapaxes(0, 1) for part in (queries * size**-0.5, keys, values)]
-    mask = _tiled_mask(wanted, until)
+    mask = _tiled_mask(wanted, until, window)
     q, kv = map(_block, mask.shape)
     # Importing Pallas changes the environment, so only those who need it do.
     from jax.experimental.pallas.ops.tpu import splash_attention as splash
@@ -88,11 +103,14 @@ def _splash(
     return attend(*inputs).swapaxes(0, 1)[:count]
 
 
-def _tiled_mask(wanted: Wanted, until: Int[Array, " slot"]) -> Bool[Array, "query slot"]:
+def _tiled_mask(
+    wanted: Wanted, until: Int[Array, " slot"], window: Window | None
+) -> Bool[Array, "query slot"]:
     """Returns the mask in whole tiles. Padding sees itself, since a query must see something."""
     own = jnp.arange(len(until) + -len(until) % _TILE)
     until = jnp.maximum(_in_whole_tiles(until), own + 1)
-    return sees(own if wanted is None else _in_whole_tiles(wanted), until)
+    slots = own if wanted is None else _in_whole_tiles(wanted)
+    return sees(slots, until, 0, jax.tree.map(_in_whole_tiles, window))
 
 
 def _in_whole_tiles(part: Array) -> Array:

@@ -56,11 +56,17 @@ def packed_rope_positions(
     table = _image_steps(frame_grids)
     is_image = (image_token >= 0) & any(config.decoder.rope_axes)
     chosen = _chosen(table, (1 + image_token % max(table.shape[1] - 1, 1)) * is_image)
-    steps = chosen[..., 3]
+    return sum_of_seen(chosen[..., 3], until)[..., None] + chosen[..., :3]
+
+
+def sum_of_seen(
+    steps: Int[Array, "row slot"], until: Int[Array, "row slot"]
+) -> Int[Array, "row slot"]:
+    """Gives each token of a packed row the sum of `steps` over the earlier ones that it sees."""
     unseen = jax.vmap(lambda own, at: jnp.zeros_like(own).at[at].add(own, mode="drop"))(
         steps, until
     )
-    return (jnp.cumsum(steps - unseen, axis=1) - steps)[..., None] + chosen[..., :3]
+    return jnp.cumsum(steps - unseen, axis=1) - steps
 
 
 def _image_steps(images: Images) -> Int[Array, "#batch 1+image_token 4"]:

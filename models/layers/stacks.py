@@ -41,7 +41,7 @@ def run_layers(
         return call(given[0], by_batch(x, config.mesh), given[1])
 
     def narrowed(name: str, weight: Array) -> Array:
-        return weight.astype(config.dtype) if is_matrix(name) else weight
+        return weight.astype(config.dtype) if is_matrix(name) and weight.itemsize > 1 else weight
 
     kept = None if config.remat else _SAVE_MATMULS
     run = jax.checkpoint(step, policy=kept) if config.remat or config.light_remat else step

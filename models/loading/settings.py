@@ -37,6 +37,9 @@ class ModelSettings(Settings):
     """The side that a square frame is resized to. Unset: the processor decides."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """The type that the model computes in. Trained weights, losses and optimiser stay float32."""
+    quantize: Literal["int8"] | None = None
+    """Keep frozen decoders' layers in int8: the base under LoRA, the reference, a teacher and a
+    mesh judge."""
     remat: bool = False
     """Recompute each layer in the backward pass, to save memory."""
     light_remat: bool = False
@@ -54,7 +57,7 @@ class ModelSettings(Settings):
     lora_targets: tuple[str, ...] | None = Field(default=None, min_length=1)
     """The layers that get an adapter. Unset: all of `q_proj`, `k_proj`, `v_proj`, `o_proj`,
     `gate_proj`, `up_proj` and `down_proj`. GLM has `gate_up_proj` for two of them, and Qwen3.5 adds
-    `in_proj_qkv`, `in_proj_z` and `out_proj`."""
+    `in_proj_qkv`, `in_proj_z` and `out_proj`. A mixture of experts has only the first four."""
     freeze_tower: bool | None = None
     """Leave the vision tower untrained. Unset: true under LoRA."""
     freeze_projector: bool | None = None
@@ -102,6 +105,7 @@ class ModelSettings(Settings):
             light_remat=self.light_remat,
             scan_layers=self.scan_layers,
             lora=lora,
+            int8=self.quantize is not None and lora is not None,
             frozen_tower=tower,
             frozen_projector=projector,
         )

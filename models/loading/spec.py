@@ -157,7 +157,8 @@ class ModelSpec:
             raise InputError("it has no preprocessor_config.json")
         kept = (file for pattern in _KEPT_FILES for file in folder.glob(pattern) if file.is_file())
         model = cls(config_json, tokenizer, image_json, {f.name: f.read_bytes() for f in kept})
-        if len(tokenizer) > model.config.decoder.vocab_size:
+        last = tokenizer.convert_ids_to_tokens(len(tokenizer) - 1)
+        if len(tokenizer) - (last in family.unused_tokens) > model.config.decoder.vocab_size:
             raise InputError(
                 f"its tokenizer has {len(tokenizer)} tokens, and its embedding only "
                 f"{model.config.decoder.vocab_size} rows"

@@ -4,10 +4,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from transformers import GPT2Tokenizer, PreTrainedTokenizerFast, Qwen2Tokenizer, Qwen3_5Tokenizer
+from transformers import (
+    GemmaTokenizer,
+    GPT2Tokenizer,
+    PreTrainedTokenizerFast,
+    Qwen2Tokenizer,
+    Qwen3_5Tokenizer,
+)
 
 # These ignore the splitting rules in tokenizer.json and bring their own.
-_CLASSES = {kind.__name__: kind for kind in (GPT2Tokenizer, Qwen2Tokenizer, Qwen3_5Tokenizer)}
+_CLASSES = {
+    kind.__name__: kind
+    for kind in (GemmaTokenizer, GPT2Tokenizer, Qwen2Tokenizer, Qwen3_5Tokenizer)
+}
 # For these architectures transformers distrusts the class that the files name.
 _OVERRULED = {
     "qwen2": "Qwen2Tokenizer",

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from safetensors import SafetensorError, safe_open
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.families import family_named
-from vagen_jax.models.weight_table import head_names, weight_table
+from vagen_jax.models.weight_table import Layout, head_names, layouts_of, weight_table
 
 SINGLE_FILE, INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
 _FLOATS = ("F32", "BF16", "F16", "F64")
@@ -58,28 +59,21 @@ class WeightFiles:
 
     def __init__(self, folder: Path, config: ModelConfig) -> None:
         """Reads only headers, and refuses files that do not hold exactly this model."""
-        self.folder, self._table = folder, weight_table(config)
-        found = _list_tensors(folder)
+        self.folder, found = folder, _list_tensors(folder)
         head = next((name for name in head_names(config) if name in found), "")
-        self._stored: dict[str, _StoredTensor] = {}
-        for name, entry in self._table.items():
-            stored = found.pop(entry.published, None) or found.pop(entry.in_module, None)
-            if stored is None and name == _EMBEDDING and config.decoder.tied_head:
-                stored = found.pop(head, None)
-            if stored is None:
-                raise InputError(f"the weights in {folder} lack the tensor {entry.published}")
-            if stored.shape != entry.shape:
-                raise InputError(
-                    f"{stored.key} in {stored.file} has shape {stored.shape}, but config.json "
-                    f"implies {entry.shape}"
-                )
-            if stored.dtype not in _FLOATS:
-                raise InputError(
-                    f"{stored.key} in {stored.file} is {stored.dtype}; quantised weights are not "
-                    "supported"
-                )
-            self._stored[name] = stored
-        if head in found and not _equal(found.pop(head), self._stored[_EMBEDDING]):
+        self._stored: dict[str, list[_StoredTensor]] = {}
+        self._axes: dict[str, tuple[int, ...]] = {}
+        for name, entry in weight_table(config).items():
+            layouts = layouts_of(entry, config)
+            if name == _EMBEDDING and config.decoder.tied_head:
+                layouts.append(entry.file_layout._replace(keys=(head,)))
+            present = [each for each in layouts if each.keys[0] in found] or layouts
+            # Experts may have one name and either of two shapes.
+            fitting = (each for each in present if _shape_of(found, each) == each.shape)
+            layout = next(fitting, present[0])
+            self._stored[name] = [_taken(found, key, layout.shape, folder) for key in layout.keys]
+            self._axes[name] = layout.axes
+        if head in found and not _equal(found.pop(head), self._stored[_EMBEDDING][0]):
             raise InputError(
                 f"config.json in {folder} ties the output layer to the embedding, but {head} "
                 "differs from it; set tie_word_embeddings to false"
@@ -92,12 +86,13 @@ class WeightFiles:
     @property
     def is_bfloat16(self) -> bool:
         """Whether every matrix is in bfloat16. Vectors may be float32, as ours all are."""
-        return all(each.dtype == "BF16" for each in self._stored.values() if len(each.shape) > 1)
+        every = chain(*self._stored.values())
+        return all(each.dtype == "BF16" for each in every if len(each.shape) > 1)
 
     def fingerprint(self) -> str:
         """Hashes each tensor's first row, which any training changes and is quick to read."""
         digest = hashlib.sha256()
-        for stored in self._stored.values():
+        for stored, *_ in self._stored.values():
             digest.update(_read_rows(stored, slice(0, 1)).tobytes())
         return digest.hexdigest()[:16]
 
@@ -119,10 +114,35 @@ class WeightFiles:
         size = math.prod(like.shape) * like.dtype.itemsize
         room = np.empty(size + _ALIGNMENT, np.uint8)
         ours = room[-room.ctypes.data % _ALIGNMENT :][:size].view(like.dtype).reshape(like.shape)
-        theirs = ours.transpose(self._table[name].axes)
-        for rows in _blocks(self._stored[name]):
-            theirs[rows] = _read_rows(self._stored[name], rows)
+        theirs, tensors = ours.transpose(self._axes[name]), self._stored[name]
+        # Several tensors are one for each expert, or for its gate and its up projection.
+        places = [()] if len(tensors) == 1 else np.ndindex(theirs.shape[:-2])
+        for place, stored in zip(places, tensors, strict=True):
+            for rows in _blocks(stored):
+                theirs[place][rows] = _read_rows(stored, rows).reshape(theirs[place][rows].shape)
         return ours
+
+
+def _shape_of(found: dict[str, _StoredTensor], layout: Layout) -> tuple[int, ...] | None:
+    return stored.shape if (stored := found.get(layout.keys[0])) else None
+
+
+def _taken(
+    found: dict[str, _StoredTensor], key: str, shape: tuple[int, ...], folder: Path
+) -> _StoredTensor:
+    """Takes a tensor out of `found`, and raises unless it is of floats and has this shape."""
+    if (stored := found.pop(key, None)) is None:
+        raise InputError(f"the weights in {folder} lack the tensor {key}")
+    if stored.shape != shape:
+        raise InputError(
+            f"{key} in {stored.file} has shape {stored.shape}, but config.json implies {shape}"
+        )
+    if stored.dtype not in _FLOATS:
+        raise InputError(
+            f"{key} in {stored.file} is {stored.dtype}; quantised weights are not supported, but "
+            "model.quantize makes them from the original ones"
+        )
+    return stored
 
 
 def _list_tensors(folder: Path) -> dict[str, _StoredTensor]:

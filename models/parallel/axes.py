@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 AXES = ("data", "fsdp", "tp")
 BATCH = ("data", "fsdp")
+EXPERT_CHANNELS = ("fsdp", "tp")
 
 
 def batch_shards(mesh: Mesh | AbstractMesh) -> int:

@@ -76,8 +76,11 @@ def play(
     levels: State,
     seeds: UInt32[Array, "episode 2"],
     context_tokens: Int[ArrayLike, ""],
-) -> Trajectory:
-    """Plays every level to its end. `context_tokens` may not exceed the dialogue's own."""
+) -> tuple[Trajectory, Any]:
+    """Plays every level to its end, and also returns the player's last state.
+
+    `context_tokens` may not exceed the dialogue's own.
+    """
     contexts, keys, prefix = dialogue.contexts, jax.vmap(episode_key)(seeds), len(dialogue.prefix)
 
     def play_turn(carry: tuple[_Episodes, Any], turn: Array) -> tuple[tuple[_Episodes, Any], _Turn]:
@@ -132,11 +135,12 @@ def play(
         idled=jnp.zeros(len(seeds), bool),
         earlier=contexts.empty_window(len(seeds)),
     )
-    (end, _), turns = jax.lax.scan(
+    (end, memory), turns = jax.lax.scan(
         play_turn, (start, memory), jnp.arange(dialogue.config.max_turns)
     )
     stop = jnp.where(end.stop == Stop.RUNNING, Stop.TURN_LIMIT, end.stop)
-    return _record(dialogue, levels, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), turns), stop)
+    turns = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), turns)
+    return _record(dialogue, levels, turns, stop), memory
 
 
 def _record(dialogue: DeviceDialogue, levels: State, turns: _Turn, stop: Array) -> Trajectory:

@@ -64,7 +64,7 @@ def replay(
         said = Tokens(*(leaf[:, prompt.turn] for leaf in given)).only_if(prompt.length > 0)
         return None, Reply.from_ids(said.ids * said.mask, said.length), None
 
-    return play(dialogue, generate, None, levels, seeds, context_tokens)
+    return play(dialogue, generate, None, levels, seeds, context_tokens)[0]
 
 
 def _padded(episodes: Written, turns: int, width: int) -> Tokens:

@@ -1,5 +1,6 @@
 """Plays a batch with the policy in one compiled program. The KV cache outlives the turn."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, ArrayLike, Bool, Float, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from vagen_jax.envs_jax.game import State
 from vagen_jax.models.decoding.weights import for_decoding
@@ -27,7 +28,20 @@ from vagen_jax.rollout.sampling.decoding import (
     prefill,
 )
 from vagen_jax.rollout.sampling.frames import encode_distinct
-from vagen_jax.rollout.trajectory import Reply, Trajectory
+from vagen_jax.rollout.trajectory import Reply, Routes, Trajectory
+
+
+class _RoutesByRow(NamedTuple):
+    """The experts of each episode's rows. A context has only those of its latest."""
+
+    rows: Int[Array, "episode row slot expert_layer active"]
+    latest: Int[Array, " episode"]
+
+    def noted(self, routes: Routes, opens_row: Bool[Array, " episode"] | None) -> "_RoutesByRow":
+        latest, width = self.latest + (0 if opens_row is None else opens_row), self.rows.shape[2]
+        own = routes.slots[:, :width]
+        write = jax.vmap(lambda rows, at, new: rows.at[at, : len(new)].set(new, mode="drop"))
+        return _RoutesByRow(write(self.rows, latest, own), latest)
 
 
 class _State(NamedTuple):
@@ -35,6 +49,9 @@ class _State(NamedTuple):
 
     context: Context
     window: Float[Array, "episode frame token feature"] | None  # The latest frames, encoded.
+
+
+_Memory = tuple[_State, _RoutesByRow | None]
 
 
 @partial(jax.jit, static_argnames=("dialogue", "mesh", "top_p"))
@@ -61,8 +78,10 @@ def rollout(
     prepared = for_decoding(policy, mesh) if copies_weights(policy.config, config, mesh) else policy
 
     def generate(
-        state: _State, prompt: Prompt, is_summary: bool
-    ) -> tuple[_State, Reply, Array | None]:
+        memory: _Memory, prompt: Prompt, is_summary: bool
+    ) -> tuple[_Memory, Reply, Array | None]:
+        state, by_row = memory
+
         def read(state: _State, prompt: Prompt) -> tuple[_State, tuple[Array, Array | None]]:
             images = None
             if prompt.frames is not None:
@@ -77,10 +96,17 @@ def rollout(
         state, (hidden, images) = in_chunks(read, state, prompt, asked, *chunks)
         request = Request(params.max_tokens * asked, prompt.keys, prompt.turn, jnp.asarray(greedy))
         context, reply = decode(prepared, params, state.context, hidden, request, *chunks)
-        return state._replace(context=context), reply, images
+        if by_row is not None and context.routes is not None:
+            by_row = by_row.noted(context.routes, prompt.opens_row)
+        return (state._replace(context=context), by_row), reply, images
 
-    start = _State(empty, _empty_window(policy, dialogue, batch))
-    trajectory = play(dialogue, generate, start, levels, seeds, dialogue.context_tokens)
+    start = _State(empty, _empty_window(policy, dialogue, batch)), _no_routes(dialogue, empty)
+    trajectory, (_, by_row) = play(
+        dialogue, generate, start, levels, seeds, dialogue.context_tokens
+    )
+    if empty.routes is not None:
+        routes = empty.routes._replace(slots=jax.lax.collapse(by_row.rows, 1, 3))
+        trajectory = replace(trajectory, routes=routes)
     return jax.lax.with_sharding_constraint(trajectory, batch_sharding(mesh))
 
 
@@ -105,6 +131,14 @@ def slots_computed(
     read, decoded = (replies + count(contexts.request_tokens, trajectory.summary)).tolist()
     generated, tokens = int(trajectory.advantage_mask.sum()), int((trajectory.turn >= 0).sum())
     return {"prefill": Slots(read, tokens - generated), "decoding": Slots(decoded, generated)}
+
+
+def _no_routes(dialogue: DeviceDialogue, empty: Context) -> _RoutesByRow | None:
+    if empty.routes is None:
+        return None
+    batch, _, *per_token = empty.routes.slots.shape
+    shape = batch, dialogue.sizes.rows, dialogue.row_tokens, *per_token
+    return _RoutesByRow(jnp.zeros_like(empty.routes.slots, shape=shape), empty.slot)
 
 
 def _empty_window(policy: Policy, dialogue: DeviceDialogue, batch: int) -> Array | None:

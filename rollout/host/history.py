@@ -5,6 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+from jaxtyping import Int
+
 from vagen_jax.models.layers.vision.packs import ImageProcessor, Picture, pixel_digest
 from vagen_jax.rollout.host.protocol import Failure, Observation, Opening, Task
 from vagen_jax.rollout.record.history import Frame, History, Tally, View, listed_actions
@@ -83,6 +86,8 @@ class HostHistory(History):
         self.system, self.views, self.frames = View("", (), {}), [], []
         self.turns, self.usage = list[HostTurn](), list[Usage]()
         self.pictures = list[Picture]()  # Each frame as the tower sees it.
+        # For each of its conversations, the experts that a sampler took, if that has any.
+        self.routes = list[Int[np.ndarray, "token expert_layer active"]]()
         self._processor, self._places = processor, dict[bytes, int]()
         if isinstance(opening, Failure):
             self.leave_out(opening)
@@ -150,7 +155,7 @@ class HostHistory(History):
     def leave_out(self, failure: Failure) -> None:
         """Ends an episode whose failure the policy cannot have caused. It counts for nothing."""
         self.stop, self.failure = Stop.ENVIRONMENT_ERROR, failure.cause
-        self.views, self.frames, self.pictures, self.turns = [], [], [], []
+        self.views, self.frames, self.pictures, self.turns, self.routes = [], [], [], [], []
         self.system, self.traceback = self.system._replace(frames=()), failure.traceback
 
     def broke_on(self, turn: int) -> bool:

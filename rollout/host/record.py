@@ -18,6 +18,7 @@ from vagen_jax.rollout.trajectory import (
     Layout,
     Reply,
     Rewards,
+    Routes,
     Stop,
     Trajectory,
     bucket,
@@ -82,6 +83,7 @@ def record(
         "reply_start": starts[0],
         "summary": _replies(dialogue, histories, is_summary=True) if has_summaries else None,
         "summary_start": starts[1] if has_summaries else None,
+        "routes": _routes(histories, len(prefix), count, width),
         "stop": np.array([history.stop for history in histories], np.int32),
     }
     arrays |= _outcomes(dialogue, histories, max_actions, trial_rewards)
@@ -112,6 +114,18 @@ def _rows(history: HostHistory, prefix: list[int]) -> list[_Row]:
             row.turn += [number] * (len(row.ids) - len(row.turn))
             row.frames += frames
     return rows
+
+
+def _routes(histories: Sequence[HostHistory], prefix: int, rows: int, width: int) -> Routes | None:
+    """Lays out the sampler's experts as the tokens are."""
+    if (like := next((each.routes[0] for each in histories if each.routes), None)) is None:
+        return None
+    first: Any = np.zeros((len(histories), prefix, *like.shape[1:]), like.dtype)
+    slots: Any = np.zeros((len(histories), rows * width, *like.shape[1:]), like.dtype)
+    for index, history in enumerate(histories):
+        for row, own in enumerate(history.routes):
+            first[index], slots[index, row * width :][: len(own) - prefix] = np.split(own, [prefix])
+    return Routes(first, slots)
 
 
 def _replies(dialogue: HostDialogue, histories: Sequence[HostHistory], is_summary: bool) -> Reply:

@@ -35,7 +35,7 @@ from vagen_jax.rollout.sampling.decoding import (
 )
 from vagen_jax.rollout.sampling.frames import encode_distinct
 from vagen_jax.rollout.sampling.keys import episode_key
-from vagen_jax.rollout.trajectory import Reply, Stop, bucket
+from vagen_jax.rollout.trajectory import Reply, Routes, Stop, bucket
 from vagen_jax.runtime import hosts, overlap
 
 _TEXT_IN_A_PIECE = 64
@@ -117,7 +117,15 @@ class Sampler:
         )
         said = hosts.fetch(overlap.computed(said), self._mesh)
         self._slots += said.length
+        if (routes := self._state.context.routes) is not None:
+            self._note_routes(hosts.fetch(routes, self._mesh), prompts)
         return {index: jax.tree.map(itemgetter(index), said) for index in prompts}
+
+    def _note_routes(self, routes: Routes, prompts: Mapping[int, Prompt]) -> None:
+        """Gives each episode that has replied the experts of its whole conversation."""
+        for index, prompt in prompts.items():
+            rows, own = self._histories[index].routes, routes.slots[index, : self._slots[index]]
+            rows[len(rows) - (not prompt.opens_row) :] = [np.vstack([routes.prefix[index], own])]
 
     def _state_with_room(self, slots: int) -> _State:
         """Returns the state, with a cache that holds at least so many slots."""
@@ -210,7 +218,12 @@ def _empty(
 @partial(jax.jit, static_argnames=("mesh", "room"))
 def _grow_cache(state: _State, mesh: Mesh, room: int) -> _State:
     cache = tuple(layer.widened(room) for layer in state.context.cache)
-    return _sharded(state._replace(context=state.context._replace(cache=cache)), mesh)
+    if (routes := state.context.routes) is not None:
+        more = (0, 0), (0, room - routes.slots.shape[1]), (0, 0), (0, 0)
+        routes = routes._replace(slots=jnp.pad(routes.slots, more))
+    return _sharded(
+        state._replace(context=state.context._replace(cache=cache, routes=routes)), mesh
+    )
 
 
 @partial(jax.jit, static_argnames=("dialogue", "mesh"), donate_argnames="state")

@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.decoder import Cache, DecodingCache
+from vagen_jax.models.decoder import Decoded, DecodingCache
 from vagen_jax.models.layers.positions import Images, rope_positions
 from vagen_jax.models.policy import Policy
 from vagen_jax.models.sharding import empty_cache
@@ -19,7 +19,7 @@ from vagen_jax.rollout.sampling.chunks import chunk_size, in_rotation, next_rows
 from vagen_jax.rollout.sampling.distribution import Distribution, keep_nucleus, pick_token
 from vagen_jax.rollout.sampling.keys import Stream, stream_key
 from vagen_jax.rollout.settings import RolloutConfig
-from vagen_jax.rollout.trajectory import Reply
+from vagen_jax.rollout.trajectory import Reply, Routes
 
 DECODING_SCOPE = "decode"  # Names the loop in profiles and in compiled programs.
 _TOKENS_AT_A_TIME = 32  # After so many, other episodes get the slots, and their caches are moved.
@@ -31,6 +31,7 @@ class Context(NamedTuple):
     cache: DecodingCache
     slot: Int[Array, " episode"]  # Where the next token goes in the cache,
     position: Int[Array, " episode"]  # and its rotary position, which images make smaller.
+    routes: Routes | None = None
 
     @classmethod
     def after(
@@ -38,13 +39,17 @@ class Context(NamedTuple):
     ) -> "Context":
         """Reads a prefix of ids, and leaves each of `batch` episodes `room` for more tokens."""
         read = read_prefix(policy, prefix, 1 if shared else batch)
-        cache = empty_cache(read, batch, room, policy.config, mesh)
-        return cls(cache, jnp.zeros(batch, jnp.int32), jnp.full(batch, len(prefix), jnp.int32))
+        cache, routes = empty_cache(read.cache, batch, room, policy.config, mesh), None
+        if (first := read.experts) is not None:
+            later = jnp.zeros_like(first, shape=(batch, room, *first.shape[2:]))
+            routes = Routes(jnp.broadcast_to(first, (batch, *first.shape[1:])), later)
+        slot = jnp.zeros(batch, jnp.int32)
+        return cls(cache, slot, slot + len(prefix), routes)
 
     def reset(self, chosen: Bool[Array, " episode"], prefix: Int[ArrayLike, ""]) -> "Context":
         """Makes the chosen episodes forget all but a prefix of that length."""
         slot, position = jnp.where(chosen, 0, self.slot), jnp.where(chosen, prefix, self.position)
-        return Context(self.cache, slot, position)
+        return self._replace(slot=slot, position=position)
 
 
 @dataclass(frozen=True)
@@ -86,11 +91,11 @@ def copies_weights(model: ModelConfig, config: RolloutConfig, mesh: Mesh) -> boo
     return config.gather_weights and not (is_ready and mesh.devices.flat[0].platform == "cpu")
 
 
-def read_prefix(policy: Policy, ids: Int[ArrayLike, " prefix"], rows: int = 1) -> Cache:
-    """Returns the KV cache of some text. With one row, a whole batch shares it."""
+def read_prefix(policy: Policy, ids: Int[ArrayLike, " prefix"], rows: int = 1) -> Decoded:
+    """Reads some text. With one row, a whole batch shares its KV cache."""
     tiled = jnp.tile(ids, (rows, 1))
     positions, _ = rope_positions(policy.config, tiled, [], 0)
-    return policy.decoder(policy.embed(tiled), positions)[1]
+    return policy.decoder(policy.embed(tiled), positions)
 
 
 def prefill(
@@ -108,13 +113,16 @@ def prefill(
     positions, following = rope_positions(policy.config, ids, grids, context.position)
     last = jnp.maximum(length - 1, 0)[:, None]
     wanted = last if ids.shape[1] > 1 else None
-    hidden, cache = policy.decoder(
+    hidden, cache, experts = policy.decoder(
         policy.embed(ids, images), positions, context.cache, context.slot, wanted, length=length
     )
     position = jnp.where(
         length > 0, jnp.take_along_axis(following, last, 1)[:, 0], context.position
     )
-    return Context(cache, context.slot + length, position), hidden[:, 0]
+    if (routes := context.routes) is not None and experts is not None:
+        write = jax.vmap(partial(jax.lax.dynamic_update_slice_in_dim, axis=0))
+        routes = routes._replace(slots=write(routes.slots, experts, context.slot))
+    return Context(cache, context.slot + length, position, routes), hidden[:, 0]
 
 
 def decode(

@@ -39,6 +39,7 @@ class ChatMarkup(NamedTuple):
     )
     user_to_direct_reply: PromptParts  # For one that is never thought about, such as a summary.
     after_thought: str  # Whitespace.
+    trims_beside_images: bool
 
 
 class _Markup(NamedTuple):
@@ -147,6 +148,7 @@ def split_chat_template(
         user_to_earlier_reply=cut(earlier),
         user_to_direct_reply=cut(direct),
         after_thought=empty_thought[1] if empty_thought else "",
+        trims_beside_images=_trims_beside_images(model),
     )
     if segments.assistant_to_user[:1] != (vocabulary.stop_id,):
         raise InputError("the chat template does not end a reply with a control token")
@@ -219,7 +221,18 @@ def _apply_template(model: ModelSpec, messages: Sequence[Mapping[str, Any]], **o
     """Renders messages, with plain strings as contents if the template cannot take lists."""
     if model.config.vision is None or _prints_lists(model):
         messages = list(map(_as_one_text, messages))
-    return _rendered(model, messages, **options)
+    rendered, written = _rendered(model, messages, **options), model.family.image_in_template
+    if written is None:
+        return rendered
+    placeholder = model.tokenizer.convert_ids_to_tokens(model.config.image_token_id)
+    return rendered.replace(written, str(placeholder))
+
+
+def _trims_beside_images(model: ModelSpec) -> bool:
+    """Returns whether the template drops the whitespace between a text and a picture."""
+    text = {"type": "text", "text": f"{_STAND_IN}\t"}
+    messages = [{"role": "user", "content": [text, {"type": "image"}, text]}]
+    return model.config.vision is not None and "\t" not in _apply_template(model, messages)
 
 
 def _prints_lists(model: ModelSpec) -> bool:

@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from jinja2 import TemplateError
@@ -17,7 +18,7 @@ _SHORT_TEXT = 2048  # Characters.
 
 
 class Vocabulary:
-    """A byte-level BPE tokenizer, with the tables that a rollout needs.
+    """A tokenizer whose every token stands for some bytes, with the tables that a rollout needs.
 
     A control token is one of the tokenizer's special tokens, such as `<|im_end|>`.
 
@@ -32,28 +33,24 @@ class Vocabulary:
     """
 
     def __init__(self, tokenizer: PreTrainedTokenizerFast, output_rows: int) -> None:
-        decoder = json.loads(tokenizer.backend_tokenizer.to_str())["decoder"]
-        if not decoder or decoder["type"] != "ByteLevel":
-            raise InputError("only byte-level BPE tokenizers are supported")
+        bytes_of = _reader_of_tokens(json.loads(tokenizer.backend_tokenizer.to_str())["decoder"])
         self.tokenizer = tokenizer
         self._encode_short = lru_cache(maxsize=4096)(self._encode)
         added = tokenizer.added_tokens_decoder
         self.control_ids: dict[str, int] = {
             token.content: id_ for id_, token in added.items() if token.special
         }
+        self._controls = set(self.control_ids.values())
         longest_first = sorted(self.control_ids, key=len, reverse=True)
         self.control_pattern = "|".join(map(re.escape, longest_first)) or "(?!)"
         tags = (token.content for token in added.values() if re.fullmatch("<.+>", token.content))
         self._inside_tags = "|".join(f"(?<=<)(?={re.escape(tag[1:])})" for tag in tags) or "(?!)"
         self.stop_id = self._reply_end()
 
-        byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
         self.token_bytes = [b""] * output_rows
         for piece, id_ in tokenizer.get_vocab().items():
-            if id_ not in added:
-                self.token_bytes[id_] = bytes(byte_of[character] for character in piece)
-            elif not added[id_].special:
-                self.token_bytes[id_] = piece.encode()
+            if id_ not in added or not added[id_].special:
+                self.token_bytes[id_] = bytes_of(piece, id_ in added)
 
         self.token_sizes = np.array([len(piece) for piece in self.token_bytes])
 
@@ -67,7 +64,11 @@ class Vocabulary:
         return list(self._encode_short(text) if len(text) <= _SHORT_TEXT else self._encode(text))
 
     def _encode(self, text: str) -> list[int]:
-        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        ids = self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        if self._controls.isdisjoint(ids) or len(text) < 2:
+            return list(ids)
+        # SentencePiece keeps control tokens among its pieces, where merges may reach them.
+        return self._encode(text[: len(text) // 2]) + self._encode(text[len(text) // 2 :])
 
     def spelt_out(self, text: str) -> list[str]:
         """Cuts a text within each tag that has a token of its own, such as `</tool_response>`."""
@@ -93,3 +94,24 @@ class Vocabulary:
                 if len(pieces) == 4 and (found := re.match(self.control_pattern, pieces[2])):
                     return self.control_ids[found[0]]
         return self.tokenizer.eos_token_id
+
+
+def _reader_of_tokens(decoder: dict[str, Any] | None) -> Callable[[str, bool], bytes]:
+    """Returns a function that gives a token's bytes, given whether it is an added one."""
+    steps = [step["type"] for step in decoder.get("decoders", [decoder])] if decoder else []
+    if steps == ["ByteLevel"]:
+        byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+        return lambda piece, added: (
+            piece.encode() if added else bytes(map(byte_of.__getitem__, piece))
+        )
+    if steps != ["Replace", "ByteFallback", "Fuse"]:
+        raise InputError(
+            "only byte-level BPE is supported, and SentencePiece with byte fallback and no leading "
+            "space, as Gemma has"
+        )
+
+    def of_piece(piece: str, _: bool) -> bytes:
+        byte = re.fullmatch("<0x([0-9A-F]{2})>", piece)
+        return bytes.fromhex(byte[1]) if byte else piece.replace("▁", " ").encode()
+
+    return of_piece

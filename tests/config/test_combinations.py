@@ -66,7 +66,7 @@ def start_up(config):
     if config.judge.kind == "mesh":
         config = config.changed(judge={"model": RANDOM + config.judge.model})
     with closing(open_collector(config, model)) as collector:
-        open_run_judge(config.judge, collector.dialogue.env, collector.model)
+        open_run_judge(config, collector.dialogue.env, collector.model)
         if config.cold_start.steps:
             collector.check_demonstrations()
 

@@ -117,7 +117,7 @@ def collector_with(*overrides):
 
 
 def judge_of(collector):
-    return open_run_judge(collector.config.judge, collector.dialogue.env, collector.model)
+    return open_run_judge(collector.config, collector.dialogue.env, collector.model)
 
 
 def test_the_arrays_of_judge_and_policy_live_on_disjoint_devices():

@@ -78,18 +78,50 @@ def test_a_chat_template_within_the_processors_config_wins(tmp_path):
 
 SLIDING = {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 2}
 IN_PROCESSOR = {"file": "preprocessor_config.json"}
+LLAMA3 = pretrained.CONFIGS["llama"]["rope_parameters"] | {"original_max_position_embeddings": 16}
+SECOND_SLIDES = SLIDING | {"max_window_layers": 1, "layer_types": None}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("qwen2", SECOND_SLIDES | {"rope_parameters": LLAMA3}),
+        ("qwen3", SLIDING | {"layer_types": ["sliding_attention", "full_attention"]}),
+        ("qwen3_moe", SLIDING | {"norm_topk_prob": True}),
+        ("qwen2_5_vl", {"section": "text_config"} | SECOND_SLIDES),
+        ("internvl", {"section": "text_config", "rope_parameters": LLAMA3} | SECOND_SLIDES),
+        (
+            "gemma3_text",  # As its files are published.
+            {"rope_parameters": None, "layer_types": None, "sliding_window_pattern": 3}
+            | {"rope_scaling": LLAMA3 | {"rope_theta": 300.0}, "rope_local_base_freq": 30.0},
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_sliding_layers_and_llama3s_scaling_in_any_family(family, changes, tmp_path):
+    folder = edited(family, tmp_path, **changes)
+    auto = "AutoModelForCausalLM" if family in pretrained.TEXT else "AutoModelForImageTextToText"
+    assert_scores_as_transformers(folder, getattr(transformers, auto))
+    plain, changed = (
+        load_policy(each).score(CHAT)[1] for each in (pretrained.folder(family), folder)
+    )
+    assert abs(plain - changed).max() > 0.01
 
 
 @pytest.mark.parametrize(
     ("family", "changes", "name"),
     [
-        ("qwen3", SLIDING | {"layer_types": ["sliding_attention", "full_attention"]}, "sliding"),
+        ("llama", SLIDING | {"layer_types": ["sliding_attention", "full_attention"]}, "sliding"),
         ("qwen2", {"layer_types": ["chunked_attention"] * 2}, "chunked_attention"),
         ("qwen3", {"is_causal": False}, "is_causal"),
         ("qwen3", {"per_layer_config": {"0": {"rms_norm_eps": 1.0}}}, "per_layer_config"),
         ("qwen3", {"transformers_weights": "other.safetensors"}, "transformers_weights"),
         ("qwen3", {"rope_parameters": {"full_attention": {"rope_theta": 5.0}}}, "full_attention"),
         ("qwen3", {"rope_parameters": {"rope_theta": 0}}, "rope_theta"),
+        ("gemma3_text", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma3", IN_PROCESSOR | {"size": {"height": 32, "width": 32}}, "size"),
         ("internvl", {"is_causal": False}, "is_causal"),
         (
             "qwen3_vl",

@@ -100,7 +100,7 @@ def test_glm_with_its_text_models_keys_at_the_top(tmp_path):
 def test_a_mixture_of_experts_within_a_known_family(family, experts, tmp_path):
     folder = pretrained.copy(family, tmp_path / "model")
     pretrained.edit_json(folder / "config.json", text_config={"model_type": experts})
-    with pytest.raises(ValueError, match=f"'{experts}' is a mixture of experts"):
+    with pytest.raises(ValueError, match=f"'{experts}' is a kind of mixture of experts"):
         load(folder)
 
 
@@ -153,16 +153,16 @@ def index_names(shard):
 
 
 DAMAGE = {
-    "'gemma3' is not supported; these are: qwen2_5_vl": config_says(model_type="gemma3"),
-    "'qwen3_5_moe' is a mixture of experts": config_says(model_type="qwen3_5_moe"),
-    "'glm4v_moe' is a mixture of experts": config_says(model_type="glm4v_moe"),
+    "'llava' is not supported; these are: qwen2_5_vl": config_says(model_type="llava"),
+    "'qwen3_5_moe' is a kind of mixture of experts": config_says(model_type="qwen3_5_moe"),
+    "'glm4v_moe' is a kind of mixture of experts": config_says(model_type="glm4v_moe"),
     "whose name ends in -HF": config_says(model_type="internvl_chat"),
     "partial_rotary_factor=0.5 is not supported": config_says(
         rope_parameters={"rope_theta": 1e4, "partial_rotary_factor": 0.5}
     ),
     "type 'yarn' is not supported": config_says(rope_scaling={"type": "yarn", "rope_theta": 1}),
     "hidden_act='gelu' is not supported": config_says(hidden_act="gelu"),
-    "sliding-window": config_says(use_sliding_window=True, max_window_layers=1),
+    "needs use_sliding_window": config_says(layer_types=["sliding_attention"] * 2),
     "has the wrong type": config_says(num_attention_heads="4"),
     "quantised weights": config_says(quantization_config={"bits": 4}),
     "the key 'hidden_size' is missing": config_says(hidden_size=None),

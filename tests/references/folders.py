@@ -36,6 +36,12 @@ def chat_inputs(folder, messages, template=(), **processing):
         processor = transformers.Idefics3Processor.from_pretrained(folder)
         text = processor.apply_chat_template(messages, **dict(template))
         return dict(processor(text=text, images=images, return_tensors="pt", **processing))
+    if images and "Gemma3" in type(image_processor(folder)).__name__:
+        processor = transformers.Gemma3Processor.from_pretrained(folder)
+        text = processor.apply_chat_template(messages, **dict(template))
+        return dict(
+            processor(text=text, images=images, return_tensors="pt", add_special_tokens=False)
+        )
     text = tokenizer.apply_chat_template(messages, tokenize=False, **dict(template))
     if not images:
         return {"input_ids": torch.tensor([tokenizer.encode(text, add_special_tokens=False)])}
@@ -58,7 +64,10 @@ def with_ids(pixels, ids, image_token_id):
     kinds = (
         {"mm_token_type_ids": (ids == image_token_id).int()} if "image_grid_thw" in pixels else {}
     )
-    return {key: pixels[key] for key in pixels if key != "num_patches"} | kinds | {"input_ids": ids}
+    if "num_crops" in pixels:
+        kinds = {"token_type_ids": (ids == image_token_id).int()}
+    counts = "num_patches", "num_crops"
+    return {key: pixels[key] for key in pixels if key not in counts} | kinds | {"input_ids": ids}
 
 
 def logits(model, inputs):

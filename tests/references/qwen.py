@@ -17,7 +17,7 @@ from vagen_jax.models.weight_table import weight_table
 def state_dict(config, weights):
     """Our arrays under transformers' names, without adapters or the value head."""
     return {
-        entry.in_module: np.asarray(weights[name]).transpose(entry.axes)
+        entry.in_module: np.asarray(weights[name]).transpose(entry.axes).reshape(entry.shape)
         for name, entry in weight_table(config).items()
         if name in weights
     }

@@ -66,6 +66,7 @@ def test_a_stored_config_keeps_every_value_and_the_old_meaning_of_new_keys(folde
     added |= {"train.staleness": 0, "mesh.rollout_devices": 0, "distill.teacher": None}
     added |= {"distill.coef": 1, "distill.top_k": 16}
     added |= {"distill.with_reward": False, "distill.state_as_text": False}
+    added["model.quantize"] = None
     added["train.patch_embed_lr_scale"] = 1
     added |= {"host.compile_gymnax": False, "host.max_pixels": None, "host.tool_timeout": 30}
     assert dict(flatten(config.model_dump(mode="json"))) == stored | added
@@ -228,8 +229,10 @@ def test_a_run_opens_as_it_was_trained_if_its_model_has_settings_that_were_ignor
     before, file = load_policy(RUN).score(messages)[1], RUN / "base_model/config.json"
     model = json.loads(file.read_text())
     sliding = ["sliding_attention"] * model["num_hidden_layers"]
-    file.write_text(json.dumps(model | {"layer_types": sliding, "is_causal": False}))
-    np.testing.assert_array_equal(load_policy(RUN).score(messages)[1], before)
+    window = {"layer_types": sliding, "use_sliding_window": True, "sliding_window": 2}
+    for ignored in (window, window | {"is_causal": False}):
+        file.write_text(json.dumps(model | ignored | {"max_window_layers": len(sliding)}))
+        np.testing.assert_array_equal(load_policy(RUN).score(messages)[1], before)
 
 
 def test_a_stored_value_beyond_the_limit_is_read_as_the_limit():

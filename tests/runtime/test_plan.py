@@ -214,9 +214,7 @@ def test_every_program_lowers_for_cuda():
     collector = DeviceCollector.prepare(
         resolve("sokoban", "gpu", [*keys, "model.attention=xla"])[0]
     )
-    judge = mesh_model(
-        open_run_judge(collector.config.judge, collector.dialogue.env, collector.model)
-    )
+    judge = mesh_model(open_run_judge(collector.config, collector.dialogue.env, collector.model))
     lowered = {
         name: traced.lower(lowering_platforms=("cuda",)).as_text()
         for name, traced in programs(collector, judge, ["rollout", "baselines", "update", "judge"])

@@ -1,5 +1,6 @@
 """On-policy distillation, against what the teacher itself says of the same conversations."""
 
+import json
 import shutil
 from contextlib import closing
 
@@ -75,7 +76,7 @@ def test_the_loss_and_its_gradient_are_those_of_the_whole_kl(
     ids = np.array([np.pad(each.ids, (0, width - len(each.ids))) for each in data.conversations])
     rows = np.concatenate([[n] * len(each.scored) for n, each in enumerate(data.conversations)])
     places, entries = (
-        np.concatenate(each) for each in list(zip(*data.conversations, strict=True))[3:]
+        np.concatenate(each) for each in list(zip(*data.conversations, strict=True))[3:5]
     )
     allowed = distribution.allowed(
         data.labels.grammar_state[entries], data.labels.tokens_left[entries]
@@ -154,7 +155,7 @@ def conversations(keys, as_text=False):
     with closing(open_collector(tiny.config("mesh.data=1", "train.batch_size=8", *keys))) as own:
         batch = own.collect(own.demonstrate, Phase.TRAINING, 1, 8)
     data = TrainingData.of_episodes(batch.trajectory)
-    data = with_states_as_text(data, batch) if as_text else data
+    data = with_states_as_text(data, batch, own.config) if as_text else data
     return batch, [
         (each.ids.tolist(), each.ids[each.scored].tolist()) for each in data.conversations
     ]
@@ -171,6 +172,20 @@ def conversations(keys, as_text=False):
 )
 def test_a_teacher_of_text_reads_the_very_tokens_of_the_games_text_mode(keys):
     assert conversations(keys, as_text=True)[1] == conversations((*keys, "env.render_mode=text"))[1]
+
+
+@pytest.mark.full
+def test_in_a_mix_each_game_gets_the_prompt_of_its_own_text_mode(tmp_path):
+    def read(mode):
+        games = [
+            {"name": name, "config": {"render_mode": mode}} for name in ("sokoban", "frozenlake")
+        ]
+        (file := tmp_path / "mix.yaml").write_text(json.dumps({"envs": games}))
+        batch, found = conversations((f"data.train={file}",), as_text=mode == "vision")
+        return {batch.dialogue.vocabulary.text_of(ids).split("Turn")[0] for ids, _ in found}
+
+    assert len(prompts := read("vision")) == 2
+    assert prompts == read("text")
 
 
 def test_after_a_summary_the_teacher_reads_the_boards_that_follow_it():
@@ -193,7 +208,8 @@ def test_a_larger_model_of_text_teaches_one_that_sees_frames():
     with pytest.raises(InputError, match="distill.state_as_text=true"):
         Trainer(config(*keys))
     batch = ready(Trainer(config(*keys, "distill.state_as_text=true")))
-    first = with_states_as_text(TrainingData.of_episodes(batch.trajectory), batch).conversations[0]
+    data = TrainingData.of_episodes(batch.trajectory)
+    first = with_states_as_text(data, batch, config(*keys)).conversations[0]
     import torch
 
     from tests.references import folders
@@ -212,6 +228,7 @@ def test_a_larger_model_of_text_teaches_one_that_sees_frames():
     ("keys", "reason"),
     [
         ("distill.teacher=null distill.with_reward=true", "no use without distill.teacher"),
+        ("control.shuffle_rewards=true", "no control"),
         ("model.critic=separate", "needs no critic"),
         ("model.words=[zebra,aardvark]", "needs the policy's vocabulary"),
         ("env.render_mode=text distill.state_as_text=true", "sees no frames"),

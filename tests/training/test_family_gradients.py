@@ -22,6 +22,8 @@ from vagen_jax.training.learner.losses import LossWeights
 
 pytestmark = pytest.mark.slow
 
+MIXED_LAYERS = "gemma3", "gemma3_text", "qwen3_moe", "qwen3_vl_moe"
+
 
 def collector_for(family, *keys):
     keys = pretrained.keys(
@@ -50,6 +52,9 @@ def likelihood_and_gradient(collector, policy, episode):
         ("idefics3", True),
         pytest.param("qwen3_vl", True, marks=pytest.mark.full),
         ("qwen3_5", False),
+        ("gemma3", False),
+        ("qwen3_vl_moe", False),
+        *(pytest.param(family, True, marks=pytest.mark.full) for family in MIXED_LAYERS),
         *(pytest.param(family, True, marks=pytest.mark.full) for family in pretrained.THINKING),
     ],
 )
@@ -59,6 +64,15 @@ def test_every_gradient_matches_transformers(family, scanned):
         config = pretrained.CONFIGS[family]
         layers = {"num_hidden_layers": 12, "full_attention_interval": 4}
         folder = pretrained.made(family, config | {"text_config": config["text_config"] | layers})
+    if family in MIXED_LAYERS and scanned:  # Enough layers for two trips.
+        config = pretrained.CONFIGS[family]
+        layers = {"num_hidden_layers": 7, "mlp_only_layers": [2, 4]}
+        if family.startswith("gemma3"):
+            layers = {"num_hidden_layers": 7, "layer_types": None, "sliding_window_pattern": 3}
+        text = config.get("text_config")
+        folder = pretrained.made(
+            family, config | ({"text_config": text | layers} if text else layers)
+        )
     collector = collector_for(family, f"model.name={folder}", f"model.scan_layers={scanned}")
     episode = two_turn_episode(collector)
     value, gradients = likelihood_and_gradient(
@@ -70,7 +84,9 @@ def test_every_gradient_matches_transformers(family, scanned):
         for n in (0, 1)
     ]
     one_tile = {"do_image_splitting": False} if family == "idefics3" else {}
-    pixels = folders.image_processor(folder)(images=frames, return_tensors="pt", **one_tile)
+    pixels = {}
+    if family in pretrained.VISION:
+        pixels = folders.image_processor(folder)(images=frames, return_tensors="pt", **one_tile)
     model, row = folders.load_model(folder), np.array(tiny.row(collector, episode, 0))
     logits = model(**folders.with_ids(pixels, row, collector.dialogue.image_token_id)).logits[0]
     logprobs = logits.masked_fill(
@@ -135,7 +151,7 @@ def test_gradients_of_a_repeated_token_add_up_in_float32():
     config = dataclasses.replace(tiny.model().config, dtype="bfloat16")
 
     def total(policy):
-        (words,) = policy.embed(np.full((1, 3000), 20))
+        (words,) = policy.embed(np.full((1, 3000), 20)).levels
         return policy.decoder.layers[0].self_attn.v_proj(words).astype("float32").sum()
 
     policy = random_policy(config, make_mesh(), 0)

@@ -41,7 +41,7 @@ def audit_or_tune(config: Config, samples: int, out: Path | None, tuning: Tuning
     if out is not None:
         check_empty(out)
     notation_of(env)  # Refuses an unknown format before anything compiles.
-    devices = devices_for_judge_alone(settings)
+    devices, int8 = devices_for_judge_alone(settings), config.model.quantize is not None
     check_levels_exist(env, "val")
 
     if tuning is not None and out is not None:
@@ -50,10 +50,10 @@ def audit_or_tune(config: Config, samples: int, out: Path | None, tuning: Tuning
         _tune_into(out, base, settings.method, tuning, config.seed)
         say(f"wrote the tuned judge; use it with judge.model={out}")
         tuned = settings.model_copy(update={"model": str(out.absolute()), "revision": None})
-        _write_audit(out, _run_audit(tuned, env, devices, samples))
+        _write_audit(out, _run_audit(tuned, env, devices, samples, int8))
         return
     with staged(out) if out else nullcontext() as folder:
-        result = _run_audit(settings, env, devices, samples)
+        result = _run_audit(settings, env, devices, samples, int8)
         if folder is not None:
             _write_audit(folder, result)
     if result.summary["agreement"] is None:
@@ -61,10 +61,10 @@ def audit_or_tune(config: Config, samples: int, out: Path | None, tuning: Tuning
 
 
 def _run_audit(
-    settings: JudgeConfig, env: Game, devices: Sequence[jax.Device], count: int
+    settings: JudgeConfig, env: Game, devices: Sequence[jax.Device], count: int, int8: bool
 ) -> Audit:
     """Audits a judge on `count` descriptions, and prints the result."""
-    judge = open_judge(settings, env, devices)
+    judge = open_judge(settings, env, devices, int8=int8)
     chosen = audit_samples(judge, count)
     if isinstance(judge.backend, MeshModel):
         judge.backend.warm_up([sample.case for sample in chosen])

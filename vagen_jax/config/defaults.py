@@ -42,6 +42,10 @@ _KEYS_OF_LOSSES: dict[str, Keys] = {
     },
     "cispo": {"algorithm.clip_high": 4.0},
 }
+_FOLLOW_A_SWITCH = {
+    "algorithm.loss": tuple(_KEYS_OF_LOSSES["gspo"]),
+    "train.staleness": ("algorithm.importance_cap",),
+}
 _IMITATION = "self_imitation.coef"
 # Self-imitation ignores rewards and advantages, so it would hide a change of method. The other keys
 # ask for a model, a driver or a style of reply with which it may not work.
@@ -80,6 +84,15 @@ class RecipeSection(NamedTuple):
 
     keys: Keys
     context: Keys  # These say which model the section was written for.
+
+
+def without_outdated(stored: Keys, overrides: Keys) -> dict[str, Any]:
+    """Returns a run's stored keys, less those that only suited a switch which is now overridden."""
+    switched = (
+        key for key in _FOLLOW_A_SWITCH if overrides.get(key, stored.get(key)) != stored.get(key)
+    )
+    outdated = {key for switch in switched for key in _FOLLOW_A_SWITCH[switch]}
+    return {key: value for key, value in stored.items() if key not in outdated}
 
 
 def without_unused(keys: Keys, user_keys: Keys) -> tuple[dict[str, Any], list[str]]:

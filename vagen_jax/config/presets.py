@@ -15,7 +15,8 @@ from vagen_jax.errors import unknown_name
 from vagen_jax.models.loading.settings import NANO
 from vagen_jax.runtime.accelerators import memory_of
 
-PAPER = "paper"
+PAPER, SMALLEST_GPU = "paper", "gpu-24gb"
+_MIN_SMALL_BYTES = 28 * 2**30  # For `gpu-small`.
 _MIN_DEVICE_BYTES, _MIN_TOTAL_BYTES = 32 * 2**30, 280 * 2**30  # For the paper's settings.
 # The keys of `paper.yaml` that change what is learnt. The others only change how it is computed.
 _METHOD_KEYS = (
@@ -78,6 +79,8 @@ def choose_preset(flag: str, keys: Mapping[str, Any], hardware: Hardware | None)
             return "cpu-pretrained", "auto: JAX found no accelerator, and the model is pretrained"
         return "cpu", "auto: JAX found no accelerator"
     found = f"auto: {hardware.devices} x {hardware.kind}"
+    if hardware.platform == "gpu" and 0 < hardware.memory * hardware.devices < _MIN_SMALL_BYTES:
+        return SMALLEST_GPU, f"{found}, too little for a model in bfloat16"
     if hardware.memory < _MIN_DEVICE_BYTES or hardware.memory * hardware.devices < _MIN_TOTAL_BYTES:
         return f"{hardware.platform}-small", f"{found}, too little for the paper's settings"
     return hardware.platform, found

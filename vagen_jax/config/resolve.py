@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, reduce
 from importlib.resources.abc import Traversable
 from operator import or_
@@ -87,11 +88,15 @@ def resolve(
     recipe = {} if file is None else upgraded(yaml_files.read_keys(file))
     pairs = (pair for text in overrides for pair in yaml_files.read_override(text).items())
     override_keys = {yaml_files.in_lower_case(key): value for key, value in pairs}
+    if "version" in recipe:  # It states every key, and so more than its user has chosen.
+        recipe = defaults.without_outdated(recipe, override_keys)
     names = {os.path.realpath(str(each)): name for name, each in shipped("recipes").items()}
     built_in = names.get(os.path.realpath(str(file)))  # Even if it was named by its path.
     try:
         preset, reason = presets.choose_preset(preset, recipe | override_keys, hardware)
         config, notes = _merge(preset, recipe, override_keys, built_in)
+        if preset == presets.SMALLEST_GPU and reason.startswith("auto"):
+            config = _with_earlier_choice(config, recipe, override_keys, built_in)
     except InputError as error:
         if file is None or not os.path.isfile(str(source)) or ", line " in str(error):
             raise
@@ -129,6 +134,19 @@ def _merge(
     in_version_1 = _differences(config, preset_in_version_1(preset_keys) | earlier, overrides)
     notes += more_notes + presets.departures_from_paper(config, by_preset.get(presets.PAPER, {}))
     return config.with_provenance(Provenance(frozenset(user_keys), in_version_1)), notes
+
+
+def _with_earlier_choice(
+    config: Config, recipe: Keys, overrides: Keys, built_in: str | None
+) -> Config:
+    """Notes that version 1 took `gpu-small` for the same card, so that its runs still resume."""
+    try:
+        earlier = _merge("gpu-small", recipe, overrides, built_in)[0].with_defaults_of_version_1()
+    except InputError:  # No run can have begun with it.
+        return config
+    return config.with_provenance(
+        replace(config.provenance, in_version_1=_departures(config, earlier))
+    )
 
 
 def _for_preset(recipe: Keys, lineage: Sequence[str]) -> dict[str, Any]:
@@ -170,10 +188,14 @@ def _differences(config: Config, other_keys: Keys, overrides: Keys) -> dict[str,
         other = _parse(other_keys, overrides)
     except InputError:  # No run can have begun with them.
         return {}
+    return _departures(config, other)
+
+
+def _departures(config: Config, other: Config) -> dict[str, dict[str, Any]]:
     return {
         name: {key: value for key, value in theirs if value != getattr(ours, key)}
         for (name, ours), (_, theirs) in zip(config, other, strict=True)
-        if ours != theirs
+        if ours != theirs and name != "preset"
     }
 
 

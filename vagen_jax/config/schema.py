@@ -177,6 +177,15 @@ class Config(Settings):
         return (self.model.dtype != "float32" or is_stale) if asked is None else asked
 
     @property
+    def scores_each_minibatch(self) -> bool:
+        """Whether old log-probs are computed again, in the very rows that each update packs.
+
+        In bfloat16 other rows round otherwise, by more than GSPO's bounds.
+        """
+        is_narrow = self.model.dtype != "float32"
+        return self.algorithm.loss == "gspo" and is_narrow and self.recomputes_logprobs
+
+    @property
     def kl_is_in_loss(self) -> bool:
         """Whether the KL is a term of the loss. It must be where no reward is learnt from."""
         return self.algorithm.kl_is_in_loss or self.distill.is_alone
@@ -217,6 +226,10 @@ class Config(Settings):
         """Returns a copy with some keys of these groups replaced. Nothing is checked again."""
         new = {name: getattr(self, name).model_copy(update=keys) for name, keys in groups.items()}
         return self.model_copy(update=new)
+
+    @property
+    def provenance(self) -> Provenance:
+        return self._provenance
 
     def with_provenance(self, provenance: Provenance) -> Self:
         """Returns a copy that has this record of the command that made it."""
@@ -288,6 +301,11 @@ class Config(Settings):
             raise InputError(f"{method} needs no critic; set model.critic=value_head")
         if method and self.train.critic_warmup_steps:
             raise InputError(f"{method} has no critic to warm up; set train.critic_warmup_steps=0")
+        frozen = self.model.lora_rank, self.algorithm.kl_coef, self.distill.teacher
+        if self.model.quantize and not (any(frozen) or self.judge.kind == "mesh"):
+            raise InputError(
+                "model.quantize is for frozen weights, and this run has none; set model.lora_rank"
+            )
         if self.mesh.rollout_devices and not self.train.staleness:
             raise InputError(
                 "with mesh.rollout_devices, the sampler and the learner would wait for each other; "
@@ -325,6 +343,8 @@ class Config(Settings):
                 "self-imitation would still learn from the wins that control.shuffle_rewards "
                 "hides; set self_imitation.coef=0"
             )
+        if self.distill.teacher is not None and self.control.shuffle_rewards:
+            raise InputError("control.shuffle_rewards is no control where a teacher still teaches")
         reply_format = format_named(name)
         is_outside = any(isinstance(env, GymnaxConfig) for env in self.envs)
         if is_outside and reply_format.notation is not Notation.NATURAL:

@@ -23,6 +23,7 @@ ADDED_KEYS: Mapping[str, Any] = {
     "host.compile_gymnax": False,
     "self_imitation.coef": 0.0,
     "self_imitation.examples": 2,
+    "model.quantize": None,
     "train.staleness": 0,
     "mesh.rollout_devices": 0,
     "distill.teacher": None,
@@ -70,12 +71,19 @@ def upgraded(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {**ADDED_KEYS, **keys, **own, "version": CONFIG_VERSION}
 
 
-def as_version_1_read(settings: Any) -> Any:
-    """Returns a model's settings without those that version 1 ignored, and that are now refused."""
+def without_windows(settings: Any) -> Any:
+    """Returns a model's settings without the sliding layers that version 1 ignored."""
     if isinstance(settings, list):
         return ["full_attention" if each == "sliding_attention" else each for each in settings]
     if not isinstance(settings, dict):
         return settings
+    return {key: without_windows(value) for key, value in settings.items()}
+
+
+def as_version_1_read(settings: Any) -> Any:
+    """Does the same for all else that version 1 ignored, and that is now refused."""
+    if not isinstance(settings, dict):
+        return without_windows(settings)
     return {k: as_version_1_read(v) for k, v in settings.items() if k not in _IGNORED_MODEL_KEYS}
 
 

@@ -60,7 +60,7 @@ def evaluate(
 
     with open_player(_config_to_resume(config, out), run, backend) as player:
         collector, env = player.collector, player.collector.dialogue.env
-        judge = open_run_judge(config.judge, env, collector.model)
+        judge = open_run_judge(config, env, collector.model)
         validation = Validation(collector.config, collector.validation_levels(), judge)
         if env is not None and env.note:
             say(f"note: {env.note}")

@@ -95,7 +95,7 @@ def overrides_for_own_config(run: RunFolder) -> list[str]:
             f"this run's config would run, read or contact {', '.join(reached)}; if you "
             f"trust it, add --config {run.config_file}"
         )
-    mesh = f"mesh={{data: null, fsdp: {1 if trained.mesh.fsdp == 1 else 'null'}, tp: 1}}"
+    mesh = f"mesh={{data: null, fsdp: {1 if trained.mesh.fsdp == 1 else 'null'}, tp: 1, rollout_devices: 0}}"
     judge = ["judge.kind=exact"] * trained.judge.uses_model
     return [mesh, "model.attention=auto", *judge, "rewards.rules=[]", "metrics=[]"]
 
@@ -148,7 +148,7 @@ def _api_config(config: Config) -> Config:
     unlimited = {"compact_budget": 2**20, "compact_summary_budget": room}
     config = _with_nano(config, room, config.harness.model_copy(update=unlimited))
     wave = {"batch_size": config.api.concurrency}
-    return config.changed(train=wave, mesh={"data": 1, "fsdp": 1, "tp": 1})
+    return config.changed(train=wave, mesh={"data": 1, "fsdp": 1, "tp": 1, "rollout_devices": 0})
 
 
 def _with_nano(config: Config, longest_reply: int, harness: HarnessConfig) -> Config:

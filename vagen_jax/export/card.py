@@ -50,6 +50,7 @@ def model_card(trained: Trained, adapter: bool) -> str:
         f"# A policy for {config.title}",
         f"Trained with vagen-jax from {base}, {method}: {config.cold_start.steps} supervised "
         f"steps, then {step} of {_method(config)}. The critic is left out.",
+        _about_int8(config, adapter),
         _result(config, won),
         _about_sampling(config, adapter),
         "## Prompt",
@@ -64,6 +65,18 @@ def _method(config: Config) -> str:
     name = loss.upper() if loss in LOSSES else f"the loss `{loss}`"
     with_reward = [f"{name} with `{config.algorithm.estimator}`"] * (not distill.is_alone)
     return " and ".join(with_reward + ["on-policy distillation"] * (distill.teacher is not None))
+
+
+def _about_int8(config: Config, adapter: bool) -> str | None:
+    if config.model.quantize is None or not config.model.lora_rank:
+        return None
+    text = (
+        "The adapters were trained against the base's decoder layers rounded to int8, with one "
+        "scale for each output (its largest magnitude over 127). "
+    )
+    if adapter:
+        return text + "On the original base they give slightly other probabilities."
+    return text + "These weights are that rounded base, in floats, with the adapters merged in."
 
 
 def _about_sampling(config: Config, adapter: bool) -> str:

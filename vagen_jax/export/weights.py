@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.layers.int8 import SCALE, dequantized, quantized
 from vagen_jax.models.layers.lora import dithered
 from vagen_jax.models.loading.spec import write_json
 from vagen_jax.models.loading.weight_files import INDEX_FILE, WeightFiles
@@ -46,7 +47,10 @@ class SavedWeights:
         arrays = self._store.read_arrays(self._step, "policy", self._saved & set(names))
         for name in set(names) & self._shapes.keys() - self._saved:
             assert self._base is not None
-            arrays[name] = self._base.read(name, self._shapes[name])
+            if not name.endswith(SCALE):
+                arrays[name] = self._base.read(name, self._shapes[name].update(dtype=np.float32))
+            if name + SCALE in self._shapes:
+                arrays[name], arrays[name + SCALE] = quantized(arrays[name])
         return arrays
 
 
@@ -76,14 +80,19 @@ def write_shards(
     )
     for file, names in split.filename_to_tensors.items():
         tensors = {
-            table[name].published: as_tensor(array, table[name].axes, dtype)
+            key: as_tensor(part, range(part.ndim), dtype)
             for name, array in _read_merged(weights, names, as_sampled)
+            for key, part in table[name].file_layout.tensors(array).items()
         }
         write_tensors(tensors, folder / file)
         del tensors  # Before the next shard is read.
     if split.is_sharded:
         total = sum(math.prod(entry.shape) for entry in table.values()) * jnp.dtype(dtype).itemsize
-        where = {entry.published: split.tensor_to_filename[name] for name, entry in table.items()}
+        where = {
+            key: split.tensor_to_filename[name]
+            for name in table
+            for key in table[name].file_layout.keys
+        }
         write_json(folder / INDEX_FILE, {"metadata": {"total_size": total}, "weight_map": where})
 
 
@@ -101,11 +110,16 @@ def as_tensor(array: np.ndarray, axes: Sequence[int], dtype: str) -> np.ndarray:
 def _read_merged(
     weights: SavedWeights | LiveWeights, names: Sequence[str], as_sampled: bool
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Yields each named parameter, with its LoRA adapter merged in if it has one."""
+    """Yields each named parameter in floats, with its LoRA adapter merged in if it has one."""
     adapters = [f"{name.removesuffix('.kernel')}.lora_{side}" for name in names for side in "ab"]
-    arrays, lora = weights.read([*names, *adapters]), weights.config.lora
+    arrays, lora = (
+        weights.read([*names, *adapters, *(name + SCALE for name in names)]),
+        weights.config.lora,
+    )
     for name in names:
         array, layer = arrays.pop(name), name.removesuffix(".kernel")
+        if name + SCALE in arrays:
+            array = dequantized(array, arrays[name + SCALE])
         if lora is not None and f"{layer}.lora_a" in arrays:
             down, up = arrays[f"{layer}.lora_a"], arrays[f"{layer}.lora_b"]
             array = array + down @ (up * np.float32(lora.alpha / lora.rank))

@@ -131,9 +131,13 @@ class Judge:
 
 
 def open_judge(
-    config: JudgeConfig, env: Game, devices: Sequence[jax.Device], shares_devices: bool = False
+    config: JudgeConfig,
+    env: Game,
+    devices: Sequence[jax.Device],
+    shares_devices: bool = False,
+    int8: bool = False,
 ) -> Judge:
-    """Returns the judge that the config names. Only a mesh judge uses `devices`.
+    """Returns the judge that the config names. Only a mesh judge uses `devices` and `int8`.
 
     With `judge.kind=none` it is the exact judge, whose scores are then logged and not paid.
     """
@@ -153,7 +157,7 @@ def open_judge(
         return Judge(question, ask, config.cache_size, in_background=True)
     if config.kind == "mesh":
         # Two threads that start collectives on the same devices can deadlock.
-        model = MeshModel(config, question, devices)
+        model = MeshModel(config, question, devices, int8)
         return Judge(question, model, config.cache_size, in_background=not shares_devices)
     return exact_judge(question, config.cache_size)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.judge.judges import Judge, open_judge
 from vagen_jax.judge.model.mesh import MeshModel
@@ -10,12 +11,13 @@ from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.runtime.placement import ShardedModel
 
 
-def open_run_judge(config: JudgeConfig, env: Game | None, policy: ShardedModel) -> Judge | None:
+def open_run_judge(config: Config, env: Game | None, policy: ShardedModel) -> Judge | None:
     """Returns the config's judge, or None if there is no game with a truth to judge by."""
     if env is None or not env.can_describe:
         return None
-    devices = devices_for_judge(config, policy.devices, policy.mesh)
-    return open_judge(config, env, devices, devices[0] in policy.mesh.devices.flat)
+    devices = devices_for_judge(config.judge, policy.devices, policy.mesh)
+    is_shared = devices[0] in policy.mesh.devices.flat
+    return open_judge(config.judge, env, devices, is_shared, config.model.quantize is not None)
 
 
 def mesh_model(judge: Judge | None) -> MeshModel | None:

@@ -10,7 +10,7 @@ from etils import epath
 from jax.sharding import Mesh
 
 from vagen_jax.config.schema import Config
-from vagen_jax.config.versions import as_version_1_read
+from vagen_jax.config.versions import as_version_1_read, without_windows
 from vagen_jax.config.yaml_files import nest, read_keys, write_yaml
 from vagen_jax.errors import InputError
 from vagen_jax.inputs.files import local_path
@@ -153,10 +153,11 @@ class RunFolder:
             self.bucket.download(with_model=True)
         if not self.model.exists():
             return None
+        is_of_version_1 = began_in_version_1(self.path)
         try:
-            model = ModelSpec.load(self.model)
+            model = ModelSpec.load(self.model, without_windows if is_of_version_1 else dict)
         except InputError:
-            if not began_in_version_1(self.path):
+            if not is_of_version_1:
                 raise
             model = ModelSpec.load(self.model, as_version_1_read)
         origin = self.read_about()["hub_origin"]

@@ -33,6 +33,9 @@ ACCELERATORS = {
     "a100": Accelerator("gpu", ("NVIDIA A100",), 79 * _GPU_GIB, 312e12, 2039e9, 300e9, 25e9),
     "h100": Accelerator("gpu", ("NVIDIA H100",), 79 * _GPU_GIB, 989e12, 3350e9, 450e9, 50e9),
     "h200": Accelerator("gpu", ("NVIDIA H200",), 139 * _GPU_GIB, 989e12, 4800e9, 450e9, 50e9),
+    "rtx4090": Accelerator(
+        "gpu", ("NVIDIA GeForce RTX 4090",), 23.5 * _GPU_GIB, 165e12, 1008e9, 25e9, 1.2e9
+    ),
 }
 
 

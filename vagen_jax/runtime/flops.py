@@ -9,6 +9,7 @@ from jaxtyping import Int
 
 from vagen_jax.config.schema import Config
 from vagen_jax.models.config import ModelConfig
+from vagen_jax.models.layers.int8 import SCALE
 from vagen_jax.models.parameters import named_leaves
 from vagen_jax.models.policy import abstract_policy
 
@@ -52,7 +53,21 @@ class Forward(NamedTuple):
 def matrix_values(model: ModelConfig, prefix: str) -> int:
     """Counts the entries of the weight matrices whose names begin with `prefix`."""
     arrays = named_leaves(abstract_policy(model))
-    return sum(a.size for name, a in arrays.items() if name.startswith(prefix) and a.ndim > 1)
+    return sum(
+        a.size
+        for name, a in arrays.items()
+        if name.startswith(prefix) and a.ndim > 1 and not name.endswith(SCALE)
+    )
+
+
+def active_values(model: ModelConfig) -> int:
+    """Counts the entries of the decoder's layers' matrices that one token is multiplied by."""
+    idle, text = 0, model.decoder
+    if (experts := text.experts) is not None:
+        idle = (
+            len(experts.layers) * (experts.count - experts.active) * 3 * text.width * experts.width
+        )
+    return matrix_values(model, "decoder.layers") - idle
 
 
 def forward(model: ModelConfig, work: Work) -> Forward:
@@ -66,7 +81,7 @@ def forward(model: ModelConfig, work: Work) -> Forward:
         others = (matrix_values(model, "visual.") - blocks) * work.frame_tokens
         tower = work.frames * (2 * blocks * patches + 2 * others)
     return Forward(
-        2 * matrix_values(model, "decoder.layers") * work.tokens + attention,
+        2 * active_values(model) * work.tokens + attention,
         2 * text.vocab_size * text.width * work.generated,
         tower,
     )

@@ -68,14 +68,16 @@ def measure_baselines(
         scores = learner.forward(policy, data)
         logprobs, values = scores.logprobs.reshape(shape), scores.values.reshape(shape)
     if config.algorithm.estimator == "gae":
-        valuer, every = policy if critic is None else critic, TrainingData.of_every_slot(trajectory)
+        every = TrainingData.of_every_slot(trajectory)
+        valuer, every = (policy, every) if critic is None else (critic, every.for_another_model())
         by_slot = learner.of_values.forward(valuer, every).values.reshape(trajectory.ids.shape)
         values = _at_generated(by_slot, trajectory)
     elif critic is not None:
-        values = learner.of_values.forward(critic, data).values.reshape(shape)
+        values = learner.of_values.forward(critic, data.for_another_model()).values.reshape(shape)
     anchor = logprobs
     if reference is not None:
-        anchor = learner.forward(reference, data).logprobs.reshape(shape)
+        its_learner = replace(learner, model=replace(learner.model, int8=reference.config.int8))
+        anchor = its_learner.forward(reference, data.for_another_model()).logprobs.reshape(shape)
     return Baselines(logprobs, values, anchor, by_slot)
 
 

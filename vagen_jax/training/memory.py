@@ -14,7 +14,7 @@ from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import flatten, format_value, nest
 from vagen_jax.errors import InputError
 from vagen_jax.judge.judges import Judge
-from vagen_jax.models.config import ModelConfig, is_adapter_or_value_head, is_matrix
+from vagen_jax.models.config import ModelConfig, is_adapter_or_value_head, is_matrix, is_of_experts
 from vagen_jax.models.decoding.weights import is_decoded_with
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.parameters import named_leaves
@@ -54,8 +54,11 @@ def estimate_memory(
     model, mesh = collector.model.config, collector.model.mesh
     weights, itemsize = _weight_shards(model, mesh), jnp.dtype(model.dtype).itemsize
     trained = sum(_bytes(shard) for name, shard in weights.items() if model.trains(name))
-    matrices = sum(shard.size for name, shard in weights.items() if is_matrix(name))
-    stacked = matrices * itemsize * model.scan_layers
+    stacked = model.scan_layers * sum(
+        shard.size * min(shard.dtype.itemsize, itemsize) if is_matrix(name) else _bytes(shard)
+        for name, shard in weights.items()
+        if is_matrix(name) or is_of_experts(name)
+    )
     episodes = config.train.batch_size // batch_shards(mesh)
     learner = Learner.of(config, dialogue.distribution, collector.model)
     *_, row = learner.shapes(
@@ -66,19 +69,19 @@ def estimate_memory(
         "weights": sum(map(_bytes, weights.values())),
         "optimiser": 2 * trained,
         "critic": 3 * trained * (config.model.critic == "separate"),
-        "reference": trained * (config.algorithm.kl_coef > 0),
+        "reference": _reference_bytes(config, model, mesh),
     }
     if config.train.staleness:
         resident["sampler's weights"] = 2 * trained
     if teacher is not None:
         resident["teacher"] = sum(map(_bytes, _weight_shards(teacher, mesh).values()))
-    decoding = _decoding_values(model, mesh) * copies_weights(model, config.rollout, mesh)
+    decoding = _decoding_bytes(model, mesh) * copies_weights(model, config.rollout, mesh)
     phases = {
         "rollout": {
-            "decoding weights": decoding * itemsize,
+            "decoding weights": decoding,
             "stacked weights": stacked,
             # A loop keeps the cache that it was given beside the one that it writes.
-            "cache": 2 * kv_cache_bytes(model, mesh, cached_tokens(dialogue, episodes)),
+            "cache": 2 * rollout_cache_bytes(model, mesh, dialogue, episodes),
             "recurrent state": 2 * recurrent_state_bytes(model, mesh, episodes),
             "logits": 16 * episodes * model.decoder.vocab_size,
         },
@@ -135,7 +138,7 @@ def remedy(
             other = replace(
                 collector, config=config, model=ShardedModel.place(config, spec, devices)
             )
-            judge = open_run_judge(config.judge, other.dialogue.env, other.model)
+            judge = open_run_judge(config, other.dialogue.env, other.model)
             smaller = estimate_memory(other, judge, teacher).peak
         except InputError:
             continue
@@ -147,10 +150,20 @@ def remedy(
     return "no usual setting makes it fit, so take more devices, or a smaller model or batch"
 
 
-def cached_tokens(dialogue: Dialogue, episodes: int) -> int:
-    """Counts the tokens in the KV cache of a rollout of so many episodes."""
-    prefixes = 1 if dialogue.config.share_prefix else episodes
-    return episodes * dialogue.sizes.row_tokens + prefixes * len(dialogue.prefix)
+def rollout_cache_bytes(model: ModelConfig, mesh: Mesh, dialogue: Dialogue, episodes: int) -> int:
+    """Returns the size of one device's KV cache in a rollout of so many episodes."""
+    text, prefixes = model.decoder, 1 if dialogue.config.share_prefix else episodes
+
+    def tokens(most: float) -> float:
+        return episodes * min(dialogue.sizes.row_tokens, most) + prefixes * min(
+            len(dialogue.prefix), most
+        )
+
+    sliding = len(text.sliding_layers) / text.attention_layers
+    mean = (1 - sliding) * tokens(math.inf) + sliding * tokens(
+        text.window.size if text.window else 0
+    )
+    return kv_cache_bytes(model, mesh, round(mean))
 
 
 def kv_cache_bytes(model: ModelConfig, mesh: Mesh, tokens: int) -> int:
@@ -189,6 +202,7 @@ def _savings(config: Config) -> Iterator[tuple[str, Any]]:
     yield "model.critic", "value_head"
     yield "model.freeze_tower", True
     yield "model.lora_rank", config.model.lora_rank or 64
+    yield "model.quantize", "int8"
     yield "judge.kind", "exact"
 
 
@@ -205,15 +219,26 @@ def _bytes(array: jax.ShapeDtypeStruct) -> int:
     return array.size * array.dtype.itemsize
 
 
-def _decoding_values(model: ModelConfig, mesh: Mesh) -> int:
-    """Counts the values in the copy of the weights that a rollout prepares."""
+def _reference_bytes(config: Config, model: ModelConfig, mesh: Mesh) -> int:
+    own = _weight_shards(replace(model, int8=config.model.quantize is not None), mesh)
+    return sum(_bytes(own[name]) for name in own if model.trains(name)) * (
+        config.algorithm.kl_coef > 0
+    )
+
+
+def _decoding_bytes(model: ModelConfig, mesh: Mesh) -> int:
+    """Returns the size of the copy of the weights that a rollout prepares."""
 
     def is_copied(name: str, array: Any) -> bool:
+        if array.dtype == jnp.int8 or is_of_experts(name):
+            is_gathered = mesh.shape["fsdp"] > 1 and not is_of_experts(name)
+            return is_gathered or array.dtype not in (jnp.int8, model.dtype)
         is_rebuilt = name.startswith("decoder.layers.")  # Merged or fused, for the most part.
         return is_rebuilt or mesh.shape["fsdp"] > 1 or array.dtype != model.dtype
 
     return sum(
         math.prod(NamedSharding(mesh, decoding_spec(name, model, mesh)).shard_shape(array.shape))
+        * min(array.dtype.itemsize, jnp.dtype(model.dtype).itemsize)
         for name, array in named_leaves(abstract_policy(model)).items()
         if is_decoded_with(name) and not is_adapter_or_value_head(name) and is_copied(name, array)
     )

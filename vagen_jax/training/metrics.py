@@ -40,6 +40,8 @@ def _learning_metrics(
     if batch.baselines is not None and (taught := batch.baselines.teacher_logprobs) is not None:
         gaps = (batch.baselines.logprobs - taught)[batch.trajectory.loss_mask]
         figures["teacher_kl"] = float(gaps.sum() / max(len(gaps), 1))
+    if (experts := batch.dialogue.model_config.decoder.experts) and batch.trajectory.routes:
+        figures |= _load_on_experts(batch.trajectory, experts.count)
     if config.judge.uses_model:
         figures["judge_requests"] = batch.judge_requests
     return {f"train/{name}": value for name, value in figures.items()}
@@ -69,6 +71,17 @@ def _speed_metrics(
         figures["idle_decoding_share"] = batch.slots["decoding"].empty_share
         figures["padding_share"] = Slots.total(batch.slots.values()).empty_share
     return {f"time/{name}": value for name, value in figures.items()}
+
+
+def _load_on_experts(trajectory: Trajectory, count: int) -> dict[str, float]:
+    """Measures how evenly the tokens after the system prompt were spread, as a mean over layers."""
+    assert trajectory.routes is not None
+    by_layer = np.asarray(trajectory.routes.slots)[trajectory.turn >= 0].swapaxes(0, 1)
+    loads = np.array([np.bincount(each[each >= 0], minlength=count) for each in by_layer])
+    return {
+        "expert_max_load": float((loads.max(axis=1) / loads.mean(axis=1)).mean()),
+        "expert_unused_share": float((loads == 0).mean()),
+    }
 
 
 def _episodes_kept(config: Config, batch: Batch) -> int:

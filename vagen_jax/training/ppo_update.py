@@ -60,9 +60,13 @@ def ppo_update(
     # After the first update the weights have moved, and a gap is no longer a fault.
     size = actor_size if measured else limited(actor_size)
     history, slots = list[dict[str, Any]](), list[Slots]()
-    for chosen in minibatches:
-        # Each episode brings its share of the examples that follow the episodes.
-        own = data.select(np.arange(data.episodes).reshape(copies, -1)[:, chosen].ravel())
+    # Each episode brings its share of the examples that follow the episodes.
+    by_copy = np.arange(data.episodes).reshape(copies, -1)
+    parts = [data.select(by_copy[:, chosen].ravel()) for chosen in minibatches]
+    if config.scores_each_minibatch:
+        olds = (learner.forward(actor.policy, each, padded_size).logprobs for each in parts)
+        parts = [each.with_old_logprobs(old) for each, old in zip(parts, olds, strict=True)]
+    for chosen, own in zip(minibatches, parts, strict=True):
         batches = learner.microbatches(own, padded_size)
         slots += [batch.slots for batch in batches]
         actor, metrics = update(

@@ -29,10 +29,11 @@ class Rollouts:
         self._collector = replace(collector, model=collector.model.sampler or collector.model)
         self._frozen: Weights | None = None  # On the sampler's own devices.
         self._ahead: dict[int, Task[Batch]] = {}  # By step. There is at most one.
+        self._waited = 0.0  # Seconds, by a validation for that batch.
 
     def batch(self, state: ActorCritic, step: int) -> Batch:
         """Returns a step's batch. Its "step" seconds are only those for which the caller waited."""
-        began, task = time.perf_counter(), self._ahead.pop(step, None)
+        began, task = time.perf_counter() - self._waited, self._ahead.pop(step, None)
         self.close()
         is_usable = task is not None and not task.was_interrupted
         batch = task.result() if task and is_usable else self._play(state.sampler, step)
@@ -49,12 +50,15 @@ class Rollouts:
 
     def validation_player(self, policy: Policy) -> Player:
         """Returns the validation's player, once the environments are free."""
+        began = time.perf_counter()
         for task in self._ahead.values():
             task.finish()
+            self._waited += time.perf_counter() - began
         return self._collector.validation_player(self._on_its_devices(policy))
 
     def close(self) -> None:
         """Gives up any batch that is under way."""
+        self._waited = 0.0
         while self._ahead:
             self._ahead.popitem()[1].cancel()
 

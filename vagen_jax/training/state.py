@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from vagen_jax.config.schema import Config
-from vagen_jax.models.config import is_adapter_or_value_head
+from vagen_jax.models.config import ModelConfig, is_adapter_or_value_head
+from vagen_jax.models.loading.initialise import in_int8
 from vagen_jax.models.parameters import Weights, named_leaves, with_weights
-from vagen_jax.models.policy import Policy, abstract_policy, trained_weights
+from vagen_jax.models.policy import Policy, abstract_policy, policy_of, trained_weights
 from vagen_jax.models.sharding import placed
 from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.folder import RunFolder, is_saved
@@ -60,6 +61,8 @@ def first_state(config: Config, mesh: Mesh, policy: Policy) -> ActorCritic:
     if config.model.critic == "separate":
         critic = with_optimiser(_copy(policy), is_critic=True)
     reference = _copy(policy) if config.algorithm.kl_coef else None
+    if reference is not None and config.model.quantize:
+        reference = in_int8(reference, mesh)
     return ActorCritic(actor, critic, reference, (_copy(policy),) * 2 if train.staleness else ())
 
 
@@ -110,7 +113,7 @@ def saved_state(
         weights = with_weights(policy, parts["critic"] | jax.tree.map(jnp.copy, unused))
         critic = replace(critic.with_policy(weights), **parts["critic_optimiser"])
     if reference is not None:
-        reference = _restored_reference(model, policy, parts["reference"])
+        reference = _restored_reference(model, policy, reference.config, parts["reference"])
     if lagging:
         lagging = with_weights(policy, parts["sampler"]), _copy(policy)
     actor = replace(actor.with_policy(policy), **parts["optimiser"])
@@ -121,10 +124,13 @@ def _is_in_base(config: Config, model: ShardedModel, name: str) -> bool:
     """Tells whether `base_model/` holds a weight of the reference, the policy of step 0."""
     cold_start = config.cold_start
     is_untouched = cold_start.steps == 0 and cold_start.run is None
+    is_untouched &= not (config.model.quantize and name.startswith("decoder.layers."))
     return model.spec.weights is not None and is_untouched and not is_adapter_or_value_head(name)
 
 
-def _restored_reference(model: ShardedModel, policy: Policy, saved: Weights) -> Policy:
+def _restored_reference(
+    model: ShardedModel, policy: Policy, config: ModelConfig, saved: Weights
+) -> Policy:
     """Rebuilds the reference from the frozen weights of `policy`, those saved, and the base."""
     weights = dict(saved)
     for name, like in trained_weights(policy).items():
@@ -133,7 +139,7 @@ def _restored_reference(model: ShardedModel, policy: Policy, saved: Weights) -> 
             array = model.spec.weights.read(name, jax.ShapeDtypeStruct(like.shape, like.dtype))
             # Waiting keeps transfers from piling up in host memory.
             weights[name] = hosts.put(array, like.sharding).block_until_ready()
-    return with_weights(policy, weights)
+    return policy_of(config, named_leaves(policy) | weights)
 
 
 def _copy(policy: Policy) -> Policy:

@@ -112,7 +112,7 @@ class Trainer:
         self.config, self._run, self._collector, self._model = config, run, collector, model
         if config.hub.repo is not None and config.hub.adapter:
             adapter_settings(model.spec, model.config)
-        self._judge = hosts.together(partial(open_run_judge, config.judge, dialogue.env, model))
+        self._judge = hosts.together(partial(open_run_judge, config, dialogue.env, model))
         self._learner = Learner.of(config, dialogue.distribution, model)
         self._cold_start = ColdStart(config, collector)
         self._about: dict[str, Any] = {"system_prompt": dialogue.system_prompt}
@@ -266,6 +266,7 @@ class Trainer:
         config, model, run = self.config, self._model, self._run
         if run is not None:  # Another trainer may have taken the folder since this one was built.
             hosts.on_leader(partial(ownership.check_holds, run, config))
+        _ = self._teacher and self._teacher.policy  # Its own run may yet prune that checkpoint.
         self._saved_step = saved = self._latest_checkpoint()
         if run is not None and saved is not None:
             with CheckpointStore(run.checkpoints) as store:

@@ -63,6 +63,34 @@ Qwen/Qwen3.5-4B:
     patch_size: 16
     spatial_merge_size: 2
     temporal_patch_size: 2
+Qwen/Qwen3-VL-30B-A3B-Instruct:
+  model_type: qwen3_vl_moe
+  dtype: bfloat16
+  tie_word_embeddings: false
+  text_config:
+    vocab_size: 151936
+    hidden_size: 2048
+    intermediate_size: 6144
+    num_hidden_layers: 48
+    num_attention_heads: 32
+    num_key_value_heads: 4
+    head_dim: 128
+    num_experts: 128
+    num_experts_per_tok: 8
+    moe_intermediate_size: 768
+    rms_norm_eps: 1.0e-6
+    rope_parameters: {rope_theta: 5000000.0, mrope_section: [24, 20, 20]}
+  vision_config:
+    depth: 27
+    hidden_size: 1152
+    intermediate_size: 4304
+    num_heads: 16
+    out_hidden_size: 2048
+    num_position_embeddings: 2304
+    deepstack_visual_indexes: [8, 16, 24]
+    patch_size: 16
+    spatial_merge_size: 2
+    temporal_patch_size: 2
 Qwen/Qwen3-4B-Instruct-2507:
   model_type: qwen3
   dtype: bfloat16

@@ -36,6 +36,7 @@ class Pool:
             for task in tasks:
                 self._workers.append(self._idle.acquire(task.name, self._config.isolation))
         except OSError as error:
+            overlap.until(lambda: True)  # As the other hosts do in their call.
             cause = f"no more processes can start ({error.strerror}); lower host.max_open"
             raise EnvironmentsFailed(cause) from None
         seconds = min(self._config.tool_timeout, self._config.step_timeout / 2)

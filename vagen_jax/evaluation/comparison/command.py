@@ -124,7 +124,13 @@ def _check_is_ours(out: Path) -> None:
 
 def _train(out: Path, runs: Mapping[Path, Config]) -> None:
     _check_is_ours(out)
+    repos = [each.hub.repo for each in runs.values() if each.hub.repo and each.train.steps]
+    if len(set(repos)) < len(repos):
+        raise InputError(
+            "each run would overwrite the last in hub.repo; export the best afterwards"
+        )
     for number, (folder, config) in enumerate(runs.items(), 1):
+        config = config if config.train.steps else config.changed(hub={"repo": None})
         say(f"run {number} of {len(runs)}: {folder.name}")
         with Trainer(config, folder) as trainer:
             trainer.fit()

@@ -1,5 +1,6 @@
 """Compares any runs: those that differ only in their seed form a group."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from vagen_jax.evaluation.comparison.results import last_validated_step, summari
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.identity import deciding_keys
 
+_START = "cold_start.run"
 _CHOOSE_LEVELS = ("env.", "data.", "val.episodes")
 
 
@@ -32,18 +34,27 @@ def grouped(runs: Sequence[RunFolder]) -> dict[str, Group]:
         if not run.has_metrics():
             raise InputError(f"{run} is no run's folder, or has logged no step yet")
         keys = deciding_keys(run.read_config())
-        # Each seed may start from a cold start of its own.
-        seed, keys["cold_start.run"] = keys.pop("seed"), bool(keys["cold_start.run"])
+        seed, keys[_START] = keys.pop("seed"), _kind_of_start(keys[_START])
         group = groups.setdefault(json.dumps(keys, sort_keys=True), Group(keys, {}))
         if (other := group.by_seed.setdefault(seed, run)) is not run:
             raise InputError(f"{other} and {run} have the same seed and keys; name only one")
     every = [group.keys for group in groups.values()]
     names = dict.fromkeys(key for keys in every for key in keys)
     differing = [key for key in names if any(k.get(key) != every[0].get(key) for k in every)]
+    if len({json.dumps(keys | {_START: None}, sort_keys=True) for keys in every}) == len(every):
+        differing = [key for key in differing if key != _START]  # It follows from the others.
     return {
         " ".join(f"{key}={format_value(group.keys.get(key))}" for key in differing) or "All": group
         for group in groups.values()
     }
+
+
+def _kind_of_start(location: str | None) -> str | None:
+    """Names the run that another began from by all its keys but the seed, if it is at hand."""
+    if location is None or not (source := RunFolder(Path(location))).config_file.is_file():
+        return location and "unknown"
+    keys = deciding_keys(source.read_config()) | {"seed": None, _START: None}
+    return hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def results_of(groups: dict[str, Group]) -> dict[str, Any]:

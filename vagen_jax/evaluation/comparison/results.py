@@ -122,5 +122,5 @@ def _minutes(run: RunFolder, last_step: int) -> float:
 
 def _successes(run: RunFolder, step: int) -> Real[np.ndarray, " level"]:
     if not len(won := read_successes(run.validation_file(step))):
-        raise InputError(f"{run.validation_file(step)} is gone; remove {run} to make it again")
+        raise InputError(f"{run.validation_file(step)} is gone; put it back, or leave {run} out")
     return won

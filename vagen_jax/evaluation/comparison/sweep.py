@@ -12,7 +12,7 @@ from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError
 from vagen_jax.runs.folder import RunFolder
-from vagen_jax.runs.identity import identity
+from vagen_jax.runs.identity import changes, identity
 
 MAX_RUNS = 1024
 # No cold start reads these. One that differs in any other key is made anew.
@@ -38,6 +38,7 @@ def sweep(
     if (count := math.prod(map(len, listed))) > MAX_RUNS:
         raise InputError(f"these lists make {count} runs, and the limit is {MAX_RUNS}")
     cache = f"runtime.compilation_cache={json.dumps(str(out / 'compiled'), ensure_ascii=False)}"
+    _check_runs_differ(source, preset, listed)
     starts, runs = dict[Path, Config](), dict[Path, Config]()
     for keys in itertools.product(*listed):
         config = resolve(source, preset, [cache, *keys])[0]
@@ -47,8 +48,7 @@ def sweep(
         run = RunFolder(out / f"{words}-{_digest(config, (), swept)}")
         if config.cold_start.steps and config.cold_start.run is None:
             start = RunFolder(out / f"cold-start-{_digest(config, _ONLY_IN_RL)}")
-            first = start.read_config() if start.config_file.exists() else config
-            starts.setdefault(start.path, first.changed(train={"steps": 0}))
+            starts.setdefault(start.path, _as_it_began(start, config.changed(train={"steps": 0})))
             # `out` may have had another name when the run began.
             path = run.read_config().cold_start.run if run.config_file.exists() else None
             config = config.changed(
@@ -56,6 +56,24 @@ def sweep(
             )
         runs[run.path] = config
     return starts, runs
+
+
+def _check_runs_differ(source: str, preset: str, listed: Sequence[Sequence[str]]) -> None:
+    """Refuses a list whose runs the table could not tell apart, before any is trained."""
+    first = [own[0] for own in listed]
+    for own in (each for each in listed if len(each) > 1):
+        one, other = (resolve(source, preset, [*first, key])[0] for key in own[:2])
+        if not [key for key, *_ in changes(one, other) if key != "cold_start.run"]:
+            key = own[0].partition("=")[0]
+            raise InputError(f"a sweep cannot list {key}, since runs are not told apart by it")
+
+
+def _as_it_began(start: RunFolder, config: Config) -> Config:
+    """Gives a shared cold start the keys of RL that it was first made with."""
+    for key, was, _ in changes(start.read_config(), config) if start.config_file.exists() else ():
+        group, _, name = key.partition(".")
+        config = config.changed(**{group: {name: was}})
+    return config
 
 
 def _digest(config: Config, without: tuple[str, ...], words: Sequence[str] = ()) -> str:

@@ -91,7 +91,9 @@ def bucket_for(tokens: int) -> int:
     return bucket
 
 
-read_prefix = jax.jit(decoding.read_prefix)
+@jax.jit
+def read_prefix(model: Policy, ids: Int[Any, " prefix"]) -> Prefix:
+    return decoding.read_prefix(model, ids).cache
 
 
 @partial(jax.jit, static_argnames="mesh")
@@ -165,7 +167,7 @@ def _prefill(model: Policy, prefix: Prefix, requests: Packed, spare: int, mesh: 
         return _forward(model, context, ends - 1 - number * chunk, *part)
 
     blank = _Context(
-        cache=empty_cache(prefix, rows, bucket + spare, model.config, mesh),
+        cache=empty_cache(prefix, rows, bucket + spare, model.config, mesh, has_owners=True),
         segment_ids=jnp.zeros((rows, bucket + spare), jnp.int32),
         slot=jnp.int32(0),
         hidden=jnp.zeros((rows, REQUESTS_PER_ROW, model.config.decoder.width), model.config.dtype),
@@ -186,7 +188,7 @@ def _forward(
     segment_ids = jax.lax.dynamic_update_slice_in_dim(
         context.segment_ids, segment_ids, context.slot, axis=1
     )
-    hidden, cache = model.decoder(
+    hidden, cache, _ = model.decoder(
         model.embed(ids),
         jnp.stack([positions] * 3, axis=-1),
         context.cache,

@@ -46,7 +46,11 @@ class MeshModel:
     """
 
     def __init__(
-        self, config: JudgeConfig, question: Question, devices: Sequence[jax.Device]
+        self,
+        config: JudgeConfig,
+        question: Question,
+        devices: Sequence[jax.Device],
+        int8: bool = False,
     ) -> None:
         self.settings = settings = ModelSettings(
             name=str(config.model), revision=config.revision, dtype=config.dtype
@@ -61,7 +65,7 @@ class MeshModel:
             self.transcript = Transcript(self.spec, question)
         except InputError as error:
             raise InputError(f"judge.model: {error}".replace("model.rev", "judge.rev")) from None
-        self.model_config = replace(settings.configure(self.spec), frozen=True)
+        self.model_config = replace(settings.configure(self.spec), frozen=True, int8=int8)
         self.mesh = _mesh_over(devices, config, self.model_config)
         self.grammar = compile_grammar(
             question.options(), self.transcript.vocabulary.encode, self.transcript.indent

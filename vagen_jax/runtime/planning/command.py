@@ -62,7 +62,7 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
     if not isinstance(dialogue, DeviceDialogue):
         say("the host driver plays; every observation is taken to be as long as the first")
 
-    judge = open_run_judge(collector.config.judge, dialogue.env, model)
+    judge = open_run_judge(collector.config, dialogue.env, model)
     learner = Learner.of(config, dialogue.distribution, model)
     memory = estimate_memory(collector, judge)
     resident, needs = sum(memory.resident.values()), _say_estimate(memory)

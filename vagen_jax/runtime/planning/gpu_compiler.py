@@ -25,7 +25,7 @@ HOW_TO_GET_IT = (
 
 
 class _Card(NamedTuple):
-    """The figures that the compiler needs of a card. These are the SXM models."""
+    """The figures that the compiler needs of a card. Data-centre ones are the SXM models."""
 
     name: str
     capability: str
@@ -44,6 +44,16 @@ _CARDS = {
     ),
     "h100": _Card("NVIDIA H100 80GB HBM3", *_HOPPER, 84_942_979_072),
     "h200": _Card("NVIDIA H200 141GB HBM3e", *_HOPPER, 151_397_597_184),
+    "rtx4090": _Card(
+        "NVIDIA GeForce RTX 4090",
+        "major: 8 minor: 9",
+        128,
+        128,
+        2.52,
+        102_400,
+        72 * 2**20,
+        25_232_932_864,
+    ),
 }
 
 

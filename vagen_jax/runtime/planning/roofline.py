@@ -71,9 +71,11 @@ def project(
     # Each token of a rollout also waits for the weights, the caches and the kernels' launches.
     text, chunks = model.decoder, chunks_per_turn(config, mesh)
     episodes = config.train.batch_size // batch_shards(mesh)
-    weights = matrix_values(model, "decoder.layers") + text.vocab_size * text.width
-    moved = chunks * weights / mesh.shape["tp"] * jnp.dtype(model.dtype).itemsize
-    moved += memory.kv_cache_bytes(model, mesh, memory.cached_tokens(dialogue, episodes))
+    itemsize, layers = jnp.dtype(model.dtype).itemsize, matrix_values(model, "decoder.layers")
+    layers //= mesh.shape["fsdp"] if text.experts else 1  # Nearly all of them stay sharded.
+    weights = layers * (1 if model.int8 else itemsize) + text.vocab_size * text.width * itemsize
+    moved = chunks * weights / mesh.shape["tp"]
+    moved += memory.rollout_cache_bytes(model, mesh, dialogue, episodes)
     moved += 2 * memory.recurrent_state_bytes(model, mesh, episodes)
     launching = chunks * kernels_per_token * SECONDS_PER_KERNEL
     per_token = moved / (accelerator.bandwidth * BANDWIDTH_SHARE) + launching

@@ -5,7 +5,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from vagen_jax.config.schema import Config
 from vagen_jax.envs_jax import build
+from vagen_jax.envs_jax.game import Game
+from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import InputError
 from vagen_jax.judge.games import facts_of
 from vagen_jax.rollout.dialogue import Dialogue
@@ -27,25 +30,32 @@ def check_states_are_known(dialogue: Dialogue) -> None:
         _state_of(view)
 
 
-def with_states_as_text(data: TrainingData, batch: Batch) -> TrainingData:
+def with_states_as_text(data: TrainingData, batch: Batch, config: Config) -> TrainingData:
     """Puts each state's text where its frames were. Every sampled token stays as it is."""
-    rewritten = [_edited(each, list(_edits(each, batch))) for each in data.conversations]
+    games = (build(env) for env in config.envs if isinstance(env, GameConfig))
+    heads = [_heads(batch.dialogue, game) for game in dict.fromkeys(games) if game.legend]
+    rewritten = [_edited(each, list(_edits(each, batch, heads))) for each in data.conversations]
     # The shapes follow from powers of two, so that few are compiled.
     longest = bucket(max(len(each.ids) for each in rewritten))
     bounds = Bounds.of_rows(0, batch.trajectory.row_frames.shape[1], longest)
     return TrainingData(rewritten, data.labels, bounds, Layout(longest), data.episodes)
 
 
-def _edits(conversation: Conversation, batch: Batch) -> Iterator[_Edit]:
+def _edits(
+    conversation: Conversation, batch: Batch, heads: Sequence[tuple[list[int], list[int]]]
+) -> Iterator[_Edit]:
     dialogue, history = batch.dialogue, batch.histories[conversation.episode]
-    ids, (head, in_text_mode) = conversation.ids, _heads(dialogue)
-    if ids[: len(head)].tolist() == head:
-        yield 0, len(head), in_text_mode
+    ids = conversation.ids
+    for head, in_text_mode in heads:
+        if ids[: len(head)].tolist() == head:
+            yield 0, len(head), in_text_mode
+            break
     places = np.flatnonzero(ids == dialogue.image_token_id)
     for view in _shown(conversation, batch, len(places)):
         if not (sizes := _frame_sizes(view, dialogue)):
             continue
         text = dialogue.shortened(_state_of(view), history.max_observation_tokens)
+        text = "\n" * dialogue.markup.trims_beside_images + text
         for size in sizes:
             frame = dialogue.encode(dialogue.image_parts(size))
             start = places[0] - frame.index(dialogue.image_token_id)
@@ -78,20 +88,17 @@ def _state_of(view: View) -> str:
     return view.words("state_text") or ""
 
 
-@lru_cache(maxsize=4)
-def _heads(dialogue: Dialogue) -> tuple[list[int], list[int]]:
+@lru_cache(maxsize=16)
+def _heads(dialogue: Dialogue, game: Game) -> tuple[list[int], list[int]]:
     """Returns a game's system prompt, and that of its text mode, which explains the symbols."""
-    if (game := dialogue.env) is None or not game.legend:
-        return [], []
     in_text_mode = build(game.config.model_copy(update={"render_mode": "text"}))
     to_user = chat.split_trailing_spaces(dialogue.markup.system_to_user)[0]
 
-    def head(system: str) -> list[int]:
+    def head(env: Game) -> list[int]:
+        system = prompts.system_prompt(env, dialogue.config.prompt, facts_of(game).describe)
         return dialogue.encode([*dialogue.markup.before_system, system, *to_user])
 
-    length, describe = dialogue.config.prompt, facts_of(game).describe
-    texts = (prompts.system_prompt(each, length, describe) for each in (game, in_text_mode))
-    return head(next(texts)), head(next(texts))
+    return head(game), head(in_text_mode)
 
 
 def _edited(conversation: Conversation, edits: Sequence[_Edit]) -> Conversation:

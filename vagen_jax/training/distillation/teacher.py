@@ -11,6 +11,7 @@ from typing import Any, Self
 from vagen_jax.collectors.collector import Collector
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig, VisionConfig
+from vagen_jax.models.loading.initialise import in_int8
 from vagen_jax.models.loading.settings import ModelSettings
 from vagen_jax.models.loading.source import open_model
 from vagen_jax.models.loading.spec import ModelSpec
@@ -19,6 +20,7 @@ from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.record.batch import Batch, ByToken, TopTokens
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runtime.placement import ShardedModel
+from vagen_jax.runtime.progress import say
 from vagen_jax.training.distillation.as_text import check_states_are_known, with_states_as_text
 from vagen_jax.training.learner.data import TrainingData
 from vagen_jax.training.learner.passes import Learner
@@ -36,7 +38,7 @@ class Teacher:
     ) -> None:
         """`about` tells this teacher from another that may later have its name."""
         self.model, self.about, self._load = model, about, load
-        self._reads_text = collector.config.distill.state_as_text
+        self._config, self._reads_text = collector.config, collector.config.distill.state_as_text
         learner = Learner.of(collector.config, collector.dialogue.distribution, model)
         self._learner = replace(learner, top_k=collector.config.distill.top_k)
         _check_can_read(model.spec, collector.dialogue, self._reads_text)
@@ -59,15 +61,15 @@ class Teacher:
     def score(self, batch: Batch) -> tuple[ByToken, TopTokens | None]:
         """Scores each generated token, under the policy's own temperature and grammar."""
         # The policy's frozen tower encoded `images`, and the teacher has a tower of its own.
-        data = replace(TrainingData.of_episodes(batch.trajectory), images=None)
+        data = replace(TrainingData.of_episodes(batch.trajectory).for_another_model(), images=None)
         if self._reads_text:
-            data = with_states_as_text(data, batch)
+            data = with_states_as_text(data, batch, self._config)
         self.model.config.decoder.check_length(data.bounds.longest)
-        scores = self._learner.forward(self._policy, data)
+        scores = self._learner.forward(self.policy, data)
         return scores.logprobs.reshape(batch.trajectory.advantage_mask.shape), scores.top
 
     @cached_property
-    def _policy(self) -> Policy:
+    def policy(self) -> Policy:
         return self._load()
 
 
@@ -77,14 +79,20 @@ _Opened = tuple[ShardedModel, Callable[[], Policy], dict[str, Any]]
 def _of_run(name: str, collector: Collector, known: dict[str, Any] | None) -> _Opened:
     """Opens a run's latest checkpoint, or the one that was latest when ours began."""
     with closing(RunFolder.at(name)) as run:
-        spec, settings = run.require_model(), run.read_config().model
+        spec, theirs = run.require_model(), run.read_config()
         step, began = run.checkpoint_step((known or {}).get("step")), run.read_about()
-    settings = settings.model_copy(update={"dtype": collector.config.model.dtype})
-    model = _beside_policy(collector, spec, settings.configure(spec))
+    ours = collector.config
+    learnt, shown = (getattr(each.env, "render_mode", None) for each in (theirs, ours))
+    if learnt and shown and learnt != ("text" if ours.distill.state_as_text else shown):
+        say(f"warning: the teacher learnt with env.render_mode={learnt}; see distill.state_as_text")
+    settings = theirs.model.model_copy(update={"dtype": ours.model.dtype})
+    model = _beside_policy(collector, spec, saved := settings.configure(spec))
 
     def load() -> Policy:
         with closing(RunFolder.at(name)) as run:
-            return run.read_policy(run.require_model(), model.config, model.mesh, step)[0]
+            as_saved = replace(model.config, int8=saved.int8)
+            policy, _ = run.read_policy(run.require_model(), as_saved, model.mesh, step)
+        return in_int8(policy, model.mesh) if model.config.int8 else policy
 
     digest = hashlib.sha256(json.dumps(began, sort_keys=True).encode()).hexdigest()[:16]
     return model, load, {"step": step, "run": digest}
@@ -108,6 +116,7 @@ def _of_model(name: str, collector: Collector, known: dict[str, Any] | None) -> 
 
 def _beside_policy(collector: Collector, spec: ModelSpec, config: ModelConfig) -> ShardedModel:
     asked, policy = collector.config.model.attention, collector.model
+    config = replace(config, int8=config.int8 or collector.config.model.quantize is not None)
     model = ShardedModel.on(policy.mesh, spec, config, asked, policy.devices)
     return model.with_checked_kernel(asked)
 

@@ -31,6 +31,7 @@ class Conversation(NamedTuple):
     frames: Int[np.ndarray, " place"]  # Among its episode's, in order. Any extra are not shown.
     scored: Int[np.ndarray, " token"]  # Indices into `ids`,
     entries: Int[np.ndarray, " token"]  # and the same tokens' indices into the `Labels`.
+    experts: Int[np.ndarray, "slot expert_layer active"] | None = None  # Those the sampler took.
 
 
 class Labels(NamedTuple):
@@ -148,6 +149,11 @@ class TrainingData:
         top = jax.tree.map(lambda leaf: np.pad(leaf, ((0, others), (0, 0))), top)
         return replace(self, labels=self.labels._replace(teacher=top))
 
+    def with_old_logprobs(self, logprobs: Float[Any, " token"]) -> Self:
+        """Replaces the log-probs that the loss's ratio starts from."""
+        targets = self.labels.targets._replace(old_logprobs=logprobs)
+        return replace(self, labels=self.labels._replace(targets=targets))
+
     def select(self, episodes: Int[Any, " chosen"]) -> Self:
         """Keeps the conversations of some episodes."""
         chosen = set(np.asarray(episodes).tolist())
@@ -156,7 +162,11 @@ class TrainingData:
     def for_critic(self) -> Self:
         """Keeps the conversations that a separate critic learns from."""
         weights = self.labels.targets.value_weights
-        return self._only(lambda conversation: bool(weights[conversation.entries].any()))
+        return self._only(lambda each: bool(weights[each.entries].any())).for_another_model()
+
+    def for_another_model(self) -> Self:
+        """Forgets the sampler's experts, so that a model which did not sample chooses its own."""
+        return replace(self, conversations=[c._replace(experts=None) for c in self.conversations])
 
     def _only(self, is_kept: Callable[[Conversation], bool]) -> Self:
         return replace(self, conversations=list(filter(is_kept, self.conversations)))
@@ -181,7 +191,12 @@ class TrainingData:
             episode, own = divmod(int(row[start]), rows)
             read = np.append(trajectory.prefix[episode], ids[row[start], : place[end - 1] + 1])
             scored, frames = prefix + place[start:end], shown[episode, own]
-            conversations.append(Conversation(episode, read, frames, scored, entries[start:end]))
+            experts = None
+            if (routes := trajectory.routes) is not None:
+                in_row = routes.slots[episode, own * layout.row_width :][: len(read) - prefix]
+                experts = np.vstack([routes.prefix[episode], in_row])
+            own_entries = entries[start:end]
+            conversations.append(Conversation(episode, read, frames, scored, own_entries, experts))
         labels = jax.tree.map(lambda leaf: np.broadcast_to(leaf, mask.shape).ravel(), labels)
         pictures: Any = trajectory.frames, trajectory.images
         return cls(conversations, labels, _bounds_of(trajectory), layout, count, *pictures)

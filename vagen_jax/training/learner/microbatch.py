@@ -20,6 +20,7 @@ class Rows(NamedTuple):
     ids: Int[Array, "row slot"]
     until: Int[Array, "row slot"]  # The first slot that no longer sees this one.
     image_token: Int[Array, "row slot"]  # Which of the row's image tokens stands here, or -1.
+    experts: Int[Array, "row slot expert_layer active"] | None
     frames: Any  # [row, frame]: the row's distinct frames, unless `images` has them encoded.
     images: Float[Array, "row frame image_token feature"] | None
     # The scored tokens.
@@ -52,7 +53,7 @@ class Microbatch:
         def cut(size: int, *parts: Any) -> Any:
             return jax.tree.map(lambda leaf: leaf[:, :size], parts)
 
-        by_slot = cut(shape.slots, rows.ids, rows.until, rows.image_token)
+        by_slot = cut(shape.slots, rows.ids, rows.until, rows.image_token, rows.experts)
         by_frame = cut(shape.frames, rows.frames, rows.images)
         by_token = cut(shape.scored, rows.before, rows.chosen, rows.entries, rows.labels)
         return replace(self, rows=Rows(*by_slot, *by_frame, *by_token), shapes=(shape,))

@@ -18,6 +18,8 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
+from vagen_jax.models.config import ExpertsConfig
+from vagen_jax.models.layers.experts import UNKNOWN
 from vagen_jax.training.learner.data import NO_TASK, Conversation, TrainingData
 from vagen_jax.training.learner.frames import Frames, Pictures
 from vagen_jax.training.learner.microbatch import Microbatch, Rows
@@ -38,15 +40,21 @@ class _Read(NamedTuple):
 class Packer:
     """Packs the conversations of some data into microbatches."""
 
-    def __init__(self, data: TrainingData, image_token_id: int, shares: bool) -> None:
+    def __init__(
+        self,
+        data: TrainingData,
+        image_token_id: int,
+        shares: bool,
+        experts: ExpertsConfig | None = None,
+    ) -> None:
         """Without `shares`, every conversation has slots of its own for all its tokens."""
-        self._data, self._image_token_id = data, image_token_id
+        self._data, self._image_token_id, self._experts = data, image_token_id, experts
         self._frames = (Pictures if data.layout.pack else Frames)(data)
         # Sorted, each conversation shares most with its neighbours.
         self._read = sorted(
             map(self._as_read, data.conversations), key=lambda a: a.tokens.tobytes()
         )
-        common = [_common_length(a.tokens, b.tokens) * shares for a, b in pairwise(self._read)]
+        common = [_common_length(a, b) * shares for a, b in pairwise(self._read)]
         self._with_last = np.array([0, *common], int)[: len(self._read)]
         costs = self._frames.costs
         sizes = [
@@ -129,13 +137,17 @@ class Packer:
         """Writes conversations into a row. Also counts its slots, scored tokens and frames."""
         tokens, until = np.zeros(shape.slots, np.int32), np.arange(shape.slots, dtype=np.int32) + 1
         before, chosen, entries = np.zeros((3, shape.scored), np.int32)
-        path, filled, scored = np.zeros(0, int), 0, 0
+        path, filled, scored, experts = np.zeros(0, int), 0, 0, None
+        if (sizes := self._experts) is not None:
+            experts = np.full((shape.slots, *sizes.per_token), UNKNOWN, sizes.index_dtype)
         for last, index in pairwise([-1, *members]):
             own, read, _ = self._read[index]
             shared = int(self._with_last[last + 1 : index + 1].min())
             path = np.append(path[:shared], filled + np.arange(len(read) - shared))
             filled += len(read) - shared
             tokens[path], until[path] = read, filled
+            if experts is not None and own.experts is not None:
+                experts[path] = own.experts[: len(read)]
             at = slice(scored, scored + len(own.scored))
             before[at], chosen[at] = path[own.scored - 1], own.ids[own.scored]
             entries[at], scored = own.entries, at.stop
@@ -148,7 +160,17 @@ class Packer:
 
         image_token, pictures, shown = self._pictures(tokens, shape.frames)
         tokens[tokens < 0] = self._image_token_id
-        arrays: Any = tokens, until, image_token, *pictures, before, chosen, entries, labels
+        arrays: Any = (
+            tokens,
+            until,
+            image_token,
+            experts,
+            *pictures,
+            before,
+            chosen,
+            entries,
+            labels,
+        )
         return Rows(*arrays), filled, scored, shown
 
     def _pictures(self, tokens: Int[np.ndarray, " slot"], room: int) -> tuple[np.ndarray, Any, int]:
@@ -172,6 +194,13 @@ def _fills_best(lengths: Int[np.ndarray, " ascending"], room: int) -> int:
     return best[1]
 
 
-def _common_length(first: np.ndarray, second: np.ndarray) -> int:
-    length = min(len(first), len(second))
-    return int(np.append(first[:length] != second[:length], True).argmax())
+def _common_length(first: _Read, second: _Read) -> int:
+    """Counts the first tokens that are alike, and for which the sampler took the same experts."""
+    length = min(len(first.tokens), len(second.tokens))
+    differs = first.tokens[:length] != second.tokens[:length]
+    ours, theirs = first.conversation.experts, second.conversation.experts
+    if ours is not None and theirs is not None:
+        differs |= (ours[:length] != theirs[:length]).any(axis=(1, 2))
+    elif ours is not theirs:
+        return 0
+    return int(np.append(differs, True).argmax())

@@ -74,12 +74,12 @@ class Learner:
         """Packs data, in host memory. Any data of up to `size` episodes gets the same shapes."""
         shapes = self.shapes(data.bounds, data.layout.frame_tokens, size or data.episodes)
         data = data if self.model.frozen_tower else replace(data, images=None)
-        packer = Packer(data, self.model.image_token_id, self._shares)
+        packer = Packer(data, self.model.image_token_id, self._shares, self.model.decoder.experts)
         return packer.microbatches(shapes, batch_shards(self.mesh))
 
-    def forward(self, policy: Policy, data: TrainingData) -> Scores:
+    def forward(self, policy: Policy, data: TrainingData, size: int | None = None) -> Scores:
         """Returns the scores of the data's labels, in host memory. They are zero where unscored."""
-        weights, batches = named_leaves(policy), self.microbatches(data)
+        weights, batches = named_leaves(policy), self.microbatches(data, size)
         scores: Any = None
         for batch, placed in zip(batches, self._on_mesh(batches), strict=True):
             found = hosts.fetch(overlap.computed(forward_pass(self, weights, placed)), self.mesh)

@@ -101,7 +101,9 @@ def score_tokens(
     # between their log-probs.
     positions = packed_rope_positions(policy.config, rows.image_token, rows.until, grids)
     embedded = model.embed_projected(rows.ids, tokens, rows.image_token)
-    hidden = model.decoder(embedded, positions, wanted=rows.before, until=rows.until)[0]
+    hidden = model.decoder(
+        embedded, positions, wanted=rows.before, until=rows.until, experts=rows.experts
+    ).hidden
     logprobs = entropy = jnp.zeros(rows.before.shape)
     top = None
     if distribution is not None:
