@@ -5,11 +5,13 @@ import runpy
 import pytest
 
 from tests.commands import ROOT
+from vagen_jax.config.presets import Hardware
 from vagen_jax.config.resolve import resolve, shipped
 from vagen_jax.config.schema import Config
 from vagen_jax.config.yaml_files import read_keys, read_override, write_yaml
 from vagen_jax.errors import InputError
 from vagen_jax.rollout.formats import format_named
+from vagen_jax.runs.identity import changes
 
 TEXT = "seed: 3\ntrain:\n  learning_rate: 1e-6  # slow\n  steps: 1e3\nenv:\n  name: Sokoban\n"
 
@@ -200,3 +202,31 @@ def test_a_reply_format_is_a_list_of_sections_that_survives_storing(tmp_path):
 def test_a_bad_list_of_sections_is_refused(sections):
     with pytest.raises(InputError, match="prompt_format"):
         resolve("sokoban", "cpu", [f"env.prompt_format={sections}"])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_switch_on_a_stored_config_brings_its_own_defaults(version, tmp_path):
+    stored = {"version": 1, "algorithm": {"clip": 0.2}}
+    if version == 2:
+        stored = resolve("sokoban", "cpu", ["algorithm.importance_cap=null"])[0].model_dump(
+            mode="json"
+        )
+    (file := tmp_path / "config.yaml").write_text(json.dumps(stored))
+
+    def algorithm(*keys):
+        return resolve(str(file), "cpu", keys)[0].algorithm
+
+    gspo = algorithm("algorithm.loss=gspo")
+    assert (gspo.clip, gspo.clip_high, gspo.loss_mean) == (3e-4, 4e-4, "sequence")
+    assert algorithm("train.staleness=1").importance_cap == 2
+    assert algorithm("train.staleness=0", "algorithm.loss=ppo") == algorithm()
+    assert algorithm().importance_cap is None
+
+
+def test_one_small_card_gets_7b_in_int8_and_its_earlier_runs_keep_their_preset():
+    card = Hardware("gpu", "NVIDIA GeForce RTX 4090", 1, 22 * 2**30)
+    config = resolve("sokoban", hardware=card)[0]
+    assert (config.preset, config.model.quantize) == ("gpu-24gb", "int8")
+    earlier = resolve("sokoban", "gpu-small")[0].with_defaults_of_version_1()
+    assert not changes(config.with_defaults_of_version_1(), earlier)
+    assert resolve("sokoban", hardware=card._replace(devices=2))[0].preset == "gpu-small"

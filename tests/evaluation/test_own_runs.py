@@ -56,6 +56,28 @@ def test_bad_folders_are_refused(tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
+def test_runs_that_began_from_unlike_runs_are_not_averaged(tmp_path):
+    runs = []
+    for seed, steps in enumerate((10, 10, 20)):
+        start = written(tmp_path / f"start-{seed}", 0, f"seed={seed}", f"cold_start.steps={steps}")
+        runs.append(
+            written(tmp_path / f"run-{seed}", 4 * seed, f"seed={seed}", f"cold_start.run={start}")
+        )
+    assert run("compare", *runs, "--out", tmp_path / "out") == 0
+    results = json.loads((tmp_path / "out/comparison.json").read_text())["methods"]
+    assert [each["success"][0] for each in results.values()] == pytest.approx([0.2, 0.8])
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [("train.steps=2,4", "cannot list train.steps"), ("seed=0,1 hub.repo=me/a", "overwrite")],
+)
+def test_a_sweep_that_would_go_wrong_is_refused_before_it_trains(keys, cause, tmp_path, capsys):
+    assert run("compare", "--out", tmp_path, *SMALL_RUN, *keys.split()) == 2
+    assert cause in capsys.readouterr().err
+    assert not contents(tmp_path)
+
+
 @pytest.mark.parametrize(
     "whole", ["a=[1,2]", "a={b: 1, c: 2}", "a=,", "a='x,y'", "a=Go, now", "a=1"]
 )

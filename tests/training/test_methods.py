@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from tests import tiny
+from tests.commands import SMALL_RUN
+from vagen_jax import Trainer, load_config
 from vagen_jax.config.resolve import resolve
 from vagen_jax.errors import InputError
 from vagen_jax.training.step import train_step
@@ -150,3 +152,14 @@ def test_a_users_reward_rule_filter_and_metric():
 def test_a_slip_in_a_users_function_is_named(key, cause):
     with pytest.raises(InputError, match=cause):
         step(key)
+
+
+@pytest.mark.full
+def test_in_bfloat16_gspo_clips_nothing_while_the_weights_stand_still():
+    keys = "algorithm.loss=gspo", "model.dtype=bfloat16", "train.learning_rate=0"
+    trainer = Trainer(
+        load_config("frozenlake", *SMALL_RUN[2:], *keys, "model.layers=2", "train.batch_size=16")
+    )
+    for _ in range(2):
+        metrics = trainer.update(trainer.advantages(trainer.score(trainer.rollout())))
+        assert metrics["train/clip_fraction"] == 0

@@ -101,7 +101,8 @@ def test_a_sampler_on_devices_of_its_own_plays_the_same_episodes(fitted, tmp_pat
     assert not used & jax.tree.leaves(trainer.state.actor.weights)[0].devices()
     for ours, theirs in zip(untimed(tmp_path), untimed(fitted), strict=True):
         assert ours == pytest.approx(theirs, abs=1e-3)
-    monkeypatch.setattr(jax, "devices", lambda *_, one=jax.devices()[:1]: one)
+    one = jax.devices()[:1]
+    monkeypatch.setattr(jax, "devices", lambda *_: one)
     assert run("evaluate", "--run-dir", tmp_path, "--out", tmp_path / "scores") == 0
 
 

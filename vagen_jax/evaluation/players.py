@@ -95,7 +95,8 @@ def overrides_for_own_config(run: RunFolder) -> list[str]:
             f"this run's config would run, read or contact {', '.join(reached)}; if you "
             f"trust it, add --config {run.config_file}"
         )
-    mesh = f"mesh={{data: null, fsdp: {1 if trained.mesh.fsdp == 1 else 'null'}, tp: 1, rollout_devices: 0}}"
+    fsdp = 1 if trained.mesh.fsdp == 1 else "null"
+    mesh = f"mesh={{data: null, fsdp: {fsdp}, tp: 1, rollout_devices: 0}}"
     judge = ["judge.kind=exact"] * trained.judge.uses_model
     return [mesh, "model.attention=auto", *judge, "rewards.rules=[]", "metrics=[]"]
 
