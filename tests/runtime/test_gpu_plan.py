@@ -10,7 +10,7 @@ from tests import real_qwen
 from tests.commands import plain_environment, run, script
 from vagen_jax.models.loading.dimensions import shipped_spec
 from vagen_jax.runtime.planning import gpu_compiler
-from vagen_jax.runtime.planning.hlo import kernels_per_token
+from vagen_jax.runtime.planning.hlo import kernels_per_token, widened_per_token
 
 pytestmark = pytest.mark.slow
 
@@ -71,6 +71,25 @@ def test_the_update_on_eight_cards_sends_its_weights_and_keeps_to_its_memory(two
     assert plan["compiled"]["update"]["cudnn"]
     assert plan["compiled"]["update"]["sent"] > plan["resident_bytes"]["weights"]
     assert plan["program_bytes"]["update"] < 3.5 * GIB
+
+
+@needs_compiler
+@pytest.mark.full
+def test_on_a_small_card_no_int8_weight_is_widened_in_memory(two_layers, tmp_path):
+    plan = planned(tmp_path, "rtx4090-1", "--only", "rollout", *two_layers)
+    assert plan["compiled"]["rollout"]["widened_weights"] == 0
+
+
+def test_a_weight_counts_as_widened_only_if_it_is_written_out():
+    text = """%token (x: s8[64,32]) -> f32[4,32] {
+  %w = s8[64,32]{1,0} get-tuple-element(%x), index=0
+  %a = bf16[32,64]{1,0} fusion(%w), kind=kLoop, calls=%turned
+  ROOT %b = f32[4,32]{1,0} fusion(%a, %w), kind=kCustom, calls=%product
+}
+ENTRY %main (x: f32[8]) -> f32[8] {
+  ROOT %b = f32[8] while(%x), body=%token, metadata={op_name="jit(rollout)/decode/while"}
+}"""
+    assert widened_per_token(text) == 64 * 32
 
 
 def test_without_the_compiler_a_plan_says_how_to_get_it(monkeypatch, capsys):

@@ -19,7 +19,13 @@ from vagen_jax.rollout.device.dialogue import DeviceDialogue
 from vagen_jax.runtime.accelerators import GIB
 from vagen_jax.runtime.flops import update_flops
 from vagen_jax.runtime.planning import gpu_compiler
-from vagen_jax.runtime.planning.hlo import Traffic, kernels_per_token, product_flops, traffic
+from vagen_jax.runtime.planning.hlo import (
+    Traffic,
+    kernels_per_token,
+    product_flops,
+    traffic,
+    widened_per_token,
+)
 from vagen_jax.runtime.planning.programs import programs, rollout_trips
 from vagen_jax.runtime.planning.roofline import assumptions, estimated_kernels, project
 from vagen_jax.runtime.planning.topologies import Topology
@@ -97,6 +103,9 @@ def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[
         )
         if is_gpu and name == "rollout":
             kernels = kernels_per_token(text)
+        if is_gpu and name == "rollout" and model.config.int8:
+            widened = details[name]["widened_weights"] = widened_per_token(text)
+            say(f"    for each token it writes {widened:,} int8 weights to memory as floats")
         if is_gpu and name == "update":
             share = details[name]["useful_flops_share"] = _useful_share(
                 model.config, packed[name], text

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from vagen_jax.rollout.sampling.decoding import DECODING_SCOPE
@@ -78,9 +78,35 @@ def kernels_per_token(hlo: str) -> int:
         [names] = re.findall(attribute + r"=(\{.*?\}|[%\w.-]+)", line)
         return [sum(map(launches, bodies[name])) for name in re.findall(r"[\w.-]+", names)]
 
+    return max(sum(map(launches, body)) for body in _decoding_loops(bodies))
+
+
+def widened_per_token(hlo: str) -> int:
+    """Counts the int8 weights that a GPU's decoding loop writes out as floats, for each token.
+
+    Those that a product widens as it reads them never reach memory, and do not count.
+    """
+
+    def sizes(line: str, kinds: str) -> list[int]:
+        result = line[: found.end()] if (found := _OPERATION.search(line)) else ""
+        shapes = re.findall(rf"\b(?:{kinds})\[([\d,]+)\]", result)
+        return [math.prod(map(int, shape.split(","))) for shape in shapes]
+
+    def widened(line: str, definitions: dict[str, str]) -> int:
+        if not re.search(r" (fusion|convert)\(", line):
+            return 0
+        read = (n for each in _operands(line, definitions) for n in sizes(each, "s8"))
+        written = sizes(line, "bf16|f32")
+        return sum(size for size in read if size in written)
+
+    loops = _decoding_loops(_computations(hlo))
+    return max(sum(map(partial(widened, definitions=_definitions(body)), body)) for body in loops)
+
+
+def _decoding_loops(bodies: dict[str, list[str]]) -> list[list[str]]:
     lines = (line for body in bodies.values() for line in body)
     loops = (line for line in lines if " while(" in line and f'/{DECODING_SCOPE}/while"' in line)
-    return max(count for line in loops for count in called(line, "body"))
+    return [bodies[re.findall(r"body=%?([\w.-]+)", line)[0]] for line in loops]
 
 
 def product_flops(hlo: str) -> Callable[[int, Mapping[str, int]], float]:
