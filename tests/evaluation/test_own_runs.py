@@ -44,6 +44,19 @@ def test_runs_are_grouped_named_and_paired_by_seed(tmp_path, capsys):
     assert Image.open(tmp_path / "out/comparison.png").format == "PNG"
 
 
+def test_among_many_switches_each_group_is_named_by_its_own(tmp_path):
+    keys = "algorithm.clip=0.3", "train.epochs=2", "train.staleness=1", "algorithm.gamma=0.5"
+    runs = [
+        written(tmp_path / "usual", 1),
+        *(written(tmp_path / key[-5:].replace("=", ""), 2, key) for key in keys),
+    ]
+    assert run("compare", *runs, "--out", tmp_path / "out") == 0
+    assert list(json.loads((tmp_path / "out/comparison.json").read_text())["methods"]) == [
+        "Baseline",
+        *keys,
+    ]
+
+
 def test_bad_folders_are_refused(tmp_path, capsys):
     twins = written(tmp_path / "a", 1), written(tmp_path / "b", 2)
     for given, cause in [

@@ -45,7 +45,8 @@ def test_shards_under_todays_names_load_onto_a_mesh_block_by_block(family, monke
     monkeypatch.setattr(weight_files, "_BLOCK_VALUES", 3000)
     policy = load(folder, make_mesh(2, 2, 2))
     assert_same(policy, expected)
-    matrix = policy.decoder.layers[0].mlp.down_proj.kernel[...]
+    mlp = policy.decoder.layers[0].mlp
+    matrix = (mlp.experts.down_proj if "moe" in family else mlp.down_proj.kernel)[...]
     assert matrix.addressable_shards[0].data.size == matrix.size // 4
 
 

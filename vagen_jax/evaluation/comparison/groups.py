@@ -13,6 +13,7 @@ from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.identity import deciding_keys
 
 _START = "cold_start.run"
+_MOST_IN_A_NAME = 3  # If more keys differ, a name has only its departures from the first group.
 _CHOOSE_LEVELS = ("env.", "data.", "val.episodes")
 
 
@@ -43,10 +44,14 @@ def grouped(runs: Sequence[RunFolder]) -> dict[str, Group]:
     differing = [key for key in names if any(k.get(key) != every[0].get(key) for k in every)]
     if len({json.dumps(keys | {_START: None}, sort_keys=True) for keys in every}) == len(every):
         differing = [key for key in differing if key != _START]  # It follows from the others.
-    return {
-        " ".join(f"{key}={format_value(group.keys.get(key))}" for key in differing) or "All": group
-        for group in groups.values()
-    }
+
+    def name(keys: dict[str, Any]) -> str:
+        own = [key for key in differing if keys.get(key) != every[0].get(key)]
+        shown = differing if len(differing) <= _MOST_IN_A_NAME else own
+        words = " ".join(f"{key}={format_value(keys.get(key))}" for key in shown)
+        return words or ("Baseline" if differing else "All")
+
+    return {name(group.keys): group for group in groups.values()}
 
 
 def _kind_of_start(location: str | None) -> str | None:
