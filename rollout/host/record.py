@@ -124,7 +124,9 @@ def _routes(histories: Sequence[HostHistory], prefix: int, rows: int, width: int
     slots: Any = np.zeros((len(histories), rows * width, *like.shape[1:]), like.dtype)
     for index, history in enumerate(histories):
         for row, own in enumerate(history.routes):
-            first[index], slots[index, row * width :][: len(own) - prefix] = np.split(own, [prefix])
+            # A last summary that led to no turn was sampled, and is in no row.
+            first[index], later = own[:prefix], own[prefix : prefix + width]
+            slots[index, row * width :][: len(later)] = later
     return Routes(first, slots)
 
 

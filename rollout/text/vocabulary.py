@@ -44,7 +44,7 @@ class Vocabulary:
         longest_first = sorted(self.control_ids, key=len, reverse=True)
         self.control_pattern = "|".join(map(re.escape, longest_first)) or "(?!)"
         tags = (token.content for token in added.values() if re.fullmatch("<.+>", token.content))
-        self._inside_tags = "|".join(f"(?<=<)(?={re.escape(tag[1:])})" for tag in tags) or "(?!)"
+        self._inside_tags = f"(?<=<)(?={'|'.join(re.escape(tag[1:]) for tag in tags) or '(?!)'})"
         self.stop_id = self._reply_end()
 
         self.token_bytes = [b""] * output_rows

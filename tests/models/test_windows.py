@@ -1,4 +1,4 @@
-"""Sliding windows: the ring of a decoding cache, packed rows, and a judge's shared rows."""
+"""Sliding windows: a decoding cache's ring, packed rows and a judge's rows; and Gemma's prompts."""
 
 from dataclasses import replace
 from functools import cache
@@ -9,14 +9,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests import pretrained
+from tests import conversations, pretrained
+from tests.references import folders
+from vagen_jax import load_config
+from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.judge.model import decoding as judging
 from vagen_jax.models.layers.positions import packed_rope_positions, rope_positions
+from vagen_jax.models.layers.vision import tower
 from vagen_jax.models.loading.settings import ModelSettings
 from vagen_jax.models.loading.source import initial_policy, open_model
 from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.rollout.sampling.decoding import Context, prefill
 from vagen_jax.rollout.text.vocabulary import Vocabulary
+from vagen_jax.training.cold_start.chats import ChatDataset
+from vagen_jax.training.cold_start.demonstrate import demonstrate
 
 pytestmark = pytest.mark.slow
 
@@ -111,3 +117,41 @@ def test_a_sentencepiece_vocabulary_spells_any_text_with_no_control_token(text):
 @cache
 def vocabulary_of_gemma():
     return Vocabulary(model().tokenizer, model().config.decoder.vocab_size)
+
+
+def test_a_tower_that_attends_in_chunks_gives_the_same_features_and_gradients(monkeypatch):
+    frames = np.random.default_rng(0).integers(256, size=(2, 64, 64, 3), dtype=np.uint8)
+
+    def features_and_gradients():
+        def total(own):
+            return jax.numpy.sin(own.encode(frames)).sum()
+
+        value, gradients = jax.jit(jax.value_and_grad(total))(policy())
+        return value, gradients.visual.patch_embed[...]
+
+    expected = features_and_gradients()
+    monkeypatch.setattr(tower, "MOST_PATCHES_AT_ONCE", 32)
+    monkeypatch.setattr(tower, "_QUERIES_IN_A_CHUNK", 24)
+    for ours, theirs in zip(features_and_gradients(), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4 * abs(theirs).max())
+
+
+def test_a_chat_file_a_rollout_and_gemmas_processor_give_the_same_first_prompt(tmp_path):
+    config = load_config("frozenlake", *pretrained.keys("gemma3", "rollout.max_reply_tokens=40"))
+    demonstrate(config, 4, file := tmp_path / "chats.jsonl")
+    dialogue = DeviceCollector.prepare(config).dialogue
+    first = dialogue.observe(dialogue.env.blank_state, np.int32(0), np.int32(0), np.False_)
+    played = [*dialogue.prefix, *first.ids[: first.length].tolist()]
+    assert list(ChatDataset(config, dialogue, file).examples[0].ids)[: len(played)] == played
+    shown = [
+        {"type": "text", "text": "Turn 1:\n"},
+        {"type": "image", "image": conversations.pictures(1)[0]},
+    ]
+    messages = [
+        {"role": "system", "content": dialogue.system_prompt},
+        {"role": "user", "content": shown},
+    ]
+    inputs = folders.chat_inputs(
+        pretrained.folder("gemma3"), messages, {"add_generation_prompt": True}
+    )
+    assert inputs["input_ids"][0].tolist() == played

@@ -14,7 +14,9 @@ def verify(family, *overrides):
     return run("verify", "--model", pretrained.folder(family), "--config", "frozenlake", *keys)
 
 
-@pytest.mark.parametrize("family", ["qwen2_5_vl", "idefics3", "internvl", "llama"])
+@pytest.mark.parametrize(
+    "family", ["qwen2_5_vl", "idefics3", "internvl", "llama", "gemma3", "qwen3_vl_moe"]
+)
 def test_a_sound_model_passes_every_check(family, capsys):
     assert verify(family, "model.attention=cudnn") == 0
     assert capsys.readouterr().out.count("\nok: ") == 4

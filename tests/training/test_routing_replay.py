@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests import pretrained, tiny
+from tests import pretrained, tiny, toys
 from vagen_jax import Trainer, load_config
 from vagen_jax.models.parameters import named_leaves, with_weights
+from vagen_jax.training.advantages import measure_baselines
 
 pytestmark = pytest.mark.slow
 
@@ -45,6 +46,13 @@ def test_a_router_that_would_now_choose_otherwise_changes_nothing(keys):
             return abs(found - trajectory.generated.logprobs)[trajectory.advantage_mask].max()
 
         assert gap(trajectory) < 1e-3 < 0.1 < gap(replace(trajectory, routes=None))
+        # A model that did not sample chooses for itself.
+        config = trainer.config.changed(algorithm={"kl_coef": 0.1}, model={"critic": "separate"})
+        found, expected = (
+            measure_baselines(config, trainer._learner, tilted, reversed_, each, reversed_)
+            for each in (trajectory, replace(trajectory, routes=None))
+        )
+        np.testing.assert_array_equal(found[1:3], expected[1:3])
         batch = trainer.advantages(trainer.score(trainer.rollout()))
         metrics = trainer.update(batch)
     assert metrics["train/logprob_gap"] < 1e-4
@@ -52,3 +60,23 @@ def test_a_router_that_would_now_choose_otherwise_changes_nothing(keys):
     loads = (taken[..., None] == np.arange(12)).sum(axis=(0, 2))
     assert metrics["train/expert_max_load"] == pytest.approx((loads.max(1) / loads.mean(1)).mean())
     assert metrics["train/expert_unused_share"] == (loads == 0).mean()
+
+
+class Growing(toys.Gallery):
+    def shown(self):
+        return {"obs_str": "z" * [1, 150, 3000][self.turn]}
+
+    async def system_prompt(self):
+        return {"obs_str": "Play."}
+
+
+@FULL
+def test_a_summary_after_which_no_turn_fits_leaves_no_experts_behind(tmp_path):
+    (file := tmp_path / "own.yaml").write_text(f"env.name: {__name__}:Growing")
+    keys = f"model.name={pretrained.folder('qwen3_moe')} mesh.data=1 host.isolation=thread"
+    keys += " rollout.constrained=false rollout.max_turns=4 rollout.max_reply_tokens=8"
+    keys += " rollout.max_context_tokens=1000 harness.name=compact harness.compact_budget=300"
+    with Trainer(load_config(file, *keys.split(), "train.batch_size=2")) as trainer:
+        batch = trainer.advantages(trainer.score(trainer.rollout()))
+        assert trainer.update(batch)["train/logprob_gap"] < 1e-4
+    assert max(len(each.routes[-1]) for each in batch.histories) > batch.trajectory.layout.row_width

@@ -102,6 +102,7 @@ def without_unused(keys: Keys, user_keys: Keys) -> tuple[dict[str, Any], list[st
     is_unused = {
         "model.critic": only_distils or str(keys.get("algorithm.estimator")).lower() in WITH_GROUPS,
         "train.critic_warmup_steps": only_distils,
+        "model.quantize": not keys.get("model.lora_rank"),
         "model.words": keys.get("model.name", NANO) != NANO,
         _IMITATION: bool(rival),
     }

@@ -80,7 +80,7 @@ def choose_preset(flag: str, keys: Mapping[str, Any], hardware: Hardware | None)
         return "cpu", "auto: JAX found no accelerator"
     found = f"auto: {hardware.devices} x {hardware.kind}"
     if hardware.platform == "gpu" and 0 < hardware.memory * hardware.devices < _MIN_SMALL_BYTES:
-        return SMALLEST_GPU, f"{found}, too little for a model in bfloat16"
+        return SMALLEST_GPU, f"{found}, too little for gpu-small"
     if hardware.memory < _MIN_DEVICE_BYTES or hardware.memory * hardware.devices < _MIN_TOTAL_BYTES:
         return f"{hardware.platform}-small", f"{found}, too little for the paper's settings"
     return hardware.platform, found

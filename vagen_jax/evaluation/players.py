@@ -98,6 +98,7 @@ def overrides_for_own_config(run: RunFolder) -> list[str]:
     fsdp = 1 if trained.mesh.fsdp == 1 else "null"
     mesh = f"mesh={{data: null, fsdp: {fsdp}, tp: 1, rollout_devices: 0}}"
     judge = ["judge.kind=exact"] * trained.judge.uses_model
+    judge += ["model.quantize=null"] * (not trained.model.lora_rank)  # It was not the policy's.
     return [mesh, "model.attention=auto", *judge, "rewards.rules=[]", "metrics=[]"]
 
 

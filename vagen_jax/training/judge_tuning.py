@@ -43,7 +43,8 @@ def tune(
     judge: MeshModel, tuning: Tuning, seed: int, report: Callable[[int, float], None]
 ) -> Policy:
     """Fine-tunes a judge's model, and returns it. `report` receives each step's number and loss."""
-    mesh, adapters = judge.mesh, {"lora_rank": tuning.lora_rank, "lora_targets": _LORA_TARGETS}
+    targets = tuple(each for each in _LORA_TARGETS if each in judge.spec.config.decoder.adaptable)
+    mesh, adapters = judge.mesh, {"lora_rank": tuning.lora_rank, "lora_targets": targets}
     settings = judge.settings.model_copy(update=adapters)
     config = replace(settings.configure(judge.spec), frozen_tower=True, frozen_projector=True)
     state = new_train_state(initial_policy(judge.spec, config, mesh, seed), "adamw", mesh)

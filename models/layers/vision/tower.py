@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -27,6 +28,7 @@ PatchRope = Float[Array, "*pack patch size"]
 PatchMask = Bool[ArrayLike, "#pack patch patch"]
 
 _QK_NORM_EPSILON = 1e-6
+MOST_PATCHES_AT_ONCE, _QUERIES_IN_A_CHUNK = 2048, 256
 
 
 class Tower(nnx.Module):
@@ -161,7 +163,14 @@ class PatchAttention(nnx.Module):
     def __call__(self, x: Patches) -> Patches:
         projected = self.q_norm(self.q_proj(x)), self.k_norm(self.k_proj(x)), self.v_proj(x)
         queries, keys, values = (part.reshape(*x.shape[:2], self.heads, -1) for part in projected)
-        return self.out_proj(attend(queries, KeyValues.of(keys, values), None))
+        memory, count = KeyValues.of(keys, values), x.shape[1]
+        if count <= MOST_PATCHES_AT_ONCE:
+            return self.out_proj(attend(queries, memory, None))
+        # All of one frame's scores would take a gibibyte in Gemma 3.
+        padded = jnp.pad(queries, ((0, 0), (0, -count % _QUERIES_IN_A_CHUNK), (0, 0), (0, 0)))
+        chunks = padded.reshape(len(x), -1, _QUERIES_IN_A_CHUNK, *queries.shape[2:]).swapaxes(0, 1)
+        mixed = jax.lax.map(jax.checkpoint(lambda own: attend(own, memory, None)), chunks)
+        return self.out_proj(jax.lax.collapse(mixed.swapaxes(0, 1), 1, 3)[:, :count])
 
 
 class RotaryAttention(nnx.Module):

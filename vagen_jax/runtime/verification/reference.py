@@ -32,9 +32,13 @@ def reference_logprobs(
             pixels = processor(images=[images], do_image_splitting=False, return_tensors="pt")
         else:
             pixels = processor(images=images, return_tensors="pt")
+        is_image = (inputs["input_ids"] == model.config.image_token_id).int()
         if "image_grid_thw" in pixels:
-            pixels["mm_token_type_ids"] = (inputs["input_ids"] == model.config.image_token_id).int()
-        inputs |= {key: pixels[key] for key in pixels if key not in ("rows", "cols", "num_patches")}
+            pixels["mm_token_type_ids"] = is_image
+        if model.config.decoder.sees_whole_pictures:
+            pixels["token_type_ids"] = is_image
+        counts = "rows", "cols", "num_patches", "num_crops"
+        inputs |= {key: pixels[key] for key in pixels if key not in counts}
     reference = auto.from_pretrained(folder, dtype=torch.float32).eval()
     with torch.no_grad():
         logprobs = reference(**inputs, use_cache=False).logits[0].log_softmax(-1).numpy()

@@ -135,8 +135,10 @@ class ColdStart:
     def _other_run(self) -> Iterator[RunFolder]:
         """Opens `cold_start.run`. It saved only what it trained, so the rest must be like ours."""
         with closing(RunFolder.at(str(self._config.cold_start.run))) as other:
+            free = ["model.critic", "model.dtype"]
+            free += ["model.quantize"] * (not self._config.model.lora_rank)
             for key, theirs, ours in changes(other.read_config(), self._config):
-                if key.startswith("model.") and key not in ("model.critic", "model.dtype"):
+                if key.startswith("model.") and key not in free:
                     raise InputError(f"cold_start.run has {key}={theirs!r}, and this run {ours!r}")
             both = other.require_model().weights, self._model.spec.weights
             if len({each and each.fingerprint() for each in both}) > 1:
