@@ -178,7 +178,8 @@ def test_a_teacher_of_text_reads_the_very_tokens_of_the_games_text_mode(keys):
 def test_in_a_mix_each_game_gets_the_prompt_of_its_own_text_mode(tmp_path):
     def read(mode):
         games = [
-            {"name": name, "config": {"render_mode": mode}} for name in ("sokoban", "frozenlake")
+            {"name": name, "n_envs": 8, "config": {"render_mode": mode}}
+            for name in ("sokoban", "frozenlake")
         ]
         (file := tmp_path / "mix.yaml").write_text(json.dumps({"envs": games}))
         batch, found = conversations((f"data.train={file}",), as_text=mode == "vision")

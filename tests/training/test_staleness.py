@@ -82,8 +82,9 @@ def test_a_killed_run_resumes_to_the_same_weights(keys, number, tmp_path):
     process.send_signal(number)
     assert b"Traceback" not in process.communicate()[0]
     last = 2 * (metrics(tmp_path / "a")[-1]["step"] // 2 + 2)
-    for name in "ab":
-        assert run("train", "--run-dir", tmp_path / name, *given, f"train.steps={last}") == 0
+    for name in "ab":  # As commands too, since those give XLA flags that change the rounding.
+        command = script("train", "--run-dir", tmp_path / name, *given, f"train.steps={last}")
+        subprocess.run(command, check=True)
     assert_same_run(tmp_path / "a", tmp_path / "b")
 
 

@@ -15,7 +15,9 @@ _PANELS = {
 
 
 def draw(results: Mapping[str, Any], file: Path) -> None:
-    figure = Figure(figsize=(12, 4), layout="constrained")
+    columns = min(len(results), 5, max(120 // max(map(len, results)), 1))
+    more_rows = (len(results) - 1) // columns  # Of the legend.
+    figure = Figure(figsize=(12, 4 + more_rows / 4), layout="constrained")
     for axes, (name, title) in zip(figure.subplots(1, len(_PANELS)), _PANELS.items(), strict=True):
         for method, result in results.items():
             steps, by_seed = result["steps"], np.array(result["curves"][name], float)
@@ -30,7 +32,6 @@ def draw(results: Mapping[str, Any], file: Path) -> None:
             )
         axes.set(title=title, xlabel="RL step")
         axes.grid(alpha=0.3)
-    columns = min(len(results), 5, max(120 // max(map(len, results)), 1))
     for text in figure.legend(loc="outside lower center", ncols=columns, frameon=False).texts:
         text.set_parse_math(False)  # A name holds the values of keys.
     figure.savefig(file, dpi=100)
