@@ -16,6 +16,7 @@ from tests.references import folders
 from vagen_jax.models.layers.vision import pixels
 from vagen_jax.models.loading.spec import ModelSpec
 
+RESIZABLE = [family for family in pretrained.VISION if family != "gemma3"]
 sides = st.integers(10, 1500)
 spec = cache(lambda family: ModelSpec.load(pretrained.folder(family)))
 
@@ -28,7 +29,7 @@ def test_sizes_follow_each_familys_rule(height, width):
     assert tiles.resizes(height, width) == [first, (48, 48)]
 
 
-@given(sides, st.integers(1, 30), st.sampled_from(pretrained.VISION))
+@given(sides, st.integers(1, 30), st.sampled_from(RESIZABLE))
 def test_a_square_frame_gets_the_resolution_asked_for(side, tokens, family):
     wanted = tokens * spec(family).config.vision.token_pixels
     vision = spec(family).at_resolution(wanted).config.vision
