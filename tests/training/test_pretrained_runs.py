@@ -88,7 +88,9 @@ def test_actor_critic_and_reference_share_their_frozen_weights(lora_run):
     stored = RunFolder(lora_run[0])
     collector = DeviceCollector.prepare(stored.read_config(), stored.read_model())
     with CheckpointStore(stored.checkpoints) as store:
-        actor, critic, reference = saved_state(collector.config, collector.model, stored, store, 4)
+        actor, critic, reference, _ = saved_state(
+            collector.config, collector.model, stored, store, 4
+        )
         assert store.shapes(4, "policy").keys() == actor.weights.keys()
     base = named_leaves(collector.model.initial_policy(collector.config.seed))
     for name, weight in named_leaves(actor.policy).items():

@@ -137,7 +137,7 @@ def test_an_update_takes_every_example_once():
     config, policy, learner = collector.config, tiny.policy(collector), tiny.learner(collector)
     played = tiny.play_replies(collector, OPEN_ROOM, [tiny.wm("right,right,down"), tiny.wm("down")])
     batch, state = record(collector.dialogue, played), tiny.first_state(collector, policy)
-    batch = step.advantages(config, step.score(config, None, learner, state, batch))
+    batch = step.advantages(config, step.score(config, None, None, learner, state, batch))
     examples, targets = imitation_examples(config, batch)
     logprobs = tiny.scores(collector, policy, examples).logprobs
     expected = np.average(-logprobs, weights=targets.sft_weights)
