@@ -140,22 +140,15 @@ class Decoder(nnx.Module):
             experts: those that each token is to take. Where they are `UNKNOWN`, a router chooses.
         """
         config, (x, *additions) = self.config, embedded.levels
-
-        def rope(frequencies: Sequence[float]) -> Array:
-            along = positions[..., np.array(config.rope_axes)]
-            return rope_cos_sin(along * np.array(frequencies, np.float32))
-
+        along = positions[..., np.array(config.rope_axes)]
+        rope = in_window = rope_cos_sin(along * np.array(config.rope_frequencies, np.float32))
+        if config.window is not None:
+            in_window = rope_cos_sin(along * np.array(config.window.rope_frequencies, np.float32))
         reach = _ends_of_pictures(embedded.is_image) if config.sees_whole_pictures else None
-        every = TokenLayout(
-            rope(config.rope_frequencies), offset, None, owners, length, until, reach
-        )
-        in_window = rope(config.window.rope_frequencies) if config.window else every.rope
+        every = TokenLayout(rope, offset, None, owners, length, until, reach)
         layers, count, outputs = list(self.layers), config.layers, []
-        given = (
-            {}
-            if experts is None
-            else dict(zip(config.expert_layers, jnp.unstack(experts, axis=2), strict=True))
-        )
+        by_layer = () if experts is None else jnp.unstack(experts, axis=2)
+        given = dict(zip(config.expert_layers, by_layer, strict=False))
         inputs = [(old, given.get(n)) for n, old in enumerate(cache or [None] * count)]
         # Layers run together up to wherever something is added, and the last runs alone.
         bounds = {*range(min(len(additions) + 1, count)), count - 1, count}
@@ -163,10 +156,9 @@ class Decoder(nnx.Module):
             layout = every._replace(wanted=wanted) if end == count else every
 
             def call(layer: DecoderLayer, x: Array, own: Any, at: TokenLayout = layout) -> Any:
+                at = at._replace(rope=in_window) if layer.slides else at
                 with matmul_precision(self.model.dtype):
-                    return layer(
-                        x, own[0], own[1], at._replace(rope=in_window) if layer.slides else at
-                    )
+                    return layer(x, own[0], own[1], at)
 
             may_scan = offset is None  # A loop would copy a cache that is written in place.
             x, own = run_layers(
@@ -177,12 +169,7 @@ class Decoder(nnx.Module):
                 x += layout.select_wanted(additions[start])
         written, taken = map(list, zip(*outputs, strict=True))
         if wanted is not None and taken[-1] is not None:
-            unknown = jnp.full(
-                (*positions.shape[:2], taken[-1].shape[-1]), UNKNOWN, taken[-1].dtype
-            )
-            taken[-1] = jax.vmap(lambda whole, at, own: whole.at[at].set(own))(
-                unknown, wanted, taken[-1]
-            )
+            taken[-1] = _for_every_token(taken[-1], wanted, positions.shape[1])
         experts = jnp.stack([taken[n] for n in config.expert_layers], 2) if config.experts else None
         return Decoded(by_batch(self.norm(x), self.model.mesh), tuple(written), experts)
 
@@ -202,14 +189,19 @@ def _mlp(model: ModelConfig, rngs: nnx.Rngs) -> GatedMLP:
     )
 
 
+def _for_every_token(
+    experts: Int[Array, "batch output active"], wanted: Int[Array, "batch output"], time: int
+) -> Int[Array, "batch time active"]:
+    unknown = jnp.full((time, experts.shape[-1]), UNKNOWN, experts.dtype)
+    return jax.vmap(lambda at, own: unknown.at[at].set(own))(wanted, experts)
+
+
 def _ends_of_pictures(
     is_image: Bool[Array, "batch time"] | None,
 ) -> Int[Array, "batch time"] | None:
     """Gives each image token the index of its picture's last token, and any other its own."""
     if is_image is None:
         return None
-    index, goes_on = (
-        jnp.arange(is_image.shape[1]),
-        is_image & jnp.pad(is_image[:, 1:], ((0, 0), (0, 1))),
-    )
+    index = jnp.arange(is_image.shape[1])
+    goes_on = is_image & jnp.pad(is_image[:, 1:], ((0, 0), (0, 1)))
     return jax.lax.cummin(jnp.where(goes_on, len(index), index), axis=1, reverse=True)
