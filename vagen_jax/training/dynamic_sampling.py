@@ -44,8 +44,7 @@ def with_varied_groups(config: Config, collector: Collector, play: Callable[[int
 
 def _is_varied(config: Config, batch: Batch) -> Bool[np.ndarray, " group"]:
     """Compares all rewards but the judge's, which would be paid for on groups that are dropped."""
-    unjudged = config.model_copy(update={"judge": config.judge.model_copy(update={"kind": "none"})})
-    trajectory = add_rewards(unjudged, batch, None).trajectory
+    trajectory = add_rewards(config.changed(judge={"kind": "none"}), batch, None).trajectory
     totals = np.asarray(trajectory.rewards.total).sum(axis=1).reshape(-1, config.group_size)
     counted = np.reshape(trajectory.counted, totals.shape)
     highest = totals.max(axis=1, where=counted, initial=-np.inf)

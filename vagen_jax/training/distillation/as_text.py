@@ -66,8 +66,9 @@ def _edits(
 def _shown(conversation: Conversation, batch: Batch, image_tokens: int) -> list[View]:
     """Returns the views whose frames a conversation shows: those up to its last reply."""
     trajectory, history = batch.trajectory, batch.histories[conversation.episode]
-    _, turns, tokens = np.unravel_index(conversation.entries, trajectory.advantage_mask.shape)
-    is_reply = tokens >= trajectory.advantage_mask.shape[-1] - trajectory.reply.ids.shape[-1]
+    shape = trajectory.advantage_mask.shape
+    _, turns, tokens = np.unravel_index(conversation.entries, shape)
+    is_reply = tokens >= shape[-1] - trajectory.reply.ids.shape[-1]
     earlier, shown = [history.system, *history.views[: turns[is_reply].max() + 1]], list[View]()
     while image_tokens > 0:
         shown.insert(0, earlier.pop())

@@ -38,10 +38,10 @@ class Teacher:
     ) -> None:
         """`about` tells this teacher from another that may later have its name."""
         self.model, self.about, self._load = model, about, load
-        self._config, self._reads_text = collector.config, collector.config.distill.state_as_text
+        self._config = collector.config
         learner = Learner.of(collector.config, collector.dialogue.distribution, model)
         self._learner = replace(learner, top_k=collector.config.distill.top_k)
-        _check_can_read(model.spec, collector.dialogue, self._reads_text)
+        _check_can_read(model.spec, collector.dialogue, self._config.distill.state_as_text)
 
     @classmethod
     def open(cls, collector: Collector, known: dict[str, Any] | None = None) -> Self | None:
@@ -62,7 +62,7 @@ class Teacher:
         """Scores each generated token, under the policy's own temperature and grammar."""
         # The policy's frozen tower encoded `images`, and the teacher has a tower of its own.
         data = replace(TrainingData.of_episodes(batch.trajectory).for_another_model(), images=None)
-        if self._reads_text:
+        if self._config.distill.state_as_text:
             data = with_states_as_text(data, batch, self._config)
         self.model.config.decoder.check_length(data.bounds.longest)
         scores = self._learner.forward(self.policy, data)
