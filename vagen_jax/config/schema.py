@@ -1,4 +1,4 @@
-"""The whole config, and the rules that hold between its groups of keys."""
+"""The whole config, and what follows from its keys."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -21,7 +21,6 @@ from vagen_jax.config.groups import (
     WandbConfig,
 )
 from vagen_jax.config.methods import (
-    FILTERS,
     AlgorithmConfig,
     DistillConfig,
     EnvRLConfig,
@@ -30,18 +29,17 @@ from vagen_jax.config.methods import (
     SelfImitationConfig,
     check_import_paths,
 )
+from vagen_jax.config.rules import check_groups_agree
 from vagen_jax.config.versions import CONFIG_VERSION, upgraded
 from vagen_jax.config.yaml_files import flatten, nest
 from vagen_jax.envs_host.registry import BENCHMARK_TASKS, TRUSTED_KEYS, plain_name, short_name
 from vagen_jax.envs_host.settings import HostConfig, HostEnvConfig
 from vagen_jax.envs_jax import ENVIRONMENTS, config_class
-from vagen_jax.envs_jax.outside.settings import GymnaxConfig
 from vagen_jax.envs_jax.settings import GameConfig
 from vagen_jax.errors import InputError
 from vagen_jax.inputs.settings import Settings
 from vagen_jax.judge.settings import JudgeConfig
 from vagen_jax.models.loading.settings import NANO, RANDOM, ModelSettings
-from vagen_jax.rollout.formats import META, Notation, format_named
 from vagen_jax.rollout.settings import HarnessConfig, RolloutConfig
 
 
@@ -191,6 +189,12 @@ class Config(Settings):
         return self.algorithm.kl_is_in_loss or self.distill.is_alone
 
     @property
+    def has_frozen_weights(self) -> bool:
+        """Whether there is a base under LoRA, a reference, a teacher or a judge on a mesh."""
+        frozen = self.model.lora_rank, self.algorithm.kl_coef, self.distill.teacher
+        return any(frozen) or self.judge.kind == "mesh"
+
+    @property
     def baseline_passes(self) -> int:
         """The number of forward passes over a batch before its updates.
 
@@ -259,108 +263,8 @@ class Config(Settings):
         return values
 
     @model_validator(mode="after")
-    def _check_entries(self) -> Self:
-        for key, entries in (("data.train", self.data.train), ("data.val", self.data.val)):
-            for number, entry in enumerate(entries, start=1):
-                try:
-                    format_named(entry.env_config(self.env).prompt_format)
-                except InputError as error:
-                    raise InputError(f"{key}, entry {number}: {error}") from None
-        if self.host.url and len({env.name for env in self.envs} - {"remote"}) > 1:
-            raise InputError(
-                "host.url is one server, which plays one environment; in the data files, make "
-                "each a RemoteEnv with base_urls of its own"
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _check_groups(self) -> Self:
-        algorithm, size = self.algorithm, self.group_size
-        compares = {
-            algorithm.estimator: algorithm.uses_groups,
-            self.filter.name: self.filter.name in FILTERS,
-            "dynamic sampling": self.filter.dynamic_sampling,
-        }
-        for name in (name for name, is_on in compares.items() if is_on and size == 1):
-            raise InputError(
-                f"{name} compares the episodes of a group, and in a group of one there is nothing "
-                "to compare; set algorithm.group_size to 2 or more"
-            )
-        if self.train.batch_size % size:
-            raise InputError(
-                f"train.batch_size={self.train.batch_size} must be a multiple of "
-                f"algorithm.group_size={size}"
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _check_has_use(self) -> Self:
-        method = "distillation without distill.with_reward" * self.distill.is_alone
-        method = method or self.algorithm.estimator * self.algorithm.uses_groups
-        if method and self.model.critic == "separate":
-            raise InputError(f"{method} needs no critic; set model.critic=value_head")
-        if method and self.train.critic_warmup_steps:
-            raise InputError(f"{method} has no critic to warm up; set train.critic_warmup_steps=0")
-        frozen = self.model.lora_rank, self.algorithm.kl_coef, self.distill.teacher
-        if self.model.quantize and not (any(frozen) or self.judge.kind == "mesh"):
-            raise InputError(
-                "model.quantize is for frozen weights, and this run has none; set model.lora_rank"
-            )
-        if self.mesh.rollout_devices and not self.train.staleness:
-            raise InputError(
-                "with mesh.rollout_devices, the sampler and the learner would wait for each other; "
-                "set train.staleness=1"
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _check_pairings(self) -> Self:
-        estimator, name = self.algorithm.estimator, self.prompt_format
-        if estimator == "gae" and self.harness.name != "concat":
-            raise InputError(
-                "gae runs over the observations of one conversation, and the "
-                f"{self.harness.name} harness has several; use masked_gae, or harness.name=concat"
-            )
-        if self.tools and self.rollout.has_grammar:
-            raise InputError(
-                "a grammar would forbid every tool call; set rollout.constrained=false, and no "
-                "rollout.thinking_token_budget"
-            )
-        if self.tools and self.rollout.max_turns == 1:
-            raise InputError("a reply that calls tools takes a turn; raise rollout.max_turns")
-        if self.env.name == "dataset" and "split" in getattr(self.env, "config", ()):
-            raise InputError(
-                "env.config.split would give validation the same rows as training; write "
-                "env.config.path=PATH@SPLIT"
-            )
-        if self.self_imitation.coef and self.needs_host_driver:
-            raise InputError(
-                "self-imitation plays a built-in game's true states again, and the host driver "
-                "does not have them; set self_imitation.coef=0"
-            )
-        if self.self_imitation.coef and self.control.shuffle_rewards:
-            raise InputError(
-                "self-imitation would still learn from the wins that control.shuffle_rewards "
-                "hides; set self_imitation.coef=0"
-            )
-        if self.distill.teacher is not None and self.control.shuffle_rewards:
-            raise InputError("control.shuffle_rewards is no control where a teacher still teaches")
-        reply_format = format_named(name)
-        is_outside = any(isinstance(env, GymnaxConfig) for env in self.envs)
-        if is_outside and reply_format.notation is not Notation.NATURAL:
-            raise InputError(f"a gymnax environment describes itself in words, unlike '{name}'")
-        if not reply_format.has(META.tag) and (
-            estimator == "grpo_mr" or any(self.rewards.meta_reasoning_rewards(estimator))
-        ):
-            raise InputError(
-                f"grpo_mr and the rewards for reasoning need RLVMR's tags, which the '{name}' "
-                "format lacks; set env.prompt_format to rlvmr or rlvmr_wm"
-            )
-        sections = [segment.section for segment in reply_format.segments()]
-        if not any(map(self.algorithm.section_weights.of, sections)):
-            raise InputError(
-                f"algorithm.section_weights leave nothing of a '{name}' reply to learn"
-            )
+    def _check_groups_agree(self) -> Self:
+        check_groups_agree(self)
         return self
 
     @field_validator("metrics")
