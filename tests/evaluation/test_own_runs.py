@@ -110,3 +110,15 @@ def test_a_sweep_shares_its_cold_starts_and_resumes(tmp_path, capsys):
     before = contents(tmp_path)
     assert run(*command) == 0
     assert contents(tmp_path) == before
+
+
+@pytest.mark.full
+def test_a_shared_cold_start_outlives_the_teacher_of_its_first_sweep(tmp_path):
+    first, second, out = (tmp_path / name for name in ("first", "second", "out"))
+    assert run("train", "--run-dir", first, *SMALL_RUN, "train.steps=0") == 0
+    keys = *SMALL_RUN, "train.steps=1", "cold_start.steps=2", "cold_start.optimiser=adamw"
+    keys += "algorithm.kl_coef=0", "model.quantize=int8", "distill.coef=1,2"
+    assert run("compare", "--out", out, *keys, f"distill.teacher={first}") == 0
+    first.rename(second)
+    assert run("compare", "--out", out, *keys, f"distill.teacher={second}") == 0
+    assert len(list(out.glob("cold-start-*"))) == 1

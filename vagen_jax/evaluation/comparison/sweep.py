@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from vagen_jax.config.methods import DistillConfig
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError
@@ -48,7 +49,7 @@ def sweep(
         run = RunFolder(out / f"{words}-{_digest(config, (), swept)}")
         if config.cold_start.steps and config.cold_start.run is None:
             start = RunFolder(out / f"cold-start-{_digest(config, _ONLY_IN_RL)}")
-            starts.setdefault(start.path, _as_it_began(start, config.changed(train={"steps": 0})))
+            starts.setdefault(start.path, _as_it_began(start, _cold_start_of(config)))
             # `out` may have had another name when the run began.
             path = run.read_config().cold_start.run if run.config_file.exists() else None
             config = config.changed(
@@ -66,6 +67,12 @@ def _check_runs_differ(source: str, preset: str, listed: Sequence[Sequence[str]]
         if not [key for key, *_ in changes(one, other) if key != "cold_start.run"]:
             key = own[0].partition("=")[0]
             raise InputError(f"a sweep cannot list {key}, since runs are not told apart by it")
+
+
+def _cold_start_of(config: Config) -> Config:
+    """Leaves out any teacher, which may be gone while other runs still share the cold start."""
+    start = config.changed(train={"steps": 0}, distill=DistillConfig().model_dump())
+    return start if start.has_frozen_weights else start.changed(model={"quantize": None})
 
 
 def _as_it_began(start: RunFolder, config: Config) -> Config:
