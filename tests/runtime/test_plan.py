@@ -114,6 +114,15 @@ def test_a_plan_for_qwen3_5_counts_its_recurrent_state_and_may_think(capsys):
     assert "recurrent state 0.75" in capsys.readouterr().out
 
 
+def test_a_model_with_only_recurrent_layers_is_planned(capsys):
+    config = pretrained.CONFIGS["qwen3_5"]
+    config = config | {"text_config": config["text_config"] | {"num_hidden_layers": 1}}
+    keys = *pretrained.keys("qwen3_5"), f"model.name={pretrained.made('qwen3_5', config)}"
+    where = "--topology", "h100-1", "--preset", "cpu", "--estimate"
+    assert run("plan", "--config", "frozenlake", *where, *keys) == 0
+    assert "it fits" in capsys.readouterr().out
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("topology", ["v5e-16", "v5e-32", "v6e-8", "v5p-8", "h200-1", "h100-16"])
 def test_the_preset_chosen_for_other_hardware_fits_it(topology):

@@ -159,7 +159,7 @@ def rollout_cache_bytes(model: ModelConfig, mesh: Mesh, dialogue: Dialogue, epis
             len(dialogue.prefix), most
         )
 
-    sliding = len(text.sliding_layers) / text.attention_layers
+    sliding = len(text.sliding_layers) / max(text.attention_layers, 1)
     mean = (1 - sliding) * tokens(math.inf) + sliding * tokens(
         text.window.size if text.window else 0
     )
