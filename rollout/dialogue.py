@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import json
 import math
-import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -167,9 +166,9 @@ class Dialogue:
     def with_images(self, text: str, counts: Sequence[int] = ()) -> list[Part]:
         """Puts so many image tokens, or a usual frame's, in place of each `IMAGE`."""
         images = map(self.image_parts, counts) if counts else itertools.repeat(self.frame_parts)
-        space = r"\s*" * self.markup.trims_beside_images
-        first, *rest = re.split(f"{space}{IMAGE}{space}", text)
-        return [first, *(part for piece in rest for part in (*next(images), piece))]
+        first, *rest = text.split(IMAGE)
+        parts = self.markup.trimmed([first, *(x for piece in rest for x in (next(images), piece))])
+        return [each for part in parts for each in ([part] if isinstance(part, str) else part)]
 
     def shortened(self, text: str, max_tokens: int | None) -> str:
         """Cuts the text that is past `max_tokens`, and keeps every `IMAGE`."""

@@ -29,8 +29,8 @@ class Observations:
         self.vocabulary = vocabulary = dialogue.vocabulary
         self.markup = markup = dialogue.markup
         self._env, self.frame, self._turns = env, dialogue.frame_parts, dialogue.config.max_turns
-        to_user, spaces = chat.split_trailing_spaces(markup.system_to_user)
-        prefix = (*markup.before_system, dialogue.system_prompt, *to_user)
+        _, spaces = chat.split_trailing_spaces(markup.system_to_user)
+        prefix = tuple(markup.head(dialogue.system_prompt))
         self.prefix = np.array(chat.encode(vocabulary, prefix))
         self.leads = (spaces,), markup.assistant_to_user[1:], markup.assistant_to_user, ("\n",)
 

@@ -25,7 +25,7 @@ class Contexts:
 
     def __init__(self, dialogue: Dialogue, harness: HarnessConfig) -> None:
         self._dialogue, self._harness, self._markup = dialogue, harness, dialogue.markup
-        self._to_user, spaces = chat.split_trailing_spaces(self._markup.system_to_user)
+        _, spaces = chat.split_trailing_spaces(self._markup.system_to_user)
         self.heading = dialogue.encode([spaces, prompts.SUMMARY_HEADING])
 
     def head(self, history: HostHistory) -> list[int]:
@@ -34,7 +34,7 @@ class Contexts:
             parts = self._rendered(history, [("user", "")], ())
             return self._dialogue.encode(chat.split_trailing_spaces(parts)[0])
         system = self._dialogue.with_images(history.system.text, history.system.image_tokens)
-        return self._dialogue.encode([*self._markup.before_system, *system, *self._to_user])
+        return self._dialogue.encode(self._markup.head(*system))
 
     def shared_prefix(self, histories: Sequence[HostHistory]) -> list[int]:
         """Returns text tokens with which every row of these episodes begins, and at least one."""

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -40,6 +40,18 @@ class ChatMarkup(NamedTuple):
     user_to_direct_reply: PromptParts  # For one that is never thought about, such as a summary.
     after_thought: str  # Whitespace.
     trims_beside_images: bool
+
+    def head(self, *system: Any) -> list[Any]:
+        """Returns a system message, up to any spaces that merge with the first user message."""
+        return [*self.before_system, *system, *split_trailing_spaces(self.system_to_user)[0]]
+
+    def trimmed(self, parts: Sequence[Any]) -> Iterator[Any]:
+        """Drops whitespace beside pictures, which are all parts but texts, if the template does."""
+        for before, part, after in zip(["", *parts], parts, [*parts[1:], ""], strict=False):
+            if self.trims_beside_images and isinstance(part, str):
+                part = part if isinstance(before, str) else part.lstrip()
+                part = part if isinstance(after, str) else part.rstrip()
+            yield part
 
 
 class _Markup(NamedTuple):

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from array import array
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -106,15 +105,6 @@ def _picture(dialogue: Dialogue, source: bytes | Path) -> Picture:
     return dialogue.image_processor(decode(source, shape))[1]
 
 
-def _trimmed(parts: Sequence[str | bytes | Path]) -> Iterator[str | bytes | Path]:
-    """Drops the whitespace on either side of each picture."""
-    for before, part, after in zip(["", *parts], parts, [*parts[1:], ""], strict=False):
-        if isinstance(part, str):
-            part = part if isinstance(before, str) else part.lstrip()
-            part = part if isinstance(after, str) else part.rstrip()
-        yield part
-
-
 def _encode(dialogue: Dialogue, chat: Chat) -> tuple[Example, int]:
     """Returns a chat's example, and the length of the longest reply that it teaches."""
     markup, vocabulary = dialogue.markup, dialogue.vocabulary
@@ -132,7 +122,7 @@ def _encode(dialogue: Dialogue, chat: Chat) -> tuple[Example, int]:
     parts = dialogue.opening(dialogue.system_prompt if chat.system is None else chat.system)
     ids, taught, longest = list[int](), list[int](), 0
     for user, reply in zip(chat.messages[::2], chat.messages[1::2], strict=True):
-        for part in _trimmed(user.parts) if markup.trims_beside_images else user.parts:
+        for part in markup.trimmed(user.parts):
             parts += [part] if isinstance(part, str) else dialogue.image_parts(counts[part])
         ids += dialogue.encode([*parts, *markup.user_to_assistant])
         text, indent, thought = "".join(map(str, reply.parts)), dialogue.reply_indent, list[int]()

@@ -14,7 +14,7 @@ from vagen_jax.judge.games import facts_of
 from vagen_jax.rollout.dialogue import Dialogue
 from vagen_jax.rollout.record.batch import Batch
 from vagen_jax.rollout.record.history import View
-from vagen_jax.rollout.text import chat, prompts
+from vagen_jax.rollout.text import prompts
 from vagen_jax.rollout.trajectory import Layout, bucket
 from vagen_jax.training.learner.data import Bounds, Conversation, TrainingData
 
@@ -93,11 +93,10 @@ def _state_of(view: View) -> str:
 def _heads(dialogue: Dialogue, game: Game) -> tuple[list[int], list[int]]:
     """Returns a game's system prompt, and that of its text mode, which explains the symbols."""
     in_text_mode = build(game.config.model_copy(update={"render_mode": "text"}))
-    to_user = chat.split_trailing_spaces(dialogue.markup.system_to_user)[0]
 
     def head(env: Game) -> list[int]:
         system = prompts.system_prompt(env, dialogue.config.prompt, facts_of(game).describe)
-        return dialogue.encode([*dialogue.markup.before_system, system, *to_user])
+        return dialogue.encode(dialogue.markup.head(system))
 
     return head(game), head(in_text_mode)
 
