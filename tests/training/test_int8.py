@@ -1,5 +1,7 @@
 """`model.quantize=int8`, against the same model with its rounded weights in floats."""
 
+import json
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -119,6 +121,18 @@ def test_a_teacher_and_a_judge_are_in_int8_too(is_run, tmp_path):
     metrics = trainer.update(trainer.advantages(trainer.score(trainer.rollout())))
     assert in_int8(trainer._teacher.policy) == in_int8(mesh_model(trainer._judge).model) != set()
     assert 0 < metrics["train/distill_loss"] < 0.01
+
+
+@FULL
+def test_a_run_whose_reference_alone_was_in_int8_is_evaluated_and_trained_on(tmp_path):
+    first, second, scores = (tmp_path / name for name in ("first", "second", "scores"))
+    assert run("train", "--run-dir", first, *SMALL_RUN, INT8, "train.steps=1") == 0
+    success = untimed(first)[-1]["val/success"]
+    assert run("evaluate", "--run-dir", first, "--out", scores) == 0
+    assert json.loads((scores / "summary.json").read_text())["success_rate"] == success
+    keys = f"cold_start.run={first}", "train.steps=0"
+    assert run("train", "--run-dir", second, *SMALL_RUN, *keys) == 0
+    assert untimed(second)[0]["val/reward"] == untimed(first)[-1]["val/reward"]
 
 
 def test_a_run_without_frozen_weights_is_refused():

@@ -44,8 +44,9 @@ def test_the_loss_is_transformers_own_on_the_answers_alone():
     assert float(loss) == pytest.approx(expected.item(), abs=1e-4)
 
 
-def test_a_tuned_judge_is_a_folder_that_transformers_loads_and_has_learnt(tmp_path):
-    base = pretrained.folder("qwen2")
+@pytest.mark.parametrize("family", ["qwen2", pytest.param("qwen3_moe", marks=pytest.mark.full)])
+def test_a_tuned_judge_is_a_folder_that_transformers_loads_and_has_learnt(family, tmp_path):
+    base = pretrained.folder(family)
     judge = "judge.kind=mesh", f"judge.model={base}", "judge.method=verdict", "judge.devices=1"
     tuning = "--tune", "--steps", 30, "--rows", 1, "--learning-rate", 1e-2, "--samples", 4
     assert run("judge", "--config", "sokoban", *judge, *tuning, "--out", tmp_path) == 0

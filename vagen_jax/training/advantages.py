@@ -76,8 +76,7 @@ def measure_baselines(
         values = learner.of_values.forward(critic, data.for_another_model()).values.reshape(shape)
     anchor = logprobs
     if reference is not None:
-        its_learner = replace(learner, model=replace(learner.model, int8=reference.config.int8))
-        anchor = its_learner.forward(reference, data.for_another_model()).logprobs.reshape(shape)
+        anchor = learner.forward(reference, data.for_another_model()).logprobs.reshape(shape)
     return Baselines(logprobs, values, anchor, by_slot)
 
 

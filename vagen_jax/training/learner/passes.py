@@ -81,8 +81,10 @@ class Learner:
         """Returns the scores of the data's labels, in host memory. They are zero where unscored."""
         weights, batches = named_leaves(policy), self.microbatches(data, size)
         scores: Any = None
+        # A reference may be in int8 where the policy that trains is not.
+        learner = replace(self, model=replace(self.model, int8=policy.config.int8))
         for batch, placed in zip(batches, self._on_mesh(batches), strict=True):
-            found = hosts.fetch(overlap.computed(forward_pass(self, weights, placed)), self.mesh)
+            found = hosts.fetch(overlap.computed(forward_pass(learner, weights, placed)), self.mesh)
             is_scored = batch.rows.entries >= 0
             scores = scores or jax.tree.map(partial(_zeros_for, len(data.labels.task)), found)
             for whole, part in zip(*map(jax.tree.leaves, (scores, found)), strict=True):
