@@ -1,5 +1,6 @@
 import re
 import shlex
+from contextlib import closing
 from unittest.mock import patch
 
 import pytest
@@ -9,11 +10,14 @@ from vagen_jax.cli.arguments import parse
 from vagen_jax.config.presets import shipped
 from vagen_jax.config.resolve import resolve
 from vagen_jax.config.schema import Config
+from vagen_jax.envs_host.settings import HostConfig
+from vagen_jax.envs_host.workers.pool import Pool
 from vagen_jax.envs_jax.game import Game
 from vagen_jax.evaluation.comparison.sweep import choices
 from vagen_jax.models.families import FAMILIES
+from vagen_jax.rollout.host.protocol import Task
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 NOT_KEYS = {"wandb.init"} | {f"env.{name}" for name in (*dir(Game), "action_names")}
 EXAMPLES = {
     f"{page.name}:{number}": code
@@ -27,6 +31,18 @@ def test_the_examples_run_and_their_assertions_hold(example):
     assert "assert " in EXAMPLES[example]
     with patch.dict(FAMILIES):
         exec(EXAMPLES[example], {})
+
+
+@pytest.mark.parametrize("isolation", ["process", "thread"])
+def test_the_python_environment_plays_from_a_file_saved_as_it_is_shown(
+    isolation, tmp_path, monkeypatch
+):
+    module = f"colours_in_a_{isolation}"
+    (tmp_path / f"{module}.py").write_text(EXAMPLES["custom-environments.md:0"])
+    monkeypatch.syspath_prepend(tmp_path)
+    with closing(Pool(HostConfig(isolation=isolation))) as pool:
+        pool.reset([Task(f"{module}:NameTheColour", {"colours": ["red"]}, 0)])
+        assert pool.step({0: "<answer>red</answer>"})[0].reward == 1
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -48,6 +64,7 @@ def test_the_commands_parse_and_their_configs_resolve(page, tmp_path, monkeypatc
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_keys_exist(page):
     text = page.read_text()
+    assert text.startswith("# ")
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / path if path else page
         assert target.exists(), path

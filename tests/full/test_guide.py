@@ -17,8 +17,7 @@ def first_block(kind, page):
     ("page", "module"), [("custom-environments.md", "my_envs"), ("jax-environments.md", "catch")]
 )
 def test_it_learns(page, module, tmp_path):
-    definitions = re.split(r"\n\n\n(?:async def play|assert)", first_block("python", page))[0]
-    (tmp_path / f"{module}.py").write_text(definitions)
+    (tmp_path / f"{module}.py").write_text(first_block("python", page))
     (tmp_path / "own.yaml").write_text(first_block("yaml", page))
     run_plainly(script("train", "--config", "own.yaml", "--run-dir", "run"), cwd=tmp_path)
     first, *_, last = lines = metrics(tmp_path / "run")

@@ -32,22 +32,21 @@ class EnvRunner:
 
     def call(self, method: Method, *arguments: Any) -> Result:
         """Runs `_reset`, `_step`, `_expert_reply` or `_close`. An error becomes a `Failure`."""
-        return self._loop.run(self._guarded(method, arguments))
-
-    def shutdown(self) -> None:
-        """Closes the environment and the event loop."""
-        self.call("close")
-        self._loop.close()
-
-    async def _guarded(self, method: Method, arguments: tuple[Any, ...]) -> Result:
         try:
-            return await getattr(self, f"_{method}")(*arguments)
+            if method == "reset":  # Outside our loop, since a module may run one as it is imported.
+                environment_class(arguments[0])
+            return self._loop.run(getattr(self, f"_{method}")(*arguments))
         except (InputError, ContractError) as error:
             return Failure(first_line(error))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             cause = f"{method} raised {type(error).__name__}: {first_line(error)}"
             trace = valid_utf8(traceback.format_exc()[-_MAX_TRACEBACK:])
             return Failure(cause.removesuffix(": "), _is_lost_connection(error), trace)
+
+    def shutdown(self) -> None:
+        """Closes the environment and the event loop."""
+        self.call("close")
+        self._loop.close()
 
     async def _reset(
         self,
