@@ -126,7 +126,14 @@ def test_a_comparison_of_version_1_goes_on_as_it_began_with_further_methods_too(
 def test_where_only_seeds_differ_the_interval_is_students():
     means = np.array([0.2, 0.3, 0.35])
     expected = stats.ttest_1samp(means, 0).confidence_interval()
-    assert mean_and_interval(np.tile(means[:, None], 9), -1, 1)[1:] == pytest.approx(expected)
+    assert mean_and_interval(np.tile(means[:, None], 99), -1, 1)[1:] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("wins", [0, 20])
+def test_where_every_level_ends_alike_the_interval_is_wilsons(wins):
+    expected = stats.binomtest(wins, 20).proportion_ci(method="wilson")
+    found = mean_and_interval(np.full((3, 20), wins / 20), 0, 1)
+    assert found[1:] == pytest.approx(expected, abs=1e-6)
 
 
 def test_the_interval_covers_the_truth_when_seeds_and_levels_both_vary():

@@ -56,7 +56,7 @@ def summary_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     if not summary["unseen_levels"]:
         yield "note: the map is fixed, or training has the same tasks, so the levels are not unseen"
     groups = {
-        f"solution of {length} moves" if int(length) >= 0 else "no solution found": group
+        f"solution of length {length}" if int(length) >= 0 else "no solution found": group
         for length, group in summary["by_solution_length"].items()
     }
     groups |= summary["by_source"] if len(summary["by_source"]) > 1 else {}

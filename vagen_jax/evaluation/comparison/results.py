@@ -8,6 +8,7 @@ from jaxtyping import Real
 from scipy import stats
 
 from vagen_jax.errors import InputError
+from vagen_jax.evaluation.intervals import wilson_interval
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.logs.episodes import read_successes
 from vagen_jax.runs.viewing.reading import records
@@ -68,7 +69,10 @@ def mean_and_interval(
     if parts.any():
         freedom = parts.sum() ** 2 / (parts**2 / [len(each) - 1 for each in means]).sum()
         spread = float(stats.t.ppf(0.975, freedom) * parts.sum() ** 0.5)
-    return mean, max(mean - spread, least), min(mean + spread, most)
+    # However well the levels agree, this share of new ones may still go any other way.
+    unseen = wilson_interval(0, scores.shape[1])[1]
+    below, above = (max(spread, unseen * room) for room in (mean - least, most - mean))
+    return mean, max(mean - below, least), min(mean + above, most)
 
 
 def table(results: Mapping[str, Any], baseline: str) -> str:
