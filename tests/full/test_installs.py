@@ -28,6 +28,10 @@ def test_a_fresh_install_trains(tmp_path, source):
         (packages / name).exists() for name in ("models", "rollout", "envs_jax", "configs")
     )
 
-    run_plainly([programs / "vagen-jax", "train", *SMALL_RUN], cwd=tmp_path)
+    both_streams = "sh", "-c", 'env -u TRANSFORMERS_NO_ADVISORY_WARNINGS "$@" 2>&1', "-"
+    printed = run_plainly(
+        [*both_streams, programs / "vagen-jax", "train", *SMALL_RUN], cwd=tmp_path
+    )
+    assert "PyTorch" not in printed
     (folder,) = tmp_path.glob("runs/frozenlake-*")
     assert "val/success" in metrics(folder)[4]

@@ -215,7 +215,7 @@ def test_a_chat_file_has_the_prompt_that_the_config_asks_for(tmp_path):
     file, keys = tmp_path / "chats.jsonl", ("--episodes", 1, "rollout.prompt=full")
     assert run("demonstrate", "--config", "sokoban", "--out", file, *keys) == 0
     system, user, *_ = json.loads(file.read_text())["messages"]
-    env = game({"name": "sokoban"})
+    env = game({"name": "sokoban"}, prompt_format="grounding_worldmodeling")
     assert system["content"] == full(env)
     assert [part["type"] for part in user["content"]] == ["text", "image_url", "text"]
     assert user["content"][2]["text"] == after_observation(env, "full")

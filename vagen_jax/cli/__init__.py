@@ -1,5 +1,6 @@
 """The `vagen-jax` command."""
 
+import os
 import signal
 import sys
 import traceback
@@ -19,6 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     That is 0, or 1 if a run failed, 2 for bad input, 130 after Ctrl-C and 143 after SIGTERM.
     """
+    # Without PyTorch, transformers would say that "models won't be available". Ours are.
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     try:
         options = parse(list(sys.argv[1:] if arguments is None else arguments))
         return getattr(verbs, options.verb.replace("-", "_"))(options) or 0
