@@ -26,7 +26,6 @@ from vagen_jax.inputs.redaction import kind_of
 from vagen_jax.rewards.run_judge import about_judge, open_run_judge
 from vagen_jax.rollout.record.batch import Batch
 from vagen_jax.runs import ownership
-from vagen_jax.runs.checkpoints import CheckpointStore
 from vagen_jax.runs.folder import RunFolder
 from vagen_jax.runs.inherited import inherited_model, with_inherited_defaults
 from vagen_jax.runs.logs.trackers import check_trackers
@@ -44,8 +43,9 @@ from vagen_jax.training.metrics import step_metrics
 from vagen_jax.training.recorder import Recorder, check_needs_no_folder, open_recorder
 from vagen_jax.training.reporting import Reporter
 from vagen_jax.training.rollouts import Rollouts
+from vagen_jax.training.run_state import RunState
 from vagen_jax.training.self_imitation import check_self_imitation
-from vagen_jax.training.state import ActorCritic, first_state, saved_state
+from vagen_jax.training.state import ActorCritic
 
 Callback = Callable[[dict[str, float]], object]
 
@@ -114,14 +114,14 @@ class Trainer:
             adapter_settings(model.spec, model.config)
         self._judge = hosts.together(partial(open_run_judge, config, dialogue.env, model))
         self._learner = Learner.of(config, dialogue.distribution, model)
-        self._cold_start = ColdStart(config, collector)
+        cold_start = ColdStart(config, collector)
         self._about: dict[str, Any] = {"system_prompt": dialogue.system_prompt}
         self._about["judge"] = about_judge(config.judge, self._judge)
         # A run under way may have lost its source since.
         begun = run and hosts.on_leader(lambda: run.model.exists() and run.read_about())
         if not begun:
-            hosts.together(self._cold_start.check)
-            self._about["cold_start"] = self._cold_start.source
+            hosts.together(cold_start.check)
+            self._about["cold_start"] = cold_start.source
         self._teacher = Teacher.open(collector, begun.get("teacher") if begun else None)
         self._about["teacher"] = self._teacher and self._teacher.about
         check_self_imitation(config, collector)
@@ -132,28 +132,19 @@ class Trainer:
             say(f"run folder: {run}")
         messages.announce(config, collector, self._judge, self._teacher, self._validation)
 
-        self._state: ActorCritic | None = None
-        self._saved_step = self._latest_checkpoint()
-        self._next_step = (self._saved_step or 0) + 1
-        self._unlogged: list[dict[str, float]] = []  # Of steps that the run folder lacks.
+        self._run_state = RunState(config, model, run, cold_start, self._teacher)
         self._reporter = Reporter(self._validation)
         self._is_fitting = False
 
     @property
     def step(self) -> int:
         """How many steps of RL have been taken."""
-        return max(self._next_step - 1, 0)
+        return self._run_state.step
 
     @property
     def state(self) -> ActorCritic:
         """The models and their optimisers. An update uses up these arrays, so copy any to keep."""
-        state = self._state or self._load_state()
-        if jax.tree.leaves(state.actor.policy.value_head)[0].is_deleted():
-            raise TrainingError(
-                "an update was cut short, and took the weights with it; make a new Trainer, which "
-                "resumes from any checkpoint"
-            )
-        return state
+        return self._run_state.state
 
     @property
     def policy(self) -> ChatPolicy:
@@ -167,7 +158,7 @@ class Trainer:
         is finished and saved, and `Stopped` is raised.
         """
         with self._fitting() as (recorder, advance):
-            for step in range(self._next_step, self.config.train.steps + 1):
+            for step in range(self._run_state.next_step, self.config.train.steps + 1):
                 with self._watching(recorder, step):
                     batch = self.rollout()
                     batch = self.score(batch)
@@ -179,8 +170,8 @@ class Trainer:
     def rollout(self) -> Batch:
         """Plays the next step's levels with the policy. Until an update, it plays the same ones."""
         self._check_is_open()
-        self._check_gradients_were_finite()
-        return self._rollouts.batch(self.state, self._next_step)
+        self._run_state.check_gradients_were_finite()
+        return self._rollouts.batch(self.state, self._run_state.next_step)
 
     def score(self, batch: Batch) -> Batch:
         """Returns the batch with all its rewards, and with the values and log-probs of before."""
@@ -211,13 +202,14 @@ class Trainer:
         # An update gives the old weights' memory to the new, so Ctrl-C must wait for its end.
         with nullcontext() if self._is_fitting else signals_deferred():
             with self._rollouts.playing_ahead(self.state, batch.step):
-                self._state, batch, losses, fault = stages.update(
+                self._run_state.state, batch, losses, fault = stages.update(
                     self.config, self._learner, self.state, batch
                 )
-            self._next_step += fault is None
+            self._run_state.next_step += fault is None
             metrics: dict[str, float] = {"step": batch.step}
             if fault is None and batch.step and self._run is not None:
-                self._unlogged.append(metrics)  # The step is taken, even if a user's metric fails.
+                # The step is taken, even if a user's metric fails.
+                self._run_state.unlogged.append(metrics)
             metrics |= step_metrics(self.config, self._learner, self._model.config, batch, losses)
             if fault is not None:
                 raise StepFailed(fault, metrics, batch)
@@ -261,27 +253,6 @@ class Trainer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _load_state(self, recorder: Recorder | None = None) -> ActorCritic:
-        """Restores the run folder's latest checkpoint, or else makes the first policy."""
-        config, model, run = self.config, self._model, self._run
-        if run is not None:  # Another trainer may have taken the folder since this one was built.
-            hosts.on_leader(partial(ownership.check_holds, run, config))
-        _ = self._teacher and self._teacher.policy  # Its own run may yet prune that checkpoint.
-        self._saved_step = saved = self._latest_checkpoint()
-        if run is not None and saved is not None:
-            with CheckpointStore(run.checkpoints) as store:
-                self._state = saved_state(config, model, run, store, saved)
-            say(f"resuming after step {saved}")
-        else:
-            stop_signal = recorder.stop_signal if run and recorder else None
-            self._state = first_state(config, model.mesh, self._cold_start.policy(run, stop_signal))
-        self._next_step = (saved or 0) + 1
-        return self._state
-
-    def _latest_checkpoint(self) -> int | None:
-        run = self._run
-        return hosts.on_leader(lambda: max(run.saved_steps(), default=None)) if run else None
-
     @contextmanager
     def _fitting(self) -> Iterator[tuple[Recorder, Callable[[int, str], None]]]:
         """Opens the run for `fit`. Yields its recorder, and a function that shows progress."""
@@ -289,59 +260,20 @@ class Trainer:
         if self._run is None:  # With nowhere to save it, a cold start need not defer Ctrl-C.
             check_needs_no_folder(self.config)
             _ = self.state
-        last_step = self.config.train.steps
+        run_state, last_step = self._run_state, self.config.train.steps
         with open_recorder(self.config, self._model, self._run, self._about) as recorder:
-            self._check_folder_is_as_we_left_it(recorder)
+            run_state.check_folder_is_as_we_left_it(recorder)
             try:
                 self._is_fitting = True
-                self._catch_up(recorder)
+                run_state.catch_up(recorder, self._reporter)
                 with progress("RL", self.step, last_step) as advance:
                     yield recorder, advance
             finally:
-                self._is_fitting, self._next_step = False, max(self._next_step, 1)
-                self._saved_step = recorder.latest_step()
+                self._is_fitting, run_state.next_step = False, max(run_state.next_step, 1)
+                run_state.saved_step = recorder.latest_step()
             recorder.wait()
             if stopped_by := recorder.stop_signal():  # A caller may have more runs to start.
                 raise Stopped(stopped_by, recorder.kept(self.step))
-
-    def _check_folder_is_as_we_left_it(self, recorder: Recorder) -> None:
-        """Raises if the folder is ahead. It may be behind, if the last save failed."""
-        found, known = recorder.latest_step(), self._saved_step
-        if self._state is not None and found is not None and (known is None or found > known):
-            raise InputError(
-                f"{self._run} has been trained by something else since this Trainer read it; make "
-                "a new Trainer to go on from there"
-            )
-
-    def _catch_up(self, recorder: Recorder) -> None:
-        """Brings the trainer and its run folder to the same step."""
-        run, saved = self._run, recorder.latest_step()
-        if self._state is None:
-            self._next_step = (saved or 0) + 1
-        # Step 0 learns nothing, so if it was saved without its measurements it is played again.
-        is_measured = self._reporter.first_successes is not None
-        if run is not None:
-            is_measured = saved is not None and hosts.on_leader(run.has_metrics)
-        needs_step_0 = self.step == 0 and not is_measured
-        is_done = self.step >= self.config.train.steps and not needs_step_0
-        if is_done and (run is None or saved == self.step):
-            say(f"this run has reached step {self.step}; raise train.steps to go on")
-            return
-        if saved is not None:
-            _ = self.state  # Nothing is rewritten until the checkpoint has proved readable.
-        first_step = 0 if needs_step_0 else self._next_step - len(self._unlogged)
-        recorder.begin(first_step)
-        if self._state is None:
-            self._load_state(recorder)
-        if run is not None and first_step:
-            self._reporter.recall(run)
-        if self._unlogged or is_done:
-            for metrics in self._unlogged:
-                recorder.log(metrics, {})
-            self._unlogged = []
-            self._check_gradients_were_finite(recorder)
-            recorder.checkpoint(self.state, self.step, now=True)
-        self._next_step = 0 if needs_step_0 else self._next_step
 
     @contextmanager
     def _watching(self, recorder: Recorder, step: int) -> Iterator[None]:
@@ -363,7 +295,7 @@ class Trainer:
         """Validates, logs and saves a step, each if it is due."""
         step, is_last = batch.step, batch.step == self.config.train.steps
         self._report(recorder, batch, metrics, is_last or step % self.config.val.every == 0)
-        self._check_gradients_were_finite(recorder)
+        self._run_state.check_gradients_were_finite(recorder)
         stopped_by = recorder.stop_signal()
         recorder.checkpoint(self.state, step, now=bool(stopped_by))
         for callback in self._callbacks:
@@ -380,7 +312,7 @@ class Trainer:
         self, recorder: Recorder, batch: Batch, metrics: dict[str, float], validates: bool
     ) -> None:
         self._reporter.report(recorder, batch, metrics, self._validate if validates else None)
-        self._unlogged = []
+        self._run_state.unlogged = []
 
     def _validate(self) -> Batch:
         return self._validation.play(self._rollouts.validation_player(self.state.actor.policy))
@@ -394,7 +326,7 @@ class Trainer:
             raise InputError(f"expected the Batch from trainer.rollout(), not {kind_of(batch)}")
         if batch.dialogue is not self._collector.dialogue:
             raise InputError("this batch is another Trainer's; call batch = trainer.rollout()")
-        if batch.step != self._next_step:
+        if batch.step != self._run_state.next_step:
             raise InputError(
                 f"this batch is of step {batch.step}, which has already updated the weights; call "
                 "batch = trainer.rollout() for the next"
@@ -403,16 +335,6 @@ class Trainer:
             raise InputError(
                 "this is only a part of a batch, or in another order; to leave episodes out, use "
                 "filter.name"
-            )
-
-    def _check_gradients_were_finite(self, recorder: Recorder | None = None) -> None:
-        if (skipped := self.state.skipped) >= self.config.train.max_skipped_updates:
-            saved = recorder.latest_step() if recorder else self._saved_step
-            raise TrainingError(
-                f"{skipped} updates in a row had gradients that were not finite, "
-                f"by step {self.step}"
-                + f"; the last healthy checkpoint is step {saved}"
-                * (saved is not None)
             )
 
 
