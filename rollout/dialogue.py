@@ -142,10 +142,6 @@ class Dialogue:
             return params
         return replace(params, max_tokens=self.summary_tokens, is_summary=True, first_draw=budget)
 
-    def opening(self, *system: Part) -> list[Part]:
-        """Returns a system message in the template's markup, up to the first user message."""
-        return [*self.markup.before_system, *system, *self.markup.system_to_user]
-
     def encode(self, parts: Iterable[Part]) -> list[int]:
         """Tokenises a conversation. Neighbouring texts merge as they would in the whole text."""
         ids = list[int]()
@@ -167,8 +163,13 @@ class Dialogue:
         """Puts so many image tokens, or a usual frame's, in place of each `IMAGE`."""
         images = map(self.image_parts, counts) if counts else itertools.repeat(self.frame_parts)
         first, *rest = text.split(IMAGE)
-        parts = self.markup.trimmed([first, *(x for piece in rest for x in (next(images), piece))])
-        return [each for part in parts for each in ([part] if isinstance(part, str) else part)]
+        pieces: list[str | chat.PromptParts] = [first]
+        for piece in rest:
+            pieces += [next(images), piece]
+        parts = list[Part]()
+        for part in self.markup.trimmed(pieces):
+            parts += [part] if isinstance(part, str) else part
+        return parts
 
     def shortened(self, text: str, max_tokens: int | None) -> str:
         """Cuts the text that is past `max_tokens`, and keeps every `IMAGE`."""

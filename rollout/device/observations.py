@@ -41,10 +41,8 @@ class Observations:
         pieces += [[(text,) for text in texts] for texts in alternatives(parts)]
         reminder = prompts.after_observation(env, dialogue.config.prompt)
         if self.frame and markup.trims_beside_images:
-            pieces[-1], reminder = (
-                [(str(text).rstrip(),) for (text,) in pieces[-1]],
-                reminder.lstrip(),
-            )
+            pieces[-1] = [(str(text).rstrip(),) for (text,) in pieces[-1]]
+            reminder = reminder.lstrip()
         if self.frame:
             pieces.append([(*self.frame, reminder, *markup.user_to_assistant)])
         else:  # A board's last symbol merges with a line end after it, so they share a piece.

@@ -106,7 +106,7 @@ class Contexts:
         """Returns a conversation up to the end of the user's first message."""
         dialogue, system, view = self._dialogue, history.system, message[0]
         if not _is_rendered_whole(history):
-            head = dialogue.opening(*dialogue.with_images(system.text, system.image_tokens))
+            head = self._markup.opening(*dialogue.with_images(system.text, system.image_tokens))
         elif isinstance(view, View) and not view.is_from_tools:
             limit, own = history.max_observation_tokens, view.messages or [("user", view.text)]
             shortened = [(role, dialogue.shortened(text, limit)) for role, text in own]

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from jinja2 import TemplateError
 
@@ -16,6 +16,8 @@ from vagen_jax.rollout.text.vocabulary import Vocabulary
 
 PromptParts = tuple[str | int, ...]
 """Plain text and control-token ids. Text stays text, even if it spells a control token."""
+
+_Part = TypeVar("_Part")
 
 _STAND_IN = "\ue000"  # A private-use character, which no template holds.
 _UNFINISHED_TAG = r"<[^<>\s]*\Z"  # The next text could complete it into a control token.
@@ -41,11 +43,15 @@ class ChatMarkup(NamedTuple):
     after_thought: str  # Whitespace.
     trims_beside_images: bool
 
-    def head(self, *system: Any) -> list[Any]:
-        """Returns a system message, up to any spaces that merge with the first user message."""
+    def opening(self, *system: _Part) -> list[_Part | str | int]:
+        """Returns a system message in the template's markup, up to the first user message."""
+        return [*self.before_system, *system, *self.system_to_user]
+
+    def head(self, *system: _Part) -> list[_Part | str | int]:
+        """Returns the opening without any last spaces, which merge with the user's first word."""
         return [*self.before_system, *system, *split_trailing_spaces(self.system_to_user)[0]]
 
-    def trimmed(self, parts: Sequence[Any]) -> Iterator[Any]:
+    def trimmed(self, parts: Sequence[str | _Part]) -> Iterator[str | _Part]:
         """Drops whitespace beside pictures, which are all parts but texts, if the template does."""
         for before, part, after in zip(["", *parts], parts, [*parts[1:], ""], strict=False):
             if self.trims_beside_images and isinstance(part, str):

@@ -119,7 +119,7 @@ def _encode(dialogue: Dialogue, chat: Chat) -> tuple[Example, int]:
             f"its {len(pictures)} images take {tokens} tokens, and the limit is {limit}"
         )
 
-    parts = dialogue.opening(dialogue.system_prompt if chat.system is None else chat.system)
+    parts = markup.opening(dialogue.system_prompt if chat.system is None else chat.system)
     ids, taught, longest = list[int](), list[int](), 0
     for user, reply in zip(chat.messages[::2], chat.messages[1::2], strict=True):
         for part in markup.trimmed(user.parts):

@@ -66,7 +66,7 @@ def _edits(
 def _shown(conversation: Conversation, batch: Batch, image_tokens: int) -> list[View]:
     """Returns the views whose frames a conversation shows: those up to its last reply."""
     trajectory, history = batch.trajectory, batch.histories[conversation.episode]
-    shape = trajectory.advantage_mask.shape
+    shape = trajectory.generated.ids.shape
     _, turns, tokens = np.unravel_index(conversation.entries, shape)
     is_reply = tokens >= shape[-1] - trajectory.reply.ids.shape[-1]
     earlier, shown = [history.system, *history.views[: turns[is_reply].max() + 1]], list[View]()

@@ -129,7 +129,7 @@ class Transitions:
 
     def _head(self, task: int) -> list[Part]:
         system = _ROLE if self.game is None else prompts.game_rules(self.game)
-        return [*self.dialogue.opening(system), self._wording.questions[task]]
+        return [*self.dialogue.markup.opening(system), self._wording.questions[task]]
 
     def _steps(self, history: History) -> list[_Step]:
         """Returns an episode's states. What followed a failure of the environment is unknown."""
