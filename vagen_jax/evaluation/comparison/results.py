@@ -61,6 +61,8 @@ def mean_and_interval(
     """Returns a mean with its 95% interval over new seeds and levels, by Satterthwaite's rule.
 
     Noise that is particular to one seed on one level is counted twice, so it errs on the wide side.
+    Each side is at least as wide as Wilson's interval for an outcome that no level showed, times
+    the distance to `least` or `most`, which bound a score.
     """
     scores = scores[:, ~np.isnan(scores).any(axis=0)]  # Where an environment failed.
     means = [each for each in (scores.mean(axis=1), scores.mean(axis=0)) if len(each) > 1]
