@@ -24,6 +24,7 @@ ESTIMATORS = WITH_CRITIC + WITH_GROUPS
 QUICK = {("sokoban_rlvmr", "gpu"), ("frozenlake", "cpu")}
 STARTED = set()
 OUTSIDE = "craftax", "popgym", "xminigrid"
+LONG_FOR_NANO = "navigation", "primitive_skill", "sokoban_7x7", "sokoban_two_boxes"
 NO_DOWNLOADS = {
     "svg": ["env.config.dino_weight=0"],
     "dataset": [f"env.config.path={Path(__file__).parent / 'questions.jsonl'}"],
@@ -35,8 +36,7 @@ def real_reason(recipe, preset, estimator):
     if estimator == "grpo_mr" and "rlvmr" not in recipe:
         return "need RLVMR's tags"
     is_long = recipe.startswith(("alfworld", "scienceworld", "webshop", *OUTSIDE))
-    is_long_for_nano = recipe in ("navigation", "primitive_skill", "sokoban_two_boxes")
-    if estimator == "gae" and (is_long or (is_long_for_nano and preset == "cpu")):
+    if estimator == "gae" and (is_long or (recipe in LONG_FOR_NANO and preset == "cpu")):
         return "observations of one conversation"
     return None
 
