@@ -86,8 +86,9 @@ class _Decoder(NamedTuple):
 
 
 def copies_weights(model: ModelConfig, config: RolloutConfig, mesh: Mesh) -> bool:
-    """Tells whether a rollout decodes from a copy of the weights. A CPU seldom gains from one."""
-    is_ready = model.dtype == "float32" and model.lora is None and mesh.shape["fsdp"] == 1
+    """Tells whether a rollout decodes from a copy of the weights."""
+    # A CPU gains nothing from joined matrices or merged adapters, so the copy only takes memory.
+    is_ready = model.dtype == "float32" and mesh.shape["fsdp"] == 1
     return config.gather_weights and not (is_ready and mesh.devices.flat[0].platform == "cpu")
 
 

@@ -152,6 +152,20 @@ def test_chunks_and_the_decoding_copy_change_no_episode(keys):
     jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), played, expected)
 
 
+@pytest.mark.slow
+def test_a_cpu_makes_no_copy_of_float32_weights_to_merge_their_adapters():
+    def scratch_bytes(*keys):
+        collector = tiny.collector("model.lora_rank=4", *keys)
+        levels = tiny.levels(collector, [tiny.WIN_DOWN] * 16)
+        static = {"dialogue": collector.dialogue, "mesh": collector.model.mesh}
+        program = sampler.rollout.lower(
+            tiny.policy(collector), levels, tiny.seeds(16), False, **static
+        )
+        return program.compile().memory_analysis().temp_size_in_bytes
+
+    assert scratch_bytes() == scratch_bytes("rollout.gather_weights=false")
+
+
 def test_a_rollout_is_one_program_with_no_host_transfer(compilations):
     collector = tiny.constrained_collector()
     inputs = (
