@@ -27,7 +27,7 @@ from vagen_jax.models.policy import Policy
 from vagen_jax.runtime.planning.without_weights import fitted
 
 POLICY_MODEL = "Qwen/Qwen2.5-VL-3B-Instruct"
-_EMBEDDING = "decoder.embed_tokens.embedding"
+_EMBEDDING, _FINAL_NORM = "decoder.embed_tokens.embedding", "decoder.norm.scale"
 _LOGIT_STD = 2.0
 _KERNEL_GAIN = 0.7
 _OVERWHELMING = 1000.0
@@ -69,6 +69,8 @@ def drawn_on_device(config: ModelConfig, mesh: Mesh) -> Policy:
     """Draws random weights, adapters included. The host would take minutes to draw billions."""
 
     def draw(name: str, like: jax.ShapeDtypeStruct) -> Array:
+        if name == _FINAL_NORM:  # With one sign, the tied output layer would repeat each token.
+            return jnp.resize(jnp.array([1, -1], like.dtype), like.shape)
         if like.ndim == 1:
             return jnp.full(like.shape, name.endswith(".scale"), like.dtype)
         std = _KERNEL_GAIN / math.sqrt(math.prod(like.shape[:-1]))

@@ -29,13 +29,23 @@ class AdaptedLinear(nnx.Linear):
         self, x: Float[Array, "... inputs"], out_sharding: None = None
     ) -> Float[Array, "... outputs"]:
         down, up = (factor[...].astype(self.dtype) for factor in (self.lora_a, self.lora_b))
-        change = (x @ down * self.scaling) @ up
+        low = x @ down * self.scaling
         if self.dtype == "float32":
-            return super().__call__(x) + change
-        # Added to an output that is already rounded, a small change would be rounded away.
-        total = float32_product(x.astype(self.dtype), self.kernel[...].astype(self.dtype)) + change
-        total = total if self.bias is None else total + self.bias[...]
-        return checkpoint_name(total.astype(self.dtype), KEPT)
+            return super().__call__(x) + low @ up
+        operands = x.astype(self.dtype), self.kernel[...].astype(self.dtype), low, up
+
+        def apart(x: Array, kernel: Array, low: Array, up: Array) -> Array:
+            # Added to an output that is already rounded, a small change would be rounded away.
+            total = float32_product(x, kernel) + low @ up
+            return (total if self.bias is None else total + self.bias[...]).astype(self.dtype)
+
+        # Joining copies the input and the matrix, which only a larger output repays.
+        is_wide = self.in_features < min(self.out_features, 2 * x.size // self.in_features)
+        if is_wide and self.bias is None:
+            total = jax.lax.platform_dependent(*operands, cuda=joined_product, default=apart)
+        else:
+            total = apart(*operands)
+        return checkpoint_name(total, KEPT)
 
     def merged(self) -> Float[Array, "inputs outputs"]:
         """Returns the one matrix that does what this layer's three do."""
@@ -43,6 +53,29 @@ class AdaptedLinear(nnx.Linear):
         with matmul_precision(str(self.dtype)):
             exact += self.lora_a[...] @ (self.lora_b[...] * self.scaling)
         return exact if self.dtype == "float32" else dithered(exact)
+
+
+@jax.custom_jvp
+def joined_product(
+    x: Float[Array, "... inputs"],
+    kernel: Float[Array, "inputs outputs"],
+    low: Float[Array, "... rank"],
+    up: Float[Array, "rank outputs"],
+) -> Float[Array, "... outputs"]:
+    """Returns `x @ kernel + low @ up` as one product, which rounds only the whole sum.
+
+    To add two products in float32, a GPU writes them to memory and reads them back.
+    """
+    total = jnp.concatenate([x, low], axis=-1) @ jnp.concatenate([kernel, up])
+    # Otherwise, in a loop over layers, XLA multiplies again for the copy that it keeps.
+    return jax.lax.optimization_barrier(total)
+
+
+# Through the joined matrix, the adapter's gradient would be cut from one as large as the kernel.
+@joined_product.defjvp
+def _tangent(operands: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    apart = jax.jvp(lambda x, kernel, low, up: x @ kernel + low @ up, operands, tangents)[1]
+    return joined_product(*operands), apart
 
 
 def dithered(matrix: Float[Array, "inputs outputs"]) -> Float[Array, "inputs outputs"]:

@@ -19,6 +19,12 @@ _SAVE_MATMULS = jax.checkpoint_policies.save_from_both_policies(
     jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
     jax.checkpoint_policies.save_only_these_names(KEPT),
 )
+_CUDNN_ATTENTION = "dot_product_attention_fwd_wrapper"  # JAX gives no way to name its outputs.
+
+
+def _is_kept(primitive: Any, *inputs: Any, **params: Any) -> bool:
+    """Tells whether `light_remat` keeps an operation's results for the backward pass."""
+    return primitive.name == _CUDNN_ATTENTION or _SAVE_MATMULS(primitive, *inputs, **params)
 
 
 def run_layers(
@@ -43,7 +49,7 @@ def run_layers(
     def narrowed(name: str, weight: Array) -> Array:
         return weight.astype(config.dtype) if is_matrix(name) and weight.itemsize > 1 else weight
 
-    kept = None if config.remat else _SAVE_MATMULS
+    kept = None if config.remat else _is_kept
     run = jax.checkpoint(step, policy=kept) if config.remat or config.light_remat else step
 
     def in_turn(x: Activations, group: Sequence[tuple[Any, Any]]) -> tuple[Activations, list[Any]]:

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from vagen_jax.envs_jax.game import State
+from vagen_jax.models.compiling import ModelProgram
 from vagen_jax.models.decoding.weights import for_decoding
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.policy import Policy
@@ -54,7 +55,7 @@ class _State(NamedTuple):
 _Memory = tuple[_State, _RoutesByRow | None]
 
 
-@partial(jax.jit, static_argnames=("dialogue", "mesh", "top_p"))
+@partial(ModelProgram, static_argnames=("dialogue", "mesh", "top_p"))
 def rollout(
     policy: Policy,
     levels: State,

@@ -17,6 +17,7 @@ from jax.sharding import Mesh
 from jax.stages import Traced
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
+from vagen_jax.models.compiling import ModelProgram
 from vagen_jax.models.decoding.weights import for_decoding
 from vagen_jax.models.layers.vision.packs import PackedImages, PackShape, Picture
 from vagen_jax.models.parallel.axes import batch_shards
@@ -226,7 +227,7 @@ def _grow_cache(state: _State, mesh: Mesh, room: int) -> _State:
     )
 
 
-@partial(jax.jit, static_argnames=("dialogue", "mesh"), donate_argnames="state")
+@partial(ModelProgram, static_argnames=("dialogue", "mesh"), donate_argnames="state")
 def _prefill(
     policy: Policy,
     prepared: Policy,
@@ -251,7 +252,7 @@ def _prefill(
     return _sharded(state, mesh)
 
 
-@partial(jax.jit, static_argnames=("params", "dialogue", "mesh"), donate_argnames="state")
+@partial(ModelProgram, static_argnames=("params", "dialogue", "mesh"), donate_argnames="state")
 def _decode(
     prepared: Policy,
     state: _State,

@@ -167,7 +167,7 @@ def decode(
                 at.reply.logprobs, jnp.take_along_axis(log_probs, token[:, None], 1)[:, 0]
             ),
             values=note(at.reply.values, policy.values(at.hidden)),
-            forced=note(at.reply.forced, allowed.sum(-1) == 1),
+            forced=note(at.reply.forced, distribution.is_forced(allowed)),
             grammar_state=note(at.reply.grammar_state, at.grammar_state),
         )
         context, hidden = prefill(policy, at.context, token[:, None], at.running.astype(int))

@@ -66,6 +66,12 @@ class Distribution:
             allowed = jnp.where(grammar_state[..., None] == THOUGHT, inside, allowed)
         return jnp.where(grammar_state[..., None] == FREE_TEXT, ~self.banned, allowed)
 
+    def is_forced(self, allowed: Bool[Array, "... vocab"]) -> Bool[Array, "..."]:
+        """Tells whether only one token is allowed."""
+        if self.grammar is None:  # XLA would count while it compiles, and warn that this is slow.
+            return jnp.asarray((~self.banned).sum() == 1)
+        return allowed.sum(-1) == 1
+
     def log_probs(
         self, logits: Float[Array, "... vocab"], allowed: Bool[Array, "... vocab"]
     ) -> Float[Array, "... vocab"]:

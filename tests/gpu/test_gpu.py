@@ -21,8 +21,15 @@ from vagen_jax.models.layers.kernel_choice import TOLERANCE, choose_kernel, kern
 from vagen_jax.models.loading.dimensions import shipped_spec
 from vagen_jax.models.loading.settings import ModelSettings
 from vagen_jax.models.loading.source import open_model
+from vagen_jax.models.parallel.mesh import make_mesh
+from vagen_jax.models.policy import split_weights
+from vagen_jax.models.sharding import replicated
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
+from vagen_jax.rollout.trajectory import Layout
 from vagen_jax.runtime.verification.reference import reference_logprobs
+from vagen_jax.training.learner.data import Bounds, Example, TrainingData
+from vagen_jax.training.learner.losses import LossWeights, loss_gradients
+from vagen_jax.training.learner.passes import Learner
 
 pytestmark = pytest.mark.gpu
 
@@ -68,6 +75,36 @@ def test_cached_decoding_agrees_with_a_full_pass(
     record_property("gap", gap := float(statistic(gaps)))
     assert any(are_ragged)
     assert gap < bound
+
+
+def test_the_presets_gradient_agrees_with_float32_on_the_cpu(record_property):
+    """Only the card has bfloat16, cuDNN, remat, a loop over layers and a shared prefix."""
+    collector = stand_ins.stand_in_collector(SIZE, "model.attention=cudnn", layers=LAYERS + 1)
+    model, distribution = collector.model, collector.dialogue.distribution
+    weights = split_weights(stand_ins.drawn_on_device(model.config, model.mesh))
+    words = np.random.default_rng(0).choice(np.flatnonzero(~distribution.banned), (5, 380))
+    rows = [[*words[0, :100], *own[: 380 - 30 * n]] for n, own in enumerate(words[1:])]
+    examples = [Example(row, range(len(row) - 80, len(row))) for row in rows]
+    bounds = Bounds.of(examples, 100)
+    data = TrainingData.of_examples(examples, bounds, Layout(bounds.slots))
+
+    def gradients(learner):
+        placed = jax.device_put(jax.device_get(weights), replicated(learner.mesh))
+        found = loss_gradients(learner, *placed, learner.microbatches(data), LossWeights(sft=1.0))
+        return {name: np.asarray(each) for name, each in found[0].items() if ".lora_" in name}
+
+    cpu = make_mesh(devices=jax.devices("cpu"))
+    plain = {"dtype": "float32", "attention": "xla", "scan_layers": False, "light_remat": False}
+    plain = replace(model.config, mesh=cpu.abstract_mesh, **plain)
+    found = gradients(Learner(distribution, model.config, model.mesh, 4, length_buckets=2))
+    expected = gradients(Learner(distribution, plain, cpu, 1, share_prefix=False))
+    errors = np.array([np.linalg.norm(found[name] - each) for name, each in expected.items()])
+    norms = np.array([np.linalg.norm(each) for each in expected.values()])
+    record_property("error", error := float(np.linalg.norm(errors) / np.linalg.norm(norms)))
+    record_property("worst", worst := float((errors / norms).max()))
+    assert len(norms) == 2 * 7 * (LAYERS + 1)
+    assert error < 0.05
+    assert worst < 0.2  # Where an array's terms mostly cancel, bfloat16 leaves few good bits.
 
 
 def test_float32_on_the_card_agrees_with_transformers_on_the_cpu(tmp_path, record_property):

@@ -15,7 +15,6 @@ from tests.references import judge as reference
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.envs_jax import make
 from vagen_jax.judge.judges import open_judge
-from vagen_jax.judge.model.decoding import choose_answers, read_prefix
 from vagen_jax.judge.model.questions import Case
 from vagen_jax.judge.model.samples import samples
 from vagen_jax.judge.settings import JudgeConfig
@@ -73,11 +72,11 @@ def test_answers_and_their_probabilities_match_transformers(family, method):
         assert len({text.count("\n") for text in texts}) > 1
 
 
-def test_a_second_judge_with_the_same_config_compiles_nothing():
+def test_a_second_judge_with_the_same_config_compiles_nothing(compilations):
     first = answers(mesh_judge("qwen3"), cases())
-    compiled = choose_answers._cache_size(), read_prefix._cache_size()
+    compilations.clear()
     assert answers(mesh_judge("qwen3"), cases()) == first
-    assert (choose_answers._cache_size(), read_prefix._cache_size()) == compiled
+    assert not compilations
 
 
 # Qwen3.5 is refused as a judge.

@@ -11,6 +11,7 @@ import pytest
 from tests import pretrained
 from vagen_jax.collectors.device import DeviceCollector
 from vagen_jax.config.resolve import resolve
+from vagen_jax.models.layers.lora import joined_product
 from vagen_jax.models.layers.precision import float32_product
 from vagen_jax.runtime.planning.programs import programs
 
@@ -76,3 +77,19 @@ def test_float32_logits_have_the_plain_gradient_and_none_for_each_row():
     assert not re.search("5x(7x11|11x7)", gradients(float32_product).lower(x, matrix).as_text())
     ours, expected = (gradients(each)(x, matrix) for each in (float32_product, jnp.matmul))
     jax.tree.map(np.testing.assert_array_equal, ours, expected)
+
+
+def test_a_joined_product_rounds_once_and_has_the_gradients_of_its_two_products():
+    shapes, draw = [(2, 9, 24), (24, 40), (2, 9, 4), (4, 40)], np.random.default_rng(0).normal
+    x, kernel, low, up = (jnp.asarray(draw(size=shape), "bfloat16") for shape in shapes)
+    operands = x, kernel, low, up / 256  # The change is mostly under half a step of bfloat16.
+    x, kernel, low, up = (np.asarray(each, np.float64) for each in operands)
+    found, pull_back = jax.vjp(joined_product, *operands)
+    np.testing.assert_array_equal(found, (x @ kernel + low @ up).astype(found.dtype))
+    assert (found != operands[0] @ operands[1] + operands[2] @ operands[3]).any()
+
+    d = np.asarray(found, np.float64)
+    for_kernel, for_up = (np.einsum("bti,bto->io", each, d) for each in (x, low))
+    expected = d @ kernel.T, for_kernel, d @ up.T, for_up
+    for ours, theirs in zip(pull_back(found), expected, strict=True):
+        np.testing.assert_allclose(np.asarray(ours, np.float64), theirs, rtol=2**-7)

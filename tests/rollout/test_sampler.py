@@ -158,9 +158,9 @@ def test_a_cpu_makes_no_copy_of_float32_weights_to_merge_their_adapters():
         collector = tiny.collector("model.lora_rank=4", *keys)
         levels = tiny.levels(collector, [tiny.WIN_DOWN] * 16)
         static = {"dialogue": collector.dialogue, "mesh": collector.model.mesh}
-        program = sampler.rollout.lower(
+        program = sampler.rollout.trace(
             tiny.policy(collector), levels, tiny.seeds(16), False, **static
-        )
+        ).lower()
         return program.compile().memory_analysis().temp_size_in_bytes
 
     assert scratch_bytes() == scratch_bytes("rollout.gather_weights=false")
@@ -183,7 +183,7 @@ def test_a_rollout_is_one_program_with_no_host_transfer(compilations):
         trajectory = jax.block_until_ready(sampler.rollout(*inputs, **static))
     assert not compilations
     assert trajectory.played[:, -1].any()
-    program = sampler.rollout.lower(*inputs, **static).as_text()
+    program = sampler.rollout.trace(*inputs, **static).lower().as_text()
     assert not any(word in program for word in ("callback", "infeed", "outfeed", "stablehlo.send"))
 
 
@@ -202,7 +202,7 @@ def test_no_pass_holds_logits_for_a_whole_batch(monkeypatch):
     [batch] = learner.microbatches(TrainingData.of_episodes(trajectory, targets))
     weights = named_leaves(abstract_policy(collector.model.config))
     loss = loss_of([batch], LossWeights(*[1.0] * 5))
-    compiled = backward_pass.lower(learner, weights, weights, {}, batch, loss).compile()
+    compiled = backward_pass.trace(learner, weights, weights, {}, batch, loss).lower().compile()
     all_logits = 4 * trajectory.reply.ids.size * 2**16
     assert compiled.memory_analysis().temp_size_in_bytes < all_logits
 

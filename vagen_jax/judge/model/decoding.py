@@ -15,6 +15,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from vagen_jax.judge.model.grammar import DONE, AnswerGrammar
+from vagen_jax.models.compiling import ModelProgram
 from vagen_jax.models.decoder import DecodingCache
 from vagen_jax.models.layers.attention import KeyValues
 from vagen_jax.models.policy import Policy
@@ -96,7 +97,7 @@ def read_prefix(model: Policy, ids: Int[Any, " prefix"]) -> Prefix:
     return decoding.read_prefix(model, ids).cache
 
 
-@partial(jax.jit, static_argnames="mesh")
+@partial(ModelProgram, static_argnames="mesh")
 def choose_answers(
     model: Policy, prefix: Prefix, grammar: AnswerGrammar, requests: Packed, *, mesh: Mesh
 ) -> Choices:

@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array
 
 from vagen_jax.config.schema import Config
+from vagen_jax.models.compiling import ModelProgram
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.parallel.axes import batch_shards
 from vagen_jax.models.parameters import Weights, named_leaves
@@ -127,7 +128,7 @@ class Learner:
         return jax.lax.with_sharding_constraint(gradients, shardings)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(ModelProgram, static_argnums=0)
 def forward_pass(learner: Learner, weights: Weights, batch: Microbatch) -> Scores:
     """Scores a microbatch that is on the mesh."""
     policy = policy_of(learner.model, weights)
@@ -143,7 +144,7 @@ def forward_pass(learner: Learner, weights: Weights, batch: Microbatch) -> Score
     return _in_its_shape(score, batch)
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
+@partial(ModelProgram, static_argnums=0, donate_argnums=1)
 def backward_pass(
     learner: Learner,
     total: Weights,
