@@ -5,11 +5,9 @@ model:
   quantize: int8
   lora_rank: 16
   remat: true
-  scan_layers: false  # A loop over layers keeps a second copy of their weights.
 judge:
   batch_size: 32
 train:
   batch_size: 32
   minibatch_size: 16
   microbatch_size: 2
-  length_buckets: 1

@@ -6,8 +6,10 @@ model:
   lora_rank: 64
   remat: false  # A packed row is short enough to keep its products.
   light_remat: true
+  scan_layers: false  # A loop over layers copies their weights in every pass.
 judge:
   batch_size: 64
 train:
   microbatch_size: 16
+  length_buckets: 1  # Choosing a width takes a GPU about as long as the padding that it saves.
   learning_rate: 1e-5  # Adapters need about ten times the rate.

@@ -77,15 +77,17 @@ def test_cached_decoding_agrees_with_a_full_pass(
     assert gap < bound
 
 
-def test_the_presets_gradient_agrees_with_float32_on_the_cpu(record_property):
-    """Only the card has bfloat16, cuDNN, remat, a loop over layers and a shared prefix."""
-    collector = stand_ins.stand_in_collector(SIZE, "model.attention=cudnn", layers=LAYERS + 1)
+@pytest.mark.parametrize(("scans", "widths"), [(False, 1), (True, 2)], ids=["unrolled", "scanned"])
+def test_gradients_agree_with_float32_on_the_cpu(scans, widths, record_property):
+    """Only the card has bfloat16, cuDNN, remat and a shared prefix."""
+    keys = "model.attention=cudnn", f"model.scan_layers={scans}"
+    collector = stand_ins.stand_in_collector(SIZE, *keys, layers=LAYERS + 1)
     model, distribution = collector.model, collector.dialogue.distribution
     weights = split_weights(stand_ins.drawn_on_device(model.config, model.mesh))
     words = np.random.default_rng(0).choice(np.flatnonzero(~distribution.banned), (5, 380))
     rows = [[*words[0, :100], *own[: 380 - 30 * n]] for n, own in enumerate(words[1:])]
-    examples = [Example(row, range(len(row) - 80, len(row))) for row in rows]
-    bounds = Bounds.of(examples, 100)
+    examples = [Example(row, range(len(row) - 180, len(row))) for row in rows]
+    bounds = Bounds.of(examples, 100).with_shares(scored=180, frames=0)
     data = TrainingData.of_examples(examples, bounds, Layout(bounds.slots))
 
     def gradients(learner):
@@ -96,7 +98,7 @@ def test_the_presets_gradient_agrees_with_float32_on_the_cpu(record_property):
     cpu = make_mesh(devices=jax.devices("cpu"))
     plain = {"dtype": "float32", "attention": "xla", "scan_layers": False, "light_remat": False}
     plain = replace(model.config, mesh=cpu.abstract_mesh, **plain)
-    found = gradients(Learner(distribution, model.config, model.mesh, 4, length_buckets=2))
+    found = gradients(Learner(distribution, model.config, model.mesh, 4, widths))
     expected = gradients(Learner(distribution, plain, cpu, 1, share_prefix=False))
     errors = np.array([np.linalg.norm(found[name] - each) for name, each in expected.items()])
     norms = np.array([np.linalg.norm(each) for each in expected.values()])

@@ -96,7 +96,7 @@ def _conversation(
 def _pass(learner: Learner, batch: Microbatch) -> Pass:
     model, shape, rows = learner.model, batch.shapes[batch.shape], len(batch.rows.ids)
     frame_tokens, frames = batch.layout.frame_tokens, (1, shape.frames)
-    scored = chunks_of(shape.scored, scoring.tokens_per_chunk(model), int(batch.most_scored))
+    scored = chunks_of(shape.scored, scoring.tokens_per_chunk(model), int(batch.computed_logits))
     if model.vision and frame_tokens and not shape.at_once:
         most = model.vision.frames_per_chunk(frame_tokens, learner.mesh.devices.flat[0].platform)
         frames = chunks_of(batch.shapes[-1].frames, most, int(batch.most_frames))

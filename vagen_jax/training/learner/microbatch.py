@@ -35,7 +35,7 @@ class Microbatch:
     """What one forward and backward pass reads."""
 
     rows: Rows
-    most_scored: Int[np.ndarray, ""]  # In any row.
+    most_scored: Int[np.ndarray, ""] | None  # In any row. With None, padding is scored too.
     most_frames: Int[np.ndarray, ""]
     shape: Int[np.ndarray, ""]  # Which of `shapes` holds the rows.
     filled: Int[np.ndarray, ""]  # The slots of all rows that are not padding.
@@ -45,6 +45,11 @@ class Microbatch:
     @property
     def slots(self) -> Slots:
         return Slots(len(self.rows.ids) * self.shapes[self.shape].slots, int(self.filled))
+
+    @property
+    def computed_logits(self) -> Int[Any, ""]:
+        """Counts the tokens of a row that need logits."""
+        return self.rows.before.shape[1] if self.most_scored is None else self.most_scored
 
     def narrowed(self, shape: Shape) -> "Microbatch":
         """Cuts off the padding that a shape has no room for."""

@@ -9,7 +9,7 @@ slot until its branch ends, so one number for each slot gives the whole attentio
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -67,10 +67,10 @@ class Packer:
             for frame in each.frames:
                 self._showing[frame].append(index)
 
-    def microbatches(self, shapes: tuple[Shape, ...], rows: int) -> list[Microbatch]:
+    def microbatches(self, shapes: tuple[Shape, ...], rows: int) -> Iterator[Microbatch]:
         """Fills rows of the widest shape, until what is left fits a narrower one."""
-        waiting, batches = np.ones(len(self._read), bool), list[Microbatch]()
-        while waiting.any() or not batches:
+        waiting = np.ones(len(self._read), bool)
+        while True:
             at_least = (self._sizes[_SLOTS] - self._with_last)[waiting].sum() / rows
             for shape in [*(each for each in shapes[:-1] if each.slots >= at_least), shapes[-1]]:
                 left = waiting.copy()
@@ -79,9 +79,9 @@ class Packer:
                     break
             if left.any() and not members[0]:
                 raise ValueError(f"a conversation exceeds its data's bounds, {self._data.bounds}")
-            batches.append(self._laid_out(members, shapes, shapes.index(shape)))
-            waiting = left
-        return batches
+            yield self._laid_out(members, shapes, shapes.index(shape))
+            if not (waiting := left).any():
+                return
 
     def _as_read(self, conversation: Conversation) -> _Read:
         tokens = conversation.ids[:-1].astype(np.int32)

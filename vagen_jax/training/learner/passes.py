@@ -73,34 +73,31 @@ class Learner:
 
     def microbatches(self, data: TrainingData, size: int | None = None) -> list[Microbatch]:
         """Packs data, in host memory. Any data of up to `size` episodes gets the same shapes."""
-        shapes = self.shapes(data.bounds, data.layout.frame_tokens, size or data.episodes)
-        data = data if self.model.frozen_tower else replace(data, images=None)
-        packer = Packer(data, self.model.image_token_id, self._shares, self.model.decoder.experts)
-        return packer.microbatches(shapes, batch_shards(self.mesh))
+        return list(self._packed(data, size))
 
     def forward(self, policy: Policy, data: TrainingData, size: int | None = None) -> Scores:
         """Returns the scores of the data's labels, in host memory. They are zero where unscored."""
-        weights, batches = named_leaves(policy), self.microbatches(data, size)
-        scores: Any = None
+        weights, entries, results = named_leaves(policy), [], list[Scores]()
         # A reference may be in int8 where the policy that trains is not.
         learner = replace(self, model=replace(self.model, int8=policy.config.int8))
-        for batch, placed in zip(batches, self._on_mesh(batches), strict=True):
-            found = hosts.fetch(overlap.computed(forward_pass(learner, weights, placed)), self.mesh)
-            is_scored = batch.rows.entries >= 0
-            scores = scores or jax.tree.map(partial(_zeros_for, len(data.labels.task)), found)
+        for batch in self._packed(data, size):  # The devices work while the next is packed.
+            entries.append(batch.rows.entries)
+            results.append(forward_pass(learner, weights, self._on_mesh(batch, after=results)))
+        scores = jax.tree.map(partial(_zeros_for, len(data.labels.task)), results[0])
+        for own, result in zip(entries, results, strict=True):
+            found = hosts.fetch(overlap.computed(result), self.mesh)
             for whole, part in zip(*map(jax.tree.leaves, (scores, found)), strict=True):
-                whole[batch.rows.entries[is_scored]] = part[is_scored]
-        return Scores(*scores)
+                whole[own[own >= 0]] = part[own >= 0]
+        return scores
 
     def gradients(
         self, weights: Weights, frozen: Weights, batches: Sequence[Microbatch], loss: Loss
     ) -> tuple[Weights, list[Metrics]]:
         """Returns the gradient of `loss` summed over microbatches, and each one's metrics."""
         total, metrics = no_gradients(self, weights), list[Metrics]()
-        for batch in self._on_mesh(batches):
-            # So that inputs do not pile up on the devices.
-            jax.block_until_ready(overlap.computed(metrics[-2:-1]))
-            total, own = backward_pass(self, total, weights, frozen, batch, loss)
+        for batch in batches:
+            placed = self._on_mesh(batch, after=metrics)
+            total, own = backward_pass(self, total, weights, frozen, placed, loss)
             metrics.append(own)
         return total, hosts.fetch(overlap.computed(metrics), self.mesh)
 
@@ -109,9 +106,22 @@ class Learner:
         """A recurrent state runs along a row, and cannot go back to where a branch began."""
         return self.share_prefix and not self.model.decoder.recurrent_layers
 
-    def _on_mesh(self, batches: Sequence[Microbatch]) -> Iterator[Microbatch]:
-        for batch in batches:
-            yield replace(batch, rows=hosts.put(batch.rows, batch_sharding(self.mesh)))
+    def _packed(self, data: TrainingData, size: int | None) -> Iterator[Microbatch]:
+        shapes = self.shapes(data.bounds, data.layout.frame_tokens, size or data.episodes)
+        data = data if self.model.frozen_tower else replace(data, images=None)
+        packer = Packer(data, self.model.image_token_id, self._shares, self.model.decoder.experts)
+        # A GPU's host must wait at a loop whose length is data, and cannot prepare the next pass.
+        # That costs more than a little padding. With several shapes it waits at their choice too.
+        is_tight = len(shapes) == 1 and shapes[0].scored < shapes[0].slots
+        scores_padding = is_tight and self.mesh.devices.flat[0].platform == "gpu"
+        for batch in packer.microbatches(shapes, batch_shards(self.mesh)):
+            yield replace(batch, most_scored=None) if scores_padding else batch
+
+    def _on_mesh(self, batch: Microbatch, after: Sequence[Any]) -> Microbatch:
+        """Waits for all earlier passes' results but the last, so that inputs do not pile up."""
+        placed = replace(batch, rows=hosts.put(batch.rows, batch_sharding(self.mesh)))
+        jax.block_until_ready(overlap.computed(after[-2:-1]))
+        return placed
 
     def _embed_frames(self, policy: Policy, batch: Microbatch, own: Weights) -> ImageTokens | None:
         return scoring.embed_frames(policy, own, batch, self.mesh.devices.flat[0].platform)

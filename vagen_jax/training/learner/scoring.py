@@ -151,7 +151,7 @@ def _score_logits(
     head = {name: weights[name]} if name in weights else {}
     taught = None if labels.teacher is None else labels.teacher.ids
     given = batch.rows.chosen, labels.grammar_state, labels.tokens_left, labels.task, taught
-    return map_used(score, head, hidden, given, batch.most_scored, tokens_per_chunk(config))
+    return map_used(score, head, hidden, given, batch.computed_logits, tokens_per_chunk(config))
 
 
 @jax.custom_vjp
