@@ -11,3 +11,4 @@ train:
   batch_size: 32
   minibatch_size: 16
   microbatch_size: 2
+  length_buckets: 1

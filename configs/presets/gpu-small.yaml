@@ -11,5 +11,5 @@ judge:
   batch_size: 64
 train:
   microbatch_size: 16
-  length_buckets: 1  # Choosing a width takes a GPU about as long as the padding that it saves.
+  length_buckets: null  # One width on one GPU, whose host must wait at a choice of them.
   learning_rate: 1e-5  # Adapters need about ten times the rate.

@@ -137,8 +137,9 @@ class TrainConfig(Settings):
     """Gradients are clipped to this global norm. The cold start uses it too."""
     max_skipped_updates: int = Field(default=5, ge=1)
     """Stop after this many updates in a row with a gradient that is not finite."""
-    length_buckets: int = Field(default=3, ge=1, le=16)
-    """Widths of a packed row to compile for. More leave less padding, and compile longer."""
+    length_buckets: int | None = Field(default=3, ge=1, le=16)
+    """Widths of a packed row to compile for. More leave less padding, and compile longer. With
+    null: one, or four if several devices share the batch."""
     recompute_logprobs: bool | None = None
     """Take old log-probs and values from a learner pass, not from the sampler. Unset:
     in bfloat16, and with `train.staleness`."""

@@ -50,7 +50,7 @@ class Learner:
     model: ModelConfig
     mesh: Mesh
     microbatch_size: int
-    length_buckets: int = 1
+    length_buckets: int | None = 1
     share_prefix: bool = True
     top_k: int = 0  # Its scores then list so many likeliest tokens, as a teacher's do.
 
@@ -69,7 +69,9 @@ class Learner:
         """Returns the shapes of the rows for a minibatch of up to `size` episodes."""
         shards, bounds = batch_shards(self.mesh), bounds if self._shares else bounds.unshared()
         together, in_all = math.ceil(self.microbatch_size / shards), math.ceil(size / shards)
-        return row_shapes(bounds, self.model, frame_tokens, together, in_all, self.length_buckets)
+        # One device has many rows, and pads only the last. Several have few, and pad one each.
+        widths = self.length_buckets or (1 if shards == 1 else 4)
+        return row_shapes(bounds, self.model, frame_tokens, together, in_all, widths)
 
     def microbatches(self, data: TrainingData, size: int | None = None) -> list[Microbatch]:
         """Packs data, in host memory. Any data of up to `size` episodes gets the same shapes."""
