@@ -75,6 +75,16 @@ def test_the_update_on_eight_cards_sends_its_weights_and_keeps_to_its_memory(two
 
 @needs_compiler
 @pytest.mark.full
+def test_light_remat_computes_neither_attention_nor_a_large_product_twice(two_layers, tmp_path):
+    def useful_share(*keys):
+        plan = planned(tmp_path, "h100-1", "--only", "update", *two_layers, *keys)
+        return plan["compiled"]["update"]["useful_flops_share"]
+
+    assert useful_share() == pytest.approx(useful_share("model.light_remat=false"), rel=0.002)
+
+
+@needs_compiler
+@pytest.mark.full
 def test_on_a_small_card_no_int8_weight_is_widened_in_memory(two_layers, tmp_path):
     plan = planned(tmp_path, "rtx4090-1", "--only", "rollout", *two_layers)
     assert plan["compiled"]["rollout"]["widened_weights"] == 0

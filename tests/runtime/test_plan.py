@@ -292,7 +292,9 @@ def test_the_3b_presets_compile_within_memory(topology, tmp_path):
 @pytest.mark.parametrize(
     ("topology", "keys", "most"),
     [
-        ("h100-1", (), 0.05),
+        ("h100-1", (), 0.1),  # One width pads more than four, but keeps the GPU busy.
+        ("h100-1", ("train.length_buckets=4",), 0.05),
+        ("h100-8", ("--preset", "gpu-small"), 0.25),  # With one width it would be 0.4.
         ("h100-8", ("train.length_buckets=16",), 0.05),
         (
             "h100-1",
