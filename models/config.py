@@ -217,7 +217,7 @@ class ModelConfig:
     frozen_dtype: str = "float32"  # That of frozen matrices. All else is always float32.
     remat: bool = False
     light_remat: bool = False
-    scan_layers: bool = False
+    scan_layers: bool | None = False
     attention: str = "xla"  # The kernel for packed rows.
     mesh: AbstractMesh | None = None
     gathered: bool = False  # This is decoding's copy, which FSDP does not divide.
@@ -226,6 +226,12 @@ class ModelConfig:
     frozen_tower: bool = False
     frozen_projector: bool = False
     frozen: bool = False  # All of it, as for a judge.
+
+    @property
+    def loops_over_layers(self) -> bool:
+        """Whether layers are scanned. Unrolled on several devices, they take far more memory."""
+        is_sharded = self.mesh is not None and self.mesh.size > 1
+        return is_sharded if self.scan_layers is None else self.scan_layers
 
     def trains(self, name: str) -> bool:
         """Returns whether the parameter with this dotted name is trained."""

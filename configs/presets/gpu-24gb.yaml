@@ -5,6 +5,7 @@ model:
   quantize: int8
   lora_rank: 16
   remat: true
+  scan_layers: false  # A loop over layers keeps a second copy of their weights.
 judge:
   batch_size: 32
 train:

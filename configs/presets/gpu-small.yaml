@@ -6,7 +6,7 @@ model:
   lora_rank: 64
   remat: false  # A packed row is short enough to keep its products.
   light_remat: true
-  scan_layers: false  # A loop over layers copies their weights in every pass.
+  scan_layers: null  # On one GPU, a loop over layers only costs a copy of them in every pass.
 judge:
   batch_size: 64
 train:

@@ -60,7 +60,7 @@ def run_layers(
         return x, outputs
 
     pairs, trips = list(zip(layers, inputs, strict=True)), len(layers) // period
-    if not config.scan_layers or not may_scan or trips < 2:
+    if not config.loops_over_layers or not may_scan or trips < 2:
         return in_turn(x, pairs)
     # Narrowed first, as the layer would: the copy is smaller, and so is what FSDP gathers.
     looped = [(map_named(narrowed, layer), given) for layer, given in pairs[: trips * period]]

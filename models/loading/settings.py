@@ -45,9 +45,9 @@ class ModelSettings(Settings):
     light_remat: bool = False
     """Recompute all but the weights' products. It saves less than `remat`, which overrides it, and
     costs little time."""
-    scan_layers: bool = False
+    scan_layers: bool | None = False
     """Compile one layer and loop over it, but for decoding. Quicker to compile, at the cost of a
-    copy of the weights."""
+    copy of the weights. With null: only on several devices."""
     attention: Literal["auto", "xla", "cudnn", "splash"] = "auto"
     """The attention kernel for passes over whole rows. A CPU emulates `cudnn` and `splash`."""
     lora_rank: int = Field(default=0, ge=0, le=4096)

@@ -107,6 +107,16 @@ def test_each_topology_gets_a_preset_that_fits_and_its_departures(
     assert "(estimated: rollout, update, judge)" in printed
 
 
+@pytest.mark.parametrize(("topology", "scans"), [("h100-1", False), ("h100-2", True)])
+def test_gpu_small_loops_over_layers_only_on_several_cards(topology, scans, capsys):
+    def printed(*keys):
+        assert run("plan", "--config", "sokoban", "--topology", topology, "--estimate", *keys) == 0
+        return capsys.readouterr().out
+
+    assert printed() == printed(f"model.scan_layers={scans}")
+    assert printed() != printed(f"model.scan_layers={not scans}")
+
+
 def test_a_plan_for_qwen3_5_counts_its_recurrent_state_and_may_think(capsys):
     keys = f"model.name={QWEN3_5}", "env.prompt_format=free_wm", "rollout.thinking_token_budget=99"
     assert run("plan", "--config", "sokoban", "--topology", "v5p-32", "--estimate", *keys) == 0

@@ -54,7 +54,7 @@ def estimate_memory(
     model, mesh = collector.model.config, collector.model.mesh
     weights, itemsize = _weight_shards(model, mesh), jnp.dtype(model.dtype).itemsize
     trained = sum(_bytes(shard) for name, shard in weights.items() if model.trains(name))
-    stacked = model.scan_layers * sum(
+    stacked = model.loops_over_layers * sum(
         shard.size * min(shard.dtype.itemsize, itemsize) if is_matrix(name) else _bytes(shard)
         for name, shard in weights.items()
         if is_matrix(name) or is_of_experts(name)
