@@ -20,8 +20,9 @@ presets:
     env: {resolution: 64, objects: 2, furniture: 2, step_length: 0.5, max_actions_per_step: 3}
     harness.name: no_concat
     rollout: {max_turns: 5, max_reply_tokens: 20}
-    cold_start: {steps: 2500, first_turn_share: 0.9, solver_moves: 5}
-    train: {steps: 300, decay_steps: 300}
+    # RL teaches nano little of what it sees, so the cold start is long.
+    cold_start: {steps: 8000, first_turn_share: 0.9, solver_moves: 5}
+    train: {steps: 150, decay_steps: 150}
     model.words: [
       You are in a room., Get within, m of the target., A step is, "m, and a turn is a quarter circle.",
       "Place the target from you, as in", Task, Go to the, Find the, Walk up to the, You bumped into something.,

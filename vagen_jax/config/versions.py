@@ -43,8 +43,7 @@ _GRID_GAMES_THEN = {
 _EARLIER_RECIPES: Mapping[str, Mapping[str, Any]] = {
     "frozenlake": _GRID_GAMES_THEN,
     "navigation": {
-        "presets.cpu.train.steps": 150,
-        "presets.cpu.train.decay_steps": 150,
+        "presets.cpu.cold_start.steps": 2500,
         "presets.cpu.train.length_buckets": 3,
     },
     "sokoban": {
