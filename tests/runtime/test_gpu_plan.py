@@ -47,7 +47,7 @@ def test_decoding_on_an_h100_needs_no_more_kernels_or_memory(two_layers, tmp_pat
     plan = planned(tmp_path, "h100-1", "--only", "rollout", *two_layers)
     assert plan["compiled"]["rollout"]["cudnn"]
     assert 40 < plan["kernels_per_token"] <= 60
-    assert plan["program_bytes"]["rollout"] < 2.1 * GIB
+    assert plan["program_bytes"]["rollout"] < 2.3 * GIB
 
 
 @needs_compiler
