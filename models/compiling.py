@@ -12,6 +12,8 @@ from vagen_jax.models.policy import Policy
 
 # XLA would compile and time many Triton kernels for each product, to beat cuBLAS at few of them.
 _CUBLAS_ONLY = {"xla_gpu_enable_triton_gemm": False}
+# XLA would join the matrices that read one input. That copies them for every token of a reply.
+_APART = {"xla_gpu_dot_merger_threshold_mb": 0}
 
 
 class ModelProgram:
@@ -20,9 +22,10 @@ class ModelProgram:
     The function takes a policy first and a mesh later, or else a learner first, which has both.
     """
 
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+    def __init__(self, function: Callable[..., Any], decodes: bool = False, **options: Any) -> None:
+        chosen = _CUBLAS_ONLY | _APART if decodes else _CUBLAS_ONLY
         self._plain = jax.jit(function, **options)
-        self._with_cublas = jax.jit(function, compiler_options=_CUBLAS_ONLY, **options)
+        self._with_cublas = jax.jit(function, compiler_options=chosen, **options)
         update_wrapper(self, function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

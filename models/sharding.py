@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from vagen_jax.errors import InputError
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoder import Cache, DecodingCache
-from vagen_jax.models.decoding import cudnn_cache
+from vagen_jax.models.decoding import kernel_cache
 from vagen_jax.models.decoding.cache import KVCache
 from vagen_jax.models.decoding.window_cache import WindowCache
 from vagen_jax.models.delta_net import RecurrentCache, RecurrentState
@@ -68,8 +68,8 @@ def empty_cache(
         repeated = jax.tree.map(lambda part: part.repeat(copies, axis=1), layer)
         if window is not None and index in window.layers:
             return WindowCache.of_window(repeated, batch, slots, window.size)
-        if cudnn_cache.is_used_by(config):
-            return cudnn_cache.CudnnKVCache.after(repeated, batch, slots, config=config)
+        if kernel_cache.is_used_by(config):
+            return kernel_cache.KernelKVCache.after(repeated, batch, slots, config=config)
         return KVCache.after(repeated, batch, slots)
 
     return shard_cache(tuple(starmap(with_room, enumerate(prefix))), mesh)
@@ -85,7 +85,7 @@ def shard_cache(cache: DecodingCache, mesh: Mesh) -> DecodingCache:
     batch = max(map(len, jax.tree.leaves(cache)))
 
     def spread(layer: KVCache | RecurrentCache) -> Any:
-        heads = (None, "tp") if isinstance(layer, cudnn_cache.CudnnKVCache) else ("tp",)
+        heads = (None, "tp") if isinstance(layer, kernel_cache.KernelKVCache) else ("tp",)
 
         def constrain(name: str, array: jax.Array) -> jax.Array:
             rows = BATCH if len(array) == batch else None

@@ -26,12 +26,14 @@ _IN_WHOLE_BATCHES = (
 
 
 def verify(size: Size) -> Iterator[Finding]:
-    """Makes the checks of `vagen-jax verify` on a few layers of the 3B model, with cuDNN."""
+    """Makes the checks of `vagen-jax verify` on a few layers of the 3B model."""
     yield {"layers": _VERIFIED_LAYERS}
     with TemporaryDirectory() as folder:
         save_stand_in(size, _VERIFIED_LAYERS, Path(folder))
         model = key_for_path("model.name", Path(folder))
-        yield from checks_of(gpu_small_config(size, model, "model.attention=cudnn"))
+        yield from checks_of(
+            gpu_small_config(size, model, *["model.attention=cudnn"] * size.is_rehearsal)
+        )
 
 
 def learn(size: Size) -> Iterator[Finding]:

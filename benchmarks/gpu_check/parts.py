@@ -35,6 +35,9 @@ class Part(NamedTuple):
 # In the order in which they run. `step` loads the program that `rollout` has compiled.
 PARTS = {
     "tests": Part(f"{__package__}.gpu_tests:run_tests", ("pytest", "torch"), is_timed=False),
+    "families": Part(
+        f"{__package__}.gpu_tests:run_families", ("pytest", "pytest-xdist", "torch"), is_timed=False
+    ),
     "verify": Part(f"{__package__}.correctness:verify", ("torch",), is_timed=False),
     "learn": Part(f"{__package__}.correctness:learn", is_timed=False),
     "rollout": Part(f"{__package__}.speed:rollout"),

@@ -8,7 +8,7 @@ model:
   light_remat: true
   scan_layers: null  # On one GPU, a loop over layers only costs a copy of them in every pass.
 judge:
-  batch_size: 64
+  batch_size: 256
 train:
   microbatch_size: 16
   length_buckets: null  # One width on one GPU, whose host must wait at a choice of them.

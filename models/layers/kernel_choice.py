@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from vagen_jax.errors import InputError, first_line
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.decoding import cudnn_cache
+from vagen_jax.models.decoding import kernel_cache
 from vagen_jax.models.layers.attention import KeyValues, attend
 from vagen_jax.models.layers.block_attention import sees
 from vagen_jax.models.layers.kernels import attend_packed
@@ -42,24 +42,31 @@ def choose_kernel(wanted: str, config: ModelConfig, device: jax.Device) -> Choic
         raise InputError(f"model.attention={wanted} cannot run on a {device.platform.upper()}")
     if obstacle := _obstacle(native, config, device):
         return _fall_back(wanted, f"{native} {obstacle}")
+    if wanted == "auto" and native == "cudnn" and _suits_mosaic(config, device):
+        return Choice("mosaic", "on a Hopper GPU")
     return Choice(native, asked if wanted == native else f"on a {device.platform.upper()}")
 
 
 def checked(choice: Choice, wanted: str, config: ModelConfig) -> Choice:
     """Returns the choice if its kernel agrees with XLA on this host's first device.
 
-    Otherwise it falls back to XLA, or raises an `InputError` if the kernel was asked for by name.
+    Otherwise Mosaic falls back to cuDNN, and any other kernel to XLA. One that was asked for by
+    name raises an `InputError`.
     """
     if choice.name == "xla":
         return choice
     try:
         error = kernel_error(replace(config, attention=choice.name))
     except Exception as failure:  # Kernels refuse a device or a library under many classes.
-        cause = first_line(failure)
-        return _fall_back(wanted, f"{choice.name} failed ({cause})")
-    if not error < TOLERANCE:
-        return _fall_back(wanted, f"{choice.name} differs from XLA by {error:.2g}")
-    return choice._replace(reason=f"{choice.reason}; within {error:.1g} of XLA, gradients too")
+        cause = f"{choice.name} failed ({first_line(failure)})"
+    else:
+        if error < TOLERANCE:
+            return Choice(choice.name, f"{choice.reason}; within {error:.1g} of XLA, gradients too")
+        cause = f"{choice.name} differs from XLA by {error:.2g}"
+    plain = _fall_back(wanted, cause)
+    return (
+        checked(plain._replace(name="cudnn"), wanted, config) if choice.name == "mosaic" else plain
+    )
 
 
 def kernel_error(config: ModelConfig) -> float:
@@ -76,7 +83,7 @@ def kernel_error(config: ModelConfig) -> float:
     queries, cotangent = (draw(_PREFIX + _TIME, text.heads, text.head_size) for _ in range(2))
     config = replace(config, mesh=None)
     results = [_kernel_and_reference(config, queries, memory, cotangent)]
-    if cudnn_cache.is_used_by(config):
+    if kernel_cache.is_used_by(config):
         results.append(_decode_and_reference(config, queries[:, :1], memory))
     found, expected = map(jax.tree.leaves, zip(*jax.device_get(results), strict=True))
     pairs = zip(found, expected, strict=True)
@@ -123,7 +130,7 @@ def _decode_and_reference(
     """
     prefix = jax.tree.map(lambda part: part[:1, ..., :_PREFIX], memory)
     own, filled = jax.tree.map(lambda part: part[..., _PREFIX:], memory), jnp.array(_FILLED)
-    cache = cudnn_cache.CudnnKVCache.after(prefix, len(filled), _TIME, config=config)
+    cache = kernel_cache.KernelKVCache.after(prefix, len(filled), _TIME, config=config)
     keys, values = (jnp.moveaxis(part, -1, 1) for part in own)
     found = cache.write(keys, values, 0 * filled).attend_to_filled(queries, filled)
     visible = jnp.arange(_PREFIX + _TIME) < _PREFIX + filled[:, None, None]
@@ -146,6 +153,12 @@ def _obstacle(kernel: str, config: ModelConfig, device: jax.Device) -> str | Non
     if size % 8 or size > (256 if capability >= 9 else 128):
         return f"cannot take heads of {size} channels"
     return None
+
+
+def _suits_mosaic(config: ModelConfig, device: jax.Device) -> bool:
+    """Its kernels use Hopper's instructions, and keep two tiles of a head in registers."""
+    is_supported = float(device.compute_capability) == 9 and jax.__version_info__ >= (0, 11)
+    return is_supported and config.decoder.head_size in (64, 128) and config.decoder.window is None
 
 
 def _fall_back(wanted: str, cause: str) -> Choice:

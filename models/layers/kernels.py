@@ -1,4 +1,4 @@
-"""Flash attention over packed rows: cuDNN on a GPU, Splash on a TPU, and XLA's loops elsewhere."""
+"""Flash attention over packed rows: Mosaic or cuDNN on a GPU, Splash on a TPU, or XLA's loops."""
 
 import math
 from collections.abc import Callable
@@ -57,6 +57,16 @@ def _in_blocks(
     return attend_in_blocks(queries, keys, values, slots, until, window)
 
 
+def _mosaic(
+    queries: Heads, keys: Heads, values: Heads, wanted: Wanted, until: Array, window: None
+) -> Heads:
+    # Importing Pallas changes the environment, so only those who need it do.
+    from vagen_jax.models.layers.mosaic.packed import attend_in_tiles
+
+    slots = jnp.arange(len(until)) if wanted is None else wanted
+    return attend_in_tiles(queries, keys, values, slots, until)
+
+
 def _masked(
     queries: Heads,
     keys: Heads,
@@ -89,7 +99,6 @@ def _splash(
     inputs = [_in_whole_tiles(part).swapaxes(0, 1) for part in (queries * size**-0.5, keys, values)]
     mask = _tiled_mask(wanted, until, window)
     q, kv = map(_block, mask.shape)
-    # Importing Pallas changes the environment, so only those who need it do.
     from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
     blocks = splash.BlockSizes(
@@ -124,6 +133,7 @@ def _block(length: int) -> int:
 # The last two let a CPU run the code round each kernel.
 _KERNELS: dict[str, Callable[..., Heads]] = {
     "xla": _in_blocks,
+    "mosaic": _mosaic,
     "cudnn": partial(_masked, implementation="cudnn"),
     "splash": partial(_splash, interpret=False),
     "cudnn, emulated": partial(_masked, implementation="xla"),

@@ -55,7 +55,7 @@ class _State(NamedTuple):
 _Memory = tuple[_State, _RoutesByRow | None]
 
 
-@partial(ModelProgram, static_argnames=("dialogue", "mesh", "top_p"))
+@partial(ModelProgram, decodes=True, static_argnames=("dialogue", "mesh", "top_p"))
 def rollout(
     policy: Policy,
     levels: State,

@@ -252,7 +252,12 @@ def _prefill(
     return _sharded(state, mesh)
 
 
-@partial(ModelProgram, static_argnames=("params", "dialogue", "mesh"), donate_argnames="state")
+@partial(
+    ModelProgram,
+    decodes=True,
+    static_argnames=("params", "dialogue", "mesh"),
+    donate_argnames="state",
+)
 def _decode(
     prepared: Policy,
     state: _State,

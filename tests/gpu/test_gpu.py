@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests import tiny
+from tests import random_attention, tiny
 from tests.commands import SMALL_RUN, metrics, run
 from vagen_jax import load_policy
 from vagen_jax.benchmarks.gpu_check import stand_ins
@@ -42,17 +42,20 @@ def _needs_a_gpu():
     assert jax.default_backend() == ("cpu" if SIZE.is_rehearsal else "gpu"), "run make gpu"
 
 
-@pytest.mark.parametrize("name", ["Qwen/Qwen2.5-VL-3B-Instruct", "Qwen/Qwen2.5-VL-7B-Instruct"])
-def test_cudnn_matches_xla_with_gradients(name, record_property):
-    config = replace(shipped_spec(name).config, dtype="bfloat16")
-    kernel = choose_kernel("cudnn", config, jax.devices()[0])
-    record_property("error", error := kernel_error(replace(config, attention=kernel.name)))
-    assert error < TOLERANCE
+@pytest.mark.parametrize("attention", ["auto", "cudnn"])
+def test_a_kernel_matches_attention_over_each_conversation_alone(attention, record_property):
+    """On a Hopper GPU, `auto` is Mosaic."""
+    config = replace(shipped_spec(stand_ins.POLICY_MODEL).config, dtype="bfloat16")
+    config = replace(config, attention=choose_kernel(attention, config, jax.devices()[0]).name)
+    record_property("kernel", config.attention)
+    record_property("error", error := random_attention.worst_error(config, scale=4))
+    assert error < 0.02
+    assert kernel_error(config) < TOLERANCE
 
 
 @pytest.mark.parametrize(
     ("dtype", "attention", "statistic", "bound"),
-    [("float32", "xla", np.max, 1e-4), ("bfloat16", "cudnn", np.mean, 0.05)],
+    [("float32", "xla", np.max, 1e-4), ("bfloat16", "auto", np.mean, 0.05)],
     ids=["float32", "bfloat16"],
 )
 def test_cached_decoding_agrees_with_a_full_pass(
@@ -77,10 +80,12 @@ def test_cached_decoding_agrees_with_a_full_pass(
     assert gap < bound
 
 
-@pytest.mark.parametrize(("scans", "widths"), [(False, 1), (True, 2)], ids=["unrolled", "scanned"])
-def test_gradients_agree_with_float32_on_the_cpu(scans, widths, record_property):
-    """Only the card has bfloat16, cuDNN, remat and a shared prefix."""
-    keys = "model.attention=cudnn", f"model.scan_layers={scans}"
+@pytest.mark.parametrize(
+    ("scans", "widths", "attention"), [(False, 1, "auto"), (True, 2, "auto"), (False, 1, "cudnn")]
+)
+def test_gradients_agree_with_float32_on_the_cpu(scans, widths, attention, record_property):
+    """Only the card has bfloat16, a kernel, remat and a shared prefix."""
+    keys = f"model.attention={attention}", f"model.scan_layers={scans}"
     collector = stand_ins.stand_in_collector(SIZE, *keys, layers=LAYERS + 1)
     model, distribution = collector.model, collector.dialogue.distribution
     weights = split_weights(stand_ins.drawn_on_device(model.config, model.mesh))

@@ -43,7 +43,7 @@ def test_parts_go_on_after_a_failure_and_keep_what_they_had_found(check):
     tests, verify, learn, judge = report["parts"].values()
     assert status == 1
     assert list(report["summary"]["status"].values()) == [
-        *("failed", "failed", "crashed", "not run", "not run", "passed", "not run")
+        *("failed", "not run", "failed", "crashed", "not run", "not run", "passed", "not run")
     ]
     assert (tests["checks"][0]["passed"], tests["figures"]) == (False, {"gap": "NaN"})
     assert verify["figures"] == learn["figures"] == {"before": 1}

@@ -9,13 +9,18 @@ import pytest
 import torch
 
 from vagen_jax.errors import InputError
+from vagen_jax.models.config import WindowConfig
+from vagen_jax.models.decoding import kernel_cache
 from vagen_jax.models.layers import kernels
 from vagen_jax.models.layers.kernel_choice import Choice, checked, choose_kernel
 from vagen_jax.models.loading.dimensions import shipped_spec
 from vagen_jax.models.parallel.mesh import make_mesh
 
 QWEN = replace(shipped_spec("Qwen/Qwen2.5-VL-3B-Instruct").config, dtype="bfloat16")
-H100, V100 = (SimpleNamespace(platform="gpu", compute_capability=c) for c in ("9.0", "7.0"))
+V100, A100, H100, B200 = (
+    SimpleNamespace(platform="gpu", compute_capability=c) for c in ("7.0", "8.0", "9.0", "10.0")
+)
+SLIDING = replace(QWEN.decoder, window=WindowConfig((0,), 8, QWEN.decoder.rope_frequencies))
 TPU = SimpleNamespace(platform="tpu")
 
 
@@ -72,18 +77,41 @@ def test_kv_heads_are_repeated_for_a_tp_that_is_no_multiple_of_them():
 @pytest.mark.parametrize(
     ("device", "changes", "kernel", "reason"),
     [
-        (H100, {}, "cudnn", "on a GPU"),
+        (H100, {}, "mosaic", "on a Hopper GPU"),
+        (A100, {}, "cudnn", "on a GPU"),
+        (B200, {}, "cudnn", "on a GPU"),
+        (H100, {"decoder": replace(QWEN.decoder, head_size=256)}, "cudnn", "on a GPU"),
+        (H100, {"decoder": SLIDING}, "cudnn", "on a GPU"),
         (TPU, {}, "splash", "on a TPU"),
         (V100, {}, "xla", "from Ampere on"),
         (H100, {"dtype": "float32"}, "xla", "needs model.dtype=bfloat16"),
         (TPU, {"decoder": replace(QWEN.decoder, head_size=16)}, "xla", "64 channels"),
     ],
 )
-def test_the_choice_follows_platform_and_shape(device, changes, kernel, reason):
+def test_the_choice_follows_platform_and_shape(device, changes, kernel, reason, monkeypatch):
+    monkeypatch.setattr(jax, "__version_info__", (0, 11, 2))
     choice = choose_kernel("auto", replace(QWEN, **changes), device)
     assert choice.name == kernel
     assert reason in choice.reason
     assert choose_kernel("xla", QWEN, device).name == "xla"
+
+
+def test_a_hopper_gpu_takes_cudnn_if_asked_or_on_an_older_jax(monkeypatch):
+    monkeypatch.setattr(jax, "__version_info__", (0, 11, 2))
+    assert choose_kernel("cudnn", QWEN, H100).name == "cudnn"
+    monkeypatch.setattr(jax, "__version_info__", (0, 10, 1))
+    assert choose_kernel("auto", QWEN, H100).name == "cudnn"
+
+
+def test_mosaic_falls_back_to_cudnn_and_says_why(monkeypatch):
+    for table in (kernels._KERNELS, kernel_cache._KERNELS):
+        monkeypatch.setitem(table, "cudnn", table["cudnn, emulated"])
+    own = replace(
+        QWEN, decoder=replace(QWEN.decoder, heads=4)
+    )  # No other test shares its programs.
+    choice = checked(Choice("mosaic", ""), "auto", own)
+    assert choice.name == "cudnn"
+    assert "fall-back: mosaic failed" in choice.reason
 
 
 def test_the_start_up_check_passes_a_sound_kernel_and_drops_one_that_cannot_run():

@@ -2,12 +2,14 @@
 
 import json
 import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from tests import real_qwen
-from tests.commands import plain_environment, run, script
+from tests.commands import ROOT, plain_environment, run, run_plainly, script
 from vagen_jax.models.loading.dimensions import shipped_spec
 from vagen_jax.runtime.planning import gpu_compiler
 from vagen_jax.runtime.planning.hlo import kernels_per_token, widened_per_token
@@ -45,9 +47,19 @@ def planned(tmp_path, topology, *arguments):
 @needs_compiler
 def test_decoding_on_an_h100_needs_no_more_kernels_or_memory(two_layers, tmp_path):
     plan = planned(tmp_path, "h100-1", "--only", "rollout", *two_layers)
-    assert plan["compiled"]["rollout"]["cudnn"]
-    assert 40 < plan["kernels_per_token"] <= 60
+    assert plan["compiled"]["rollout"]["mosaic"]
+    assert 40 < plan["kernels_per_token"] <= 55
     assert plan["program_bytes"]["rollout"] < 2.3 * GIB
+
+
+@needs_compiler
+def test_mosaics_kernels_are_right_and_have_no_race_in_the_interpreter():
+    python = Path(sys.prefix, "gpu-compiler" * gpu_compiler.is_kept_apart(), "bin", "python")
+    printed = run_plainly([python, "-m", "tests.random_attention"], cwd=ROOT)
+    *races, error = printed.split("\n\n")
+    assert float(error) < 1e-5
+    # The stand-in for a product reads shared memory, which the real one leaves to the tensor cores.
+    assert [race for race in races if "random_attention.py" not in race] == []
 
 
 @needs_compiler
@@ -68,7 +80,7 @@ def test_decoding_compiles_for_other_cards_and_meshes(
 @pytest.mark.full
 def test_the_update_on_eight_cards_sends_its_weights_and_keeps_to_its_memory(two_layers, tmp_path):
     plan = planned(tmp_path, "h100-8", "--only", "update", *two_layers)
-    assert plan["compiled"]["update"]["cudnn"]
+    assert plan["compiled"]["update"]["mosaic"]
     assert plan["compiled"]["update"]["sent"] > plan["resident_bytes"]["weights"]
     assert plan["program_bytes"]["update"] < 3.5 * GIB
 

@@ -63,7 +63,8 @@ class ShardedModel:
         """Tests the attention kernel against XLA's. If it is wrong on any host, all fall back."""
         verdict = hosts.together(partial(checked, self.attention, asked, self.config))
         verdicts = [Choice(*each) for each in hosts.gather(verdict)]
-        return self._with_kernel(max(verdicts, key=lambda choice: choice.name == "xla"))
+        plainest = max(verdicts, key=lambda choice: (choice.name == "xla", choice.name == "cudnn"))
+        return self._with_kernel(plainest)
 
     def _with_kernel(self, kernel: Choice) -> Self:
         config, sampler = replace(self.config, attention=kernel.name), self.sampler

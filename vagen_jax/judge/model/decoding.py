@@ -97,7 +97,7 @@ def read_prefix(model: Policy, ids: Int[Any, " prefix"]) -> Prefix:
     return decoding.read_prefix(model, ids).cache
 
 
-@partial(ModelProgram, static_argnames="mesh")
+@partial(ModelProgram, decodes=True, static_argnames="mesh")
 def choose_answers(
     model: Policy, prefix: Prefix, grammar: AnswerGrammar, requests: Packed, *, mesh: Mesh
 ) -> Choices:

@@ -36,7 +36,8 @@ from vagen_jax.training.learner.passes import Learner
 from vagen_jax.training.memory import Memory, estimate_memory, remedy
 
 PLAN_VERSION = 1
-_ATTENTION_MARKS = {"splash": "splash", "cudnn": "__cudnn$fmha"}  # In a compiled program's text.
+# In a compiled program's text.
+_ATTENTION_MARKS = {"splash": "splash", "cudnn": "__cudnn$fmha", "mosaic": '"mosaic_gpu'}
 
 
 def plan(config: Config, topology: Topology, compiled: Collection[str]) -> dict[str, Any]:
@@ -169,8 +170,8 @@ def _useful_share(model: ModelConfig, packed: Typical, text: str) -> float:
     """Divides the FLOPs that typical minibatches need by those that the compiled update spends."""
     assert model.mesh is not None
     count = product_flops(text)
-    computed = model.mesh.size * sum(count(each.shape, each.chunks) for each in packed.passes)
-    return update_flops(model, packed.useful) / computed
+    computed = sum(count(each.shape, each.chunks, each.seen_share) for each in packed.passes)
+    return update_flops(model, packed.useful) / (model.mesh.size * computed)
 
 
 def _say_estimate(memory: Memory) -> dict[str, float]:

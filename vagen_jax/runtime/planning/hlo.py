@@ -20,6 +20,7 @@ _LAUNCH_NOTHING = re.compile(
     r"parameter|constant|tuple|get-tuple-element|bitcast|opt-barrier|after-all|add-dependency"
     r"|partition-id|replica-id|.*-done"
 )
+_MOSAIC_PRODUCTS = {"forward": 2, "to_queries": 3, "to_keys_and_values": 4}
 
 
 class Traffic(NamedTuple):
@@ -109,32 +110,33 @@ def _decoding_loops(bodies: dict[str, list[str]]) -> list[list[str]]:
     return [bodies[re.findall(r"body=%?([\w.-]+)", line)[0]] for line in loops]
 
 
-def product_flops(hlo: str) -> Callable[[int, Mapping[str, int]], float]:
+def product_flops(hlo: str) -> Callable[[int, Mapping[str, int], float], float]:
     """Returns a function that counts a device's FLOPs in a GPU program's products and attention.
 
-    It takes the branch of any conditional, and the trips of loops by a scope that they are in.
+    It takes the branch of any conditional, the trips of loops by a scope that they are in, and the
+    share of a row's scores that its mask allows.
     """
     bodies = _computations(hlo)
 
     @cache
-    def within(name: str, branch: int, trips: tuple[tuple[str, int], ...]) -> float:
+    def within(name: str, branch: int, trips: tuple[tuple[str, int], ...], seen: float) -> float:
         total, definitions = 0.0, _definitions(bodies[name])
         for line in bodies[name]:
             head = line.partition(", metadata=")[0]
             if branches := re.search(r"branch_computations=\{(.*?)\}", head):
-                total += within(re.findall(r"[\w.-]+", branches[1])[branch], branch, trips)
+                total += within(re.findall(r"[\w.-]+", branches[1])[branch], branch, trips, seen)
             elif called := _CALLED.findall(head):
                 times = _trips(line, bodies) or next((n for scope, n in trips if scope in line), 1)
-                total += times * sum(within(each, branch, trips) for each in called)
+                total += times * sum(within(each, branch, trips, seen) for each in called)
             else:
-                total += _flops(line, definitions)
+                total += _flops(line, definitions, seen)
         return total
 
-    return lambda branch, trips: within("ENTRY", branch, tuple(trips.items()))
+    return lambda branch, trips, seen: within("ENTRY", branch, tuple(trips.items()), seen)
 
 
-def _flops(line: str, definitions: dict[str, str]) -> float:
-    """Counts the FLOPs of one line, if it is a product or a call of cuDNN's attention."""
+def _flops(line: str, definitions: dict[str, str], seen: float) -> float:
+    """Counts the FLOPs of one line, if it is a product or a call of an attention kernel."""
 
     def shape(definition: str) -> list[int]:
         return [int(side) for side in _ARRAY.findall(definition)[0][1].split(",") if side]
@@ -143,6 +145,9 @@ def _flops(line: str, definitions: dict[str, str]) -> float:
         queries, keys = map(shape, _operands(line, definitions)[:2])
         products = 5 if "Backward" in line else 2
         return products * math.prod(queries) * keys[1] * (1 if "CAUSAL" in line else 2)
+    if kernel := re.search(r'"mosaic_gpu.*?/attention_(\w+)/', line):
+        queries, keys = map(shape, _operands(line, definitions)[:2])
+        return _MOSAIC_PRODUCTS[kernel[1]] * 2 * math.prod(queries) * keys[0] * seen
     if axes := re.search(r'lhs_contracting_dim(?:s=\{|ensions":\[)([^]}]*)', line):
         left = shape(_operands(line, definitions)[0])
         return (

@@ -32,6 +32,7 @@ class Pass(NamedTuple):
     chunks: dict[str, int]  # The trips of each loop over chunks, by its scope.
     slots: Slots
     computed: Work
+    seen_share: float  # Of all pairs of a row's slots, those that attention computes.
 
 
 class Typical(NamedTuple):
@@ -105,4 +106,5 @@ def _pass(learner: Learner, batch: Microbatch) -> Pass:
         seen = rows * shape.slots**2 / 2
     counts = rows * shape.slots, seen, rows * math.prod(scored), rows * math.prod(frames)
     chunks = {scoring.LOGITS_SCOPE: scored[0], scoring.FRAMES_SCOPE: frames[0]}
-    return Pass(int(batch.shape), chunks, batch.slots, Work(*counts, frame_tokens))
+    share = seen / (rows * shape.slots**2)
+    return Pass(int(batch.shape), chunks, batch.slots, Work(*counts, frame_tokens), share)

@@ -1,7 +1,9 @@
-"""The decoding cache in the layout of cuDNN, whose kernel stops at each row's own length."""
+"""The decoding cache in the layout of a GPU's kernels, which stop at each row's own length."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +13,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoding.cache import KVCache
+from vagen_jax.models.layers.attention import KeyValues
 from vagen_jax.models.parallel.axes import BATCH
+
+_ALIGNMENT = 8  # Mosaic copies whole groups of so many slots.
 
 Heads = Float[Array, "#batch _ kv_head size"]
 _Attended = tuple[Heads, Float[Array, "#batch kv_head query"]]  # With the log of softmax's sum.
@@ -19,13 +24,28 @@ _Attended = tuple[Heads, Float[Array, "#batch kv_head query"]]  # With the log o
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class CudnnKVCache(KVCache):
-    """A KV cache that decodes a token in two cuDNN kernels. Arrays are [batch slot head size]."""
+class KernelKVCache(KVCache):
+    """A KV cache from which Mosaic or cuDNN decodes a token. Arrays are [batch slot head size]."""
 
     config: ModelConfig = field(metadata={"static": True})
+    prefix_length: int = field(metadata={"static": True})  # Without its padding.
 
     KEY_SLOT_AXIS = VALUE_SLOT_AXIS = 1
     HEAD_AXIS = 2
+
+    @classmethod
+    def after(cls, prefix: KeyValues, batch: int, slots: int, **fields: Any) -> Self:
+        spare = [(0, 0)] * 3 + [(0, -prefix.slots % _ALIGNMENT)]
+        padded = KeyValues(*(jnp.pad(part, spare) for part in prefix))
+        slots += -slots % _ALIGNMENT
+        return super().after(padded, batch, slots, prefix_length=prefix.slots, **fields)
+
+    @property
+    def prefix_slots(self) -> int:
+        return self.prefix_length
+
+    def widened(self, slots: int) -> Self:
+        return super().widened(slots + -slots % _ALIGNMENT)
 
     def attend(
         self,
@@ -34,16 +54,17 @@ class CudnnKVCache(KVCache):
         in_prefix: Bool[Array, "batch time prefix"] | None = None,
     ) -> Float[Array, "batch time head*size"]:
         """Reads a prompt with XLA, since cuDNN's causal mask cannot start at each row's offset."""
-        prefix_keys, keys = (jnp.moveaxis(a, 1, -1) for a in (self.prefix_keys, self.keys))
-        prefix_values, values = (a.swapaxes(1, 2) for a in (self.prefix_values, self.values))
+        prefix = [a[:, : self.prefix_length] for a in (self.prefix_keys, self.prefix_values)]
+        prefix_keys, keys = (jnp.moveaxis(a, 1, -1) for a in (prefix[0], self.keys))
+        prefix_values, values = (a.swapaxes(1, 2) for a in (prefix[1], self.values))
         return KVCache(prefix_keys, prefix_values, keys, values).attend(queries, visible, in_prefix)
 
     def attend_to_filled(
         self, queries: Float[Array, "batch 1 head size"], filled: Int[Array, " batch"]
     ) -> Float[Array, "batch 1 head*size"]:
         """Attends from one token of each row to the prefix and the row's first `filled` slots."""
-        attend, mesh = partial(_attend, self.config.attention), self.config.mesh
-        if mesh is not None and mesh.size > 1:
+        attend = partial(_KERNELS[self.config.attention], self.prefix_length)
+        if (mesh := self.config.mesh) is not None and mesh.size > 1:
             rows, shared = PartitionSpec(BATCH, None, "tp"), PartitionSpec(None, None, "tp")
             prefix = rows if len(self.prefix_keys) == len(queries) else shared
             specs = rows, prefix, prefix, rows, rows, PartitionSpec(BATCH)
@@ -54,8 +75,16 @@ class CudnnKVCache(KVCache):
         return jax.lax.collapse(attend(queries, *arrays, jnp.minimum(filled, self.slots)), 2)
 
 
-def _attend(
-    kernel: str,
+def _with_mosaic(*arguments: Any) -> Any:
+    # Importing Pallas changes the environment, so only those who need it do.
+    from vagen_jax.models.layers.mosaic.decoding import attend_to_filled
+
+    return attend_to_filled(*arguments)
+
+
+def _in_two_parts(
+    kernel: Callable[[Heads, Heads, Heads, Array], _Attended],
+    prefix_length: int,
     queries: Float[Array, "batch 1 head size"],
     prefix_keys: Heads,
     prefix_values: Heads,
@@ -66,10 +95,11 @@ def _attend(
     """Attends to the prefix and to the rows apart, and blends the two by their softmax sums."""
     # The heads that share a key stand in the place of time, so that each key is read once.
     grouped = queries.reshape(len(queries), keys.shape[2], -1, keys.shape[3]).swapaxes(1, 2)
-    late, late_log_total = _KERNELS[kernel](grouped, keys, values, filled)
+    late, late_log_total = kernel(grouped, keys, values, filled)
     # Likewise, all rows' queries go through a shared prefix as one row.
     joined = grouped.reshape(len(prefix_keys), -1, *grouped.shape[2:])
-    early, early_log_total = _KERNELS[kernel](joined, prefix_keys, prefix_values, None)
+    in_prefix = jnp.full(len(joined), prefix_length)
+    early, early_log_total = kernel(joined, prefix_keys, prefix_values, in_prefix)
 
     def blend(head: int) -> Float[Array, "batch group size"]:
         odds = late_log_total[:, head] - early_log_total[:, head].reshape(grouped.shape[:2])
@@ -81,21 +111,21 @@ def _attend(
     return mixed.astype(queries.dtype)[:, None]
 
 
-def _with_cudnn(queries: Heads, keys: Heads, values: Heads, filled: Array | None) -> _Attended:
+def _with_cudnn(queries: Heads, keys: Heads, values: Heads, filled: Array) -> _Attended:
     # The public wrapper of this function would round the log of the sum to bfloat16.
     return cudnn.dot_product_attention(
         queries,
         keys,
         values,
-        q_seqlen=None if filled is None else jnp.full_like(filled, queries.shape[1]),
+        q_seqlen=jnp.full_like(filled, queries.shape[1]),
         kv_seqlen=filled,
-        mask_type=cudnn.MaskType.NO_MASK if filled is None else cudnn.MaskType.PADDING,
+        mask_type=cudnn.MaskType.PADDING,
         scale=queries.shape[-1] ** -0.5,
         return_residual=True,
     )
 
 
-def _emulated(queries: Heads, keys: Heads, values: Heads, filled: Array | None) -> _Attended:
+def _emulated(queries: Heads, keys: Heads, values: Heads, filled: Array) -> _Attended:
     wide = (part.astype(jnp.float32) for part in (queries, keys, values))
     mixed, log_total = jax.nn.dot_product_attention(
         *wide, key_value_seq_lengths=filled, return_residual=True
@@ -103,9 +133,13 @@ def _emulated(queries: Heads, keys: Heads, values: Heads, filled: Array | None) 
     return mixed.astype(queries.dtype), log_total.swapaxes(1, 2)
 
 
-_KERNELS = {"cudnn": _with_cudnn, "cudnn, emulated": _emulated}
+_KERNELS: dict[str, Callable[..., Array]] = {
+    "mosaic": _with_mosaic,
+    "cudnn": partial(_in_two_parts, _with_cudnn),
+    "cudnn, emulated": partial(_in_two_parts, _emulated),
+}
 
 
 def is_used_by(config: ModelConfig) -> bool:
-    """Returns whether this model decodes from a `CudnnKVCache`."""
+    """Returns whether this model decodes from a `KernelKVCache`."""
     return config.attention in _KERNELS

@@ -1,0 +1,1 @@
+"""Attention on a Hopper GPU, as Pallas kernels for Mosaic GPU. They need JAX 0.11."""
