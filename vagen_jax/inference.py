@@ -20,6 +20,7 @@ from vagen_jax.errors import InputError, first_line
 from vagen_jax.inputs.pictures import as_shown, check_size, read_picture
 from vagen_jax.inputs.redaction import kind_of
 from vagen_jax.inputs.settings import Settings
+from vagen_jax.models.compiling import ModelProgram
 from vagen_jax.models.layers.positions import rope_positions
 from vagen_jax.models.loading.settings import ModelSettings
 from vagen_jax.models.loading.source import initial_policy, open_model
@@ -202,7 +203,7 @@ def _picture(image: Any) -> UInt8[np.ndarray, "height width 3"]:
         ) from None
 
 
-@partial(jax.jit, static_argnames=("params", "grids", "mesh"))
+@partial(ModelProgram, decodes=True, static_argnames=("params", "grids", "mesh"))
 def _generate(
     policy: Policy,
     conversation: _Conversation,

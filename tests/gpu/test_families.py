@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from tests import pretrained, tiny
+from tests.api import test_generate
 from tests.saved_runs import nudged
 from vagen_jax.collectors.opening import prepare_collector
 from vagen_jax.config.resolve import resolve
@@ -77,3 +78,7 @@ def test_a_rollout_and_its_gradient(case, dtype, record_property):
     figures = gap, np.linalg.norm(errors) / whole, (errors / np.maximum(norms, whole / 1e3)).max()
     record_property("gap, error and worst", [float(f"{each:.2g}") for each in figures])
     assert all(np.less(figures, BOUNDS[dtype]))
+
+
+def test_generate_gives_the_greedy_reply_of_transformers():
+    test_generate.test_a_greedy_reply_is_that_of_transformers("qwen2", None)

@@ -1,6 +1,6 @@
 """What only a GPU can show. `make gpu` runs these without the suite's CPU settings.
 
-A rehearsal runs them on a CPU, with narrower models and XLA's attention in cuDNN's place.
+A rehearsal runs them on a CPU, with narrower models and XLA's attention in place of the kernels.
 """
 
 from dataclasses import replace
