@@ -18,7 +18,8 @@ _SIDE_BY_SIDE = "--numprocesses=auto", "--maxprocesses=8"
 
 def run_families(size: Size) -> Iterator[Check]:
     """Runs several tests at once, since their models are small and they mostly compile."""
-    return run_tests(size, "tests/gpu/test_families.py", _SIDE_BY_SIDE)
+    only_some = ["-k", "moe or host or generate"] if size.is_rehearsal else []
+    return run_tests(size, "tests/gpu/test_families.py", [*_SIDE_BY_SIDE, *only_some])
 
 
 def run_tests(

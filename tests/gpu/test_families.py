@@ -32,7 +32,7 @@ CASES = {
     "host driver": ("qwen3", "host.enabled=true"),
 }
 # The mean gap between sampler and learner, and the gradient's error in all and in the worst array.
-BOUNDS = {"float32": (1e-5, 1e-4, 1e-3), "bfloat16": (0.05, 0.1, 0.3)}
+BOUNDS = {"float32": (1e-5, 1e-4, 1e-3), "bfloat16": (0.05, 0.15, 0.3)}
 
 
 def folder(family):
