@@ -50,7 +50,8 @@ def test_a_kernel_matches_attention_over_each_conversation_alone(attention, reco
     record_property("kernel", config.attention)
     record_property("error", error := random_attention.worst_error(config, scale=4))
     assert error < 0.02
-    assert kernel_error(config) < TOLERANCE
+    for name in (stand_ins.POLICY_MODEL, "Qwen/Qwen2.5-VL-7B-Instruct"):
+        assert kernel_error(replace(config, decoder=shipped_spec(name).config.decoder)) < TOLERANCE
 
 
 @pytest.mark.parametrize(
