@@ -88,6 +88,8 @@ def test_every_gradient_matches_transformers(family, scanned):
     if family in pretrained.VISION:
         pixels = folders.image_processor(folder)(images=frames, return_tensors="pt", **one_tile)
     model, row = folders.load_model(folder), np.array(tiny.row(collector, episode, 0))
+    if family == "qwen3_5":  # In float32, its own rounding over twelve layers can pass the bound.
+        model.double()
     logits = model(**folders.with_ids(pixels, row, collector.dialogue.image_token_id)).logits[0]
     logprobs = logits.masked_fill(
         torch.tensor(collector.dialogue.vocabulary.banned), -torch.inf
