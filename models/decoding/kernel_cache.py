@@ -14,9 +14,8 @@ from jaxtyping import Array, Bool, Float, Int
 from vagen_jax.models.config import ModelConfig
 from vagen_jax.models.decoding.cache import KVCache
 from vagen_jax.models.layers.attention import KeyValues
+from vagen_jax.models.layers.mosaic import ROWS_PER_COPY
 from vagen_jax.models.parallel.axes import BATCH
-
-_ALIGNMENT = 8  # Mosaic copies whole groups of so many slots.
 
 Heads = Float[Array, "#batch _ kv_head size"]
 _Attended = tuple[Heads, Float[Array, "#batch kv_head query"]]  # With the log of softmax's sum.
@@ -35,9 +34,9 @@ class KernelKVCache(KVCache):
 
     @classmethod
     def after(cls, prefix: KeyValues, batch: int, slots: int, **fields: Any) -> Self:
-        spare = [(0, 0)] * 3 + [(0, -prefix.slots % _ALIGNMENT)]
+        spare = [(0, 0)] * 3 + [(0, -prefix.slots % ROWS_PER_COPY)]
         padded = KeyValues(*(jnp.pad(part, spare) for part in prefix))
-        slots += -slots % _ALIGNMENT
+        slots += -slots % ROWS_PER_COPY
         return super().after(padded, batch, slots, prefix_length=prefix.slots, **fields)
 
     @property
@@ -45,7 +44,7 @@ class KernelKVCache(KVCache):
         return self.prefix_length
 
     def widened(self, slots: int) -> Self:
-        return super().widened(slots + -slots % _ALIGNMENT)
+        return super().widened(slots + -slots % ROWS_PER_COPY)
 
     def attend(
         self,

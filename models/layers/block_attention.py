@@ -43,6 +43,30 @@ def sees(
     return visible & (window.oldest[..., None] <= window.depths[..., None, :])
 
 
+def needed_blocks(
+    slots: Int[Array, "block query"], until: Int[Array, "key_block key"]
+) -> Bool[Array, "block key_block"]:
+    """Returns, for each block of queries, the blocks of keys in which it may see something."""
+    first, last = slots.min(1)[:, None, None], slots.max(1)[:, None, None]
+    return ((jnp.arange(until.size).reshape(until.shape) <= last) & (first < until)).any(-1)
+
+
+class Schedule(NamedTuple):
+    """For each block of queries or of keys, the blocks of the other side that it must read."""
+
+    needed: Int[Array, "block other"]  # Only the first `length` of each.
+    length: Int[Array, " block"]
+
+    @classmethod
+    def of(cls, is_needed: Bool[Array, "block other"]) -> "Schedule":
+        return cls(jnp.argsort(~is_needed, stable=True), is_needed.sum(-1))
+
+
+def pad_to_multiple(array: Array, multiple: int, mode: str = "constant") -> Array:
+    """Pads the end of the first axis."""
+    return jnp.pad(array, [(0, -len(array) % multiple)] + [(0, 0)] * (array.ndim - 1), mode)
+
+
 class _Mask(NamedTuple):
     """A row's mask by block, and the blocks of keys that each block of queries must read."""
 
@@ -68,16 +92,14 @@ def attend_in_blocks(
     def blocks(array: Array, mode: str = "constant") -> Array:
         number = -(-len(array) // (_BLOCK_PER_CHANNEL * size))
         side = -(-len(array) // (16 * number)) * 16  # In whole vectors.
-        padding = [(0, number * side - len(array))] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array, padding, mode).reshape(number, side, *array.shape[1:])
+        return pad_to_multiple(array, number * side, mode).reshape(number, side, *array.shape[1:])
 
     slots, until = blocks(slots, "edge"), blocks(until)
-    first, last = slots.min(1)[:, None, None], slots.max(1)[:, None, None]
-    is_needed = ((jnp.arange(until.size).reshape(until.shape) <= last) & (first < until)).any(-1)
+    is_needed = needed_blocks(slots, until)
     if window is not None:
         window = Window(blocks(window.oldest, "edge"), blocks(window.depths))
         is_needed &= window.oldest.min(1)[:, None] <= window.depths.max(1)
-    mask = _Mask(slots, until, jnp.argsort(~is_needed, stable=True), is_needed.sum(-1), window)
+    mask = _Mask(slots, until, *Schedule.of(is_needed), window)
 
     grouped = blocks(queries * size**-0.5).swapaxes(1, 2).reshape(len(slots), kv_heads, -1, size)
     mixed = _mix(grouped, *(jnp.moveaxis(blocks(part), 1, -1) for part in (keys, values)), mask)

@@ -1,5 +1,6 @@
 """Picks the attention kernel for a device, and checks it against XLA's before it is trusted."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from vagen_jax.models.layers.block_attention import sees
 from vagen_jax.models.layers.kernels import attend_packed
 
 _KERNEL_OF = {"gpu": "cudnn", "tpu": "splash"}
+_FALL_BACK_OF = {"mosaic": "cudnn"}  # Any other kernel falls back to XLA.
 # A kernel may round even float32 operands to bfloat16, so one bound serves both types.
 TOLERANCE = 0.04
 _PREFIX, _TIME = 37, 590  # Neither fills a tile, and a kernel can skip some blocks.
@@ -64,9 +66,12 @@ def checked(choice: Choice, wanted: str, config: ModelConfig) -> Choice:
             return Choice(choice.name, f"{choice.reason}; within {error:.1g} of XLA, gradients too")
         cause = f"{choice.name} differs from XLA by {error:.2g}"
     plain = _fall_back(wanted, cause)
-    return (
-        checked(plain._replace(name="cudnn"), wanted, config) if choice.name == "mosaic" else plain
-    )
+    return checked(plain._replace(name=_FALL_BACK_OF.get(choice.name, "xla")), wanted, config)
+
+
+def plainest(choices: Iterable[Choice]) -> Choice:
+    """Returns the choice that has fallen back furthest."""
+    return max(choices, key=lambda each: (each.name == "xla", each.name in _FALL_BACK_OF.values()))
 
 
 def kernel_error(config: ModelConfig) -> float:

@@ -12,11 +12,12 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array, Bool, Float, Int
 
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.layers.block_attention import Window, attend_in_blocks, sees
+from vagen_jax.models.layers.block_attention import Window, attend_in_blocks, pad_to_multiple, sees
 from vagen_jax.models.parallel.axes import BATCH
 
 _TILE = 128
 _LARGEST_BLOCK = 512
+_in_whole_tiles = partial(pad_to_multiple, multiple=_TILE)
 
 Heads = Float[Array, "_ head size"]
 Wanted = Int[Array, " query"] | None
@@ -120,10 +121,6 @@ def _tiled_mask(
     until = jnp.maximum(_in_whole_tiles(until), own + 1)
     slots = own if wanted is None else _in_whole_tiles(wanted)
     return sees(slots, until, 0, jax.tree.map(_in_whole_tiles, window))
-
-
-def _in_whole_tiles(part: Array) -> Array:
-    return jnp.pad(part, [(0, -len(part) % _TILE)] + [(0, 0)] * (part.ndim - 1))
 
 
 def _block(length: int) -> int:

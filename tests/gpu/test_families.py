@@ -4,7 +4,6 @@ The rest of the suite holds the CPU's results to those of transformers.
 """
 
 from contextlib import closing
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -12,15 +11,14 @@ import pytest
 
 from tests import pretrained, tiny
 from tests.api import test_generate
+from tests.gpu.against_cpu import errors_and_norms, on_the_cpu
 from tests.saved_runs import nudged
 from vagen_jax.collectors.opening import prepare_collector
 from vagen_jax.config.resolve import resolve
-from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.policy import split_weights
 from vagen_jax.models.sharding import replicated
 from vagen_jax.training import step
 from vagen_jax.training.learner.data import TrainingData
-from vagen_jax.training.learner.losses import LossWeights, loss_gradients
 
 pytestmark = pytest.mark.gpu
 
@@ -58,21 +56,13 @@ def test_a_rollout_and_its_gradient(case, dtype, record_property):
         )
     record_property("attention", model.attention.name)
 
-    def gradients(learner):
-        placed = jax.device_put(jax.device_get(split_weights(policy)), replicated(learner.mesh))
-        found = loss_gradients(learner, *placed, learner.microbatches(data), LossWeights(sft=1.0))
-        return jax.device_get(found[0])
-
-    cpu = make_mesh(devices=jax.devices("cpu"))
-    plain = {"dtype": "float32", "attention": "xla", "light_remat": False}
-    plain = replace(learner, model=replace(model.config, mesh=cpu.abstract_mesh, **plain), mesh=cpu)
-    on_cpu = jax.device_put(jax.device_get(policy), replicated(cpu))
+    plain = on_the_cpu(learner)
+    on_cpu = jax.device_put(jax.device_get(policy), replicated(plain.mesh))
     mask, sampled = trajectory.loss_mask, np.asarray(trajectory.reply.logprobs)
     gap = abs(plain.forward(on_cpu, data).logprobs.reshape(mask.shape) - sampled)[mask].mean()
 
-    found, expected = gradients(learner), gradients(plain)
-    errors = np.array([np.linalg.norm(found[name] - each) for name, each in expected.items()])
-    norms = np.array([np.linalg.norm(each) for each in expected.values()])
+    by_array = errors_and_norms(learner, plain, split_weights(policy), data)
+    errors, norms = np.array(list(by_array.values())).T
     whole = np.linalg.norm(norms)
     # Some gradients, such as that of a bias on the keys, are only rounding.
     figures = gap, np.linalg.norm(errors) / whole, (errors / np.maximum(norms, whole / 1e3)).max()

@@ -12,6 +12,7 @@ from PIL import Image
 
 from tests import random_attention, tiny
 from tests.commands import SMALL_RUN, metrics, run
+from tests.gpu.against_cpu import errors_and_norms, on_the_cpu
 from vagen_jax import load_policy
 from vagen_jax.benchmarks.gpu_check import stand_ins
 from vagen_jax.benchmarks.gpu_check.parts import size_in_use
@@ -21,14 +22,11 @@ from vagen_jax.models.layers.kernel_choice import TOLERANCE, choose_kernel, kern
 from vagen_jax.models.loading.dimensions import shipped_spec
 from vagen_jax.models.loading.settings import ModelSettings
 from vagen_jax.models.loading.source import open_model
-from vagen_jax.models.parallel.mesh import make_mesh
 from vagen_jax.models.policy import split_weights
-from vagen_jax.models.sharding import replicated
 from vagen_jax.rollout.sampling.keys import Phase, episode_seeds
 from vagen_jax.rollout.trajectory import Layout
 from vagen_jax.runtime.verification.reference import reference_logprobs
 from vagen_jax.training.learner.data import Bounds, Example, TrainingData
-from vagen_jax.training.learner.losses import LossWeights, loss_gradients
 from vagen_jax.training.learner.passes import Learner
 
 pytestmark = pytest.mark.gpu
@@ -96,18 +94,10 @@ def test_gradients_agree_with_float32_on_the_cpu(scans, widths, attention, recor
     bounds = Bounds.of(examples, 100).with_shares(scored=180, frames=0)
     data = TrainingData.of_examples(examples, bounds, Layout(bounds.slots))
 
-    def gradients(learner):
-        placed = jax.device_put(jax.device_get(weights), replicated(learner.mesh))
-        found = loss_gradients(learner, *placed, learner.microbatches(data), LossWeights(sft=1.0))
-        return {name: np.asarray(each) for name, each in found[0].items() if ".lora_" in name}
-
-    cpu = make_mesh(devices=jax.devices("cpu"))
-    plain = {"dtype": "float32", "attention": "xla", "scan_layers": False, "light_remat": False}
-    plain = replace(model.config, mesh=cpu.abstract_mesh, **plain)
-    found = gradients(Learner(distribution, model.config, model.mesh, 4, widths))
-    expected = gradients(Learner(distribution, plain, cpu, 1, share_prefix=False))
-    errors = np.array([np.linalg.norm(found[name] - each) for name, each in expected.items()])
-    norms = np.array([np.linalg.norm(each) for each in expected.values()])
+    learner = Learner(distribution, model.config, model.mesh, 4, widths)
+    plain = Learner(distribution, model.config, model.mesh, 1, share_prefix=False)
+    by_array = errors_and_norms(learner, on_the_cpu(plain, scan_layers=False), weights, data)
+    errors, norms = np.array([each for name, each in by_array.items() if ".lora_" in name]).T
     record_property("error", error := float(np.linalg.norm(errors) / np.linalg.norm(norms)))
     record_property("worst", worst := float((errors / norms).max()))
     assert len(norms) == 2 * 7 * (LAYERS + 1)

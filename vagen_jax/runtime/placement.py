@@ -13,7 +13,7 @@ from vagen_jax.config.schema import Config
 from vagen_jax.errors import InputError
 from vagen_jax.judge.model.placement import devices_left_for_policy
 from vagen_jax.models.config import ModelConfig
-from vagen_jax.models.layers.kernel_choice import Choice, checked, choose_kernel
+from vagen_jax.models.layers.kernel_choice import Choice, checked, choose_kernel, plainest
 from vagen_jax.models.loading.source import initial_policy
 from vagen_jax.models.loading.spec import ModelSpec
 from vagen_jax.models.parallel.mesh import count_nodes, make_mesh
@@ -62,9 +62,7 @@ class ShardedModel:
     def with_checked_kernel(self, asked: str) -> Self:
         """Tests the attention kernel against XLA's. If it is wrong on any host, all fall back."""
         verdict = hosts.together(partial(checked, self.attention, asked, self.config))
-        verdicts = [Choice(*each) for each in hosts.gather(verdict)]
-        plainest = max(verdicts, key=lambda choice: (choice.name == "xla", choice.name == "cudnn"))
-        return self._with_kernel(plainest)
+        return self._with_kernel(plainest(Choice(*each) for each in hosts.gather(verdict)))
 
     def _with_kernel(self, kernel: Choice) -> Self:
         config, sampler = replace(self.config, attention=kernel.name), self.sampler

@@ -7,10 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from vagen_jax.models.layers.mosaic import tiles
+from vagen_jax.models.layers.mosaic import ROWS_PER_COPY, tiles
 from vagen_jax.models.layers.mosaic.tiles import TILE, Ref, Softmax, pl, plgpu
-
-_ROWS_PER_COPY = 8  # The GPU copies whole groups of so many rows.
 
 
 @partial(jax.jit, static_argnums=0)  # So that it is traced once for all layers.
@@ -26,7 +24,7 @@ def attend_to_filled(
     """Attends to the prefix and to each row's first `filled` slots, and reads no further tiles."""
     batch, _, kv_heads, size = keys.shape
     grouped = queries.reshape(batch, kv_heads, -1, size)
-    padded = jnp.pad(grouped, [(0, 0), (0, 0), (0, -grouped.shape[2] % _ROWS_PER_COPY), (0, 0)])
+    padded = jnp.pad(grouped, [(0, 0), (0, 0), (0, -grouped.shape[2] % ROWS_PER_COPY), (0, 0)])
     body = partial(_decode, prefix_length)
     scratch = [plgpu.SMEM((TILE, size), queries.dtype), plgpu.Barrier()]
     run = tiles.kernel(body, "attention_decode", [padded], scratch, head=kv_heads, row=batch)

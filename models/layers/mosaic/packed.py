@@ -13,21 +13,11 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int
 
 from vagen_jax.models.layers.attention import KEPT
+from vagen_jax.models.layers.block_attention import Schedule, needed_blocks, pad_to_multiple
 from vagen_jax.models.layers.mosaic import tiles
 from vagen_jax.models.layers.mosaic.tiles import TILE, Ref, Rows, by_column, by_row, pl, plgpu
 
 Heads = Float[Array, "_ head size"]
-
-
-class _Schedule(NamedTuple):
-    """For each tile of one side, the tiles of the other side that it must read."""
-
-    needed: Int[Array, "tile other"]  # Only the first `length` of each.
-    length: Int[Array, " tile"]
-
-    @classmethod
-    def of(cls, is_needed: Bool[Array, "tile other"]) -> "_Schedule":
-        return cls(jnp.argsort(~is_needed, stable=True), is_needed.sum(-1))
 
 
 class _Mask(NamedTuple):
@@ -36,8 +26,8 @@ class _Mask(NamedTuple):
     slots: Int[Array, " query"]
     own: Int[Array, " key"]
     until: Int[Array, " key"]
-    by_query: _Schedule
-    by_key: _Schedule
+    by_query: Schedule
+    by_key: Schedule
 
 
 @jax.jit  # So that it is traced once for all layers.
@@ -49,16 +39,12 @@ def attend_in_tiles(
     until: Int[Array, " slot"],
 ) -> Float[Array, "query head size"]:
     """Attends from the tokens at `slots` to those that they see."""
-
-    def padded(array: Array, mode: str = "constant") -> Array:
-        return jnp.pad(array, [(0, -len(array) % TILE)] + [(0, 0)] * (array.ndim - 1), mode)
-
-    slots, until = padded(slots, "edge"), padded(until)
-    own, by_tile = jnp.arange(len(until)), slots.reshape(-1, TILE)
-    may_be_seen = (own <= by_tile.max(1)[:, None]) & (by_tile.min(1)[:, None] < until)
-    is_needed = may_be_seen.reshape(len(by_tile), -1, TILE).any(-1)
-    mask = _Mask(slots, own, until, _Schedule.of(is_needed), _Schedule.of(is_needed.T))
-    return _mix(padded(queries), padded(keys), padded(values), mask)[: len(queries)]
+    slots, until = pad_to_multiple(slots, TILE, "edge"), pad_to_multiple(until, TILE)
+    is_needed = needed_blocks(slots.reshape(-1, TILE), until.reshape(-1, TILE))
+    schedules = Schedule.of(is_needed), Schedule.of(is_needed.T)
+    mask = _Mask(slots, jnp.arange(len(until)), until, *schedules)
+    keys, values = pad_to_multiple(keys, TILE), pad_to_multiple(values, TILE)
+    return _mix(pad_to_multiple(queries, TILE), keys, values, mask)[: len(queries)]
 
 
 @jax.custom_vjp
@@ -119,7 +105,7 @@ class _Block(NamedTuple):
         return plgpu.load(vector.at[self.rows], layout=layout, optimized=False)
 
     def fold(
-        self, step: Callable[..., Any], start: Any, schedule: _Schedule, head: Array, *arrays: Ref
+        self, step: Callable[..., Any], start: Any, schedule: Schedule, head: Array, *arrays: Ref
     ) -> Any:
         """Calls `step(*tiles, so_far)` on the scheduled tiles of these heads and vectors."""
 
