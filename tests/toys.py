@@ -163,6 +163,21 @@ class Gamble(Scripted):
         return {"obs_str": f"Turn {self.turn}."}, -self.config.get("cost", 0), False, {}
 
 
+class Lottery(Scripted):
+    """Pays at random, but for every third seed, which raises and is added to `file`."""
+
+    async def reset(self, seed):
+        self.seed = seed
+        return {"obs_str": "Go."}, {}
+
+    async def step(self, action_str):
+        if self.seed % 3 == 0:
+            with open(self.config["file"], "a") as file:
+                print(self.seed, file=file)
+            raise KeyError(self.seed)
+        return {"obs_str": "Done."}, random.random(), True, {}
+
+
 class Rows(Scripted):
     """A data set with 1,000 training rows and 10 for validation, which it tells apart."""
 

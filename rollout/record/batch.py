@@ -110,6 +110,7 @@ class Batch(Sequence[Episode]):
     seconds: Mapping[str, float] = field(default_factory=dict)  # Spent on it so far, by phase.
     slots: Mapping[str, Slots] = field(default_factory=dict)  # By phase, where they are counted.
     sampling: Mapping[str, float] = field(default_factory=dict)  # Dynamic sampling's metrics.
+    dropped: Sequence[History] = ()  # What it played and left out. Failures there are still told.
     is_selection: bool = False  # It came from `select`, so its groups may be broken up.
     # `Trainer.score` fills in these,
     verdicts: Verdicts | None = None

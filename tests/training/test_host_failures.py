@@ -1,6 +1,7 @@
 """A failure never raises a score, never pays, and never leaves a run stuck."""
 
 import json
+import re
 from contextlib import closing
 
 import httpx
@@ -131,6 +132,21 @@ def test_a_step_whose_levels_all_fail_takes_others(tmp_path, capsys):
     assert [line["step"] for line in metrics(tmp_path / "run")] == list(range(7))
     log = (tmp_path / "run" / "environment_errors.log").read_text()
     assert (log.count("OSError: no such level"), log.count("KeyError: 'lost'")) == (1, 1)
+
+
+@pytest.mark.full
+def test_failures_in_groups_that_dynamic_sampling_drops_are_told(tmp_path, capsys):
+    config = config_file(tmp_path, "tests.toys:Lottery", file=str(tmp_path / "raised"))
+    keys = "algorithm.estimator=grpo", "algorithm.group_size=2", "filter.dynamic_sampling=true"
+    keys += "host.max_failure_rate=1", "val.episodes=2"
+    assert run("train", *config, *SMALL, *keys, "--run-dir", tmp_path / "run") == 0
+    dropped = [line for line in metrics(tmp_path / "run")[1:] if line["train/tries"] > 1]
+    assert dropped
+    printed = capsys.readouterr().out
+    for line in dropped:
+        assert f"of {8 * line['train/tries']:.0f} environments failed" in printed
+    log = (tmp_path / "run" / "environment_errors.log").read_text()
+    assert set(re.findall(r"KeyError: (\d+)", log)) == {*(tmp_path / "raised").read_text().split()}
 
 
 def test_an_environment_that_cannot_start_shows_where(tmp_path, capsys):

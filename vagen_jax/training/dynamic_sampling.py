@@ -34,11 +34,13 @@ def with_varied_groups(config: Config, collector: Collector, play: Callable[[int
         "tries": len(batches),
         "tied_share": len(tied) / len(chosen),
     }
+    played = [history for batch in batches for history in batch.histories]
     return replace(
         collector.gathered(batches, chosen.ravel()) if len(batches) > 1 else first,
         seconds={name: sum(each.seconds[name] for each in batches) for name in first.seconds},
         slots={name: Slots.total(each.slots[name] for each in batches) for name in first.slots},
         sampling=figures,
+        dropped=[played[index] for index in np.setdiff1d(np.arange(len(played)), chosen)],
     )
 
 

@@ -119,8 +119,9 @@ def _announce_judge(run_config: Config, judge: Judge) -> None:
 def say_trained(batch: Batch, in_full: bool) -> None:
     """Warns of a step's failed environments, and `in_full` of its badly formed replies too."""
     badly_formed = in_full and format_warning(batch.dialogue, batch.trajectory)
-    failed = failure_warning(batch.histories)
-    if any(history.traceback for history in batch.histories):
+    played = [*batch.histories, *batch.dropped]
+    failed = failure_warning(played)
+    if any(history.traceback for history in played):
         failed = f"{failed}; the run's environment_errors.log has the traceback"
     for warning in filter(None, (badly_formed, failed)):
         say(f"warning: at step {batch.step}, {warning}")

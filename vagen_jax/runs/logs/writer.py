@@ -39,7 +39,7 @@ class Logger:
         run, detailed, shown = self.run, self.config.val.detailed_episodes, {}
         step = int(metrics.pop("step"))
         for split, batch in batches.items():
-            keep_tracebacks(run, batch.histories)
+            keep_tracebacks(run, [*batch.histories, *batch.dropped])
             if self.config.judge.log:
                 run.judgements.mkdir(exist_ok=True)
                 file = run.judgements / f"{split}_{step:06d}.jsonl"
